@@ -1,0 +1,9 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS native/arrays.cpp native/module.cpp)
+target_link_libraries(_native PRIVATE lowbeam_api lowbeam_aten)
+target_compile_definitions(_native PRIVATE LOWBEAM_VERSION="${PROJECT_VERSION}")
+install(TARGETS _native LIBRARY DESTINATION lowbeam)

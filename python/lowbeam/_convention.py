@@ -1,0 +1,88 @@
+"""How a call with the model's own signature becomes a flat list of tensors, and the outputs its result."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from lowbeam._native import Error
+from lowbeam._structure import Structure
+
+
+class CallingConvention:
+    def __init__(self, text: str) -> None:
+        try:
+            self._read(json.loads(text))
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise Error(f"the structure of the model's arguments or result cannot be read: {error!r}") from error
+
+    def _read(self, record: dict[str, Any]) -> None:
+        positional, keywords = Structure.parse(record["input_spec"]).children
+        count = len(positional.children)
+        names = record["parameters"][:count] or [f"args_{i}" for i in range(count)]
+        self._parameters = dict(zip([*names, *keywords.context], positional.children + keywords.children, strict=True))
+        # A file lists keywords in the order of the example call, which need not be that of `forward`.
+        self._positions = names + record["signature"][count:]
+        if not record["signature"] and len(keywords.context) == 1:
+            self._positions += keywords.context
+        self._inputs, self._outputs = record["inputs"], record["outputs"]
+        self._result = Structure.parse(record["output_spec"])
+        if (positional.leaf_count() + keywords.leaf_count(), self._result.leaf_count()) != (
+            len(self._inputs),
+            len(self._outputs),
+        ):
+            raise ValueError("it does not match the graph")
+
+    def tensors(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
+        """The name and the value of each tensor input. The other inputs must be as they were at export."""
+        given = self._bind(args, kwargs)
+        leaves: list[Any] = []
+        for name, structure in self._parameters.items():
+            if name not in given and not (structure.kind is None and self._is_none(len(leaves))):
+                raise Error(f"argument {name!r} is missing; the model takes {self._names()}")
+            structure.flatten(given.get(name), name, leaves)
+
+        tensors = []
+        for leaf, value in zip(self._inputs, leaves, strict=True):
+            if leaf["kind"] == "tensor":
+                tensors.append((leaf["name"], value))
+            elif not _is_same_constant(value, leaf["value"]):
+                shown = repr(value) if isinstance(value, int | float | str | None) else type(value).__name__
+                raise Error(
+                    f"input {leaf['name']!r} is {shown}, but exporting fixed it at {leaf['value']!r}; "
+                    "export the model again with the new value"
+                )
+        return tensors
+
+    def result(self, outputs: list[Any]) -> Any:
+        computed = iter(outputs)
+
+        def value_of(leaf: dict[str, Any]) -> Any:
+            if leaf["kind"] == "constant":
+                return leaf["value"]
+            return next(computed) if leaf["kind"] == "tensor" else next(computed).item()
+
+        return self._result.build(map(value_of, self._outputs))
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if len(args) > len(self._positions):
+            by_keyword = [name for name in self._parameters if name not in self._positions]
+            advice = f"; pass {', '.join(map(repr, by_keyword))} by keyword, as at export" if by_keyword else ""
+            raise Error(f"the model takes {len(self._positions)} positional arguments, but got {len(args)}{advice}")
+        given = dict(zip(self._positions, args, strict=False))
+        for name in kwargs.keys() & given.keys():
+            raise Error(f"argument {name!r} is given both by position and by keyword")
+        given |= kwargs
+        for name in given.keys() - self._parameters.keys():
+            raise Error(f"the model was exported with no argument named {name!r}; it takes {self._names()}")
+        return given
+
+    def _is_none(self, index: int) -> bool:
+        return self._inputs[index]["kind"] == "constant" and self._inputs[index]["value"] is None
+
+    def _names(self) -> str:
+        return ", ".join(map(repr, self._parameters)) or "none"
+
+
+def _is_same_constant(value: object, exported: object) -> bool:
+    return isinstance(value, int | float | str | None) and (value == exported or repr(value) == repr(exported))

@@ -1,0 +1,97 @@
+"""Nested arguments and results, taken apart and rebuilt by the pytree specs that a program records.
+
+Tuples, lists and dicts need no torch. A spec is data from a file, so no class that it names is ever imported.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lowbeam._native import Error
+
+_SEQUENCES = {"builtins.tuple": tuple, "builtins.list": list, "collections.namedtuple": tuple}
+_MAPPINGS = {"builtins.dict": dict, "collections.OrderedDict": OrderedDict}
+
+
+@dataclass(frozen=True)
+class Structure:
+    kind: str | None
+    """The registered name of the container's class; None for a leaf."""
+    context: Any
+    """For a mapping, its keys."""
+    children: tuple[Structure, ...]
+
+    @staticmethod
+    def parse(text: str) -> Structure:
+        def build(node: dict[str, Any]) -> Structure:
+            context = node["context"]
+            if isinstance(context, str) and node["type"] != "collections.namedtuple":
+                context = json.loads(context)
+            return Structure(node["type"], context, tuple(map(build, node["children_spec"])))
+
+        _version, root = json.loads(text)
+        return build(root)
+
+    def leaf_count(self) -> int:
+        return 1 if self.kind is None else sum(child.leaf_count() for child in self.children)
+
+    def flatten(self, value: Any, place: str, leaves: list[Any]) -> None:
+        """Appends the leaves of `value`, which errors call `place`."""
+        if self.kind is None:
+            leaves.append(value)
+            return
+        for child, (key, item) in zip(self.children, self._items(value, place), strict=True):
+            child.flatten(item, f"{place}[{key!r}]", leaves)
+
+    def build(self, leaves: Iterator[Any]) -> Any:
+        """A class that is not registered in this process becomes a dict if its fields have names, else a tuple."""
+        if self.kind is None:
+            return next(leaves)
+        children = [child.build(leaves) for child in self.children]
+        if self.kind in _MAPPINGS:
+            return _MAPPINGS[self.kind](zip(self.context, children, strict=True))
+        if self.kind == "collections.namedtuple" and (cls := _registered_class(self.context)):
+            return cls(*children)
+        if self.kind in _SEQUENCES:
+            return _SEQUENCES[self.kind](children)
+        if cls := _registered_class(self.kind):
+            from lowbeam._torch_private import put_together
+
+            return put_together(cls, children, self.context)
+        return dict(zip(self.context, children, strict=True)) if self._has_keys() else tuple(children)
+
+    def _has_keys(self) -> bool:
+        if self.kind in _MAPPINGS:
+            return True
+        keys = self.context
+        return isinstance(keys, list) and len(keys) == len(self.children) and all(isinstance(k, str) for k in keys)
+
+    def _items(self, value: Any, place: str) -> list[tuple[Any, Any]]:
+        if isinstance(value, Mapping) and self._has_keys():
+            if set(value) != set(self.context):
+                raise Error(f"{place} has the keys {list(value)}, but the model was exported with {self.context}")
+            return [(key, value[key]) for key in self.context]
+        if self.kind not in _SEQUENCES | _MAPPINGS and type(value) is _registered_class(self.kind):
+            from lowbeam._torch_private import take_apart
+
+            value, context = take_apart(value)
+            if json.loads(json.dumps(context, default=str)) != self.context:
+                raise Error(f"{place} has the fields {context}, but the model was exported with {self.context}")
+        elif not isinstance(value, tuple | list) or self._has_keys():
+            raise Error(f"{place} is {type(value).__name__}, but the model was exported with {self.kind} there")
+        if len(value) != len(self.children):
+            raise Error(f"{place} has {len(value)} items, but the model was exported with {len(self.children)}")
+        return list(enumerate(value))
+
+
+def _registered_class(name: str | None) -> type | None:
+    if name is None or "torch" not in sys.modules:
+        return None
+    from lowbeam._torch_private import registered_class
+
+    return registered_class(name)

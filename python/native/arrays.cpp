@@ -1,0 +1,53 @@
+#include "arrays.h"
+
+#include <nanobind/ndarray.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace lowbeam::python {
+namespace {
+
+namespace nb = nanobind;
+using Code = nb::dlpack::dtype_code;
+
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  Code code = is_float(dtype) ? Code::Float : Code::Int;
+  if (dtype == DType::kBool) code = Code::Bool;
+  if (dtype == DType::kU8) code = Code::UInt;
+  if (dtype == DType::kBF16) code = Code::Bfloat;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
+}
+
+template <class Framework>
+nb::object to_array(const Tensor& tensor) {
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  const nb::capsule owner(new Bytes(tensor.bytes()), [](void* bytes) noexcept { delete static_cast<Bytes*>(bytes); });
+  return nb::cast(nb::ndarray<Framework>(tensor.data<void>(), shape.size(), shape.data(), owner, nullptr, dlpack_type(tensor.dtype())));
+}
+
+}  // namespace
+
+Tensor tensor_from(nb::handle object) {
+  using Array = nb::ndarray<nb::ro, nb::device::cpu>;
+  const auto array = std::make_shared<Array>();
+  const bool is_array = nb::try_cast(object, *array, /*convert=*/false);
+  const auto* dtype = is_array ? std::ranges::find(kAllDTypes, array->dtype(), dlpack_type) : kAllDTypes.end();
+  if (dtype == kAllDTypes.end()) {
+    fail("it must be a dense tensor in host memory, of floats, signed integers, uint8 or bool");
+  }
+  const Extents shape(array->shape_ptr(), array->shape_ptr() + array->ndim());
+  Extents strides(array->stride_ptr(), array->stride_ptr() + array->ndim());
+  const Bytes bytes(const_cast<void*>(array->data()), Tensor::bytes_spanned(*dtype, shape, strides), array);
+  return {*dtype, shape, std::move(strides), bytes};
+}
+
+nb::object to_torch(const Tensor& tensor) { return to_array<nb::pytorch>(tensor); }
+
+nb::object to_numpy(const Tensor& tensor) {
+  if (tensor.dtype() == DType::kBF16) fail("an output is bfloat16, which NumPy lacks; pass torch tensors instead");
+  return to_array<nb::numpy>(tensor);
+}
+
+}  // namespace lowbeam::python

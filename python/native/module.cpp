@@ -1,0 +1,121 @@
+// lowbeam._native: flat lists of tensors in and out. The package around it adds the model's own signature.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "api/engine.h"
+#include "arrays.h"
+#include "aten/operators.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace lowbeam::python {
+namespace {
+
+namespace nb = nanobind;
+
+/// Paths cross as bytes, since a file's name need not be UTF-8.
+std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+std::unique_ptr<Engine> load_file(const nb::bytes& path, std::optional<int> threads) {
+  const std::string name = string_of(path);
+  const nb::gil_scoped_release release;
+  return std::make_unique<Engine>(Model::load(name), threads);
+}
+
+std::unique_ptr<Engine> compile_program(const nb::bytes& json, const nb::dict& weights, std::map<std::string, std::string> size_names,
+                                        std::vector<std::string> signature, const nb::list& samples, std::optional<int> threads) {
+  formats::ExportedProgram program = formats::read_exported_program({json.c_str(), json.size()});
+  program.size_names = std::move(size_names);
+  program.signature = std::move(signature);
+  program.weight = [&](const std::string& name) {
+    if (!weights.contains(name.c_str())) fail("it is a meta or fake tensor, or another that has no data of its own");
+    return tensor_from(weights[name.c_str()]);
+  };
+  try {
+    for (const nb::handle sample : samples) program.sample_inputs.push_back(tensor_from(sample));
+  } catch (const Error&) {
+    program.sample_inputs.clear();  // the importer has more to say about such an input
+  }
+  const Model model = Model::import(program);
+  const nb::gil_scoped_release release;
+  return std::make_unique<Engine>(model, threads);
+}
+
+nb::list run(Engine& engine, const nb::list& arrays, bool gives_torch) {
+  std::vector<Tensor> inputs;
+  for (const nb::handle array : arrays) {
+    try {
+      inputs.push_back(tensor_from(array));
+    } catch (const Error& error) {
+      fail("input {}: {}", in_quotes(engine.signature().inputs().at(inputs.size()).name), error.what());
+    }
+  }
+  std::vector<Tensor> outputs;
+  {
+    const nb::gil_scoped_release release;
+    outputs = engine.run(inputs);
+  }
+  nb::list results;
+  for (const Tensor& output : outputs) results.append(gives_torch ? to_torch(output) : to_numpy(output));
+  return results;
+}
+
+void save(const Engine& engine, const nb::bytes& path) {
+  const std::string name = string_of(path);
+  const nb::gil_scoped_release release;
+  engine.save(name);
+}
+
+std::vector<std::string> input_types(const Engine& engine) {
+  std::vector<std::string> types;
+  for (const ir::Input& input : engine.signature().inputs()) types.push_back(input.name + ": " + input.type.str());
+  return types;
+}
+
+std::map<std::string, std::string> operator_schemas() {
+  std::map<std::string, std::string> schemas;
+  for (const auto& [target, op] : aten::Operators::all().by_target()) schemas[target] = (op->is_view ? "view " : "") + op->schema.text;
+  return schemas;
+}
+
+void define_error(nb::module_& module) {
+  PyObject* type = PyErr_NewExceptionWithDoc("lowbeam.Error", "The base of everything that lowbeam raises.", nullptr, nullptr);
+  module.attr("Error") = nb::handle(type);
+  const auto translate = [](const std::exception_ptr& thrown, void* error_type) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      // A message may quote a damaged file, and so not be UTF-8.
+      const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "replace"));
+      PyErr_SetObject(static_cast<PyObject*>(error_type), message.ptr());
+    }
+  };
+  nb::register_exception_translator(translate, type);
+}
+
+}  // namespace
+}  // namespace lowbeam::python
+
+NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
+  using namespace lowbeam;          // NOLINT(google-build-using-namespace)
+  using namespace lowbeam::python;  // NOLINT(google-build-using-namespace)
+  using nanobind::arg;
+
+  define_error(module);
+  module.attr("__version__") = LOWBEAM_VERSION;
+  nanobind::class_<Engine>(module, "Engine")
+      .def("run", run)
+      .def("save", save)
+      .def_prop_ro("calling_convention", &Engine::calling_convention)
+      .def_prop_ro("input_types", input_types)
+      .def_prop_ro("threads", &Engine::threads);
+  module.def("load_file", load_file, arg("path"), arg("threads").none());
+  module.def("compile_program", compile_program, arg("json"), arg("weights"), arg("size_names"), arg("signature"), arg("samples"), arg("threads").none());
+  module.def("operator_schemas", operator_schemas);
+}

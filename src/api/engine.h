@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "api/model.h"
+#include "ir/signature.h"
+
+namespace lowbeam {
+
+/// How one kernel did in one call.
+struct KernelTiming {
+  std::string kernel;
+  ir::Origin origin;
+  DType dtype;
+  Extents shape;
+  double seconds;
+  /// Those of its matrix products.
+  double flops;
+};
+
+/// A model compiled for this processor, once for all sizes. It owns its weights: the model and its source may change or
+/// go. Any thread may call it; calls take turns.
+class Engine {
+ public:
+  /// By default it has a thread for each processor that the process may use.
+  explicit Engine(const Model& model, std::optional<int> threads = std::nullopt);
+  ~Engine();
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  /// The inputs may have any strides. The outputs are dense, and share memory with nothing.
+  std::vector<Tensor> run(std::span<const Tensor> inputs);
+  /// Runs once, and says where the time went.
+  std::vector<KernelTiming> profile(std::span<const Tensor> inputs);
+
+  void save(const std::string& path) const;
+
+  const ir::Signature& signature() const;
+  const std::string& calling_convention() const;
+  int threads() const;
+  const std::string& instruction_set() const;
+
+ private:
+  class Compiled;
+  std::unique_ptr<Compiled> compiled_;
+};
+
+/// The graph that an engine would run. Throws where making the engine would, and reads no weight.
+ir::Graph optimize_for_cpu(const Model& model);
+
+/// "output_0", "output_1", ...
+std::string output_name(size_t index);
+
+}  // namespace lowbeam

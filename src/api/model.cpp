@@ -1,0 +1,66 @@
+#include "api/model.h"
+
+#include "aten/calling_convention.h"
+#include "aten/import.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "formats/engine_file.h"
+#include "formats/file_kind.h"
+#include "formats/pt2.h"
+#include "ir/signature.h"
+#include "ir/text.h"
+
+namespace lowbeam {
+namespace {
+
+Model from_engine_file(formats::EngineFile file) {
+  auto& [graph, calling_convention, sample_inputs] = file.description;
+  Model model{ir::parse(graph), {}, std::move(calling_convention), std::move(sample_inputs)};
+  for (auto& [name, tensor] : file.weights) model.weights.emplace(name, std::move(tensor));
+  for (const ir::Value node : model.graph.nodes) {
+    const auto* weight = node.as<ir::Weight>();
+    if (weight == nullptr) continue;
+    const auto stored = model.weights.find(weight->name);
+    if (stored == model.weights.end() || stored->second.type_str() != weight->type.str()) {
+      fail("the engine file is damaged: it has no weight {} of type {}", in_quotes(weight->name), weight->type.str());
+    }
+  }
+  return model;
+}
+
+Model from_file(const Bytes& file) {
+  const formats::FileKind kind = formats::kind_of(file.text());
+  if (kind == formats::FileKind::kZip) return Model::import(formats::read_pt2(file));
+  if (kind == formats::FileKind::kSafetensors) {
+    if (std::optional<formats::EngineFile> engine = formats::read_engine_file(file)) return from_engine_file(std::move(*engine));
+  }
+  fail("this is {}; lowbeam takes a .pt2 file from torch.export.save, or an engine file of its own", formats::describe(kind));
+}
+
+}  // namespace
+
+Model Model::import(const formats::ExportedProgram& program) {
+  auto [graph, weights] = aten::import_program(program);
+  const ir::Signature signature(graph);  // throws if the inputs do not determine every size
+  const bool has_samples = program.sample_inputs.size() == signature.inputs().size();
+  return {std::move(graph), std::move(weights), aten::calling_convention_of(program), has_samples ? program.sample_inputs : std::vector<Tensor>()};
+}
+
+Model Model::load(const std::string& path) {
+  try {
+    const Bytes file = Bytes::map_file(path);
+    Model model = from_file(file);
+    file.give_back_pages();
+    return model;
+  } catch (const Error& error) {
+    fail("{}: {}", printable(path), error.what());
+  }
+}
+
+void Model::save(const std::string& path) const {
+  std::vector<formats::PendingTensor> pending;
+  for (const auto& [name, tensor] : weights) pending.push_back(formats::PendingTensor::of({name, tensor}));
+  formats::write_engine_file(path, {ir::print(graph), calling_convention, sample_inputs}, std::move(pending));
+}
+
+}  // namespace lowbeam

@@ -1,0 +1,56 @@
+#include "aten/calling_convention.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace lowbeam::aten {
+namespace {
+
+using formats::Argument;
+using formats::Port;
+using Kind = Argument::Kind;
+
+/// In the dialect of Python's `json`, which has words for infinity and NaN.
+std::string constant_json(const Argument& constant) {
+  switch (constant.kind) {
+    case Kind::kBool: return constant.integer != 0 ? "true" : "false";
+    case Kind::kInteger: return std::to_string(constant.integer);
+    case Kind::kString: return json_string(constant.text);
+    case Kind::kReal: break;
+    default: return "null";
+  }
+  if (std::isnan(constant.real)) return "NaN";
+  if (std::isinf(constant.real)) return constant.real < 0 ? "-Infinity" : "Infinity";
+  return fmt::format("{:.17e}", constant.real);
+}
+
+std::string leaf(std::string_view kind, std::string_view name, const Argument& constant = {}) {
+  return fmt::format(R"({{"kind":"{}","name":{},"value":{}}})", kind, json_string(name), constant_json(constant));
+}
+
+}  // namespace
+
+bool is_computed_output(const Port& port) { return port.argument.kind != Kind::kNone && port.argument.kind != Kind::kString; }
+
+std::string calling_convention_of(const formats::ExportedProgram& program) {
+  std::vector<std::string> inputs;
+  for (const Port& port : program.inputs) {
+    if (port.role == "user_input") inputs.push_back(leaf("tensor", port.argument.text));
+    if (port.role == "constant_input") inputs.push_back(leaf("constant", port.name, port.argument));
+  }
+  std::vector<std::string> outputs;
+  for (const Port& port : program.outputs) {
+    if (!is_computed_output(port)) {
+      outputs.push_back(leaf("constant", "", port.argument));
+    } else {
+      outputs.push_back(leaf(program.tensors.contains(port.argument.text) ? "tensor" : "number", ""));
+    }
+  }
+  return fmt::format(R"({{"parameters":[{}],"signature":[{}],"input_spec":{},"output_spec":{},"inputs":[{}],"outputs":[{}]}})",
+                     join(program.parameter_names, json_string, ","), join(program.signature, json_string, ","), json_string(program.input_spec),
+                     json_string(program.output_spec), join(inputs, std::identity(), ","), join(outputs, std::identity(), ","));
+}
+
+}  // namespace lowbeam::aten

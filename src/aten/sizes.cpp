@@ -1,0 +1,141 @@
+#include "aten/sizes.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "aten/guards.h"
+#include "aten/srepr.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace lowbeam::aten {
+namespace {
+
+using sym::Expr;
+
+/// A name that the graph's text form can read back.
+std::string as_identifier(std::string name) {
+  std::ranges::replace_if(name, [](unsigned char c) { return c < 0x80 && std::isalnum(c) == 0; }, '_');
+  const bool is_keyword = name == "not" || name == "and" || name == "or" || name == "True" || name == "False";
+  return name.empty() || is_keyword || (name[0] >= '0' && name[0] <= '9') ? "_" + name : name;
+}
+
+sym::Range range_of(const formats::ExportedProgram& program, const std::string& symbol) {
+  const auto found = program.ranges.find(symbol);
+  if (found == program.ranges.end()) return {0, sym::kUnbounded};
+  const sym::Range range{std::max<int64_t>(found->second.min.value_or(0), 0), found->second.max.value_or(sym::kUnbounded)};
+  if (range.min > range.max) fail("the range of the size {} is empty", printable(symbol));
+  // Tracing assumes 2 or more, and records that where the user said nothing. PyTorch runs such a graph on 0 and 1 too.
+  return {range.min == 2 ? 0 : range.min, range.max};
+}
+
+}  // namespace
+
+Sizes::Sizes(const formats::ExportedProgram& program, Obstacles& obstacles) : program_(program) {
+  for (const formats::Port& port : program.inputs) {
+    if (port.role == "user_input" && program.tensors.contains(port.argument.text)) declare_symbols(port.argument.text);
+  }
+  read_guards(obstacles);
+  use_assertions();
+}
+
+void Sizes::declare_symbols(const std::string& input) {
+  const std::vector<formats::RecordedSize>& sizes = program_.tensors.at(input).sizes;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    const std::string& expression = sizes[axis].expression;
+    if (expression.empty()) continue;
+    const std::string name = fmt::format("{}_dim{}{}", input, axis, expression.starts_with("Symbol") ? "" : "_base");
+    parse_srepr(expression, [&](const std::string& symbol) {
+      const auto given = program_.size_names.find(symbol);
+      if (!symbols_.contains(symbol)) declare_symbol(symbol, given == program_.size_names.end() ? name : given->second);
+      return symbols_.at(symbol);
+    });
+  }
+}
+
+void Sizes::declare_symbol(const std::string& symbol, std::string readable_name) {
+  readable_name = as_identifier(readable_name);
+  while (std::ranges::count(names_, readable_name) != 0) readable_name += "_";
+  names_.push_back(readable_name);
+  symbols_[symbol] = Expr::symbol(readable_name, range_of(program_, symbol));
+}
+
+void Sizes::read_guards(Obstacles& obstacles) {
+  if (program_.guards.empty()) return;
+  const GuardReader reader(program_, [this](const std::string& tensor) { return type(tensor).shape; });
+  for (const std::string& guard : program_.guards) {
+    try {
+      const Expr condition = reader.read(guard);
+      if (condition == 0) fail("no input sizes can satisfy it");
+      requirements_.push_back({condition, {"a guard that torch.export recorded", "", ""}});
+      use(condition);
+    } catch (const Error& error) {
+      obstacles.add({"the guard " + guard, "", ""}, error.what());
+    }
+  }
+}
+
+void Sizes::use_assertions() {
+  for (const formats::Call& call : program_.calls) {
+    if (call.target != "aten._assert_scalar.default" || call.arguments.empty()) continue;
+    const auto recorded = program_.sizes.find(call.arguments.front().second.text);
+    try {
+      if (recorded != program_.sizes.end()) use(size(recorded->second));
+    } catch (const Error&) {
+      continue;  // this is only a look ahead: the assertion is imported in its turn
+    }
+  }
+}
+
+void Sizes::use(Expr condition) {
+  const sym::Atom* equality = condition.as_atom();
+  if (equality == nullptr || equality->kind != sym::Atom::Kind::kEqual) return;
+  const Expr zero = equality->left - equality->right;
+  // The symbol that the inputs mention last is the one to go: the others are known by the time its axis is checked.
+  std::vector<const sym::Atom*> symbols = sym::symbols_in(zero);
+  std::ranges::sort(symbols, std::greater(), [&](const sym::Atom* symbol) { return std::ranges::find(names_, symbol->text); });
+  for (const sym::Atom* symbol : symbols) {
+    const int64_t sign = sym::linear_coefficient(zero, *symbol);
+    if (sign != 1 && sign != -1) continue;
+    replace(*symbol, symbol->expr() - sign * zero);
+    return;
+  }
+}
+
+void Sizes::replace(const sym::Atom& symbol, Expr replacement) {
+  const auto substitute_everywhere = [this](const sym::Atom& atom, Expr by) {
+    for (auto& entry : symbols_) entry.second = sym::substitute(entry.second, atom, by);
+    for (ir::Requirement& requirement : requirements_) requirement.condition = sym::substitute(requirement.condition, atom, by);
+    parsed_.clear();
+  };
+  substitute_everywhere(symbol, replacement);
+  const sym::Range range = symbol.range;
+  if (const sym::Atom* other = replacement.as_atom(); other != nullptr && other->is_symbol()) {
+    const sym::Range both{std::max(range.min, other->range.min), std::min(range.max, other->range.max)};
+    substitute_everywhere(*other, Expr::symbol(other->text, both));
+    return;
+  }
+  const ir::Origin origin{"the range of " + symbol.text, "", ""};
+  requirements_.push_back({sym::less_equal(range.min, replacement), origin});
+  requirements_.push_back({sym::less_equal(replacement, range.max), origin});
+}
+
+Expr Sizes::size(const formats::RecordedSize& recorded) {
+  if (recorded.expression.empty()) return recorded.value;
+  if (const auto known = parsed_.find(recorded.expression); known != parsed_.end()) return known->second;
+  const Expr expr = parse_srepr(recorded.expression, [&](const std::string& symbol) {
+    if (!symbols_.contains(symbol)) fail("sizes that depend on the data are not supported");
+    return symbols_.at(symbol);
+  });
+  return parsed_[recorded.expression] = expr;
+}
+
+ir::Type Sizes::type(const std::string& tensor) {
+  const auto recorded = program_.tensors.find(tensor);
+  if (recorded == program_.tensors.end()) fail("the program records no type for {}", in_quotes(tensor));
+  ir::Type type{recorded->second.dtype.dtype(), {}};
+  for (const formats::RecordedSize& axis : recorded->second.sizes) type.shape.push_back(size(axis));
+  return type;
+}
+
+}  // namespace lowbeam::aten

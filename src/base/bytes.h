@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace lowbeam {
+
+/// A run of memory that keeps its owner alive. Copies and slices share the memory.
+class Bytes {
+ public:
+  Bytes() = default;
+
+  /// Memory that belongs to `owner`, or, without one, to the caller.
+  Bytes(void* data, int64_t size, std::shared_ptr<const void> owner = nullptr)
+      : data_(static_cast<std::byte*>(data)), size_(size), owner_(std::move(owner)) {}
+
+  /// Uninitialised and aligned to a cache line. Large blocks ask for huge pages.
+  static Bytes allocate(int64_t size);
+  static Bytes copy_of(std::string_view text);
+  /// The whole file, read-only.
+  static Bytes map_file(const std::string& path);
+
+  std::byte* data() const { return data_; }
+  int64_t size() const { return size_; }
+  std::string_view text() const { return {reinterpret_cast<const char*>(data_), static_cast<size_t>(size_)}; }
+
+  /// Throws if the slice does not lie inside.
+  Bytes slice(int64_t offset, int64_t size) const;
+
+  /// Takes the pages of a mapped file out of this process's resident memory. They can still be read afterwards.
+  void give_back_pages() const;
+
+ private:
+  std::byte* data_ = nullptr;
+  int64_t size_ = 0;
+  std::shared_ptr<const void> owner_;
+  bool is_mapped_file_ = false;
+};
+
+}  // namespace lowbeam

@@ -1,0 +1,59 @@
+// The C++ type behind each dtype, and what a cast does to one element.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "base/dtype.h"
+#include "base/half.h"
+
+namespace lowbeam {
+
+/// One byte, true unless 0. Files may hold any byte here, which C++'s `bool` may not.
+enum class Bool : uint8_t {};
+
+/// Calls `visit` with a zero of the element type of `dtype`.
+template <class Visit>
+decltype(auto) with_element_type(DType dtype, Visit&& visit) {
+  switch (dtype) {
+    case DType::kBool: return visit(Bool{});
+    case DType::kU8: return visit(uint8_t{});
+    case DType::kI8: return visit(int8_t{});
+    case DType::kI16: return visit(int16_t{});
+    case DType::kI32: return visit(int32_t{});
+    case DType::kI64: return visit(int64_t{});
+    case DType::kF16: return visit(Float16{});
+    case DType::kBF16: return visit(BFloat16{});
+    case DType::kF32: return visit(float{});
+    case DType::kF64: break;
+  }
+  return visit(double{});
+}
+
+template <class T>
+inline constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
+
+/// Casts as PyTorch does: integers wrap, and floats are cut towards zero. A float that no int64 can hold, which
+/// PyTorch leaves open, becomes the lowest int64 and then wraps.
+template <class To, class From>
+To cast_element(From value) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else if constexpr (std::is_same_v<From, Bool>) {
+    return cast_element<To>(static_cast<uint8_t>(value != Bool{}));
+  } else if constexpr (kIsHalf<From>) {
+    return cast_element<To>(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<To, Bool>) {
+    return static_cast<Bool>(value != 0);
+  } else if constexpr (kIsHalf<To>) {
+    return To(static_cast<float>(value));
+  } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
+    const bool fits = value >= -0x1p63F && value < 0x1p63F;
+    return static_cast<To>(fits ? static_cast<int64_t>(value) : std::numeric_limits<int64_t>::min());
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+}  // namespace lowbeam

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <utility>
+
+namespace lowbeam {
+
+/// Bad input. The message is one sentence that names the place, the values and, where there is one, the way out.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// A broken invariant: lowbeam's fault, not the user's.
+template <class... Args>
+[[noreturn]] void bug(fmt::format_string<Args...> format, Args&&... args) {
+  throw Error("this is a bug in lowbeam, please report it: " + fmt::format(format, std::forward<Args>(args)...));
+}
+
+}  // namespace lowbeam

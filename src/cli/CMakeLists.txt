@@ -1,0 +1,10 @@
+add_executable(lowbeam bench.cpp compile.cpp inputs.cpp inspect.cpp main.cpp run.cpp table.cpp)
+target_link_libraries(lowbeam PRIVATE lowbeam_api CLI11::CLI11)
+target_compile_definitions(lowbeam PRIVATE LOWBEAM_VERSION="${PROJECT_VERSION}")
+set_target_properties(lowbeam PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+if(SKBUILD)
+  install(TARGETS lowbeam DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  install(TARGETS lowbeam)
+endif()

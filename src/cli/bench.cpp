@@ -1,0 +1,78 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "api/engine.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/inputs.h"
+#include "cli/table.h"
+
+namespace lowbeam::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+/// The time of each call, for as many as fit in `budget` seconds, and at least three.
+std::vector<double> time_calls(double budget, const auto& call) {
+  std::vector<double> times;
+  for (const Clock::time_point begin = Clock::now(); times.size() < 3 || seconds_since(begin) < budget;) {
+    const Clock::time_point start = Clock::now();
+    call();
+    times.push_back(seconds_since(start));
+  }
+  return times;
+}
+
+std::string milliseconds(double seconds) { return fmt::format("{:.3f}", seconds * 1e3); }
+
+std::string rate(double flops, double seconds) { return flops == 0 ? "" : fmt::format("{:.1f}", flops / seconds / 1e9); }
+
+void print_profile(Engine& engine, std::span<const Tensor> inputs, double budget) {
+  std::vector<KernelTiming> kernels;
+  const size_t calls = time_calls(budget, [&] {
+                         const std::vector<KernelTiming> call = engine.profile(inputs);
+                         for (size_t i = 0; i < kernels.size(); ++i) kernels[i].seconds += call[i].seconds;
+                         if (kernels.empty()) kernels = call;
+                       }).size();
+  double total = 0;
+  for (KernelTiming& kernel : kernels) total += kernel.seconds /= static_cast<double>(calls);
+  std::ranges::stable_sort(kernels, std::greater(), &KernelTiming::seconds);
+
+  Table rows = {{"ms", "share", "GFLOP/s", "kernel", "result", "module"}};
+  for (const KernelTiming& kernel : kernels) {
+    rows.push_back({milliseconds(kernel.seconds), fmt::format("{:.1f}%", 100 * kernel.seconds / total), rate(kernel.flops, kernel.seconds),
+                    kernel.kernel, std::string(name_of(kernel.dtype)) + bracketed(kernel.shape),
+                    kernel.origin.module.empty() ? kernel.origin.line : kernel.origin.module});
+  }
+  print_table(fmt::format("Kernels, as the mean of {} calls", calls), rows, ">>><<<");
+}
+
+}  // namespace
+
+void bench(const Arguments& arguments) {
+  const Clock::time_point start = Clock::now();
+  const Model model = Model::load(arguments.model);
+  const std::vector<Tensor> inputs = resized_inputs(model, arguments);
+  Engine engine(model, arguments.threads);
+  const double loading = seconds_since(start);
+
+  double flops = 0;
+  for (const KernelTiming& kernel : engine.profile(inputs)) flops += kernel.flops;  // also warms up
+  std::vector<double> times = time_calls(arguments.seconds, [&] { engine.run(inputs); });
+  std::ranges::sort(times);
+  const double median = times[times.size() / 2];
+
+  Table rows;
+  for (size_t i = 0; i < inputs.size(); ++i) rows.push_back({engine.signature().inputs()[i].name, inputs[i].type_str()});
+  print_table("Inputs", rows, "<<");
+  fmt::print("Compiled in {} ms for {}, with {}\n", milliseconds(loading), engine.instruction_set(), counted(engine.threads(), "thread"));
+  fmt::print("Latency: median {} ms, best {} ms, worst {} ms in {} calls{}\n", milliseconds(median), milliseconds(times.front()),
+             milliseconds(times.back()), times.size(), flops == 0 ? "" : fmt::format("; {} GFLOP/s", rate(flops, median)));
+  if (arguments.profiles) print_profile(engine, inputs, arguments.seconds);
+}
+
+}  // namespace lowbeam::cli

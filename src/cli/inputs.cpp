@@ -1,0 +1,66 @@
+#include "cli/inputs.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "formats/tensor_file.h"
+#include "ir/signature.h"
+
+namespace lowbeam::cli {
+namespace {
+
+bool has_inputs(const Model& model, const Arguments& arguments) {
+  return !arguments.inputs.empty() || model.sample_inputs.size() == model.graph.inputs.size();
+}
+
+Tensor tiled(Tensor tensor, const Extents& shape) {
+  if (tensor.count() == 0) return Tensor::filled({tensor.dtype(), 0}, shape).dense();
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    Extents grown = tensor.shape();
+    const int64_t period = std::exchange(grown[axis], shape[axis]);
+    const Tensor result = Tensor::uninitialized(tensor.dtype(), grown);
+    for (int64_t start = 0; start < shape[axis]; start += period) {
+      const int64_t length = std::min(period, shape[axis] - start);
+      result.sliced(axis, start, length).copy_from(tensor.sliced(axis, 0, length));
+    }
+    tensor = result;
+  }
+  return tensor;
+}
+
+sym::Bindings chosen_sizes(const Model& model, const Arguments& arguments, const sym::Bindings& defaults) {
+  const std::vector<const sym::Atom*> symbols = ir::symbols_of(model.graph);
+  for (const auto& entry : arguments.sizes) {
+    if (std::ranges::count(symbols, entry.first, &sym::Atom::text) != 0) continue;
+    fail("the model has no size named {}; its sizes are {}", in_quotes(entry.first),
+         symbols.empty() ? "all static" : join(symbols, [](const sym::Atom* symbol) { return symbol->text; }));
+  }
+  sym::Bindings sizes;
+  for (const sym::Atom* symbol : symbols) {
+    const std::optional<int64_t> value = arguments.sizes.contains(symbol->text) ? arguments.sizes.at(symbol->text) : defaults.find(*symbol);
+    if (!value) fail("the model has no sample inputs, so give --size {}=NUMBER or --inputs", symbol->text);
+    if (!symbol->range.contains(*value)) fail("{} must be {}, not {}", symbol->text, ir::describe(symbol->range), *value);
+    sizes.bind(*symbol, *value);
+  }
+  return sizes;
+}
+
+}  // namespace
+
+std::vector<Tensor> given_inputs(const Model& model, const Arguments& arguments) {
+  if (!has_inputs(model, arguments)) fail("{} holds no sample inputs that lowbeam can read; give --inputs", printable(arguments.model));
+  return arguments.inputs.empty() ? model.sample_inputs : ir::Signature(model.graph).arrange(formats::read_tensor_file(arguments.inputs));
+}
+
+std::vector<Tensor> resized_inputs(const Model& model, const Arguments& arguments) {
+  const std::vector<Tensor> given = has_inputs(model, arguments) ? given_inputs(model, arguments) : std::vector<Tensor>();
+  const sym::Bindings sizes = chosen_sizes(model, arguments, given.empty() ? sym::Bindings() : ir::Signature(model.graph).bind(given));
+  std::vector<Tensor> inputs;
+  for (const ir::Value input : model.graph.inputs) {
+    inputs.push_back(tiled(given.empty() ? Tensor::uninitialized(input.dtype(), {0}) : given[inputs.size()], sizes.evaluate(input.shape())));
+  }
+  return inputs;
+}
+
+}  // namespace lowbeam::cli

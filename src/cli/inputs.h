@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "api/model.h"
+#include "cli/commands.h"
+
+namespace lowbeam::cli {
+
+/// Those of the file that `--inputs` names, or else the model's samples.
+std::vector<Tensor> given_inputs(const Model& model, const Arguments& arguments);
+
+/// Inputs of the sizes that `--size` asks for. The given inputs are cut or repeated to fit, so that token ids stay
+/// ids and masks stay masks; with none, they are zeros.
+std::vector<Tensor> resized_inputs(const Model& model, const Arguments& arguments);
+
+}  // namespace lowbeam::cli

@@ -1,0 +1,96 @@
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <cstdio>
+#include <new>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "formats/tensor_file.h"
+
+namespace lowbeam::cli {
+namespace {
+
+constexpr int kBadInput = 1;
+constexpr int kWrongUsage = 2;
+
+void add_size(Arguments& arguments, const std::string& assignment) {
+  const size_t equals = assignment.find('=');
+  const char* end = assignment.data() + assignment.size();
+  int64_t value = 0;
+  const std::from_chars_result number = std::from_chars(assignment.data() + equals + 1, end, value);
+  if (equals == std::string::npos || number.ec != std::errc{} || number.ptr != end) {
+    throw CLI::ValidationError("--size", "expected NAME=NUMBER, not " + assignment);
+  }
+  arguments.sizes[assignment.substr(0, equals)] = value;
+}
+
+void describe_commands(CLI::App& app, Arguments& arguments) {
+  const auto command = [&](const char* name, const char* description, void (*action)(const Arguments&)) {
+    CLI::App* subcommand = app.add_subcommand(name, description);
+    subcommand->add_option("model", arguments.model, "A .pt2 file or an engine file")->required();
+    subcommand->callback([&arguments, action] { action(arguments); });
+    return subcommand;
+  };
+  const auto add_call_options = [&](CLI::App* subcommand) {
+    subcommand->add_option("--inputs", arguments.inputs, "Tensors by name, in an .npz or .safetensors file (default: the model's sample inputs)");
+    subcommand->add_option_function<int>("--threads", [&](int threads) { arguments.threads = threads; }, "Default: one for each usable processor")
+        ->check(CLI::Range(1, 1024));
+    subcommand->add_option("--device", "Where to run")->check(CLI::IsMember({"cpu"}));
+  };
+
+  command("compile", "Check that a model compiles, and write an engine file", compile)
+      ->add_option("-o,--output", arguments.output, "The engine file (.lbe)")
+      ->required()
+      ->check([](const std::string& path) { return path.ends_with(".lbe") ? "" : "the name must end in .lbe"; });
+
+  CLI::App* running = command("run", "Run a model once", run);
+  add_call_options(running);
+  running->add_option("-o,--output", arguments.output, "An .npz or .safetensors file for the outputs (default: print their first values)")
+      ->check([](const std::string& path) { return formats::is_tensor_file_name(path) ? "" : "the name must end in .npz or .safetensors"; });
+
+  CLI::App* inspecting = command("inspect", "Show a model's inputs, sizes, outputs, operators and weights", inspect);
+  CLI::Option* ir = inspecting->add_flag("--ir", arguments.shows_ir, "Print the graph instead");
+  inspecting->add_flag("--optimized", arguments.is_optimized, "With --ir: the graph after the passes")->needs(ir);
+
+  CLI::App* timing = command("bench", "Measure a model's latency", bench);
+  add_call_options(timing);
+  const auto add_sizes = [&](const std::vector<std::string>& assignments) {
+    for (const std::string& assignment : assignments) add_size(arguments, assignment);
+  };
+  timing->add_option_function<std::vector<std::string>>("--size", add_sizes, "NAME=NUMBER,... with the names that inspect shows")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  timing->add_option("--seconds", arguments.seconds, "How long to measure (default: 2)")->check(CLI::Range(0.0, 3600.0));
+  timing->add_flag("--profile", arguments.profiles, "Also show the time of each kernel");
+}
+
+int run_command_line(int argc, char** argv) {
+  CLI::App app("Compiles and runs PyTorch models that torch.export has saved.", "lowbeam");
+  app.set_version_flag("--version", "lowbeam " LOWBEAM_VERSION);
+  app.require_subcommand(1);
+  Arguments arguments;
+  describe_commands(app, arguments);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongUsage;
+  }
+  if (std::fflush(stdout) != 0) fail("cannot write to standard output");
+  return 0;
+}
+
+}  // namespace
+}  // namespace lowbeam::cli
+
+int main(int argc, char** argv) {
+  try {
+    return lowbeam::cli::run_command_line(argc, argv);
+  } catch (const std::bad_alloc&) {
+    std::fputs("lowbeam: out of memory\n", stderr);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "lowbeam: %s\n", error.what());
+  }
+  return lowbeam::cli::kBadInput;
+}

@@ -1,0 +1,12 @@
+lowbeam_library(kernels
+  SOURCES attention.cpp convert.cpp gemm.cpp kernels.cpp portable.cpp
+          simd_convert.cpp simd_elementwise.cpp simd_gemm.cpp simd_rows.cpp
+  PUBLIC lowbeam_base
+  PRIVATE hwy::hwy)
+
+# SSSE3 without SSE4 is not worth its build time. The GEMM tile is an array of vectors, which sizeless types forbid.
+target_compile_definitions(lowbeam_kernels PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+if(NOT LOWBEAM_SANITIZE)
+  target_compile_options(lowbeam_kernels PRIVATE $<$<CONFIG:Release>:-O3>)
+endif()

@@ -1,0 +1,14 @@
+// Each file of kernels fills in its part of the table. The portable loops come first, and vector code replaces some.
+#pragma once
+
+#include "cpu/kernels/kernels.h"
+
+namespace lowbeam::cpu {
+
+void install_portable(Kernels& kernels);
+void install_simd_convert(Kernels& kernels);
+void install_simd_elementwise(Kernels& kernels);
+void install_simd_gemm(Kernels& kernels);
+void install_simd_rows(Kernels& kernels);
+
+}  // namespace lowbeam::cpu

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/checked.h"
+
+namespace lowbeam::cpu {
+
+/// One thread's working memory, lent out like a stack. It keeps what it has grown to, so a warm call allocates nothing.
+class alignas(64) Scratch {
+ public:
+  /// What is taken through a scope goes back when the scope ends.
+  class Scope {
+   public:
+    explicit Scope(Scratch& scratch) : scratch_(scratch), start_(scratch.lent_) {}
+    ~Scope() { scratch_.lent_ = start_; }
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+
+    /// Uninitialised, and aligned to a cache line.
+    template <class T>
+    T* take(int64_t count) {
+      if (scratch_.lent_ == scratch_.blocks_.size()) scratch_.blocks_.emplace_back();
+      Bytes& block = scratch_.blocks_[scratch_.lent_++];
+      const int64_t size = checked_mul(count, sizeof(T));
+      if (block.data() == nullptr || block.size() < size) block = Bytes::allocate(size);
+      return reinterpret_cast<T*>(block.data());
+    }
+
+   private:
+    Scratch& scratch_;
+    size_t start_;
+  };
+
+ private:
+  std::vector<Bytes> blocks_;
+  size_t lent_ = 0;
+};
+
+}  // namespace lowbeam::cpu

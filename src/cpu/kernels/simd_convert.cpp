@@ -1,0 +1,105 @@
+// Widening and narrowing of half precision, and transposition.
+#include "cpu/kernels/install.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/simd_convert.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/kernels/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lowbeam::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class From>
+void to_float(const Matrix& from, const Matrix& to, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) map(to.at<float>(row), columns, [](Vector x) HWY_ATTR { return x; }, from.at<From>(row));
+}
+
+/// Rounds to nearest even. Highway's own narrowing cuts the digits off.
+HWY_INLINE void store(Vector value, BFloat16* out) {
+  const auto bits = hn::BitCast(kWords, value);
+  const auto half_up = hn::Add(hn::Set(kWords, 0x7FFFU), hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1U)));
+  const auto rounded = hn::IfThenElse(hn::RebindMask(kWords, hn::IsNaN(value)), hn::Set(kWords, 0x7FC0U), hn::ShiftRight<16>(hn::Add(bits, half_up)));
+  const hn::Rebind<uint16_t, Floats> halves;
+  hn::StoreU(hn::DemoteTo(halves, hn::BitCast(hn::RebindToSigned<Floats>(), rounded)), halves, &out->bits);
+}
+
+#if LOWBEAM_NATIVE_FLOAT16
+HWY_INLINE void store(Vector value, Float16* out) {
+  const hn::Rebind<hwy::float16_t, Floats> halves;
+  hn::StoreU(hn::DemoteTo(halves, value), halves, reinterpret_cast<hwy::float16_t*>(out));
+}
+#endif
+
+template <class To>
+void from_float(const Matrix& from, const Matrix& to, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* source = from.at<float>(row);
+    To* target = to.at<To>(row);
+    int64_t i = 0;
+    for (; i + kLanes <= columns; i += kLanes) store(load(source + i), target + i);
+    for (; i < columns; ++i) target[i] = To(source[i]);
+  }
+}
+
+#if HWY_TARGET != HWY_SCALAR
+HWY_INLINE void transpose_4x4(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
+  const hn::FixedTag<float, 4> quad;
+  const auto a = hn::LoadU(quad, from);
+  const auto b = hn::LoadU(quad, from + from_stride);
+  const auto c = hn::LoadU(quad, from + 2 * from_stride);
+  const auto d = hn::LoadU(quad, from + 3 * from_stride);
+  const auto ac_low = hn::InterleaveLower(quad, a, c);
+  const auto bd_low = hn::InterleaveLower(quad, b, d);
+  const auto ac_high = hn::InterleaveUpper(quad, a, c);
+  const auto bd_high = hn::InterleaveUpper(quad, b, d);
+  hn::StoreU(hn::InterleaveLower(quad, ac_low, bd_low), quad, to);
+  hn::StoreU(hn::InterleaveUpper(quad, ac_low, bd_low), quad, to + to_stride);
+  hn::StoreU(hn::InterleaveLower(quad, ac_high, bd_high), quad, to + 2 * to_stride);
+  hn::StoreU(hn::InterleaveUpper(quad, ac_high, bd_high), quad, to + 3 * to_stride);
+}
+
+void transpose(const Matrix& from, const Matrix& to, int64_t rows, int64_t columns) {
+  const float* source = from.at<float>(0);
+  float* target = to.at<float>(0);
+  const int64_t source_stride = from.column_stride;
+  const int64_t target_stride = to.row_stride;
+  const int64_t whole_rows = rows / 4 * 4;
+  const int64_t whole_columns = columns / 4 * 4;
+  for (int64_t column = 0; column < whole_columns; column += 4) {
+    for (int64_t row = 0; row < whole_rows; row += 4) {
+      transpose_4x4(source + column * source_stride + row, source_stride, target + row * target_stride + column, target_stride);
+    }
+  }
+  for (int64_t column = 0; column < columns; ++column) {
+    for (int64_t row = column < whole_columns ? whole_rows : 0; row < rows; ++row) {
+      target[row * target_stride + column] = source[column * source_stride + row];
+    }
+  }
+}
+#endif
+
+void install(Kernels& kernels) {
+  kernels.convert_dense[DType::kF32][DType::kF32] = to_float<float>;
+  kernels.convert_dense[DType::kF16][DType::kF32] = to_float<Float16>;
+  kernels.convert_dense[DType::kBF16][DType::kF32] = to_float<BFloat16>;
+  kernels.convert_dense[DType::kF32][DType::kBF16] = from_float<BFloat16>;
+#if LOWBEAM_NATIVE_FLOAT16
+  kernels.convert_dense[DType::kF32][DType::kF16] = from_float<Float16>;
+#endif
+#if HWY_TARGET != HWY_SCALAR
+  kernels.transpose = transpose;
+#endif
+}
+
+}  // namespace
+}  // namespace lowbeam::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lowbeam::cpu {
+HWY_EXPORT(install);
+void install_simd_convert(Kernels& kernels) { HWY_DYNAMIC_DISPATCH(install)(kernels); }
+}  // namespace lowbeam::cpu
+#endif

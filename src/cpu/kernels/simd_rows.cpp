@@ -1,0 +1,139 @@
+// The float32 operations on whole rows: sums, norms and softmax.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "cpu/kernels/install.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/simd_rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/kernels/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lowbeam::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
+
+/// The sum of `term(x[i])`. Short blocks are added up in float32 and their sums in double, so length costs no digits.
+template <class Term>
+HWY_INLINE double sum_of(const float* x, int64_t length, Term term) {
+  constexpr int64_t kBlock = 128 * kLanes;
+  double total = 0;
+  for (int64_t start = 0; start < length; start += kBlock) {
+    const int64_t end = std::min(start + kBlock, length);
+    Vector even = splat(0);
+    Vector odd = splat(0);
+    int64_t i = start;
+    for (; i + 2 * kLanes <= end; i += 2 * kLanes) {
+      even = hn::Add(even, term(load(x + i)));
+      odd = hn::Add(odd, term(load(x + i + kLanes)));
+    }
+    for (; i + kLanes <= end; i += kLanes) even = hn::Add(even, term(load(x + i)));
+    if (i < end) odd = hn::Add(odd, hn::IfThenElseZero(hn::FirstN(kFloats, end - i), term(load_few(x + i, end - i))));
+    total += hn::GetLane(hn::SumOfLanes(kFloats, hn::Add(even, odd)));
+  }
+  return total;
+}
+
+HWY_INLINE double sum_of(const float* x, int64_t length) {
+  return sum_of(x, length, [](Vector value) HWY_ATTR { return value; });
+}
+
+/// It may pass over a NaN.
+HWY_INLINE float max_of(const float* x, int64_t length) {
+  Vector even = splat(kMinusInfinity);
+  Vector odd = even;
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= length; i += 2 * kLanes) {
+    even = hn::Max(load(x + i), even);
+    odd = hn::Max(load(x + i + kLanes), odd);
+  }
+  for (; i + kLanes <= length; i += kLanes) even = hn::Max(load(x + i), even);
+  if (i < length) odd = hn::Max(load_few(x + i, length - i, kMinusInfinity), odd);
+  return hn::GetLane(hn::MaxOfLanes(kFloats, hn::Max(even, odd)));
+}
+
+/// exp(x - max). What would be subnormal is 0: beside exp(0) it counts for nothing, and some processors stall on it.
+HWY_INLINE void exponentiate(float* out, const float* x, int64_t length, float max) {
+  const auto shifted_exp = [max](Vector value) HWY_ATTR {
+    const Vector shifted = hn::Sub(value, splat(max));
+    const Vector result = hn::IfThenZeroElse(hn::Lt(shifted, splat(-87)), hn::Exp(kFloats, hn::Max(shifted, splat(-87))));
+    return hn::IfThenElse(hn::IsNaN(shifted), shifted, result);
+  };
+  map(out, length, shifted_exp, x);
+}
+
+void scale(float* x, int64_t length, float factor, const float* addend) {
+  if (addend == nullptr) {
+    map(x, length, [factor](Vector value) HWY_ATTR { return hn::Mul(value, splat(factor)); }, x);
+  } else {
+    map(x, length, [factor](Vector a, Vector b) HWY_ATTR { return hn::MulAdd(a, splat(factor), b); }, x, addend);
+  }
+}
+
+void sum(const Row& row) {
+  *static_cast<float*>(row.out) = static_cast<float>(sum_of(static_cast<const float*>(row.in[0]), row.length));
+}
+
+template <bool kCentered>
+void norm(const Row& row) {
+  const auto* x = static_cast<const float*>(row.in[0]);
+  const auto count = static_cast<double>(row.length);
+  const float mean = kCentered ? static_cast<float>(sum_of(x, row.length) / count) : 0;
+  const double squares = sum_of(x, row.length, [mean](Vector value) HWY_ATTR {
+    const Vector centered = hn::Sub(value, splat(mean));
+    return hn::Mul(centered, centered);
+  });
+  const auto factor = static_cast<float>(1 / std::sqrt(squares / count + row.epsilon));
+  map(static_cast<float*>(row.out), row.length, [=](Vector value) HWY_ATTR { return hn::Mul(hn::Sub(value, splat(mean)), splat(factor)); }, x);
+}
+
+void softmax(const Row& row) {
+  const auto* x = static_cast<const float*>(row.in[0]);
+  auto* out = static_cast<float*>(row.out);
+  exponentiate(out, x, row.length, max_of(x, row.length));
+  scale(out, row.length, static_cast<float>(1 / sum_of(out, row.length)), nullptr);
+}
+
+float continue_softmax(float* scores, int64_t length, RunningSoftmax& state) {
+  const float max = std::max(state.max, max_of(scores, length));
+  const float shift = max == kMinusInfinity ? 0 : max;  // while every score is hidden, all weights are 0
+  const float factor = state.max == kMinusInfinity ? 0 : std::exp(state.max - shift);
+  exponentiate(scores, scores, length, shift);
+  state = {max, state.sum * factor + static_cast<float>(sum_of(scores, length))};
+  return factor;
+}
+
+void hide_scores(float* scores, const void* keep, int64_t length, float hidden) {
+  const auto* flags = static_cast<const uint8_t*>(keep);
+  int64_t i = 0;
+  for (; i + kLanes <= length; i += kLanes) {
+    const auto wide = hn::PromoteTo(kWords, hn::LoadU(hn::Rebind<uint8_t, Floats>(), flags + i));
+    store(hn::IfThenElse(hn::RebindMask(kFloats, hn::Eq(wide, hn::Zero(kWords))), splat(hidden), load(scores + i)), scores + i);
+  }
+  for (; i < length; ++i) scores[i] = flags[i] != 0 ? scores[i] : hidden;
+}
+
+void install(Kernels& kernels) {
+  kernels.reduce[DType::kF32][ReduceKind::kSum] = sum;
+  kernels.layer_norm = norm<true>;
+  kernels.rms_norm = norm<false>;
+  kernels.softmax = softmax;
+  kernels.continue_softmax = continue_softmax;
+  kernels.hide_scores = hide_scores;
+  kernels.scale = scale;
+}
+
+}  // namespace
+}  // namespace lowbeam::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lowbeam::cpu {
+HWY_EXPORT(install);
+void install_simd_rows(Kernels& kernels) { HWY_DYNAMIC_DISPATCH(install)(kernels); }
+}  // namespace lowbeam::cpu
+#endif

@@ -1,0 +1,87 @@
+// What the vector kernels share. Highway includes this once for each instruction set, hence the toggling guard.
+#if defined(LOWBEAM_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef LOWBEAM_VECTOR_INL_H
+#undef LOWBEAM_VECTOR_INL_H
+#else
+#define LOWBEAM_VECTOR_INL_H
+#endif
+
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+#include <array>
+#include <cstring>
+
+#include "base/half.h"
+
+// Elsewhere Highway emulates float16, and gets infinity, NaN and rounding wrong.
+#undef LOWBEAM_NATIVE_FLOAT16
+#define LOWBEAM_NATIVE_FLOAT16 ((HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON))
+
+HWY_BEFORE_NAMESPACE();
+namespace lowbeam::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Words = hn::RebindToUnsigned<Floats>;
+using Vector = hn::Vec<Floats>;
+constexpr Floats kFloats;
+constexpr Words kWords;
+constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(kFloats));
+
+HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
+
+HWY_INLINE hn::Vec<Words> load_bits(const void* halves) {
+  return hn::PromoteTo(kWords, hn::LoadU(hn::Rebind<uint16_t, Floats>(), static_cast<const uint16_t*>(halves)));
+}
+
+HWY_INLINE Vector load(const float* x) { return hn::LoadU(kFloats, x); }
+
+HWY_INLINE Vector load(const BFloat16* x) { return hn::BitCast(kFloats, hn::ShiftLeft<16>(load_bits(x))); }
+
+HWY_INLINE Vector load(const Float16* x) {
+#if LOWBEAM_NATIVE_FLOAT16
+  const hn::Rebind<hwy::float16_t, Floats> halves;
+  return hn::PromoteTo(kFloats, hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(x)));
+#else
+  const auto bits = load_bits(x);
+  const Vector aligned = hn::BitCast(kFloats, hn::ShiftLeft<13>(hn::And(bits, hn::Set(kWords, 0x7FFFU))));
+  const Vector finite = hn::Mul(aligned, splat(0x1p112F));
+  const Vector magnitude = hn::IfThenElse(hn::Lt(finite, splat(65536.0F)), finite, hn::Or(aligned, hn::Inf(kFloats)));
+  return hn::CopySign(magnitude, hn::BitCast(kFloats, hn::ShiftLeft<16>(bits)));
+#endif
+}
+
+HWY_INLINE void store(Vector value, float* out) { hn::StoreU(value, kFloats, out); }
+
+/// Fewer elements than a vector, followed by `padding`. Masked loads may fault, so this copies.
+template <class T>
+HWY_INLINE Vector load_few(const T* x, int64_t count, T padding = T{}) {
+  std::array<T, kLanes> lanes;
+  lanes.fill(padding);
+  for (int64_t i = 0; i < count; ++i) lanes[i] = x[i];
+  return load(lanes.data());
+}
+
+HWY_INLINE void store_few(Vector value, float* out, int64_t count) {
+  std::array<float, kLanes> lanes;
+  store(value, lanes.data());
+  for (int64_t i = 0; i < count; ++i) out[i] = lanes[i];
+}
+
+/// out[i] = function(in[i]...), a vector at a time. `out` may be one of the inputs.
+template <class Function, class... Inputs>
+HWY_INLINE void map(float* out, int64_t length, Function function, const Inputs*... in) {
+  int64_t i = 0;
+  for (; i + kLanes <= length; i += kLanes) store(function(load(in + i)...), out + i);
+  if (i < length) store_few(function(load_few(in + i, length - i)...), out + i, length - i);
+}
+
+/// Highway's own is defined up to 104 only, where it has reached infinity, and turns NaN into 0.
+HWY_INLINE Vector exp(Vector x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kFloats, hn::Min(x, splat(104.0F)))); }
+
+}  // namespace lowbeam::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

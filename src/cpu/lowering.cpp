@@ -1,0 +1,69 @@
+#include "cpu/lowering.h"
+
+#include "base/text.h"
+
+namespace lowbeam::cpu {
+
+using Kind = plan::Buffer::Kind;
+
+Lowering::Lowering(std::vector<plan::Buffer> buffers) : buffers_(std::move(buffers)) { plan_.kernels = Kernels::select(); }
+
+Size Lowering::size(sym::Expr expr) {
+  const auto [entry, is_new] = sizes_.emplace(expr, static_cast<Size>(plan_.sizes.size()));
+  if (is_new) plan_.sizes.push_back(expr);
+  return entry->second;
+}
+
+Matrices Lowering::matrices(const plan::View& view) {
+  const int step = static_cast<int>(plan_.steps.size());
+  const plan::Lifetime first_use{view.buffer, buffers_[view.buffer].type.size_in_bytes(), step, step};
+  lifetimes_.emplace(view.buffer, first_use).first->second.last_step = step;
+
+  const auto axis = [&](int index) -> Matrices::Axis {
+    // Nothing steps along an axis of size 1, and kernels are quickest with a stride of 1.
+    if (index < 0 || view.shape[index] == 1) return {size(1), size(index == view.rank() - 1 ? 1 : 0)};
+    return {size(view.shape[index]), size(view.strides[index])};
+  };
+  Matrices matrices{view.buffer, view.dtype, size(view.offset), {}, axis(view.rank() - 2), axis(view.rank() - 1)};
+  for (int index = view.rank() - 3; index >= 0; --index) matrices.stack.push_back(axis(index));
+  return matrices;
+}
+
+plan::View Lowering::temporary(const ir::Type& type) {
+  buffers_.push_back({Kind::kScratch, type});
+  return plan::View::dense(static_cast<int>(buffers_.size()) - 1, type);
+}
+
+int Lowering::packed(ir::Value weight) {
+  const auto [entry, is_new] = packed_by_value_.emplace(weight.id(), static_cast<int>(buffers_.size()));
+  if (is_new) {
+    buffers_.push_back({Kind::kWeight, weight.type(), weight});
+    plan_.weights.push_back({entry->second, *weight.as<ir::Weight>(), true});
+  }
+  return entry->second;
+}
+
+void Lowering::add(std::unique_ptr<const Step> step, const plan::Task& task, sym::Expr flops) {
+  const std::vector<ir::Value>& members = task.group.members;
+  const std::string kernel = members.empty() ? "copy" : join(members, [](ir::Value node) { return ir::name_of(node.op()); }, "+");
+  plan_.steps.push_back(std::move(step));
+  plan_.infos.push_back({kernel, task.headline().origin(), {task.result.dtype, task.result.shape}, flops});
+}
+
+Plan Lowering::finish() && {
+  plan_.buffer_count = static_cast<int>(buffers_.size());
+  for (const plan::Buffer& buffer : buffers_) {
+    if (buffer.kind == Kind::kOutput) plan_.outputs.push_back(buffer.type);
+  }
+  std::vector<plan::Lifetime> scratch;
+  for (const auto& [index, lifetime] : lifetimes_) {
+    const plan::Buffer& buffer = buffers_[index];
+    if (buffer.kind == Kind::kScratch) scratch.push_back(lifetime);
+    if (buffer.kind == Kind::kWeight) plan_.weights.push_back({index, *buffer.source.as<ir::Weight>(), false});
+    if (buffer.kind == Kind::kConstant) plan_.constants.push_back({index, buffer.source.as<ir::Constant>()->value});
+  }
+  plan_.memory = plan::MemoryPlan(std::move(scratch));
+  return std::move(plan_);
+}
+
+}  // namespace lowbeam::cpu

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "cpu/plan.h"
+#include "plan/schedule.h"
+
+namespace lowbeam::cpu {
+
+/// A plan in the making. A step asks it for the sizes and buffers that it needs, and is then added.
+class Lowering {
+ public:
+  explicit Lowering(std::vector<plan::Buffer> buffers);
+
+  const Kernels& kernels() const { return plan_.kernels; }
+  Size size(sym::Expr expr);
+  /// A view of lower rank than 2 gets axes of size 1 in front.
+  Matrices matrices(const plan::View& view);
+
+  /// A new dense buffer in the arena.
+  plan::View temporary(const ir::Type& type);
+  /// The buffer that holds this weight, a matrix, in panels.
+  int packed(ir::Value weight);
+
+  void add(std::unique_ptr<const Step> step, const plan::Task& task, sym::Expr flops = 0);
+  Plan finish() &&;
+
+ private:
+  Plan plan_;
+  std::vector<plan::Buffer> buffers_;
+  std::unordered_map<sym::Expr, Size> sizes_;
+  /// Of the buffers that some step reads or writes as they are.
+  std::map<int, plan::Lifetime> lifetimes_;
+  std::map<int, int> packed_by_value_;
+};
+
+// One for each kind of step, in the file of that name.
+void lower_attention(Lowering& lowering, const plan::Task& task);
+void lower_gather(Lowering& lowering, const plan::Task& task);
+void lower_gemm(Lowering& lowering, const plan::Task& task);
+void lower_index(Lowering& lowering, const plan::Task& task);
+void lower_map(Lowering& lowering, const plan::Task& task);
+
+}  // namespace lowbeam::cpu

@@ -1,0 +1,86 @@
+#include "cpu/weights.h"
+
+#include <algorithm>
+
+#include "cpu/kernels/gemm.h"
+
+namespace lowbeam::cpu {
+namespace {
+
+/// How much of a source is read before its pages go back.
+constexpr int64_t kPieceBytes = 1 << 20;
+
+Panels panels_of(const Plan& plan, const ir::Type& type, void* data = nullptr) {
+  return {data, type.dtype, type.shape[0].constant_term(), plan.kernels.panel_width};
+}
+
+int64_t stored_size(const Plan& plan, const WeightBuffer& buffer) {
+  const ir::Type& type = buffer.weight.type;
+  const int64_t bytes = buffer.is_packed ? panels_of(plan, type).size_in_bytes(type.shape[1].constant_term()) : type.size_in_bytes().constant_term();
+  return round_up(bytes, 64);
+}
+
+Matrix as_matrix(const Tensor& tensor) { return {tensor.data<void>(), tensor.dtype(), tensor.strides()[0], tensor.strides()[1]}; }
+
+/// Calls `take(start, piece)` for pieces of `source` along an axis, each a multiple of `granule` long.
+void in_pieces(const Tensor& source, int axis, int64_t granule, ThreadPool& pool, const auto& take) {
+  if (source.count() == 0) return;
+  const int64_t size = source.shape()[axis];
+  const int64_t length = round_up(ceil_quotient(kPieceBytes, source.dense_size() / size), granule);
+  pool.run(ceil_quotient(size, length), [&](int64_t task, int /*thread*/) {
+    const Tensor piece = source.sliced(axis, task * length, std::min(length, size - task * length));
+    take(task * length, piece);
+    // A piece that is spread thinly through the source shares its pages with the pieces to come.
+    if (piece.bytes().size() <= piece.dense_size()) piece.bytes().give_back_pages();
+  });
+  source.bytes().give_back_pages();
+}
+
+void copy_in_pieces(const Tensor& source, const Bytes& memory, ThreadPool& pool) {
+  const Tensor from = source.is_dense() ? source.reshaped({source.count()}) : source;
+  const Tensor to(from.dtype(), from.shape(), memory);
+  in_pieces(from, 0, 1, pool, [&](int64_t start, const Tensor& piece) { to.sliced(0, start, piece.shape()[0]).copy_from(piece); });
+}
+
+}  // namespace
+
+Weights::Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, ThreadPool& pool) : plan_(plan) {
+  int64_t total = 0;
+  for (const WeightBuffer& buffer : plan.weights) total = checked_add(total, stored_size(plan, buffer));
+  const Bytes all = Bytes::allocate(total);
+  int64_t used = 0;
+  for (const WeightBuffer& buffer : plan.weights) {
+    const Bytes& memory = memory_.emplace_back(all.slice(used, stored_size(plan, buffer)));
+    used += memory.size();
+    if (!buffer.is_packed) {
+      copy_in_pieces(source(buffer.weight), memory, pool);
+      continue;
+    }
+    const Panels panels = panels_of(plan, buffer.weight.type, memory.data());
+    in_pieces(source(buffer.weight), 1, panels.width, pool, [&](int64_t column, const Tensor& piece) {
+      pack(plan.kernels, as_matrix(piece), panels.from(column), piece.shape()[1]);
+    });
+  }
+}
+
+void Weights::place(std::span<std::byte*> buffers) const {
+  for (size_t i = 0; i < memory_.size(); ++i) buffers[plan_.weights[i].buffer] = memory_[i].data();
+}
+
+Tensor Weights::read_back(size_t index) const {
+  const ir::Type& type = plan_.weights[index].weight.type;
+  const Extents shape = ir::static_sizes(type.shape);
+  if (!plan_.weights[index].is_packed) return {type.dtype, shape, memory_[index]};
+  // Most were transposed on the way in, and this order makes those dense again.
+  Tensor matrix = Tensor::uninitialized(type.dtype, {shape[1], shape[0]}).permuted(std::array{1, 0});
+  unpack(plan_.kernels, panels_of(plan_, type, memory_[index].data()), as_matrix(matrix), shape[1]);
+  return matrix;
+}
+
+Tensor owned_copy(const Tensor& source, ThreadPool& pool) {
+  Tensor copy = Tensor::uninitialized(source.dtype(), source.shape());
+  copy_in_pieces(source, copy.bytes(), pool);
+  return copy;
+}
+
+}  // namespace lowbeam::cpu

@@ -1,0 +1,87 @@
+#include "formats/engine_file.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace lowbeam::formats {
+namespace {
+
+constexpr std::string_view kVersion = "1";
+constexpr const char* kVersionKey = "lowbeam.version";
+constexpr const char* kGraphKey = "lowbeam.graph";
+constexpr const char* kConventionKey = "lowbeam.calling_convention";
+constexpr std::string_view kSamplePrefix = "lowbeam.sample.";
+
+std::string sample_name(size_t index) { return fmt::format("{}{}", kSamplePrefix, index); }
+
+std::string checksum_key(std::string_view name) { return fmt::format("lowbeam.checksum.{}", name); }
+
+/// Reads a piece at a time, so that checking a mapped file does not make it resident.
+std::string checksum(const Bytes& bytes) {
+  constexpr int64_t kPiece = 8 << 20;
+  XXH3_state_t state{};
+  XXH3_64bits_reset(&state);
+  for (int64_t done = 0; done < bytes.size(); done += kPiece) {
+    const Bytes piece = bytes.slice(done, std::min(kPiece, bytes.size() - done));
+    XXH3_64bits_update(&state, piece.data(), piece.size());
+    piece.give_back_pages();
+  }
+  return fmt::format("{:016x}", XXH3_64bits_digest(&state));
+}
+
+void check(const Metadata& metadata, std::string_view name, const Bytes& bytes) {
+  const auto recorded = metadata.find(checksum_key(name));
+  if (recorded == metadata.end() || recorded->second != checksum(bytes)) {
+    fail("the engine file is damaged: the checksum of {} is wrong; copy or compile it again", in_quotes(name));
+  }
+}
+
+}  // namespace
+
+std::optional<EngineFile> read_engine_file(const Bytes& file) {
+  auto [tensors, metadata] = read_safetensors(file);
+  if (!metadata.contains(kVersionKey)) return std::nullopt;
+  if (metadata[kVersionKey] != kVersion) {
+    fail("the engine file has format version {}, and this release reads up to version {}; upgrade lowbeam",
+         printable(metadata[kVersionKey]), kVersion);
+  }
+  for (const char* key : {kGraphKey, kConventionKey}) check(metadata, key, Bytes::copy_of(metadata[key]));
+  for (const auto& [name, tensor] : tensors) check(metadata, name, tensor.bytes());
+
+  EngineFile engine{{metadata[kGraphKey], metadata[kConventionKey], {}}, {}};
+  std::vector<Tensor>& samples = engine.description.sample_inputs;
+  while (const Tensor* sample = find_tensor(tensors, sample_name(samples.size()))) samples.push_back(*sample);
+  std::erase_if(tensors, [](const NamedTensor& tensor) { return tensor.name.starts_with(kSamplePrefix); });
+  engine.weights = std::move(tensors);
+  return engine;
+}
+
+void write_engine_file(const std::string& path, const EngineDescription& description, std::vector<PendingTensor> weights) {
+  Metadata metadata = {{kVersionKey, std::string(kVersion)}, {kGraphKey, description.graph}, {kConventionKey, description.calling_convention}};
+  for (const char* key : {kGraphKey, kConventionKey}) metadata[checksum_key(key)] = checksum(Bytes::copy_of(metadata[key]));
+
+  std::vector<PendingTensor> tensors = std::move(weights);
+  for (const PendingTensor& weight : tensors) {
+    if (weight.name.starts_with(kSamplePrefix) || weight.name == kGraphKey || weight.name == kConventionKey) {
+      fail("engine files reserve the name {}; rename that weight", in_quotes(weight.name));
+    }
+  }
+  for (size_t i = 0; i < description.sample_inputs.size(); ++i) {
+    tensors.push_back(PendingTensor::of({sample_name(i), description.sample_inputs[i]}));
+  }
+  for (PendingTensor& tensor : tensors) {
+    std::string& recorded = metadata[checksum_key(tensor.name)] = checksum({});  // holds the place of the real one
+    tensor.make = [&recorded, make = std::move(tensor.make)] {
+      Tensor dense = make().dense();
+      recorded = checksum(dense.bytes());
+      return dense;
+    };
+  }
+  write_safetensors(path, std::move(tensors), [&] { return metadata; });
+}
+
+}  // namespace lowbeam::formats

@@ -1,0 +1,31 @@
+// The engine file (.lbe), which docs/engine-files.md specifies. Every version ever released must stay readable.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/tensor.h"
+#include "formats/safetensors.h"
+
+namespace lowbeam::formats {
+
+struct EngineDescription {
+  /// The graph as it was imported, in its text form.
+  std::string graph;
+  /// How Python's arguments and results map onto the graph's, as JSON.
+  std::string calling_convention;
+  std::vector<Tensor> sample_inputs;
+};
+
+struct EngineFile {
+  EngineDescription description;
+  std::vector<NamedTensor> weights;
+};
+
+/// Checks every checksum. Gives nothing for a safetensors file that is not an engine.
+std::optional<EngineFile> read_engine_file(const Bytes& file);
+
+void write_engine_file(const std::string& path, const EngineDescription& description, std::vector<PendingTensor> weights);
+
+}  // namespace lowbeam::formats

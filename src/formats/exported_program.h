@@ -1,0 +1,108 @@
+// What `torch.export` serialises, as plain data. It is read here and given meaning in `aten`.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "base/tensor.h"
+#include "formats/json.h"
+
+namespace lowbeam::formats {
+
+/// PyTorch has dtypes that lowbeam lacks; a program may mention them as long as nothing needs them.
+struct DTypeCode {
+  int64_t code = 0;
+
+  /// Throws, with PyTorch's name for it, if lowbeam has no such dtype.
+  DType dtype() const;
+};
+
+/// A number, or, if `expression` is not empty, sympy's `srepr` of a symbolic one.
+struct RecordedSize {
+  int64_t value = 0;
+  std::string expression;
+};
+
+struct RecordedTensor {
+  DTypeCode dtype;
+  std::vector<RecordedSize> sizes;
+};
+
+struct Argument {
+  enum class Kind : uint8_t {
+    kNone, kName, kBool, kInteger, kReal, kString, kList, kDType, kLayout,
+    kPlacement,    ///< a device or a memory format, neither of which changes a value
+    kUnsupported,  ///< `text` holds its tag
+  };
+
+  Kind kind = Kind::kNone;
+  int64_t integer = 0;
+  double real = 0;
+  std::string text{};
+  std::vector<Argument> items{};
+
+  /// The names of the values that it refers to.
+  std::vector<std::string> names() const;
+};
+
+struct Call {
+  /// "aten.add.Tensor", "_operator.mul"
+  std::string target;
+  std::vector<std::pair<std::string, Argument>> arguments;
+  std::vector<Argument> results;
+  std::string stack_trace;
+  std::string module_stack;
+};
+
+/// One input or output of the graph.
+struct Port {
+  /// "parameter", "user_input", "buffer_mutation", ...
+  std::string role;
+  /// The value in the graph, or the constant that stands in its place.
+  Argument argument;
+  /// The name that the user knows: a weight's, or a constant input's.
+  std::string name;
+};
+
+struct RecordedRange {
+  std::optional<int64_t> min;
+  std::optional<int64_t> max;
+};
+
+struct ExportedProgram {
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Call> calls;
+
+  std::unordered_map<std::string, RecordedTensor> tensors;
+  /// Symbolic integers and bools.
+  std::unordered_map<std::string, RecordedSize> sizes;
+  std::map<std::string, RecordedRange> ranges;
+  /// Conditions on the inputs, in Python's syntax.
+  std::vector<std::string> guards;
+
+  /// The names of the example's arguments, and the pytree specs of (args, kwargs) and of the result, as JSON.
+  std::vector<std::string> parameter_names;
+  std::string input_spec;
+  std::string output_spec;
+
+  /// Finds a weight by name. Throws if its data cannot be had, so unused weights do no harm.
+  std::function<Tensor(const std::string&)> weight;
+  /// What no file records: the user's names for symbols, and all the positional parameters of `forward`.
+  std::map<std::string, std::string> size_names;
+  std::vector<std::string> signature;
+  /// One for each tensor input of the user's, or none.
+  std::vector<Tensor> sample_inputs;
+};
+
+/// Reads the graph's JSON. Weights, sample inputs and what no file records are for the caller to add.
+ExportedProgram read_exported_program(std::string_view json);
+
+RecordedTensor read_recorded_tensor(Json meta);
+
+}  // namespace lowbeam::formats

@@ -1,0 +1,103 @@
+#include "formats/npz.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/checked.h"
+#include "base/error.h"
+#include "base/scanner.h"
+#include "base/text.h"
+#include "formats/zip.h"
+
+namespace lowbeam::formats {
+namespace {
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr std::string_view kSuffix = ".npy";
+/// NumPy has no bfloat16.
+constexpr std::array<std::string_view, kAllDTypes.size()> kDescriptions = {"|b1", "|u1", "|i1", "<i2", "<i4",
+                                                                           "<i8", "<f2", "",    "<f4", "<f8"};
+
+struct Header {
+  std::string description;
+  bool fortran_order = false;
+  Extents shape;
+};
+
+Header parse_header(std::string_view text) {
+  Header header;
+  Scanner in(text, "its header");
+  in.expect("{");
+  in.items_until("}", [&] {
+    const std::string key = in.string();
+    in.expect(":");
+    if (key == "descr") {
+      header.description = in.string();
+    } else if (key == "fortran_order") {
+      header.fortran_order = in.word() == "True";
+    } else {
+      in.expect("(");
+      in.items_until(")", [&] { header.shape.push_back(in.integer()); });
+    }
+  });
+  return header;
+}
+
+Tensor read_npy(const Bytes& file) {
+  if (!file.text().starts_with(kMagic)) fail("it is not a NumPy array");
+  const int64_t length_at = std::ssize(kMagic) + 2;
+  const int64_t length_size = file.slice(std::ssize(kMagic), 1).text() == "\x01" ? 2 : 4;
+  int64_t length = 0;
+  std::memcpy(&length, file.slice(length_at, length_size).data(), length_size);
+  const Header header = parse_header(file.slice(length_at + length_size, length).text());
+
+  const auto found = std::ranges::find(kDescriptions, header.description);
+  if (found == kDescriptions.end() || found->empty()) {
+    fail("its dtype, {}, is not supported; save little-endian floats, integers or bools", in_quotes(header.description));
+  }
+  Extents strides = dense_strides(header.shape);
+  if (header.fortran_order) {
+    strides = dense_strides(Extents(header.shape.rbegin(), header.shape.rend()));
+    std::ranges::reverse(strides);
+  }
+  const int64_t start = length_at + length_size + length;
+  return {kAllDTypes[found - kDescriptions.begin()], header.shape, strides, file.slice(start, file.size() - start)};
+}
+
+Bytes npy_header(const NamedTensor& named) {
+  const std::string_view description = kDescriptions[static_cast<size_t>(named.tensor.dtype())];
+  if (description.empty()) fail("{} is bfloat16, which NumPy lacks; write a .safetensors file instead", named.name);
+  const std::string shape = join(named.tensor.shape(), [](int64_t size) { return fmt::format("{},", size); }, " ");
+  std::string text = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}", description, shape);
+  constexpr int64_t kPrefixSize = kMagic.size() + 4;
+  text.resize(round_up(kPrefixSize + std::ssize(text) + 1, 64) - kPrefixSize, ' ');
+  text.back() = '\n';
+  const std::string version_and_length = {1, 0, static_cast<char>(text.size() & 0xFF), static_cast<char>(text.size() >> 8)};
+  return Bytes::copy_of(std::string(kMagic) + version_and_length + text);
+}
+
+}  // namespace
+
+std::vector<NamedTensor> read_npz(const Bytes& file) {
+  const ZipReader archive(file);
+  std::vector<NamedTensor> tensors;
+  for (const std::string& entry : archive.names()) {
+    const std::string name = entry.ends_with(kSuffix) ? entry.substr(0, entry.size() - kSuffix.size()) : entry;
+    try {
+      tensors.push_back({name, read_npy(archive.read(entry))});
+    } catch (const Error& error) {
+      fail("cannot read array {}: {}", in_quotes(name), error.what());
+    }
+  }
+  return tensors;
+}
+
+void write_npz(const std::string& path, std::span<const NamedTensor> tensors) {
+  std::vector<ZipEntry> entries;
+  for (const NamedTensor& named : tensors) {
+    entries.push_back({named.name + std::string(kSuffix), {npy_header(named), named.tensor.dense().bytes()}});
+  }
+  write_zip(path, entries);
+}
+
+}  // namespace lowbeam::formats

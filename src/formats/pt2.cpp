@@ -1,0 +1,145 @@
+// There are three containers: flat (torch 2.6 and 2.7), a folder with pickled weights (2.8), and a folder with raw
+// weights (2.9 on). They are told apart by the entries present.
+#include "formats/pt2.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "formats/pickle.h"
+#include "formats/zip.h"
+
+namespace lowbeam::formats {
+namespace {
+
+/// Where a container keeps its parts.
+struct Layout {
+  std::string program;
+  std::string sample_inputs;
+  std::vector<std::string> pickled_weights;
+  std::vector<std::string> weight_configs;
+};
+
+std::string folder_of(const std::string& entry) { return entry.substr(0, entry.rfind('/') + 1); }
+
+/// The entry nearest the top with this file name. The root folder is named after the file as it was first saved.
+std::optional<std::string> find_entry(const std::vector<std::string>& names, std::string_view file) {
+  std::optional<std::string> best;
+  for (const std::string& name : names) {
+    if (name.substr(folder_of(name).size()) == file && (!best || name.size() < best->size())) best = name;
+  }
+  return best;
+}
+
+[[noreturn]] void refuse_lookalike(const std::vector<std::string>& names) {
+  if (std::ranges::any_of(names, [](const std::string& name) { return name.find("data/aotinductor/") != std::string::npos; })) {
+    fail("this is an AOTInductor package, which holds compiled code and no graph; save the program with torch.export.save");
+  }
+  if (find_entry(names, "constants.pkl")) {
+    fail("this is a TorchScript archive; export the model with torch.export.export and save it with torch.export.save");
+  }
+  if (find_entry(names, "data.pkl")) {
+    fail("this was written by torch.save and holds no graph; export the model with torch.export.export and save it with "
+         "torch.export.save");
+  }
+  fail("this zip archive holds no exported program named 'model'; save one with torch.export.save");
+}
+
+Layout find_layout(const ZipReader& archive) {
+  const std::vector<std::string> names = archive.names();
+  if (const std::optional<std::string> marker = find_entry(names, "archive_format")) {
+    const std::string root = folder_of(*marker);
+    if (archive.contains(root + "byteorder") && archive.read(root + "byteorder").text() != "little") {
+      fail("the file was saved on a big-endian machine; export it again on a little-endian one");
+    }
+    if (!archive.contains(root + "models/model.json")) refuse_lookalike(names);
+    return {root + "models/model.json",
+            root + "data/sample_inputs/model.pt",
+            {root + "data/weights/model.pt", root + "data/constants/model.pt"},
+            {root + "data/weights/model_weights_config.json", root + "data/constants/model_constants_config.json"}};
+  }
+  const std::optional<std::string> program = find_entry(names, "serialized_exported_program.json");
+  if (!program) refuse_lookalike(names);
+  const std::string prefix = folder_of(*program) + "serialized_";
+  return {*program, prefix + "example_inputs.pt", {prefix + "state_dict.pt", prefix + "constants.pt"}, {}};
+}
+
+Extents static_integers(const std::vector<Json>& sizes) {
+  Extents integers;
+  for (const Json size : sizes) integers.push_back(size["as_int"].integer());
+  return integers;
+}
+
+class WeightStore {
+ public:
+  WeightStore(ZipReader archive, const Layout& layout) : archive_(std::move(archive)) {
+    for (const std::string& entry : layout.pickled_weights) {
+      if (!archive_.contains(entry)) continue;
+      for (auto& [name, tensor] : read_saved_tensors(archive_.read(entry))) pickled_.emplace(name, std::move(tensor));
+    }
+    for (const std::string& entry : layout.weight_configs) {
+      if (!archive_.contains(entry)) continue;
+      const JsonDocument& config = configs_.emplace_back(archive_.read(entry).text(), in_quotes(entry));
+      for (const auto& [name, record] : config.root()["config"].members()) raw_.emplace(name, Raw{folder_of(entry), record});
+    }
+  }
+
+  Tensor find(const std::string& name) {
+    if (pickled_.contains(name)) return pickled_.at(name);
+    if (!raw_.contains(name)) fail("its data is missing from the file");
+    const auto& [folder, record] = raw_.at(name);
+    if (record["use_pickle"].boolean()) fail("it is a tensor subclass or a custom object, which lowbeam cannot read");
+    const Json meta = record["tensor_meta"];
+    const DType dtype = read_recorded_tensor(meta).dtype.dtype();
+    const Extents shape = static_integers(meta["sizes"].items());
+    const Bytes& storage = payload(folder + record["path_name"].string());
+    if (storage.size() == 0 && element_count(shape) != 0) {
+      fail("it was saved without data, as a meta or fake tensor; export a model that holds real weights");
+    }
+    const Tensor flat(dtype, {storage.size() / size_of(dtype)}, storage);
+    return flat.view(shape, static_integers(meta["strides"].items()), meta["storage_offset"]["as_int"].integer());
+  }
+
+ private:
+  struct Raw {
+    std::string folder;
+    Json record;
+  };
+
+  /// Tied weights share a payload, and must go on sharing it if it has to be inflated.
+  const Bytes& payload(const std::string& entry) {
+    if (!archive_.contains(entry)) fail("its data is missing from the file");
+    if (!payloads_.contains(entry)) payloads_.emplace(entry, archive_.read(entry));
+    return payloads_.at(entry);
+  }
+
+  ZipReader archive_;
+  std::vector<JsonDocument> configs_;
+  std::map<std::string, Raw> raw_;
+  std::map<std::string, Tensor> pickled_;
+  std::map<std::string, Bytes> payloads_;
+};
+
+std::vector<Tensor> read_sample_inputs(const ZipReader& archive, const std::string& entry) {
+  std::vector<Tensor> samples;
+  try {
+    for (const NamedTensor& sample : read_saved_tensors(archive.read(entry))) samples.push_back(sample.tensor);
+  } catch (const Error&) {
+    return {};  // the model is whole without them, and whoever asks for them is told that there are none
+  }
+  return samples;
+}
+
+}  // namespace
+
+ExportedProgram read_pt2(const Bytes& file) {
+  const ZipReader archive(file);
+  const Layout layout = find_layout(archive);
+  ExportedProgram program = read_exported_program(archive.read(layout.program).text());
+  program.sample_inputs = read_sample_inputs(archive, layout.sample_inputs);
+  program.weight = [store = std::make_shared<WeightStore>(archive, layout)](const std::string& name) { return store->find(name); };
+  return program;
+}
+
+}  // namespace lowbeam::formats

@@ -1,0 +1,95 @@
+#include "formats/safetensors.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/checked.h"
+#include "base/error.h"
+#include "base/output_file.h"
+#include "base/text.h"
+#include "formats/json.h"
+
+namespace lowbeam::formats {
+namespace {
+
+constexpr std::array<std::string_view, kAllDTypes.size()> kDTypeNames = {"BOOL", "U8",  "I8",   "I16", "I32",
+                                                                         "I64",  "F16", "BF16", "F32", "F64"};
+constexpr std::string_view kMetadataKey = "__metadata__";
+
+Tensor read_tensor(Json record, const Bytes& data) {
+  const std::string type = record["dtype"].string();
+  const auto found = std::ranges::find(kDTypeNames, type);
+  if (found == kDTypeNames.end()) fail("its dtype, {}, is not supported", printable(type));
+  const Extents offsets = record["data_offsets"].integers();
+  if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0]) fail("its offsets are {}", bracketed(offsets));
+  const Bytes bytes = data.slice(offsets[0], offsets[1] - offsets[0]);
+  Tensor tensor(kAllDTypes[found - kDTypeNames.begin()], record["shape"].integers(), bytes);
+  if (tensor.dense_size() != bytes.size()) fail("it is {}, but has {} bytes", tensor.type_str(), bytes.size());
+  return tensor;
+}
+
+/// With its length in front, and padded so that the data starts on a cache line.
+std::string header(const std::vector<PendingTensor>& tensors, const Metadata& metadata) {
+  std::vector<std::string> members;
+  if (!metadata.empty()) {
+    const auto member = [](const auto& entry) { return json_string(entry.first) + ":" + json_string(entry.second); };
+    members.push_back(fmt::format(R"("{}":{{{}}})", kMetadataKey, join(metadata, member, ",")));
+  }
+  int64_t offset = 0;
+  for (const PendingTensor& tensor : tensors) {
+    const int64_t end = offset + element_count(tensor.shape) * size_of(tensor.dtype);
+    members.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", json_string(tensor.name),
+                                  kDTypeNames[static_cast<size_t>(tensor.dtype)], bracketed(tensor.shape), offset, end));
+    offset = end;
+  }
+  std::string text = std::string(sizeof(int64_t), '\0') + "{" + join(members, std::identity(), ",") + "}";
+  text.resize(round_up(std::ssize(text), 64), ' ');
+  const uint64_t length = text.size() - sizeof(length);
+  std::memcpy(text.data(), &length, sizeof(length));
+  return text;
+}
+
+}  // namespace
+
+Safetensors read_safetensors(const Bytes& file) {
+  int64_t length = 0;
+  std::memcpy(&length, file.slice(0, sizeof(length)).data(), sizeof(length));
+  const JsonDocument document(file.slice(sizeof(length), length).text(), "the safetensors header");
+  const int64_t start = length + static_cast<int64_t>(sizeof(length));
+  const Bytes data = file.slice(start, file.size() - start);
+
+  Safetensors result;
+  for (const auto& [key, value] : document.root()[kMetadataKey].members()) result.metadata.emplace(key, value.string());
+  for (const auto& [name, record] : document.root().members()) {
+    if (name == kMetadataKey) continue;
+    try {
+      result.tensors.push_back({std::string(name), read_tensor(record, data)});
+    } catch (const Error& error) {
+      fail("cannot read tensor {}: {}", in_quotes(name), error.what());
+    }
+  }
+  return result;
+}
+
+PendingTensor PendingTensor::of(const NamedTensor& ready) {
+  return {ready.name, ready.tensor.dtype(), ready.tensor.shape(), [tensor = ready.tensor] { return tensor; }};
+}
+
+void write_safetensors(const std::string& path, std::vector<PendingTensor> tensors, const std::function<Metadata()>& metadata) {
+  // The format allows no gaps, so only this order keeps every tensor aligned.
+  std::ranges::stable_sort(tensors, std::greater(), [](const PendingTensor& tensor) { return size_of(tensor.dtype); });
+  OutputFile file(path);
+  file.write(header(tensors, metadata ? metadata() : Metadata()));
+  for (const PendingTensor& pending : tensors) {
+    const Tensor tensor = pending.make();
+    file.write(tensor.dense().bytes().text());
+    tensor.bytes().give_back_pages();
+  }
+  if (metadata) {
+    file.seek(0);
+    file.write(header(tensors, metadata()));
+  }
+  file.commit();
+}
+
+}  // namespace lowbeam::formats

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/tensor.h"
+
+namespace lowbeam::formats {
+
+using Metadata = std::map<std::string, std::string, std::less<>>;
+
+struct Safetensors {
+  /// Views of the file.
+  std::vector<NamedTensor> tensors;
+  Metadata metadata;
+};
+
+Safetensors read_safetensors(const Bytes& file);
+
+/// A tensor that is only made when its turn comes to be written, so that a model is never in memory twice.
+struct PendingTensor {
+  std::string name;
+  DType dtype;
+  Extents shape;
+  std::function<Tensor()> make;
+
+  static PendingTensor of(const NamedTensor& ready);
+};
+
+/// `metadata` is asked before and after the tensors are written. Its values may change between, but not in length.
+void write_safetensors(const std::string& path, std::vector<PendingTensor> tensors,
+                       const std::function<Metadata()>& metadata = nullptr);
+
+}  // namespace lowbeam::formats

@@ -1,0 +1,101 @@
+#include "ir/builder.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "ir/infer.h"
+
+namespace lowbeam::ir {
+namespace {
+
+/// For a cast or view whose result has the type of its operand.
+bool changes_nothing(const Op& op) {
+  if (const auto* permute = std::get_if<Permute>(&op)) return std::ranges::is_sorted(permute->order);
+  if (const auto* slice = std::get_if<Slice>(&op)) return slice->start == 0 && slice->step == 1;
+  return true;
+}
+
+}  // namespace
+
+Builder::Builder() : nodes_(std::make_shared<std::deque<Node>>()), origin_(std::make_shared<const Origin>()) {}
+
+Value Builder::emit(Op op, std::vector<Value> inputs) {
+  size_t hash = hash_of(op);
+  for (const Value input : inputs) hash_into(hash, input.id());
+  for (auto [same, end] = nodes_by_hash_.equal_range(hash); same != end; ++same) {
+    if (same->second.inputs() == inputs && same->second.op() == op) return same->second;
+  }
+  Inference inferred = infer(op, inputs);
+  for (const Expr condition : inferred.conditions) require(condition);
+  if (is_view(op) || std::holds_alternative<Cast>(op)) {
+    const Value x = inputs.front();
+    if (x.type() == inferred.type && changes_nothing(op)) return x;
+    if (x.is<Constant>()) return constant(x.as<Constant>()->value.cast(inferred.type.dtype), inferred.type.shape);
+  }
+  const int id = static_cast<int>(nodes_->size());
+  const Value value(&nodes_->emplace_back(Node{std::move(op), std::move(inputs), std::move(inferred.type), origin_, id}));
+  nodes_by_hash_.emplace(hash, value);
+  return value;
+}
+
+void Builder::require(Expr condition) {
+  if (condition == 0) fail("no input sizes can satisfy it");
+  if (!condition.is_constant() && required_.insert(condition).second) requirements_.push_back({condition, *origin_});
+}
+
+Graph Builder::finish(std::vector<Value> outputs) && {
+  Graph graph{{}, std::move(outputs), {}, std::move(requirements_), nodes_};
+  PerValue<bool> needed(graph);
+  for (const Value output : graph.outputs) needed[output] = true;
+  for (auto node = nodes_->rbegin(); node != nodes_->rend(); ++node) {
+    if (!needed[Value(&*node)]) continue;
+    for (const Value input : node->inputs) needed[input] = true;
+  }
+  for (const Node& node : *nodes_) {
+    const Value value(&node);
+    if (value.is<Input>()) graph.inputs.push_back(value);
+    if (value.is<Input>() || needed[value]) graph.nodes.push_back(value);
+  }
+  return graph;
+}
+
+Value Builder::size_value(Expr size) {
+  return size.is_constant() ? constant({DType::kI64, size.constant_term()}) : emit(SizeValue{size});
+}
+
+Value Builder::iota(const Shape& shape, int axis) {
+  Shape line(shape.size(), 1);
+  line[axis] = shape[axis];
+  return broadcast(reshape(emit(Iota{shape[axis]}), line), shape);
+}
+
+Value Builder::transpose(Value x, int first, int second) {
+  Axes order = all_axes(x.rank());
+  std::swap(order[first < 0 ? first + x.rank() : first], order[second < 0 ? second + x.rank() : second]);
+  return permute(x, order);
+}
+
+Value Builder::broadcast(Value x, const Shape& shape) {
+  return emit(Broadcast{shape}, {reshape(x, padded(x.shape(), static_cast<int>(shape.size())))});
+}
+
+Value Builder::slice(Value x, int axis, Expr start, Expr length, int64_t step) {
+  return emit(Slice{axis, start, length, length == 1 ? 1 : step}, {x});
+}
+
+Value Builder::concat(std::vector<Value> parts, int axis) {
+  return parts.size() == 1 ? parts.front() : emit(Concat{axis}, std::move(parts));
+}
+
+Value Builder::gather(Value source, std::vector<Value> indices, bool wraps) {
+  indices.insert(indices.begin(), source);
+  return emit(Gather{wraps}, std::move(indices));
+}
+
+Value Builder::mean(Value x, const Axes& axes) {
+  const Value sum = reduce(ReduceKind::kSum, x, axes);
+  return div(sum, size_like(sum, sym::product(permuted(x.shape(), axes))));
+}
+
+}  // namespace lowbeam::ir

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace lowbeam::ir {
+
+/// Makes graphs that are valid by construction. Every node is type-checked as it is added, and what its sizes must
+/// satisfy becomes a requirement. Asking twice for the same node gives the same value, and `finish` keeps only what
+/// the outputs need, so no graph has common subexpressions or dead code.
+class Builder {
+ public:
+  Builder();
+
+  /// Nodes and requirements from now on come from here.
+  void set_origin(Origin origin) { origin_ = std::make_shared<const Origin>(std::move(origin)); }
+  void set_origin_like(Value value) { origin_ = value.node_->origin; }
+
+  /// Adds a node. A cast or view that would change nothing gives its operand, and one of a constant gives a constant.
+  Value emit(Op op, std::vector<Value> inputs = {});
+
+  /// Throws if the condition can never hold.
+  void require(Expr condition);
+
+  Graph finish(std::vector<Value> outputs) &&;
+
+  Value input(std::string name, Type type) { return emit(Input{std::move(name), std::move(type)}); }
+  Value weight(std::string name, Type type) { return emit(Weight{std::move(name), std::move(type)}); }
+  Value constant(Scalar value, Shape shape = {}) { return emit(Constant{value, std::move(shape)}); }
+  Value constant_like(Value like, double value) { return constant({like.dtype(), value}, like.shape()); }
+  /// A size in every element.
+  Value size_like(Value like, Expr size) { return broadcast(cast(size_value(size), like.dtype()), like.shape()); }
+  Value size_value(Expr size);
+  /// Each element's own index along `axis`.
+  Value iota(const Shape& shape, int axis = 0);
+
+  Value unary(UnaryKind kind, Value x) { return emit(Unary{kind}, {x}); }
+  Value binary(BinaryKind kind, Value a, Value b) { return emit(Binary{kind}, {a, b}); }
+  Value add(Value a, Value b) { return binary(BinaryKind::kAdd, a, b); }
+  Value sub(Value a, Value b) { return binary(BinaryKind::kSub, a, b); }
+  Value mul(Value a, Value b) { return binary(BinaryKind::kMul, a, b); }
+  Value div(Value a, Value b) { return binary(BinaryKind::kDiv, a, b); }
+  Value add(Value x, double number) { return add(x, constant_like(x, number)); }
+  Value mul(Value x, double number) { return mul(x, constant_like(x, number)); }
+  Value select(Value condition, Value yes, Value no) { return emit(Select{}, {condition, yes, no}); }
+  Value cast(Value x, DType dtype) { return emit(Cast{dtype}, {x}); }
+  /// Half precision to float32; anything else stays.
+  Value widen(Value x) { return is_half(x.dtype()) ? cast(x, DType::kF32) : x; }
+
+  Value reshape(Value x, const Shape& shape) { return emit(Reshape{shape}, {x}); }
+  Value permute(Value x, const Axes& order) { return emit(Permute{order}, {x}); }
+  /// Swaps two axes; negative ones count from the end.
+  Value transpose(Value x, int first = -2, int second = -1);
+  /// Also adds axes in front.
+  Value broadcast(Value x, const Shape& shape);
+  Value slice(Value x, int axis, Expr start, Expr length, int64_t step = 1);
+
+  Value concat(std::vector<Value> parts, int axis);
+  Value gather(Value source, std::vector<Value> indices, bool wraps);
+  Value reduce(ReduceKind kind, Value x, const Axes& axes) { return axes.empty() ? x : emit(Reduce{kind, axes}, {x}); }
+  Value mean(Value x, const Axes& axes);
+  Value matmul(Value a, Value b) { return emit(MatMul{a.dtype()}, {a, b}); }
+
+ private:
+  std::shared_ptr<std::deque<Node>> nodes_;
+  std::unordered_multimap<size_t, Value> nodes_by_hash_;
+  std::vector<Requirement> requirements_;
+  std::unordered_set<Expr> required_;
+  std::shared_ptr<const Origin> origin_;
+};
+
+}  // namespace lowbeam::ir

@@ -1,0 +1,90 @@
+#include "ir/definitions.h"
+
+#include <numbers>
+
+#include "base/error.h"
+
+namespace lowbeam::ir {
+namespace {
+
+using Inputs = std::span<const Value>;
+
+constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
+
+Value over_rows(Builder& b, ReduceKind kind, Value x) { return b.broadcast(b.reduce(kind, x, {x.rank() - 1}), x.shape()); }
+
+Value wide_product(Builder& b, Value x, Value y) { return b.emit(MatMul{compute_type(x.dtype())}, {x, y}); }
+
+// Each definition gives its result in the compute type, and `expand` rounds it.
+
+Value define(Builder& b, const Linear& /*op*/, Inputs in) {
+  const Value product = wide_product(b, in[0], in[1]);
+  return b.add(product, b.broadcast(b.widen(in[2]), product.shape()));
+}
+
+Value define(Builder& b, const Gelu& op, Inputs in) {
+  const Value x = b.widen(in[0]);
+  const auto odd_part = [&] {
+    if (!op.tanh_approximation) return b.unary(UnaryKind::kErf, b.mul(x, 1 / std::numbers::sqrt2));
+    const Value cubic = b.add(x, b.mul(b.mul(b.mul(x, x), x), 0.044715));
+    return b.unary(UnaryKind::kTanh, b.mul(cubic, std::numbers::sqrt2 * std::numbers::inv_sqrtpi));
+  };
+  const Value gate = b.add(odd_part(), 1.0);
+  return b.mul(b.mul(x, 0.5), gate);
+}
+
+Value define(Builder& b, const Softmax& /*op*/, Inputs in) {
+  const Value x = b.widen(in[0]);
+  const Value exponential = b.unary(UnaryKind::kExp, b.sub(x, over_rows(b, ReduceKind::kMax, x)));
+  return b.div(exponential, over_rows(b, ReduceKind::kSum, exponential));
+}
+
+Value define(Builder& b, const Norm& op, Inputs in) {
+  Value x = b.widen(in[0]);
+  if (in.size() > 1) {  // in terms of the bare norm, which is all that a target needs to have
+    x = b.emit(op, {x});
+    x = b.mul(x, b.broadcast(b.widen(in[1]), x.shape()));
+    return in.size() > 2 ? b.add(x, b.broadcast(b.widen(in[2]), x.shape())) : x;
+  }
+  const Axes last = {x.rank() - 1};
+  if (op.centered) x = b.sub(x, b.broadcast(b.mean(x, last), x.shape()));
+  const Value factor = b.unary(UnaryKind::kRsqrt, b.add(b.mean(b.mul(x, x), last), op.epsilon));
+  return b.mul(x, b.broadcast(factor, x.shape()));
+}
+
+Value define(Builder& b, const Attention& op, Inputs in) {
+  Value scores = b.mul(wide_product(b, in[0], b.transpose(in[1])), op.scale);
+  if (in.size() > 3) {
+    scores = in[3].dtype() == DType::kBool ? b.select(in[3], scores, b.constant_like(scores, op.hidden_score))
+                                           : b.add(scores, b.cast(in[3], scores.dtype()));
+  }
+  const Value never = b.constant_like(scores, kMinusInfinity);
+  if (op.causal) {
+    const Shape square = trailing(scores.shape(), 2);
+    const Value query_index = b.iota(square, 0);
+    const Value sees = b.binary(BinaryKind::kLessEqual, b.iota(square, 1), query_index);
+    scores = b.select(b.broadcast(sees, scores.shape()), scores, never);
+  }
+  Value weights = b.emit(Softmax{}, {scores});
+  if (op.blind_query_gives_zero) {
+    const Value blind = over_rows(b, ReduceKind::kMin, b.binary(BinaryKind::kEqual, scores, never));
+    weights = b.select(blind, b.constant_like(weights, 0), weights);
+  }
+  return b.matmul(weights, b.widen(in[2]));
+}
+
+}  // namespace
+
+Value expand(Builder& builder, Value composite) {
+  return std::visit(
+      [&]<class T>(const T& op) -> Value {
+        if constexpr (CompositeOp<T>) {
+          return builder.cast(define(builder, op, composite.inputs()), composite.dtype());
+        } else {
+          bug("{} is a primitive, and has no definition", name_of(composite.op()));
+        }
+      },
+      composite.op());
+}
+
+}  // namespace lowbeam::ir

@@ -1,0 +1,36 @@
+#include "ir/graph.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace lowbeam::ir {
+
+std::string Origin::str() const {
+  std::string place = line;
+  if (!module.empty()) place += (line.empty() ? "in " : ", in ") + module;
+  return printable((op.empty() ? "the model" : op) + (place.empty() ? "" : " (" + place + ")"));
+}
+
+PerValue<int> count_uses(const Graph& graph) {
+  PerValue<int> uses(graph);
+  for (const Value node : graph.nodes) {
+    for (const Value input : node.inputs()) ++uses[input];
+  }
+  for (const Value output : graph.outputs) ++uses[output];
+  return uses;
+}
+
+std::vector<const sym::Atom*> symbols_of(const Graph& graph) {
+  std::vector<const sym::Atom*> symbols;
+  for (const Value input : graph.inputs) {
+    for (const Expr size : input.shape()) {
+      for (const sym::Atom* symbol : sym::symbols_in(size)) {
+        if (std::ranges::count(symbols, symbol) == 0) symbols.push_back(symbol);
+      }
+    }
+  }
+  return symbols;
+}
+
+}  // namespace lowbeam::ir

@@ -1,0 +1,55 @@
+#include "ir/op.h"
+
+#include "base/hash.h"
+
+namespace lowbeam::ir {
+namespace {
+
+template <class... Ops>
+bool holds(const Op& op) {
+  return (std::holds_alternative<Ops>(op) || ...);
+}
+
+template <class Attribute>
+void hash_attribute(size_t& seed, const Attribute& attribute) {
+  if constexpr (OneOf<Attribute, Shape, Axes>) {
+    for (const auto& item : attribute) hash_into(seed, item);
+  } else if constexpr (OneOf<Attribute, Type>) {
+    hash_attribute(seed, attribute.shape);
+  } else if constexpr (OneOf<Attribute, Scalar>) {
+    hash_into(seed, attribute.to_double());
+  } else {
+    hash_into(seed, attribute);
+  }
+}
+
+}  // namespace
+
+bool is_composite(const Op& op) {
+  return std::visit([]<class T>(const T& /*op*/) { return CompositeOp<T>; }, op);
+}
+
+bool is_view(const Op& op) { return holds<Reshape, Permute, Broadcast, Slice>(op); }
+
+bool is_elementwise(const Op& op) { return holds<Unary, Binary, Cast, Select, Gelu>(op); }
+
+std::string_view name_of(const Op& op) {
+  return std::visit(
+      []<class T>(const T& held) {
+        if constexpr (OneOf<T, Unary, Binary>) {
+          return lowbeam::name_of(held.kind);
+        } else {
+          return T::kName;
+        }
+      },
+      op);
+}
+
+size_t hash_of(const Op& op) {
+  size_t seed = op.index();
+  const auto mix = [&](std::string_view /*name*/, const auto& attribute) { hash_attribute(seed, attribute); };
+  std::visit([&](const auto& held) { held.fields(held, mix); }, op);
+  return seed;
+}
+
+}  // namespace lowbeam::ir

@@ -1,0 +1,255 @@
+// The operations of the IR. Nothing is implicit: operands have the very shapes and dtypes that the comments say.
+//
+// `fields` lists an operation's attributes for printing, parsing and hashing. An attribute that is a Type, a Shape or
+// a DType must be that of the result: the text form does not repeat it.
+#pragma once
+
+#include <limits>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "base/elementwise.h"
+#include "base/scalar.h"
+#include "ir/type.h"
+
+namespace lowbeam::ir {
+
+struct NoAttributes {
+  static void fields(auto& /*self*/, auto /*visit*/) {}
+  bool operator==(const NoAttributes&) const = default;
+};
+
+// Sources
+
+struct Input {
+  static constexpr std::string_view kName = "input";
+  std::string name;
+  Type type;
+
+  static void fields(auto& self, auto visit) { visit("name", self.name), visit("type", self.type); }
+  bool operator==(const Input&) const = default;
+};
+
+/// A tensor of static shape that is known by name only: passes never see its elements.
+struct Weight {
+  static constexpr std::string_view kName = "weight";
+  std::string name;
+  Type type;
+
+  static void fields(auto& self, auto visit) { visit("name", self.name), visit("type", self.type); }
+  bool operator==(const Weight&) const = default;
+};
+
+/// The same value in every element.
+struct Constant {
+  static constexpr std::string_view kName = "constant";
+  Scalar value;
+  Shape shape;
+
+  static void fields(auto& self, auto visit) { visit("value", self.value), visit("shape", self.shape); }
+  bool operator==(const Constant&) const = default;
+};
+
+/// A size, as an int64 of rank 0.
+struct SizeValue {
+  static constexpr std::string_view kName = "size_value";
+  Expr size;
+
+  static void fields(auto& self, auto visit) { visit("size", self.size); }
+  bool operator==(const SizeValue&) const = default;
+};
+
+/// 0, 1, ..., length - 1, in int64.
+struct Iota {
+  static constexpr std::string_view kName = "iota";
+  Expr length;
+
+  static void fields(auto& self, auto visit) { visit("length", self.length); }
+  bool operator==(const Iota&) const = default;
+};
+
+// Elementwise. Each computes in `compute_type` of its dtype, and rounds or wraps once.
+
+struct Unary {
+  static constexpr std::string_view kName = "unary";
+  UnaryKind kind{};
+
+  static void fields(auto& self, auto visit) { visit("kind", self.kind); }
+  bool operator==(const Unary&) const = default;
+};
+
+struct Binary {
+  static constexpr std::string_view kName = "binary";
+  BinaryKind kind{};
+
+  static void fields(auto& self, auto visit) { visit("kind", self.kind); }
+  bool operator==(const Binary&) const = default;
+};
+
+struct Cast {
+  static constexpr std::string_view kName = "cast";
+  DType dtype{};
+
+  static void fields(auto& self, auto visit) { visit("dtype", self.dtype); }
+  bool operator==(const Cast&) const = default;
+};
+
+/// (condition, if true, if false)
+struct Select : NoAttributes {
+  static constexpr std::string_view kName = "select";
+};
+
+// Views: they pick or rearrange elements, and a back end turns them into index arithmetic.
+
+/// The same elements, in row-major order.
+struct Reshape {
+  static constexpr std::string_view kName = "reshape";
+  Shape shape;
+
+  static void fields(auto& self, auto visit) { visit("shape", self.shape); }
+  bool operator==(const Reshape&) const = default;
+};
+
+/// Axis `i` of the result is axis `order[i]` of the operand.
+struct Permute {
+  static constexpr std::string_view kName = "permute";
+  Axes order;
+
+  static void fields(auto& self, auto visit) { visit("order", self.order); }
+  bool operator==(const Permute&) const = default;
+};
+
+/// Repeats axes of size 1. The rank stays.
+struct Broadcast {
+  static constexpr std::string_view kName = "broadcast";
+  Shape shape;
+
+  static void fields(auto& self, auto visit) { visit("shape", self.shape); }
+  bool operator==(const Broadcast&) const = default;
+};
+
+/// `length` elements along one axis, all inside it, `step` (at least 1) apart.
+struct Slice {
+  static constexpr std::string_view kName = "slice";
+  int axis = 0;
+  Expr start;
+  Expr length;
+  int64_t step = 1;
+
+  static void fields(auto& self, auto visit) {
+    visit("axis", self.axis), visit("start", self.start), visit("length", self.length), visit("step", self.step);
+  }
+  bool operator==(const Slice&) const = default;
+};
+
+// The other primitives
+
+struct Concat {
+  static constexpr std::string_view kName = "concat";
+  int axis = 0;
+
+  static void fields(auto& self, auto visit) { visit("axis", self.axis); }
+  bool operator==(const Concat&) const = default;
+};
+
+/// (source, index...): NumPy's `source[index0, index1, ...]`, with int64 indices of one shape for the leading axes.
+/// An index out of range is an error at run time.
+struct Gather {
+  static constexpr std::string_view kName = "gather";
+  /// Whether a negative index counts from the end.
+  bool wraps = false;
+
+  static void fields(auto& self, auto visit) { visit("wraps", self.wraps); }
+  bool operator==(const Gather&) const = default;
+};
+
+/// The reduced axes, given in rising order, stay with size 1. The order of the steps is open.
+struct Reduce {
+  static constexpr std::string_view kName = "reduce";
+  ReduceKind kind{};
+  Axes axes;
+
+  static void fields(auto& self, auto visit) { visit("kind", self.kind), visit("axes", self.axes); }
+  bool operator==(const Reduce&) const = default;
+};
+
+/// [batch..., M, K] times [batch..., K, N], or [rows..., K] times [K, N]. It accumulates in the `compute_type` of the
+/// operands, and the result has their dtype or that one.
+struct MatMul {
+  static constexpr std::string_view kName = "matmul";
+  DType dtype{};
+
+  static void fields(auto& self, auto visit) { visit("dtype", self.dtype); }
+  bool operator==(const MatMul&) const = default;
+};
+
+// Composites, each with a definition in `definitions.cpp`. They take floats, and round only their result.
+
+/// (x [rows..., K], weight [K, N], bias [N])
+struct Linear : NoAttributes {
+  static constexpr std::string_view kName = "linear";
+};
+
+struct Gelu {
+  static constexpr std::string_view kName = "gelu";
+  bool tanh_approximation = false;
+
+  static void fields(auto& self, auto visit) { visit("tanh_approximation", self.tanh_approximation); }
+  bool operator==(const Gelu&) const = default;
+};
+
+/// Over the last axis.
+struct Softmax : NoAttributes {
+  static constexpr std::string_view kName = "softmax";
+};
+
+/// (x [..., N], then optionally scale [N], then optionally bias [N]). Scale and bias have the dtype of x.
+struct Norm {
+  static constexpr std::string_view kName = "norm";
+  /// A layer norm subtracts the mean; an RMS norm does not.
+  bool centered = true;
+  double epsilon = 0;
+
+  static void fields(auto& self, auto visit) { visit("centered", self.centered), visit("epsilon", self.epsilon); }
+  bool operator==(const Norm&) const = default;
+};
+
+/// (query [batch..., L, D], key [batch..., S, D], value [batch..., S, E], then optionally mask [batch..., L, S]).
+/// A float mask is added to the scaled scores; a bool mask hides those where it is false.
+struct Attention {
+  static constexpr std::string_view kName = "attention";
+  double scale = 1;
+  /// Query `i` sees the keys up to `i`.
+  bool causal = false;
+  /// The score that a bool mask puts in place of a hidden one.
+  double hidden_score = -std::numeric_limits<double>::infinity();
+  /// A query whose scores are all minus infinity gives zeros in SDPA, and NaN where the softmax is written out.
+  bool blind_query_gives_zero = true;
+
+  static void fields(auto& self, auto visit) {
+    visit("scale", self.scale), visit("causal", self.causal), visit("hidden_score", self.hidden_score);
+    visit("blind_query_gives_zero", self.blind_query_gives_zero);
+  }
+  bool operator==(const Attention&) const = default;
+};
+
+using Op = std::variant<Input, Weight, Constant, SizeValue, Iota, Unary, Binary, Cast, Select, Reshape, Permute,
+                        Broadcast, Slice, Concat, Gather, Reduce, MatMul, Linear, Gelu, Softmax, Norm, Attention>;
+
+template <class T, class... Candidates>
+concept OneOf = (std::is_same_v<T, Candidates> || ...);
+
+template <class T>
+concept CompositeOp = OneOf<T, Linear, Gelu, Softmax, Norm, Attention>;
+
+bool is_composite(const Op& op);
+bool is_view(const Op& op);
+/// Each element of the result depends on the same element of each operand.
+bool is_elementwise(const Op& op);
+
+/// "reshape"; for a unary or binary operation, the name of its kind.
+std::string_view name_of(const Op& op);
+size_t hash_of(const Op& op);
+
+}  // namespace lowbeam::ir

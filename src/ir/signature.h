@@ -1,0 +1,53 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/tensor.h"
+#include "ir/graph.h"
+#include "sym/bindings.h"
+
+namespace lowbeam::ir {
+
+/// What a graph asks of its inputs, and how their shapes determine its symbols.
+class Signature {
+ public:
+  /// Throws if a symbol cannot be worked out from the inputs' shapes.
+  explicit Signature(const Graph& graph);
+
+  const std::vector<Input>& inputs() const { return inputs_; }
+
+  /// Checks the inputs' number, dtypes and shapes and the graph's requirements, and gives the sizes of this call.
+  sym::Bindings bind(std::span<const Tensor> tensors) const;
+
+  /// The tensors in the order of the inputs. Throws at a name that is missing or unknown.
+  std::vector<Tensor> arrange(std::span<const NamedTensor> tensors) const;
+
+ private:
+  /// An axis whose size is `coefficient * symbol + rest`, where earlier sources determine `rest`.
+  struct Source {
+    const sym::Atom* symbol;
+    size_t input;
+    size_t axis;
+    int64_t coefficient;
+    Expr rest;
+  };
+
+  bool find_sources();
+  const Source* source_of(const sym::Atom* symbol) const;
+  void check_types(std::span<const Tensor> tensors) const;
+  void check_shapes(std::span<const Tensor> tensors, const sym::Bindings& sizes) const;
+  int64_t solve(const Source& source, const Tensor& tensor, const sym::Bindings& sizes) const;
+  std::string input_names() const;
+  [[noreturn]] void refuse_shape(size_t input, const Tensor& tensor, const std::string& because) const;
+
+  std::vector<Input> inputs_;
+  std::vector<Source> sources_;
+  std::vector<Requirement> requirements_;
+};
+
+/// "from 1 to 512", "at least 0"
+std::string describe(sym::Range range);
+
+}  // namespace lowbeam::ir

@@ -1,0 +1,82 @@
+#include "ir/verify.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "ir/infer.h"
+
+namespace lowbeam::ir {
+namespace {
+
+class Verifier {
+ public:
+  explicit Verifier(const Graph& graph) : graph_(graph), symbols_(symbols_of(graph)), defined_(graph) {}
+
+  void run() {
+    for (const Requirement& requirement : graph_.requirements) {
+      check_determined(requirement.condition);
+      required_.insert(requirement.condition);
+    }
+    for (const Value node : graph_.nodes) {
+      try {
+        check_node(node);
+      } catch (const Error& error) {
+        fail("{}, from {}: {}", name_of(node.op()), node.origin().str(), error.what());
+      }
+      defined_[node] = node;
+    }
+    if (!std::ranges::all_of(graph_.outputs, [&](Value output) { return is_defined(output); })) {
+      fail("an output is not a node of the graph");
+    }
+  }
+
+ private:
+  bool is_defined(Value value) const {
+    return static_cast<size_t>(value.id()) < graph_.id_limit() && defined_[value] == value;
+  }
+
+  void check_determined(Expr size) const {
+    for (const sym::Atom* symbol : sym::symbols_in(size)) {
+      if (std::ranges::count(symbols_, symbol) == 0) fail("no input determines the size {}", printable(symbol->text));
+    }
+  }
+
+  void check_name(Value node) {
+    const auto* input = node.as<Input>();
+    const auto* weight = node.as<Weight>();
+    if ((input != nullptr && !input_names_.insert(input->name).second) ||
+        (weight != nullptr && !weight_names_.insert(weight->name).second)) {
+      fail("its name is taken");
+    }
+  }
+
+  void check_node(Value node) {
+    if (!std::ranges::all_of(node.inputs(), [&](Value input) { return is_defined(input); })) {
+      fail("an operand is not an earlier node of the graph");
+    }
+    const Inference inferred = infer(node.op(), node.inputs());
+    if (inferred.type != node.type()) fail("its type is {}, and should be {}", node.type().str(), inferred.type.str());
+    for (const Expr condition : inferred.conditions) {
+      if (!required_.contains(condition)) fail("it assumes {}, which is neither proved nor checked", condition.str());
+    }
+    for (const Expr size : node.shape()) check_determined(size);
+    if (const auto* size = node.as<SizeValue>()) check_determined(size->size);
+    if (const auto* slice = node.as<Slice>()) check_determined(slice->start);
+    check_name(node);
+  }
+
+  const Graph& graph_;
+  std::vector<const sym::Atom*> symbols_;
+  PerValue<Value> defined_;
+  std::unordered_set<Expr> required_;
+  std::unordered_set<std::string_view> input_names_;
+  std::unordered_set<std::string_view> weight_names_;
+};
+
+}  // namespace
+
+void verify(const Graph& graph) { Verifier(graph).run(); }
+
+}  // namespace lowbeam::ir

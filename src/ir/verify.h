@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace lowbeam::ir {
+
+/// Throws unless every node follows its operands, has the type that the rules give it, has its conditions among the
+/// requirements, and uses only sizes that the inputs determine.
+void verify(const Graph& graph);
+
+}  // namespace lowbeam::ir

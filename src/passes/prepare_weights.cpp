@@ -1,0 +1,87 @@
+#include "passes/prepare_weights.h"
+
+#include <algorithm>
+
+#include "passes/rewrite.h"
+
+namespace lowbeam::passes {
+namespace {
+
+/// A result may be this large whatever it is made from: tables of positions and masks are.
+constexpr int64_t kSmallBytes = 1 << 18;
+/// Folding runs on the reference evaluator, which would take seconds over a larger product.
+constexpr int64_t kMaxMultiplications = 1 << 26;
+
+/// Such a node costs no memory at run time, and would as a prepared weight.
+bool is_free(Value node) { return node.is<ir::Constant>() || node.is<ir::Broadcast>(); }
+
+bool can_fold(Value node) {
+  if (node.is<ir::Input>() || node.is<ir::SizeValue>() || node.is<ir::Attention>() || !ir::is_static(node.shape())) return false;
+  if (const auto* slice = node.as<ir::Slice>()) return slice->start.is_constant();
+  if (!node.is<ir::MatMul>() && !node.is<ir::Linear>()) return true;
+  return (sym::product(node.shape()) * node.input().size(-1)).constant_term() <= kMaxMultiplications;
+}
+
+/// For each value that can be computed beforehand, about how many bytes of weights go into it.
+ir::PerValue<std::optional<int64_t>> find_foldable(const ir::Graph& graph) {
+  ir::PerValue<std::optional<int64_t>> foldable(graph);
+  for (const Value node : graph.nodes) {
+    if (!std::ranges::all_of(node.inputs(), [&](Value input) { return foldable[input].has_value(); }) || !can_fold(node)) continue;
+    const int64_t own = node.type().size_in_bytes().constant_term();
+    int64_t beneath = node.is<ir::Weight>() ? own : 0;
+    for (const Value input : node.inputs()) beneath += foldable[input].value_or(0);
+    if (is_free(node) || own <= std::max(beneath, kSmallBytes)) foldable[node] = std::min(own, beneath);
+  }
+  return foldable;
+}
+
+}  // namespace
+
+PreparedGraph prepare_weights(const ir::Graph& graph) {
+  const ir::PerValue<std::optional<int64_t>> foldable = find_foldable(graph);
+  const auto is_prepared = [&](Value node) { return foldable[node] && !is_free(node); };
+  ir::PerValue<bool> is_read_by_main(graph);
+  for (const Value output : graph.outputs) is_read_by_main[output] = true;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (node->is<ir::Input>()) is_read_by_main[*node] = true;
+    if (!is_read_by_main[*node] || is_prepared(*node)) continue;
+    for (const Value input : node->inputs()) is_read_by_main[input] = true;
+  }
+
+  ir::Builder preparation;
+  ir::Builder main;
+  copy_requirements(graph, main);
+  ir::PerValue<Value> in_preparation(graph);
+  ir::PerValue<Value> in_main(graph);
+  std::vector<Value> prepared;
+  for (const Value node : graph.nodes) {
+    preparation.set_origin_like(node);
+    main.set_origin_like(node);
+    if (foldable[node]) in_preparation[node] = preparation.emit(node.op(), in_preparation.of(node.inputs()));
+    if (!is_read_by_main[node]) continue;
+    if (is_prepared(node)) {
+      in_main[node] = main.weight(std::to_string(prepared.size()), node.type());
+      prepared.push_back(in_preparation[node]);
+    } else {
+      in_main[node] = main.emit(node.op(), in_main.of(node.inputs()));
+    }
+  }
+  return {std::move(preparation).finish(prepared), std::move(main).finish(in_main.of(graph.outputs))};
+}
+
+size_t prepared_index(const ir::Weight& weight) { return std::stoul(weight.name); }
+
+std::optional<std::string> rearranged_weight(Value prepared) {
+  while (prepared.is<ir::Reshape>() || prepared.is<ir::Permute>()) prepared = prepared.input();
+  return prepared.is<ir::Weight>() ? std::optional(prepared.as<ir::Weight>()->name) : std::nullopt;
+}
+
+Tensor restore_original(Value prepared, Tensor elements) {
+  for (; !prepared.is<ir::Weight>(); prepared = prepared.input()) {
+    const auto* permute = prepared.as<ir::Permute>();
+    elements = permute != nullptr ? elements.permuted(ir::inverse_of(permute->order)) : elements.reshaped(ir::static_sizes(prepared.input().shape()));
+  }
+  return elements;
+}
+
+}  // namespace lowbeam::passes

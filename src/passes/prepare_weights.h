@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ir/graph.h"
+
+namespace lowbeam::passes {
+
+/// A graph in two parts, so that what depends on weights alone is computed once.
+struct PreparedGraph {
+  /// From the original weights to the prepared ones. It has no inputs.
+  ir::Graph preparation;
+  /// What runs on every call. Its weights are the outputs of `preparation`.
+  ir::Graph main;
+};
+
+/// Never folds what would make a weight much larger, such as a broadcast or a widening cast.
+PreparedGraph prepare_weights(const ir::Graph& graph);
+
+/// Which output of the preparation a weight of the main graph stands for.
+size_t prepared_index(const ir::Weight& weight);
+
+/// The name of the original weight, if `prepared` holds just its elements, rearranged.
+std::optional<std::string> rearranged_weight(ir::Value prepared);
+
+/// That original, from the elements of `prepared`.
+Tensor restore_original(ir::Value prepared, Tensor elements);
+
+}  // namespace lowbeam::passes

@@ -1,0 +1,3 @@
+lowbeam_library(plan
+  SOURCES fusion.cpp memory.cpp schedule.cpp view.cpp
+  PUBLIC lowbeam_ir)

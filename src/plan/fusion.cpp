@@ -1,0 +1,71 @@
+#include "plan/fusion.h"
+
+#include <algorithm>
+
+namespace lowbeam::plan {
+namespace {
+
+using ir::Value;
+
+bool is_row_operation(Value node) { return node.is<ir::Norm>() || node.is<ir::Softmax>() || node.is<ir::Reduce>(); }
+
+bool computes(Value node) {
+  return !ir::is_view(node.op()) && !node.is<ir::Input>() && !node.is<ir::Weight>() && !node.is<ir::Constant>() && !node.is<ir::Concat>();
+}
+
+/// Whether the node can take its operands a tile at a time, as they are made.
+bool reads_tiles(Value node) { return ir::is_elementwise(node.op()) || is_row_operation(node); }
+
+/// The values that only elementwise nodes separate from a matmul, and that could be part of its epilogue.
+ir::PerValue<bool> find_epilogues(const ir::Graph& graph) {
+  ir::PerValue<bool> must_be_whole(graph);
+  for (const Value node : graph.nodes) {
+    if (ir::is_elementwise(node.op())) continue;
+    for (const Value input : node.inputs()) must_be_whole[input] = true;
+  }
+  ir::PerValue<bool> follows_product(graph);
+  const auto passes_on = [&](Value input) { return follows_product[input] && !must_be_whole[input]; };
+  for (const Value node : graph.nodes) {
+    follows_product[node] = node.is<ir::MatMul>() || (ir::is_elementwise(node.op()) && std::ranges::any_of(node.inputs(), passes_on));
+  }
+  return follows_product;
+}
+
+}  // namespace
+
+bool Group::works_on_rows() const { return std::ranges::any_of(members, is_row_operation); }
+
+// From the outputs back: a node joins the group that holds all of its readers, if there is one and it has room.
+std::vector<Group> fuse(const ir::Graph& graph) {
+  constexpr int kStored = -1;
+  const ir::PerValue<bool> follows_product = find_epilogues(graph);
+  ir::PerValue<std::optional<int>> reader(graph);
+  for (const Value output : graph.outputs) reader[output] = kStored;
+
+  std::vector<Group> groups;
+  const auto can_join = [&](Value node, const Group& group) {
+    if (follows_product[node]) return !group.product && !group.works_on_rows();
+    return ir::is_elementwise(node.op()) || (is_row_operation(node) && !node.is<ir::Reduce>() && !group.product);
+  };
+  for (auto next = graph.nodes.rbegin(); next != graph.nodes.rend(); ++next) {
+    const Value node = *next;
+    int home = kStored;
+    if (computes(node)) {
+      home = reader[node].value_or(kStored);
+      if (home == kStored || !can_join(node, groups[home])) {
+        home = static_cast<int>(groups.size());
+        groups.emplace_back();
+      }
+      groups[home].members.push_back(node);
+      if (node.is<ir::MatMul>()) groups[home].product = node;
+    }
+    for (const Value input : node.inputs()) {
+      reader[input] = reads_tiles(node) && reader[input].value_or(home) == home ? home : kStored;
+    }
+  }
+  std::ranges::reverse(groups);
+  for (Group& group : groups) std::ranges::reverse(group.members);
+  return groups;
+}
+
+}  // namespace lowbeam::plan

@@ -1,0 +1,3 @@
+lowbeam_library(reference
+  SOURCES evaluate.cpp primitives.cpp
+  PUBLIC lowbeam_ir)

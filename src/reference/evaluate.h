@@ -1,0 +1,20 @@
+// The slow, plain meaning of the IR: the oracle for passes and kernels, and the evaluator for constant folding.
+// Floats are computed in double and rounded once per node.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/tensor.h"
+#include "ir/graph.h"
+#include "sym/bindings.h"
+
+namespace lowbeam::reference {
+
+/// The outputs may be strided, and may share memory with inputs and weights.
+std::vector<Tensor> evaluate(const ir::Graph& graph, std::span<const Tensor> inputs, const ir::Weights& weights = {});
+
+/// One node that is neither an input nor a weight, given its operands. Composites run by their definitions.
+Tensor evaluate_node(ir::Value node, std::span<const Tensor> operands, const sym::Bindings& sizes = {});
+
+}  // namespace lowbeam::reference

@@ -1,0 +1,3 @@
+lowbeam_library(sym
+  SOURCES bindings.cpp division.cpp expr.cpp intern.cpp order.cpp parse.cpp print.cpp range.cpp
+  PUBLIC lowbeam_base)

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "sym/expr.h"
+
+namespace lowbeam::sym {
+
+/// A value for each symbol: the sizes of one call.
+class Bindings {
+ public:
+  /// The symbol has no value yet.
+  void bind(const Atom& symbol, int64_t value) { values_.emplace_back(&symbol, value); }
+  std::optional<int64_t> find(const Atom& symbol) const;
+
+  /// Every symbol in the expression has a value. Throws on overflow and on division by zero.
+  int64_t evaluate(Expr expr) const;
+  std::vector<int64_t> evaluate(std::span<const Expr> exprs) const;
+
+  /// "batch = 2, length = 16", for the symbols in `expr`.
+  std::string describe(Expr expr) const;
+
+  bool operator==(const Bindings&) const = default;
+
+ private:
+  int64_t evaluate(const Atom& atom) const;
+
+  std::vector<std::pair<const Atom*, int64_t>> values_;
+};
+
+}  // namespace lowbeam::sym

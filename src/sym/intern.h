@@ -1,0 +1,26 @@
+// The shared storage behind expressions. Private to this folder.
+#pragma once
+
+#include "sym/expr.h"
+
+namespace lowbeam::sym {
+
+struct Sum {
+  std::vector<Term> terms;
+  Range range;
+};
+
+/// `terms` are in canonical order, distinct, and not zero.
+const Sum* intern_sum(std::vector<Term> terms);
+
+Expr intern_symbol(std::string name, Range range);
+
+/// The operation as it stands, with no simplification.
+Expr intern_operation(Atom::Kind kind, Expr left, Expr right, Range range);
+
+/// A total order on atoms that does not depend on when they were made, so that printing is repeatable.
+bool precedes(const Atom* a, const Atom* b);
+
+std::string operation_text(Atom::Kind kind, Expr left, Expr right);
+
+}  // namespace lowbeam::sym

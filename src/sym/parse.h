@@ -1,0 +1,18 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "base/scanner.h"
+#include "sym/expr.h"
+
+namespace lowbeam::sym {
+
+/// Gives the meaning of a name, or throws. It may go on reading what follows the name, such as `.size()[0]`.
+using NameReader = std::function<Expr(std::string_view name)>;
+
+/// Reads one expression in Python's syntax: integers, names, `+ - * // % **`, `min`, `max`, `abs`, comparisons,
+/// `and`, `or` and `not`. It stops at the first token that cannot continue it.
+Expr parse(Scanner& scanner, const NameReader& read_name);
+
+}  // namespace lowbeam::sym
