@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
 project(lowbeam VERSION 0.1.0 LANGUAGES C CXX)
 
-option(LOWBEAM_PYTHON "Build the Python extension" ${SKBUILD})
+option(LOWBEAM_PYTHON "Build the Python extension" OFF)
 option(LOWBEAM_TESTS "Build the C++ tests" OFF)
 option(LOWBEAM_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(LOWBEAM_WERROR "Treat warnings as errors" OFF)
@@ -27,9 +27,7 @@ include(cmake/library.cmake)
 
 # Lowest layer first: a folder may use those before it.
 foreach(folder base sym ir reference formats aten passes plan cpu api cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
   add_subdirectory(src/${folder})
-  endif()
 endforeach()
 
 if(LOWBEAM_PYTHON)

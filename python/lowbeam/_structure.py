@@ -5,6 +5,7 @@ Tuples, lists and dicts need no torch. A spec is data from a file, so no class t
 
 from __future__ import annotations
 
+import contextlib
 import json
 import sys
 from collections import OrderedDict
@@ -30,7 +31,7 @@ class Structure:
     def parse(text: str) -> Structure:
         def build(node: dict[str, Any]) -> Structure:
             context = node["context"]
-            if isinstance(context, str) and node["type"] != "collections.namedtuple":
+            with contextlib.suppress(TypeError, ValueError):  # most are JSON again; a namedtuple's is its name
                 context = json.loads(context)
             return Structure(node["type"], context, tuple(map(build, node["children_spec"])))
 

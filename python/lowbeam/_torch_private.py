@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -47,7 +48,7 @@ def program_json(program: ExportedProgram) -> bytes:
 def size_names(program: ExportedProgram) -> dict[str, str]:
     """The name of the `Dim` behind each symbol. Only a program that was exported in this process knows them."""
     examples = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
-    sizes = (size for example in examples if isinstance(example, torch.Tensor) for size in example.shape)
+    sizes: Iterator[Any] = (size for example in examples if isinstance(example, torch.Tensor) for size in example.shape)
     shapes = next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
     given = getattr(shapes, "source_name_to_debug_name", {})
     names = {}

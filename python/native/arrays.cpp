@@ -24,7 +24,8 @@ template <class Framework>
 nb::object to_array(const Tensor& tensor) {
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const nb::capsule owner(new Bytes(tensor.bytes()), [](void* bytes) noexcept { delete static_cast<Bytes*>(bytes); });
-  return nb::cast(nb::ndarray<Framework>(tensor.data<void>(), shape.size(), shape.data(), owner, nullptr, dlpack_type(tensor.dtype())));
+  return nb::cast(nb::ndarray<Framework>(tensor.data<void>(), shape.size(), shape.data(), owner, nullptr,
+                                         dlpack_type(tensor.dtype())));
 }
 
 }  // namespace

@@ -28,8 +28,10 @@ std::unique_ptr<Engine> load_file(const nb::bytes& path, std::optional<int> thre
   return std::make_unique<Engine>(Model::load(name), threads);
 }
 
-std::unique_ptr<Engine> compile_program(const nb::bytes& json, const nb::dict& weights, std::map<std::string, std::string> size_names,
-                                        std::vector<std::string> signature, const nb::list& samples, std::optional<int> threads) {
+std::unique_ptr<Engine> compile_program(const nb::bytes& json, const nb::dict& weights,
+                                        std::map<std::string, std::string> size_names,
+                                        std::vector<std::string> signature, const nb::list& samples,
+                                        std::optional<int> threads) {
   formats::ExportedProgram program = formats::read_exported_program({json.c_str(), json.size()});
   program.size_names = std::move(size_names);
   program.signature = std::move(signature);
@@ -80,19 +82,23 @@ std::vector<std::string> input_types(const Engine& engine) {
 
 std::map<std::string, std::string> operator_schemas() {
   std::map<std::string, std::string> schemas;
-  for (const auto& [target, op] : aten::Operators::all().by_target()) schemas[target] = (op->is_view ? "view " : "") + op->schema.text;
+  for (const auto& [target, op] : aten::Operators::all().by_target()) {
+    schemas[target] = (op->is_view ? "view " : "") + op->schema.text;
+  }
   return schemas;
 }
 
 void define_error(nb::module_& module) {
-  PyObject* type = PyErr_NewExceptionWithDoc("lowbeam.Error", "The base of everything that lowbeam raises.", nullptr, nullptr);
+  PyObject* type =
+      PyErr_NewExceptionWithDoc("lowbeam.Error", "The base of everything that lowbeam raises.", nullptr, nullptr);
   module.attr("Error") = nb::handle(type);
   const auto translate = [](const std::exception_ptr& thrown, void* error_type) {
     try {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
       // A message may quote a damaged file, and so not be UTF-8.
-      const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "replace"));
+      const nb::object message =
+          nb::steal(PyUnicode_DecodeUTF8(error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "replace"));
       PyErr_SetObject(static_cast<PyObject*>(error_type), message.ptr());
     }
   };
@@ -102,7 +108,7 @@ void define_error(nb::module_& module) {
 }  // namespace
 }  // namespace lowbeam::python
 
-NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
+NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-param)
   using namespace lowbeam;          // NOLINT(google-build-using-namespace)
   using namespace lowbeam::python;  // NOLINT(google-build-using-namespace)
   using nanobind::arg;
@@ -116,6 +122,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
       .def_prop_ro("input_types", input_types)
       .def_prop_ro("threads", &Engine::threads);
   module.def("load_file", load_file, arg("path"), arg("threads").none());
-  module.def("compile_program", compile_program, arg("json"), arg("weights"), arg("size_names"), arg("signature"), arg("samples"), arg("threads").none());
+  module.def("compile_program", compile_program, arg("json"), arg("weights"), arg("size_names"), arg("signature"),
+             arg("samples"), arg("threads").none());
   module.def("operator_schemas", operator_schemas);
 }

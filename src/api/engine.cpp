@@ -19,7 +19,9 @@ namespace {
 int checked_thread_count(std::optional<int> requested) {
   constexpr int kMaxThreads = 1024;
   if (!requested) return std::min(cpu::usable_processors(), kMaxThreads);
-  if (*requested < 1 || *requested > kMaxThreads) fail("the number of threads must be from 1 to {}, not {}", kMaxThreads, *requested);
+  if (*requested < 1 || *requested > kMaxThreads) {
+    fail("the number of threads must be from 1 to {}, not {}", kMaxThreads, *requested);
+  }
   return *requested;
 }
 
@@ -44,7 +46,8 @@ class Engine::Compiled {
     }
   }
 
-  std::vector<Tensor> run(std::span<const Tensor> inputs, const sym::Bindings& sizes, std::span<double> step_seconds = {}) {
+  std::vector<Tensor> run(std::span<const Tensor> inputs, const sym::Bindings& sizes,
+                          std::span<double> step_seconds = {}) {
     const std::lock_guard lock(mutex_);
     return session.run(weights_, inputs, sizes, step_seconds);
   }
@@ -54,7 +57,8 @@ class Engine::Compiled {
     for (const ir::Value node : imported_.nodes) {
       const auto* weight = node.as<ir::Weight>();
       if (weight == nullptr) continue;
-      pending.push_back({weight->name, node.dtype(), ir::static_sizes(node.shape()), [this, weight] { return original(weight->name); }});
+      pending.push_back({weight->name, node.dtype(), ir::static_sizes(node.shape()),
+                         [this, weight] { return original(weight->name); }});
     }
     formats::write_engine_file(path, {ir::print(imported_), calling_convention, sample_inputs_}, std::move(pending));
   }
@@ -71,7 +75,9 @@ class Engine::Compiled {
   }
 
   /// How one of the plan's weights is made from the originals.
-  ir::Value preparation_of(size_t index) const { return preparation_.outputs[passes::prepared_index(plan.weights[index].weight)]; }
+  ir::Value preparation_of(size_t index) const {
+    return preparation_.outputs[passes::prepared_index(plan.weights[index].weight)];
+  }
 
   Tensor original(const std::string& name) const {
     if (kept_.contains(name)) return kept_.at(name);
@@ -90,11 +96,14 @@ class Engine::Compiled {
 };
 
 Engine::Engine(const Model& model, std::optional<int> threads)
-    : compiled_(std::make_unique<Compiled>(model, checked_thread_count(threads), passes::prepare_weights(optimize_for_cpu(model)))) {}
+    : compiled_(std::make_unique<Compiled>(model, checked_thread_count(threads),
+                                           passes::prepare_weights(optimize_for_cpu(model)))) {}
 
 Engine::~Engine() = default;
 
-std::vector<Tensor> Engine::run(std::span<const Tensor> inputs) { return compiled_->run(inputs, signature().bind(inputs)); }
+std::vector<Tensor> Engine::run(std::span<const Tensor> inputs) {
+  return compiled_->run(inputs, signature().bind(inputs));
+}
 
 std::vector<KernelTiming> Engine::profile(std::span<const Tensor> inputs) {
   const sym::Bindings sizes = signature().bind(inputs);
@@ -104,7 +113,8 @@ std::vector<KernelTiming> Engine::profile(std::span<const Tensor> inputs) {
   std::vector<KernelTiming> timings;
   for (size_t i = 0; i < steps.size(); ++i) {
     const auto& [kernel, origin, result, flops] = steps[i];
-    timings.push_back({kernel, origin, result.dtype, sizes.evaluate(result.shape), seconds[i], static_cast<double>(sizes.evaluate(flops))});
+    timings.push_back({kernel, origin, result.dtype, sizes.evaluate(result.shape), seconds[i],
+                       static_cast<double>(sizes.evaluate(flops))});
   }
   return timings;
 }

@@ -32,9 +32,12 @@ Model from_file(const Bytes& file) {
   const formats::FileKind kind = formats::kind_of(file.text());
   if (kind == formats::FileKind::kZip) return Model::import(formats::read_pt2(file));
   if (kind == formats::FileKind::kSafetensors) {
-    if (std::optional<formats::EngineFile> engine = formats::read_engine_file(file)) return from_engine_file(std::move(*engine));
+    if (std::optional<formats::EngineFile> engine = formats::read_engine_file(file)) {
+      return from_engine_file(std::move(*engine));
+    }
   }
-  fail("this is {}; lowbeam takes a .pt2 file from torch.export.save, or an engine file of its own", formats::describe(kind));
+  fail("this is {}; lowbeam takes a .pt2 file from torch.export.save, or an engine file of its own",
+       formats::describe(kind));
 }
 
 }  // namespace
@@ -43,7 +46,8 @@ Model Model::import(const formats::ExportedProgram& program) {
   auto [graph, weights] = aten::import_program(program);
   const ir::Signature signature(graph);  // throws if the inputs do not determine every size
   const bool has_samples = program.sample_inputs.size() == signature.inputs().size();
-  return {std::move(graph), std::move(weights), aten::calling_convention_of(program), has_samples ? program.sample_inputs : std::vector<Tensor>()};
+  return {std::move(graph), std::move(weights), aten::calling_convention_of(program),
+          has_samples ? program.sample_inputs : std::vector<Tensor>()};
 }
 
 Model Model::load(const std::string& path) {

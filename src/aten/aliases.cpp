@@ -23,7 +23,9 @@ void Aliases::write(const std::string& name) {
 void Aliases::check_readable(const std::string& name) const {
   const auto entry = names_.find(name);
   if (entry != names_.end() && entry->second.writes_seen != entry->second.memory->writes) {
-    fail("it reads a tensor that was changed in place through a view, which is not supported; compute a new tensor instead");
+    fail(
+        "it reads a tensor that was changed in place through a view, which is not supported; compute a new tensor "
+        "instead");
   }
 }
 

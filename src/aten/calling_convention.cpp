@@ -32,7 +32,9 @@ std::string leaf(std::string_view kind, std::string_view name, const Argument& c
 
 }  // namespace
 
-bool is_computed_output(const Port& port) { return port.argument.kind != Kind::kNone && port.argument.kind != Kind::kString; }
+bool is_computed_output(const Port& port) {
+  return port.argument.kind != Kind::kNone && port.argument.kind != Kind::kString;
+}
 
 std::string calling_convention_of(const formats::ExportedProgram& program) {
   std::vector<std::string> inputs;
@@ -48,9 +50,11 @@ std::string calling_convention_of(const formats::ExportedProgram& program) {
       outputs.push_back(leaf(program.tensors.contains(port.argument.text) ? "tensor" : "number", ""));
     }
   }
-  return fmt::format(R"({{"parameters":[{}],"signature":[{}],"input_spec":{},"output_spec":{},"inputs":[{}],"outputs":[{}]}})",
-                     join(program.parameter_names, json_string, ","), join(program.signature, json_string, ","), json_string(program.input_spec),
-                     json_string(program.output_spec), join(inputs, std::identity(), ","), join(outputs, std::identity(), ","));
+  return fmt::format(
+      R"({{"parameters":[{}],"signature":[{}],"input_spec":{},"output_spec":{},"inputs":[{}],"outputs":[{}]}})",
+      join(program.parameter_names, json_string, ","), join(program.signature, json_string, ","),
+      json_string(program.input_spec), json_string(program.output_spec), join(inputs, std::identity(), ","),
+      join(outputs, std::identity(), ","));
 }
 
 }  // namespace lowbeam::aten

@@ -24,7 +24,8 @@ std::vector<std::string> keys_of(Json spec) {
   return keys;
 }
 
-void collect_paths(Json spec, const std::vector<std::string>& keys, const std::string& prefix, std::vector<std::string>& paths) {
+void collect_paths(Json spec, const std::vector<std::string>& keys, const std::string& prefix,
+                   std::vector<std::string>& paths) {
   const std::vector<Json> children = spec["children_spec"].items();
   for (size_t i = 0; i < children.size(); ++i) {
     const std::string path = prefix + (i < keys.size() ? keys[i] : "");

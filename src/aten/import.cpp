@@ -40,7 +40,9 @@ class Importer {
 
   Imported run() && {
     const std::vector<const Call*> calls = find_live_calls();
-    for (const auto& [condition, origin] : sizes_.requirements()) attempt(origin, [&, c = condition] { builder_.require(c); });
+    for (const auto& [condition, origin] : sizes_.requirements()) {
+      attempt(origin, [&, c = condition] { builder_.require(c); });
+    }
     for (const Port& port : program_.inputs) import_input(port);
     for (const Call* call : calls) {
       if (attempt(origin_of(*call), [&] { import_call(*call); })) continue;
@@ -49,7 +51,8 @@ class Importer {
     std::vector<Value> outputs;
     for (const Port& port : program_.outputs) {
       if (!is_computed_output(port)) continue;
-      attempt({port.name.empty() ? "an output" : in_quotes(port.name), "", ""}, [&] { outputs.push_back(import_output(port)); });
+      attempt({port.name.empty() ? "an output" : in_quotes(port.name), "", ""},
+              [&] { outputs.push_back(import_output(port)); });
     }
     obstacles_.report();
 
@@ -87,7 +90,9 @@ class Importer {
     for (const Port& port : program_.outputs) mark_live(port.argument);
     std::vector<const Call*> calls;
     for (auto call = program_.calls.rbegin(); call != program_.calls.rend(); ++call) {
-      if (!may_have_effects(*call) && std::ranges::none_of(call->results, [&](const Argument& r) { return is_live(r); })) continue;
+      if (!may_have_effects(*call) &&
+          std::ranges::none_of(call->results, [&](const Argument& r) { return is_live(r); }))
+        continue;
       for (const auto& argument : call->arguments) mark_live(argument.second);
       calls.push_back(&*call);
     }
@@ -124,7 +129,9 @@ class Importer {
   }
 
   Value import_output(const Port& port) {
-    if (port.role.ends_with("_mutation")) fail("writing to an input or a buffer is not supported; return the new value instead");
+    if (port.role.ends_with("_mutation")) {
+      fail("writing to an input or a buffer is not supported; return the new value instead");
+    }
     if (port.role != "user_output") fail("outputs of the kind {} are not supported", in_quotes(port.role));
     return read<Operand>(builder_, item(port.argument)).value;
   }
@@ -144,7 +151,8 @@ class Importer {
     if (functional.empty() && !op->is_view) return;
     for (const Argument& results : call.results) {
       for (const std::string& name : results.names()) {
-        const bool is_converted = read<Value>(builder_, items_.at(name)).dtype() != read<Value>(builder_, items[0]).dtype();
+        const bool is_converted =
+            read<Value>(builder_, items_.at(name)).dtype() != read<Value>(builder_, items[0]).dtype();
         if (!is_converted) aliases_.add_view(name, arguments[0]->text);
       }
     }

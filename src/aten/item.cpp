@@ -40,7 +40,8 @@ void read(Builder& /*b*/, const Item& item, Expr& size) {
 }
 
 void read(Builder& b, const Item& item, Condition& condition) {
-  condition = item.as<Condition>() != nullptr ? *item.as<Condition>() : Condition{1 - sym::equal(read<Expr>(b, item), 0)};
+  condition =
+      item.as<Condition>() != nullptr ? *item.as<Condition>() : Condition{1 - sym::equal(read<Expr>(b, item), 0)};
 }
 
 void read(Builder& b, const Item& item, int64_t& integer) {

@@ -9,7 +9,8 @@
 namespace lowbeam::aten {
 
 void Obstacles::add(const ir::Origin& origin, const std::string& reason) {
-  const auto same = std::ranges::find_if(obstacles_, [&](const Obstacle& o) { return o.first.op == origin.op && o.reason == reason; });
+  const auto same = std::ranges::find_if(
+      obstacles_, [&](const Obstacle& o) { return o.first.op == origin.op && o.reason == reason; });
   if (same == obstacles_.end()) {
     obstacles_.push_back({origin, reason});
   } else {

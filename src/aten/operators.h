@@ -1,6 +1,7 @@
 // The table of ATen operators. Each is defined once, in its family's file under ops/:
 //
-//   ops.define("softsign(self)", [](Builder& b, Value x) { return b.div(x, b.add(b.unary(UnaryKind::kAbs, x), 1.0)); });
+//   ops.define("softsign(self)", [](Builder& b, Value x) { return b.div(x, b.add(b.unary(UnaryKind::kAbs, x), 1.0));
+//   });
 //
 // After the builder, a rule takes one parameter for each of the schema's, of any type that `read` (item.h) can fill.
 // It returns anything that an `Item` can hold, or nothing, and it calls `fail` at what it cannot do.
@@ -49,18 +50,23 @@ class Operators {
 
  private:
   template <class Function, class Result, class... Parameters>
-  void add(std::string_view schema, bool is_view, Function function, Result (Function::*)(Builder&, Parameters...) const) {
-    insert(schema, is_view, sizeof...(Parameters), [function](Builder& b, const Schema& names, std::span<const Item> items) {
-      return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) -> Item {
-        const auto call = [&] { return function(b, argument<std::decay_t<Parameters>>(b, names, items, kIndex)...); };
-        if constexpr (std::is_void_v<Result>) {
-          call();
-          return {};
-        } else {
-          return call();
-        }
-      }(std::index_sequence_for<Parameters...>());
-    });
+  void add(std::string_view schema, bool is_view, Function function,
+           Result (Function::*)(Builder&, Parameters...) const) {
+    insert(schema, is_view, sizeof...(Parameters),
+           [function](Builder& b, const Schema& names, std::span<const Item> items) {
+             return [&]<size_t... kIndex>(std::index_sequence<kIndex...>)->Item {
+               const auto call = [&] {
+                 return function(b, argument<std::decay_t<Parameters>>(b, names, items, kIndex)...);
+               };
+               if constexpr (std::is_void_v<Result>) {
+                 call();
+                 return {};
+               } else {
+                 return call();
+               }
+             }
+             (std::index_sequence_for<Parameters...>());
+           });
   }
 
   template <class T>

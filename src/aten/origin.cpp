@@ -29,7 +29,8 @@ std::string innermost_line(std::string_view trace) {
     const std::string_view path = trace.substr(0, path_end);
     const std::string_view rest = trace.substr(path_end + kBeforeNumber.size());
     if (line.empty() || (path.find("/torch/") == kNowhere && path.find("\\torch\\") == kNowhere)) {
-      line = std::string(after_last(path, "/\\")).append(":").append(rest.substr(0, rest.find_first_not_of("0123456789")));
+      line =
+          std::string(after_last(path, "/\\")).append(":").append(rest.substr(0, rest.find_first_not_of("0123456789")));
     }
   }
   return line;

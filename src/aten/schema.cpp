@@ -14,7 +14,8 @@ using Kind = Argument::Kind;
 
 /// Arguments that say where a tensor lives, not what it holds. Any operator may have them.
 bool is_placement(std::string_view name) {
-  return name == "device" || name == "layout" || name == "memory_format" || name == "pin_memory" || name == "non_blocking";
+  return name == "device" || name == "layout" || name == "memory_format" || name == "pin_memory" ||
+         name == "non_blocking";
 }
 
 Argument parse_default(Scanner& in) {
@@ -62,9 +63,12 @@ std::vector<const Argument*> Schema::bind(const formats::Call& call) const {
   std::vector<const Argument*> bound(parameters.size());
   size_t position = 0;
   for (const auto& [name, argument] : call.arguments) {
-    if (argument.kind == Kind::kLayout && argument.integer != kStrided) fail("sparse and mkldnn layouts are not supported");
+    if (argument.kind == Kind::kLayout && argument.integer != kStrided) {
+      fail("sparse and mkldnn layouts are not supported");
+    }
     if (is_placement(name)) continue;
-    const size_t index = by_position ? position++ : std::ranges::find(parameters, name, &Parameter::name) - parameters.begin();
+    const size_t index =
+        by_position ? position++ : std::ranges::find(parameters, name, &Parameter::name) - parameters.begin();
     if (index >= parameters.size()) fail("its argument {} is not supported", in_quotes(name));
     bound[index] = &argument;
   }

@@ -61,7 +61,9 @@ void require_equal(Builder& b, Expr first, Expr second) {
 }
 
 Value conform(Builder& b, Value x, const Shape& shape) {
-  if (x.shape().size() != shape.size()) fail("a tensor of shape {} must have shape {}", ir::shape_str(x.shape()), ir::shape_str(shape));
+  if (x.shape().size() != shape.size()) {
+    fail("a tensor of shape {} must have shape {}", ir::shape_str(x.shape()), ir::shape_str(shape));
+  }
   for (int axis = 0; axis < x.rank(); ++axis) require_equal(b, x.size(axis), shape[axis]);
   return b.reshape(x, shape);
 }
@@ -77,7 +79,9 @@ Shape broadcast_shape(const Shape& first, const Shape& second) {
 }
 
 Value broadcast_to(Builder& b, Value x, const Shape& shape) {
-  if (x.rank() > std::ssize(shape)) fail("{} cannot be broadcast to {}", ir::shape_str(x.shape()), ir::shape_str(shape));
+  if (x.rank() > std::ssize(shape)) {
+    fail("{} cannot be broadcast to {}", ir::shape_str(x.shape()), ir::shape_str(shape));
+  }
   Shape spelled = ir::trailing(shape, x.rank());
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (x.size(axis) == 1) spelled[axis] = 1;

@@ -15,7 +15,8 @@ using sym::Expr;
 
 /// A name that the graph's text form can read back.
 std::string as_identifier(std::string name) {
-  std::ranges::replace_if(name, [](unsigned char c) { return c < 0x80 && std::isalnum(c) == 0; }, '_');
+  std::ranges::replace_if(
+      name, [](unsigned char c) { return c < 0x80 && std::isalnum(c) == 0; }, '_');
   const bool is_keyword = name == "not" || name == "and" || name == "or" || name == "True" || name == "False";
   return name.empty() || is_keyword || (name[0] >= '0' && name[0] <= '9') ? "_" + name : name;
 }
@@ -23,7 +24,8 @@ std::string as_identifier(std::string name) {
 sym::Range range_of(const formats::ExportedProgram& program, const std::string& symbol) {
   const auto found = program.ranges.find(symbol);
   if (found == program.ranges.end()) return {0, sym::kUnbounded};
-  const sym::Range range{std::max<int64_t>(found->second.min.value_or(0), 0), found->second.max.value_or(sym::kUnbounded)};
+  const sym::Range range{std::max<int64_t>(found->second.min.value_or(0), 0),
+                         found->second.max.value_or(sym::kUnbounded)};
   if (range.min > range.max) fail("the range of the size {} is empty", printable(symbol));
   // Tracing assumes 2 or more, and records that where the user said nothing. PyTorch runs such a graph on 0 and 1 too.
   return {range.min == 2 ? 0 : range.min, range.max};
@@ -93,7 +95,8 @@ void Sizes::use(Expr condition) {
   const Expr zero = equality->left - equality->right;
   // The symbol that the inputs mention last is the one to go: the others are known by the time its axis is checked.
   std::vector<const sym::Atom*> symbols = sym::symbols_in(zero);
-  std::ranges::sort(symbols, std::greater(), [&](const sym::Atom* symbol) { return std::ranges::find(names_, symbol->text); });
+  std::ranges::sort(symbols, std::greater(),
+                    [&](const sym::Atom* symbol) { return std::ranges::find(names_, symbol->text); });
   for (const sym::Atom* symbol : symbols) {
     const int64_t sign = sym::linear_coefficient(zero, *symbol);
     if (sign != 1 && sign != -1) continue;
@@ -105,7 +108,9 @@ void Sizes::use(Expr condition) {
 void Sizes::replace(const sym::Atom& symbol, Expr replacement) {
   const auto substitute_everywhere = [this](const sym::Atom& atom, Expr by) {
     for (auto& entry : symbols_) entry.second = sym::substitute(entry.second, atom, by);
-    for (ir::Requirement& requirement : requirements_) requirement.condition = sym::substitute(requirement.condition, atom, by);
+    for (ir::Requirement& requirement : requirements_) {
+      requirement.condition = sym::substitute(requirement.condition, atom, by);
+    }
     parsed_.clear();
   };
   substitute_everywhere(symbol, replacement);

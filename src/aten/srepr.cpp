@@ -39,7 +39,9 @@ const std::map<std::string_view, Fold>& folds() {
 }
 
 Expr call(std::string_view function, const std::vector<Expr>& x) {
-  if (x.size() >= 2 && folds().contains(function)) return std::accumulate(x.begin() + 1, x.end(), x[0], folds().at(function));
+  if (x.size() >= 2 && folds().contains(function)) {
+    return std::accumulate(x.begin() + 1, x.end(), x[0], folds().at(function));
+  }
   if (x.size() == 1 && (function == "Integer" || function == "Identity" || function == "floor")) return x[0];
   if (x.size() == 1 && function == "Not") return 1 - x[0];
   if (x.size() == 1 && function == "Abs") return sym::max(x[0], -x[0]);

@@ -60,7 +60,8 @@ Bytes Bytes::map_file(const std::string& path) {
   if (file < 0) fail("cannot open the file: {}", std::strerror(errno));
   struct stat status {};
   const bool is_regular = fstat(file, &status) == 0 && S_ISREG(status.st_mode);
-  void* data = is_regular && status.st_size > 0 ? mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file, 0) : nullptr;
+  void* data =
+      is_regular && status.st_size > 0 ? mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file, 0) : nullptr;
   const int cause = errno;
   close(file);
   if (!is_regular) fail("this is {}, not a regular file", S_ISDIR(status.st_mode) ? "a directory" : "a pipe or device");

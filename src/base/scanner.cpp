@@ -83,7 +83,9 @@ std::string Scanner::string() {
       if (c == 'u') {
         const std::string digits = {take(), take(), take(), take()};
         const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), c, 16);
-        if (error != std::errc{} || end != digits.data() + digits.size()) fail_expecting("the code of an ASCII character");
+        if (error != std::errc{} || end != digits.data() + digits.size()) {
+          fail_expecting("the code of an ASCII character");
+        }
       }
     }
     value += c;

@@ -17,7 +17,9 @@ void copy_axis(const Tensor& to, T* target, const Tensor& from, const T* source,
   const int64_t target_stride = to.strides()[axis];
   const int64_t source_stride = from.strides()[axis];
   if (axis + 1 < to.rank()) {
-    for (int64_t i = 0; i < size; ++i) copy_axis(to, target + i * target_stride, from, source + i * source_stride, axis + 1);
+    for (int64_t i = 0; i < size; ++i) {
+      copy_axis(to, target + i * target_stride, from, source + i * source_stride, axis + 1);
+    }
   } else if (target_stride == 1 && source_stride == 1) {
     std::copy_n(source, size, target);
   } else {
@@ -48,7 +50,9 @@ int64_t Tensor::bytes_spanned(DType dtype, std::span<const int64_t> shape, std::
   }
   if (checked_mul(element_count(shape), size_of(dtype)) == 0) return 0;
   int64_t span = 1;
-  for (size_t axis = 0; axis < shape.size(); ++axis) span = checked_add(span, checked_mul(shape[axis] - 1, strides[axis]));
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    span = checked_add(span, checked_mul(shape[axis] - 1, strides[axis]));
+  }
   return checked_mul(span, size_of(dtype));
 }
 

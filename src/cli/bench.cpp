@@ -29,7 +29,9 @@ std::vector<double> time_calls(double budget, const auto& call) {
 
 std::string milliseconds(double seconds) { return fmt::format("{:.3f}", seconds * 1e3); }
 
-std::string rate(double flops, double seconds) { return flops == 0 ? "" : fmt::format("{:.1f}", flops / seconds / 1e9); }
+std::string rate(double flops, double seconds) {
+  return flops == 0 ? "" : fmt::format("{:.1f}", flops / seconds / 1e9);
+}
 
 void print_profile(Engine& engine, std::span<const Tensor> inputs, double budget) {
   std::vector<KernelTiming> kernels;
@@ -44,8 +46,9 @@ void print_profile(Engine& engine, std::span<const Tensor> inputs, double budget
 
   Table rows = {{"ms", "share", "GFLOP/s", "kernel", "result", "module"}};
   for (const KernelTiming& kernel : kernels) {
-    rows.push_back({milliseconds(kernel.seconds), fmt::format("{:.1f}%", 100 * kernel.seconds / total), rate(kernel.flops, kernel.seconds),
-                    kernel.kernel, std::string(name_of(kernel.dtype)) + bracketed(kernel.shape),
+    rows.push_back({milliseconds(kernel.seconds), fmt::format("{:.1f}%", 100 * kernel.seconds / total),
+                    rate(kernel.flops, kernel.seconds), kernel.kernel,
+                    std::string(name_of(kernel.dtype)) + bracketed(kernel.shape),
                     kernel.origin.module.empty() ? kernel.origin.line : kernel.origin.module});
   }
   print_table(fmt::format("Kernels, as the mean of {} calls", calls), rows, ">>><<<");
@@ -67,11 +70,15 @@ void bench(const Arguments& arguments) {
   const double median = times[times.size() / 2];
 
   Table rows;
-  for (size_t i = 0; i < inputs.size(); ++i) rows.push_back({engine.signature().inputs()[i].name, inputs[i].type_str()});
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    rows.push_back({engine.signature().inputs()[i].name, inputs[i].type_str()});
+  }
   print_table("Inputs", rows, "<<");
-  fmt::print("Compiled in {} ms for {}, with {}\n", milliseconds(loading), engine.instruction_set(), counted(engine.threads(), "thread"));
-  fmt::print("Latency: median {} ms, best {} ms, worst {} ms in {} calls{}\n", milliseconds(median), milliseconds(times.front()),
-             milliseconds(times.back()), times.size(), flops == 0 ? "" : fmt::format("; {} GFLOP/s", rate(flops, median)));
+  fmt::print("Compiled in {} ms for {}, with {}\n", milliseconds(loading), engine.instruction_set(),
+             counted(engine.threads(), "thread"));
+  fmt::print("Latency: median {} ms, best {} ms, worst {} ms in {} calls{}\n", milliseconds(median),
+             milliseconds(times.front()), milliseconds(times.back()), times.size(),
+             flops == 0 ? "" : fmt::format("; {} GFLOP/s", rate(flops, median)));
   if (arguments.profiles) print_profile(engine, inputs, arguments.seconds);
 }
 

@@ -38,9 +38,12 @@ sym::Bindings chosen_sizes(const Model& model, const Arguments& arguments, const
   }
   sym::Bindings sizes;
   for (const sym::Atom* symbol : symbols) {
-    const std::optional<int64_t> value = arguments.sizes.contains(symbol->text) ? arguments.sizes.at(symbol->text) : defaults.find(*symbol);
+    const std::optional<int64_t> value =
+        arguments.sizes.contains(symbol->text) ? arguments.sizes.at(symbol->text) : defaults.find(*symbol);
     if (!value) fail("the model has no sample inputs, so give --size {}=NUMBER or --inputs", symbol->text);
-    if (!symbol->range.contains(*value)) fail("{} must be {}, not {}", symbol->text, ir::describe(symbol->range), *value);
+    if (!symbol->range.contains(*value)) {
+      fail("{} must be {}, not {}", symbol->text, ir::describe(symbol->range), *value);
+    }
     sizes.bind(*symbol, *value);
   }
   return sizes;
@@ -49,16 +52,22 @@ sym::Bindings chosen_sizes(const Model& model, const Arguments& arguments, const
 }  // namespace
 
 std::vector<Tensor> given_inputs(const Model& model, const Arguments& arguments) {
-  if (!has_inputs(model, arguments)) fail("{} holds no sample inputs that lowbeam can read; give --inputs", printable(arguments.model));
-  return arguments.inputs.empty() ? model.sample_inputs : ir::Signature(model.graph).arrange(formats::read_tensor_file(arguments.inputs));
+  if (!has_inputs(model, arguments)) {
+    fail("{} holds no sample inputs that lowbeam can read; give --inputs", printable(arguments.model));
+  }
+  return arguments.inputs.empty() ? model.sample_inputs
+                                  : ir::Signature(model.graph).arrange(formats::read_tensor_file(arguments.inputs));
 }
 
 std::vector<Tensor> resized_inputs(const Model& model, const Arguments& arguments) {
-  const std::vector<Tensor> given = has_inputs(model, arguments) ? given_inputs(model, arguments) : std::vector<Tensor>();
-  const sym::Bindings sizes = chosen_sizes(model, arguments, given.empty() ? sym::Bindings() : ir::Signature(model.graph).bind(given));
+  const std::vector<Tensor> given =
+      has_inputs(model, arguments) ? given_inputs(model, arguments) : std::vector<Tensor>();
+  const sym::Bindings sizes =
+      chosen_sizes(model, arguments, given.empty() ? sym::Bindings() : ir::Signature(model.graph).bind(given));
   std::vector<Tensor> inputs;
   for (const ir::Value input : model.graph.inputs) {
-    inputs.push_back(tiled(given.empty() ? Tensor::uninitialized(input.dtype(), {0}) : given[inputs.size()], sizes.evaluate(input.shape())));
+    inputs.push_back(tiled(given.empty() ? Tensor::uninitialized(input.dtype(), {0}) : given[inputs.size()],
+                           sizes.evaluate(input.shape())));
   }
   return inputs;
 }

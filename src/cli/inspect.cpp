@@ -22,7 +22,9 @@ void print_signature(const ir::Graph& graph) {
   print_table("Sizes", sizes, "<<");
 
   Table requirements;
-  for (const auto& [condition, origin] : graph.requirements) requirements.push_back({condition.str(), "for " + origin.str()});
+  for (const auto& [condition, origin] : graph.requirements) {
+    requirements.push_back({condition.str(), "for " + origin.str()});
+  }
   print_table("Requirements", requirements, "<<");
 
   Table outputs;
@@ -38,7 +40,9 @@ void print_operators(const ir::Graph& imported, const ir::Graph& optimized) {
     }
   }
   Table rows = {{"", "imported", "optimized"}};
-  for (const auto& [name, count] : counts) rows.push_back({std::string(name), std::to_string(count[0]), std::to_string(count[1])});
+  for (const auto& [name, count] : counts) {
+    rows.push_back({std::string(name), std::to_string(count[0]), std::to_string(count[1])});
+  }
   print_table("Operators", rows, "<>>");
 }
 
@@ -54,8 +58,12 @@ void print_weights(const ir::Weights& weights) {
     bytes += tensor.dense_size();
     if (rows.size() < kListed) rows.push_back({name, tensor.type_str(), in_byte_units(tensor.dense_size())});
   }
-  if (largest.size() > kListed) rows.push_back({fmt::format("and {} more, which --ir lists", largest.size() - kListed)});
-  print_table(fmt::format("Weights: {}, {}, {}", counted(std::ssize(largest), "tensor"), counted(elements, "element"), in_byte_units(bytes)), rows, "<<>");
+  if (largest.size() > kListed) {
+    rows.push_back({fmt::format("and {} more, which --ir lists", largest.size() - kListed)});
+  }
+  print_table(fmt::format("Weights: {}, {}, {}", counted(std::ssize(largest), "tensor"), counted(elements, "element"),
+                          in_byte_units(bytes)),
+              rows, "<<>");
 }
 
 }  // namespace

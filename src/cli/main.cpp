@@ -34,8 +34,11 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
     return subcommand;
   };
   const auto add_call_options = [&](CLI::App* subcommand) {
-    subcommand->add_option("--inputs", arguments.inputs, "Tensors by name, in an .npz or .safetensors file (default: the model's sample inputs)");
-    subcommand->add_option_function<int>("--threads", [&](int threads) { arguments.threads = threads; }, "Default: one for each usable processor")
+    subcommand->add_option("--inputs", arguments.inputs,
+                           "Tensors by name, in an .npz or .safetensors file (default: the model's sample inputs)");
+    subcommand
+        ->add_option_function<int>(
+            "--threads", [&](int threads) { arguments.threads = threads; }, "Default: one for each usable processor")
         ->check(CLI::Range(1, 1024));
     subcommand->add_option("--device", "Where to run")->check(CLI::IsMember({"cpu"}));
   };
@@ -47,8 +50,12 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
 
   CLI::App* running = command("run", "Run a model once", run);
   add_call_options(running);
-  running->add_option("-o,--output", arguments.output, "An .npz or .safetensors file for the outputs (default: print their first values)")
-      ->check([](const std::string& path) { return formats::is_tensor_file_name(path) ? "" : "the name must end in .npz or .safetensors"; });
+  running
+      ->add_option("-o,--output", arguments.output,
+                   "An .npz or .safetensors file for the outputs (default: print their first values)")
+      ->check([](const std::string& path) {
+        return formats::is_tensor_file_name(path) ? "" : "the name must end in .npz or .safetensors";
+      });
 
   CLI::App* inspecting = command("inspect", "Show a model's inputs, sizes, outputs, operators and weights", inspect);
   CLI::Option* ir = inspecting->add_flag("--ir", arguments.shows_ir, "Print the graph instead");
@@ -59,10 +66,13 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
   const auto add_sizes = [&](const std::vector<std::string>& assignments) {
     for (const std::string& assignment : assignments) add_size(arguments, assignment);
   };
-  timing->add_option_function<std::vector<std::string>>("--size", add_sizes, "NAME=NUMBER,... with the names that inspect shows")
+  timing
+      ->add_option_function<std::vector<std::string>>("--size", add_sizes,
+                                                      "NAME=NUMBER,... with the names that inspect shows")
       ->delimiter(',')
       ->allow_extra_args(false);
-  timing->add_option("--seconds", arguments.seconds, "How long to measure (default: 2)")->check(CLI::Range(0.0, 3600.0));
+  timing->add_option("--seconds", arguments.seconds, "How long to measure (default: 2)")
+      ->check(CLI::Range(0.0, 3600.0));
   timing->add_flag("--profile", arguments.profiles, "Also show the time of each kernel");
 }
 

@@ -27,7 +27,9 @@ void run(const Arguments& arguments) {
   ir::Signature(model.graph).bind(inputs);  // bad inputs are refused before the weights are read
 
   std::vector<NamedTensor> outputs;
-  for (const Tensor& output : Engine(model, arguments.threads).run(inputs)) outputs.push_back({output_name(outputs.size()), output});
+  for (const Tensor& output : Engine(model, arguments.threads).run(inputs)) {
+    outputs.push_back({output_name(outputs.size()), output});
+  }
   if (!arguments.output.empty()) {
     formats::write_tensor_file(arguments.output, outputs);
     return;

@@ -19,7 +19,8 @@ void print_table(std::string_view title, const Table& rows, std::string_view ali
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
       const std::string cell = printable(row[i]);
-      line += alignments[i] == '<' ? fmt::format("  {:<{}}", cell, widths[i]) : fmt::format("  {:>{}}", cell, widths[i]);
+      line +=
+          alignments[i] == '<' ? fmt::format("  {:<{}}", cell, widths[i]) : fmt::format("  {:>{}}", cell, widths[i]);
     }
     fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
   }

@@ -69,7 +69,8 @@ class AttentionStep : public Step {
 void lower_attention(Lowering& lowering, const plan::Task& task) {
   const ir::Value node = task.headline();
   const ir::Value key = node.input(1);
-  const sym::Expr flops = 2 * sym::product(ir::leading(node.shape(), 1)) * key.size(-2) * (key.size(-1) + node.size(-1));
+  const sym::Expr flops =
+      2 * sym::product(ir::leading(node.shape(), 1)) * key.size(-2) * (key.size(-1) + node.size(-1));
   lowering.add(std::make_unique<AttentionStep>(lowering, task, node), task, flops);
 }
 

@@ -30,11 +30,14 @@ RowKernel kernel_for(const Kernels& kernels, Value node) {
 /// just where the graph says; kernels get their operands converted to dense rows of the compute type.
 class FusedProgram::Assembler {
  public:
-  Assembler(FusedProgram& program, Lowering& lowering, const plan::Task& task) : program_(program), kernels_(lowering.kernels()) {
+  Assembler(FusedProgram& program, Lowering& lowering, const plan::Task& task)
+      : program_(program), kernels_(lowering.kernels()) {
     const Value product = task.group.product;
     std::vector<plan::View> views = {task.result};
     for (const auto& [value, view] : task.operands) {
-      const auto reads_it = [&, operand = value](Value member) { return member != product && std::ranges::count(member.inputs(), operand) != 0; };
+      const auto reads_it = [&, operand = value](Value member) {
+        return member != product && std::ranges::count(member.inputs(), operand) != 0;
+      };
       if (product && std::ranges::none_of(task.group.members, reads_it)) continue;
       slot_of_[value.id()] = static_cast<int>(views.size());
       views.push_back(view);
@@ -89,7 +92,9 @@ class FusedProgram::Assembler {
   void store(int slot) {
     std::vector<Instruction>& instructions = program_.instructions_;
     const bool is_last = !instructions.empty() && instructions.back().out == slot;
-    if (!is_last || (instructions.back().kernel != nullptr && !slots_[0].has_dense_rows)) emit({.dtype = slots_[0].dtype, .in = {slot}});
+    if (!is_last || (instructions.back().kernel != nullptr && !slots_[0].has_dense_rows)) {
+      emit({.dtype = slots_[0].dtype, .in = {slot}});
+    }
     instructions.back().out = 0;
   }
 
@@ -123,9 +128,12 @@ class FusedProgram::Assembler {
   std::map<std::pair<int, DType>, int> conversions_;
 };
 
-FusedProgram::FusedProgram(Lowering& lowering, const plan::Task& task) { const Assembler assembler(*this, lowering, task); }
+FusedProgram::FusedProgram(Lowering& lowering, const plan::Task& task) {
+  const Assembler assembler(*this, lowering, task);
+}
 
-void FusedProgram::execute(const Kernels& kernels, const Instruction& instruction, Matrix* slots, int64_t rows, int64_t columns) {
+void FusedProgram::execute(const Kernels& kernels, const Instruction& instruction, Matrix* slots, int64_t rows,
+                           int64_t columns) {
   const std::span in = std::span(instruction.in).first(instruction.arity);
   Matrix& out = slots[instruction.out];
   if (instruction.out != 0) {
@@ -165,7 +173,9 @@ void FusedProgram::run(const Frame& frame, Scratch& scratch, const Block& block,
     const int64_t rows = std::min({tile_rows, block.rows - done, matrix_rows - row});
     for (size_t i = 0; i < memory_.size(); ++i) slots[i] = memory_[i].at(frame, matrix).from(row, block.first_column);
     slots[product_slot()] = product.from(done, 0);
-    for (const Instruction& instruction : instructions_) execute(frame.kernels, instruction, slots, rows, block.columns);
+    for (const Instruction& instruction : instructions_) {
+      execute(frame.kernels, instruction, slots, rows, block.columns);
+    }
     done += rows;
   }
 }

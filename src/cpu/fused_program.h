@@ -46,7 +46,8 @@ class FusedProgram {
   };
 
   int product_slot() const { return static_cast<int>(memory_.size()); }
-  static void execute(const Kernels& kernels, const Instruction& instruction, Matrix* slots, int64_t rows, int64_t columns);
+  static void execute(const Kernels& kernels, const Instruction& instruction, Matrix* slots, int64_t rows,
+                      int64_t columns);
 
   std::vector<Matrices> memory_;
   Size columns_{};

@@ -20,10 +20,12 @@ class GatherStep : public Step {
     plan::merge_axes(positions);
     places_ = lowering.matrices(positions[0]);
     for (int axis = 0; axis < indexed; ++axis) {
-      indices_.push_back({lowering.matrices(positions[axis + 1]), {lowering.size(source.shape[axis]), lowering.size(source.strides[axis])}});
+      indices_.push_back({lowering.matrices(positions[axis + 1]),
+                          {lowering.size(source.shape[axis]), lowering.size(source.strides[axis])}});
     }
 
-    std::vector<plan::View> items = {source.axes(indexed, source.rank()), task.result.axes(index_rank, task.result.rank())};
+    std::vector<plan::View> items = {source.axes(indexed, source.rank()),
+                                     task.result.axes(index_rank, task.result.rank())};
     plan::merge_axes(items);
     source_item_ = lowering.matrices(items[0]);
     result_item_ = lowering.matrices(items[1]);
@@ -34,10 +36,13 @@ class GatherStep : public Step {
     /// Finding an item costs about as much as copying this many elements.
     constexpr int64_t kOverhead = 32;
     const int64_t count = places_.count(frame) * frame[places_.rows.size] * frame[places_.columns.size];
-    const int64_t item_size = source_item_.count(frame) * frame[source_item_.rows.size] * frame[source_item_.columns.size];
+    const int64_t item_size =
+        source_item_.count(frame) * frame[source_item_.rows.size] * frame[source_item_.columns.size];
     const int64_t share = ceil_quotient(kGrain, item_size + kOverhead);
     frame.pool.run(ceil_quotient(count, share), [&](int64_t task, int /*thread*/) {
-      for (int64_t position = task * share; position < std::min(count, (task + 1) * share); ++position) copy_item(frame, position);
+      for (int64_t position = task * share; position < std::min(count, (task + 1) * share); ++position) {
+        copy_item(frame, position);
+      }
     });
   }
 
@@ -58,7 +63,8 @@ class GatherStep : public Step {
       const int64_t index = *values.at(frame, matrix).at<int64_t>(row, column);
       source_shift += checked_index(index, frame[axis.size], wraps_) * frame[axis.stride];
     }
-    const int64_t result_shift = places_.start(frame, matrix) + row * frame[places_.rows.stride] + column * frame[places_.columns.stride];
+    const int64_t result_shift =
+        places_.start(frame, matrix) + row * frame[places_.rows.stride] + column * frame[places_.columns.stride];
     for (int64_t part = 0; part < source_item_.count(frame); ++part) {
       convert(frame.kernels, source_item_.at(frame, part, source_shift), result_item_.at(frame, part, result_shift),
               frame[source_item_.rows.size], frame[source_item_.columns.size]);

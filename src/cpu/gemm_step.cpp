@@ -44,7 +44,8 @@ class GemmStep : public Step {
       const int64_t batch = task / across / down;
       const int64_t row = task / across % down * blocking.rows;
       const int64_t column = task % across * blocking.columns;
-      const Block block{batch * rows + row, std::min(blocking.rows, rows - row), column, std::min(blocking.columns, columns - column)};
+      const Block block{batch * rows + row, std::min(blocking.rows, rows - row), column,
+                        std::min(blocking.columns, columns - column)};
 
       Scratch& scratch = frame.scratch[thread];
       Scratch::Scope scope(scratch);
@@ -54,7 +55,8 @@ class GemmStep : public Step {
         const Panels panels{frame.buffers[*packed_buffer_], right_.dtype, depth, frame.kernels.panel_width};
         multiply(frame.kernels, left, panels.from(column), product, block.rows, block.columns);
       } else {
-        multiply(frame.kernels, left, right_.at(frame, batch).from(0, column), product, block.rows, block.columns, depth, scratch);
+        multiply(frame.kernels, left, right_.at(frame, batch).from(0, column), product, block.rows, block.columns,
+                 depth, scratch);
       }
       epilogue_.run(frame, scratch, block, product);
     });
@@ -80,7 +82,8 @@ void lower_gemm(Lowering& lowering, const plan::Task& task) {
     lower_map(lowering, {{}, {{left, task.view_of(left)}}, staged});
     view = as_left_factor(staged, is_batched);
   }
-  lowering.add(std::make_unique<GemmStep>(lowering, task, view.value()), task, 2 * sym::product(product.shape()) * left.size(-1));
+  lowering.add(std::make_unique<GemmStep>(lowering, task, view.value()), task,
+               2 * sym::product(product.shape()) * left.size(-1));
 }
 
 }  // namespace lowbeam::cpu

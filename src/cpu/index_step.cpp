@@ -22,7 +22,9 @@ class IndexStep : public Step {
 
 void lower_index(Lowering& lowering, const plan::Task& task) {
   const auto* size = task.headline().as<ir::SizeValue>();
-  lowering.add(std::make_unique<IndexStep>(lowering.matrices(task.result), lowering.size(size != nullptr ? size->size : 0)), task);
+  lowering.add(
+      std::make_unique<IndexStep>(lowering.matrices(task.result), lowering.size(size != nullptr ? size->size : 0)),
+      task);
 }
 
 }  // namespace lowbeam::cpu

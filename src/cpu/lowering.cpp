@@ -6,7 +6,9 @@ namespace lowbeam::cpu {
 
 using Kind = plan::Buffer::Kind;
 
-Lowering::Lowering(std::vector<plan::Buffer> buffers) : buffers_(std::move(buffers)) { plan_.kernels = Kernels::select(); }
+Lowering::Lowering(std::vector<plan::Buffer> buffers) : buffers_(std::move(buffers)) {
+  plan_.kernels = Kernels::select();
+}
 
 Size Lowering::size(sym::Expr expr) {
   const auto [entry, is_new] = sizes_.emplace(expr, static_cast<Size>(plan_.sizes.size()));
@@ -45,7 +47,9 @@ int Lowering::packed(ir::Value weight) {
 
 void Lowering::add(std::unique_ptr<const Step> step, const plan::Task& task, sym::Expr flops) {
   const std::vector<ir::Value>& members = task.group.members;
-  const std::string kernel = members.empty() ? "copy" : join(members, [](ir::Value node) { return ir::name_of(node.op()); }, "+");
+  const std::string kernel = members.empty() ? "copy"
+                                             : join(
+                                                   members, [](ir::Value node) { return ir::name_of(node.op()); }, "+");
   plan_.steps.push_back(std::move(step));
   plan_.infos.push_back({kernel, task.headline().origin(), {task.result.dtype, task.result.shape}, flops});
 }

@@ -8,7 +8,8 @@ namespace {
 
 class MapStep : public Step {
  public:
-  MapStep(Lowering& lowering, const plan::Task& task) : program_(lowering, task), needs_whole_rows_(task.group.works_on_rows()) {}
+  MapStep(Lowering& lowering, const plan::Task& task)
+      : program_(lowering, task), needs_whole_rows_(task.group.works_on_rows()) {}
 
   void run(const Frame& frame) const override {
     /// Elements in one task: several microseconds of work, against the fraction of one that handing it out takes.
@@ -42,6 +43,8 @@ class MapStep : public Step {
 
 }  // namespace
 
-void lower_map(Lowering& lowering, const plan::Task& task) { lowering.add(std::make_unique<MapStep>(lowering, task), task); }
+void lower_map(Lowering& lowering, const plan::Task& task) {
+  lowering.add(std::make_unique<MapStep>(lowering, task), task);
+}
 
 }  // namespace lowbeam::cpu

@@ -6,9 +6,12 @@
 
 namespace lowbeam::cpu {
 
-Session::Session(const Plan& plan, int threads) : plan_(plan), pool_(threads), scratch_(threads), buffers_(plan.buffer_count) {
+Session::Session(const Plan& plan, int threads)
+    : plan_(plan), pool_(threads), scratch_(threads), buffers_(plan.buffer_count) {
   // Steps only ever read these.
-  for (const auto& [buffer, value] : plan.constants) buffers_[buffer] = static_cast<std::byte*>(const_cast<void*>(value.data()));
+  for (const auto& [buffer, value] : plan.constants) {
+    buffers_[buffer] = static_cast<std::byte*>(const_cast<void*>(value.data()));
+  }
 }
 
 void Session::resize(const sym::Bindings& sizes) {
@@ -46,7 +49,9 @@ std::vector<Tensor> Session::run(const Weights& weights, std::span<const Tensor>
   weights.place(buffers_);
   auto buffer = buffers_.begin();
   std::vector<Tensor> dense_copies;
-  for (const Tensor& input : inputs) *buffer++ = (input.is_dense() ? input : dense_copies.emplace_back(input.copy())).bytes().data();
+  for (const Tensor& input : inputs) {
+    *buffer++ = (input.is_dense() ? input : dense_copies.emplace_back(input.copy())).bytes().data();
+  }
   std::vector<Tensor> outputs;
   outputs.reserve(plan_.outputs.size());
   for (const ir::Type& type : plan_.outputs) {

@@ -25,7 +25,8 @@ Value reduce_rows(Rewriter& b, Value node) {
   std::ranges::stable_partition(order, [&](int axis) { return std::ranges::count(reduce->axes, axis) == 0; });
   const Value x = b.permute(b.cast(node.input(), compute_type(node.dtype())), order);
   const int count = static_cast<int>(reduce->axes.size());
-  const Value rows = b.reshape(x, ir::joined(ir::leading(x.shape(), count), {sym::product(ir::trailing(x.shape(), count))}));
+  const Value rows =
+      b.reshape(x, ir::joined(ir::leading(x.shape(), count), {sym::product(ir::trailing(x.shape(), count))}));
   return b.reshape(b.cast(b.reduce(reduce->kind, rows, {rows.rank() - 1}), node.dtype()), node.shape());
 }
 
@@ -37,7 +38,8 @@ Value multiply_and_sum(Rewriter& b, Value node) {
   const Value y = b.transpose(b.cast(node.input(1), wide));
   const ir::Shape terms = ir::joined(node.shape(), {x.size(-1)});
   const Value rows = b.broadcast(b.reshape(x, ir::joined(ir::leading(x.shape(), 1), {1, x.size(-1)})), terms);
-  const Value columns = y.rank() == 2 ? y : b.reshape(y, ir::joined(ir::leading(y.shape(), 2), {1, y.size(-2), y.size(-1)}));
+  const Value columns =
+      y.rank() == 2 ? y : b.reshape(y, ir::joined(ir::leading(y.shape(), 2), {1, y.size(-2), y.size(-1)}));
   const Value sums = b.reduce(ReduceKind::kSum, b.mul(rows, b.broadcast(columns, terms)), {node.rank()});
   return b.reshape(b.cast(sums, node.dtype()), node.shape());
 }

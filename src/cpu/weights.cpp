@@ -16,11 +16,14 @@ Panels panels_of(const Plan& plan, const ir::Type& type, void* data = nullptr) {
 
 int64_t stored_size(const Plan& plan, const WeightBuffer& buffer) {
   const ir::Type& type = buffer.weight.type;
-  const int64_t bytes = buffer.is_packed ? panels_of(plan, type).size_in_bytes(type.shape[1].constant_term()) : type.size_in_bytes().constant_term();
+  const int64_t bytes = buffer.is_packed ? panels_of(plan, type).size_in_bytes(type.shape[1].constant_term())
+                                         : type.size_in_bytes().constant_term();
   return round_up(bytes, 64);
 }
 
-Matrix as_matrix(const Tensor& tensor) { return {tensor.data<void>(), tensor.dtype(), tensor.strides()[0], tensor.strides()[1]}; }
+Matrix as_matrix(const Tensor& tensor) {
+  return {tensor.data<void>(), tensor.dtype(), tensor.strides()[0], tensor.strides()[1]};
+}
 
 /// Calls `take(start, piece)` for pieces of `source` along an axis, each a multiple of `granule` long.
 void in_pieces(const Tensor& source, int axis, int64_t granule, ThreadPool& pool, const auto& take) {
@@ -39,12 +42,14 @@ void in_pieces(const Tensor& source, int axis, int64_t granule, ThreadPool& pool
 void copy_in_pieces(const Tensor& source, const Bytes& memory, ThreadPool& pool) {
   const Tensor from = source.is_dense() ? source.reshaped({source.count()}) : source;
   const Tensor to(from.dtype(), from.shape(), memory);
-  in_pieces(from, 0, 1, pool, [&](int64_t start, const Tensor& piece) { to.sliced(0, start, piece.shape()[0]).copy_from(piece); });
+  in_pieces(from, 0, 1, pool,
+            [&](int64_t start, const Tensor& piece) { to.sliced(0, start, piece.shape()[0]).copy_from(piece); });
 }
 
 }  // namespace
 
-Weights::Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, ThreadPool& pool) : plan_(plan) {
+Weights::Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, ThreadPool& pool)
+    : plan_(plan) {
   int64_t total = 0;
   for (const WeightBuffer& buffer : plan.weights) total = checked_add(total, stored_size(plan, buffer));
   const Bytes all = Bytes::allocate(total);

@@ -60,9 +60,14 @@ std::optional<EngineFile> read_engine_file(const Bytes& file) {
   return engine;
 }
 
-void write_engine_file(const std::string& path, const EngineDescription& description, std::vector<PendingTensor> weights) {
-  Metadata metadata = {{kVersionKey, std::string(kVersion)}, {kGraphKey, description.graph}, {kConventionKey, description.calling_convention}};
-  for (const char* key : {kGraphKey, kConventionKey}) metadata[checksum_key(key)] = checksum(Bytes::copy_of(metadata[key]));
+void write_engine_file(const std::string& path, const EngineDescription& description,
+                       std::vector<PendingTensor> weights) {
+  Metadata metadata = {{kVersionKey, std::string(kVersion)},
+                       {kGraphKey, description.graph},
+                       {kConventionKey, description.calling_convention}};
+  for (const char* key : {kGraphKey, kConventionKey}) {
+    metadata[checksum_key(key)] = checksum(Bytes::copy_of(metadata[key]));
+  }
 
   std::vector<PendingTensor> tensors = std::move(weights);
   for (const PendingTensor& weight : tensors) {

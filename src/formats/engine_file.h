@@ -26,6 +26,7 @@ struct EngineFile {
 /// Checks every checksum. Gives nothing for a safetensors file that is not an engine.
 std::optional<EngineFile> read_engine_file(const Bytes& file);
 
-void write_engine_file(const std::string& path, const EngineDescription& description, std::vector<PendingTensor> weights);
+void write_engine_file(const std::string& path, const EngineDescription& description,
+                       std::vector<PendingTensor> weights);
 
 }  // namespace lowbeam::formats

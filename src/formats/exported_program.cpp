@@ -33,11 +33,13 @@ Argument read_tagged(std::string_view tag, Json value, int depth = 0) {
   for (const std::string_view wrapper : {"as_optional_tensor", "as_sym_int", "as_sym_float", "as_sym_bool"}) {
     if (tag == wrapper) return read_tagged(value.only_member().first, value.only_member().second, depth + 1);
   }
-  for (const std::string_view list : {"as_tensors", "as_optional_tensors", "as_bools", "as_ints", "as_floats", "as_strings",
-                                      "as_sym_ints", "as_sym_floats", "as_sym_bools"}) {
+  for (const std::string_view list : {"as_tensors", "as_optional_tensors", "as_bools", "as_ints", "as_floats",
+                                      "as_strings", "as_sym_ints", "as_sym_floats", "as_sym_bools"}) {
     if (tag != list) continue;
     Argument argument{Kind::kList};
-    for (const Json item : value.items()) argument.items.push_back(read_tagged(tag.substr(0, tag.size() - 1), item, depth + 1));
+    for (const Json item : value.items()) {
+      argument.items.push_back(read_tagged(tag.substr(0, tag.size() - 1), item, depth + 1));
+    }
     return argument;
   }
   return {.kind = Kind::kUnsupported, .text = std::string(tag)};
@@ -52,7 +54,9 @@ Call read_call(Json node) {
   Call call;
   call.target = node["target"].string();
   if (call.target.starts_with("torch.ops.")) call.target.erase(0, std::string_view("torch.ops.").size());
-  for (const Json input : node["inputs"].items()) call.arguments.emplace_back(input["name"].string(), read_argument(input["arg"]));
+  for (const Json input : node["inputs"].items()) {
+    call.arguments.emplace_back(input["name"].string(), read_argument(input["arg"]));
+  }
   for (const Json output : node["outputs"].items()) call.results.push_back(read_argument(output));
   call.stack_trace = node["metadata"]["stack_trace"].string_or_empty();
   call.module_stack = node["metadata"]["nn_module_stack"].string_or_empty();
@@ -74,16 +78,35 @@ std::vector<Port> read_ports(Json specs_json, Json arguments_json) {
   return ports;
 }
 
-std::optional<int64_t> optional_integer(Json json) { return json.is_null() ? std::nullopt : std::optional(json.integer()); }
+std::optional<int64_t> optional_integer(Json json) {
+  return json.is_null() ? std::nullopt : std::optional(json.integer());
+}
 
 }  // namespace
 
 DType DTypeCode::dtype() const {
   static const std::map<int64_t, std::string_view> names = {
-      {1, "uint8"}, {2, "int8"}, {3, "int16"}, {4, "int32"}, {5, "int64"}, {6, "float16"}, {7, "float32"}, {8, "float64"},
-      {9, "complex32"}, {10, "complex64"}, {11, "complex128"}, {12, "bool"}, {13, "bfloat16"}, {28, "uint16"},
-      {29, "float8_e4m3fn"}, {30, "float8_e5m2"}, {31, "float8_e4m3fnuz"}, {32, "float8_e5m2fnuz"},
-      {33, "float8_e8m0fnu"}, {34, "uint32"}, {35, "uint64"},
+      {1, "uint8"},
+      {2, "int8"},
+      {3, "int16"},
+      {4, "int32"},
+      {5, "int64"},
+      {6, "float16"},
+      {7, "float32"},
+      {8, "float64"},
+      {9, "complex32"},
+      {10, "complex64"},
+      {11, "complex128"},
+      {12, "bool"},
+      {13, "bfloat16"},
+      {28, "uint16"},
+      {29, "float8_e4m3fn"},
+      {30, "float8_e5m2"},
+      {31, "float8_e4m3fnuz"},
+      {32, "float8_e5m2fnuz"},
+      {33, "float8_e8m0fnu"},
+      {34, "uint32"},
+      {35, "uint64"},
   };
   if (!names.contains(code)) fail("the dtype with code {} is unknown", code);
   if (const std::optional<DType> dtype = dtype_named(names.at(code))) return *dtype;
@@ -119,7 +142,9 @@ ExportedProgram read_exported_program(std::string_view json) {
   program.inputs = read_ports(module["signature"]["input_specs"], graph["inputs"]);
   program.outputs = read_ports(module["signature"]["output_specs"], graph["outputs"]);
   for (const Json node : graph["nodes"].items()) program.calls.push_back(read_call(node));
-  for (const auto& [name, meta] : graph["tensor_values"].members()) program.tensors.emplace(name, read_recorded_tensor(meta));
+  for (const auto& [name, meta] : graph["tensor_values"].members()) {
+    program.tensors.emplace(name, read_recorded_tensor(meta));
+  }
   for (const std::string_view table : {"sym_int_values", "sym_bool_values"}) {
     for (const auto& [name, size] : graph[table].members()) program.sizes.emplace(name, read_size(size));
   }

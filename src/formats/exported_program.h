@@ -35,7 +35,15 @@ struct RecordedTensor {
 
 struct Argument {
   enum class Kind : uint8_t {
-    kNone, kName, kBool, kInteger, kReal, kString, kList, kDType, kLayout,
+    kNone,
+    kName,
+    kBool,
+    kInteger,
+    kReal,
+    kString,
+    kList,
+    kDType,
+    kLayout,
     kPlacement,    ///< a device or a memory format, neither of which changes a value
     kUnsupported,  ///< `text` holds its tag
   };

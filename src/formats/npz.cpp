@@ -7,7 +7,8 @@
 #include "base/error.h"
 #include "base/scanner.h"
 #include "base/text.h"
-#include "formats/zip.h"
+#include "formats/zip_reader.h"
+#include "formats/zip_writer.h"
 
 namespace lowbeam::formats {
 namespace {
@@ -53,7 +54,8 @@ Tensor read_npy(const Bytes& file) {
 
   const auto found = std::ranges::find(kDescriptions, header.description);
   if (found == kDescriptions.end() || found->empty()) {
-    fail("its dtype, {}, is not supported; save little-endian floats, integers or bools", in_quotes(header.description));
+    fail("its dtype, {}, is not supported; save little-endian floats, integers or bools",
+         in_quotes(header.description));
   }
   Extents strides = dense_strides(header.shape);
   if (header.fortran_order) {
@@ -67,12 +69,14 @@ Tensor read_npy(const Bytes& file) {
 Bytes npy_header(const NamedTensor& named) {
   const std::string_view description = kDescriptions[static_cast<size_t>(named.tensor.dtype())];
   if (description.empty()) fail("{} is bfloat16, which NumPy lacks; write a .safetensors file instead", named.name);
-  const std::string shape = join(named.tensor.shape(), [](int64_t size) { return fmt::format("{},", size); }, " ");
+  const std::string shape = join(
+      named.tensor.shape(), [](int64_t size) { return fmt::format("{},", size); }, " ");
   std::string text = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}", description, shape);
   constexpr int64_t kPrefixSize = kMagic.size() + 4;
   text.resize(round_up(kPrefixSize + std::ssize(text) + 1, 64) - kPrefixSize, ' ');
   text.back() = '\n';
-  const std::string version_and_length = {1, 0, static_cast<char>(text.size() & 0xFF), static_cast<char>(text.size() >> 8)};
+  const std::string version_and_length = {1, 0, static_cast<char>(text.size() & 0xFF),
+                                          static_cast<char>(text.size() >> 8)};
   return Bytes::copy_of(std::string(kMagic) + version_and_length + text);
 }
 

@@ -8,17 +8,46 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "formats/zip.h"
+#include "formats/zip_reader.h"
 
 namespace lowbeam::formats {
 namespace {
 
 enum class Opcode : uint8_t {
-  kMark = '(', kEmptyTuple = ')', kStop = '.', kBinFloat = 'G', kBinInt = 'J', kBinInt1 = 'K', kBinInt2 = 'M',
-  kNone = 'N', kBinPersId = 'Q', kReduce = 'R', kBinUnicode = 'X', kEmptyList = ']', kAppend = 'a', kBuild = 'b',
-  kGlobal = 'c', kAppends = 'e', kBinGet = 'h', kLongBinGet = 'j', kBinPut = 'q', kLongBinPut = 'r', kSetItem = 's',
-  kTuple = 't', kSetItems = 'u', kEmptyDict = '}', kProto = 0x80, kTuple1 = 0x85, kTuple2 = 0x86, kTuple3 = 0x87,
-  kNewTrue = 0x88, kNewFalse = 0x89, kLong1 = 0x8A, kShortBinUnicode = 0x8C, kStackGlobal = 0x93, kMemoize = 0x94,
+  kMark = '(',
+  kEmptyTuple = ')',
+  kStop = '.',
+  kBinFloat = 'G',
+  kBinInt = 'J',
+  kBinInt1 = 'K',
+  kBinInt2 = 'M',
+  kNone = 'N',
+  kBinPersId = 'Q',
+  kReduce = 'R',
+  kBinUnicode = 'X',
+  kEmptyList = ']',
+  kAppend = 'a',
+  kBuild = 'b',
+  kGlobal = 'c',
+  kAppends = 'e',
+  kBinGet = 'h',
+  kLongBinGet = 'j',
+  kBinPut = 'q',
+  kLongBinPut = 'r',
+  kSetItem = 's',
+  kTuple = 't',
+  kSetItems = 'u',
+  kEmptyDict = '}',
+  kProto = 0x80,
+  kTuple1 = 0x85,
+  kTuple2 = 0x86,
+  kTuple3 = 0x87,
+  kNewTrue = 0x88,
+  kNewFalse = 0x89,
+  kLong1 = 0x8A,
+  kShortBinUnicode = 0x8C,
+  kStackGlobal = 0x93,
+  kMemoize = 0x94,
   kFrame = 0x95,
 };
 
@@ -40,10 +69,11 @@ using Kind = Object::Kind;
 
 DType storage_dtype(std::string_view type) {
   static const std::map<std::string_view, DType> known = {
-      {"torch.BoolStorage", DType::kBool},     {"torch.ByteStorage", DType::kU8},  {"torch.CharStorage", DType::kI8},
-      {"torch.ShortStorage", DType::kI16},     {"torch.IntStorage", DType::kI32},  {"torch.LongStorage", DType::kI64},
-      {"torch.HalfStorage", DType::kF16},      {"torch.FloatStorage", DType::kF32}, {"torch.DoubleStorage", DType::kF64},
-      {"torch.BFloat16Storage", DType::kBF16},
+      {"torch.BoolStorage", DType::kBool},  {"torch.ByteStorage", DType::kU8},
+      {"torch.CharStorage", DType::kI8},    {"torch.ShortStorage", DType::kI16},
+      {"torch.IntStorage", DType::kI32},    {"torch.LongStorage", DType::kI64},
+      {"torch.HalfStorage", DType::kF16},   {"torch.FloatStorage", DType::kF32},
+      {"torch.DoubleStorage", DType::kF64}, {"torch.BFloat16Storage", DType::kBF16},
   };
   if (!known.contains(type)) fail("the pickle holds a {}, whose dtype lowbeam does not support", printable(type));
   return known.at(type);
@@ -69,9 +99,16 @@ Object built_by(const std::string& function, const Object& arguments) {
   if (function == "torch._utils._rebuild_tensor_v2") {
     const Tensor& storage = item(arguments, 0, Kind::kStorage).tensor;
     return {.kind = Kind::kTensor,
-            .tensor = storage.view(integers(item(arguments, 2, Kind::kSequence)), integers(item(arguments, 3, Kind::kSequence)),
+            .tensor = storage.view(integers(item(arguments, 2, Kind::kSequence)),
+                                   integers(item(arguments, 3, Kind::kSequence)),
                                    item(arguments, 1, Kind::kInteger).integer)};
   }
+  // A tensor with attributes, which torch.export leaves on its examples: (function, class, arguments, attributes).
+  if (function == "torch._tensor._rebuild_from_type_v2" && item(arguments, 1, Kind::kGlobal).text == "torch.Tensor" &&
+      item(arguments, 0, Kind::kGlobal).text != function) {
+    return built_by(item(arguments, 0, Kind::kGlobal).text, item(arguments, 2, Kind::kSequence));
+  }
+  if (function == "__builtin__.set" || function == "builtins.set") return {};
   if (function.ends_with("_rebuild_meta_tensor_no_storage") || function.ends_with("_reconstruct_fake_tensor")) {
     fail("the tensors were saved without data (meta or fake tensors)");
   }
@@ -81,7 +118,10 @@ Object built_by(const std::string& function, const Object& arguments) {
 class Unpickler {
  public:
   Unpickler(const ZipReader& archive, std::string folder)
-      : archive_(archive), folder_(std::move(folder)), pickle_(archive.read(folder_ + "data.pkl")), rest_(pickle_.text()) {}
+      : archive_(archive),
+        folder_(std::move(folder)),
+        pickle_(archive.read(folder_ + "data.pkl")),
+        rest_(pickle_.text()) {}
 
   std::vector<NamedTensor> tensors() && {
     for (auto opcode = number<Opcode>(); opcode != Opcode::kStop; opcode = number<Opcode>()) execute(opcode);
@@ -130,7 +170,8 @@ class Unpickler {
       case Opcode::kBinPersId: push(storage(*pop())); break;
       case Opcode::kReduce: call(); break;
       case Opcode::kBuild: pop(); break;  // attributes, such as a state dict's _metadata
-      default: fail("the pickle holds an object that is no tensor or plain container (opcode {})", static_cast<int>(opcode));
+      default:
+        fail("the pickle holds an object that is no tensor or plain container (opcode {})", static_cast<int>(opcode));
     }
   }
 
@@ -161,7 +202,9 @@ class Unpickler {
 
   void push(Object object) { stack_.push_back(&objects_.emplace_back(std::move(object))); }
   void push_tuple(size_t count) { push({.kind = Kind::kSequence, .items = pop_many(count)}); }
-  void push_global(const std::pair<std::string, std::string>& names) { push({Kind::kGlobal, 0, names.first + "." + names.second}); }
+  void push_global(const std::pair<std::string, std::string>& names) {
+    push({Kind::kGlobal, 0, names.first + "." + names.second});
+  }
 
   Object* top() const {
     if (stack_.empty()) refuse_damaged();

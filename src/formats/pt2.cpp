@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/pickle.h"
-#include "formats/zip.h"
+#include "formats/zip_reader.h"
 
 namespace lowbeam::formats {
 namespace {
@@ -33,15 +33,19 @@ std::optional<std::string> find_entry(const std::vector<std::string>& names, std
 }
 
 [[noreturn]] void refuse_lookalike(const std::vector<std::string>& names) {
-  if (std::ranges::any_of(names, [](const std::string& name) { return name.find("data/aotinductor/") != std::string::npos; })) {
-    fail("this is an AOTInductor package, which holds compiled code and no graph; save the program with torch.export.save");
+  if (std::ranges::any_of(
+          names, [](const std::string& name) { return name.find("data/aotinductor/") != std::string::npos; })) {
+    fail(
+        "this is an AOTInductor package, which holds compiled code and no graph; save the program with "
+        "torch.export.save");
   }
   if (find_entry(names, "constants.pkl")) {
     fail("this is a TorchScript archive; export the model with torch.export.export and save it with torch.export.save");
   }
   if (find_entry(names, "data.pkl")) {
-    fail("this was written by torch.save and holds no graph; export the model with torch.export.export and save it with "
-         "torch.export.save");
+    fail(
+        "this was written by torch.save and holds no graph; export the model with torch.export.export and save it with "
+        "torch.export.save");
   }
   fail("this zip archive holds no exported program named 'model'; save one with torch.export.save");
 }
@@ -81,7 +85,9 @@ class WeightStore {
     for (const std::string& entry : layout.weight_configs) {
       if (!archive_.contains(entry)) continue;
       const JsonDocument& config = configs_.emplace_back(archive_.read(entry).text(), in_quotes(entry));
-      for (const auto& [name, record] : config.root()["config"].members()) raw_.emplace(name, Raw{folder_of(entry), record});
+      for (const auto& [name, record] : config.root()["config"].members()) {
+        raw_.emplace(name, Raw{folder_of(entry), record});
+      }
     }
   }
 
@@ -138,7 +144,9 @@ ExportedProgram read_pt2(const Bytes& file) {
   const Layout layout = find_layout(archive);
   ExportedProgram program = read_exported_program(archive.read(layout.program).text());
   program.sample_inputs = read_sample_inputs(archive, layout.sample_inputs);
-  program.weight = [store = std::make_shared<WeightStore>(archive, layout)](const std::string& name) { return store->find(name); };
+  program.weight = [store = std::make_shared<WeightStore>(archive, layout)](const std::string& name) {
+    return store->find(name);
+  };
   return program;
 }
 

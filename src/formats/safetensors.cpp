@@ -39,7 +39,8 @@ std::string header(const std::vector<PendingTensor>& tensors, const Metadata& me
   for (const PendingTensor& tensor : tensors) {
     const int64_t end = offset + element_count(tensor.shape) * size_of(tensor.dtype);
     members.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", json_string(tensor.name),
-                                  kDTypeNames[static_cast<size_t>(tensor.dtype)], bracketed(tensor.shape), offset, end));
+                                  kDTypeNames[static_cast<size_t>(tensor.dtype)], bracketed(tensor.shape), offset,
+                                  end));
     offset = end;
   }
   std::string text = std::string(sizeof(int64_t), '\0') + "{" + join(members, std::identity(), ",") + "}";
@@ -75,7 +76,8 @@ PendingTensor PendingTensor::of(const NamedTensor& ready) {
   return {ready.name, ready.tensor.dtype(), ready.tensor.shape(), [tensor = ready.tensor] { return tensor; }};
 }
 
-void write_safetensors(const std::string& path, std::vector<PendingTensor> tensors, const std::function<Metadata()>& metadata) {
+void write_safetensors(const std::string& path, std::vector<PendingTensor> tensors,
+                       const std::function<Metadata()>& metadata) {
   // The format allows no gaps, so only this order keeps every tensor aligned.
   std::ranges::stable_sort(tensors, std::greater(), [](const PendingTensor& tensor) { return size_of(tensor.dtype); });
   OutputFile file(path);

@@ -34,7 +34,8 @@ Value Builder::emit(Op op, std::vector<Value> inputs) {
     if (x.is<Constant>()) return constant(x.as<Constant>()->value.cast(inferred.type.dtype), inferred.type.shape);
   }
   const int id = static_cast<int>(nodes_->size());
-  const Value value(&nodes_->emplace_back(Node{std::move(op), std::move(inputs), std::move(inferred.type), origin_, id}));
+  const Value value(
+      &nodes_->emplace_back(Node{std::move(op), std::move(inputs), std::move(inferred.type), origin_, id}));
   nodes_by_hash_.emplace(hash, value);
   return value;
 }

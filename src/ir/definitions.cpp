@@ -11,7 +11,9 @@ using Inputs = std::span<const Value>;
 
 constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 
-Value over_rows(Builder& b, ReduceKind kind, Value x) { return b.broadcast(b.reduce(kind, x, {x.rank() - 1}), x.shape()); }
+Value over_rows(Builder& b, ReduceKind kind, Value x) {
+  return b.broadcast(b.reduce(kind, x, {x.rank() - 1}), x.shape());
+}
 
 Value wide_product(Builder& b, Value x, Value y) { return b.emit(MatMul{compute_type(x.dtype())}, {x, y}); }
 

@@ -90,7 +90,9 @@ class Parser {
     in_.items_until(")", [&] { in_.at("%") ? inputs.push_back(value()) : attribute(op, declared.dtype); });
     builder_.set_origin(origin());
     const Value result = builder_.emit(std::move(op), std::move(inputs));
-    if (result.type() != declared) fail("%{} is declared as {}, but is {}", number, declared.str(), result.type().str());
+    if (result.type() != declared) {
+      fail("%{} is declared as {}, but is {}", number, declared.str(), result.type().str());
+    }
     if (!values_.emplace(number, result).second) fail("%{} is defined twice", number);
   }
 

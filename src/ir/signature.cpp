@@ -50,8 +50,8 @@ std::string Signature::input_names() const {
 }
 
 void Signature::refuse_shape(size_t input, const Tensor& tensor, const std::string& because) const {
-  fail("input {} has shape {}, but {}; it was exported as {}", in_quotes(inputs_[input].name), bracketed(tensor.shape()),
-       because, shape_str(inputs_[input].type.shape));
+  fail("input {} has shape {}, but {}; it was exported as {}", in_quotes(inputs_[input].name),
+       bracketed(tensor.shape()), because, shape_str(inputs_[input].type.shape));
 }
 
 void Signature::check_types(std::span<const Tensor> tensors) const {

@@ -19,7 +19,8 @@ ir::Graph legalize(const ir::Graph& graph, const Target& target) {
 void check_legal(const ir::Graph& graph, const Target& target) {
   for (const Value node : graph.nodes) {
     if (target.is_legal(node)) continue;
-    fail("{}: the {} target cannot run {} on {}", node.origin().str(), target.name, ir::name_of(node.op()), node.type().str());
+    fail("{}: the {} target cannot run {} on {}", node.origin().str(), target.name, ir::name_of(node.op()),
+         node.type().str());
   }
 }
 

@@ -11,7 +11,8 @@ std::optional<WithNumber> match_with_number(ir::Value node, BinaryKind kind) {
 }
 
 std::optional<WithNumber> match_scaling(ir::Value node) {
-  if (const std::optional<WithNumber> quotient = match_with_number(node, BinaryKind::kDiv); quotient && is_float(node.dtype())) {
+  if (const std::optional<WithNumber> quotient = match_with_number(node, BinaryKind::kDiv);
+      quotient && is_float(node.dtype())) {
     return WithNumber{quotient->operand, 1 / quotient->number};
   }
   return match_with_number(node, BinaryKind::kMul);

@@ -16,7 +16,9 @@ constexpr int64_t kMaxMultiplications = 1 << 26;
 bool is_free(Value node) { return node.is<ir::Constant>() || node.is<ir::Broadcast>(); }
 
 bool can_fold(Value node) {
-  if (node.is<ir::Input>() || node.is<ir::SizeValue>() || node.is<ir::Attention>() || !ir::is_static(node.shape())) return false;
+  if (node.is<ir::Input>() || node.is<ir::SizeValue>() || node.is<ir::Attention>() || !ir::is_static(node.shape())) {
+    return false;
+  }
   if (const auto* slice = node.as<ir::Slice>()) return slice->start.is_constant();
   if (!node.is<ir::MatMul>() && !node.is<ir::Linear>()) return true;
   return (sym::product(node.shape()) * node.input().size(-1)).constant_term() <= kMaxMultiplications;
@@ -26,7 +28,9 @@ bool can_fold(Value node) {
 ir::PerValue<std::optional<int64_t>> find_foldable(const ir::Graph& graph) {
   ir::PerValue<std::optional<int64_t>> foldable(graph);
   for (const Value node : graph.nodes) {
-    if (!std::ranges::all_of(node.inputs(), [&](Value input) { return foldable[input].has_value(); }) || !can_fold(node)) continue;
+    if (!std::ranges::all_of(node.inputs(), [&](Value input) { return foldable[input].has_value(); }) ||
+        !can_fold(node))
+      continue;
     const int64_t own = node.type().size_in_bytes().constant_term();
     int64_t beneath = node.is<ir::Weight>() ? own : 0;
     for (const Value input : node.inputs()) beneath += foldable[input].value_or(0);
@@ -79,7 +83,8 @@ std::optional<std::string> rearranged_weight(Value prepared) {
 Tensor restore_original(Value prepared, Tensor elements) {
   for (; !prepared.is<ir::Weight>(); prepared = prepared.input()) {
     const auto* permute = prepared.as<ir::Permute>();
-    elements = permute != nullptr ? elements.permuted(ir::inverse_of(permute->order)) : elements.reshaped(ir::static_sizes(prepared.input().shape()));
+    elements = permute != nullptr ? elements.permuted(ir::inverse_of(permute->order))
+                                  : elements.reshaped(ir::static_sizes(prepared.input().shape()));
   }
   return elements;
 }

@@ -111,7 +111,9 @@ Value match_guarded_softmax(Value node) {
   if (is_negated) condition = condition.input();
   const Value softmax = node.input(is_negated ? 2 : 1);
   const Value is_visible = match_row_reduction(condition, ReduceKind::kMax);
-  if (node.input(is_negated ? 1 : 2).number() != 0 || !softmax.is<ir::Softmax>() || !is_visible || !is_visible.is(UnaryKind::kNot)) return {};
+  if (node.input(is_negated ? 1 : 2).number() != 0 || !softmax.is<ir::Softmax>() || !is_visible ||
+      !is_visible.is(UnaryKind::kNot))
+    return {};
   const std::optional<WithNumber> test = match_with_number(is_visible.input(), kEqual);
   return test && test->operand == softmax.input() && test->number == kMinusInfinity ? softmax : Value();
 }
@@ -141,7 +143,8 @@ Value raise_product(Rewriter& b, Value node) {
     return x.rank() == 2 ? b.broadcast(x, shape) : b.reshape(x, shape);
   };
   std::vector<Value> inputs = {batched(unscaled(scores->product.input(0), attention.scale)),
-                               b.transpose(batched(unscaled(scores->product.input(1), attention.scale))), batched(node.input(1))};
+                               b.transpose(batched(unscaled(scores->product.input(1), attention.scale))),
+                               batched(node.input(1))};
   if (!scores->masks.empty()) {
     inputs.push_back(combine_masks(b, scores->masks, node.input(0).shape(), attention));
     if (!inputs.back()) return {};

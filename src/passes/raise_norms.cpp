@@ -12,7 +12,8 @@ using enum BinaryKind;
 Value match_row_mean(Value node) {
   const std::optional<WithNumber> quotient = match_with_number(node, kDiv);
   const Value x = quotient ? match_row_reduction(quotient->operand, ReduceKind::kSum) : Value();
-  return x && x.size(-1).is_constant() && static_cast<double>(x.size(-1).constant_term()) == quotient->number ? x : Value();
+  return x && x.size(-1).is_constant() && static_cast<double>(x.size(-1).constant_term()) == quotient->number ? x
+                                                                                                              : Value();
 }
 
 /// Epsilon, if `divisor` is `root(mean(x * x) + epsilon)`, broadcast along the rows.
@@ -49,6 +50,8 @@ Value raise_layer_norm(Rewriter& b, Value node) {
 
 }  // namespace
 
-ir::Graph raise_norms(const ir::Graph& graph) { return rewrite(graph, std::vector<Rule>{raise_rms_norm, raise_layer_norm}); }
+ir::Graph raise_norms(const ir::Graph& graph) {
+  return rewrite(graph, std::vector<Rule>{raise_rms_norm, raise_layer_norm});
+}
 
 }  // namespace lowbeam::passes

@@ -14,7 +14,9 @@ using ir::Value;
 class Rewriter : public ir::Builder {
  public:
   /// Whether nothing but the node at hand needs this value. It says whether a rewrite pays, never whether it is right.
-  bool is_sole_use(Value value) const { return static_cast<size_t>(value.id()) >= uses_.size() || uses_[value.id()] <= 1; }
+  bool is_sole_use(Value value) const {
+    return static_cast<size_t>(value.id()) >= uses_.size() || uses_[value.id()] <= 1;
+  }
 
   void add_uses(Value value, int count);
 

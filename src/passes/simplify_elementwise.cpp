@@ -69,7 +69,8 @@ Value compute_before_broadcast(Rewriter& b, Value node) {
   if (smaller == node.shape()) return {};
   std::vector<Value> inputs;
   for (const Value input : node.inputs()) {
-    inputs.push_back(is_constant(input) ? b.constant(input.as<ir::Constant>()->value, smaller) : b.broadcast(unbroadcast(input), smaller));
+    inputs.push_back(is_constant(input) ? b.constant(input.as<ir::Constant>()->value, smaller)
+                                        : b.broadcast(unbroadcast(input), smaller));
   }
   return b.broadcast(b.emit(node.op(), inputs), node.shape());
 }
@@ -77,8 +78,8 @@ Value compute_before_broadcast(Rewriter& b, Value node) {
 }  // namespace
 
 void add_elementwise_rules(std::vector<Rule>& rules) {
-  rules.insert(rules.end(), {fold_constants, drop_neutral_operand, drop_double_negation, simplify_select, skip_exact_cast,
-                             compute_before_broadcast});
+  rules.insert(rules.end(), {fold_constants, drop_neutral_operand, drop_double_negation, simplify_select,
+                             skip_exact_cast, compute_before_broadcast});
 }
 
 }  // namespace lowbeam::passes

@@ -18,7 +18,8 @@ Value reshape_before_product(Rewriter& b, Value node) {
   // With no columns, equal counts of elements say nothing of the rows.
   if (sym::product(ir::leading(node.shape(), kept)) != sym::product(ir::leading(product.shape(), kept))) return {};
   for (int i = 0; i < kept; ++i) {
-    inputs[i] = b.reshape(inputs[i], ir::joined(ir::leading(node.shape(), kept), ir::trailing(inputs[i].shape(), kept)));
+    inputs[i] =
+        b.reshape(inputs[i], ir::joined(ir::leading(node.shape(), kept), ir::trailing(inputs[i].shape(), kept)));
   }
   b.set_origin_like(product);
   return b.emit(product.op(), inputs);

@@ -10,7 +10,8 @@ using ir::Value;
 bool is_row_operation(Value node) { return node.is<ir::Norm>() || node.is<ir::Softmax>() || node.is<ir::Reduce>(); }
 
 bool computes(Value node) {
-  return !ir::is_view(node.op()) && !node.is<ir::Input>() && !node.is<ir::Weight>() && !node.is<ir::Constant>() && !node.is<ir::Concat>();
+  return !ir::is_view(node.op()) && !node.is<ir::Input>() && !node.is<ir::Weight>() && !node.is<ir::Constant>() &&
+         !node.is<ir::Concat>();
 }
 
 /// Whether the node can take its operands a tile at a time, as they are made.
@@ -26,7 +27,8 @@ ir::PerValue<bool> find_epilogues(const ir::Graph& graph) {
   ir::PerValue<bool> follows_product(graph);
   const auto passes_on = [&](Value input) { return follows_product[input] && !must_be_whole[input]; };
   for (const Value node : graph.nodes) {
-    follows_product[node] = node.is<ir::MatMul>() || (ir::is_elementwise(node.op()) && std::ranges::any_of(node.inputs(), passes_on));
+    follows_product[node] =
+        node.is<ir::MatMul>() || (ir::is_elementwise(node.op()) && std::ranges::any_of(node.inputs(), passes_on));
   }
   return follows_product;
 }

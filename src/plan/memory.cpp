@@ -34,7 +34,8 @@ bool insert_if_free(std::vector<Lifetime>& place, const Lifetime& buffer) {
 
 // Largest first, each into the first place that is free for its lifetime: small buffers fill the gaps of large ones.
 MemoryPlan::MemoryPlan(std::vector<Lifetime> lifetimes) {
-  std::ranges::stable_sort(lifetimes, std::greater(), [](const Lifetime& buffer) { return typical_value(buffer.bytes); });
+  std::ranges::stable_sort(lifetimes, std::greater(),
+                           [](const Lifetime& buffer) { return typical_value(buffer.bytes); });
   for (const Lifetime& buffer : lifetimes) {
     auto place = places_.begin();
     while (place != places_.end() && !insert_if_free(*place, buffer)) ++place;

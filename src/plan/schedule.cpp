@@ -9,7 +9,8 @@ namespace {
 
 class Scheduler {
  public:
-  explicit Scheduler(const ir::Graph& graph) : graph_(graph), uses_(ir::count_uses(graph)), wishes_(graph), views_(graph) {}
+  explicit Scheduler(const ir::Graph& graph)
+      : graph_(graph), uses_(ir::count_uses(graph)), wishes_(graph), views_(graph) {}
 
   Schedule run() && {
     for (const Value input : graph_.inputs) views_[input] = allocate(Buffer::Kind::kInput, input.type());
@@ -64,8 +65,10 @@ class Scheduler {
     };
     if (node.is<ir::Concat>()) {
       for_each_part(node, wish);
-    } else if (const auto* permute = node.as<ir::Permute>(); permute != nullptr && permute->order.back() == node.rank() - 1) {
-      wish(node.input(), destination(node).permuted(ir::inverse_of(permute->order)));  // whole rows move, which is cheap
+    } else if (const auto* permute = node.as<ir::Permute>();
+               permute != nullptr && permute->order.back() == node.rank() - 1) {
+      wish(node.input(),
+           destination(node).permuted(ir::inverse_of(permute->order)));  // whole rows move, which is cheap
     } else if (const std::optional<View>& own = wishes_[node]; own && node.is<ir::Reshape>()) {
       wish(node.input(), own->reshaped(node.input().shape()));
     }

@@ -68,7 +68,11 @@ std::optional<View> View::after(Value node) const {
 }
 
 View View::axes(int first, int end) const {
-  return {buffer, dtype, {shape.begin() + first, shape.begin() + end}, {strides.begin() + first, strides.begin() + end}, offset};
+  return {buffer,
+          dtype,
+          {shape.begin() + first, shape.begin() + end},
+          {strides.begin() + first, strides.begin() + end},
+          offset};
 }
 
 void merge_axes(std::span<View> views, int kept) {
@@ -79,7 +83,9 @@ void merge_axes(std::span<View> views, int kept) {
     }
   };
   for (int axis = views[0].rank() - kept - 1; axis >= 0; --axis) {
-    const auto continues = [&](const View& view) { return view.strides[axis] == view.strides[axis + 1] * view.shape[axis + 1]; };
+    const auto continues = [&](const View& view) {
+      return view.strides[axis] == view.strides[axis + 1] * view.shape[axis + 1];
+    };
     if (views[0].shape[axis] == 1) {
       erase(axis);
     } else if (axis + 1 < views[0].rank() - kept && std::ranges::all_of(views, continues)) {

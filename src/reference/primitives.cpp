@@ -27,13 +27,16 @@ std::vector<T> elements(const Tensor& tensor) {
   return result;
 }
 
+template <class T>
+concept EvaluatedElsewhere = ir::CompositeOp<T> || ir::OneOf<T, ir::Input, ir::Weight>;
+
 class Primitives {
  public:
   Primitives(ir::Value node, std::span<const Tensor> operands, const sym::Bindings& sizes)
       : in_(operands), sizes_(sizes), dtype_(node.dtype()), shape_(sizes.evaluate(node.shape())) {}
 
-  template <class T>
-  requires ir::CompositeOp<T> || ir::OneOf<T, ir::Input, ir::Weight> Tensor operator()(const T& /*op*/) const {
+  template <EvaluatedElsewhere T>
+  Tensor operator()(const T& /*op*/) const {
     bug("{} reached the evaluator of primitives", T::kName);
   }
 

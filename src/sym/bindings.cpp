@@ -49,7 +49,8 @@ std::vector<int64_t> Bindings::evaluate(std::span<const Expr> exprs) const {
 }
 
 std::string Bindings::describe(Expr expr) const {
-  return join(symbols_in(expr), [&](const Atom* symbol) { return fmt::format("{} = {}", symbol->text, evaluate(*symbol)); });
+  return join(symbols_in(expr),
+              [&](const Atom* symbol) { return fmt::format("{} = {}", symbol->text, evaluate(*symbol)); });
 }
 
 }  // namespace lowbeam::sym

@@ -34,7 +34,8 @@ Expr divide_by_positive(Expr a, int64_t divisor) {
   if (inner != nullptr && inner->kind == Atom::Kind::kFloorDiv && inner->right.is_constant()) {
     return quotient + floor_div(inner->left + rest.constant_term() * inner->right, inner->right * divisor);
   }
-  return quotient + intern_operation(Atom::Kind::kFloorDiv, rest, divisor, floor_div(rest.range(), Range::exactly(divisor)));
+  return quotient +
+         intern_operation(Atom::Kind::kFloorDiv, rest, divisor, floor_div(rest.range(), Range::exactly(divisor)));
 }
 
 }  // namespace

@@ -79,7 +79,9 @@ const Atom* Expr::as_atom() const {
   return term.coefficient == 1 && term.factors.size() == 1 ? term.factors.front() : nullptr;
 }
 
-Range Expr::range() const { return is_constant() ? Range::exactly(constant_) : sum_->range + Range::exactly(constant_); }
+Range Expr::range() const {
+  return is_constant() ? Range::exactly(constant_) : sum_->range + Range::exactly(constant_);
+}
 
 size_t Expr::hash() const {
   size_t seed = 0;
@@ -145,7 +147,8 @@ Expr substitute(Expr expr, const std::function<std::optional<Expr>(const Atom&)>
 }
 
 Expr substitute(Expr expr, const Atom& atom, Expr replacement) {
-  return substitute(expr, [&](const Atom& found) { return &found == &atom ? std::optional(replacement) : std::nullopt; });
+  return substitute(expr,
+                    [&](const Atom& found) { return &found == &atom ? std::optional(replacement) : std::nullopt; });
 }
 
 std::vector<const Atom*> symbols_in(Expr expr) {

@@ -45,8 +45,10 @@ std::pair<Expr, Expr> balanced(Expr a, Expr b) {
   if (is_huge(a) || is_huge(b)) return {a, b};
   const Expr difference = a - b;
   std::vector<Term> positive;
-  std::ranges::copy_if(difference.terms(), std::back_inserter(positive), [](const Term& t) { return t.coefficient > 0; });
-  const bool constant_goes_left = positive.empty() || (difference.constant_term() > 0 && positive.size() < difference.terms().size());
+  std::ranges::copy_if(difference.terms(), std::back_inserter(positive),
+                       [](const Term& t) { return t.coefficient > 0; });
+  const bool constant_goes_left =
+      positive.empty() || (difference.constant_term() > 0 && positive.size() < difference.terms().size());
   const Expr left = Expr::from_terms(positive, constant_goes_left ? difference.constant_term() : 0);
   return {left, left - difference};
 }

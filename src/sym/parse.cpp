@@ -25,7 +25,9 @@ class Parser {
     return value;
   }
 
-  Expr negation() { return in_.accept("not") ? 1 - truth(in_.nested([&] { return negation(); })) : comparison(); }
+  Expr negation() {
+    return in_.accept("not") ? 1 - truth(in_.nested([&] { return negation(); })) : comparison();
+  }
 
   Expr comparison() {
     Expr left = sum();

@@ -49,14 +49,17 @@ std::string Expr::str() const {
   if (const Atom* atom = as_atom()) {
     return atom->text.starts_with('(') ? atom->text.substr(1, atom->text.size() - 2) : atom->text;
   }
-  if (const Term& term = terms().front(); constant_ == 1 && terms().size() == 1 && term.coefficient == -1 && term.factors.size() == 1) {
+  if (const Term& term = terms().front();
+      constant_ == 1 && terms().size() == 1 && term.coefficient == -1 && term.factors.size() == 1) {
     const Atom& negated = *term.factors.front();
     if (negated.kind == Atom::Kind::kEqual) return compared(negated.left) + " != " + compared(negated.right);
     if (negated.kind == Atom::Kind::kLess) return compared(negated.left) + " >= " + compared(negated.right);
   }
   std::string text;
   for (const Term& term : terms()) {
-    append_term(text, term.coefficient, join(term.factors, [](const Atom* atom) { return atom->text; }, "*"));
+    append_term(text, term.coefficient,
+                join(
+                    term.factors, [](const Atom* atom) { return atom->text; }, "*"));
   }
   append_term(text, constant_, "");
   return text;

@@ -13,7 +13,9 @@ int64_t infinity_like(int64_t sign) { return sign < 0 ? -kUnbounded : kUnbounded
 
 /// `outward` is the infinity at the end of the range that these bounds belong to.
 int64_t add_bounds(int64_t a, int64_t b, int64_t outward) {
-  if ((is_infinite(a) && infinity_like(a) == outward) || (is_infinite(b) && infinity_like(b) == outward)) return outward;
+  if ((is_infinite(a) && infinity_like(a) == outward) || (is_infinite(b) && infinity_like(b) == outward)) {
+    return outward;
+  }
   int64_t sum = 0;
   return __builtin_add_overflow(a, b, &sum) ? infinity_like(a) : std::max(sum, -kUnbounded);
 }

@@ -74,10 +74,11 @@ void define_activation(Operators& ops) {
     });
   });
 
-  ops.define_view("dropout | feature_dropout | alpha_dropout (input, p, train)", [](Builder& /*b*/, Value x, double p, bool train) {
-    if (train && p != 0) fail("dropout is active; call model.eval() before exporting");
-    return x;
-  });
+  ops.define_view("dropout | feature_dropout | alpha_dropout (input, p, train)",
+                  [](Builder& /*b*/, Value x, double p, bool train) {
+                    if (train && p != 0) fail("dropout is active; call model.eval() before exporting");
+                    return x;
+                  });
 }
 
 }  // namespace lowbeam::aten

@@ -12,7 +12,9 @@ Value arithmetic(Builder& b, BinaryKind kind, Operand x, Operand y, DType dtype)
     const std::optional<double> number = operand.value.number();
     return operand.is_number && !(number && Scalar(dtype, *number).to_double() == *number);
   };
-  if (is_half(dtype) && (would_lose_digits(x) || would_lose_digits(y))) return b.cast(combine(b, kind, x, y, DType::kF32), dtype);
+  if (is_half(dtype) && (would_lose_digits(x) || would_lose_digits(y))) {
+    return b.cast(combine(b, kind, x, y, DType::kF32), dtype);
+  }
   if (dtype == DType::kBool && (kind == kAdd || kind == kMul)) kind = kind == kAdd ? kOr : kAnd;
   return combine(b, kind, x, y, dtype);
 }
@@ -91,19 +93,24 @@ void define_arithmetic(Operators& ops) {
   ops.define("rsub.Tensor | rsub.Scalar (self, other, alpha=1)",
              [](Builder& b, Operand x, Operand y, Operand alpha) { return scaled_sum(b, kSub, y, x, alpha); });
   ops.define("mul.Tensor | mul.Scalar | multiply.Tensor | multiply.Scalar (self, other)",
-             [](Builder& b, Operand x, Operand y) { return arithmetic(b, kMul, x, y, result_type({x, y})); });
+             [](Builder& b, Operand x, Operand y) {
+               return arithmetic(b, kMul, x, y, result_type({x, y}));
+             });
 
   ops.define("div.Tensor | div.Scalar | true_divide.Tensor | true_divide.Scalar (self, other)",
              [](Builder& b, Operand x, Operand y) { return divide(b, x, y, std::nullopt); });
-  ops.define("div.Tensor_mode | div.Scalar_mode (self, other, rounding_mode)",
-             [](Builder& b, Operand x, Operand y, const std::optional<std::string>& mode) { return divide(b, x, y, mode); });
+  ops.define(
+      "div.Tensor_mode | div.Scalar_mode (self, other, rounding_mode)",
+      [](Builder& b, Operand x, Operand y, const std::optional<std::string>& mode) { return divide(b, x, y, mode); });
   ops.define("floor_divide | floor_divide.Scalar (self, other)",
              [](Builder& b, Operand x, Operand y) { return divide(b, x, y, "floor"); });
-  ops.define("fmod.Tensor | fmod.Scalar (self, other)", [](Builder& b, Operand x, Operand y) { return combine(b, kRem, x, y); });
-  ops.define("remainder.Tensor | remainder.Scalar | remainder.Scalar_Tensor (self, other)", [](Builder& b, Operand x, Operand y) {
-    const std::vector<Value> both = unify(b, {x, y}, result_type({x, y}));
-    return floor_remainder(b, both[0], both[1]);
-  });
+  ops.define("fmod.Tensor | fmod.Scalar (self, other)",
+             [](Builder& b, Operand x, Operand y) { return combine(b, kRem, x, y); });
+  ops.define("remainder.Tensor | remainder.Scalar | remainder.Scalar_Tensor (self, other)",
+             [](Builder& b, Operand x, Operand y) {
+               const std::vector<Value> both = unify(b, {x, y}, result_type({x, y}));
+               return floor_remainder(b, both[0], both[1]);
+             });
 
   ops.define("pow.Tensor_Tensor | pow.Tensor_Scalar | pow.Scalar (self, exponent)",
              [](Builder& b, Operand base, Operand exponent) { return power(b, base, exponent); });

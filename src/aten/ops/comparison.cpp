@@ -44,18 +44,22 @@ void define_relations(Operators& ops) {
 void define_logic(Operators& ops) {
   for (const BinaryKind kind : {kAnd, kOr, kXor}) {
     const std::string_view name = name_of(kind);
-    ops.define(fmt::format("bitwise_{0}.Tensor | bitwise_{0}.Scalar | __{0}__.Tensor | __{0}__.Scalar (self, other)", name),
-               [=](Builder& b, Operand x, Operand y) { return combine(b, kind, x, y); });
+    ops.define(
+        fmt::format("bitwise_{0}.Tensor | bitwise_{0}.Scalar | __{0}__.Tensor | __{0}__.Scalar (self, other)", name),
+        [=](Builder& b, Operand x, Operand y) { return combine(b, kind, x, y); });
     ops.define(fmt::format("logical_{}(self, other)", name),
                [=](Builder& b, Value x, Value y) { return combine(b, kind, x, y, DType::kBool); });
   }
   ops.define("bitwise_not(self)", [](Builder& b, Value x) { return b.unary(UnaryKind::kNot, x); });
-  ops.define("logical_not(self)", [](Builder& b, Value x) { return b.unary(UnaryKind::kNot, b.cast(x, DType::kBool)); });
+  ops.define("logical_not(self)",
+             [](Builder& b, Value x) { return b.unary(UnaryKind::kNot, b.cast(x, DType::kBool)); });
 }
 
 void define_choices(Operators& ops) {
   ops.define("where.self | where.ScalarSelf | where.ScalarOther | where.Scalar (condition, self, other)",
-             [](Builder& b, Value condition, Operand yes, Operand no) { return where(b, condition, yes, no, result_type({yes, no})); });
+             [](Builder& b, Value condition, Operand yes, Operand no) {
+               return where(b, condition, yes, no, result_type({yes, no}));
+             });
   ops.define("masked_fill.Scalar | masked_fill.Tensor (self, mask, value)",
              [](Builder& b, Value x, Value mask, Operand value) { return where(b, mask, value, x, x.dtype()); });
 
@@ -63,8 +67,10 @@ void define_choices(Operators& ops) {
   ops.define("minimum | min.other (self, other)", [](Builder& b, Value x, Value y) { return combine(b, kMin, x, y); });
   ops.define("clamp | clamp.Tensor | clip | clip.Tensor (self, min=None, max=None)",
              [](Builder& b, Value x, Bound low, Bound high) { return clamp(b, x, low, high); });
-  ops.define("clamp_min | clamp_min.Tensor (self, min)", [](Builder& b, Value x, Operand low) { return clamp(b, x, low, {}); });
-  ops.define("clamp_max | clamp_max.Tensor (self, max)", [](Builder& b, Value x, Operand high) { return clamp(b, x, {}, high); });
+  ops.define("clamp_min | clamp_min.Tensor (self, min)",
+             [](Builder& b, Value x, Operand low) { return clamp(b, x, low, {}); });
+  ops.define("clamp_max | clamp_max.Tensor (self, max)",
+             [](Builder& b, Value x, Operand high) { return clamp(b, x, {}, high); });
 
   for (const bool is_lower : {true, false}) {
     ops.define(is_lower ? "tril(self, diagonal=0)" : "triu(self, diagonal=0)", [=](Builder& b, Value x, Expr diagonal) {

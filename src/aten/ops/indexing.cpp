@@ -39,8 +39,9 @@ Value at_least_1d(Builder& b, Value x) { return b.reshape(x, ir::padded(x.shape(
 }  // namespace
 
 void define_indexing(Operators& ops) {
-  ops.define("embedding(weight, indices, padding_idx=-1, scale_grad_by_freq=False, sparse=False)",
-             [](Builder& b, Value table, Value ids, Ignored, Ignored, Ignored) { return index(b, table, {ids}, false); });
+  ops.define(
+      "embedding(weight, indices, padding_idx=-1, scale_grad_by_freq=False, sparse=False)",
+      [](Builder& b, Value table, Value ids, Ignored, Ignored, Ignored) { return index(b, table, {ids}, false); });
   ops.define("index.Tensor | _unsafe_index.Tensor (self, indices)",
              [](Builder& b, Value x, const Indices& indices) { return index(b, x, indices, true); });
 
@@ -50,14 +51,16 @@ void define_indexing(Operators& ops) {
     return index(b, at_least_1d(b, x), indices, false);
   });
 
-  ops.define("gather(self, dim, index, sparse_grad=False)", [](Builder& b, Value x, int64_t dim, Value positions, Ignored) {
-    const Value chosen = b.cast(at_least_1d(b, positions), DType::kI64);
-    std::vector<Value> indices;
-    for (const int axis : ir::all_axes(chosen.rank())) {
-      indices.push_back(axis == axis_of(dim, x.rank()) ? chosen : b.iota(chosen.shape(), axis));
-    }
-    return b.reshape(b.gather(at_least_1d(b, x), indices, false), positions.shape());
-  });
+  ops.define("gather(self, dim, index, sparse_grad=False)",
+             [](Builder& b, Value x, int64_t dim, Value positions, Ignored) {
+               if (sym::product(positions.shape()) == 0) return b.constant({x.dtype(), 0}, positions.shape());
+               const Value chosen = b.cast(at_least_1d(b, positions), DType::kI64);
+               std::vector<Value> indices;
+               for (const int axis : ir::all_axes(chosen.rank())) {
+                 indices.push_back(axis == axis_of(dim, x.rank()) ? chosen : b.iota(chosen.shape(), axis));
+               }
+               return b.reshape(b.gather(at_least_1d(b, x), indices, false), positions.shape());
+             });
 }
 
 }  // namespace lowbeam::aten

@@ -28,7 +28,8 @@ Value cat(Builder& b, Tensors parts, int64_t dim) {
 Value repeat(Builder& b, Value x, int axis, Expr times, bool interleaved) {
   if (times == 1) return x;
   const int copies = interleaved ? axis + 1 : axis;
-  const Value spread = b.broadcast(b.reshape(x, with_new_axis(x.shape(), copies)), with_new_axis(x.shape(), copies, times));
+  const Value spread =
+      b.broadcast(b.reshape(x, with_new_axis(x.shape(), copies)), with_new_axis(x.shape(), copies, times));
   return b.reshape(spread, with_size(x.shape(), axis, x.size(axis) * times));
 }
 
@@ -47,12 +48,16 @@ Value roll(Builder& b, Value x, int axis, Expr shift) {
 
 /// `amounts` has a pair for each of the last axes, last axis first. A negative amount crops.
 Value pad(Builder& b, Value x, const Shape& amounts, Value fill) {
-  if (amounts.size() % 2 != 0 || std::ssize(amounts) / 2 > x.rank()) fail("it needs a pair of amounts for each padded axis");
+  if (amounts.size() % 2 != 0 || std::ssize(amounts) / 2 > x.rank()) {
+    fail("it needs a pair of amounts for each padded axis");
+  }
   for (size_t i = 0; i < amounts.size(); i += 2) {
     const int axis = x.rank() - 1 - static_cast<int>(i / 2);
     const Expr skipped = sym::max(-amounts[i], 0);
     x = b.slice(x, axis, skipped, x.size(axis) - skipped - sym::max(-amounts[i + 1], 0));
-    const auto border = [&](Expr amount) { return b.broadcast(b.cast(fill, x.dtype()), with_size(x.shape(), axis, sym::max(amount, 0))); };
+    const auto border = [&](Expr amount) {
+      return b.broadcast(b.cast(fill, x.dtype()), with_size(x.shape(), axis, sym::max(amount, 0)));
+    };
     x = b.concat({border(amounts[i]), x, border(amounts[i + 1])}, axis);
   }
   return x;
@@ -63,7 +68,8 @@ Value flattened(Builder& b, Value x) { return b.reshape(x, {sym::product(x.shape
 }  // namespace
 
 void define_joining(Operators& ops) {
-  ops.define("cat | concat | concatenate (tensors, dim=0)", [](Builder& b, const Tensors& parts, int64_t dim) { return cat(b, parts, dim); });
+  ops.define("cat | concat | concatenate (tensors, dim=0)",
+             [](Builder& b, const Tensors& parts, int64_t dim) { return cat(b, parts, dim); });
   ops.define("stack(tensors, dim=0)", [](Builder& b, Tensors parts, int64_t dim) {
     for (Value& part : parts) part = b.reshape(part, with_new_axis(part.shape(), axis_of(dim, part.rank() + 1)));
     return cat(b, parts, dim);
@@ -77,12 +83,13 @@ void define_joining(Operators& ops) {
                return repeat(b, x, axis_of(dim.value_or(0), x.rank()), times, true);
              });
 
-  ops.define("roll(self, shifts, dims=[])", [](Builder& b, Value x, const Shape& shifts, const std::vector<int64_t>& dims) {
-    if (shifts.size() != std::max<size_t>(dims.size(), 1)) fail("it needs one shift for each dim");
-    if (dims.empty() || x.rank() == 0) return b.reshape(roll(b, flattened(b, x), 0, shifts[0]), x.shape());
-    for (size_t i = 0; i < dims.size(); ++i) x = roll(b, x, axis_of(dims[i], x.rank()), shifts[i]);
-    return x;
-  });
+  ops.define("roll(self, shifts, dims=[])",
+             [](Builder& b, Value x, const Shape& shifts, const std::vector<int64_t>& dims) {
+               if (shifts.size() != std::max<size_t>(dims.size(), 1)) fail("it needs one shift for each dim");
+               if (dims.empty() || x.rank() == 0) return b.reshape(roll(b, flattened(b, x), 0, shifts[0]), x.shape());
+               for (size_t i = 0; i < dims.size(); ++i) x = roll(b, x, axis_of(dims[i], x.rank()), shifts[i]);
+               return x;
+             });
 
   ops.define("constant_pad_nd(self, pad, value=0)",
              [](Builder& b, Value x, const Shape& amounts, Operand fill) { return pad(b, x, amounts, fill.value); });

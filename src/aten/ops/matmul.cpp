@@ -12,7 +12,9 @@ Value product(Builder& b, Value x, Value y, DType dtype) {
     const Value column = product(b, x, b.reshape(y, {y.size(0), 1}), dtype);
     return b.reshape(column, ir::leading(column.shape(), 1));
   }
-  if (y.rank() == 2) return b.emit(ir::MatMul{dtype}, {conform(b, x, with_size(x.shape(), x.rank() - 1, y.size(0))), y});
+  if (y.rank() == 2) {
+    return b.emit(ir::MatMul{dtype}, {conform(b, x, with_size(x.shape(), x.rank() - 1, y.size(0))), y});
+  }
   if (x.rank() == 1) {
     const Value row = product(b, b.reshape(x, {1, x.size(0)}), y, dtype);
     return b.reshape(row, without_axes(row.shape(), {row.rank() - 2}));

@@ -9,8 +9,11 @@ using MaybeDType = std::optional<DType>;
 
 /// `x` with the normalised axes merged into one.
 Value as_rows(Builder& b, Value x, const Shape& normalized) {
-  if (std::ssize(normalized) > x.rank()) fail("it cannot normalise {} over {}", ir::shape_str(x.shape()), ir::shape_str(normalized));
-  return b.reshape(x, ir::joined(ir::leading(x.shape(), static_cast<int>(normalized.size())), {sym::product(normalized)}));
+  if (std::ssize(normalized) > x.rank()) {
+    fail("it cannot normalise {} over {}", ir::shape_str(x.shape()), ir::shape_str(normalized));
+  }
+  return b.reshape(x,
+                   ir::joined(ir::leading(x.shape(), static_cast<int>(normalized.size())), {sym::product(normalized)}));
 }
 
 Value normalize(Builder& b, ir::Norm norm, Value x, const Shape& normalized, Parameter scale, Parameter bias) {
@@ -57,10 +60,11 @@ Value log_softmax(Builder& b, Value self, int64_t dim) {
 }  // namespace
 
 void define_normalization(Operators& ops) {
-  ops.define("layer_norm(input, normalized_shape, weight=None, bias=None, eps=1e-05, cudnn_enable=True)",
-             [](Builder& b, Value x, const Shape& normalized, Parameter scale, Parameter bias, double epsilon, Ignored) {
-               return normalize(b, {true, epsilon}, x, normalized, scale, bias);
-             });
+  ops.define(
+      "layer_norm(input, normalized_shape, weight=None, bias=None, eps=1e-05, cudnn_enable=True)",
+      [](Builder& b, Value x, const Shape& normalized, Parameter scale, Parameter bias, double epsilon, Ignored) {
+        return normalize(b, {true, epsilon}, x, normalized, scale, bias);
+      });
   ops.define("native_layer_norm(input, normalized_shape, weight, bias, eps)",
              [](Builder& b, Value x, const Shape& normalized, Parameter scale, Parameter bias, double epsilon) {
                List results = statistics(b, x, normalized, epsilon, scale.value_or(bias.value_or(x)).dtype());
@@ -75,11 +79,13 @@ void define_normalization(Operators& ops) {
 
   for (const auto function : {softmax, log_softmax}) {
     const std::string_view name = function == softmax ? "softmax" : "log_softmax";
-    ops.define(fmt::format("{}.int(self, dim, dtype=None)", name), [=](Builder& b, Value x, int64_t dim, MaybeDType dtype) {
-      return function(b, b.cast(x, dtype.value_or(x.dtype())), dim);
+    ops.define(fmt::format("{}.int(self, dim, dtype=None)", name),
+               [=](Builder& b, Value x, int64_t dim, MaybeDType dtype) {
+                 return function(b, b.cast(x, dtype.value_or(x.dtype())), dim);
+               });
+    ops.define(fmt::format("_{}(self, dim, half_to_float)", name), [=](Builder& b, Value x, int64_t dim, bool widens) {
+      return function(b, widens ? b.widen(x) : x, dim);
     });
-    ops.define(fmt::format("_{}(self, dim, half_to_float)", name),
-               [=](Builder& b, Value x, int64_t dim, bool widens) { return function(b, widens ? b.widen(x) : x, dim); });
   }
 }
 

@@ -25,7 +25,8 @@ Value regroup(Builder& b, Value x, int first, int last, const Shape& sizes) {
   const Shape shape = ir::padded(x.shape(), 1);
   if (first > last) fail("its first dim comes after its last");
   const Shape middle = completed(sizes, sym::product(Shape(shape.begin() + first, shape.begin() + last + 1)));
-  return b.reshape(x, ir::joined(ir::joined(Shape(shape.begin(), shape.begin() + first), middle), Shape(shape.begin() + last + 1, shape.end())));
+  return b.reshape(x, ir::joined(ir::joined(Shape(shape.begin(), shape.begin() + first), middle),
+                                 Shape(shape.begin() + last + 1, shape.end())));
 }
 
 Value expand(Builder& b, Value x, Shape shape) {
@@ -63,38 +64,50 @@ Value move_axes(Builder& b, Value x, const Axes& sources, const Axes& destinatio
 }
 
 void define_shapes(Operators& ops) {
-  ops.define_view("view | _unsafe_view (self, size)", [](Builder& b, Value x, const Shape& shape) { return view(b, x, shape); });
+  ops.define_view("view | _unsafe_view (self, size)",
+                  [](Builder& b, Value x, const Shape& shape) { return view(b, x, shape); });
   ops.define_view("reshape(self, shape)", [](Builder& b, Value x, const Shape& shape) { return view(b, x, shape); });
-  ops.define_view("view_as | reshape_as (self, other)", [](Builder& b, Value x, Value other) { return b.reshape(x, other.shape()); });
-  ops.define_view("flatten.using_ints(self, start_dim=0, end_dim=-1)", [](Builder& b, Value x, int64_t first, int64_t last) {
-    return regroup(b, x, axis_of(first, x.rank()), axis_of(last, x.rank()), {-1});
-  });
+  ops.define_view("view_as | reshape_as (self, other)",
+                  [](Builder& b, Value x, Value other) { return b.reshape(x, other.shape()); });
+  ops.define_view("flatten.using_ints(self, start_dim=0, end_dim=-1)",
+                  [](Builder& b, Value x, int64_t first, int64_t last) {
+                    return regroup(b, x, axis_of(first, x.rank()), axis_of(last, x.rank()), {-1});
+                  });
   ops.define_view("unflatten.int(self, dim, sizes)", [](Builder& b, Value x, int64_t dim, const Shape& sizes) {
     return regroup(b, x, axis_of(dim, x.rank()), axis_of(dim, x.rank()), sizes);
   });
 
-  ops.define_view("unsqueeze(self, dim)",
-                  [](Builder& b, Value x, int64_t dim) { return b.reshape(x, with_new_axis(x.shape(), axis_of(dim, x.rank() + 1))); });
+  ops.define_view("unsqueeze(self, dim)", [](Builder& b, Value x, int64_t dim) {
+    return b.reshape(x, with_new_axis(x.shape(), axis_of(dim, x.rank() + 1)));
+  });
   ops.define_view("squeeze(self)", [](Builder& b, Value x) { return squeeze(b, x, ir::all_axes(x.rank())); });
   ops.define_view("squeeze.dim | squeeze.dims (self, dim)",
                   [](Builder& b, Value x, const Dims& dims) { return squeeze(b, x, axes_of(dims, x.rank())); });
 
-  ops.define_view("expand(self, size, implicit=False)", [](Builder& b, Value x, const Shape& shape, Ignored) { return expand(b, x, shape); });
-  ops.define_view("broadcast_to(self, size)", [](Builder& b, Value x, const Shape& shape) { return expand(b, x, shape); });
-  ops.define_view("expand_as(self, other)", [](Builder& b, Value x, Value other) { return broadcast_to(b, x, other.shape()); });
+  ops.define_view("expand(self, size, implicit=False)",
+                  [](Builder& b, Value x, const Shape& shape, Ignored) { return expand(b, x, shape); });
+  ops.define_view("broadcast_to(self, size)",
+                  [](Builder& b, Value x, const Shape& shape) { return expand(b, x, shape); });
+  ops.define_view("expand_as(self, other)",
+                  [](Builder& b, Value x, Value other) { return broadcast_to(b, x, other.shape()); });
 }
 
 void define_orders(Operators& ops) {
-  ops.define_view("permute(self, dims)", [](Builder& b, Value x, const Dims& dims) { return b.permute(x, axes_of(dims, x.rank())); });
-  ops.define_view("transpose.int | swapdims (self, dim0, dim1)", [](Builder& b, Value x, int64_t i, int64_t j) { return transpose(b, x, i, j); });
-  ops.define_view("swapaxes(self, axis0, axis1)", [](Builder& b, Value x, int64_t i, int64_t j) { return transpose(b, x, i, j); });
+  ops.define_view("permute(self, dims)",
+                  [](Builder& b, Value x, const Dims& dims) { return b.permute(x, axes_of(dims, x.rank())); });
+  ops.define_view("transpose.int | swapdims (self, dim0, dim1)",
+                  [](Builder& b, Value x, int64_t i, int64_t j) { return transpose(b, x, i, j); });
+  ops.define_view("swapaxes(self, axis0, axis1)",
+                  [](Builder& b, Value x, int64_t i, int64_t j) { return transpose(b, x, i, j); });
   ops.define_view("mT(self)", [](Builder& b, Value x) { return transpose(b, x, -2, -1); });
   ops.define_view("t | numpy_T (self)", [](Builder& b, Value x) {
     const Axes axes = ir::all_axes(x.rank());
     return b.permute(x, Axes(axes.rbegin(), axes.rend()));
   });
   ops.define_view("movedim.int | movedim.intlist | moveaxis.int | moveaxis.intlist (self, source, destination)",
-                  [](Builder& b, Value x, const Dims& from, const Dims& to) { return move_axes(b, x, axes_of(from, x.rank()), axes_of(to, x.rank())); });
+                  [](Builder& b, Value x, const Dims& from, const Dims& to) {
+                    return move_axes(b, x, axes_of(from, x.rank()), axes_of(to, x.rank()));
+                  });
 }
 
 }  // namespace

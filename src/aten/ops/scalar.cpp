@@ -32,9 +32,11 @@ void define_numbers(Operators& ops) {
     if (const Real* real = x.as<Real>()) return Real{b.unary(UnaryKind::kNeg, real->value)};
     return -read<Expr>(b, x);
   });
-  ops.define("_operator.truediv(a, b)", [](Builder& b, const Item& x, const Item& y) { return on_reals(b, BinaryKind::kDiv, x, y); });
+  ops.define("_operator.truediv(a, b)",
+             [](Builder& b, const Item& x, const Item& y) { return on_reals(b, BinaryKind::kDiv, x, y); });
   ops.define("torch.sym_float(a)", [](Builder& b, Operand x) { return Real{b.cast(x.value, DType::kF64)}; });
-  ops.define("torch._sym_sqrt(a)", [](Builder& b, Operand x) { return Real{b.unary(UnaryKind::kSqrt, b.cast(x.value, DType::kF64))}; });
+  ops.define("torch._sym_sqrt(a)",
+             [](Builder& b, Operand x) { return Real{b.unary(UnaryKind::kSqrt, b.cast(x.value, DType::kF64))}; });
 }
 
 void define_conditions(Operators& ops) {
@@ -50,21 +52,25 @@ void define_conditions(Operators& ops) {
 
   const auto connective = [&](std::string_view schema, OnSizes holds) {
     ops.define(schema, [=](Builder& /*b*/, const Item& x, const Item& y) {
-      if (x.as<Condition>() == nullptr || y.as<Condition>() == nullptr) fail("bitwise operations on sizes are not supported");
+      if (x.as<Condition>() == nullptr || y.as<Condition>() == nullptr) {
+        fail("bitwise operations on sizes are not supported");
+      }
       return Condition{holds(x.as<Condition>()->holds, y.as<Condition>()->holds)};
     });
   };
   connective("_operator.and_(a, b)", sym::both);
   connective("_operator.or_(a, b)", sym::either);
   ops.define("torch.sym_not(a)", [](Builder& /*b*/, Condition x) { return Condition{1 - x.holds}; });
-  ops.define("torch.sym_ite(b, t, f)", [](Builder& /*b*/, Condition x, Expr yes, Expr no) { return sym::choose(x.holds, yes, no); });
+  ops.define("torch.sym_ite(b, t, f)",
+             [](Builder& /*b*/, Condition x, Expr yes, Expr no) { return sym::choose(x.holds, yes, no); });
   ops.define("_assert_scalar(self, assert_msg)", [](Builder& b, Condition x, Ignored) { b.require(x.holds); });
 }
 
 }  // namespace
 
 void define_scalar(Operators& ops) {
-  ops.define("sym_size.int(self, dim)", [](Builder& /*b*/, Value x, int64_t dim) { return ir::padded(x.shape(), 1)[axis_of(dim, x.rank())]; });
+  ops.define("sym_size.int(self, dim)",
+             [](Builder& /*b*/, Value x, int64_t dim) { return ir::padded(x.shape(), 1)[axis_of(dim, x.rank())]; });
   ops.define("sym_numel(self)", [](Builder& /*b*/, Value x) { return sym::product(x.shape()); });
   define_numbers(ops);
   define_conditions(ops);

@@ -42,7 +42,9 @@ std::vector<Value> split(Builder& b, Value x, int axis, const Shape& lengths) {
 }
 
 int64_t piece_count(Expr count) {
-  if (!count.is_constant()) fail("the number of pieces, {}, depends on the sizes of the inputs; make that size static", count.str());
+  if (!count.is_constant()) {
+    fail("the number of pieces, {}, depends on the sizes of the inputs; make that size static", count.str());
+  }
   if (count.constant_term() > kMaxPieces) fail("it would give {} pieces, and the limit is {}", count.str(), kMaxPieces);
   return count.constant_term();
 }
@@ -58,16 +60,18 @@ std::vector<Value> split_evenly(Builder& b, Value x, int axis, Expr length, int6
 }  // namespace
 
 void define_slicing(Operators& ops) {
-  ops.define_view("slice.Tensor(self, dim=0, start=None, end=None, step=1)",
-                  [](Builder& b, Value x, int64_t dim, std::optional<Expr> start, std::optional<Expr> end, int64_t step) {
-                    return slice(b, x, sliced_axis(x, dim), start.value_or(0), end.value_or(sym::kUnbounded), step);
-                  });
+  ops.define_view(
+      "slice.Tensor(self, dim=0, start=None, end=None, step=1)",
+      [](Builder& b, Value x, int64_t dim, std::optional<Expr> start, std::optional<Expr> end, int64_t step) {
+        return slice(b, x, sliced_axis(x, dim), start.value_or(0), end.value_or(sym::kUnbounded), step);
+      });
   ops.define_view("narrow(self, dim, start, length)", [](Builder& b, Value x, int64_t dim, Expr start, Expr length) {
     const int axis = sliced_axis(x, dim);
     return b.slice(x, axis, from_start(start, x.size(axis)), length);
   });
-  ops.define_view("select.int(self, dim, index)",
-                  [](Builder& b, Value x, int64_t dim, Expr position) { return select(b, x, sliced_axis(x, dim), position); });
+  ops.define_view("select.int(self, dim, index)", [](Builder& b, Value x, int64_t dim, Expr position) {
+    return select(b, x, sliced_axis(x, dim), position);
+  });
 
   ops.define_view("unbind.int(self, dim=0)", [](Builder& b, Value x, int64_t dim) {
     const int axis = sliced_axis(x, dim);
@@ -75,8 +79,9 @@ void define_slicing(Operators& ops) {
     for (int64_t i = 0; i < std::ssize(pieces); ++i) pieces[i] = select(b, x, axis, i);
     return pieces;
   });
-  ops.define_view("split_with_sizes(self, split_sizes, dim=0)",
-                  [](Builder& b, Value x, const Shape& lengths, int64_t dim) { return split(b, x, sliced_axis(x, dim), lengths); });
+  ops.define_view(
+      "split_with_sizes(self, split_sizes, dim=0)",
+      [](Builder& b, Value x, const Shape& lengths, int64_t dim) { return split(b, x, sliced_axis(x, dim), lengths); });
   ops.define_view("split.Tensor(self, split_size, dim=0)", [](Builder& b, Value x, Expr length, int64_t dim) {
     const int axis = sliced_axis(x, dim);
     return split_evenly(b, x, axis, length, length == 0 ? 1 : piece_count(sym::ceil_div(x.size(axis), length)));

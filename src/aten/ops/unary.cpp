@@ -17,7 +17,8 @@ void define_unary(Operators& ops) {
     ops.define(schema(kind), [=](Builder& b, Value x) { return b.unary(kind, x); });
   }
 
-  ops.define("reciprocal(self)", [](Builder& b, Value x) { return combine(b, BinaryKind::kDiv, Operand::number(b, 1), x); });
+  ops.define("reciprocal(self)",
+             [](Builder& b, Value x) { return combine(b, BinaryKind::kDiv, Operand::number(b, 1), x); });
   ops.define("square(self)", [](Builder& b, Value x) {
     x = b.cast(x, x.dtype() == DType::kBool ? DType::kI64 : x.dtype());
     return b.mul(x, x);

@@ -43,7 +43,9 @@ class BlockedAttention {
       const int64_t length = std::min(kKeyBlock, keys - key);
       pack(kernels_, head_.key.from(key, 0).transposed(), {packed_keys_, DType::kF32, head_.depth, width_}, length);
       pack(kernels_, head_.value.from(key, 0), {packed_values_, DType::kF32, length, width_}, head_.value_depth);
-      for (int64_t row = 0; row < count_; row += kQueryBlock) attend_block(row, std::min(kQueryBlock, count_ - row), key, length);
+      for (int64_t row = 0; row < count_; row += kQueryBlock) {
+        attend_block(row, std::min(kQueryBlock, count_ - row), key, length);
+      }
     }
 
     for (int64_t row = 0; row < count_; ++row) {
@@ -66,8 +68,9 @@ class BlockedAttention {
     const int64_t length = visible_keys(first_row + rows - 1, key, packed_length);
     if (length == 0) return;
     const PanelKernel multiply = kernels_.multiply[DType::kF32];
-    multiply({queries_.at<float>(first_row), queries_.row_stride, packed_keys_, head_.depth * width_, scores_.at<float>(0),
-              scores_.row_stride, rows, ceil_quotient(length, width_), head_.depth, false, packed_keys_});
+    multiply({queries_.at<float>(first_row), queries_.row_stride, packed_keys_, head_.depth * width_,
+              scores_.at<float>(0), scores_.row_stride, rows, ceil_quotient(length, width_), head_.depth, false,
+              packed_keys_});
     for (int64_t row = first_row; row < first_row + rows; ++row) {
       auto* scores = scores_.at<float>(row - first_row);
       if (head_.mask) apply_mask(head_.mask->from(first_ + row, key), scores, length);
@@ -75,8 +78,9 @@ class BlockedAttention {
       const float factor = kernels_.continue_softmax(scores, length, softmax_[row]);
       if (key > 0 && factor != 1) kernels_.scale(sums_.at<float>(row), head_.value_depth, factor, nullptr);
     }
-    multiply({scores_.at<float>(0), scores_.row_stride, packed_values_, packed_length * width_, sums_.at<float>(first_row),
-              sums_.row_stride, rows, sums_.row_stride / width_, length, true, packed_values_});
+    multiply({scores_.at<float>(0), scores_.row_stride, packed_values_, packed_length * width_,
+              sums_.at<float>(first_row), sums_.row_stride, rows, sums_.row_stride / width_, length, true,
+              packed_values_});
   }
 
   void apply_mask(Matrix mask, float* scores, int64_t length) {

@@ -16,7 +16,8 @@ void convert(const Kernels& kernels, const Matrix& from, const Matrix& to, int64
       if (from.dtype == DType::kF32 && to.dtype == DType::kF32) {
         kernels.transpose(from.from(row, 0), to.from(row, 0), height, columns);
       } else {
-        kernels.convert_strided[from.dtype][to.dtype](from.from(row, 0).transposed(), to.from(row, 0).transposed(), columns, height);
+        kernels.convert_strided[from.dtype][to.dtype](from.from(row, 0).transposed(), to.from(row, 0).transposed(),
+                                                      columns, height);
       }
     }
   } else {

@@ -40,7 +40,8 @@ void pack(const Kernels& kernels, const Matrix& from, const Panels& to, int64_t 
 
 void unpack(const Kernels& kernels, const Panels& from, const Matrix& to, int64_t columns) {
   for (int64_t column = 0; column < columns; column += from.width) {
-    convert(kernels, from.panel(column).transposed(), to.from(0, column).transposed(), std::min(from.width, columns - column), from.depth);
+    convert(kernels, from.panel(column).transposed(), to.from(0, column).transposed(),
+            std::min(from.width, columns - column), from.depth);
   }
 }
 
@@ -61,13 +62,14 @@ Blocking Blocking::of(const Kernels& kernels, int64_t rows, int64_t columns, int
   return block;
 }
 
-void multiply(const Kernels& kernels, const Matrix& a, const Panels& b, const Matrix& c, int64_t rows, int64_t columns) {
+void multiply(const Kernels& kernels, const Matrix& a, const Panels& b, const Matrix& c, int64_t rows,
+              int64_t columns) {
   const int64_t panels = ceil_quotient(columns, b.width);
   for_each_depth_block(b.depth, [&](int64_t start, int64_t length) {
     // After the last piece comes, most likely, the next block of columns.
     const void* next = start + length < b.depth ? b.panel(0).at(start + length) : b.from(panels * b.width).data;
-    kernels.multiply[b.dtype]({a.at<float>(0, start), a.row_stride, b.panel(0).at(start), b.depth * b.width, c.at<float>(0),
-                               c.row_stride, rows, panels, length, start > 0, next});
+    kernels.multiply[b.dtype]({a.at<float>(0, start), a.row_stride, b.panel(0).at(start), b.depth * b.width,
+                               c.at<float>(0), c.row_stride, rows, panels, length, start > 0, next});
   });
 }
 
@@ -78,8 +80,8 @@ void multiply(const Kernels& kernels, const Matrix& a, const Matrix& b, const Ma
     Scratch::Scope scope(scratch);
     const Panels packed{scope.take<float>(round_up(columns, width) * length), DType::kF32, length, width};
     pack(kernels, b.from(start, 0), packed, columns);
-    kernels.multiply[DType::kF32]({a.at<float>(0, start), a.row_stride, packed.data, length * width, c.at<float>(0), c.row_stride,
-                                   rows, ceil_quotient(columns, width), length, start > 0, packed.data});
+    kernels.multiply[DType::kF32]({a.at<float>(0, start), a.row_stride, packed.data, length * width, c.at<float>(0),
+                                   c.row_stride, rows, ceil_quotient(columns, width), length, start > 0, packed.data});
   });
 }
 

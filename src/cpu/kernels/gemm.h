@@ -14,7 +14,9 @@ struct Panels {
   int64_t width = 0;
 
   /// The panel that starts at this column.
-  Matrix panel(int64_t column) const { return {static_cast<std::byte*>(data) + column * depth * size_of(dtype), dtype, width, 1}; }
+  Matrix panel(int64_t column) const {
+    return {static_cast<std::byte*>(data) + column * depth * size_of(dtype), dtype, width, 1};
+  }
   Panels from(int64_t column) const { return {panel(column).data, dtype, depth, width}; }
   int64_t size_in_bytes(int64_t columns) const { return round_up(columns, width) * depth * size_of(dtype); }
 };

@@ -72,7 +72,8 @@ template <class Kind>
 void for_each_kind(const auto& visit) {
   [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
     (visit.template operator()<static_cast<Kind>(kIndex)>(), ...);
-  }(std::make_index_sequence<names_of(Kind{}).size()>());
+  }
+  (std::make_index_sequence<names_of(Kind{}).size()>());
 }
 
 template <class T>

@@ -13,14 +13,18 @@ namespace {
 
 template <class From>
 void to_float(const Matrix& from, const Matrix& to, int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; ++row) map(to.at<float>(row), columns, [](Vector x) HWY_ATTR { return x; }, from.at<From>(row));
+  for (int64_t row = 0; row < rows; ++row) {
+    map(
+        to.at<float>(row), columns, [](Vector x) HWY_ATTR { return x; }, from.at<From>(row));
+  }
 }
 
 /// Rounds to nearest even. Highway's own narrowing cuts the digits off.
 HWY_INLINE void store(Vector value, BFloat16* out) {
   const auto bits = hn::BitCast(kWords, value);
   const auto half_up = hn::Add(hn::Set(kWords, 0x7FFFU), hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1U)));
-  const auto rounded = hn::IfThenElse(hn::RebindMask(kWords, hn::IsNaN(value)), hn::Set(kWords, 0x7FC0U), hn::ShiftRight<16>(hn::Add(bits, half_up)));
+  const auto rounded = hn::IfThenElse(hn::RebindMask(kWords, hn::IsNaN(value)), hn::Set(kWords, 0x7FC0U),
+                                      hn::ShiftRight<16>(hn::Add(bits, half_up)));
   const hn::Rebind<uint16_t, Floats> halves;
   hn::StoreU(hn::DemoteTo(halves, hn::BitCast(hn::RebindToSigned<Floats>(), rounded)), halves, &out->bits);
 }
@@ -69,7 +73,8 @@ void transpose(const Matrix& from, const Matrix& to, int64_t rows, int64_t colum
   const int64_t whole_columns = columns / 4 * 4;
   for (int64_t column = 0; column < whole_columns; column += 4) {
     for (int64_t row = 0; row < whole_rows; row += 4) {
-      transpose_4x4(source + column * source_stride + row, source_stride, target + row * target_stride + column, target_stride);
+      transpose_4x4(source + column * source_stride + row, source_stride, target + row * target_stride + column,
+                    target_stride);
     }
   }
   for (int64_t column = 0; column < columns; ++column) {

@@ -58,12 +58,15 @@ HWY_INLINE Vector gelu_tanh(Vector x) {
 
 template <Vector (*kFunction)(Vector)>
 void unary(const Row& row) {
-  map(static_cast<float*>(row.out), row.length, [](Vector x) HWY_ATTR { return kFunction(x); }, static_cast<const float*>(row.in[0]));
+  map(
+      static_cast<float*>(row.out), row.length, [](Vector x) HWY_ATTR { return kFunction(x); },
+      static_cast<const float*>(row.in[0]));
 }
 
 template <Vector (*kFunction)(Vector, Vector)>
 void binary(const Row& row) {
-  map(static_cast<float*>(row.out), row.length, [](Vector a, Vector b) HWY_ATTR { return kFunction(a, b); },
+  map(
+      static_cast<float*>(row.out), row.length, [](Vector a, Vector b) HWY_ATTR { return kFunction(a, b); },
       static_cast<const float*>(row.in[0]), static_cast<const float*>(row.in[1]));
 }
 

@@ -37,13 +37,21 @@ struct Tile {
   int64_t ahead_step;
 };
 
+/// Hides how a value came about. Left to itself, GCC gives each of the unrolled loop's addresses a variable, and
+/// spills.
+template <class T>
+HWY_INLINE T opaque(T value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
 template <int kRows, class Stored>
-HWY_INLINE void add_outer_product(Vector (&sums)[kRows][2], const float* a, int64_t a_stride, const Stored* b) {
+HWY_INLINE void add_outer_product(Vector (&sums)[kRows][2], const float* (&a)[kRows], int64_t k, const Stored* b) {
   const Vector left = load(b);
   const Vector right = load(b + kLanes);
 #pragma GCC unroll 8
   for (int row = 0; row < kRows; ++row) {
-    const Vector factor = splat(a[row * a_stride]);
+    const Vector factor = splat(a[row][k]);
     sums[row][0] = hn::MulAdd(factor, left, sums[row][0]);
     sums[row][1] = hn::MulAdd(factor, right, sums[row][1]);
   }
@@ -56,24 +64,28 @@ void multiply_tile(const Tile& tile) {
   constexpr int64_t kPrefetches = ceil_quotient(kBytesPerTurn, kRows == kTileRows ? 2 * kCacheLine : kCacheLine);
 
   Vector sums[kRows][2];
+  const float* a[kRows];
 #pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row) sums[row][0] = sums[row][1] = splat(0);
+  for (int row = 0; row < kRows; ++row) {
+    sums[row][0] = sums[row][1] = splat(0);
+    a[row] = opaque(tile.a + row * tile.a_stride);
+  }
 
-  const float* a = tile.a;
   const auto* b = static_cast<const Stored*>(tile.b);
-  const int64_t a_stride = tile.a_stride;
   uintptr_t ahead = tile.ahead;
-  for (const float* end = a + tile.depth / kUnroll * kUnroll; a != end; a += kUnroll, b += kUnroll * kPanelWidth) {
+  int64_t k = 0;
+  for (const int64_t end = tile.depth / kUnroll * kUnroll; k < end;
+       k = opaque(k + kUnroll), b += kUnroll * kPanelWidth) {
 #pragma GCC unroll 8
     for (int64_t line = 0; line < kPrefetches; ++line) {
       __builtin_prefetch(reinterpret_cast<const void*>(ahead + line * kCacheLine), 0, 2);  // NOLINT(*-int-to-ptr)
     }
     ahead += tile.ahead_step;
 #pragma GCC unroll 4
-    for (int64_t k = 0; k < kUnroll; ++k) add_outer_product(sums, a + k, a_stride, b + k * kPanelWidth);
+    for (int64_t i = 0; i < kUnroll; ++i) add_outer_product(sums, a, k + i, b + i * kPanelWidth);
   }
 #pragma GCC unroll 1
-  for (const float* end = tile.a + tile.depth; a != end; ++a, b += kPanelWidth) add_outer_product(sums, a, a_stride, b);
+  for (; k < tile.depth; k = opaque(k + 1), b += kPanelWidth) add_outer_product(sums, a, k, b);
 
   float* c = tile.c;
   const int64_t c_stride = tile.c_stride;
@@ -99,7 +111,8 @@ void multiply(const PanelProduct& product) {
   const int64_t tiles = ceil_quotient(product.rows, kTileRows);
   if (tiles == 0) return;
   const int64_t ahead_step = ceil_quotient(kUnroll * kRowBytes, tiles);
-  Tile tile{product.a, product.a_stride, nullptr, nullptr, product.c_stride, product.depth, product.accumulate, 0, ahead_step};
+  Tile tile{product.a,     product.a_stride,   nullptr, nullptr,   product.c_stride,
+            product.depth, product.accumulate, 0,       ahead_step};
   for (int64_t index = 0, row = 0; index < tiles; ++index) {
     // Heights are evened out, as a tile of one or two rows cannot keep the multipliers busy.
     const int64_t height = ceil_quotient(product.rows - row, tiles - index);
@@ -108,7 +121,8 @@ void multiply(const PanelProduct& product) {
       const int64_t start = panel * product.panel_stride;
       tile.b = static_cast<const Stored*>(product.b) + start;
       tile.c = product.c + row * product.c_stride + panel * kPanelWidth;
-      tile.ahead = reinterpret_cast<uintptr_t>(product.next_b) + start * sizeof(Stored) + index * ahead_step * (product.depth / kUnroll);
+      tile.ahead = reinterpret_cast<uintptr_t>(product.next_b) + start * sizeof(Stored) +
+                   index * ahead_step * (product.depth / kUnroll);
       kTiles[height - 1](tile);
     }
     row += height;

@@ -60,7 +60,8 @@ HWY_INLINE float max_of(const float* x, int64_t length) {
 HWY_INLINE void exponentiate(float* out, const float* x, int64_t length, float max) {
   const auto shifted_exp = [max](Vector value) HWY_ATTR {
     const Vector shifted = hn::Sub(value, splat(max));
-    const Vector result = hn::IfThenZeroElse(hn::Lt(shifted, splat(-87)), hn::Exp(kFloats, hn::Max(shifted, splat(-87))));
+    const Vector result =
+        hn::IfThenZeroElse(hn::Lt(shifted, splat(-87)), hn::Exp(kFloats, hn::Max(shifted, splat(-87))));
     return hn::IfThenElse(hn::IsNaN(shifted), shifted, result);
   };
   map(out, length, shifted_exp, x);
@@ -68,9 +69,11 @@ HWY_INLINE void exponentiate(float* out, const float* x, int64_t length, float m
 
 void scale(float* x, int64_t length, float factor, const float* addend) {
   if (addend == nullptr) {
-    map(x, length, [factor](Vector value) HWY_ATTR { return hn::Mul(value, splat(factor)); }, x);
+    map(
+        x, length, [factor](Vector value) HWY_ATTR { return hn::Mul(value, splat(factor)); }, x);
   } else {
-    map(x, length, [factor](Vector a, Vector b) HWY_ATTR { return hn::MulAdd(a, splat(factor), b); }, x, addend);
+    map(
+        x, length, [factor](Vector a, Vector b) HWY_ATTR { return hn::MulAdd(a, splat(factor), b); }, x, addend);
   }
 }
 
@@ -88,7 +91,9 @@ void norm(const Row& row) {
     return hn::Mul(centered, centered);
   });
   const auto factor = static_cast<float>(1 / std::sqrt(squares / count + row.epsilon));
-  map(static_cast<float*>(row.out), row.length, [=](Vector value) HWY_ATTR { return hn::Mul(hn::Sub(value, splat(mean)), splat(factor)); }, x);
+  map(
+      static_cast<float*>(row.out), row.length,
+      [=](Vector value) HWY_ATTR { return hn::Mul(hn::Sub(value, splat(mean)), splat(factor)); }, x);
 }
 
 void softmax(const Row& row) {
@@ -112,7 +117,8 @@ void hide_scores(float* scores, const void* keep, int64_t length, float hidden) 
   int64_t i = 0;
   for (; i + kLanes <= length; i += kLanes) {
     const auto wide = hn::PromoteTo(kWords, hn::LoadU(hn::Rebind<uint8_t, Floats>(), flags + i));
-    store(hn::IfThenElse(hn::RebindMask(kFloats, hn::Eq(wide, hn::Zero(kWords))), splat(hidden), load(scores + i)), scores + i);
+    store(hn::IfThenElse(hn::RebindMask(kFloats, hn::Eq(wide, hn::Zero(kWords))), splat(hidden), load(scores + i)),
+          scores + i);
   }
   for (; i < length; ++i) scores[i] = flags[i] != 0 ? scores[i] : hidden;
 }

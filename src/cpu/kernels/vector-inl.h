@@ -16,7 +16,8 @@
 
 // Elsewhere Highway emulates float16, and gets infinity, NaN and rounding wrong.
 #undef LOWBEAM_NATIVE_FLOAT16
-#define LOWBEAM_NATIVE_FLOAT16 ((HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON))
+#define LOWBEAM_NATIVE_FLOAT16 \
+  ((HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON))
 
 HWY_BEFORE_NAMESPACE();
 namespace lowbeam::cpu::HWY_NAMESPACE {

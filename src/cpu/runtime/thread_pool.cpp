@@ -109,7 +109,9 @@ class ThreadPool::Crew {
     for (size_t i = 0; i < shares_.size(); ++i) {
       Share& share = shares_[(thread + i) % shares_.size()];
       for (int64_t left = share.left.load(std::memory_order_relaxed); left > 0;) {
-        if (!share.left.compare_exchange_weak(left, left - 1, std::memory_order_acquire, std::memory_order_relaxed)) continue;
+        if (!share.left.compare_exchange_weak(left, left - 1, std::memory_order_acquire, std::memory_order_relaxed)) {
+          continue;
+        }
         perform(share.end - left--, thread);
         ++done;
       }

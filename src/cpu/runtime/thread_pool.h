@@ -22,7 +22,8 @@ class ThreadPool {
   template <class Body>
   void run(int64_t count, const Body& body) {
     if (count > 1 && size_ > 1) {
-      share(count, &body, [](const void* erased, int64_t task, int thread) { (*static_cast<const Body*>(erased))(task, thread); });
+      share(count, &body,
+            [](const void* erased, int64_t task, int thread) { (*static_cast<const Body*>(erased))(task, thread); });
     } else {
       for (int64_t task = 0; task < count; ++task) body(task, 0);
     }

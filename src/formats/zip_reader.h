@@ -2,8 +2,6 @@
 
 #include <functional>
 #include <map>
-#include <memory>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,7 +10,8 @@
 
 namespace lowbeam::formats {
 
-/// A zip archive in memory.
+/// A zip archive in memory. The directory is read here rather than by minizip, whose version in Debian 12 ignores the
+/// 64-bit sizes and offsets that every model beyond 4 GiB has.
 class ZipReader {
  public:
   explicit ZipReader(Bytes archive);
@@ -26,25 +25,18 @@ class ZipReader {
 
  private:
   struct Entry {
-    uint64_t directory_offset;
-    uint64_t number;
-    int64_t size;
+    int64_t method;
+    int64_t crc;
     int64_t compressed_size;
-    bool is_stored;
+    int64_t size;
+    int64_t header_offset;
   };
 
+  /// Gives the offset of the next record.
+  int64_t read_directory_record(int64_t offset);
+
   Bytes archive_;
-  std::shared_ptr<void> handle_;
   std::map<std::string, Entry, std::less<>> entries_;
 };
-
-struct ZipEntry {
-  std::string name;
-  /// The content, in pieces that are written one after another.
-  std::vector<Bytes> pieces;
-};
-
-/// Stores the entries without compression.
-void write_zip(const std::string& path, std::span<const ZipEntry> entries);
 
 }  // namespace lowbeam::formats

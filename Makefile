@@ -1,0 +1,59 @@
+# Every target first installs what is missing: Debian packages, then a Python environment in $(VENV).
+VENV ?= .venv
+PYTHON ?= python3
+BUILD := build/release
+SANITIZED := build/sanitized
+
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+# Lets checkouts in different folders share compiled objects.
+export CCACHE_BASEDIR := $(CURDIR)
+
+CPP_FILES = $(shell find src python tests -name '*.cpp' -o -name '*.h')
+TEST_OPTIONS := -Ccmake.define.LOWBEAM_TESTS=ON -Cbuild.targets=lowbeam -Cbuild.targets=_native
+
+.PHONY: build demo test test-full bench lint format packages
+.NOTPARALLEL:
+
+build: packages $(VENV)/installed
+	python -m pip install --quiet --no-build-isolation --no-deps --editable . -Cbuild-dir=$(BUILD) $(TEST_OPTIONS) \
+	  -Ccmake.define.LOWBEAM_WERROR=$(if $(CI),ON,OFF)
+
+demo: build
+	python examples/classify_sentences.py
+
+test: build
+	cmake --build $(BUILD) --target lowbeam_tests
+	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
+	python -m pytest -m "not slow"
+
+test-full: test
+	cmake -S . -B $(SANITIZED) -G Ninja -DLOWBEAM_TESTS=ON -DLOWBEAM_SANITIZE=ON
+	cmake --build $(SANITIZED)
+	ctest --test-dir $(SANITIZED) --parallel $$(nproc) --output-on-failure --no-tests=error
+	LOWBEAM_COMMAND=$(abspath $(SANITIZED))/lowbeam python -m pytest tests/python/test_command.py tests/python/test_files.py
+	LOWBEAM_RANDOM_GRAPHS=3000 ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure -R RandomGraph
+	python -m pytest -m slow
+
+bench: build
+	python benchmarks/against_eager.py
+
+lint: build
+	tools/install_packages.sh clang-format-14 clang-tidy-14
+	@clang-format-14 --dry-run --Werror $(CPP_FILES)
+	python -m ruff format --check
+	python -m ruff check
+	python -m mypy
+	python tools/tidy.py $(BUILD)
+
+format: $(VENV)/installed
+	@clang-format-14 -i $(CPP_FILES)
+	python -m ruff check --select I --fix
+	python -m ruff format
+
+packages:
+	@tools/install_packages.sh $$(cat debian-packages.txt)
+
+$(VENV)/installed: requirements.txt constraints.txt | packages
+	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet -r requirements.txt
+	touch $@

@@ -1,0 +1,25 @@
+add_executable(lowbeam_tests
+  cpp/attention_kernel_test.cpp
+  cpp/elementwise_kernel_test.cpp
+  cpp/engine_test.cpp
+  cpp/gemm_kernel_test.cpp
+  cpp/half_test.cpp
+  cpp/ir_test.cpp
+  cpp/prepare_weights_test.cpp
+  cpp/raise_test.cpp
+  cpp/random_graph_test.cpp
+  cpp/runtime_test.cpp
+  cpp/schedule_test.cpp
+  cpp/simplify_test.cpp
+  cpp/sym_test.cpp
+  cpp/support/graphs.cpp
+  cpp/support/random_graph.cpp
+  cpp/support/tensors.cpp)
+target_include_directories(lowbeam_tests PRIVATE cpp)
+target_link_libraries(lowbeam_tests PRIVATE lowbeam_api lowbeam_cpu lowbeam_reference GTest::gtest_main rapidcheck)
+target_compile_options(lowbeam_tests PRIVATE -O0) # they spend their time in the library, and build twice as fast
+set_target_properties(lowbeam_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+include(GoogleTest)
+gtest_discover_tests(lowbeam_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+  PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=2000")

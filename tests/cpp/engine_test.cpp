@@ -1,0 +1,75 @@
+// What random graphs are too small or too well-behaved to reach.
+#include "api/engine.h"
+
+#include <thread>
+
+#include "support/graphs.h"
+
+namespace lowbeam::testing {
+namespace {
+
+TEST(Engine, SplitsLargeStepsBetweenManyThreads) {
+  const Graph graph = build([](Builder& b) {
+    const Value x = b.input("x", {kF32, {batch(), length(), 24}});
+    const Value gate = b.broadcast(b.input("gate", {kF32, {batch(), 1, 70}}), {batch(), length(), 70});
+    const Value gated = b.mul(b.matmul(x, b.weight("w", {kF32, {24, 70}})), gate);
+    const Value flat = b.reshape(b.unary(UnaryKind::kAbs, gated), {70 * batch() * length()});
+    return std::vector{b.emit(ir::Attention{.scale = 0.1, .causal = true}, {x, x, x}),
+                       b.emit(ir::Softmax{}, {x}),
+                       b.transpose(gated),
+                       b.add(flat, 1.0),
+                       b.reduce(ReduceKind::kSum, flat, {0}),
+                       b.matmul(b.transpose(x), gated)};
+  });
+  for (const int threads : {1, 2, 16}) EXPECT_TRUE(engine_agrees(graph, {{2, 401}}, 2e-5, threads));
+}
+
+TEST(Engine, RoundsInsideFusedChains) {
+  const Graph graph = build([](Builder& b) {
+    const Value x = b.input("x", {kF32, {3}});
+    const Value half = b.cast(x, kF16);
+    const Value bytes = b.cast(b.cast(x, kI32), kI8);
+    return std::vector{b.sub(x, b.cast(half, kF32)), b.sub(b.add(half, 1.0), half), b.cast(b.mul(bytes, 100.0), kI64)};
+  });
+  const std::vector<Tensor> outputs = Engine({graph, {}, "", {}}).run(std::vector{tensor_of(kF32, {3, 4099, -2}, {3})});
+  EXPECT_EQ(values_of(outputs[0]), (std::vector<double>{0, -1, 0}));
+  EXPECT_EQ(values_of(outputs[1]), (std::vector<double>{1, 0, 1}));
+  EXPECT_EQ(values_of(outputs[2]), (std::vector<double>{44, 44, 56}));
+}
+
+TEST(Engine, ReportsBadDataAndGoesOnWorking) {
+  const Graph graph = build([](Builder& b) {
+    const Value ids = b.input("ids", {kI64, {length()}});
+    b.set_origin({"aten.embedding.default", "embed", "model.py:3"});
+    const Value picked = b.gather(b.iota({10}), {ids}, false);
+    b.set_origin({"aten.div.Tensor_mode", "", "model.py:4"});
+    return std::vector{b.div(b.constant_like(picked, 12), picked)};
+  });
+  Engine engine({graph, {}, "", {}});
+  const auto run = [&](double id) { return engine.run(std::vector{tensor_of(kI64, {1, id}, {2})}); };
+  EXPECT_EQ(error_from([&] { run(10); }),
+            "aten.embedding.default (model.py:3, in embed): index 10 is out of range for an axis of size 10; it must "
+            "be from 0 to 9");
+  EXPECT_EQ(error_from([&] { run(0); }), "aten.div.Tensor_mode (model.py:4): an integer is divided by zero");
+  EXPECT_EQ(values_of(run(5)[0]), (std::vector<double>{12, 2}));
+}
+
+TEST(Engine, TakesCallsFromSeveralThreads) {
+  Engine engine(
+      {build([](Builder& b) {
+         return std::vector{b.reduce(ReduceKind::kSum, b.iota(b.input("x", {kF32, {length()}}).shape()), {0})};
+       }),
+       {},
+       "",
+       {}});
+  std::vector<std::jthread> callers;
+  for (const int64_t size : {10, 200, 511}) {
+    callers.emplace_back([&engine, size] {
+      const std::vector inputs = {Tensor::uninitialized(kF32, {size})};
+      for (int call = 0; call < 300; ++call) ASSERT_EQ(engine.run(inputs)[0].at(0).to_integer(), size * (size - 1) / 2);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace lowbeam::testing

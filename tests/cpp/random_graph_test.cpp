@@ -1,0 +1,52 @@
+#include "support/random_graph.h"
+
+#include <cstdlib>
+
+#include "ir/text.h"
+#include "passes/simplify.h"
+#include "support/instruction_sets.h"
+
+namespace lowbeam::testing {
+namespace {
+
+/// Calls `check` with the graph of each seed. `make test-full` asks for more of them.
+void for_random_graphs(DType floats, int steps, const auto& check) {
+  const char* requested = std::getenv("LOWBEAM_RANDOM_GRAPHS");
+  for (int seed = 0; seed < (requested == nullptr ? 100 : std::stoi(requested)); ++seed) {
+    Random random(seed);
+    ASSERT_TRUE(check(random_graph(random, floats, steps), seed)) << "with seed " << seed;
+  }
+}
+
+void expect_engine_agrees(DType floats, int steps, double tolerance) {
+  for_random_graphs(floats, steps, [&](const Graph& graph, int seed) {
+    return engine_agrees(graph, {{2, 7}, {1, 1}, {0, 3}, {3, 0}, {4, 9}}, tolerance, 1 + seed % 3);
+  });
+}
+
+LOWBEAM_ON_EACH_INSTRUCTION_SET(RandomGraphs);
+
+TEST_P(RandomGraphs, Float32AgreesWithTheReference) { expect_engine_agrees(kF32, 12, 1e-4); }
+
+// One rounding that falls the other way is a whole unit in the last place, so these graphs are shorter.
+TEST_P(RandomGraphs, Float16AgreesWithTheReference) { expect_engine_agrees(kF16, 5, 1e-2); }
+
+TEST_P(RandomGraphs, BFloat16AgreesWithTheReference) { expect_engine_agrees(kBF16, 5, 6e-2); }
+
+TEST(RandomGraph, Float64AgreesWithTheReference) { expect_engine_agrees(kF64, 12, 1e-11); }
+
+TEST(RandomGraph, SimplifyingChangesNoBit) {
+  for_random_graphs(kF32, 12,
+                    [](const Graph& graph, int /*seed*/) { return computes_the_same(passes::simplify(graph), graph); });
+}
+
+TEST(RandomGraph, TextParsesBack) {
+  for_random_graphs(kF16, 20, [](const Graph& graph, int /*seed*/) {
+    const std::string text = ir::print(graph);
+    const std::string again = ir::print(ir::parse(text));
+    return text == again ? ::testing::AssertionSuccess() : ::testing::AssertionFailure() << text << "became\n" << again;
+  });
+}
+
+}  // namespace
+}  // namespace lowbeam::testing

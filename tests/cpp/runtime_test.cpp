@@ -1,0 +1,72 @@
+#include <atomic>
+#include <filesystem>
+#include <fstream>
+#include <map>
+
+#include "cpu/runtime/processors.h"
+#include "cpu/runtime/thread_pool.h"
+#include "support/tensors.h"
+
+namespace lowbeam::cpu {
+namespace {
+
+TEST(ThreadPool, RunsEachTaskOnceAndOneAtATimeOnEachThread) {
+  for (const int threads : {1, 2, 16}) {
+    ThreadPool pool(threads);
+    std::vector<std::atomic<int>> busy(threads);
+    for (int64_t count = 0; count < 300; ++count) {
+      std::vector<int> runs(count);
+      pool.run(count, [&](int64_t task, int thread) {
+        EXPECT_EQ(++busy.at(thread), 1);
+        ++runs.at(task);
+        --busy[thread];
+      });
+      ASSERT_EQ(runs, std::vector<int>(count, 1));
+    }
+  }
+}
+
+TEST(ThreadPool, PassesOnTheFirstTasksError) {
+  ThreadPool pool(4);
+  const auto failing = [](int64_t task, int /*thread*/) {
+    if (task % 10 == 7) fail("task {}", task);
+  };
+  for (int round = 0; round < 20; ++round) ASSERT_EQ(testing::error_from([&] { pool.run(100, failing); }), "task 7");
+}
+
+std::optional<int> quota_with(const std::map<std::string, std::string>& files) {
+  const std::filesystem::path root = ::testing::TempDir() + "cgroups-" + std::to_string(getpid());
+  for (const auto& [path, content] : files) {
+    std::filesystem::create_directories((root / path).parent_path());
+    std::ofstream(root / path) << content;
+  }
+  const std::optional<int> quota = cgroup_quota(root);
+  std::filesystem::remove_all(root);
+  return quota;
+}
+
+TEST(Processors, ReadTheTightestCgroupQuota) {
+  EXPECT_EQ(quota_with({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "max 100000\n"}}), std::nullopt);
+  EXPECT_EQ(quota_with({{"proc/self/cgroup", "0::/pod/job\n"},
+                        {"sys/fs/cgroup/pod/job/cpu.max", "800000 100000\n"},
+                        {"sys/fs/cgroup/pod/cpu.max", "250000 100000\n"}}),
+            3);
+  EXPECT_EQ(quota_with({{"proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/docker/1f\n"},
+                        {"sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n"},
+                        {"sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n"}}),
+            1);
+}
+
+TEST(Processors, FollowTheAffinityMask) {
+  cpu_set_t before;
+  ASSERT_EQ(sched_getaffinity(0, sizeof(before), &before), 0);
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(sched_getcpu(), &one);
+  ASSERT_EQ(sched_setaffinity(0, sizeof(one), &one), 0);
+  EXPECT_EQ(usable_processors(), 1);
+  sched_setaffinity(0, sizeof(before), &before);
+}
+
+}  // namespace
+}  // namespace lowbeam::cpu

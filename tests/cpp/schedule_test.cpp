@@ -1,0 +1,79 @@
+#include "base/text.h"
+#include "cpu/plan.h"
+#include "cpu/target.h"
+#include "passes/pipeline.h"
+#include "passes/prepare_weights.h"
+#include "support/graphs.h"
+
+namespace lowbeam::testing {
+namespace {
+
+cpu::Plan plan_of(const Graph& graph) {
+  return cpu::make_plan(passes::prepare_weights(passes::optimize(graph, cpu::target())).main);
+}
+
+/// The passes over memory that the engine makes, having checked its answer.
+std::string kernels_of(const Graph& graph) {
+  EXPECT_TRUE(engine_agrees(graph, {{2, 7}, {1, 1}}, 1e-5));
+  return join(plan_of(graph).infos, [](const cpu::StepInfo& step) { return step.kernel; });
+}
+
+Value tokens(Builder& b) { return b.input("x", {kF32, {batch(), length(), 12}}); }
+
+Value linear(Builder& b, Value x, const std::string& name, int64_t columns = 12) {
+  const Value weight = b.transpose(b.weight(name, {kF32, {columns, x.size(-1)}}));
+  return b.emit(ir::Linear{}, {x, weight, b.weight(name + ".bias", {kF32, {columns}})});
+}
+
+TEST(Schedule, BiasActivationAndResidualAreEpilogues) {
+  const Graph graph = build([](Builder& b) {
+    const Value x = tokens(b);
+    const Value sum = b.add(linear(b, b.emit(ir::Gelu{}, {linear(b, x, "up", 20)}), "down"), x);
+    return std::vector{b.emit(ir::Norm{true, 1e-5}, {sum, b.weight("scale", {kF32, {12}})})};
+  });
+  EXPECT_EQ(kernels_of(graph), "matmul+add+gelu, matmul+add+add, norm+mul");
+}
+
+TEST(Schedule, HeadsAreSplitAndMergedWithoutCopies) {
+  const Graph graph = build([](Builder& b) {
+    const Value x = tokens(b);
+    const Value packed = b.permute(b.reshape(linear(b, x, "qkv", 36), {batch(), length(), 3, 2, 6}), {2, 0, 3, 1, 4});
+    const auto part = [&](int index) { return b.reshape(b.slice(packed, 0, index, 1), {batch(), 2, length(), 6}); };
+    const Value heads = b.emit(ir::Attention{.scale = 0.01}, {part(0), part(1), part(2)});
+    return std::vector{linear(b, b.reshape(b.permute(heads, {0, 2, 1, 3}), x.shape()), "out")};
+  });
+  EXPECT_EQ(kernels_of(graph), "matmul+add, attention, matmul+add");
+}
+
+TEST(Schedule, PartsOfAConcatAreWrittenInPlace) {
+  const Graph graph = build([](Builder& b) {
+    const Value x = tokens(b);
+    return std::vector{b.concat({b.unary(UnaryKind::kExp, x), linear(b, x, "w"), x}, 2)};
+  });
+  EXPECT_EQ(kernels_of(graph), "exp, matmul+add, copy");
+}
+
+TEST(Schedule, AReductionTakesInWhatFeedsIt) {
+  const Graph graph = build([](Builder& b) {
+    const Value x = tokens(b);
+    return std::vector{b.reduce(ReduceKind::kSum, b.unary(UnaryKind::kExp, b.mul(x, x)), {2})};
+  });
+  EXPECT_EQ(kernels_of(graph), "mul+exp+reduce");
+}
+
+TEST(Schedule, TheArenaDoesNotGrowWithDepth) {
+  const Graph graph = build([](Builder& b) {
+    Value x = tokens(b);
+    for (int layer = 0; layer < 20; ++layer) x = linear(b, x, std::to_string(layer));
+    return std::vector{x};
+  });
+  const cpu::Plan plan = plan_of(graph);
+  sym::Bindings sizes;
+  sizes.bind(*batch().as_atom(), 4);
+  sizes.bind(*length().as_atom(), 100);
+  std::vector<int64_t> offsets(plan.buffer_count);
+  EXPECT_EQ(plan.memory.lay_out(sizes, offsets), 2 * 4 * 100 * 12 * sizeof(float));
+}
+
+}  // namespace
+}  // namespace lowbeam::testing

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <string>
+
+#include "base/tensor.h"
+#include "cpu/kernels/kernels.h"
+
+namespace lowbeam::testing {
+
+/// A test that runs once for each instruction set that the processor has.
+class EachInstructionSet : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    cpu::restrict_instruction_set(GetParam());
+    kernels_ = cpu::Kernels::select();
+    ASSERT_EQ(kernels_.instruction_set, GetParam());
+  }
+  void TearDown() override { cpu::restrict_instruction_set(""); }
+
+  const cpu::Kernels& kernels() const { return kernels_; }
+
+ private:
+  cpu::Kernels kernels_;
+};
+
+inline cpu::Matrix matrix_of(const Tensor& tensor) {
+  return {tensor.data<void>(), tensor.dtype(), tensor.strides()[0], tensor.strides()[1]};
+}
+
+}  // namespace lowbeam::testing
+
+#define LOWBEAM_ON_EACH_INSTRUCTION_SET(Suite)                                                           \
+  using Suite = ::lowbeam::testing::EachInstructionSet;                                                  \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, ::testing::ValuesIn(::lowbeam::cpu::available_instruction_sets()), \
+                           [](const auto& instance) { return instance.param; })

@@ -1,0 +1,193 @@
+#include "support/random_graph.h"
+
+#include <algorithm>
+
+namespace lowbeam::testing {
+namespace {
+
+using ir::Shape;
+
+class Generator {
+ public:
+  Generator(Random& random, DType floats) : random_(random), floats_(floats) {
+    values_.push_back(b_.input("x", {floats, {batch(), length(), 6}}));
+    values_.push_back(b_.input("y", {floats, {length(), 19}}));
+  }
+
+  Graph run(int steps) && {
+    static constexpr std::array kSteps = {
+        &Generator::unary,   &Generator::binary,    &Generator::binary, &Generator::select,  &Generator::reshape,
+        &Generator::permute, &Generator::broadcast, &Generator::slice,  &Generator::concat,  &Generator::gather,
+        &Generator::reduce,  &Generator::matmul,    &Generator::matmul, &Generator::on_rows, &Generator::attention};
+    for (int step = 0; step < steps; ++step) {
+      const Value x = below(3) == 0 ? pick(values_) : values_.back();
+      const Value result = (this->*pick(kSteps))(x.rank() < 2 ? b_.reshape(x, ir::padded(x.shape(), 2)) : x);
+      if (result.rank() <= 5 && is_small(result)) values_.push_back(result);
+    }
+    std::vector<Value> outputs = {values_.back(), pick(values_), pick(values_)};
+    return std::move(b_).finish(outputs);
+  }
+
+ private:
+  int below(int limit) { return static_cast<int>(random_() % limit); }
+
+  template <class Items>
+  typename Items::value_type pick(const Items& items) {
+    return items[below(static_cast<int>(items.size()))];
+  }
+
+  static bool is_small(Value value) {
+    const Expr count = sym::substitute(sym::product(value.shape()), [](const sym::Atom& atom) {
+      return atom.is_symbol() ? std::optional<Expr>(7) : std::nullopt;
+    });
+    return count.constant_term() <= 6000;
+  }
+
+  /// An earlier value, a weight, a constant or an input, perhaps broadcast or transposed.
+  Value operand(DType dtype, const Shape& shape) {
+    const int way = below(6);
+    const auto fits = [&](Value value) { return value.type() == ir::Type{dtype, shape}; };
+    if (const auto earlier = std::ranges::find_if(values_, fits); way < 2 && earlier != values_.end()) return *earlier;
+    if (way == 2 && shape.size() >= 2) {
+      return b_.transpose(fresh(dtype, ir::joined(ir::leading(shape, 2), {shape.back(), shape[shape.size() - 2]})));
+    }
+    if (way == 3 && below(3) == 0) return b_.constant({dtype, 1.5}, shape);
+    Shape smaller = shape;
+    for (Expr& size : smaller) size = way == 4 && below(2) == 0 ? 1 : size;
+    return b_.broadcast(fresh(dtype, smaller), shape);
+  }
+
+  Value fresh(DType dtype, const Shape& shape) {
+    const std::string name = "t" + std::to_string(names_++);
+    return ir::is_static(shape) ? b_.weight(name, {dtype, shape}) : b_.input(name, {dtype, shape});
+  }
+
+  Value unary(Value x) {
+    using enum UnaryKind;
+    if (below(4) == 0) return b_.emit(ir::Gelu{below(2) == 0}, {x});
+    if (below(4) == 0) return b_.cast(b_.unary(kAbs, b_.cast(x, kF64)), floats_);
+    return b_.unary(pick(std::array{kNeg, kAbs, kTanh, kSigmoid, kErf}), x);
+  }
+
+  Value binary(Value x) {
+    using enum BinaryKind;
+    const Value y = below(5) == 0 ? b_.size_like(x, length()) : operand(floats_, x.shape());
+    return b_.binary(pick(std::array{kAdd, kSub, kMul, kMin, kMax}), x, y);
+  }
+
+  Value select(Value x) {
+    const DType integers = pick(std::array{kI8, kI32, kI64});
+    const Value position = b_.cast(b_.iota(x.shape(), below(x.rank())), integers);
+    const Value scrambled = b_.mul(b_.mul(position, operand(integers, x.shape())), 37.0);
+    const Value is_low = b_.binary(BinaryKind::kLess, scrambled, b_.constant_like(scrambled, 20));
+    const Value condition = b_.binary(BinaryKind::kXor, is_low, operand(kBool, x.shape()));
+    return b_.select(condition, x, operand(floats_, x.shape()));
+  }
+
+  Value reshape(Value x) {
+    Shape shape = x.shape();
+    const int axis = below(x.rank() - 1);
+    if (const std::optional<Expr> half = sym::exact_quotient(shape[axis + 1], 2); half && below(2) == 0) {
+      shape[axis + 1] = *half;
+      shape.insert(shape.begin() + axis + 1 + below(2), 2);
+    } else if (below(4) == 0) {
+      std::swap(shape[axis], shape[axis + 1]);
+    } else {
+      shape[axis] = shape[axis] * shape[axis + 1];
+      shape.erase(shape.begin() + axis + 1);
+    }
+    return b_.reshape(x, shape);
+  }
+
+  Value permute(Value x) {
+    ir::Axes order = ir::all_axes(x.rank());
+    std::shuffle(order.begin(), order.end() - below(2), random_);
+    return b_.permute(x, order);
+  }
+
+  Value broadcast(Value x) {
+    Shape shape = x.shape();
+    const auto place = shape.insert(shape.begin() + below(x.rank() + 1), 1);
+    x = b_.reshape(x, shape);
+    *place = pick(Shape{1, 3, batch()});
+    return b_.broadcast(x, shape);
+  }
+
+  Value slice(Value x) {
+    const int axis = below(x.rank());
+    const int step = 1 + below(2);
+    const Expr start = sym::min(below(3), x.size(axis));
+    return b_.slice(x, axis, start, sym::ceil_div(x.size(axis) - start, step), step);
+  }
+
+  Value concat(Value x) {
+    const int axis = below(x.rank());
+    Shape shape = x.shape();
+    shape[axis] = pick(Shape{0, 1, 3, length(), shape[axis]});
+    std::vector<Value> parts = {x, unary(operand(floats_, shape)), operand(floats_, shape)};
+    std::ranges::shuffle(parts, random_);
+    return b_.concat(parts, axis);
+  }
+
+  Value gather(Value x) {
+    const Shape positions = pick(std::vector<Shape>{{}, {4}, {2, length()}});
+    std::vector<Value> indices;
+    for (int axis = 0, count = 1 + below(2); axis < count; ++axis) {
+      Shape extra = x.shape();
+      extra[axis] = 1;
+      x = b_.concat({x, b_.constant({floats_, 0.5}, extra)}, axis);  // so that the axis is never empty
+      const Value index = operand(kI64, positions);
+      indices.push_back(b_.binary(BinaryKind::kRem, index, b_.size_like(index, x.size(axis))));
+    }
+    return b_.gather(x, indices, true);
+  }
+
+  Value reduce(Value x) {
+    ir::Axes axes = ir::all_axes(x.rank());
+    std::erase_if(axes, [&](int /*axis*/) { return below(2) == 0; });
+    if (below(2) == 0) {
+      return b_.unary(UnaryKind::kTanh, b_.reduce(below(2) == 0 ? ReduceKind::kMin : ReduceKind::kMax, x, axes));
+    }
+    return b_.reduce(ReduceKind::kSum, b_.unary(UnaryKind::kAbs, x), axes);
+  }
+
+  Value matmul(Value x) {
+    const Expr columns = pick(Shape{1, 5, 17, length()});
+    if (below(3) == 0) {
+      return b_.matmul(x, operand(floats_, ir::joined(ir::leading(x.shape(), 2), {x.size(-1), columns})));
+    }
+    const Value matrix = operand(floats_, {x.size(-1), columns});
+    return below(2) == 0 ? b_.matmul(x, matrix) : b_.emit(ir::Linear{}, {x, matrix, operand(floats_, {columns})});
+  }
+
+  Value on_rows(Value x) {
+    std::vector<Value> inputs = {b_.unary(UnaryKind::kTanh, x)};
+    if (below(3) == 0) return b_.emit(ir::Softmax{}, inputs);
+    for (int parameters = below(3); parameters > 0; --parameters) inputs.push_back(operand(floats_, {x.size(-1)}));
+    return b_.emit(ir::Norm{below(2) == 0, 0.5}, inputs);
+  }
+
+  Value attention(Value x) {
+    const Expr keys = pick(Shape{1, 9, length()});
+    const auto batched = [&](Expr rows, Expr columns) {
+      return ir::joined(ir::leading(x.shape(), 2), {rows, columns});
+    };
+    std::vector<Value> inputs = {b_.unary(UnaryKind::kTanh, x),
+                                 b_.unary(UnaryKind::kTanh, operand(floats_, batched(keys, x.size(-1)))),
+                                 operand(floats_, batched(keys, 3))};
+    if (below(3) > 0) inputs.push_back(operand(below(2) == 0 ? kBool : floats_, batched(x.size(-2), keys)));
+    return b_.emit(ir::Attention{.scale = 0.3, .causal = below(3) == 0}, inputs);
+  }
+
+  Random& random_;
+  DType floats_;
+  Builder b_;
+  std::vector<Value> values_;
+  int names_ = 0;
+};
+
+}  // namespace
+
+Graph random_graph(Random& random, DType floats, int steps) { return Generator(random, floats).run(steps); }
+
+}  // namespace lowbeam::testing

@@ -1,0 +1,47 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def _seeded_inference():
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+class Command:
+    """The native command. `make test-full` points LOWBEAM_COMMAND at one built with sanitizers."""
+
+    path = os.environ.get("LOWBEAM_COMMAND", str(Path(sys.executable).with_name("lowbeam")))
+
+    def run(self, *arguments):
+        # Nothing is on the PATH, so it cannot be leaning on a compiler or on Python.
+        environment = {
+            "PATH": "",
+            "ASAN_OPTIONS": "exitcode=99:allocator_may_return_null=1",
+            "UBSAN_OPTIONS": "exitcode=99",
+        }
+        command = [self.path, *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, errors="replace", env=environment, timeout=60)
+
+    def output(self, *arguments):
+        done = self.run(*arguments)
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout
+
+    def refusal(self, *arguments):
+        """The one line that it refuses with."""
+        done = self.run(*arguments)
+        assert done.returncode == 1, done.stderr
+        (line,) = done.stderr.splitlines()
+        return line
+
+
+@pytest.fixture
+def command():
+    return Command()

@@ -1,0 +1,53 @@
+"""Small models, and the comparison with eager PyTorch."""
+
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.export import Dim
+from torch.utils._pytree import tree_leaves
+
+ROOT = Path(__file__).parent.parent.parent
+DATA = ROOT / "tests/data"
+TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
+class Tagger(nn.Module):
+    """Has a weight of each kind: tied, packed, dense, folded and unused."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.mix, self.head = nn.Embedding(11, 8), nn.Linear(8, 8), nn.Linear(8, 11, bias=False)
+        self.head.weight = self.embed.weight
+        self.log_gain, self.spare = nn.Parameter(torch.randn(8)), nn.Parameter(torch.randn(2))
+
+    def forward(self, ids, mask):
+        return self.head(self.mix(self.embed(ids)).tanh() * self.log_gain.exp()) * mask[..., None]
+
+
+def tagger_inputs(batch, length):
+    return {"ids": torch.randint(11, (batch, length)), "mask": torch.rand(batch, length)}
+
+
+def export_tagger(model):
+    sizes = {0: Dim("batch", max=8), 1: Dim("length", min=1, max=32)}
+    return torch.export.export(model, tuple(tagger_inputs(2, 5).values()), dynamic_shapes=(sizes, sizes))
+
+
+def assert_same(actual, expected, tolerance=None):
+    """Each float may differ by the tolerance times its own size plus the typical size in its tensor."""
+    for got, want in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
+        got, want = torch.as_tensor(got), torch.as_tensor(want)
+        share = (tolerance or TOLERANCE[want.dtype]) if want.is_floating_point() else 0
+        ordinary = want[want.double().abs() < 6e4].double()
+        typical = float(ordinary.square().mean().sqrt()) if ordinary.numel() else 0
+        torch.testing.assert_close(got, want, rtol=share, atol=share * typical, equal_nan=True)

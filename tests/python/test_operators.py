@@ -1,0 +1,273 @@
+"""Every operator against eager PyTorch. A row is a function of two tensors of shape [n, 4, 6], where n is dynamic."""
+
+import ast
+import math
+import runpy
+
+import lowbeam
+import pytest
+import torch
+import torch.nn.functional as F
+from lowbeam import _native
+from support import ROOT, TOLERANCE, Function, assert_same
+from torch.export import Dim
+
+aten = torch.ops.aten
+sdpa = F.scaled_dot_product_attention
+UNARY = "sqrt rsqrt exp expm1 log log1p sin cos tan tanh erf sigmoid floor ceil round trunc neg abs reciprocal square"
+ACTIVATIONS = "relu relu6 hardtanh gelu silu mish hardsigmoid hardswish leaky_relu elu softplus glu"
+
+
+def in_place(x, y):
+    z = x * 2
+    z += y
+    return z.relu_().view(-1).mul_(3).to(torch.float64).sub_(1)
+
+
+def special(x):
+    return torch.cat([x.flatten(), torch.tensor([math.nan, math.inf, -math.inf, 0.0], dtype=x.dtype)])
+
+
+def picks(x):
+    return torch.arange(x.shape[0] - 1, -1, -1)
+
+
+ON_ANY_NUMBERS = {
+    "unary": lambda x, y: [getattr(torch, name)(x) for name in UNARY.split()],
+    "arithmetic": lambda x, y: (
+        x + y,
+        x - y[0],
+        2 - x,
+        x * y[:, :1],
+        x / 3,
+        x.add(y, alpha=2),
+        x**2,
+        x**3,
+        2 ** x.abs(),
+        x * 1000.3,
+        x.addcmul(x, y, value=2),
+    ),
+    "division": lambda x, y: [
+        (x // d, x % d, x.fmod(d), x.div(d, rounding_mode="trunc")) for d in (2, -4, torch.where(y > 0, 2, -4))
+    ],
+    "comparison": lambda x, y: (
+        x == y,
+        x != 1,
+        x < y,
+        x <= 0.5,
+        x > y[0],
+        x >= 1,
+        x.maximum(y),
+        x.minimum(y),
+        x.clamp(-1, 2),
+        x.clamp(min=y),
+        x.clamp_max(1.5),
+    ),
+    "logic": lambda x, y: (
+        (x > 0) & (y > 0),
+        (x > 0) | (y > 0),
+        (x > 0) ^ (y > 0),
+        ~(x > 0),
+        x.logical_and(y),
+        x.logical_not(),
+        x.long() & 5,
+        ~x.int(),
+        (x > 0) + (y > 0),
+    ),
+    "choice": lambda x, y: (
+        torch.where(x > y, x, 0.25),
+        torch.where(x[0] > 0, 1, y),
+        x.masked_fill(y[:, :1] > 0, -7),
+        x.tril(),
+        x.triu(1),
+    ),
+    "casts": lambda x, y: (
+        x.int(),
+        x.bool(),
+        x.double(),
+        x.half().float(),
+        x.bfloat16(),
+        x.type_as(y > 0),
+        x.to(torch.int8) * 77,
+        x.clone().detach(),
+    ),
+    "creation": lambda x, y: (
+        torch.zeros_like(x),
+        x.new_ones(x.shape[0], 2),
+        torch.full((x.shape[0],), x.shape[0]),
+        torch.full_like(x, 3),
+        torch.arange(x.shape[0], -3, -2),
+        torch.arange(0.25, 3, 0.5),
+    ),
+    "reshaping": lambda x, y: (
+        x.view(-1, 3),
+        x.permute(2, 0, 1).reshape(4, -1),
+        x.flatten(1),
+        x.unflatten(2, (-1, 2)),
+        x[:, :1, None].squeeze((1, 2)),
+        x[:, :1].expand(2, -1, 5, -1),
+        x.movedim(0, -1),
+        x.mT,
+        x[0].t(),
+    ),
+    "slicing": lambda x, y: (
+        x[-1],
+        x[:, 1::2],
+        x[..., -4:-1],
+        x[:, 7:],
+        x.narrow(2, -3, 2),
+        x.unbind(1),
+        x.split(4, -1),
+        x.split([1, 3], 1),
+        x.chunk(4, 2),
+    ),
+    "joining": lambda x, y: (
+        torch.cat([x, y.double()]),
+        torch.stack([x, y], -1),
+        x.repeat(2, 1, 1, 3),
+        x.repeat_interleave(2, 1),
+        x.roll((1, -7), (1, 2)),
+        F.pad(x, (-2, 1, 3, 0), value=5),
+    ),
+    "indexing": lambda x, y: (
+        x[picks(x)],
+        x[:, picks(x[0]) - 4, 2],
+        x[picks(x)[:, None], :, picks(x[0])],
+        x.index_select(2, picks(x[0])),
+        x.gather(1, (y > 0).long()),
+        F.embedding((y > 0).long(), x[0]),
+    ),
+    "reduction": lambda x, y: (
+        x.sum(),
+        x.sum((0, 2), keepdim=True),
+        x.amax(1),
+        x.amin((0, -1)),
+        x.max(),
+        x[:, :2].prod(1),
+        (x > 2).any(-1),
+        x.all(),
+        (x > 0).sum(0),
+    ),
+    "products": lambda x, y: (
+        x @ y.mT,
+        x @ y[0].t(),
+        x[0] @ y.mT,
+        x @ y[0, 0],
+        x[0, 0] @ y.mT,
+        torch.outer(x[:, 0, 0], y[0, 0]),
+        torch.addmm(y[0, :, :4], x[0], y[0].t(), beta=2, alpha=3),
+    ),
+    "sizes": lambda x, y: (
+        x * x.shape[0],
+        x + (-x.shape[0]) // 2,
+        x[0] * (x.shape[0] % 3),
+        x / (x.shape[0] / 4),
+        x * torch.sym_max(x.shape[0], 2),
+        x.numel(),
+    ),
+    "in_place": in_place,
+}
+ON_FLOATS = {
+    "activations": lambda x, y: [
+        *(getattr(F, name)(x) for name in ACTIVATIONS.split()),
+        F.gelu(x, approximate="tanh"),
+        F.dropout(x, training=False),
+    ],
+    "special_values": lambda x, y: [
+        f(special(x))
+        for f in (
+            torch.isnan,
+            torch.isinf,
+            torch.isfinite,
+            torch.relu,
+            torch.exp,
+            torch.tanh,
+            torch.sigmoid,
+            torch.amax,
+            lambda t: t**0.5,
+        )
+    ],
+    "statistics": lambda x, y: (
+        x.mean(),
+        x.mean((0, 1)),
+        x.var(-1),
+        x.std((0, 2), correction=0),
+        F.adaptive_avg_pool2d(x, 1),
+        F.normalize(x, dim=-1),
+        *(torch.linalg.vector_norm(x, p, 1) for p in (0, 1, 3, math.inf)),
+    ),
+    "norms": lambda x, y: (
+        F.layer_norm(x, (6,)),
+        F.layer_norm(x, (4, 6), y[0], y[-1], 1e-3),
+        F.rms_norm(x, (6,), y[0, 0]),
+        aten.native_layer_norm(x, [6], None, y[0, 0], 1e-5),
+    ),
+    "softmax": lambda x, y: (x.softmax(-1), x.softmax(0), x.log_softmax(1), x.softmax(1, dtype=torch.float64)),
+    "linear": lambda x, y: (
+        F.linear(x, y[0]),
+        F.linear(x, y[0], y[0, :, 0]),
+        torch.baddbmm(x[:, :, :4], x, y.mT, alpha=0.5),
+        F.conv2d(x[:, None], y[0].view(4, 1, 2, 3), y[0, :, 0], (2, 3)),
+    ),
+    "attention": lambda x, y: (
+        sdpa(x, y, x),
+        sdpa(x, y[:, :3], x[:, :3], is_causal=True, scale=0.1),
+        sdpa(x, y, y, x[..., :1] > 0),
+        sdpa(x, y, y, y[0, :, :4]),
+        sdpa(x.view(-1, 4, 2, 3), y.view(-1, 2, 4, 3), x.view(-1, 2, 4, 3), enable_gqa=True),
+    ),
+}
+
+CASES = [
+    *((name, dtype) for name in ON_ANY_NUMBERS for dtype in (torch.float32, torch.float16, torch.int32)),
+    *((name, dtype) for name in ON_FLOATS for dtype in (torch.float32, torch.bfloat16, torch.float64)),
+]
+
+
+@pytest.mark.parametrize(("name", "dtype"), CASES, ids=lambda value: str(value).removeprefix("torch."))
+def test_operators_agree_with_eager(name, dtype):
+    model = Function((ON_ANY_NUMBERS | ON_FLOATS)[name])
+    calls = [tuple((3 * torch.randn(n, 4, 6)).to(dtype) for _ in range(2)) for n in (3, 1, 7)]
+    sizes = {0: Dim("n", min=1, max=9)}
+    options = {"dynamic_shapes": {"args": (sizes, sizes)}, "prefer_deferred_runtime_asserts_over_guards": True}
+    engine = lowbeam.compile(torch.export.export(model, calls[0], **options))
+    for call in calls:
+        assert_same(engine(*call), model(*call), TOLERANCE.get(dtype, TOLERANCE[torch.float32]))
+
+
+def test_fused_attention_operators_give_their_first_result():
+    def fused(q, k, v):
+        return (
+            aten._scaled_dot_product_flash_attention(q, k, v, is_causal=True)[0],
+            aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, is_causal=True)[0],
+            aten._scaled_dot_product_efficient_attention(q, k, v, None, False, is_causal=True)[0],
+        )
+
+    calls = [tuple(torch.randn(1, 2, length, 8) for _ in range(3)) for length in (5, 1, 67)]
+    engine = lowbeam.compile(Function(fused), calls[0], dynamic_shapes={"args": ({2: Dim("length", max=99)},) * 3})
+    for call in calls:
+        assert_same(engine(*call), [sdpa(*call, is_causal=True)] * 3)
+
+
+def test_schemas_have_pytorchs_names_and_defaults():
+    placement = {"device", "layout", "memory_format", "pin_memory", "non_blocking"}
+    for target, text in _native.operator_schemas().items():
+        namespace, name, *overload = target.split(".")
+        if namespace != "aten":
+            continue
+        theirs = getattr(getattr(aten, name), overload[0])._schema
+        parameters = ast.parse(f"def f{text[text.index('(') :]}: pass").body[0].args
+        defaults = ["required"] * (len(parameters.args) - len(parameters.defaults))
+        defaults += map(ast.literal_eval, parameters.defaults)
+        assert [(p.arg, default) for p, default in zip(parameters.args, defaults, strict=True)] == [
+            (a.name, a.default_value if a.has_default_value() else "required")
+            for a in theirs.arguments
+            if a.name not in placement
+        ], target
+        if any(result.alias_info for result in theirs.returns):
+            assert text.startswith("view "), target
+
+
+def test_the_documented_list_is_current():
+    tool = runpy.run_path(str(ROOT / "tools/list_operators.py"))
+    assert tool["PAGE"].read_text() == tool["page"](), "run tools/list_operators.py"
