@@ -26,7 +26,7 @@ include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
 
 # Lowest layer first: a folder may use those before it.
-foreach(folder base sym ir reference formats aten passes plan cpu api cli)
+foreach(folder base sym ir reference formats aten passes plan cpu emit onnx linalg api cli)
   add_subdirectory(src/${folder})
 endforeach()
 

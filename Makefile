@@ -22,7 +22,8 @@ demo: build
 	python examples/classify_sentences.py
 
 test: build
-	cmake --build $(BUILD) --target lowbeam_tests
+	tools/install_packages.sh mlir-19-tools
+	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
 	python -m pytest -m "not slow"
 
@@ -38,7 +39,7 @@ bench: build
 	python benchmarks/against_eager.py
 
 lint: build
-	tools/install_packages.sh clang-format-14 clang-tidy-14
+	tools/install_packages.sh clang-format-14 clang-tidy-22
 	@clang-format-14 --dry-run --Werror $(CPP_FILES)
 	python -m ruff format --check
 	python -m ruff check

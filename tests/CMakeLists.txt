@@ -1,3 +1,13 @@
+add_compile_options(-O0) # the tests spend their time in the library, and build twice as fast
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_library(test_support STATIC cpp/support/graphs.cpp cpp/support/random_graph.cpp cpp/support/tensors.cpp)
+target_include_directories(test_support PUBLIC cpp)
+target_link_libraries(test_support PUBLIC lowbeam_api lowbeam_cpu lowbeam_reference GTest::gtest)
+
+add_executable(lowbeam_random_graphs cpp/write_random_graphs.cpp)
+target_link_libraries(lowbeam_random_graphs PRIVATE test_support)
+
 add_executable(lowbeam_tests
   cpp/attention_kernel_test.cpp
   cpp/elementwise_kernel_test.cpp
@@ -11,14 +21,8 @@ add_executable(lowbeam_tests
   cpp/runtime_test.cpp
   cpp/schedule_test.cpp
   cpp/simplify_test.cpp
-  cpp/sym_test.cpp
-  cpp/support/graphs.cpp
-  cpp/support/random_graph.cpp
-  cpp/support/tensors.cpp)
-target_include_directories(lowbeam_tests PRIVATE cpp)
-target_link_libraries(lowbeam_tests PRIVATE lowbeam_api lowbeam_cpu lowbeam_reference GTest::gtest_main rapidcheck)
-target_compile_options(lowbeam_tests PRIVATE -O0) # they spend their time in the library, and build twice as fast
-set_target_properties(lowbeam_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  cpp/sym_test.cpp)
+target_link_libraries(lowbeam_tests PRIVATE test_support GTest::gtest_main rapidcheck)
 
 include(GoogleTest)
 gtest_discover_tests(lowbeam_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES

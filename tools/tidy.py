@@ -17,7 +17,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 INCLUDE_FOLDERS = [ROOT / "src", ROOT / "tests/cpp", ROOT / "python/native"]
 PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "lowbeam/tidy"
-TIDY = "clang-tidy-14"
+# From version 21 on it skips system headers, and is several times as fast.
+TIDY = "clang-tidy-22"
 
 
 def with_includes(file: Path, found: set[Path]) -> set[Path]:

@@ -1,10 +1,10 @@
-"""Compiles PyTorch inference models once for all sizes, and runs them on its own engine.
+"""Compiles PyTorch inference models once for all sizes: for its own engine, or to ONNX, MLIR or Core ATen.
 
 Importing lowbeam does not import torch, and files run without it.
 """
 
-from lowbeam._compile import compile, load
+from lowbeam._api import compile, decompose, export, load
 from lowbeam._engine import Engine
 from lowbeam._native import Error, __version__
 
-__all__ = ["Engine", "Error", "__version__", "compile", "load"]
+__all__ = ["Engine", "Error", "__version__", "compile", "decompose", "export", "load"]

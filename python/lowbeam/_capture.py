@@ -1,61 +1,99 @@
-"""From a live module or exported program to a native engine. Importing this imports torch."""
+"""From a live module or exported program to lowbeam's IR. Importing this imports torch."""
 
 from __future__ import annotations
 
 import inspect
+import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
+from torch.export import Dim, ExportedProgram
 
 from lowbeam import _native, _torch_private
 from lowbeam._native import Error
 
 
-def compile_in_memory(
-    source: object,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any] | None,
-    dynamic_shapes: Any,
-    has_example: bool,
-    threads: int | None,
-) -> _native.Engine:
+@dataclass(frozen=True)
+class Captured:
+    """An exported program, with what it does not record itself."""
+
+    program: ExportedProgram
+    size_names: dict[str, str]
+    signature: list[str]
+
+    def weights(self) -> dict[str, Any]:
+        return {**self.program.state_dict, **self.program.constants}
+
+    def model(self) -> _native.Model:
+        samples = _torch_private.example_tensors(self.program)
+        return _native.Model.from_program(
+            json.dumps(_torch_private.serialized(self.program)).encode(),
+            {name: _on_host(tensor) for name, tensor in self.weights().items() if _torch_private.has_data(tensor)},
+            self.size_names,
+            self.signature,
+            [_on_host(tensor) for tensor in samples if _torch_private.has_data(tensor)],
+        )
+
+
+def capture(
+    source: object, args: Sequence[Any], kwargs: Mapping[str, Any] | None, dynamic_shapes: Any, has_example: bool
+) -> Captured:
     if isinstance(source, torch.nn.Module):
-        program, signature = _export(source, args, kwargs, dynamic_shapes), _positional_parameters(source)
-    elif not isinstance(source, ExportedProgram):
+        if not isinstance(args, tuple | list):
+            raise Error(f"args must be a tuple of example arguments, such as (x,), not {type(args).__name__}")
+        try:
+            return _export(source, tuple(args), dict(kwargs or {}), dynamic_shapes)
+        except Exception as error:
+            raise Error(f"torch.export cannot capture the model: {error}") from error
+    if not isinstance(source, ExportedProgram):
         raise Error(f"source must be a module, an exported program or a path, not {type(source).__name__}")
-    elif has_example:
+    if has_example:
         raise Error("an exported program fixes its own inputs and sizes; leave out args, kwargs and dynamic_shapes")
-    else:
-        program, signature = source, []
-
-    weights = {**program.state_dict, **program.constants}
-    return _native.compile_program(
-        _torch_private.program_json(program),
-        {name: _on_host(tensor) for name, tensor in weights.items() if _torch_private.has_data(tensor)},
-        _torch_private.size_names(program),
-        signature,
-        [_on_host(tensor) for tensor in _torch_private.example_tensors(program) if _torch_private.has_data(tensor)],
-        threads,
-    )
+    return Captured(source, _torch_private.size_names(source), [])
 
 
-def _export(
-    module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any] | None, dynamic_shapes: Any
-) -> ExportedProgram:
-    if not isinstance(args, tuple | list):
-        raise Error(f"args must be a tuple of example arguments, such as (x,), not {type(args).__name__}")
-    try:
-        with torch.no_grad():
-            return torch.export.export(module, tuple(args), dict(kwargs or {}), dynamic_shapes=dynamic_shapes)
-    except Exception as error:
-        raise Error(f"torch.export cannot capture the model: {error}") from error
+def _export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any) -> Captured:
+    with torch.no_grad():
+        program = torch.export.export(module, args, kwargs, dynamic_shapes=_without_strings(dynamic_shapes))
+    signature = inspect.signature(module.forward)
+    size_names = _torch_private.size_names(program)
+    if dynamic_shapes != _without_strings(dynamic_shapes):
+        size_names |= _names_from_strings(program, signature.bind(*args, **kwargs).arguments, dynamic_shapes)
+    positional = [
+        p.name for p in signature.parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+    ]
+    return Captured(program, size_names, positional)
 
 
-def _positional_parameters(module: torch.nn.Module) -> list[str]:
-    parameters = inspect.signature(module.forward).parameters.values()
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+def _without_strings(shapes: Any) -> Any:
+    """A named `Dim` would have to spell out every range and relation that tracing finds; `Dim.DYNAMIC` need not."""
+    if isinstance(shapes, dict):
+        return {key: _without_strings(value) for key, value in shapes.items()}
+    if type(shapes) in (tuple, list):
+        return type(shapes)(map(_without_strings, shapes))
+    return Dim.DYNAMIC if isinstance(shapes, str) else shapes
+
+
+def _names_from_strings(program: ExportedProgram, arguments: dict[str, Any], shapes: Any) -> dict[str, str]:
+    axes_of: dict[int, Any] = {}
+    example = arguments if isinstance(shapes, dict) else type(shapes)(arguments.values())
+    _torch_private.pair_with_shapes(example, shapes, lambda value, axes: axes_of.setdefault(id(value), axes))
+    names: dict[str, str] = {}
+    for tensor, node in zip(_torch_private.example_tensors(program), tensor_inputs(program), strict=True):
+        axes = axes_of.get(id(tensor)) or {}
+        for axis, name in axes.items() if isinstance(axes, dict) else enumerate(axes):
+            if isinstance(name, str):
+                names.setdefault(str(node.meta["val"].shape[axis]), name)
+    return names
+
+
+def tensor_inputs(program: ExportedProgram) -> list[torch.fx.Node]:
+    """The placeholders of the user's tensors."""
+    names = {name for name in program.graph_signature.user_inputs if isinstance(name, str)}
+    placeholders = program.graph.find_nodes(op="placeholder")
+    return [node for node in placeholders if node.name in names and isinstance(node.meta.get("val"), torch.Tensor)]
 
 
 def _on_host(tensor: torch.Tensor) -> torch.Tensor:

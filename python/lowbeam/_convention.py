@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 from lowbeam._native import Error
@@ -25,10 +26,10 @@ class CallingConvention:
         self._positions = names + record["signature"][count:]
         if not record["signature"] and len(keywords.context) == 1:
             self._positions += keywords.context
-        self._inputs, self._outputs = record["inputs"], record["outputs"]
-        self._result = Structure.parse(record["output_spec"])
-        if (positional.leaf_count() + keywords.leaf_count(), self._result.leaf_count()) != (
-            len(self._inputs),
+        self.inputs, self._outputs = record["inputs"], record["outputs"]
+        self.output = Structure.parse(record["output_spec"])
+        if (positional.leaf_count() + keywords.leaf_count(), self.output.leaf_count()) != (
+            len(self.inputs),
             len(self._outputs),
         ):
             raise ValueError("it does not match the graph")
@@ -43,7 +44,7 @@ class CallingConvention:
             structure.flatten(given.get(name), name, leaves)
 
         tensors = []
-        for leaf, value in zip(self._inputs, leaves, strict=True):
+        for leaf, value in zip(self.inputs, leaves, strict=True):
             if leaf["kind"] == "tensor":
                 tensors.append((leaf["name"], value))
             elif not _is_same_constant(value, leaf["value"]):
@@ -55,14 +56,24 @@ class CallingConvention:
         return tensors
 
     def result(self, outputs: list[Any]) -> Any:
+        return self.output.build(iter(self.result_leaves(outputs, lambda output: output.item())))
+
+    def result_leaves(self, outputs: list[Any], as_number: Callable[[Any], Any]) -> list[Any]:
         computed = iter(outputs)
 
         def value_of(leaf: dict[str, Any]) -> Any:
             if leaf["kind"] == "constant":
                 return leaf["value"]
-            return next(computed) if leaf["kind"] == "tensor" else next(computed).item()
+            return next(computed) if leaf["kind"] == "tensor" else as_number(next(computed))
 
-        return self._result.build(map(value_of, self._outputs))
+        return [value_of(leaf) for leaf in self._outputs]
+
+    def arguments(self) -> dict[str, tuple[Structure, range]]:
+        """The structure of each, and its leaves' places among `inputs`; in `forward`'s order where that is known."""
+        arguments, start = {}, 0
+        for name, structure in self._parameters.items():
+            arguments[name] = structure, range(start, start := start + structure.leaf_count())
+        return {name: arguments[name] for name in [*self._positions, *arguments] if name in arguments}
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         if len(args) > len(self._positions):
@@ -78,7 +89,7 @@ class CallingConvention:
         return given
 
     def _is_none(self, index: int) -> bool:
-        return self._inputs[index]["kind"] == "constant" and self._inputs[index]["value"] is None
+        return self.inputs[index]["kind"] == "constant" and self.inputs[index]["value"] is None
 
     def _names(self) -> str:
         return ", ".join(map(repr, self._parameters)) or "none"

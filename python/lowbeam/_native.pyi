@@ -14,13 +14,28 @@ class Engine:
     @property
     def threads(self) -> int: ...
 
-def load_file(path: bytes, threads: int | None) -> Engine: ...
-def compile_program(
-    json: bytes,
-    weights: dict[str, Any],
-    size_names: dict[str, str],
-    signature: list[str],
-    samples: list[Any],
-    threads: int | None,
-) -> Engine: ...
+class Model:
+    @staticmethod
+    def load(path: bytes, /) -> Model: ...
+    @staticmethod
+    def from_program(
+        json: bytes, weights: dict[str, Any], size_names: dict[str, str], signature: list[str], samples: list[Any], /
+    ) -> Model: ...
+    def compile(self, threads: int | None) -> Engine: ...
+    def export(
+        self,
+        path: bytes,
+        decompose: list[str],
+        opset: int | None,
+        runtime: str | None,
+        input_names: list[str],
+        output_names: list[str],
+        external_data: bool,
+        parameters: bytes,
+    ) -> list[str]: ...
+    def fx_graph(self, decompose: list[str], /) -> dict[str, Any]: ...
+    def copy_of_weight(self, name: str, /) -> Any: ...
+    @property
+    def calling_convention(self) -> str: ...
+
 def operator_schemas() -> dict[str, str]: ...

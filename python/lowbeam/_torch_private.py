@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -11,9 +11,10 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from lowbeam._native import Error
+from lowbeam._structure import Structure
 
 
-def program_json(program: ExportedProgram) -> bytes:
+def serialized(program: ExportedProgram) -> Any:
     """The graph as a `.pt2` file holds it. `serialize` itself would also pickle the weights, and takes seconds."""
     from torch._export.serde import schema, serialize
 
@@ -40,7 +41,7 @@ def program_json(program: ExportedProgram) -> bytes:
             "guards_code": getattr(program, "_guards_code", []),
             "schema_version": dict(zip(("major", "minor"), schema.SCHEMA_VERSION, strict=True)),
         }
-        return json.dumps(serialize._dataclass_to_dict(parts), cls=serialize.EnumEncoder).encode()
+        return serialize._dataclass_to_dict(parts)
     except Exception as error:
         raise Error(f"PyTorch cannot serialise the exported program: {error}") from error
 
@@ -71,6 +72,35 @@ def has_data(value: object) -> bool:
 
 def example_tensors(program: ExportedProgram) -> list[torch.Tensor]:
     return [leaf for leaf in pytree.tree_leaves(program.example_inputs) if isinstance(leaf, torch.Tensor)]
+
+
+def pair_with_shapes(example: Any, dynamic_shapes: Any, visit: Callable[[Any, Any], Any]) -> None:
+    """Calls `visit` with each leaf of the example and what `dynamic_shapes` says of it."""
+    from torch.export.dynamic_shapes import _tree_map_with_path
+
+    _tree_map_with_path(lambda _path, value, axes: visit(value, axes), example, dynamic_shapes, tree_name="inputs")
+
+
+def set_signature(graph: torch.fx.Graph, parameters: dict[str, Structure], result: Structure) -> None:
+    """Makes the graph take and return nested values, whose leaves are its placeholders and outputs."""
+    from torch.fx.graph import _PyTreeCodeGen, _PyTreeInfo
+
+    leaves = itertools.repeat(torch.empty(0))
+    arguments = pytree.tree_structure((tuple(structure.build(leaves) for structure in parameters.values()), {}))
+    graph.set_codegen(
+        _PyTreeCodeGen(_PyTreeInfo(list(parameters), arguments, pytree.tree_structure(result.build(leaves))))
+    )
+
+
+def is_view(operator: Any) -> bool:
+    return any(result.alias_info for result in operator._schema.returns)
+
+
+def axes_by_stride(example: torch.Tensor) -> list[int]:
+    """From the outermost axis in memory to the innermost, at the sizes of the trace."""
+    strides: list[Any] = list(example.stride())
+    hints = [stride if isinstance(stride, int) else stride.node.hint for stride in strides]
+    return sorted(range(example.dim()), key=lambda axis: -hints[axis])
 
 
 def registered_class(name: str) -> type | None:

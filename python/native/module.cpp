@@ -9,10 +9,12 @@
 #include <cstring>
 
 #include "api/engine.h"
+#include "api/export.h"
 #include "arrays.h"
 #include "aten/operators.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "graphs.h"
 
 namespace lowbeam::python {
 namespace {
@@ -22,16 +24,14 @@ namespace nb = nanobind;
 /// Paths cross as bytes, since a file's name need not be UTF-8.
 std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
-std::unique_ptr<Engine> load_file(const nb::bytes& path, std::optional<int> threads) {
+Model load_model(const nb::bytes& path) {
   const std::string name = string_of(path);
   const nb::gil_scoped_release release;
-  return std::make_unique<Engine>(Model::load(name), threads);
+  return Model::load(name);
 }
 
-std::unique_ptr<Engine> compile_program(const nb::bytes& json, const nb::dict& weights,
-                                        std::map<std::string, std::string> size_names,
-                                        std::vector<std::string> signature, const nb::list& samples,
-                                        std::optional<int> threads) {
+Model import_model(const nb::bytes& json, const nb::dict& weights, std::map<std::string, std::string> size_names,
+                   std::vector<std::string> signature, const nb::list& samples) {
   formats::ExportedProgram program = formats::read_exported_program({json.c_str(), json.size()});
   program.size_names = std::move(size_names);
   program.signature = std::move(signature);
@@ -44,7 +44,34 @@ std::unique_ptr<Engine> compile_program(const nb::bytes& json, const nb::dict& w
   } catch (const Error&) {
     program.sample_inputs.clear();  // the importer has more to say about such an input
   }
-  const Model model = Model::import(program);
+  return Model::import(program);
+}
+
+std::vector<std::string> export_to(const Model& model, const nb::bytes& path, std::vector<std::string> decompose,
+                                   std::optional<int> opset, std::optional<std::string> runtime,
+                                   std::vector<std::string> input_names, std::vector<std::string> output_names,
+                                   bool external_data, const nb::bytes& parameters) {
+  const std::string name = string_of(path);
+  const ExportOptions options{std::move(decompose),
+                              opset,
+                              std::move(runtime),
+                              std::move(input_names),
+                              std::move(output_names),
+                              external_data,
+                              parameters.size() == 0 ? std::nullopt : std::optional(string_of(parameters))};
+  const nb::gil_scoped_release release;
+  return export_model(model, name, options);
+}
+
+nb::dict fx_graph(const Model& model, const std::vector<std::string>& decompose) {
+  return describe(optimize_for_fx(model, decompose));
+}
+
+nb::object copy_of_weight(const Model& model, const std::string& name) {
+  return to_torch(model.weights.at(name).copy());
+}
+
+std::unique_ptr<Engine> compile(const Model& model, std::optional<int> threads) {
   const nb::gil_scoped_release release;
   return std::make_unique<Engine>(model, threads);
 }
@@ -121,8 +148,14 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
       .def_prop_ro("calling_convention", &Engine::calling_convention)
       .def_prop_ro("input_types", input_types)
       .def_prop_ro("threads", &Engine::threads);
-  module.def("load_file", load_file, arg("path"), arg("threads").none());
-  module.def("compile_program", compile_program, arg("json"), arg("weights"), arg("size_names"), arg("signature"),
-             arg("samples"), arg("threads").none());
+  nanobind::class_<Model>(module, "Model")
+      .def_static("load", load_model)
+      .def_static("from_program", import_model)
+      .def("compile", compile, arg("threads").none())
+      .def("export", export_to, arg("path"), arg("decompose"), arg("opset").none(), arg("runtime").none(),
+           arg("input_names"), arg("output_names"), arg("external_data"), arg("parameters"))
+      .def("fx_graph", fx_graph)
+      .def("copy_of_weight", copy_of_weight)
+      .def_ro("calling_convention", &Model::calling_convention);
   module.def("operator_schemas", operator_schemas);
 }

@@ -131,6 +131,4 @@ const std::string& Engine::instruction_set() const { return compiled_->plan.kern
 
 ir::Graph optimize_for_cpu(const Model& model) { return passes::optimize(model.graph, cpu::target()); }
 
-std::string output_name(size_t index) { return fmt::format("output_{}", index); }
-
 }  // namespace lowbeam

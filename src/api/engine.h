@@ -52,7 +52,4 @@ class Engine {
 /// The graph that an engine would run. Throws where making the engine would, and reads no weight.
 ir::Graph optimize_for_cpu(const Model& model);
 
-/// "output_0", "output_1", ...
-std::string output_name(size_t index);
-
 }  // namespace lowbeam

@@ -13,10 +13,10 @@
 namespace lowbeam {
 namespace {
 
-Model from_engine_file(formats::EngineFile file) {
-  auto& [graph, calling_convention, sample_inputs] = file.description;
-  Model model{ir::parse(graph), {}, std::move(calling_convention), std::move(sample_inputs)};
-  for (auto& [name, tensor] : file.weights) model.weights.emplace(name, std::move(tensor));
+Model from_engine_file(const formats::EngineFile& file) {
+  const auto& [graph, calling_convention, sample_inputs] = file.description;
+  Model model{ir::parse(graph), {}, calling_convention, sample_inputs};
+  for (const auto& [name, tensor] : file.weights) model.weights.emplace(name, tensor);
   for (const ir::Value node : model.graph.nodes) {
     const auto* weight = node.as<ir::Weight>();
     if (weight == nullptr) continue;
@@ -32,8 +32,8 @@ Model from_file(const Bytes& file) {
   const formats::FileKind kind = formats::kind_of(file.text());
   if (kind == formats::FileKind::kZip) return Model::import(formats::read_pt2(file));
   if (kind == formats::FileKind::kSafetensors) {
-    if (std::optional<formats::EngineFile> engine = formats::read_engine_file(file)) {
-      return from_engine_file(std::move(*engine));
+    if (const std::optional<formats::EngineFile> engine = formats::read_engine_file(file)) {
+      return from_engine_file(*engine);
     }
   }
   fail("this is {}; lowbeam takes a .pt2 file from torch.export.save, or an engine file of its own",

@@ -7,7 +7,6 @@
 
 #include "aten/aliases.h"
 #include "aten/calling_convention.h"
-#include "aten/obstacles.h"
 #include "aten/operators.h"
 #include "aten/origin.h"
 #include "aten/shapes.h"
@@ -221,16 +220,18 @@ class Importer {
     return list;
   }
 
-  const Item& named_item(const std::string& name) const {
+  Item named_item(const std::string& name) {
     if (blocked_.contains(name)) throw Blocked{};
     const auto found = items_.find(name);
+    // A piece of a program may use a size that was computed outside it. Its record says all there is to know.
+    if (found == items_.end() && program_.sizes.contains(name)) return sizes_.size(program_.sizes.at(name));
     if (found == items_.end()) fail("it uses {}, which the program does not define", in_quotes(name));
     aliases_.check_readable(name);
     return found->second;
   }
 
   const formats::ExportedProgram& program_;
-  Obstacles obstacles_;
+  ir::Obstacles obstacles_;
   Sizes sizes_;
   Builder builder_;
   Aliases aliases_;

@@ -33,7 +33,7 @@ sym::Range range_of(const formats::ExportedProgram& program, const std::string& 
 
 }  // namespace
 
-Sizes::Sizes(const formats::ExportedProgram& program, Obstacles& obstacles) : program_(program) {
+Sizes::Sizes(const formats::ExportedProgram& program, ir::Obstacles& obstacles) : program_(program) {
   for (const formats::Port& port : program.inputs) {
     if (port.role == "user_input" && program.tensors.contains(port.argument.text)) declare_symbols(port.argument.text);
   }
@@ -48,21 +48,29 @@ void Sizes::declare_symbols(const std::string& input) {
     if (expression.empty()) continue;
     const std::string name = fmt::format("{}_dim{}{}", input, axis, expression.starts_with("Symbol") ? "" : "_base");
     parse_srepr(expression, [&](const std::string& symbol) {
-      const auto given = program_.size_names.find(symbol);
-      if (!symbols_.contains(symbol)) declare_symbol(symbol, given == program_.size_names.end() ? name : given->second);
+      if (!symbols_.contains(symbol)) declare_symbol(symbol, name);
       return symbols_.at(symbol);
     });
   }
 }
 
 void Sizes::declare_symbol(const std::string& symbol, std::string readable_name) {
+  if (const auto given = program_.size_names.find(symbol); given != program_.size_names.end()) {
+    // Sizes that the user gave one name are one size.
+    for (const auto& [other, name] : program_.size_names) {
+      if (name != given->second || !symbols_.contains(other)) continue;
+      symbols_[symbol] = symbols_.at(other);
+      return;
+    }
+    readable_name = given->second;
+  }
   readable_name = as_identifier(readable_name);
   while (std::ranges::count(names_, readable_name) != 0) readable_name += "_";
   names_.push_back(readable_name);
   symbols_[symbol] = Expr::symbol(readable_name, range_of(program_, symbol));
 }
 
-void Sizes::read_guards(Obstacles& obstacles) {
+void Sizes::read_guards(ir::Obstacles& obstacles) {
   if (program_.guards.empty()) return;
   const GuardReader reader(program_, [this](const std::string& tensor) { return type(tensor).shape; });
   for (const std::string& guard : program_.guards) {

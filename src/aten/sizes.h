@@ -5,9 +5,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "aten/obstacles.h"
 #include "formats/exported_program.h"
-#include "ir/graph.h"
+#include "ir/obstacles.h"
 
 namespace lowbeam::aten {
 
@@ -15,7 +14,7 @@ namespace lowbeam::aten {
 /// guard or an assertion equates sizes, one symbol is replaced, so that the equality holds by construction.
 class Sizes {
  public:
-  Sizes(const formats::ExportedProgram& program, Obstacles& obstacles);
+  Sizes(const formats::ExportedProgram& program, ir::Obstacles& obstacles);
 
   sym::Expr size(const formats::RecordedSize& recorded);
   /// The recorded type of a tensor, by its name in the graph.
@@ -27,7 +26,7 @@ class Sizes {
  private:
   void declare_symbols(const std::string& input);
   void declare_symbol(const std::string& symbol, std::string readable_name);
-  void read_guards(Obstacles& obstacles);
+  void read_guards(ir::Obstacles& obstacles);
   void use_assertions();
   void use(sym::Expr condition);
   void replace(const sym::Atom& symbol, sym::Expr replacement);

@@ -16,7 +16,20 @@ void copy_axis(const Tensor& to, T* target, const Tensor& from, const T* source,
   const int64_t size = to.shape()[axis];
   const int64_t target_stride = to.strides()[axis];
   const int64_t source_stride = from.strides()[axis];
-  if (axis + 1 < to.rank()) {
+  if (axis + 2 == to.rank() && source_stride == 1 && from.strides().back() > 1) {
+    // A transposition. A few columns at a time keep both sides' cache lines in use.
+    constexpr int64_t kBand = 8;
+    const int64_t columns = to.shape().back();
+    const int64_t source_step = from.strides().back();
+    const int64_t target_step = to.strides().back();
+    for (int64_t start = 0; start < columns; start += kBand) {
+      for (int64_t i = 0; i < size; ++i) {
+        for (int64_t j = start; j < std::min(start + kBand, columns); ++j) {
+          target[i * target_stride + j * target_step] = source[i + j * source_step];
+        }
+      }
+    }
+  } else if (axis + 1 < to.rank()) {
     for (int64_t i = 0; i < size; ++i) {
       copy_axis(to, target + i * target_stride, from, source + i * source_stride, axis + 1);
     }

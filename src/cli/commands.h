@@ -6,6 +6,8 @@
 #include <optional>
 #include <string>
 
+#include "api/export.h"
+
 namespace lowbeam::cli {
 
 struct Arguments {
@@ -13,6 +15,8 @@ struct Arguments {
   std::string inputs;
   std::string output;
   std::optional<int> threads;
+
+  ExportOptions exporting;
 
   bool shows_ir = false;
   bool is_optimized = false;

@@ -1,12 +1,14 @@
-#include "api/engine.h"
+#include <fmt/core.h>
+
+#include "api/export.h"
 #include "cli/commands.h"
 
 namespace lowbeam::cli {
 
 void compile(const Arguments& arguments) {
-  const Model model = Model::load(arguments.model);
-  optimize_for_cpu(model);  // an engine file holds the imported graph, but none is written that would fail to load
-  model.save(arguments.output);
+  for (const std::string& note : export_model(Model::load(arguments.model), arguments.output, arguments.exporting)) {
+    fmt::print(stderr, "lowbeam: note: {}\n", note);
+  }
 }
 
 }  // namespace lowbeam::cli

@@ -65,6 +65,7 @@ std::vector<Tensor> resized_inputs(const Model& model, const Arguments& argument
   const sym::Bindings sizes =
       chosen_sizes(model, arguments, given.empty() ? sym::Bindings() : ir::Signature(model.graph).bind(given));
   std::vector<Tensor> inputs;
+  inputs.reserve(model.graph.inputs.size());
   for (const ir::Value input : model.graph.inputs) {
     inputs.push_back(tiled(given.empty() ? Tensor::uninitialized(input.dtype(), {0}) : given[inputs.size()],
                            sizes.evaluate(input.shape())));

@@ -27,8 +27,9 @@ void print_signature(const ir::Graph& graph) {
   }
   print_table("Requirements", requirements, "<<");
 
+  const std::vector<std::string> names = ir::output_names(graph);
   Table outputs;
-  for (const ir::Value output : graph.outputs) outputs.push_back({output_name(outputs.size()), output.type().str()});
+  for (const ir::Value output : graph.outputs) outputs.push_back({names[outputs.size()], output.type().str()});
   print_table("Outputs", outputs, "<<");
 }
 

@@ -26,6 +26,20 @@ void add_size(Arguments& arguments, const std::string& assignment) {
   arguments.sizes[assignment.substr(0, equals)] = value;
 }
 
+void add_export_options(CLI::App& command, ExportOptions& options) {
+  const auto add_list = [&](const char* name, std::vector<std::string>& list, const char* description) {
+    command.add_option(name, list, description)->delimiter(',')->allow_extra_args(false);
+  };
+  add_list("--decompose", options.decompose,
+           "Composites to write out: attention,gelu,layer_norm,linear,rms_norm,softmax");
+  command.add_option("--opset", options.opset, "ONNX: from 18 to 23 (default: 20)");
+  command.add_option("--runtime", options.runtime, "ONNX: onnxruntime (default) or tensorrt");
+  add_list("--input-names", options.input_names, "ONNX: new names for the inputs");
+  add_list("--output-names", options.output_names, "ONNX: new names for the outputs");
+  command.add_flag("--external-data", options.external_data, "ONNX: put the weights in OUTPUT.data even below 2 GB");
+  command.add_option("--parameters", options.parameters, "MLIR: a .safetensors file for the weights, for IREE");
+}
+
 void describe_commands(CLI::App& app, Arguments& arguments) {
   const auto command = [&](const char* name, const char* description, void (*action)(const Arguments&)) {
     CLI::App* subcommand = app.add_subcommand(name, description);
@@ -43,10 +57,13 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
     subcommand->add_option("--device", "Where to run")->check(CLI::IsMember({"cpu"}));
   };
 
-  command("compile", "Check that a model compiles, and write an engine file", compile)
-      ->add_option("-o,--output", arguments.output, "The engine file (.lbe)")
+  CLI::App* compiling = command("compile", "Write an engine file, ONNX or MLIR", compile);
+  compiling->add_option("-o,--output", arguments.output, "A .lbe, .onnx or .mlir file")
       ->required()
-      ->check([](const std::string& path) { return path.ends_with(".lbe") ? "" : "the name must end in .lbe"; });
+      ->check([](const std::string& path) {
+        return is_export_name(path) ? "" : "the name must end in .lbe, .onnx or .mlir";
+      });
+  add_export_options(*compiling, arguments.exporting);
 
   CLI::App* running = command("run", "Run a model once", run);
   add_call_options(running);

@@ -26,9 +26,10 @@ void run(const Arguments& arguments) {
   const std::vector<Tensor> inputs = given_inputs(model, arguments);
   ir::Signature(model.graph).bind(inputs);  // bad inputs are refused before the weights are read
 
+  const std::vector<std::string> names = ir::output_names(model.graph);
   std::vector<NamedTensor> outputs;
   for (const Tensor& output : Engine(model, arguments.threads).run(inputs)) {
-    outputs.push_back({output_name(outputs.size()), output});
+    outputs.push_back({names[outputs.size()], output});
   }
   if (!arguments.output.empty()) {
     formats::write_tensor_file(arguments.output, outputs);

@@ -1,6 +1,7 @@
 #include "formats/pickle.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <deque>
 #include <map>
@@ -182,9 +183,9 @@ class Unpickler {
 
   template <class T>
   T number() {
-    T value{};
-    std::memcpy(&value, take(sizeof(T)).data(), sizeof(T));
-    return value;
+    std::array<char, sizeof(T)> bytes{};
+    take(bytes.size()).copy(bytes.data(), bytes.size());
+    return std::bit_cast<T>(bytes);
   }
 
   std::string line() {

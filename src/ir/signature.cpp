@@ -8,6 +8,12 @@
 
 namespace lowbeam::ir {
 
+std::vector<std::string> output_names(const Graph& graph) {
+  std::vector<std::string> names(graph.outputs.size());
+  for (size_t i = 0; i < names.size(); ++i) names[i] = fmt::format("output_{}", i);
+  return names;
+}
+
 std::string describe(sym::Range range) {
   if (range.max == sym::kUnbounded) return fmt::format("at least {}", range.min);
   return fmt::format("from {} to {}", range.min, range.max);

@@ -13,18 +13,6 @@ namespace lowbeam::ir {
 /// What a graph asks of its inputs, and how their shapes determine its symbols.
 class Signature {
  public:
-  /// Throws if a symbol cannot be worked out from the inputs' shapes.
-  explicit Signature(const Graph& graph);
-
-  const std::vector<Input>& inputs() const { return inputs_; }
-
-  /// Checks the inputs' number, dtypes and shapes and the graph's requirements, and gives the sizes of this call.
-  sym::Bindings bind(std::span<const Tensor> tensors) const;
-
-  /// The tensors in the order of the inputs. Throws at a name that is missing or unknown.
-  std::vector<Tensor> arrange(std::span<const NamedTensor> tensors) const;
-
- private:
   /// An axis whose size is `coefficient * symbol + rest`, where earlier sources determine `rest`.
   struct Source {
     const sym::Atom* symbol;
@@ -34,8 +22,21 @@ class Signature {
     Expr rest;
   };
 
-  bool find_sources();
+  /// Throws if a symbol cannot be worked out from the inputs' shapes.
+  explicit Signature(const Graph& graph);
+
+  const std::vector<Input>& inputs() const { return inputs_; }
+  /// Null for a symbol that is not the graph's.
   const Source* source_of(const sym::Atom* symbol) const;
+
+  /// Checks the inputs' number, dtypes and shapes and the graph's requirements, and gives the sizes of this call.
+  sym::Bindings bind(std::span<const Tensor> tensors) const;
+
+  /// The tensors in the order of the inputs. Throws at a name that is missing or unknown.
+  std::vector<Tensor> arrange(std::span<const NamedTensor> tensors) const;
+
+ private:
+  bool find_sources();
   void check_types(std::span<const Tensor> tensors) const;
   void check_shapes(std::span<const Tensor> tensors, const sym::Bindings& sizes) const;
   int64_t solve(const Source& source, const Tensor& tensor, const sym::Bindings& sizes) const;
@@ -46,6 +47,9 @@ class Signature {
   std::vector<Source> sources_;
   std::vector<Requirement> requirements_;
 };
+
+/// What files call the outputs: "output_0", "output_1", ...
+std::vector<std::string> output_names(const Graph& graph);
 
 /// "from 1 to 512", "at least 0"
 std::string describe(sym::Range range);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "ir/definitions.h"
+#include "ir/obstacles.h"
 
 namespace lowbeam::passes {
 
@@ -13,15 +14,17 @@ ir::Graph legalize(const ir::Graph& graph, const Target& target) {
     }
     return ir::is_composite(node.op()) ? ir::expand(b, node) : Value();
   };
-  return rewrite(graph, {&lower, 1});
+  return rewrite(target.adjustments.empty() ? graph : rewrite_once(graph, target.adjustments), {&lower, 1});
 }
 
 void check_legal(const ir::Graph& graph, const Target& target) {
+  ir::Obstacles obstacles;
   for (const Value node : graph.nodes) {
     if (target.is_legal(node)) continue;
-    fail("{}: the {} target cannot run {} on {}", node.origin().str(), target.name, ir::name_of(node.op()),
-         node.type().str());
+    obstacles.add(node.origin(), fmt::format("the {} target has no '{}' for {}", target.name, ir::name_of(node.op()),
+                                             name_of(node.dtype())));
   }
+  obstacles.report();
 }
 
 }  // namespace lowbeam::passes

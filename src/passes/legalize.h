@@ -10,15 +10,17 @@ namespace lowbeam::passes {
 /// What a back end can run.
 struct Target {
   std::string_view name;
-  bool (*is_legal)(Value node);
+  std::function<bool(Value node)> is_legal;
   /// The target's own ways to respell a node that is not legal. They are tried before a composite's definition.
   std::vector<Rule> lowerings;
+  /// Respellings that leave the node in place, in other company. Each node meets them once, before all else.
+  std::vector<Rule> adjustments{};
 };
 
 /// Replaces what the target cannot run by the target's lowerings, or else by definitions.
 ir::Graph legalize(const ir::Graph& graph, const Target& target);
 
-/// Throws at a node that the target cannot run, so that no back end ever meets one.
+/// Throws one error that lists every node that the target cannot run, so that no back end ever meets one.
 void check_legal(const ir::Graph& graph, const Target& target);
 
 }  // namespace lowbeam::passes

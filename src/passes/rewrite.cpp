@@ -52,6 +52,11 @@ void copy_requirements(const ir::Graph& graph, ir::Builder& builder) {
   }
 }
 
+ir::Graph rewrite_once(ir::Graph graph, std::span<const Rule> rules) {
+  sweep(graph, rules);
+  return graph;
+}
+
 ir::Graph rewrite(const ir::Graph& graph, std::span<const Rule> rules) {
   ir::Graph result = graph;
   for (int sweeps = 0; sweep(result, rules); ++sweeps) {

@@ -31,6 +31,9 @@ using Rule = std::function<Value(Rewriter&, Value node)>;
 /// Applies the rules until none fires.
 ir::Graph rewrite(const ir::Graph& graph, std::span<const Rule> rules);
 
+/// Offers each node to the rules once, so they may keep it as part of its own replacement.
+ir::Graph rewrite_once(ir::Graph graph, std::span<const Rule> rules);
+
 /// A builder's copy of the graph's requirements.
 void copy_requirements(const ir::Graph& graph, ir::Builder& builder);
 

@@ -107,7 +107,7 @@ TEST(Legalize, RefusesAPrimitiveThatTheTargetLacks) {
   EXPECT_EQ(error_from([&] {
               passes::optimize(graph, {"rootless", [](Value node) { return !node.is(UnaryKind::kSqrt); }, {}});
             }),
-            "the model: the rootless target cannot run sqrt on float32[batch, 1, 6]");
+            "the model: the rootless target has no 'sqrt' for float32");
 }
 
 }  // namespace

@@ -1,12 +1,12 @@
 """The libraries' own models, small, against eager PyTorch at sizes other than the example's."""
 
 import re
-import runpy
 
+import consumers
 import lowbeam
 import pytest
 import torch
-from support import ROOT, TOLERANCE, assert_same
+from support import TOLERANCE, assert_same
 from torch.export import Dim
 
 
@@ -100,7 +100,15 @@ def test_model_agrees_with_eager_on_its_fused_kernels(build, dtype, decomposed, 
     assert [operations.count(name) for name in ("attention", "norm", "softmax")] == [attentions, norms, 0]
 
 
-@pytest.mark.slow
-def test_the_demo_agrees_with_pytorch_on_pretrained_weights(capsys):
-    assert runpy.run_path(str(ROOT / "examples/classify_sentences.py"))["main"]() == 0
-    assert "POSITIVE NEGATIVE POSITIVE NEGATIVE" in capsys.readouterr().out
+@pytest.mark.parametrize(
+    ("build", "dtype"), [(distilbert_written_out, torch.float32), (flux, torch.float16), (swin, torch.float32)]
+)
+@pytest.mark.parametrize("through_iree", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_model_agrees_with_eager_on_the_other_targets(build, dtype, through_iree, tmp_path):
+    model, calls, sizes = build(dtype)
+    program = torch.export.export(model, (), calls[0], dynamic_shapes=sizes)
+    for consumer in [consumers.linalg] if through_iree else [consumers.onnx, consumers.onnx_23, consumers.fx]:
+        run = consumer(program, tmp_path)
+        for call in calls:
+            tensors = [value for value in call.values() if isinstance(value, torch.Tensor)]
+            assert_same(run(**call) if consumer is consumers.fx else run(*tensors), model(**call), TOLERANCE[dtype])

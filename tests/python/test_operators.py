@@ -1,9 +1,15 @@
-"""Every operator against eager PyTorch. A row is a function of two tensors of shape [n, 4, 6], where n is dynamic."""
+"""Every operator, on every target, against eager PyTorch.
+
+A row is a function of two tensors of shape [n, 4, 6], where n is dynamic.
+"""
 
 import ast
+import functools
 import math
 import runpy
+import warnings
 
+import consumers
 import lowbeam
 import pytest
 import torch
@@ -11,6 +17,7 @@ import torch.nn.functional as F
 from lowbeam import _native
 from support import ROOT, TOLERANCE, Function, assert_same
 from torch.export import Dim
+from torch.utils._pytree import tree_map_only
 
 aten = torch.ops.aten
 sdpa = F.scaled_dot_product_attention
@@ -131,12 +138,14 @@ ON_ANY_NUMBERS = {
     ),
     "indexing": lambda x, y: (
         x[picks(x)],
-        x[:, picks(x[0]) - 4, 2],
+        x[:, picks(x[0]) - 4],
+        x[(y > 0).any().long().view(1) - 1],
         x[picks(x)[:, None], :, picks(x[0])],
         x.index_select(2, picks(x[0])),
         x.gather(1, (y > 0).long()),
         F.embedding((y > 0).long(), x[0]),
     ),
+    "indexing_a_slice": lambda x, y: x[:, picks(x[0]), 2],
     "reduction": lambda x, y: (
         x.sum(),
         x.sum((0, 2), keepdim=True),
@@ -224,15 +233,54 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("name", "dtype"), CASES, ids=lambda value: str(value).removeprefix("torch."))
-def test_operators_agree_with_eager(name, dtype):
-    model = Function((ON_ANY_NUMBERS | ON_FLOATS)[name])
-    calls = [tuple((3 * torch.randn(n, 4, 6)).to(dtype) for _ in range(2)) for n in (3, 1, 7)]
+@functools.cache
+def exported(name, dtype):
+    """The model, its program and some calls. bfloat16 goes in and out as float32, since NumPy lacks it."""
+
+    def function(*args):
+        results = (ON_ANY_NUMBERS | ON_FLOATS)[name](*(x.to(dtype) for x in args))
+        return tree_map_only(torch.Tensor, lambda x: x.float() if x.dtype == torch.bfloat16 else x, results)
+
+    outer = torch.float32 if dtype == torch.bfloat16 else dtype
+    calls = [tuple((3 * torch.randn(n, 4, 6)).to(outer) for _ in range(2)) for n in (3, 1, 7)]
     sizes = {0: Dim("n", min=1, max=9)}
     options = {"dynamic_shapes": {"args": (sizes, sizes)}, "prefer_deferred_runtime_asserts_over_guards": True}
-    engine = lowbeam.compile(torch.export.export(model, calls[0], **options))
+    return function, torch.export.export(Function(function), calls[0], **options), calls
+
+
+CONSUMERS = [
+    consumers.cpu,
+    consumers.fx,
+    consumers.onnx_18,
+    consumers.onnx_23,
+    pytest.param(consumers.linalg, marks=pytest.mark.slow),
+]
+each_case = pytest.mark.parametrize(("name", "dtype"), CASES, ids=lambda value: str(value).removeprefix("torch."))
+
+
+@pytest.mark.parametrize("consumer", CONSUMERS)
+@each_case
+def test_operators_agree_with_eager(name, dtype, consumer, tmp_path, request):
+    if consumer is consumers.linalg and (name == "indexing_a_slice" or (name, dtype) == ("activations", torch.float64)):
+        from iree.compiler import CompilerToolError
+
+        reason = "IREE cannot compile a gather from a strided slice, nor a float64 erf"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=CompilerToolError, strict=True))
+    function, program, calls = exported(name, dtype)
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always", UserWarning)
+        run = consumer(program, tmp_path)
+    is_narrowed = any("in float32" in str(note.message) for note in notes)
     for call in calls:
-        assert_same(engine(*call), model(*call), TOLERANCE.get(dtype, TOLERANCE[torch.float32]))
+        assert_same(
+            run(*call), function(*call), TOLERANCE[torch.float32 if is_narrowed or dtype not in TOLERANCE else dtype]
+        )
+
+
+@each_case
+def test_mlir_opt_verifies_the_operators(name, dtype, tmp_path):
+    lowbeam.export(exported(name, dtype)[1], tmp_path / "m.mlir")
+    consumers.verify_mlir(tmp_path / "m.mlir")
 
 
 def test_fused_attention_operators_give_their_first_result():

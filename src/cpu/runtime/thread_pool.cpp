@@ -8,6 +8,7 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -147,7 +148,7 @@ ThreadPool::ThreadPool(int threads) : size_(threads), crew_(std::make_unique<Cre
 
 ThreadPool::~ThreadPool() {
   // Joining a thread of another process would never return.
-  if (!crew_->is_in_this_process()) static_cast<void>(crew_.release());
+  if (!crew_->is_in_this_process()) std::ignore = crew_.release();
 }
 
 void ThreadPool::share(int64_t count, const void* body, Call call) { crew_->run(count, body, call); }

@@ -31,7 +31,9 @@ inline cpu::Matrix matrix_of(const Tensor& tensor) {
 
 }  // namespace lowbeam::testing
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name
 #define LOWBEAM_ON_EACH_INSTRUCTION_SET(Suite)                                                           \
   using Suite = ::lowbeam::testing::EachInstructionSet;                                                  \
   INSTANTIATE_TEST_SUITE_P(On, Suite, ::testing::ValuesIn(::lowbeam::cpu::available_instruction_sets()), \
                            [](const auto& instance) { return instance.param; })
+// NOLINTEND(bugprone-macro-parentheses)

@@ -32,7 +32,7 @@ class Generator {
   int below(int limit) { return static_cast<int>(random_() % limit); }
 
   template <class Items>
-  typename Items::value_type pick(const Items& items) {
+  std::ranges::range_value_t<Items> pick(const Items& items) {
     return items[below(static_cast<int>(items.size()))];
   }
 
@@ -164,7 +164,8 @@ class Generator {
     std::vector<Value> inputs = {b_.unary(UnaryKind::kTanh, x)};
     if (below(3) == 0) return b_.emit(ir::Softmax{}, inputs);
     for (int parameters = below(3); parameters > 0; --parameters) inputs.push_back(operand(floats_, {x.size(-1)}));
-    return b_.emit(ir::Norm{below(2) == 0, 0.5}, inputs);
+    return b_.add(b_.emit(ir::Norm{below(2) == 0, 0.5}, inputs),
+                  1.0);  // or the sum of a row would be pure rounding error
   }
 
   Value attention(Value x) {

@@ -1,4 +1,4 @@
-#include "aten/obstacles.h"
+#include "ir/obstacles.h"
 
 #include <algorithm>
 #include <span>
@@ -6,9 +6,9 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace lowbeam::aten {
+namespace lowbeam::ir {
 
-void Obstacles::add(const ir::Origin& origin, const std::string& reason) {
+void Obstacles::add(const Origin& origin, const std::string& reason) {
   const auto same = std::ranges::find_if(
       obstacles_, [&](const Obstacle& o) { return o.first.op == origin.op && o.reason == reason; });
   if (same == obstacles_.end()) {
@@ -28,4 +28,4 @@ void Obstacles::report() const {
   fail("{} stand in the way:\n  {}", counted(std::ssize(obstacles_), "obstacle"), join(obstacles_, sentence, "\n  "));
 }
 
-}  // namespace lowbeam::aten
+}  // namespace lowbeam::ir

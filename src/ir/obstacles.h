@@ -5,20 +5,20 @@
 
 #include "ir/graph.h"
 
-namespace lowbeam::aten {
+namespace lowbeam::ir {
 
-/// What stands in the way of importing a program. All of it is reported at once, so that a user who mends one thing
-/// does not merely meet the next.
+/// What stands in the way of importing or lowering a program. All of it is reported at once, so that a user who mends
+/// one thing does not merely meet the next.
 class Obstacles {
  public:
-  void add(const ir::Origin& origin, const std::string& reason);
+  void add(const Origin& origin, const std::string& reason);
 
   /// Throws if there are any: one sentence for each kind, with the first place where it occurs.
   void report() const;
 
  private:
   struct Obstacle {
-    ir::Origin first;
+    Origin first;
     std::string reason;
     int64_t repeats = 0;
   };
@@ -26,4 +26,4 @@ class Obstacles {
   std::vector<Obstacle> obstacles_;
 };
 
-}  // namespace lowbeam::aten
+}  // namespace lowbeam::ir

@@ -1,0 +1,206 @@
+"""The FX target: lowbeam's IR as Core ATen operators."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from lowbeam._fx_sizes import Sizes
+from lowbeam._ir import Graph, Node
+
+aten = torch.ops.aten
+
+_BINARY = {
+    "add": aten.add.Tensor,
+    "sub": aten.sub.Tensor,
+    "mul": aten.mul.Tensor,
+    "div": aten.div.Tensor,
+    "rem": aten.fmod.Tensor,
+    "pow": aten.pow.Tensor_Tensor,
+    "min": aten.minimum.default,
+    "max": aten.maximum.default,
+    "and": aten.bitwise_and.Tensor,
+    "or": aten.bitwise_or.Tensor,
+    "xor": aten.bitwise_xor.Tensor,
+    "equal": aten.eq.Tensor,
+    "not_equal": aten.ne.Tensor,
+    "less": aten.lt.Tensor,
+    "less_equal": aten.le.Tensor,
+}
+
+
+class Emitter:
+    """Adds a graph's nodes at the insertion point of an FX graph. Each operation has a method `_emit_<name>`.
+
+    A change of shape is always `reshape`, never `view`, so the result holds whatever strides its operands have.
+    """
+
+    def __init__(
+        self,
+        source: Graph,
+        graph: fx.Graph,
+        inputs: Sequence[fx.Node],
+        device: torch.device,
+        weight: Callable[[str], fx.Node] | None = None,
+    ) -> None:
+        self._source, self._graph, self._device, self._find_weight = source, graph, device, weight
+        self.sizes = Sizes(graph, inputs, source.symbols)
+        self._values = dict(zip(source.inputs, inputs, strict=True))
+        self._origin = ""
+
+    def check_requirements(self) -> None:
+        for text in self._source.requirements:
+            self.call(aten._assert_scalar.default, self.sizes.condition(text), f"the sizes must satisfy {text}")
+
+    def outputs(self) -> list[fx.Node]:
+        for node in self._source.nodes:
+            if node.op not in ("constant", "broadcast"):  # elementwise operators can do without those
+                self._whole(node)
+        # PyTorch's results can be written to, and an expanded tensor cannot.
+        outputs = [(node, self._whole(node)) for node in self._source.outputs]
+        return [self.call(aten.clone.default, value) if node.op == "broadcast" else value for node, value in outputs]
+
+    def call(self, target: Callable[..., Any], *args: Any, **kwargs: Any) -> fx.Node:
+        node = self._graph.call_function(target, args, kwargs)
+        node.meta["lowbeam_origin"] = self._origin
+        return node
+
+    def _whole(self, node: Node) -> fx.Node:
+        if node not in self._values:
+            outer, self._origin = self._origin, node.origin
+            self._values[node] = getattr(self, f"_emit_{node.op}")(node, **node.attributes)
+            self._origin = outer
+        return self._values[node]
+
+    def _operands(self, node: Node) -> list[fx.Node]:
+        return [self._whole(operand) for operand in node.inputs]
+
+    def _small_operands(self, node: Node) -> list[fx.Node]:
+        """For an operator that broadcasts. Simplifying leaves no axis that all operands broadcast along."""
+        if all(operand.op == "constant" for operand in node.inputs):
+            return self._operands(node)
+        return [
+            self._scalar(operand.attributes["value"], operand)
+            if operand.op == "constant"
+            else self._whole(operand.inputs[0] if operand.op == "broadcast" else operand)
+            for operand in node.inputs
+        ]
+
+    def _made_like(self, node: Node) -> dict[str, Any]:
+        return {"dtype": getattr(torch, node.dtype), "device": self._device}
+
+    def _scalar(self, value: Any, like: Node) -> fx.Node:
+        return self.call(aten.scalar_tensor.default, value, **self._made_like(like))
+
+    def _shape(self, sizes: Sequence[str]) -> list[Any]:
+        return [self.sizes(size) for size in sizes]
+
+    def _with_dtype(self, operand: Node, dtype: str) -> fx.Node:
+        value = self._whole(operand)
+        return value if operand.dtype == dtype else self.call(aten._to_copy.default, value, dtype=getattr(torch, dtype))
+
+    def _merged(self, value: fx.Node, shape: Sequence[str], kept: int) -> fx.Node:
+        """With all axes before the last `kept` as one."""
+        if len(shape) == kept + 1:
+            return value
+        return self.call(aten.reshape.default, value, [self.sizes.product(shape[:-kept]), *self._shape(shape[-kept:])])
+
+    def _unmerged(self, value: fx.Node, node: Node, kept: int) -> fx.Node:
+        return value if len(node.shape) == kept + 1 else self.call(aten.reshape.default, value, self._shape(node.shape))
+
+    def _emit_weight(self, node: Node, name: str) -> fx.Node:
+        assert self._find_weight is not None
+        return self._find_weight(name)
+
+    def _emit_constant(self, node: Node, value: float) -> fx.Node:
+        return self.call(aten.full.default, self._shape(node.shape), value, **self._made_like(node))
+
+    def _emit_size_value(self, node: Node, size: str) -> fx.Node:
+        return self._scalar(self.sizes(size), node)
+
+    def _emit_iota(self, node: Node, length: str) -> fx.Node:
+        return self.call(aten.arange.start_step, 0, self.sizes(length), **self._made_like(node))
+
+    def _emit_unary(self, node: Node, kind: str) -> fx.Node:
+        return self.call(getattr(aten, "bitwise_not" if kind == "not" else kind).default, *self._operands(node))
+
+    def _emit_binary(self, node: Node, kind: str) -> fx.Node:
+        if kind == "div" and "int" in node.dtype:
+            return self.call(aten.div.Tensor_mode, *self._small_operands(node), rounding_mode="trunc")
+        return self.call(_BINARY[kind], *self._small_operands(node))
+
+    def _emit_cast(self, node: Node) -> fx.Node:
+        return self._with_dtype(node.inputs[0], node.dtype)
+
+    def _emit_select(self, node: Node) -> fx.Node:
+        return self.call(aten.where.self, *self._small_operands(node))
+
+    def _emit_reshape(self, node: Node) -> fx.Node:
+        return self.call(aten.reshape.default, *self._operands(node), self._shape(node.shape))
+
+    def _emit_permute(self, node: Node, order: list[int]) -> fx.Node:
+        return self.call(aten.permute.default, *self._operands(node), order)
+
+    def _emit_broadcast(self, node: Node) -> fx.Node:
+        return self.call(aten.expand.default, *self._operands(node), self._shape(node.shape))
+
+    def _emit_slice(self, node: Node, axis: int, start: str, length: str, step: int) -> fx.Node:
+        end = f"({start}) + ({length})" + ("" if step == 1 else f"*{step}")
+        return self.call(aten.slice.Tensor, *self._operands(node), axis, self.sizes(start), self.sizes(end), step)
+
+    def _emit_concat(self, node: Node, axis: int) -> fx.Node:
+        return self.call(aten.cat.default, self._operands(node), axis)
+
+    def _emit_gather(self, node: Node, wraps: bool) -> fx.Node:
+        source, *indices = self._operands(node)
+        if not wraps and len(indices) == 1 and len(node.inputs[0].shape) == 2:
+            return self.call(aten.embedding.default, source, *indices)
+        return self.call(aten.index.Tensor, source, indices)
+
+    def _emit_reduce(self, node: Node, kind: str, axes: list[int]) -> fx.Node:
+        (x,), dtype = self._operands(node), getattr(torch, node.dtype)
+        if kind == "sum":
+            return self.call(aten.sum.dim_IntList, x, axes, True, dtype=dtype)
+        if kind == "product":
+            for axis in axes:
+                x = self.call(aten.prod.dim_int, x, axis, True, dtype=dtype)
+            return x
+        if node.dtype != "bool":
+            return self.call(aten.amax.default if kind == "max" else aten.amin.default, x, axes, True)
+        if kind == "max":
+            return self.call(aten.any.dims, x, axes, True)
+        any_false = self.call(aten.any.dims, self.call(aten.logical_not.default, x), axes, True)
+        return self.call(aten.logical_not.default, any_false)
+
+    def _emit_matmul(self, node: Node) -> fx.Node:
+        left, right = node.inputs
+        kept = 1 if len(right.shape) == 2 else 2
+        factors = [
+            self._merged(self._with_dtype(left, node.dtype), left.shape, kept),
+            self._with_dtype(right, node.dtype),
+        ]
+        product = self.call(
+            aten.mm.default if kept == 1 else aten.bmm.default, factors[0], self._merged(factors[1], right.shape, kept)
+        )
+        return self._unmerged(product, node, kept)
+
+    def _emit_linear(self, node: Node) -> fx.Node:
+        x, weight, bias = self._operands(node)
+        return self._unmerged(
+            self.call(aten.addmm.default, bias, self._merged(x, node.inputs[0].shape, 1), weight), node, 1
+        )
+
+    def _emit_gelu(self, node: Node, tanh_approximation: bool) -> fx.Node:
+        return self.call(aten.gelu.default, *self._operands(node), approximate="tanh" if tanh_approximation else "none")
+
+    def _emit_softmax(self, node: Node) -> fx.Node:
+        return self.call(aten._softmax.default, *self._operands(node), -1, False)
+
+    def _emit_norm(self, node: Node, centered: bool, epsilon: float) -> fx.Node:
+        x, scale, bias = [*self._operands(node), None, None][:3]
+        results = self.call(aten.native_layer_norm.default, x, self._shape(node.shape[-1:]), scale, bias, epsilon)
+        return self.call(operator.getitem, results, 0)

@@ -1,0 +1,77 @@
+"""A whole model as a `GraphModule` that is called like the original."""
+
+from __future__ import annotations
+
+import keyword
+import operator
+import re
+from typing import Any
+
+import torch
+from torch import fx
+
+from lowbeam import _native, _torch_private
+from lowbeam._capture import Captured, tensor_inputs
+from lowbeam._convention import CallingConvention
+from lowbeam._fx_emitter import Emitter
+from lowbeam._ir import Graph
+from lowbeam._native import Error
+
+aten = torch.ops.aten
+
+
+def graph_module(source: _native.Model | Captured) -> fx.GraphModule:
+    """It shares its weights with a live source, and has copies of a file's."""
+    if isinstance(source, Captured):
+        model, find_weight, device = source.model(), source.weights().__getitem__, device_of(source)
+    else:
+        model, find_weight, device = source, source.copy_of_weight, torch.device("cpu")
+    convention = CallingConvention(model.calling_convention)
+    graph = fx.Graph()
+    inputs = _add_arguments(graph, convention)
+    weights: dict[str, Any] = {}
+
+    def weight(name: str) -> fx.Node:
+        # FX writes these into Python source, so nothing but words may be left of them.
+        path = ".".join(re.sub(r"\W", "_", part) or "_" for part in name.split("."))
+        while path in weights:
+            path += "_"
+        weights[path] = find_weight(name)
+        return graph.get_attr(path)
+
+    emitter = Emitter(Graph(model.fx_graph([])), graph, inputs, device, weight)
+    emitter.check_requirements()
+    graph.output(
+        convention.result_leaves(emitter.outputs(), lambda x: emitter.call(aten._local_scalar_dense.default, x))
+    )
+    return fx.GraphModule(weights, graph)
+
+
+def device_of(source: Captured) -> torch.device:
+    """Where tensors that the graph makes from nothing have to be."""
+    tensors = [*(node.meta["val"] for node in tensor_inputs(source.program)), *source.weights().values()]
+    return next((t.device for t in tensors if isinstance(t, torch.Tensor) and not t.is_cpu), torch.device("cpu"))
+
+
+def _add_arguments(graph: fx.Graph, convention: CallingConvention) -> list[fx.Node]:
+    """Gives the graph the model's signature, and returns the placeholders of its tensors, in the IR's order."""
+    arguments = convention.arguments()
+    for name in arguments:
+        if not name.isidentifier() or keyword.iskeyword(name):
+            raise Error(f"the model's argument {name!r} cannot be the name of a Python parameter")
+    _torch_private.set_signature(
+        graph, {name: structure for name, (structure, _) in arguments.items()}, convention.output
+    )
+    nodes = {index: graph.placeholder(f"leaf_{index}") for _, indices in arguments.values() for index in indices}
+    tensors = []
+    for index, leaf in enumerate(convention.inputs):
+        if leaf["kind"] == "tensor":
+            tensors.append(nodes[index])
+        elif leaf["value"] == leaf["value"]:  # NaN equals nothing
+            is_same = graph.call_function(
+                operator.is_ if leaf["value"] is None else operator.eq, (nodes[index], leaf["value"])
+            )
+            graph.call_function(
+                aten._assert_scalar.default, (is_same, f"exporting fixed {leaf['name']!r} at {leaf['value']!r}")
+            )
+    return tensors

@@ -1,0 +1,37 @@
+"""A graph of lowbeam's IR, as the extension describes it. `src/ir/op.h` says what each operation means."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    op: str
+    inputs: list[Node]
+    attributes: dict[str, Any]
+    dtype: str
+    shape: list[str]
+    """Each size in Python's syntax."""
+    origin: str
+
+
+class Symbol(NamedTuple):
+    """The size of that input's axis is `coefficient * symbol + rest`."""
+
+    input: int
+    axis: int
+    coefficient: int
+    rest: str
+
+
+class Graph:
+    def __init__(self, description: dict[str, Any]) -> None:
+        self.nodes: list[Node] = []
+        for op, inputs, *rest in description["nodes"]:
+            self.nodes.append(Node(op, [self.nodes[index] for index in inputs], *rest))
+        self.inputs = [node for node in self.nodes if node.op == "input"]
+        self.outputs = [self.nodes[index] for index in description["outputs"]]
+        self.symbols = {name: Symbol(*source) for name, source in description["symbols"].items()}
+        self.requirements: list[str] = description["requirements"]

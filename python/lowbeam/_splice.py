@@ -1,0 +1,166 @@
+"""Replaces chosen operators in PyTorch's own graph, and leaves the rest of it alone."""
+
+from __future__ import annotations
+
+import json
+import operator
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from lowbeam import _native, _torch_private
+from lowbeam._capture import Captured, tensor_inputs
+from lowbeam._fx_emitter import Emitter
+from lowbeam._fx_module import device_of
+from lowbeam._ir import Graph
+from lowbeam._native import Error
+
+aten = torch.ops.aten
+
+# The operators that composites are emitted as. If one of these is to go, its composite has to be written out.
+_COMPOSITES = {
+    aten.addmm.default: "linear",
+    aten.gelu.default: "gelu",
+    aten._softmax.default: "softmax",
+    aten.native_layer_norm.default: "layer_norm",
+}
+
+
+def splice(source: Captured, ops: Sequence[Any]) -> fx.GraphModule:
+    names = _operator_names(ops)
+
+    def listed(graph: fx.Graph) -> list[fx.Node]:
+        return [node for node in graph.nodes if any(_is_named(node.target, name) for name in names)]
+
+    for name in names:
+        if not any(_is_named(node.target, name) for node in _all_nodes(source.program.graph_module)):
+            warnings.warn(f"the graph has no {name}, so there is none to decompose", stacklevel=3)
+
+    module: fx.GraphModule = source.program.module()
+    composites = [composite for op, composite in _COMPOSITES.items() if any(_is_named(op, name) for name in names)]
+    splicer = _Splicer(source, module.graph, composites)
+    obstacles = []
+    for original, node in zip(listed(source.program.graph), listed(module.graph), strict=True):
+        try:
+            splicer.replace(original, node)
+        except Error as error:
+            obstacles.append(str(error))
+    if obstacles:
+        raise Error("\n".join(dict.fromkeys(obstacles)))
+    if left := {str(node.target) for node in _all_nodes(module) if any(_is_named(node.target, name) for name in names)}:
+        raise Error(f"{', '.join(sorted(left))} would remain: a replacement needs it, or it is inside a subgraph")
+    module.recompile()
+    return module
+
+
+def _operator_names(ops: Sequence[Any]) -> list[str]:
+    if not isinstance(ops, list | tuple | set | frozenset):
+        raise Error(f"ops must be a list of operators, not {ops!r}")
+    names = [str(op).removeprefix("torch.ops.").replace("::", ".") for op in ops]
+    return [name if name == "attention" or _has_namespace(name) else _in_aten(name) for name in names]
+
+
+def _has_namespace(name: str) -> bool:
+    namespace, _, rest = name.partition(".")
+    return bool(rest) and hasattr(getattr(torch.ops, namespace), rest.partition(".")[0])
+
+
+def _in_aten(name: str) -> str:
+    if not _has_namespace(f"aten.{name}"):
+        raise Error(f"PyTorch has no operator named {name!r}")
+    return f"aten.{name}"
+
+
+def _is_named(target: Any, name: str) -> bool:
+    if not hasattr(target, "overloadpacket"):
+        return False
+    return (
+        "scaled_dot_product" in str(target)
+        if name == "attention"
+        else name in (str(target), str(target.overloadpacket))
+    )
+
+
+def _all_nodes(module: fx.GraphModule) -> Iterator[fx.Node]:
+    return (node for part in module.modules() if isinstance(part, fx.GraphModule) for node in part.graph.nodes)
+
+
+class _Splicer:
+    """Imports one node at a time as a program of its own, and emits that in the node's place.
+
+    The piece takes the model's inputs, which determine the sizes, and then the node's operands.
+    """
+
+    def __init__(self, source: Captured, graph: fx.Graph, composites: list[str]) -> None:
+        self._graph, self._composites, self._device = graph, composites, device_of(source)
+        self._record = _torch_private.serialized(source.program)
+        calls = [n for n in source.program.graph.nodes if n.op == "call_function" and n.target is not operator.getitem]
+        self._calls = dict(zip(calls, self._record["graph_module"]["graph"]["nodes"], strict=True))
+        placeholders = source.program.graph.find_nodes(op="placeholder")
+        users = placeholders[len(placeholders) - len(source.program.graph_signature.user_inputs) :]
+        twins = dict(zip(users, graph.find_nodes(op="placeholder"), strict=True))
+        self._model_inputs = {node.name: twins[node] for node in tensor_inputs(source.program)}
+
+    def replace(self, original: fx.Node, node: fx.Node) -> None:
+        """`original` is the node's twin in the exported program, whose names the records use."""
+        operands = zip(_nodes_in(original), _nodes_in(node), strict=True)
+        inputs = self._model_inputs | {a.name: b for a, b in operands if isinstance(a.meta.get("val"), torch.Tensor)}
+        has_several = isinstance(original.meta.get("val"), tuple | list)
+        results = {user.args[1]: user for user in original.users if user.users} if has_several else {None: original}
+        piece = Graph(self._import(original, list(inputs), [result.name for result in results.values()]))
+
+        with self._graph.inserting_before(node):
+            emitter = Emitter(piece, self._graph, list(inputs.values()), self._device)
+            values = emitter.outputs()
+            if not _torch_private.is_view(original.target):
+                values = [
+                    _laid_out_like(emitter, v, r.meta["val"]) for v, r in zip(values, results.values(), strict=True)
+                ]
+        replacements = dict(zip(results, values, strict=True))
+        for old in [*node.users, node] if has_several else [node]:
+            if old.users:
+                old.replace_all_uses_with(replacements[None if old is node else old.args[1]])
+            self._graph.erase_node(old)
+
+    def _import(self, original: fx.Node, inputs: list[str], outputs: list[str]) -> dict[str, Any]:
+        module, call = self._record["graph_module"], self._calls[original]
+        wanted = {*inputs, *outputs, *(operand.name for operand in original.all_input_nodes)}
+        tables = ("tensor_values", "sym_int_values", "sym_bool_values")
+        graph = {table: {name: v for name, v in module["graph"][table].items() if name in wanted} for table in tables}
+        ends = {
+            side: [{"as_tensor": {"name": name}} for name in names]
+            for side, names in (("inputs", inputs), ("outputs", outputs))
+        }
+        piece = {
+            "graph": graph | ends | {"nodes": [call]},
+            "signature": {
+                "input_specs": [{"user_input": {}}] * len(inputs),
+                "output_specs": [{"user_output": {}}] * len(outputs),
+            },
+            "module_call_graph": module["module_call_graph"][:1],
+        }
+        text = json.dumps(self._record | {"graph_module": piece, "guards_code": []}).encode()
+        return _native.Model.from_program(text, {}, {}, [], []).fx_graph(self._composites)
+
+
+def _nodes_in(node: fx.Node) -> list[fx.Node]:
+    found: list[fx.Node] = []
+    fx.map_arg((node.args, node.kwargs), found.append)
+    return found
+
+
+def _laid_out_like(emitter: Emitter, value: fx.Node, example: torch.Tensor) -> fx.Node:
+    """A tensor of its own with the strides that the rest of the graph was traced with.
+
+    So every `view` downstream stays legal, and every write goes where it went before.
+    """
+    order = _torch_private.axes_by_stride(example)
+    if order == sorted(order):
+        return emitter.call(aten.clone.default, value, memory_format=torch.contiguous_format)
+    dense = emitter.call(
+        aten.clone.default, emitter.call(aten.permute.default, value, order), memory_format=torch.contiguous_format
+    )
+    return emitter.call(aten.permute.default, dense, [order.index(axis) for axis in range(len(order))])

@@ -1,0 +1,69 @@
+#include "graphs.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "ir/signature.h"
+
+namespace lowbeam::python {
+namespace {
+
+namespace nb = nanobind;
+
+template <class Attribute>
+nb::object to_python(const Attribute& attribute) {
+  if constexpr (ir::OneOf<Attribute, ir::Expr>) {
+    return nb::cast(attribute.str());
+  } else if constexpr (ir::OneOf<Attribute, Scalar>) {
+    return is_float(attribute.dtype()) ? nb::cast(attribute.to_double()) : nb::cast(attribute.to_integer());
+  } else if constexpr (NamedKind<Attribute>) {
+    return nb::cast(name_of(attribute));
+  } else {
+    return nb::cast(attribute);
+  }
+}
+
+nb::tuple describe(ir::Value node, const ir::PerValue<int>& numbers) {
+  nb::dict attributes;
+  const auto add = [&]<class Attribute>(const char* name, const Attribute& attribute) {
+    if constexpr (!ir::OneOf<Attribute, ir::Type, ir::Shape, DType>) attributes[name] = to_python(attribute);
+  };
+  const std::string_view op =
+      std::visit([&](const auto& held) { return held.fields(held, add), held.kName; }, node.op());
+  nb::list shape;
+  for (const ir::Expr size : node.shape()) shape.append(size.str());
+  return nb::make_tuple(op, numbers.of(node.inputs()), attributes, name_of(node.dtype()), shape, node.origin().str());
+}
+
+}  // namespace
+
+nb::dict describe(const ir::Graph& graph) {
+  ir::PerValue<int> numbers(graph);
+  nb::list nodes;
+  for (const ir::Value node : graph.nodes) {
+    numbers[node] = static_cast<int>(nodes.size());
+    nodes.append(describe(node, numbers));
+  }
+  const ir::Signature signature(graph);
+  nb::dict symbols;
+  nb::list requirements;
+  for (const sym::Atom* symbol : ir::symbols_of(graph)) {
+    const ir::Signature::Source& source = *signature.source_of(symbol);
+    symbols[symbol->text.c_str()] = nb::make_tuple(source.input, source.axis, source.coefficient, source.rest.str());
+    if (symbol->range.max != sym::kUnbounded) {
+      requirements.append(symbol->text + " <= " + std::to_string(symbol->range.max));
+    }
+    if (symbol->range.min > 0) requirements.append(symbol->text + " >= " + std::to_string(symbol->range.min));
+  }
+  for (const ir::Requirement& requirement : graph.requirements) requirements.append(requirement.condition.str());
+
+  nb::dict description;
+  description["nodes"] = nodes;
+  description["outputs"] = numbers.of(graph.outputs);
+  description["symbols"] = symbols;
+  description["requirements"] = requirements;
+  return description;
+}
+
+}  // namespace lowbeam::python

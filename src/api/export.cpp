@@ -1,0 +1,61 @@
+#include "api/export.h"
+
+#include "api/engine.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "linalg/export.h"
+#include "onnx/export.h"
+#include "passes/pipeline.h"
+
+namespace lowbeam {
+namespace {
+
+onnx::Runtime runtime_named(const std::string& name) {
+  if (name == "onnxruntime") return onnx::Runtime::kOnnxRuntime;
+  if (name == "tensorrt") return onnx::Runtime::kTensorRt;
+  fail("the runtime must be 'onnxruntime' or 'tensorrt', not {}", in_quotes(name));
+}
+
+}  // namespace
+
+bool is_export_name(std::string_view path) {
+  return path.ends_with(".onnx") || path.ends_with(".mlir") || path.ends_with(".lbe");
+}
+
+std::vector<std::string> export_model(const Model& model, const std::string& path, const ExportOptions& options) {
+  if (!is_export_name(path)) fail("the name {} must end in .onnx, .mlir or .lbe", in_quotes(path));
+  const emit::Decompositions decompositions(options.decompose);
+  if (options.parameters && (!path.ends_with(".mlir") || !options.parameters->ends_with(".safetensors"))) {
+    fail("a parameter file goes with .mlir only, and its name must end in .safetensors");
+  }
+  if (path.ends_with(".onnx")) {
+    return onnx::write_model(
+        model.graph, model.weights, path,
+        {options.opset.value_or(onnx::Options().opset), runtime_named(options.runtime.value_or("onnxruntime")),
+         options.input_names, options.output_names, decompositions, options.external_data});
+  }
+  if (options.opset || options.runtime || !options.input_names.empty() || !options.output_names.empty() ||
+      options.external_data) {
+    fail("an opset, a runtime, input and output names and external data go with .onnx only");
+  }
+  if (path.ends_with(".mlir")) {
+    linalg::write_module(model.graph, model.weights, path, options.parameters.value_or(""));  // it has no composites
+    return {};
+  }
+  if (!options.decompose.empty()) {
+    fail("an engine file holds the graph as it was imported, so nothing can be decomposed in it");
+  }
+  optimize_for_cpu(model);  // no engine file is written that would fail to load
+  model.save(path);
+  return {};
+}
+
+ir::Graph optimize_for_fx(const Model& model, const std::vector<std::string>& decompose) {
+  const auto is_legal = [decompositions = emit::Decompositions(decompose)](ir::Value node) {
+    const auto* norm = node.as<ir::Norm>();
+    return !decompositions.contains(node) && !node.is<ir::Attention>() && (norm == nullptr || norm->centered);
+  };
+  return passes::optimize(model.graph, {"FX", is_legal, {}});
+}
+
+}  // namespace lowbeam

@@ -1,0 +1,67 @@
+#include "linalg/export.h"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "base/output_file.h"
+#include "formats/safetensors.h"
+#include "linalg/emitter.h"
+#include "linalg/syntax.h"
+
+namespace lowbeam::linalg {
+namespace {
+
+using ir::Value;
+
+/// Linalg's reductions and products accumulate in the dtype of their result, and read integers as signed.
+bool is_legal(Value node) {
+  if (node.is<ir::Reduce>()) return !is_half(node.dtype());
+  if (node.is<ir::MatMul>()) {
+    return !is_half(node.dtype()) && (is_float(node.dtype()) || node.input().dtype() == DType::kI64);
+  }
+  return !ir::is_composite(node.op());
+}
+
+Value accumulate_wide(passes::Rewriter& b, Value node) {
+  if (node.is<ir::Reduce>()) return b.cast(b.emit(node.op(), {b.widen(node.input())}), node.dtype());
+  if (!node.is<ir::MatMul>()) return {};
+  const DType wide = compute_type(node.dtype());
+  std::vector<Value> factors = node.inputs();
+  for (Value& factor : factors) factor = is_float(wide) ? factor : b.cast(factor, wide);
+  return b.cast(b.emit(ir::MatMul{wide}, factors), node.dtype());
+}
+
+/// A resource is a hexadecimal string, led by its alignment.
+void write_resources(OutputFile& file, const std::vector<NamedTensor>& weights) {
+  if (weights.empty()) return;
+  file.write("\n{-#\n  dialect_resources: {\n    builtin: {");
+  std::string_view separator;
+  for (const auto& [name, tensor] : weights) {
+    file.write(fmt::format("{}\n      {}: \"0x40000000", std::exchange(separator, ","), name));
+    emit::stream_elements(tensor, [&](std::string_view piece) { file.write(hexadecimal(piece)); });
+    file.write("\"");
+  }
+  file.write("\n    }\n  }\n#-}\n");
+}
+
+}  // namespace
+
+void write_module(const ir::Graph& imported, const ir::Weights& weights, const std::string& path,
+                  const std::string& parameters) {
+  const emit::Program program(imported, weights, {"Linalg", is_legal, {accumulate_wide}});
+  const Module module = emit_module(program, !parameters.empty());
+  OutputFile file(path);
+  file.write(module.text);
+  if (parameters.empty()) {
+    write_resources(file, module.weights);
+  } else {
+    std::vector<formats::PendingTensor> pending;
+    pending.reserve(module.weights.size());
+    for (const NamedTensor& weight : module.weights) pending.push_back(formats::PendingTensor::of(weight));
+    formats::write_safetensors(parameters, std::move(pending));
+  }
+  file.commit();
+}
+
+}  // namespace lowbeam::linalg

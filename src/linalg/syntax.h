@@ -1,0 +1,26 @@
+// How MLIR spells types, numbers, strings and locations.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "ir/graph.h"
+
+namespace lowbeam::linalg {
+
+/// Integers are signless; the operations on them say how they are read.
+std::string_view type_text(DType dtype);
+/// "tensor<?x768xf32>"
+std::string type_text(const ir::Type& type);
+
+/// "1.000000000e+00 : f32"
+std::string literal(Scalar value);
+std::string string_literal(std::string_view text);
+std::string hexadecimal(std::string_view bytes);
+/// `name` with all that an identifier cannot hold replaced.
+std::string identifier(std::string_view name);
+
+/// " loc(...)", or nothing if the origin is unknown.
+std::string location(const ir::Origin& origin);
+
+}  // namespace lowbeam::linalg

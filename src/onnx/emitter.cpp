@@ -1,0 +1,338 @@
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "ir/infer.h"
+#include "onnx/export.h"
+#include "onnx/sizes.h"
+#include "onnx/target.h"
+#include "passes/match.h"
+
+namespace lowbeam::onnx {
+namespace {
+
+using ir::Value;
+using Attributes = std::vector<Attribute>;
+
+std::vector<std::string> with_given_names(std::vector<std::string> names, const std::vector<std::string>& given,
+                                          std::string_view what) {
+  if (given.size() > names.size()) {
+    fail("there are {} {} names, but the model has {}", given.size(), what, counted(std::ssize(names), what));
+  }
+  std::ranges::copy(given, names.begin());
+  return names;
+}
+
+Graph empty_graph(const ir::Graph& source, const Options& options) {
+  std::vector<std::string> inputs;
+  inputs.reserve(source.inputs.size());
+  for (const Value input : source.inputs) inputs.push_back(input.as<ir::Input>()->name);
+  return {with_given_names(inputs, options.input_names, "input"),
+          with_given_names(output_names(source), options.output_names, "output")};
+}
+
+std::vector<int64_t> unit_axes(const ir::Shape& shape) {
+  std::vector<int64_t> axes;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] == 1) axes.push_back(axis);
+  }
+  return axes;
+}
+
+/// One call operator for each kind of node. Views, constants and weights are emitted only when something needs them
+/// whole, since ONNX's elementwise operators broadcast by themselves.
+class Emitter {
+ public:
+  Emitter(const emit::Program& program, const Options& options)
+      : program_(program),
+        source_(program.graph()),
+        options_(options),
+        graph_(empty_graph(source_, options)),
+        sizes_(source_, graph_),
+        ids_(source_) {}
+
+  std::vector<std::string> write(const std::string& path) && {
+    for (size_t i = 0; i < source_.inputs.size(); ++i) {
+      ids_[source_.inputs[i]] = graph_.inputs[i];
+      graph_[graph_.inputs[i]].type = source_.inputs[i].type();
+    }
+    for (const Value node : source_.nodes) {
+      if (!ir::is_view(node.op()) && !node.inputs().empty()) whole(node);
+      if (node.dtype() == DType::kF64 && options_.runtime == Runtime::kTensorRt) {
+        notes_.insert("TensorRT computes float64 in float32");
+      }
+    }
+    const std::vector<std::string> names = with_given_names(output_names(source_), options_.output_names, "output");
+    for (size_t i = 0; i < names.size(); ++i) {
+      const Value output = source_.outputs[i];
+      graph_.add_output(i == 0 ? after_checks(output) : whole(output), names[i], output.type());
+    }
+    serialize(graph_, path, options_.opset, options_.external_data);
+    return {notes_.begin(), notes_.end()};
+  }
+
+  Id operator()(const ir::Input& /*op*/, Value /*node*/) { bug("an input was not declared"); }
+  Id operator()(const ir::Weight& /*op*/, Value node) { return weight(node, node.shape()); }
+  Id operator()(const ir::Constant& op, Value /*node*/) {
+    return expanded(scalar(op.value), op.value.dtype(), op.shape);
+  }
+  Id operator()(const ir::SizeValue& op, Value /*node*/) { return sizes_.scalar(op.size); }
+  Id operator()(const ir::Iota& op, Value /*node*/) {
+    return graph_.node("Range", {sizes_.scalar(0), sizes_.scalar(op.length), sizes_.scalar(1)});
+  }
+
+  Id operator()(const ir::Unary& op, Value node) {
+    const Id x = whole(node.input());
+    if (op.kind != UnaryKind::kNot) return compute(operator_for(op.kind), {x}, node.dtype());
+    return graph_.node(node.dtype() == DType::kBool ? "Not" : "BitwiseNot", {x});
+  }
+
+  Id operator()(const ir::Binary& op, Value node) {
+    using enum BinaryKind;
+    const DType dtype = node.input().dtype();
+    if (op.kind == kMax && is_float(dtype) && node.input(1).number() == 0) {
+      return compute("Relu", {whole(node.input())}, dtype);
+    }
+    // ONNX Runtime would fold a scalar factor into a neighbouring product, as a float32.
+    const bool hides_factor = dtype == DType::kF64 && (op.kind == kMul || op.kind == kDiv);
+    const std::vector<Id> in = hides_factor ? whole(node.inputs()) : broadcast_operands(node);
+    if (is_comparison(op.kind)) return graph_.node(operator_for(op.kind), carried(in, dtype, carrier(dtype)));
+    if (dtype == DType::kBool) {
+      return graph_.node(operator_for(op.kind == kMin ? kAnd : op.kind == kMax ? kOr : op.kind), in);
+    }
+    if (op.kind == kAnd || op.kind == kOr || op.kind == kXor) return graph_.node("Bitwise" + operator_for(op.kind), in);
+    if (op.kind == kDiv && is_integer(dtype)) {
+      const std::vector<Id> wide = carried(in, dtype, carrier(dtype));
+      return cast(graph_.integer_quotient(wide[0], wide[1]), carrier(dtype), dtype);
+    }
+    return compute(operator_for(op.kind), in, dtype, op.kind == kRem ? Attributes{{"fmod", 1}} : Attributes{});
+  }
+
+  Id operator()(const ir::Cast& op, Value node) { return cast(whole(node.input()), node.input().dtype(), op.dtype); }
+
+  Id operator()(const ir::Select& /*op*/, Value node) {
+    const std::vector<Id> in = broadcast_operands(node);
+    const DType wide = carrier(node.dtype());
+    return cast(graph_.node("Where", {in[0], cast(in[1], node.dtype(), wide), cast(in[2], node.dtype(), wide)}), wide,
+                node.dtype());
+  }
+
+  Id operator()(const ir::Reshape& op, Value node) {
+    Id x = whole(node.input());
+    if (!emit::only_moves_unit_axes(node)) {
+      return graph_.node("Reshape", {x, sizes_.shape(op.shape)}, {{"allowzero", 1}});
+    }
+    if (const auto axes = unit_axes(node.input().shape()); !axes.empty()) {
+      x = graph_.node("Squeeze", {x, graph_.integers(axes)});
+    }
+    const std::vector<int64_t> axes = unit_axes(op.shape);
+    return axes.empty() ? x : graph_.node("Unsqueeze", {x, graph_.integers(axes)});
+  }
+
+  Id operator()(const ir::Permute& op, Value node) {
+    return graph_.node("Transpose", {whole(node.input())},
+                       {{"perm", std::vector<int64_t>(op.order.begin(), op.order.end())}});
+  }
+
+  Id operator()(const ir::Broadcast& op, Value node) { return expanded(whole(node.input()), node.dtype(), op.shape); }
+
+  Id operator()(const ir::Slice& op, Value node) {
+    return graph_.node("Slice", {whole(node.input()), sizes_(op.start), sizes_(op.start + op.length * op.step),
+                                 graph_.integers({op.axis}), graph_.integers({op.step})});
+  }
+
+  Id operator()(const ir::Concat& op, Value node) {
+    return graph_.node("Concat", whole(node.inputs()), {{"axis", op.axis}});
+  }
+
+  Id operator()(const ir::Gather& /*op*/, Value node) {
+    const std::vector<Id> in = whole(node.inputs());
+    if (in.size() == 2) return graph_.node("Gather", in);
+    std::vector<Id> coordinates;
+    for (const Id index : std::span(in).subspan(1)) {
+      coordinates.push_back(graph_.node("Unsqueeze", {index, graph_.integers({-1})}));
+    }
+    return graph_.node("GatherND", {in[0], graph_.node("Concat", coordinates, {{"axis", -1}})});
+  }
+
+  Id operator()(const ir::Reduce& op, Value node) {
+    constexpr std::array kOperators = {"ReduceSum", "ReduceProd", "ReduceMin", "ReduceMax"};
+    const DType wide = carrier(node.dtype());
+    const Id x = cast(whole(node.input()), node.dtype(), wide);
+    return cast(graph_.node(kOperators.at(static_cast<size_t>(op.kind)),
+                            {x, graph_.integers({op.axes.begin(), op.axes.end()})}),
+                wide, node.dtype());
+  }
+
+  Id operator()(const ir::MatMul& op, Value node) {
+    return compute("MatMul", carried(whole(node.inputs()), node.input().dtype(), op.dtype), op.dtype);
+  }
+
+  Id operator()(const ir::Linear& /*op*/, Value node) {
+    const DType wide = carrier(node.dtype());
+    const std::vector<Id> in = carried(whole(node.inputs()), node.dtype(), wide);
+    return cast(
+        node.rank() == 2 ? graph_.node("Gemm", in) : graph_.node("Add", {graph_.node("MatMul", {in[0], in[1]}), in[2]}),
+        wide, node.dtype());
+  }
+
+  Id operator()(const ir::Gelu& op, Value node) {
+    return compute("Gelu", whole(node.inputs()), node.dtype(),
+                   {{"approximate", op.tanh_approximation ? "tanh" : "none"}});
+  }
+
+  Id operator()(const ir::Softmax& /*op*/, Value node) {
+    return compute("Softmax", whole(node.inputs()), node.dtype());
+  }
+
+  Id operator()(const ir::Norm& op, Value node) {
+    std::vector<Id> in = whole(node.inputs());
+    if (in.size() == 1) in.push_back(ones(node.dtype(), node.size(-1)));  // ONNX demands a scale, of the input's dtype
+    return compute(op.centered ? "LayerNormalization" : "RMSNormalization", in, node.dtype(),
+                   {{"epsilon", static_cast<float>(op.epsilon)}});
+  }
+
+  Id operator()(const ir::Attention& op, Value node) {
+    std::vector<Id> in = whole({node.input(0), node.input(1), node.input(2)});
+    if (node.inputs().size() > 3) {  // it broadcasts the mask over batches and heads only
+      const Value mask = passes::unbroadcast(node.input(3));
+      const ir::Shape shape = ir::joined(ir::leading(mask.shape(), 2), ir::trailing(node.input(3).shape(), 2));
+      in.push_back(shape == mask.shape() ? whole(mask) : expanded(whole(mask), mask.dtype(), shape));
+    }
+    return compute("Attention", in, node.dtype(),
+                   {{"scale", static_cast<float>(op.scale)}, {"is_causal", op.causal ? 1 : 0}});
+  }
+
+ private:
+  Id whole(Value value) {
+    if (const std::optional<Id> known = ids_[value]) return *known;
+    const ir::Origin outer = std::exchange(graph_.origin, value.origin());
+    const Id id = std::visit([&](const auto& op) { return (*this)(op, value); }, value.op());
+    graph_.origin = outer;
+    graph_[id].type = value.type();
+    ids_[value] = id;
+    return id;
+  }
+
+  std::vector<Id> whole(const std::vector<Value>& values) {
+    std::vector<Id> ids;
+    ids.reserve(values.size());
+    for (const Value value : values) ids.push_back(whole(value));
+    return ids;
+  }
+
+  /// The operands as small as broadcasting allows: constants as scalars and biases as vectors, which is also how
+  /// runtimes expect to find them when they fuse.
+  std::vector<Id> broadcast_operands(Value node) {
+    const auto is_whole = [](Value input) { return !input.is<ir::Constant>() && !input.is<ir::Broadcast>(); };
+    const bool has_shape = std::ranges::any_of(node.inputs(), is_whole);
+    std::vector<Id> ids;
+    for (const Value input : node.inputs()) {
+      const Value small = passes::unbroadcast(input);
+      if (is_whole(input)) {
+        ids.push_back(whole(input));
+      } else if (input.is<ir::Constant>()) {
+        ids.push_back(scalar(input.as<ir::Constant>()->value));
+      } else if (small.is<ir::Weight>() && has_shape) {
+        const auto first = std::ranges::find_if(small.shape(), [](ir::Expr size) { return size != 1; });
+        ids.push_back(weight(small, {first, small.shape().end()}));
+      } else {
+        ids.push_back(whole(small));  // `simplify` leaves no axis that all operands broadcast along
+      }
+    }
+    if (std::ranges::all_of(node.inputs(), &Value::is<ir::Constant>)) ids[0] = whole(node.input());
+    return ids;
+  }
+
+  Id weight(Value node, const ir::Shape& shape) {
+    const auto [entry, is_new] = weights_.emplace(std::pair(node.id(), shape.size()), Id{});
+    if (is_new) {
+      const Tensor& data = program_.weight(node);
+      const Extents strides(data.strides().end() - std::ssize(shape), data.strides().end());
+      entry->second = graph_.initializer(program_.weight_name(node), data.view(ir::static_sizes(shape), strides));
+    }
+    return entry->second;
+  }
+
+  Id scalar(Scalar value) { return graph_.constant(Tensor::filled(value, {})); }
+
+  Id ones(DType dtype, ir::Expr length) {
+    return length.is_constant() ? graph_.constant(Tensor::filled({dtype, 1}, {length.constant_term()}))
+                                : expanded(scalar({dtype, 1}), dtype, {length});
+  }
+
+  Id expanded(Id x, DType dtype, const ir::Shape& shape) {
+    const DType wide = dtype == DType::kBF16 ? carrier(dtype) : dtype;
+    return shape.empty() ? x : cast(graph_.node("Expand", {cast(x, dtype, wide), sizes_.shape(shape)}), wide, dtype);
+  }
+
+  Id cast(Id x, DType from, DType to) { return from == to ? x : graph_.node("Cast", {x}, {{"to", element_type(to)}}); }
+
+  std::vector<Id> carried(std::vector<Id> ids, DType from, DType to) {
+    for (Id& id : ids) id = cast(id, from, to);
+    return ids;
+  }
+
+  /// The dtype in which the runtime can do arithmetic on this one. Casting the result back rounds or wraps it.
+  DType carrier(DType dtype) const {
+    if (dtype == DType::kBF16 && options_.runtime == Runtime::kOnnxRuntime) return DType::kF32;
+    return dtype < DType::kI32 ? DType::kI32 : dtype;
+  }
+
+  Id compute(const std::string& op, const std::vector<Id>& operands, DType dtype, Attributes attributes = {}) {
+    DType wide = carrier(dtype);
+    if (wide == DType::kBF16 && (op == "Sin" || op == "Cos" || op == "Tan" || op == "Round")) {
+      wide = DType::kF32;  // before opset 22
+    }
+    if (wide == DType::kF64 && op == "Erf" && options_.runtime == Runtime::kOnnxRuntime) {
+      wide = DType::kF32;
+      notes_.insert(
+          fmt::format("{} computes a float64 erf in float32, as ONNX Runtime has no other", graph_.origin.str()));
+    }
+    return cast(graph_.node(op, carried(operands, dtype, wide), std::move(attributes)), wide, dtype);
+  }
+
+  /// ONNX has no assertion. So an output is made to depend on an index that is out of range unless each requirement
+  /// holds, and the runtime's error then quotes the node's name. What nodes need for themselves is left to them.
+  Id after_checks(Value output) {
+    std::unordered_set<ir::Expr> implied;
+    for (const Value node : source_.nodes) {
+      for (const ir::Expr condition : ir::infer(node.op(), node.inputs()).conditions) implied.insert(condition);
+    }
+    const Id result = whole(output);
+    std::optional<Id> shape;
+    for (const auto& [condition, origin] : source_.requirements) {
+      if (implied.contains(condition)) continue;
+      graph_.origin = origin;
+      const Id zero = graph_.node("Gather", {graph_.integers({0}), sizes_(1 - condition)}, {},
+                                  "the sizes must satisfy " + condition.str());
+      shape = graph_.node("Add", {shape ? *shape : sizes_.shape(output.shape()), zero});
+    }
+    return shape ? graph_.node("Reshape", {result, *shape}, {{"allowzero", 1}}) : result;
+  }
+
+  const emit::Program& program_;
+  const ir::Graph& source_;
+  const Options& options_;
+  Graph graph_;
+  Sizes sizes_;
+  ir::PerValue<std::optional<Id>> ids_;
+  /// By node and rank.
+  std::map<std::pair<int, size_t>, Id> weights_;
+  std::set<std::string> notes_;
+};
+
+}  // namespace
+
+std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights, const std::string& path,
+                                     const Options& options) {
+  if (options.opset < Options::kOldestOpset || options.opset > Options::kNewestOpset) {
+    fail("the opset must be from {} to {}, not {}", Options::kOldestOpset, Options::kNewestOpset, options.opset);
+  }
+  const emit::Program program(imported, weights, target(options));
+  return Emitter(program, options).write(path);
+}
+
+}  // namespace lowbeam::onnx

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "emit/decompositions.h"
+
+namespace lowbeam::onnx {
+
+/// Whose kernels or parser the file has to suit.
+enum class Runtime : uint8_t { kOnnxRuntime, kTensorRt };
+
+struct Options {
+  static constexpr int kOldestOpset = 18;
+  static constexpr int kNewestOpset = 23;
+
+  int opset = 20;
+  Runtime runtime = Runtime::kOnnxRuntime;
+  /// New names for the first inputs and outputs.
+  std::vector<std::string> input_names;
+  std::vector<std::string> output_names;
+  emit::Decompositions decompositions;
+  /// Puts the weights in `path` + ".data" even if they would fit in the file.
+  bool external_data = false;
+};
+
+/// Gives a note for each way in which the file is less precise than the model.
+std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights, const std::string& path,
+                                     const Options& options);
+
+}  // namespace lowbeam::onnx

@@ -1,0 +1,82 @@
+// An ONNX graph in memory, ready to be serialised.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <variant>
+#include <vector>
+
+#include "emit/program.h"
+
+namespace lowbeam::onnx {
+
+/// A tensor of the graph, as its place in `Graph::tensors`.
+enum class Id : size_t {};
+
+struct Attribute {
+  std::string name;
+  std::variant<int64_t, float, std::string, std::vector<int64_t>> value;
+};
+
+struct Node {
+  std::string op;
+  std::vector<Id> inputs;
+  Id output;
+  std::vector<Attribute> attributes;
+  ir::Origin origin;
+};
+
+struct TensorInfo {
+  std::string name;
+  std::optional<ir::Type> type{};
+  /// For an initializer.
+  std::optional<Tensor> data{};
+};
+
+/// ONNX's number for a dtype.
+int64_t element_type(DType dtype);
+
+/// ONNX's name for a kind, where it has one.
+std::string operator_for(UnaryKind kind);
+std::string operator_for(BinaryKind kind);
+
+class Graph {
+ public:
+  /// The names are the user's, and distinct. Whatever else is named steps aside for them.
+  Graph(const std::vector<std::string>& input_names, const std::vector<std::string>& output_names);
+
+  Id initializer(const std::string& name, Tensor data);
+  /// Equal constants are shared.
+  Id constant(const Tensor& data);
+  Id integers(const std::vector<int64_t>& values);
+
+  /// Asking twice for the same node gives the same tensor. The node is named after `label`, or else its module.
+  Id node(const std::string& op, std::vector<Id> operands, std::vector<Attribute> attributes = {},
+          const std::string& label = "");
+  /// ONNX Runtime rewrites (1 / a) * b as b / a even on integers. This quotient is hidden from that by a `Max`.
+  Id integer_quotient(Id a, Id b) { return node("Max", std::vector(2, node("Div", {a, b}))); }
+  void add_output(Id tensor, const std::string& name, const ir::Type& type);
+
+  TensorInfo& operator[](Id id) { return tensors[static_cast<size_t>(id)]; }
+  const TensorInfo& operator[](Id id) const { return tensors[static_cast<size_t>(id)]; }
+
+  /// Nodes from now on come from here.
+  ir::Origin origin;
+  std::vector<TensorInfo> tensors;
+  std::vector<Node> nodes;
+  std::vector<Id> inputs;
+  std::vector<Id> outputs;
+
+ private:
+  Id add(TensorInfo tensor);
+
+  emit::UniqueNames names_;
+  std::unordered_map<std::string, Id> known_;
+};
+
+/// Weights go to `path` + ".data" if asked, or if the file would pass protobuf's limit of 2 GB.
+void serialize(const Graph& graph, const std::string& path, int opset, bool external_data);
+
+}  // namespace lowbeam::onnx

@@ -1,0 +1,128 @@
+#include "onnx/target.h"
+
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <utility>
+
+#include "passes/match.h"
+
+namespace lowbeam::onnx {
+namespace {
+
+using ir::Value;
+using passes::Rewriter;
+using enum BinaryKind;
+using enum UnaryKind;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+/// ONNX's attention takes four axes, scales both factors by the root of the scale, and has no say on blind queries.
+bool has_native_attention(Value node) {
+  const ir::Attention& attention = *node.as<ir::Attention>();
+  const bool suits_mask = node.inputs().size() == 3 || node.input(3).dtype() == node.dtype();
+  return node.rank() == 4 && attention.scale > 0 && !attention.blind_query_gives_zero && suits_mask;
+}
+
+bool is_legal_composite(Value node, const Options& options) {
+  if (options.decompositions.contains(node)) return false;
+  if (node.is<ir::Linear>() || node.is<ir::Softmax>()) return true;
+  if (node.dtype() == DType::kF64) return false;  // ONNX's attributes are float32, and so are most of these kernels
+  if (const auto* norm = node.as<ir::Norm>()) {
+    return options.opset >= (norm->centered ? 17 : 23) && (norm->centered || node.inputs().size() < 3);
+  }
+  return node.is<ir::Gelu>() ? options.opset >= 20 : options.opset >= 23 && has_native_attention(node);
+}
+
+bool is_legal(Value node, const Options& options) {
+  if (ir::is_composite(node.op())) return is_legal_composite(node, options);
+  if (node.is(kExpm1) || node.is(kLog1p) || node.is(kTrunc) || node.is(kRsqrt) || node.is(kNotEqual)) return false;
+  if (node.is(kRem) && is_integer(node.dtype())) return false;
+  if (options.runtime == Runtime::kTensorRt) {
+    return !is_integer(node.dtype()) || !(node.is(kNot) || node.is(kAnd) || node.is(kOr) || node.is(kXor));
+  }
+  return node.dtype() != DType::kF64 || !(node.is(kCos) || node.is(kTan) || node.is(kSigmoid));
+}
+
+Value equals(Rewriter& b, Value x, double number) { return b.binary(kEqual, x, b.constant_like(x, number)); }
+
+Value respell(Rewriter& b, UnaryKind kind, Value x) {
+  switch (kind) {
+    case kRsqrt: return b.div(b.constant_like(x, 1), b.unary(kSqrt, x));
+    case kTrunc:
+      return b.emit(ir::Select{}, {b.binary(kLess, x, b.constant_like(x, 0)), b.unary(kCeil, x), b.unary(kFloor, x)});
+    // ONNX Runtime has a float64 sine but no cosine or tangent, and FLUX makes its rotary table in float64.
+    case kCos: return b.unary(kSin, b.add(x, std::numbers::pi / 2));
+    case kTan: return b.emit(ir::Binary{kDiv}, {b.unary(kSin, x), b.unary(kCos, x)});
+    // Its optimiser turns a float64 x * sigmoid(x) into an operator that it has in float32 only.
+    case kSigmoid: return b.div(b.constant_like(x, 1), b.add(b.unary(kExp, b.unary(kNeg, x)), 1.0));
+    // These two forms keep their digits near 0, where exp(x) - 1 and log(1 + x) lose them.
+    case kExpm1: return b.emit(ir::Binary{kMul}, {b.unary(kTanh, b.mul(x, 0.5)), b.add(b.unary(kExp, x), 1.0)});
+    case kLog1p: {
+      const Value sum = b.add(x, 1.0);
+      const Value correction = b.div(x, b.add(sum, -1.0));
+      const Value is_itself = b.emit(ir::Binary{kOr}, {equals(b, sum, 1), equals(b, x, kInfinity)});
+      return b.select(is_itself, x, b.mul(b.unary(kLog, sum), correction));
+    }
+    default: return {};
+  }
+}
+
+Value respell_missing(Rewriter& b, Value node) {
+  if (node.is(kNotEqual)) return b.unary(kNot, b.emit(ir::Binary{kEqual}, node.inputs()));
+  // ONNX Runtime takes an integer remainder through a double.
+  if (node.is(kRem)) return b.sub(node.input(0), b.mul(b.div(node.input(0), node.input(1)), node.input(1)));
+  if (!node.is<ir::Unary>()) return {};
+  const Value wide = respell(b, node.as<ir::Unary>()->kind, b.widen(node.input()));
+  return wide ? b.cast(wide, node.dtype()) : wide;
+}
+
+// ONNX leaves open whether a reduction passes on a NaN, and ONNX Runtime's do not always.
+Value keep_nan_in_extrema(Rewriter& b, Value node) {
+  const auto* reduce = node.as<ir::Reduce>();
+  if (reduce == nullptr || !is_float(node.dtype()) ||
+      (reduce->kind != ReduceKind::kMin && reduce->kind != ReduceKind::kMax))
+    return {};
+  const Value all_numbers = b.reduce(ReduceKind::kMin, b.binary(kEqual, node.input(), node.input()), reduce->axes);
+  return b.select(all_numbers, node, b.constant_like(node, std::nan("")));
+}
+
+// A query that the mask blinds is shown every key instead, and its result is multiplied by 0 (or NaN). All of that
+// is worked out on the mask, once for all layers and heads, and no pass over the scores is spent on it.
+Value guard_by_mask(Rewriter& b, Value node) {
+  if (!node.is<ir::Attention>() || node.as<ir::Attention>()->hidden_score != -kInfinity) return {};
+  ir::Attention attention = *node.as<ir::Attention>();
+  const double if_blind = std::exchange(attention.blind_query_gives_zero, false) ? 0 : std::nan("");
+  std::vector<Value> inputs = node.inputs();
+  if (inputs.size() == 3) return b.emit(attention, inputs);
+
+  Value mask = passes::unbroadcast(inputs[3]);
+  const DType dtype = mask.dtype() == DType::kBool ? node.dtype() : mask.dtype();
+  const auto hide_unless = [&](Value keep, Value term) {
+    return b.select(keep, term, b.constant_like(term, -kInfinity));
+  };
+  if (mask.dtype() == DType::kBool) mask = hide_unless(mask, b.constant({dtype, 0}, mask.shape()));
+  if (std::exchange(attention.causal, false)) {
+    const ir::Shape square = ir::trailing(inputs[3].shape(), 2);
+    const Value sees = b.emit(ir::Binary{kLessEqual}, {b.iota(square, 1), b.iota(square, 0)});
+    mask = b.broadcast(mask, ir::joined(ir::leading(mask.shape(), 2), square));
+    mask = hide_unless(b.broadcast(sees, mask.shape()), mask);
+  }
+  const Value is_blind = b.reduce(ReduceKind::kMin, equals(b, mask, -kInfinity), {mask.rank() - 1});
+  inputs[3] = b.broadcast(b.emit(ir::Select{}, {b.broadcast(is_blind, mask.shape()), b.constant_like(mask, 0), mask}),
+                          inputs[3].shape());
+  const Value one = b.constant({node.dtype(), 1}, is_blind.shape());
+  const Value factor = b.broadcast(b.select(is_blind, b.constant_like(one, if_blind), one), node.shape());
+  return b.mul(b.emit(attention, inputs), factor);
+}
+
+}  // namespace
+
+passes::Target target(const Options& options) {
+  return {.name = options.runtime == Runtime::kTensorRt ? "TensorRT" : "ONNX",
+          .is_legal = [&options](Value node) { return is_legal(node, options); },
+          .lowerings = {respell_missing},
+          .adjustments = {keep_nan_in_extrema, guard_by_mask}};
+}
+
+}  // namespace lowbeam::onnx
