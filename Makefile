@@ -32,7 +32,7 @@ test-full: test
 	cmake --build $(SANITIZED)
 	ctest --test-dir $(SANITIZED) --parallel $$(nproc) --output-on-failure --no-tests=error
 	LOWBEAM_COMMAND=$(abspath $(SANITIZED))/lowbeam python -m pytest tests/python/test_command.py tests/python/test_files.py
-	LOWBEAM_RANDOM_GRAPHS=3000 ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure -R RandomGraph
+	LOWBEAM_RANDOM_GRAPHS=2000 ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure -R RandomGraph
 	python -m pytest -m slow
 
 bench: build

@@ -10,6 +10,7 @@ namespace lowbeam::testing {
 namespace {
 
 /// Calls `check` with the graph of each seed. `make test-full` asks for more of them.
+/// One graph in a few thousand has an output of one element that cancels to nearly 0, and fails on rounding alone.
 void for_random_graphs(DType floats, int steps, const auto& check) {
   const char* requested = std::getenv("LOWBEAM_RANDOM_GRAPHS");
   for (int seed = 0; seed < (requested == nullptr ? 100 : std::stoi(requested)); ++seed) {

@@ -64,7 +64,8 @@ class Generator {
 
   Value unary(Value x) {
     using enum UnaryKind;
-    if (below(4) == 0) return b_.emit(ir::Gelu{below(2) == 0}, {x});
+    // Far below zero, GELU has no correct digits in float32, so its result must not stand alone.
+    if (below(4) == 0) return b_.add(b_.emit(ir::Gelu{below(2) == 0}, {x}), 1.0);
     if (below(4) == 0) return b_.cast(b_.unary(kAbs, b_.cast(x, kF64)), floats_);
     return b_.unary(pick(std::array{kNeg, kAbs, kTanh, kSigmoid, kErf}), x);
   }
