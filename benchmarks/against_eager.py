@@ -44,6 +44,8 @@ def workloads() -> Iterator[Workload]:
     }
     yield "FLUX, two blocks", FluxTransformer2DModel(num_layers=1, num_single_layers=1), [step], None
     yield "Swin-T", timm.create_model("swin_tiny_patch4_window7_224"), [{"x": torch.randn(1, 3, 224, 224)}], None
+    for name, family in [("ResNet-50", "resnet50"), ("MobileNetV3", "mobilenetv3_large_100")]:
+        yield name, timm.create_model(family), [{"x": torch.randn(1, 3, 224, 224)}], None
 
 
 def one_turn(call: Callable[[], Any]) -> float:

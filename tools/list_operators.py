@@ -27,7 +27,7 @@ def page() -> str:
     ]
     paragraphs = [textwrap.fill(", ".join(items), 120, break_long_words=False) for items in (aten, python)]
     head = PAGE.read_text().partition(MARKER)[0]
-    return f"{head}{MARKER}\n## ATen\n\n{paragraphs[0]}\n\n## On sizes\n\n{paragraphs[1]}\n"
+    return f"{head}{MARKER}\n## ATen\n\n{paragraphs[0]}\n\n## Others\n\n{paragraphs[1]}\n"
 
 
 if __name__ == "__main__":

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram
 
 from lowbeam import _native, _torch_private
+from lowbeam._long_tail import without_unknown_operators
 from lowbeam._native import Error
 
 
@@ -27,6 +29,22 @@ class Captured:
         return {**self.program.state_dict, **self.program.constants}
 
     def model(self) -> _native.Model:
+        return self.imported()[1]
+
+    def imported(self) -> tuple[Captured, _native.Model]:
+        """The model, and the program that it was made from: this one, unless that had to be decomposed."""
+        try:
+            return self, self._import()
+        except Error:
+            program = without_unknown_operators(self.program)
+            if program is None:
+                raise
+            decomposed = replace(self, program=program)
+            with contextlib.suppress(Error):  # what is wrong is best said of the program as the user knows it
+                return decomposed, decomposed._import()
+            raise
+
+    def _import(self) -> _native.Model:
         samples = _torch_private.example_tensors(self.program)
         return _native.Model.from_program(
             json.dumps(_torch_private.serialized(self.program)).encode(),
@@ -96,5 +114,10 @@ def tensor_inputs(program: ExportedProgram) -> list[torch.fx.Node]:
     return [node for node in placeholders if node.name in names and isinstance(node.meta.get("val"), torch.Tensor)]
 
 
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    """lowbeam holds a complex tensor as a real one, with a last axis for its two parts."""
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
 def _on_host(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().cpu().resolve_neg()
+    return as_real(tensor.detach().cpu().resolve_neg())

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from lowbeam._native import Error
 from lowbeam._structure import Structure
@@ -34,8 +37,8 @@ class CallingConvention:
         ):
             raise ValueError("it does not match the graph")
 
-    def tensors(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
-        """The name and the value of each tensor input. The other inputs must be as they were at export."""
+    def tensors(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, str, Any]]:
+        """The name, kind and value of each input of the graph. The other inputs must be as they were at export."""
         given = self._bind(args, kwargs)
         leaves: list[Any] = []
         for name, structure in self._parameters.items():
@@ -45,8 +48,8 @@ class CallingConvention:
 
         tensors = []
         for leaf, value in zip(self.inputs, leaves, strict=True):
-            if leaf["kind"] == "tensor":
-                tensors.append((leaf["name"], value))
+            if leaf["kind"] != "constant":
+                tensors.append((leaf["name"], leaf["kind"], value))
             elif not _is_same_constant(value, leaf["value"]):
                 shown = repr(value) if isinstance(value, int | float | str | None) else type(value).__name__
                 raise Error(
@@ -56,14 +59,18 @@ class CallingConvention:
         return tensors
 
     def result(self, outputs: list[Any]) -> Any:
-        return self.output.build(iter(self.result_leaves(outputs, lambda output: output.item())))
+        return self.output.build(iter(self.result_leaves(outputs, lambda output: output.item(), _as_complex)))
 
-    def result_leaves(self, outputs: list[Any], as_number: Callable[[Any], Any]) -> list[Any]:
+    def result_leaves(
+        self, outputs: list[Any], as_number: Callable[[Any], Any], as_complex: Callable[[Any], Any]
+    ) -> list[Any]:
         computed = iter(outputs)
 
         def value_of(leaf: dict[str, Any]) -> Any:
             if leaf["kind"] == "constant":
                 return leaf["value"]
+            if leaf["kind"] == "complex":
+                return as_complex(next(computed))
             return next(computed) if leaf["kind"] == "tensor" else as_number(next(computed))
 
         return [value_of(leaf) for leaf in self._outputs]
@@ -93,6 +100,14 @@ class CallingConvention:
 
     def _names(self) -> str:
         return ", ".join(map(repr, self._parameters)) or "none"
+
+
+def _as_complex(pairs: Any) -> Any:
+    if not isinstance(pairs, np.ndarray):
+        return sys.modules["torch"].view_as_complex(pairs)
+    if pairs.dtype == np.float16:
+        raise Error("an output is complex32, which NumPy lacks; pass torch tensors instead")
+    return pairs.view(f"c{2 * pairs.itemsize}")[..., 0]
 
 
 def _is_same_constant(value: object, exported: object) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from lowbeam._fx_loops import extract_loop
 from lowbeam._fx_sizes import Sizes
 from lowbeam._ir import Graph, Node
 
@@ -31,6 +32,7 @@ _BINARY = {
     "less": aten.lt.Tensor,
     "less_equal": aten.le.Tensor,
 }
+_REDUCTIONS = {"sum": "sum", "product": "prod", "min": "amin", "max": "amax"}
 
 
 class Emitter:
@@ -51,18 +53,27 @@ class Emitter:
         self.sizes = Sizes(graph, inputs, source.symbols)
         self._values = dict(zip(source.inputs, inputs, strict=True))
         self._origin = ""
+        self.modules: dict[str, fx.GraphModule] = {}
+        """The graphs of its loops, which the module that owns the graph must have under these names."""
 
-    def check_requirements(self) -> None:
-        for text in self._source.requirements:
+    def check(self, requirements: Sequence[str]) -> None:
+        for text in requirements:
             self.call(aten._assert_scalar.default, self.sizes.condition(text), f"the sizes must satisfy {text}")
 
     def outputs(self) -> list[fx.Node]:
-        for node in self._source.nodes:
-            if node.op not in ("constant", "broadcast"):  # elementwise operators can do without those
-                self._whole(node)
-        # PyTorch's results can be written to, and an expanded tensor cannot.
+        """Also writes to the inputs that the graph writes to."""
+        self._emit_body(0)
+        written = self._source.written
+        # PyTorch's results can be written to, and an expanded tensor cannot. Nor may a result change with an input.
         outputs = [(node, self._whole(node)) for node in self._source.outputs]
-        return [self.call(aten.clone.default, value) if node.op == "broadcast" else value for node, value in outputs]
+        values = [
+            self.call(aten.clone.default, value) if written or node.op == "broadcast" else value
+            for node, value in outputs
+        ]
+        count = len(values) - len(written)
+        for node, value in zip(written, values[count:], strict=True):
+            self.call(aten.copy_.default, self._values[node], value)
+        return values[:count]
 
     def call(self, target: Callable[..., Any], *args: Any, **kwargs: Any) -> fx.Node:
         node = self._graph.call_function(target, args, kwargs)
@@ -75,6 +86,12 @@ class Emitter:
             self._values[node] = getattr(self, f"_emit_{node.op}")(node, **node.attributes)
             self._origin = outer
         return self._values[node]
+
+    def _emit_body(self, loop: int) -> None:
+        for node in self._source.nodes:
+            # Elementwise operators can do without the first two.
+            if node.loop == loop and node.op not in ("constant", "broadcast", "carried"):
+                self._whole(node)
 
     def _operands(self, node: Node) -> list[fx.Node]:
         return [self._whole(operand) for operand in node.inputs]
@@ -160,6 +177,56 @@ class Emitter:
         if not wraps and len(indices) == 1 and len(node.inputs[0].shape) == 2:
             return self.call(aten.embedding.default, source, *indices)
         return self.call(aten.index.Tensor, source, indices)
+
+    def _emit_scatter(self, node: Node, combines: bool, kind: str, wraps: bool) -> fx.Node:
+        base, updates, rows = self._operands(node)
+        index = self.call(
+            aten.expand.default, self.call(aten.unsqueeze.default, rows, 1), self._shape(node.inputs[1].shape)
+        )
+        if not combines:
+            return self.call(aten.scatter.src, base, 0, index, updates)
+        return self.call(aten.scatter_reduce.two, base, 0, index, updates, _REDUCTIONS[kind])
+
+    def _emit_scan(self, node: Node, kind: str) -> fx.Node:
+        return self.call(aten.cumsum.default, *self._operands(node), -1, dtype=getattr(torch, node.dtype))
+
+    def _emit_argsort(self, node: Node, descending: bool, count: str) -> fx.Node:
+        # Core ATen's sort is not promised to be stable.
+        results = self.call(aten.sort.stable, *self._operands(node), stable=True, descending=descending)
+        return self.call(aten.slice.Tensor, self.call(operator.getitem, results, 1), -1, 0, self.sizes(count))
+
+    def _emit_bind_size(self, node: Node, symbol: str) -> fx.Node:
+        (integer,) = self._operands(node)
+        self.sizes.bind(symbol, self.call(aten._local_scalar_dense.default, integer))
+        self.check(node.requirements)
+        return integer
+
+    def _emit_loop(self, node: Node, loop: int) -> fx.Node:
+        count = len(node.inputs) // 2
+        initial = tuple(self._whole(carried.inputs[0]) for carried in node.inputs[:count])
+        outer = dict(self._values)
+        stand_ins = [self.call(aten.alias.default, value) for value in initial]
+        self._values |= zip(node.inputs, stand_ins, strict=False)
+        with self.sizes.scope():
+            self._emit_body(loop)
+            results = [self._whole(value) for value in node.inputs[count:]]
+        self._values = outer
+        end = self.call(aten.alias.default, initial[0])
+        return extract_loop(self._graph, stand_ins, end, results, self.modules)
+
+    def _emit_final(self, node: Node, index: int) -> fx.Node:
+        return self.call(operator.getitem, *self._operands(node), index)
+
+    def _emit_convolution(
+        self, node: Node, stride: list[int], dilation: list[int], before: list[int], after: list[int], groups: int
+    ) -> fx.Node:
+        x, weight, bias = [*self._operands(node), None][:3]
+        if before != after:
+            amounts = [amount for pair in reversed(list(zip(before, after, strict=True))) for amount in pair]
+            x, before = self.call(aten.constant_pad_nd.default, x, amounts), [0] * len(before)
+        return self.call(
+            aten.convolution.default, x, weight, bias, stride, before, dilation, False, [0] * len(before), groups
+        )
 
     def _emit_reduce(self, node: Node, kind: str, axes: list[int]) -> fx.Node:
         (x,), dtype = self._operands(node), getattr(torch, node.dtype)

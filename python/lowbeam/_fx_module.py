@@ -11,7 +11,7 @@ import torch
 from torch import fx
 
 from lowbeam import _native, _torch_private
-from lowbeam._capture import Captured, tensor_inputs
+from lowbeam._capture import Captured, as_real, tensor_inputs
 from lowbeam._convention import CallingConvention
 from lowbeam._fx_emitter import Emitter
 from lowbeam._ir import Graph
@@ -21,30 +21,40 @@ aten = torch.ops.aten
 
 
 def graph_module(source: _native.Model | Captured) -> fx.GraphModule:
-    """It shares its weights with a live source, and has copies of a file's."""
+    """It shares its weights with a live source, and has copies of a file's, and of the buffers that it writes to."""
     if isinstance(source, Captured):
-        model, find_weight, device = source.model(), source.weights().__getitem__, device_of(source)
+        source, model = source.imported()
+        live, device = source.weights(), device_of(source)
     else:
-        model, find_weight, device = source, source.copy_of_weight, torch.device("cpu")
+        model, live, device = source, {}, torch.device("cpu")
     convention = CallingConvention(model.calling_convention)
     graph = fx.Graph()
     inputs = _add_arguments(graph, convention)
     weights: dict[str, Any] = {}
 
-    def weight(name: str) -> fx.Node:
+    def weight(name: str, is_written: bool = False) -> fx.Node:
         # FX writes these into Python source, so nothing but words may be left of them.
         path = ".".join(re.sub(r"\W", "_", part) or "_" for part in name.split("."))
         while path in weights:
             path += "_"
-        weights[path] = find_weight(name)
+        weights[path] = (
+            as_real(live[name]) if name in live and not is_written else model.copy_of_weight(name).to(device)
+        )
         return graph.get_attr(path)
 
-    emitter = Emitter(Graph(model.fx_graph([])), graph, inputs, device, weight)
-    emitter.check_requirements()
-    graph.output(
-        convention.result_leaves(emitter.outputs(), lambda x: emitter.call(aten._local_scalar_dense.default, x))
+    described = Graph(model.fx_graph([]))
+    inputs += [weight(node.attributes["buffer"], True) for node in described.inputs[len(inputs) :]]
+    emitter = Emitter(described, graph, inputs, device, weight)
+    emitter.check(described.requirements)
+    leaves = convention.result_leaves(
+        emitter.outputs(),
+        lambda x: emitter.call(aten._local_scalar_dense.default, x),
+        lambda x: emitter.call(
+            aten.view_as_complex.default, emitter.call(aten.clone.default, x, memory_format=torch.contiguous_format)
+        ),
     )
-    return fx.GraphModule(weights, graph)
+    graph.output(leaves)
+    return fx.GraphModule(weights | emitter.modules, graph)
 
 
 def device_of(source: Captured) -> torch.device:
@@ -67,6 +77,10 @@ def _add_arguments(graph: fx.Graph, convention: CallingConvention) -> list[fx.No
     for index, leaf in enumerate(convention.inputs):
         if leaf["kind"] == "tensor":
             tensors.append(nodes[index])
+        elif leaf["kind"] == "complex":
+            tensors.append(graph.call_function(aten.view_as_real.default, (nodes[index],)))
+        elif leaf["kind"] == "number":
+            tensors.append(graph.call_function(aten.scalar_tensor.default, (nodes[index],), {"dtype": torch.int64}))
         elif leaf["value"] == leaf["value"]:  # NaN equals nothing
             is_same = graph.call_function(
                 operator.is_ if leaf["value"] is None else operator.eq, (nodes[index], leaf["value"])

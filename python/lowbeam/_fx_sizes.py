@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -32,6 +33,17 @@ class Sizes:
     def __init__(self, graph: torch.fx.Graph, inputs: Sequence[torch.fx.Node], symbols: Mapping[str, Symbol]) -> None:
         self._graph, self._inputs, self._symbols = graph, inputs, symbols
         self._calls: dict[tuple[Any, ...], Any] = {}
+        self._from_data: dict[str, torch.fx.Node] = {}
+
+    def bind(self, symbol: str, value: torch.fx.Node) -> None:
+        self._from_data[symbol] = value
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Forgets the nodes that are made inside, as those of a loop's body move to a graph of their own."""
+        outer = dict(self._calls)
+        yield
+        self._calls = outer
 
     def __call__(self, text: str) -> Any:
         """An int, or the node that gives one."""
@@ -59,7 +71,7 @@ class Sizes:
     def _integer(self, tree: ast.expr) -> Any:
         match tree:
             case ast.Name(name):
-                return self._solve(self._symbols[name])
+                return self._from_data.get(name) or self._solve(self._symbols[name])
             case ast.UnaryOp(ast.USub(), operand):
                 return self._call(operator.neg, self._integer(operand))
             case ast.BinOp(left, op, right):

@@ -15,6 +15,10 @@ class Node:
     shape: list[str]
     """Each size in Python's syntax."""
     origin: str
+    loop: int
+    """The innermost loop that it is in, or 0."""
+    requirements: list[str]
+    """Those that can be checked once this node has bound its size."""
 
 
 class Symbol(NamedTuple):
@@ -32,6 +36,7 @@ class Graph:
         for op, inputs, *rest in description["nodes"]:
             self.nodes.append(Node(op, [self.nodes[index] for index in inputs], *rest))
         self.inputs = [node for node in self.nodes if node.op == "input"]
+        self.written = [node for node in self.inputs if node.attributes["written"]]
         self.outputs = [self.nodes[index] for index in description["outputs"]]
         self.symbols = {name: Symbol(*source) for name, source in description["symbols"].items()}
         self.requirements: list[str] = description["requirements"]

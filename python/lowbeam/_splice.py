@@ -23,6 +23,7 @@ aten = torch.ops.aten
 # The operators that composites are emitted as. If one of these is to go, its composite has to be written out.
 _COMPOSITES = {
     aten.addmm.default: "linear",
+    aten.convolution.default: "convolution",
     aten.gelu.default: "gelu",
     aten._softmax.default: "softmax",
     aten.native_layer_norm.default: "layer_norm",
@@ -111,6 +112,14 @@ class _Splicer:
         has_several = isinstance(original.meta.get("val"), tuple | list)
         results = {user.args[1]: user for user in original.users if user.users} if has_several else {None: original}
         piece = Graph(self._import(original, list(inputs), [result.name for result in results.values()]))
+
+        is_complex = any(
+            n.meta["val"].is_complex()
+            for n in [*results.values(), *_nodes_in(original)]
+            if isinstance(n.meta.get("val"), torch.Tensor)
+        )
+        if is_complex or piece.written or any(n.op == "loop" for n in piece.nodes):
+            raise Error(f"{original.target} writes, loops or is complex or random, so ops cannot list it")
 
         with self._graph.inserting_before(node):
             emitter = Emitter(piece, self._graph, list(inputs.values()), self._device)

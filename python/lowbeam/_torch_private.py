@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import json
+import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -34,6 +37,10 @@ def serialized(program: ExportedProgram) -> Any:
             node.meta["val"] = results
 
     serializer.serialize_outputs = without_unread_sizes  # the class is final
+    serializer.serialize_treespec = lambda spec: json.dumps([1, _described(spec)])
+    # Files cannot hold these functions of a size, for no better reason than that this set lacks them.
+    unlisted = {math.ceil, math.floor, round, operator.abs, torch.sym_sum} - serialize._SYM_OPS
+    serialize._SYM_OPS.update(unlisted)
     try:
         parts = {
             "graph_module": serializer.serialize(program.graph_module),
@@ -44,6 +51,21 @@ def serialized(program: ExportedProgram) -> Any:
         return serialize._dataclass_to_dict(parts)
     except Exception as error:
         raise Error(f"PyTorch cannot serialise the exported program: {error}") from error
+    finally:
+        serialize._SYM_OPS.difference_update(unlisted)
+
+
+def _described(spec: Any) -> dict[str, Any]:
+    """A pytree spec as PyTorch writes it. It has no name for the likes of `torch.return_types.sort`; this does."""
+    if spec.is_leaf():
+        return {"type": None, "context": None, "children_spec": []}
+    children = spec.children() if hasattr(spec, "children") else spec.children_specs
+    try:
+        alone = pytree.TreeSpec(spec.type, spec.context, [pytree.tree_structure(0)] * len(children))
+        node = json.loads(pytree.treespec_dumps(alone))[1]
+    except NotImplementedError:
+        node = {"type": f"{spec.type.__module__}.{spec.type.__qualname__}", "context": None}
+    return {**node, "children_spec": [_described(child) for child in children]}
 
 
 def size_names(program: ExportedProgram) -> dict[str, str]:
@@ -92,8 +114,16 @@ def set_signature(graph: torch.fx.Graph, parameters: dict[str, Structure], resul
     )
 
 
-def is_view(operator: Any) -> bool:
-    return any(result.alias_info for result in operator._schema.returns)
+def is_view(target: Any) -> bool:
+    return any(result.alias_info for result in target._schema.returns)
+
+
+def decompositions_of(targets: set[Any]) -> dict[Any, Callable[..., Any]]:
+    """For each of the operators that PyTorch can express in others, the function that does."""
+    from torch._decomp import decomposition_table
+
+    tables = (torch.export.default_decompositions(), decomposition_table)
+    return {target: table[target] for table in reversed(tables) for target in targets if target in table}
 
 
 def axes_by_stride(example: torch.Tensor) -> list[int]:
@@ -105,6 +135,8 @@ def axes_by_stride(example: torch.Tensor) -> list[int]:
 
 def registered_class(name: str) -> type | None:
     """The class that some imported module has registered under this name. Nothing is imported to find it."""
+    if name.startswith("torch.return_types."):
+        return next((cls for cls in torch.return_types.all_return_types if name.endswith(f".{cls.__name__}")), None)
     return pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.get(name)
 
 

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "ir/loops.h"
 #include "ir/signature.h"
 
 namespace lowbeam::python {
@@ -24,16 +25,22 @@ nb::object to_python(const Attribute& attribute) {
   }
 }
 
-nb::tuple describe(ir::Value node, const ir::PerValue<int>& numbers) {
+nb::tuple describe(ir::Value node, const ir::PerValue<int>& numbers, const ir::Graph& graph, const ir::Loops& loops) {
   nb::dict attributes;
   const auto add = [&]<class Attribute>(const char* name, const Attribute& attribute) {
     if constexpr (!ir::OneOf<Attribute, ir::Type, ir::Shape, DType>) attributes[name] = to_python(attribute);
   };
   const std::string_view op =
       std::visit([&](const auto& held) { return held.fields(held, add), held.kName; }, node.op());
+  nb::list checks;
+  for (const ir::Requirement& requirement :
+       node.is<ir::BindSize>() ? ir::requirements_after(graph, node) : std::vector<ir::Requirement>()) {
+    checks.append(requirement.condition.str());
+  }
   nb::list shape;
   for (const ir::Expr size : node.shape()) shape.append(size.str());
-  return nb::make_tuple(op, numbers.of(node.inputs()), attributes, name_of(node.dtype()), shape, node.origin().str());
+  return nb::make_tuple(op, numbers.of(node.inputs()), attributes, name_of(node.dtype()), shape, node.origin().str(),
+                        loops.home(node), checks);
 }
 
 }  // namespace
@@ -41,9 +48,10 @@ nb::tuple describe(ir::Value node, const ir::PerValue<int>& numbers) {
 nb::dict describe(const ir::Graph& graph) {
   ir::PerValue<int> numbers(graph);
   nb::list nodes;
+  const ir::Loops loops(graph);
   for (const ir::Value node : graph.nodes) {
     numbers[node] = static_cast<int>(nodes.size());
-    nodes.append(describe(node, numbers));
+    nodes.append(describe(node, numbers, graph, loops));
   }
   const ir::Signature signature(graph);
   nb::dict symbols;
@@ -56,7 +64,9 @@ nb::dict describe(const ir::Graph& graph) {
     }
     if (symbol->range.min > 0) requirements.append(symbol->text + " >= " + std::to_string(symbol->range.min));
   }
-  for (const ir::Requirement& requirement : graph.requirements) requirements.append(requirement.condition.str());
+  for (const ir::Requirement& requirement : ir::requirements_on_inputs(graph)) {
+    requirements.append(requirement.condition.str());
+  }
 
   nb::dict description;
   description["nodes"] = nodes;

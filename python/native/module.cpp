@@ -95,6 +95,26 @@ nb::list run(Engine& engine, const nb::list& arrays, bool gives_torch) {
   return results;
 }
 
+nb::dict state(const Engine& engine, bool gives_torch) {
+  nb::dict buffers;
+  for (const NamedTensor& buffer : engine.state()) {
+    buffers[buffer.name.c_str()] = gives_torch ? to_torch(buffer.tensor) : to_numpy(buffer.tensor);
+  }
+  return buffers;
+}
+
+void reset_state(Engine& engine, const nb::dict& given) {
+  std::vector<NamedTensor> buffers;
+  for (const auto [name, array] : given) buffers.push_back({nb::cast<std::string>(name), tensor_from(array)});
+  engine.reset_state(buffers);
+}
+
+std::vector<bool> written_inputs(const Engine& engine) {
+  std::vector<bool> flags;
+  for (const ir::Input& input : engine.signature().inputs()) flags.push_back(input.written);
+  return flags;
+}
+
 void save(const Engine& engine, const nb::bytes& path) {
   const std::string name = string_of(path);
   const nb::gil_scoped_release release;
@@ -103,14 +123,18 @@ void save(const Engine& engine, const nb::bytes& path) {
 
 std::vector<std::string> input_types(const Engine& engine) {
   std::vector<std::string> types;
-  for (const ir::Input& input : engine.signature().inputs()) types.push_back(input.name + ": " + input.type.str());
+  for (const ir::Input& input : engine.signature().inputs()) {
+    if (input.buffer.empty()) types.push_back(input.name + ": " + input.type.str());
+  }
   return types;
 }
 
 std::map<std::string, std::string> operator_schemas() {
   std::map<std::string, std::string> schemas;
-  for (const auto& [target, op] : aten::Operators::all().by_target()) {
-    schemas[target] = (op->is_view ? "view " : "") + op->schema.text;
+  for (const aten::Operators* table : {&aten::Operators::all(), &aten::Operators::on_complex()}) {
+    for (const auto& [target, op] : table->by_target()) {
+      schemas.emplace(target, (op->sharing == aten::Sharing::kNone ? "" : "view ") + op->schema.text);
+    }
   }
   return schemas;
 }
@@ -145,6 +169,9 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
   nanobind::class_<Engine>(module, "Engine")
       .def("run", run)
       .def("save", save)
+      .def("state", state)
+      .def("reset_state", reset_state)
+      .def_prop_ro("written_inputs", written_inputs)
       .def_prop_ro("calling_convention", &Engine::calling_convention)
       .def_prop_ro("input_types", input_types)
       .def_prop_ro("threads", &Engine::threads);

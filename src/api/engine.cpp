@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "cpu/runtime/processors.h"
 #include "cpu/session.h"
 #include "cpu/target.h"
@@ -44,21 +45,42 @@ class Engine::Compiled {
     for (const auto& [name, tensor] : model.weights) {
       if (!recoverable_.contains(name)) kept_.emplace(name, cpu::owned_copy(tensor, session.pool()));
     }
+    reset_state();
   }
 
-  std::vector<Tensor> run(std::span<const Tensor> inputs, const sym::Bindings& sizes,
-                          std::span<double> step_seconds = {}) {
-    const std::lock_guard lock(mutex_);
-    return session.run(weights_, inputs, sizes, step_seconds);
+  /// The caller holds `mutex`.
+  std::vector<Tensor> run(std::span<const Tensor> given, std::span<double> step_seconds = {}) {
+    std::vector<Tensor> with_state;
+    if (!state.empty() && given.size() == signature.caller_count()) {
+      with_state.assign(given.begin(), given.end());
+      for (const NamedTensor& buffer : state) with_state.push_back(buffer.tensor);
+      given = with_state;
+    }
+    return session.run(weights_, given, signature.bind(given), step_seconds);
+  }
+
+  void reset_state(std::span<const NamedTensor> given = {}) {
+    std::vector<NamedTensor> fresh;
+    for (const ir::Input& input : signature.inputs()) {
+      if (!input.buffer.empty()) fresh.push_back({input.buffer, original(input.buffer).copy()});
+    }
+    for (const NamedTensor& value : given) {
+      const Tensor* buffer = find_tensor(fresh, value.name);
+      if (buffer == nullptr) fail("the model writes to no buffer named {}", in_quotes(value.name));
+      if (buffer->type_str() != value.tensor.type_str()) {
+        fail("the buffer {} is {}, not {}", in_quotes(value.name), buffer->type_str(), value.tensor.type_str());
+      }
+      buffer->copy_from(value.tensor);
+    }
+    state = std::move(fresh);
   }
 
   void save(const std::string& path) const {
     std::vector<formats::PendingTensor> pending;
     for (const ir::Value node : imported_.nodes) {
-      const auto* weight = node.as<ir::Weight>();
-      if (weight == nullptr) continue;
-      pending.push_back({weight->name, node.dtype(), ir::static_sizes(node.shape()),
-                         [this, weight] { return original(weight->name); }});
+      const std::string name = ir::weight_name(node);
+      if (name.empty()) continue;
+      pending.push_back({name, node.dtype(), ir::static_sizes(node.shape()), [this, name] { return original(name); }});
     }
     formats::write_engine_file(path, {ir::print(imported_), calling_convention, sample_inputs_}, std::move(pending));
   }
@@ -67,6 +89,8 @@ class Engine::Compiled {
   const std::string calling_convention;
   const cpu::Plan plan;
   cpu::Session session;
+  std::vector<NamedTensor> state;
+  std::mutex mutex;
 
  private:
   cpu::Weights load_weights(const Model& model) {
@@ -92,7 +116,6 @@ class Engine::Compiled {
   std::map<std::string, size_t> recoverable_;
   ir::Weights kept_;
   std::vector<Tensor> sample_inputs_;
-  std::mutex mutex_;
 };
 
 Engine::Engine(const Model& model, std::optional<int> threads)
@@ -102,17 +125,35 @@ Engine::Engine(const Model& model, std::optional<int> threads)
 Engine::~Engine() = default;
 
 std::vector<Tensor> Engine::run(std::span<const Tensor> inputs) {
-  return compiled_->run(inputs, signature().bind(inputs));
+  const std::lock_guard lock(compiled_->mutex);
+  return compiled_->run(inputs);
+}
+
+std::vector<NamedTensor> Engine::state() const {
+  const std::lock_guard lock(compiled_->mutex);
+  std::vector<NamedTensor> copies = compiled_->state;
+  for (NamedTensor& buffer : copies) buffer.tensor = buffer.tensor.copy();
+  return copies;
+}
+
+void Engine::reset_state(std::span<const NamedTensor> given) {
+  const std::lock_guard lock(compiled_->mutex);
+  compiled_->reset_state(given);
 }
 
 std::vector<KernelTiming> Engine::profile(std::span<const Tensor> inputs) {
-  const sym::Bindings sizes = signature().bind(inputs);
+  const std::lock_guard lock(compiled_->mutex);
   const std::vector<cpu::StepInfo>& steps = compiled_->plan.infos;
   std::vector<double> seconds(steps.size());
-  compiled_->run(inputs, sizes, seconds);
+  compiled_->run(inputs, seconds);
+  const sym::Bindings& sizes = compiled_->session.bindings();
   std::vector<KernelTiming> timings;
   for (size_t i = 0; i < steps.size(); ++i) {
     const auto& [kernel, origin, result, flops] = steps[i];
+    if (seconds[i] == 0) {  // it is in a branch that was not taken, where its sizes may be unknown
+      timings.push_back({kernel, origin, result.dtype, {}, 0, 0});
+      continue;
+    }
     timings.push_back({kernel, origin, result.dtype, sizes.evaluate(result.shape), seconds[i],
                        static_cast<double>(sizes.evaluate(flops))});
   }

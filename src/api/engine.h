@@ -32,11 +32,18 @@ class Engine {
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
-  /// The inputs may have any strides. The outputs are dense, and share memory with nothing.
+  /// The inputs may have any strides, and those that the model writes to are changed. State is the engine's own, unless
+  /// it is given after them. The outputs are dense, and share memory with nothing.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
   /// Runs once, and says where the time went.
   std::vector<KernelTiming> profile(std::span<const Tensor> inputs);
 
+  /// A copy of the buffers that the model writes to, as they are now, by the model's names for them.
+  std::vector<NamedTensor> state() const;
+  /// Sets them to the given values, and the others to what they were at export.
+  void reset_state(std::span<const NamedTensor> given = {});
+
+  /// The file holds the state as it was at export.
   void save(const std::string& path) const;
 
   const ir::Signature& signature() const;

@@ -3,6 +3,7 @@
 #include "api/engine.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "emit/lowerings.h"
 #include "linalg/export.h"
 #include "onnx/export.h"
 #include "passes/pipeline.h"
@@ -53,9 +54,15 @@ std::vector<std::string> export_model(const Model& model, const std::string& pat
 ir::Graph optimize_for_fx(const Model& model, const std::vector<std::string>& decompose) {
   const auto is_legal = [decompositions = emit::Decompositions(decompose)](ir::Value node) {
     const auto* norm = node.as<ir::Norm>();
-    return !decompositions.contains(node) && !node.is<ir::Attention>() && (norm == nullptr || norm->centered);
+    if (node.is<ir::Scatter>()) return emit::scatters_rows(node);
+    if (node.is<ir::Scan>()) return node.as<ir::Scan>()->kind == ReduceKind::kSum;
+    if (node.is<ir::Attention>() || node.is<ir::Pool>() || node.is<ir::PatchProduct>() ||
+        node.is<ir::GroupedMatMul>()) {
+      return false;
+    }
+    return !decompositions.contains(node) && (norm == nullptr || norm->centered);
   };
-  return passes::optimize(model.graph, {"FX", is_legal, {}});
+  return passes::optimize(model.graph, {"FX", is_legal, {emit::scatter_as_rows, emit::scan_by_doubling}});
 }
 
 }  // namespace lowbeam

@@ -16,13 +16,13 @@ namespace {
 Model from_engine_file(const formats::EngineFile& file) {
   const auto& [graph, calling_convention, sample_inputs] = file.description;
   Model model{ir::parse(graph), {}, calling_convention, sample_inputs};
-  for (const auto& [name, tensor] : file.weights) model.weights.emplace(name, tensor);
+  for (const NamedTensor& weight : file.weights) model.weights.emplace(weight.name, weight.tensor);
   for (const ir::Value node : model.graph.nodes) {
-    const auto* weight = node.as<ir::Weight>();
-    if (weight == nullptr) continue;
-    const auto stored = model.weights.find(weight->name);
-    if (stored == model.weights.end() || stored->second.type_str() != weight->type.str()) {
-      fail("the engine file is damaged: it has no weight {} of type {}", in_quotes(weight->name), weight->type.str());
+    const std::string name = ir::weight_name(node);
+    if (name.empty()) continue;
+    const auto stored = model.weights.find(name);
+    if (stored == model.weights.end() || stored->second.type_str() != node.type().str()) {
+      fail("the engine file is damaged: it has no weight {} of type {}", in_quotes(name), node.type().str());
     }
   }
   return model;
@@ -45,9 +45,24 @@ Model from_file(const Bytes& file) {
 Model Model::import(const formats::ExportedProgram& program) {
   auto [graph, weights] = aten::import_program(program);
   const ir::Signature signature(graph);  // throws if the inputs do not determine every size
-  const bool has_samples = program.sample_inputs.size() == signature.inputs().size();
+  const bool has_samples = program.sample_inputs.size() == signature.caller_count();
   return {std::move(graph), std::move(weights), aten::calling_convention_of(program),
           has_samples ? program.sample_inputs : std::vector<Tensor>()};
+}
+
+std::vector<NamedTensor> Model::initial_state() const {
+  std::vector<NamedTensor> state;
+  for (const ir::Value node : graph.inputs) {
+    const ir::Input& input = *node.as<ir::Input>();
+    if (!input.buffer.empty()) state.push_back({input.name, weights.at(input.buffer)});
+  }
+  return state;
+}
+
+std::vector<bool> Model::complex_outputs() const {
+  std::vector<bool> flags = aten::complex_outputs(calling_convention);
+  flags.resize(graph.outputs.size());
+  return flags;
 }
 
 Model Model::load(const std::string& path) {

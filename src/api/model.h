@@ -15,12 +15,18 @@ struct Model {
   ir::Weights weights;
   /// JSON for the Python package.
   std::string calling_convention;
-  /// One for each input, or none.
+  /// One for each input that is not state, or none.
   std::vector<Tensor> sample_inputs;
+
+  /// What each input that is state starts as, under the input's name.
+  std::vector<NamedTensor> initial_state() const;
 
   static Model import(const formats::ExportedProgram& program);
   /// A .pt2 or an engine file, whatever its name.
   static Model load(const std::string& path);
+
+  /// For each output, whether it stands for complex numbers.
+  std::vector<bool> complex_outputs() const;
 
   /// Writes an engine file.
   void save(const std::string& path) const;

@@ -1,32 +1,99 @@
 #include "aten/aliases.h"
 
 #include "base/error.h"
+#include "ir/indexing.h"
 
 namespace lowbeam::aten {
+namespace {
 
-Aliases::Name& Aliases::find(const std::string& name) {
-  Name& entry = names_[name];
-  if (entry.memory == nullptr) entry.memory = &memories_[name];
-  return entry;
+/// A memory is a value that changes, so it is written as a carried one, of no loop.
+constexpr int kNoLoop = -1;
+
+bool is_memory(Value value) { return value.is<ir::Carried>() && value.as<ir::Carried>()->loop == kNoLoop; }
+
+/// `whole` with `part` in the places that `view`, a node like one on `whole`, shows.
+Array written_into(Array whole, Value view, Array part) {
+  if (view.is<ir::Reshape>()) return part.reshape(whole.shape());
+  if (const auto* permute = view.as<ir::Permute>()) return part.permute(ir::inverse_of(permute->order));
+  if (const auto* slice = view.as<ir::Slice>()) return with_slice(whole, slice->axis, slice->start, slice->step, part);
+  if (view.is<ir::Broadcast>()) fail("it writes to an expanded tensor; clone that first");
+  return scatter(whole, ir::arrays_of(whole.builder(), {view.inputs().begin() + 1, view.inputs().end()}), part);
 }
 
-void Aliases::add_external(const std::string& name) { find(name).memory->is_external = true; }
+}  // namespace
 
-void Aliases::add_view(const std::string& name, const std::string& base) { names_[name] = find(base); }
-
-void Aliases::write(const std::string& name) {
-  Name& entry = find(name);
-  if (entry.memory->is_external) fail("writing to an input or a buffer is not supported; return the new value instead");
-  entry.writes_seen = ++entry.memory->writes;
+Value Aliases::allocate(Value value) {
+  memories_.push_back({value});
+  return b_.emit(ir::Carried{kNoLoop, static_cast<int>(memories_.size()) - 1}, {value});
 }
 
-void Aliases::check_readable(const std::string& name) const {
-  const auto entry = names_.find(name);
-  if (entry != names_.end() && entry->second.writes_seen != entry->second.memory->writes) {
-    fail(
-        "it reads a tensor that was changed in place through a view, which is not supported; compute a new tensor "
-        "instead");
+Value Aliases::root_of(Value reference) {
+  while (ir::is_view(reference.op()) || reference.is<ir::Gather>()) reference = reference.input();
+  return reference;
+}
+
+bool Aliases::is_reference(Value value) { return is_memory(root_of(value)); }
+
+Shape Aliases::start_of(Value reference) {
+  Shape position(reference.rank(), 0);
+  for (; !is_memory(reference); reference = reference.input()) {
+    if (const auto* slice = reference.as<ir::Slice>()) {
+      position[slice->axis] = slice->start + position[slice->axis] * slice->step;
+    } else if (const auto* permute = reference.as<ir::Permute>()) {
+      position = ir::permuted(position, ir::inverse_of(permute->order));
+    } else if (reference.is<ir::Gather>()) {
+      fail("where that view starts is not known");
+    } else {  // a reshape, or a broadcast, in which every position along an axis of size 1 is 0
+      Expr flat = 0;
+      for (int axis = 0; axis < reference.rank(); ++axis) {
+        const bool is_spread = reference.is<ir::Broadcast>() && reference.input().size(axis) == 1;
+        flat = is_spread ? flat : flat * reference.size(axis) + position[axis];
+      }
+      position = reference.input().shape();
+      for (size_t axis = position.size(); axis-- > 0;) {
+        const Expr size = sym::max(position[axis], 1);
+        position[axis] = axis == 0 ? flat : sym::mod(flat, size);
+        flat = sym::floor_div(flat, size);
+      }
+    }
   }
+  return position;
+}
+
+Value Aliases::read(Value reference) {
+  if (is_memory(reference)) {
+    const Memory& memory = memories_[index_of(reference)];
+    if (memory.is_stale) {
+      fail("it reads a complex tensor, or its real view, after the other was written to; clone first");
+    }
+    return memory.current;
+  }
+  if (reference.inputs().empty()) return reference;
+  std::vector<Value> inputs = reference.inputs();
+  inputs[0] = read(inputs[0]);
+  return b_.emit_from(reference, inputs);
+}
+
+void Aliases::write(Value reference, Value value) {
+  if (value == read(reference)) return;
+  for (; !is_memory(reference); reference = reference.input()) {
+    value = written_into({b_, read(reference.input())}, reference, {b_, value});
+  }
+  const int index = index_of(reference);
+  memories_[index].current = value;
+  memories_[index].is_written = true;
+  for (const int other : memories_[index].linked) make_stale(other, index);
+}
+
+void Aliases::link(Value first, Value second) {
+  memories_[index_of(first)].linked.push_back(index_of(second));
+  memories_[index_of(second)].linked.push_back(index_of(first));
+}
+
+void Aliases::make_stale(int memory, int except) {
+  if (memory == except || std::exchange(memories_[memory].is_stale, true)) return;
+  memories_[memory].is_written = true;
+  for (const int other : memories_[memory].linked) make_stale(other, except);
 }
 
 }  // namespace lowbeam::aten

@@ -1,37 +1,60 @@
 #pragma once
 
-#include <string>
-#include <unordered_map>
+#include <deque>
+
+#include "aten/item.h"
+#include "formats/exported_program.h"
 
 namespace lowbeam::aten {
 
-/// Which of a program's tensors may share memory in PyTorch. Values in the IR share none, so an in-place operator can
-/// be replaced by its functional form exactly when no other name for that memory is read afterwards.
+/// PyTorch's tensors are windows on memory that can be written to; the IR's values never change. This bridges the two.
+///
+/// A tensor of the program is a *reference*: a node that stands for a whole memory, or a chain of views of one. Reading
+/// it applies the chain to the memory's current value. Writing to it undoes the chain, one view after another, to make
+/// the memory's next value. No reference ends up in the graph.
 class Aliases {
  public:
-  /// Memory that outlives the call: an input's or a weight's.
-  void add_external(const std::string& name);
-  void add_view(const std::string& name, const std::string& base);
+  explicit Aliases(Builder& builder) : b_(builder) {}
 
-  /// Throws if the memory is external.
-  void write(const std::string& name);
-  /// Throws if its memory has been written to through another name.
-  void check_readable(const std::string& name) const;
+  /// A reference to new memory that holds this value.
+  Value allocate(Value value);
+
+  /// Whether the value is a chain of views of a memory, as against something computed from one.
+  static bool is_reference(Value value);
+
+  /// It also takes a reference that has been cast.
+  Value read(Value reference);
+
+  /// The value has the reference's type.
+  void write(Value reference, Value value);
+  bool has_been_written(Value reference) const { return memories_[index_of(reference)].is_written; }
+
+  /// Says that the two share memory in a way that no view expresses: writing to one makes the other unreadable.
+  void link(Value first, Value second);
+
+  /// The reference to the whole of a reference's memory.
+  static Value root_of(Value reference);
+
+  /// Where in that memory the reference's first element is, along each axis.
+  static Shape start_of(Value reference);
+
+  /// How the program says that a memory is laid out; null until that is noted.
+  const formats::RecordedTensor*& layout(Value reference) { return memories_[index_of(reference)].layout; }
 
  private:
   struct Memory {
-    bool is_external = false;
-    int writes = 0;
-  };
-  struct Name {
-    Memory* memory = nullptr;
-    int writes_seen = 0;
+    Value current;
+    bool is_written = false;
+    bool is_stale = false;
+    std::vector<int> linked{};
+    const formats::RecordedTensor* layout = nullptr;
   };
 
-  Name& find(const std::string& name);
+  static int index_of(Value reference) { return root_of(reference).as<ir::Carried>()->index; }
+  void make_stale(int memory, int except);
 
-  std::unordered_map<std::string, Memory> memories_;
-  std::unordered_map<std::string, Name> names_;
+  Builder& b_;
+  std::deque<Memory> memories_;
 };
 
 }  // namespace lowbeam::aten

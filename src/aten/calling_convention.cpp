@@ -30,7 +30,25 @@ std::string leaf(std::string_view kind, std::string_view name, const Argument& c
   return fmt::format(R"({{"kind":"{}","name":{},"value":{}}})", kind, json_string(name), constant_json(constant));
 }
 
+std::string_view kind_of(const formats::ExportedProgram& program, const Port& port) {
+  const auto tensor = program.tensors.find(port.argument.text);
+  return tensor == program.tensors.end() ? "number" : tensor->second.dtype.is_complex() ? "complex" : "tensor";
+}
+
 }  // namespace
+
+std::vector<bool> complex_outputs(const std::string& calling_convention) {
+  const formats::JsonDocument document(calling_convention, "the calling convention");
+  std::vector<bool> flags;
+  for (const formats::Json output : document.root()["outputs"].items()) {
+    if (const std::string kind = output["kind"].string(); kind != "constant") flags.push_back(kind == "complex");
+  }
+  return flags;
+}
+
+bool is_integer_input(const formats::ExportedProgram& program, const Port& port) {
+  return port.argument.kind == Kind::kName && program.sizes.contains(port.argument.text);
+}
 
 bool is_computed_output(const Port& port) {
   return port.argument.kind != Kind::kNone && port.argument.kind != Kind::kString;
@@ -39,15 +57,16 @@ bool is_computed_output(const Port& port) {
 std::string calling_convention_of(const formats::ExportedProgram& program) {
   std::vector<std::string> inputs;
   for (const Port& port : program.inputs) {
-    if (port.role == "user_input") inputs.push_back(leaf("tensor", port.argument.text));
+    if (port.role == "user_input") inputs.push_back(leaf(kind_of(program, port), port.argument.text));
     if (port.role == "constant_input") inputs.push_back(leaf("constant", port.name, port.argument));
   }
   std::vector<std::string> outputs;
   for (const Port& port : program.outputs) {
+    if (port.role != "user_output") continue;
     if (!is_computed_output(port)) {
       outputs.push_back(leaf("constant", "", port.argument));
     } else {
-      outputs.push_back(leaf(program.tensors.contains(port.argument.text) ? "tensor" : "number", ""));
+      outputs.push_back(leaf(kind_of(program, port), ""));
     }
   }
   return fmt::format(

@@ -7,8 +7,14 @@
 namespace lowbeam::aten {
 
 /// How `forward`'s arguments and result map onto the graph's inputs and outputs, as JSON (docs/engine-files.md).
-/// Only the Python package reads it.
+/// It is mainly for the Python package.
 std::string calling_convention_of(const formats::ExportedProgram& program);
+
+/// For each output of the graph that is part of the result, whether it stands for complex numbers.
+std::vector<bool> complex_outputs(const std::string& calling_convention);
+
+/// Whether this input of the user's is an int that may vary. The graph takes it as an int64 of rank 0.
+bool is_integer_input(const formats::ExportedProgram& program, const formats::Port& port);
 
 /// Whether the graph has an output for this port. It has none for None or a string.
 bool is_computed_output(const formats::Port& port);

@@ -45,7 +45,7 @@ std::vector<std::string> leaf_paths(const formats::ExportedProgram& program) {
   return paths;
 }
 
-/// Reads `['d']['k'][0].field.size()`, and gives the keys.
+/// Reads `['d']['k'][0].field`, up to a `.size()`, and gives the keys.
 std::vector<std::string> read_path(Scanner& in) {
   std::vector<std::string> keys;
   while (true) {
@@ -53,8 +53,7 @@ std::vector<std::string> read_path(Scanner& in) {
       keys.push_back(in.at_digit() ? std::to_string(in.integer()) : in.string());
       in.expect("]");
     } else {
-      in.expect(".");
-      if (in.accept("size()")) return keys;
+      if (in.at(".size()") || !in.accept(".")) return keys;
       keys.emplace_back(in.word());
     }
   }
@@ -77,7 +76,12 @@ GuardReader::GuardReader(const formats::ExportedProgram& program, std::function<
 sym::Expr GuardReader::read(const std::string& guard) const {
   // The example's strides are no part of what a program means here.
   if (guard.find(".stride()") != std::string::npos || guard.find(".storage_offset()") != std::string::npos) return 1;
-  Scanner in(guard, "the guard");
+  // Guards against overflow are written with the largest int64. No size comes near it, nor near this, which leaves
+  // room.
+  constexpr std::string_view kLargestButLastDigit = "922337203685477580";
+  std::string text = guard;
+  for (size_t at = 0; (at = text.find(kLargestButLastDigit, at)) != std::string::npos;) text.replace(at, 1, "1");
+  Scanner in(text, "the guard");
   const sym::Expr condition = sym::parse(in, [&](std::string_view name) {
     if (name != "L") fail("guards that use {} are not supported", in_quotes(name));
     const std::vector<std::string> keys = read_path(in);
@@ -87,6 +91,7 @@ sym::Expr GuardReader::read(const std::string& guard) const {
     }
     if (input == inputs_by_path_.end()) fail("the guard names no input of the program");
     const ir::Shape shape = shape_of_(input->second);
+    if (!in.accept(".size()") && shape.size() == 1) return shape[0];
     in.expect("[");
     const int64_t axis = in.integer();
     in.expect("]");

@@ -1,249 +1,207 @@
+// The two ends of a program: its inputs, weights and state, and its outputs. `Scope` imports what lies between.
 #include "aten/import.h"
 
 #include <algorithm>
-#include <map>
-#include <tuple>
-#include <unordered_set>
+#include <set>
 
-#include "aten/aliases.h"
 #include "aten/calling_convention.h"
-#include "aten/operators.h"
-#include "aten/origin.h"
-#include "aten/shapes.h"
-#include "aten/sizes.h"
+#include "aten/scope.h"
+#include "base/error.h"
 #include "base/text.h"
 #include "ir/verify.h"
 
 namespace lowbeam::aten {
 namespace {
 
-using formats::Argument;
-using formats::Call;
 using formats::Port;
-using Kind = Argument::Kind;
 
-/// Thrown at an operand that is missing because of an obstacle which has been reported already.
-struct Blocked {};
+constexpr const char* kRandomSeed = "random_seed";
 
-/// Unknown operators outside ATen count, since a file does not say whether they write to their arguments.
-bool may_have_effects(const Call& call) {
-  if (call.target == "aten._assert_tensor_metadata.default") return false;
-  if (!call.target.starts_with("aten.")) return Operators::all().find(call.target) == nullptr;
-  return call.results.empty() || call.target.starts_with("aten._assert") || !functional_form(call.target).empty() ||
-         call.target.ends_with(".out") || call.target.ends_with("_out");
+/// What a program changes, which only importing it shows.
+struct Effects {
+  /// The inputs and weights that are written to, by their names in the graph.
+  std::set<std::string> written;
+  bool draws_random_numbers = false;
+
+  bool operator==(const Effects&) const = default;
+};
+
+/// A complex tensor comes and goes as a real one, with a last axis for its two parts.
+ir::Type as_real(ir::Type type, const formats::RecordedTensor& recorded) {
+  if (recorded.dtype.is_complex()) type.shape.emplace_back(2);
+  return type;
 }
 
 class Importer {
  public:
-  explicit Importer(const formats::ExportedProgram& program) : program_(program), sizes_(program, obstacles_) {}
+  Importer(const formats::ExportedProgram& program, Effects expected)
+      : program_(program), expected_(std::move(expected)), shared_(program), scope_(shared_, program, {false, false}) {}
 
-  Imported run() && {
-    const std::vector<const Call*> calls = find_live_calls();
-    for (const auto& [condition, origin] : sizes_.requirements()) {
-      attempt(origin, [&, c = condition] { builder_.require(c); });
+  /// Gives the effects that the program turned out to have.
+  Effects translate() {
+    require(shared_.sizes.requirements());
+    for (const Port& port : program_.inputs) {
+      if (port.role == "user_input") import_port(port, "input " + in_quotes(port.argument.text));
     }
-    for (const Port& port : program_.inputs) import_input(port);
-    for (const Call* call : calls) {
-      if (attempt(origin_of(*call), [&] { import_call(*call); })) continue;
-      for (const Argument& result : call->results) stand_in_for(result);
+    require(shared_.sizes.requirements_on_integers(shared_.obstacles));
+    for (const Port& port : program_.inputs) {
+      const bool is_weight = port.role != "user_input" && port.role != "constant_input";
+      if (is_weight && is_needed(port)) import_port(port, "weight " + in_quotes(port.name));
     }
-    std::vector<Value> outputs;
-    for (const Port& port : program_.outputs) {
-      if (!is_computed_output(port)) continue;
-      attempt({port.name.empty() ? "an output" : in_quotes(port.name), "", ""},
-              [&] { outputs.push_back(import_output(port)); });
-    }
-    obstacles_.report();
+    if (expected_.draws_random_numbers) declare_random_seed();
+    scope_.import_calls();
+    import_outputs();
+    shared_.obstacles.report();
 
-    Imported imported{std::move(builder_).finish(outputs), {}};
+    Effects found{{}, shared_.random_draws > 0};
+    for (const auto& [name, memory] : externals_) {
+      if (shared_.aliases.has_been_written(memory)) found.written.insert(name);
+    }
+    return found;
+  }
+
+  Imported finish() && {
+    for (const auto& [name, memory] : externals_) {
+      if (expected_.written.contains(name)) outputs_.push_back(shared_.aliases.read(memory));
+    }
+    if (expected_.draws_random_numbers) outputs_.push_back(Array(shared_.builder, shared_.random_seed) + 1);
+    Imported imported{std::move(shared_.builder).finish(outputs_), {}};
     ir::verify(imported.graph);
     for (const Value node : imported.graph.nodes) {
-      if (const auto* weight = node.as<ir::Weight>()) imported.weights.insert(weights_.extract(weight->name));
+      if (const std::string name = ir::weight_name(node); !name.empty()) {
+        imported.weights.emplace(name, weights_.at(name));
+      }
     }
     return imported;
   }
 
  private:
-  /// Runs one step of the import. If it fails, notes why.
-  bool attempt(const ir::Origin& origin, const auto& step) {
-    builder_.set_origin(origin);
-    try {
-      step();
-      return true;
-    } catch (const Error& error) {
-      obstacles_.add(origin, error.what());
-      return false;
-    } catch (const Blocked&) {
-      return false;
+  void require(const std::vector<ir::Requirement>& requirements) {
+    for (const ir::Requirement& requirement : requirements) {
+      shared_.attempt(requirement.origin, [&] { shared_.builder.require(requirement.condition); });
     }
   }
 
-  bool is_live(const Argument& result) const {
-    return std::ranges::any_of(result.names(), [&](const std::string& name) { return live_.contains(name); });
+  bool is_needed(const Port& weight) const {
+    return scope_.is_live(weight.argument.text) || std::ranges::any_of(program_.outputs, [&](const Port& output) {
+             return output.role.ends_with("_mutation") && output.name == weight.name;
+           });
   }
 
-  std::vector<const Call*> find_live_calls() {
-    const auto mark_live = [&](const Argument& argument) {
-      for (std::string& name : argument.names()) live_.insert(std::move(name));
-    };
-    for (const Port& port : program_.outputs) mark_live(port.argument);
-    std::vector<const Call*> calls;
-    for (auto call = program_.calls.rbegin(); call != program_.calls.rend(); ++call) {
-      if (!may_have_effects(*call) &&
-          std::ranges::none_of(call->results, [&](const Argument& r) { return is_live(r); }))
-        continue;
-      for (const auto& argument : call->arguments) mark_live(argument.second);
-      calls.push_back(&*call);
-    }
-    std::ranges::reverse(calls);
-    return calls;
-  }
-
-  void import_input(const Port& port) {
+  void import_port(const Port& port, const std::string& place) {
     const std::string& name = port.argument.text;
-    const bool is_users = port.role == "user_input";
-    if (port.role == "constant_input" || (!is_users && !live_.contains(name))) return;
-    const ir::Origin place{is_users ? "input " + in_quotes(name) : "weight " + in_quotes(port.name), "", ""};
-    const bool imported = attempt(place, [&] {
-      if (!program_.tensors.contains(name)) fail("only tensors can be dynamic inputs");
-      builder_.set_origin({});
-      items_[name] = is_users ? builder_.input(name, sizes_.type(name)) : import_weight(port.name, sizes_.type(name));
-      aliases_.add_external(name);
+    const bool imported = shared_.attempt({place, "", ""}, [&] {
+      Builder& b = shared_.builder;
+      if (port.role == "user_input" && is_integer_input(program_, port)) {
+        scope_.bind(name, b.data_size(b.input(name, {DType::kI64, {}}), shared_.sizes.range_of_integer(name)));
+        return;
+      }
+      if (!program_.tensors.contains(name)) fail("only tensors and integers can be dynamic inputs");
+      b.set_origin({});
+      const formats::RecordedTensor& recorded = program_.tensors.at(name);
+      const ir::Type type = as_real(shared_.sizes.type(program_, name), recorded);
+      const Array memory(b, port.role == "user_input"
+                                ? declare(name, b.emit(ir::Input{name, type, expected_.written.contains(name)}))
+                                : import_weight(port, type));
+      scope_.bind(name, recorded.dtype.is_complex() ? Item(Complex{memory.at(-1, 0), memory.at(-1, 1)}) : Item(memory));
     });
-    if (!imported) stand_in_for(port.argument);
+    if (!imported) scope_.stand_in_for(port.argument);
   }
 
-  Value import_weight(const std::string& name, const ir::Type& type) {
-    const Tensor tensor = program_.weight(name);
+  Value declare(const std::string& name, Value value) {
+    return externals_.emplace_back(name, shared_.aliases.allocate(value)).second;
+  }
+
+  Value import_weight(const Port& port, const ir::Type& type) {
+    const Tensor tensor = program_.weight(port.name);
     if (type != ir::Type{tensor.dtype(), Shape(tensor.shape().begin(), tensor.shape().end())}) {
       fail("its data is {}, but the graph expects {}", tensor.type_str(), type.str());
     }
     // Tied weights become one, under the first of their names.
-    Value& weight = weights_by_memory_[{tensor.bytes().data(), tensor.dtype(), tensor.shape(), tensor.strides()}];
-    if (!weight) {
-      if (!weights_.emplace(name, tensor).second) fail("two weights have this name");
-      weight = builder_.weight(name, type);
-    }
-    return weight;
-  }
+    Value& memory = weights_by_memory_[{tensor.bytes().data(), tensor.dtype(), tensor.shape(), tensor.strides()}];
+    if (memory) return memory;
 
-  Value import_output(const Port& port) {
-    if (port.role.ends_with("_mutation")) {
-      fail("writing to an input or a buffer is not supported; return the new value instead");
-    }
-    if (port.role != "user_output") fail("outputs of the kind {} are not supported", in_quotes(port.role));
-    return read<Operand>(builder_, item(port.argument)).value;
-  }
-
-  void import_call(const Call& call) {
-    const std::string functional = functional_form(call.target);
-    const Operator* op = Operators::all().find(functional.empty() ? call.target : functional);
-    if (op == nullptr) fail("this operator is not supported; docs/operators.md lists those that are, and what to try");
-    const std::vector<const Argument*> arguments = op->schema.bind(call);
-    std::vector<Item> items;
-    items.reserve(arguments.size());
-    for (const Argument* argument : arguments) items.push_back(item(*argument));
-    Item result = op->rule(builder_, op->schema, items);
-
-    if (!functional.empty()) result = write_back(arguments.at(0)->text, read<Value>(builder_, result));
-    bind_results(call.results, result);
-    if (functional.empty() && !op->is_view) return;
-    for (const Argument& results : call.results) {
-      for (const std::string& name : results.names()) {
-        const bool is_converted =
-            read<Value>(builder_, items_.at(name)).dtype() != read<Value>(builder_, items[0]).dtype();
-        if (!is_converted) aliases_.add_view(name, arguments[0]->text);
+    const std::string& name = port.argument.text;
+    const bool is_state = expected_.written.contains(name);
+    for (const auto& [other, data] : is_state ? weights_ : state_) {
+      if (data.may_overlap(tensor)) {
+        fail("it shares part of its memory with {}, and one is written to", in_quotes(other));
       }
     }
+    add_weight(port.name, tensor);
+    if (is_state) state_.emplace(port.name, tensor);
+    Builder& b = shared_.builder;
+    return memory =
+               declare(name, is_state ? b.emit(ir::Input{name, type, true, port.name}) : b.weight(port.name, type));
   }
 
-  /// Makes `name` stand for the result of an in-place operator on it.
-  Value write_back(const std::string& name, Value result) {
-    const auto before = read<Value>(builder_, items_[name]);
-    result = builder_.cast(result, before.dtype());
-    if (result != before) aliases_.write(name);
-    items_[name] = result;
-    return result;
+  void add_weight(const std::string& name, const Tensor& tensor) {
+    if (name.empty() || !weights_.emplace(name, tensor).second) fail("{} cannot name one more weight", in_quotes(name));
   }
 
-  void bind_results(const std::vector<Argument>& results, const Item& item) {
-    const List* tuple = item.as<List>();
-    if (results.size() == 1 && results[0].kind == Kind::kList) {
-      bind_results(results[0].items, item);
-      return;
+  void declare_random_seed() {
+    add_weight(kRandomSeed, Tensor::filled({DType::kI64, 0}, {}));
+    shared_.builder.set_origin({});
+    shared_.random_seed = shared_.builder.emit(ir::Input{kRandomSeed, {DType::kI64, {}}, true, kRandomSeed});
+  }
+
+  /// A functional program lists its writes as outputs. They all take effect after the last output has been read.
+  void import_outputs() {
+    std::vector<std::pair<const Port*, Value>> writes;
+    for (const Port& port : program_.outputs) {
+      if (!is_computed_output(port)) continue;
+      shared_.attempt({port.name.empty() ? "an output" : in_quotes(port.name), "", ""}, [&] {
+        const Item item = shared_.values_of(scope_.item(port.argument));
+        const Complex* z = item.as<Complex>();
+        const Value value =
+            z != nullptr ? ir::stack({z->re, z->im}, -1).value() : read<Operand>(shared_.builder, item).value;
+        if (port.role.ends_with("_mutation")) {
+          writes.emplace_back(&port, value);
+        } else if (port.role == "user_output") {
+          outputs_.push_back(value);
+        } else {
+          fail("outputs of the kind {} are not supported", in_quotes(port.role));
+        }
+      });
     }
-    for (size_t i = 0; i < results.size(); ++i) {
-      const bool is_given = tuple != nullptr ? i < tuple->size() : i == 0;
-      if (is_given && results[i].kind == Kind::kName) bind(results[i].text, tuple != nullptr ? (*tuple)[i] : item);
-      if (!is_given && is_live(results[i])) fail("its result number {} is not supported", i);
-    }
-  }
-
-  void bind(const std::string& name, const Item& item) {
-    const Value* tensor = item.as<Value>();
-    items_[name] = tensor != nullptr && live_.contains(name) ? as_recorded(*tensor, sizes_.type(name)) : item;
-  }
-
-  Value as_recorded(Value tensor, const ir::Type& recorded) {
-    const auto may_be_equal = [](Expr a, Expr b) { return sym::equal(a, b) != 0; };
-    if (tensor.dtype() != recorded.dtype || !std::ranges::equal(tensor.shape(), recorded.shape, may_be_equal)) {
-      fail("lowbeam works out its result as {}, but the program records {}", tensor.type().str(), recorded.str());
-    }
-    return conform(builder_, tensor, recorded.shape);
-  }
-
-  /// Lets the import go on past an obstacle, with a value of the recorded type where there can be one.
-  void stand_in_for(const Argument& result) {
-    for (const std::string& name : result.names()) {
-      try {
-        items_[name] = builder_.input(name, sizes_.type(name));
-      } catch (const Error&) {
-        blocked_.insert(name);
-      }
+    for (const auto& write : writes) {
+      shared_.attempt({in_quotes(write.first->name), "", ""}, [&] { write_back(*write.first, write.second); });
     }
   }
 
-  Item item(const Argument& argument) {
-    switch (argument.kind) {
-      case Kind::kName: return named_item(argument.text);
-      case Kind::kBool: return Condition{argument.integer};
-      case Kind::kInteger: return Expr(argument.integer);
-      case Kind::kReal: return Real{builder_.constant({DType::kF64, argument.real})};
-      case Kind::kString: return argument.text;
-      case Kind::kDType: return formats::DTypeCode{argument.integer}.dtype();
-      case Kind::kUnsupported: fail("arguments of the kind {} are not supported", in_quotes(argument.text));
-      case Kind::kList: break;
-      default: return {};
-    }
-    List list;
-    for (const Argument& element : argument.items) list.push_back(item(element));
-    return list;
-  }
-
-  Item named_item(const std::string& name) {
-    if (blocked_.contains(name)) throw Blocked{};
-    const auto found = items_.find(name);
-    // A piece of a program may use a size that was computed outside it. Its record says all there is to know.
-    if (found == items_.end() && program_.sizes.contains(name)) return sizes_.size(program_.sizes.at(name));
-    if (found == items_.end()) fail("it uses {}, which the program does not define", in_quotes(name));
-    aliases_.check_readable(name);
-    return found->second;
+  void write_back(const Port& output, Value value) {
+    const auto is_target = [&](const Port& input) {
+      return (output.role == "user_input_mutation" ? input.argument.text : input.name) == output.name;
+    };
+    const auto input = std::ranges::find_if(program_.inputs, is_target);
+    if (input == program_.inputs.end()) fail("it is written to, but is no input of the program");
+    Builder& b = shared_.builder;
+    const Value memory = Aliases::root_of(read<Complex>(b, scope_.item(input->argument)).re);
+    shared_.aliases.write(memory, broadcast_to(b, b.cast(value, memory.dtype()), memory.shape()));
   }
 
   const formats::ExportedProgram& program_;
-  ir::Obstacles obstacles_;
-  Sizes sizes_;
-  Builder builder_;
-  Aliases aliases_;
-  std::unordered_set<std::string> live_;
-  std::unordered_set<std::string> blocked_;
-  std::unordered_map<std::string, Item> items_;
+  Effects expected_;
+  Translation shared_;
+  Scope scope_;
+  /// The memories that outlive a call, in the order of the graph's inputs.
+  std::vector<std::pair<std::string, Value>> externals_;
+  std::vector<Value> outputs_;
   ir::Weights weights_;
+  ir::Weights state_;
   std::map<std::tuple<const std::byte*, DType, Extents, Extents>, Value> weights_by_memory_;
 };
 
 }  // namespace
 
-Imported import_program(const formats::ExportedProgram& program) { return Importer(program).run(); }
+// A weight that is written to has to be an input from the start, so a program with effects is imported twice.
+Imported import_program(const formats::ExportedProgram& program) {
+  Importer pure(program, {});
+  const Effects effects = pure.translate();
+  if (effects == Effects()) return std::move(pure).finish();
+  Importer effectful(program, effects);
+  effectful.translate();
+  return std::move(effectful).finish();
+}
 
 }  // namespace lowbeam::aten

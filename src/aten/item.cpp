@@ -6,7 +6,8 @@ namespace lowbeam::aten {
 namespace {
 
 [[noreturn]] void refuse(const Item& item, std::string_view expected) {
-  constexpr std::array kKinds = {"None", "a tensor", "an int", "a bool", "a float", "a string", "a dtype", "a list"};
+  constexpr std::array kKinds = {"None",    "a tensor", "an int",  "a bool",          "a float", "a string",
+                                 "a dtype", "a list",   "complex", "a complex dtype", "a graph"};
   fail("must be {}, not {}", expected, kKinds[item.index()]);
 }
 
@@ -18,9 +19,33 @@ const T& expect(const Item& item, std::string_view expected) {
 
 }  // namespace
 
+Item map_tensors(const Item& item, const std::function<Value(Value)>& replace) {
+  if (const auto* tensor = item.as<Value>()) return replace(*tensor);
+  if (const auto* z = item.as<Complex>(); z != nullptr && !z->is_number) {
+    return Complex{z->re.sibling(replace(z->re)), z->im.sibling(replace(z->im))};
+  }
+  if (item.as<List>() == nullptr) return item;
+  List replaced;
+  for (const Item& element : *item.as<List>()) replaced.push_back(map_tensors(element, replace));
+  return replaced;
+}
+
 Operand Operand::number(Builder& b, double number) { return read<Operand>(b, Real{b.constant({DType::kF64, number})}); }
 
 void read(Builder& /*b*/, const Item& item, Value& tensor) { tensor = expect<Value>(item, "a tensor"); }
+
+void read(Builder& b, const Item& item, Array& tensor) { tensor = {b, read<Value>(b, item)}; }
+
+void read(Builder& b, const Item& item, Complex& complex) {
+  if (item.as<Complex>() != nullptr) {
+    complex = *item.as<Complex>();
+    return;
+  }
+  const auto [real, is_number] = read<Operand>(b, item);
+  complex = {{b, real}, {b, b.constant_like(real, 0)}, is_number};
+}
+
+void read(Builder& /*b*/, const Item& item, Subgraph& graph) { graph = expect<Subgraph>(item, "a graph"); }
 
 void read(Builder& b, const Item& item, Operand& operand) {
   operand.is_number = item.as<Value>() == nullptr;
@@ -53,7 +78,7 @@ void read(Builder& b, const Item& item, int64_t& integer) {
 void read(Builder& b, const Item& item, double& real) {
   if (item.as<Value>() != nullptr) refuse(item, "a number");
   const std::optional<double> number = read<Operand>(b, item).value.number();
-  if (!number) fail("must be a constant, but depends on the sizes of the inputs");
+  if (!number) fail("must be a constant, but depends on the inputs");
   real = *number;
 }
 

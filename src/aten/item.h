@@ -6,12 +6,16 @@
 #include <variant>
 #include <vector>
 
-#include "ir/builder.h"
+#include "ir/array.h"
 
 namespace lowbeam::aten {
 
+using ir::Array;
+using ir::Arrays;
 using ir::Axes;
 using ir::Builder;
+using ir::kInfinity;
+using ir::kNan;
 using ir::Shape;
 using ir::Value;
 using sym::Expr;
@@ -26,12 +30,28 @@ struct Real {
   Value value;
 };
 
+/// A complex tensor, or a Python number whose parts are float64. As a parameter it also takes real ones.
+struct Complex {
+  Array re;
+  Array im;
+  bool is_number = false;
+};
+
+struct ComplexType {
+  DType part;
+};
+
 struct Item;
 using List = std::vector<Item>;
 
-/// None, a tensor, a Python number (an int is an `Expr`), a string, a dtype, or a list.
-struct Item : std::variant<std::monostate, Value, Expr, Condition, Real, std::string, DType, List> {
+/// The body of a higher-order operator. Calling it imports it once more; `repeats` says that it may run many times.
+using Subgraph = std::function<List(const List& inputs, bool repeats)>;
+
+/// None, a tensor, a Python number (an int is an `Expr`), a string, a dtype, a list, or a graph.
+struct Item : std::variant<std::monostate, Value, Expr, Condition, Real, std::string, DType, List, Complex, ComplexType,
+                           Subgraph> {
   using variant::variant;
+  Item(const Arrays& tensors) : Item(ir::values_of(tensors)) {}                               // NOLINT(*-explicit-*)
   Item(const std::vector<Value>& tensors) : variant(List(tensors.begin(), tensors.end())) {}  // NOLINT(*-explicit-*)
 
   template <class T>
@@ -48,14 +68,25 @@ struct Operand {
 
   Operand() = default;
   Operand(Value tensor) : value(tensor) {}  // NOLINT(*-explicit-*)
+  Operand(Array tensor) : value(tensor) {}  // NOLINT(*-explicit-*)
   static Operand number(Builder& b, double number);
 };
 
 /// A parameter that cannot change the result of inference, such as `sparse_grad`. Rules say so by taking this type.
 struct Ignored {};
 
+using Dims = std::vector<int64_t>;
+using MaybeArray = std::optional<Array>;
+using MaybeDType = std::optional<DType>;
+
+/// The item with each tensor in it, and each part of a complex one, replaced.
+Item map_tensors(const Item& item, const std::function<Value(Value)>& replace);
+
 // Each of these throws if the item is of another kind.
 void read(Builder& b, const Item& item, Value& tensor);
+void read(Builder& b, const Item& item, Array& tensor);
+void read(Builder& b, const Item& item, Complex& complex);
+void read(Builder& b, const Item& item, Subgraph& graph);
 void read(Builder& b, const Item& item, Operand& operand);
 void read(Builder& b, const Item& item, Expr& size);
 void read(Builder& b, const Item& item, Condition& condition);

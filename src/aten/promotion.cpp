@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "aten/shapes.h"
+#include "aten/dims.h"
 
 namespace lowbeam::aten {
 namespace {
@@ -31,6 +31,11 @@ DType result_type(const std::vector<Operand>& operands) {
     }
   }
   return std::ranges::max({with_axes, without_axes, numbers}, {}, kind_rank);  // the first of the highest kind
+}
+
+DType promoted_type(Promotion promotion, const std::vector<Operand>& operands) {
+  if (promotion == Promotion::kWiden) return operands.empty() ? DType::kF32 : operands.front().value.dtype();
+  return promotion == Promotion::kFloat ? float_type(result_type(operands)) : result_type(operands);
 }
 
 std::vector<Value> unify(Builder& b, const std::vector<Operand>& operands, DType dtype) {

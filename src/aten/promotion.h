@@ -18,6 +18,20 @@ DType result_type(const std::vector<Operand>& operands);
 /// What a function that is only defined on floats computes in.
 inline DType float_type(DType dtype) { return is_float(dtype) ? dtype : DType::kF32; }
 
+/// What is done to a rule's tensors before it gets them. In all but the first case half precision becomes float32,
+/// and the results are rounded back once, as in PyTorch's kernels.
+enum class Promotion : uint8_t {
+  kNone,
+  /// Only that. The results get the dtype of the first tensor.
+  kWiden,
+  /// The tensors, and numbers given as `self` or `other`, become tensors of their `result_type`.
+  kCommon,
+  /// The same, but integers become floats.
+  kFloat,
+};
+
+DType promoted_type(Promotion promotion, const std::vector<Operand>& operands);
+
 /// The operands cast to `dtype` and broadcast to one shape.
 std::vector<Value> unify(Builder& b, const std::vector<Operand>& operands, DType dtype);
 

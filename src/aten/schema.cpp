@@ -1,6 +1,7 @@
 #include "aten/schema.h"
 
 #include <algorithm>
+#include <span>
 
 #include "base/error.h"
 #include "base/scanner.h"
@@ -36,7 +37,9 @@ Argument parse_default(Scanner& in) {
 std::string parse_target(Scanner& in) {
   const std::string name(in.word());
   const std::string rest = in.accept(".") ? std::string(in.word()) : "default";
-  const bool is_python = name == "_operator" || name == "math" || name == "torch";
+  if (in.accept(".")) return name + "." + rest + "." + std::string(in.word());
+  const bool is_python =
+      name == "_operator" || name == "math" || name == "torch" || name == "builtins" || name == "higher_order";
   return (is_python ? "" : "aten.") + name + "." + rest;
 }
 
@@ -57,18 +60,21 @@ Schema Schema::parse(std::string_view text) {
   return schema;
 }
 
-std::vector<const Argument*> Schema::bind(const formats::Call& call) const {
+std::vector<const Argument*> Schema::bind(const formats::Call& call, size_t skipped_at_end) const {
   constexpr int64_t kStrided = 7;
   const bool by_position = !call.target.starts_with("aten.");
   std::vector<const Argument*> bound(parameters.size());
   size_t position = 0;
-  for (const auto& [name, argument] : call.arguments) {
+  for (const auto& [name, argument] : std::span(call.arguments).first(call.arguments.size() - skipped_at_end)) {
     if (argument.kind == Kind::kLayout && argument.integer != kStrided) {
       fail("sparse and mkldnn layouts are not supported");
     }
     if (is_placement(name)) continue;
-    const size_t index =
-        by_position ? position++ : std::ranges::find(parameters, name, &Parameter::name) - parameters.begin();
+    // The first is `self` in an in-place form, whatever the functional one calls it.
+    const bool is_first = name == "self" && &argument == &call.arguments.front().second;
+    const size_t index = by_position || is_first
+                             ? position++
+                             : std::ranges::find(parameters, name, &Parameter::name) - parameters.begin();
     if (index >= parameters.size()) fail("its argument {} is not supported", in_quotes(name));
     bound[index] = &argument;
   }

@@ -28,7 +28,7 @@ struct Schema {
   static Schema parse(std::string_view text);
 
   /// One argument of the call for each parameter. Throws at one that is missing, or that the schema lacks.
-  std::vector<const formats::Argument*> bind(const formats::Call& call) const;
+  std::vector<const formats::Argument*> bind(const formats::Call& call, size_t skipped_at_end = 0) const;
 };
 
 }  // namespace lowbeam::aten

@@ -7,6 +7,7 @@
 #include "aten/srepr.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "ir/builder.h"
 
 namespace lowbeam::aten {
 namespace {
@@ -17,7 +18,8 @@ using sym::Expr;
 std::string as_identifier(std::string name) {
   std::ranges::replace_if(
       name, [](unsigned char c) { return c < 0x80 && std::isalnum(c) == 0; }, '_');
-  const bool is_keyword = name == "not" || name == "and" || name == "or" || name == "True" || name == "False";
+  const bool is_keyword = name == "not" || name == "and" || name == "or" || name == "True" || name == "False" ||
+                          name.starts_with(ir::kDataSizePrefix);
   return name.empty() || is_keyword || (name[0] >= '0' && name[0] <= '9') ? "_" + name : name;
 }
 
@@ -31,13 +33,26 @@ sym::Range range_of(const formats::ExportedProgram& program, const std::string& 
   return {range.min == 2 ? 0 : range.min, range.max};
 }
 
+ir::Requirement from_guard(Expr condition) { return {condition, {"a guard that torch.export recorded", "", ""}}; }
+
+/// The name of the symbol that is the whole expression; else empty.
+std::string lone_symbol(const std::string& expression) {
+  std::string name;
+  if (expression.starts_with("Symbol("))
+    parse_srepr(expression, [&](const std::string& symbol) { return name = symbol, 0; });
+  return name;
+}
+
 }  // namespace
 
 Sizes::Sizes(const formats::ExportedProgram& program, ir::Obstacles& obstacles) : program_(program) {
   for (const formats::Port& port : program.inputs) {
     if (port.role == "user_input" && program.tensors.contains(port.argument.text)) declare_symbols(port.argument.text);
   }
-  read_guards(obstacles);
+  guards_on_integers_ = read_guards(program.guards, obstacles, [this](Expr condition) {
+    requirements_.push_back(from_guard(condition));
+    use(condition);
+  });
   use_assertions();
 }
 
@@ -70,19 +85,37 @@ void Sizes::declare_symbol(const std::string& symbol, std::string readable_name)
   symbols_[symbol] = Expr::symbol(readable_name, range_of(program_, symbol));
 }
 
-void Sizes::read_guards(ir::Obstacles& obstacles) {
-  if (program_.guards.empty()) return;
-  const GuardReader reader(program_, [this](const std::string& tensor) { return type(tensor).shape; });
-  for (const std::string& guard : program_.guards) {
+std::vector<std::string> Sizes::read_guards(const std::vector<std::string>& guards, ir::Obstacles& obstacles,
+                                            const std::function<void(Expr)>& take) {
+  struct Unknown {};
+  if (guards.empty()) return {};
+  const GuardReader reader(program_, [this](const std::string& input) {
+    if (!program_.sizes.contains(input)) return type(program_, input).shape;
+    const formats::RecordedSize& integer = program_.sizes.at(input);
+    if (const std::string symbol = lone_symbol(integer.expression); !symbol.empty() && !symbols_.contains(symbol)) {
+      throw Unknown{};
+    }
+    return ir::Shape{size(integer)};
+  });
+  std::vector<std::string> waiting;
+  for (const std::string& guard : guards) {
     try {
       const Expr condition = reader.read(guard);
       if (condition == 0) fail("no input sizes can satisfy it");
-      requirements_.push_back({condition, {"a guard that torch.export recorded", "", ""}});
-      use(condition);
+      take(condition);
     } catch (const Error& error) {
       obstacles.add({"the guard " + guard, "", ""}, error.what());
+    } catch (const Unknown&) {
+      waiting.push_back(guard);
     }
   }
+  return waiting;
+}
+
+std::vector<ir::Requirement> Sizes::requirements_on_integers(ir::Obstacles& obstacles) {
+  std::vector<ir::Requirement> found;
+  read_guards(guards_on_integers_, obstacles, [&](Expr condition) { found.push_back(from_guard(condition)); });
+  return found;
 }
 
 void Sizes::use_assertions() {
@@ -137,15 +170,42 @@ Expr Sizes::size(const formats::RecordedSize& recorded) {
   if (recorded.expression.empty()) return recorded.value;
   if (const auto known = parsed_.find(recorded.expression); known != parsed_.end()) return known->second;
   const Expr expr = parse_srepr(recorded.expression, [&](const std::string& symbol) {
-    if (!symbols_.contains(symbol)) fail("sizes that depend on the data are not supported");
+    if (!symbols_.contains(symbol)) fail("a size that depends on the data is not known here");
     return symbols_.at(symbol);
   });
   return parsed_[recorded.expression] = expr;
 }
 
-ir::Type Sizes::type(const std::string& tensor) {
-  const auto recorded = program_.tensors.find(tensor);
-  if (recorded == program_.tensors.end()) fail("the program records no type for {}", in_quotes(tensor));
+Expr Sizes::reconcile(const formats::RecordedSize& recorded, Expr computed) {
+  if (!parsed_.contains(recorded.expression)) {
+    if (const std::string symbol = lone_symbol(recorded.expression); !symbol.empty()) {
+      symbols_.emplace(symbol, computed);
+    }
+  }
+  try {
+    return size(recorded);
+  } catch (const Error&) {
+    return computed;
+  }
+}
+
+void Sizes::in_scope(const std::function<void()>& import) {
+  auto outer = std::pair(symbols_, parsed_);
+  import();
+  std::tie(symbols_, parsed_) = std::move(outer);
+}
+
+sym::Range Sizes::range_of_integer(const std::string& input) const {
+  const auto found = program_.ranges.find(lone_symbol(program_.sizes.at(input).expression));
+  if (found == program_.ranges.end()) return {};
+  return found->second.min < 0
+             ? sym::Range{found->second.min.value_or(-sym::kUnbounded), found->second.max.value_or(sym::kUnbounded)}
+             : range_of(program_, found->first);
+}
+
+ir::Type Sizes::type(const formats::RecordedGraph& graph, const std::string& tensor) {
+  const auto recorded = graph.tensors.find(tensor);
+  if (recorded == graph.tensors.end()) fail("the program records no type for {}", in_quotes(tensor));
   ir::Type type{recorded->second.dtype.dtype(), {}};
   for (const formats::RecordedSize& axis : recorded->second.sizes) type.shape.push_back(size(axis));
   return type;

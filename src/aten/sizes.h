@@ -16,17 +16,33 @@ class Sizes {
  public:
   Sizes(const formats::ExportedProgram& program, ir::Obstacles& obstacles);
 
+  /// Throws if it goes through a float, or depends on data that the import has not met.
   sym::Expr size(const formats::RecordedSize& recorded);
+
+  /// The recorded size, if it can be read, and else the one that a rule has computed. A symbol that is new takes the
+  /// meaning of the computed size, which is how those that depend on data get theirs.
+  sym::Expr reconcile(const formats::RecordedSize& recorded, sym::Expr computed);
+
+  /// Calls `import`, and forgets the meanings that it gave.
+  void in_scope(const std::function<void()>& import);
+
+  /// Of an input that is an int.
+  sym::Range range_of_integer(const std::string& input) const;
   /// The recorded type of a tensor, by its name in the graph.
-  ir::Type type(const std::string& tensor);
+  ir::Type type(const formats::RecordedGraph& graph, const std::string& tensor);
 
   /// What the guards ask beyond that, and the ranges of the symbols that were replaced.
   const std::vector<ir::Requirement>& requirements() const { return requirements_; }
 
+  /// What the guards on such inputs ask. They must have their meanings by now.
+  std::vector<ir::Requirement> requirements_on_integers(ir::Obstacles& obstacles);
+
  private:
   void declare_symbols(const std::string& input);
   void declare_symbol(const std::string& symbol, std::string readable_name);
-  void read_guards(ir::Obstacles& obstacles);
+  /// Gives the guards that have to wait for an input that is an int.
+  std::vector<std::string> read_guards(const std::vector<std::string>& guards, ir::Obstacles& obstacles,
+                                       const std::function<void(sym::Expr)>& take);
   void use_assertions();
   void use(sym::Expr condition);
   void replace(const sym::Atom& symbol, sym::Expr replacement);
@@ -37,6 +53,7 @@ class Sizes {
   std::vector<std::string> names_;
   std::unordered_map<std::string, sym::Expr> parsed_;
   std::vector<ir::Requirement> requirements_;
+  std::vector<std::string> guards_on_integers_;
 };
 
 }  // namespace lowbeam::aten

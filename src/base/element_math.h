@@ -30,6 +30,7 @@ template <std::floating_point T>
     case UnaryKind::kSin: return std::sin(x);
     case UnaryKind::kCos: return std::cos(x);
     case UnaryKind::kTan: return std::tan(x);
+    case UnaryKind::kAtan: return std::atan(x);
     case UnaryKind::kTanh: return std::tanh(x);
     case UnaryKind::kErf: return std::erf(x);
     case UnaryKind::kSigmoid: return 1 / (1 + std::exp(-x));
@@ -117,11 +118,21 @@ template <class T>
 T identity_of(ReduceKind kind) {
   using Limits = std::numeric_limits<T>;
   if constexpr (std::is_same_v<T, Bool>) {
-    return static_cast<Bool>(kind == ReduceKind::kMin);
+    return static_cast<Bool>(kind == ReduceKind::kMin || kind == ReduceKind::kProduct);
   } else {
     if (kind == ReduceKind::kMin) return Limits::has_infinity ? Limits::infinity() : Limits::max();
     if (kind == ReduceKind::kMax) return Limits::has_infinity ? -Limits::infinity() : Limits::min();
     return kind == ReduceKind::kSum ? 0 : 1;
+  }
+}
+
+/// The order of a sort: NaN is the greatest.
+template <class T>
+bool sorts_before(T a, T b) {
+  if constexpr (std::floating_point<T>) {
+    return a < b || (std::isnan(b) && !std::isnan(a));
+  } else {
+    return compare(BinaryKind::kLess, a, b) != Bool{};
   }
 }
 

@@ -12,7 +12,7 @@ namespace lowbeam {
 // clang-format off
 enum class UnaryKind : uint8_t {
   kNeg, kAbs, kNot, kFloor, kCeil, kRound, kTrunc, kSqrt, kRsqrt, kExp, kExpm1, kLog, kLog1p, kSin, kCos, kTan, kTanh,
-  kErf, kSigmoid,
+  kErf, kSigmoid, kAtan,
 };
 enum class BinaryKind : uint8_t {
   kAdd, kSub, kMul, kDiv, kRem, kPow, kMin, kMax, kAnd, kOr, kXor, kEqual, kNotEqual, kLess, kLessEqual,
@@ -23,7 +23,7 @@ enum class ReduceKind : uint8_t { kSum, kProduct, kMin, kMax };
 constexpr auto names_of(UnaryKind /*any*/) {
   return std::to_array<std::string_view>({
     "neg", "abs", "not", "floor", "ceil", "round", "trunc", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "sin", "cos",
-    "tan", "tanh", "erf", "sigmoid"});
+    "tan", "tanh", "erf", "sigmoid", "atan"});
 }
 constexpr auto names_of(BinaryKind /*any*/) {
   return std::to_array<std::string_view>({

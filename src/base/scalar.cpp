@@ -5,7 +5,7 @@
 #include <cstring>
 #include <limits>
 
-#include "base/element.h"
+#include "base/element_math.h"
 
 namespace lowbeam {
 
@@ -41,6 +41,13 @@ int64_t Scalar::to_integer() const { return std::bit_cast<int64_t>(cast(DType::k
 
 std::string Scalar::str() const {
   return is_float(dtype_) ? fmt::format("{}", to_double()) : fmt::format("{}", to_integer());
+}
+
+Scalar identity_element(ReduceKind kind, DType dtype) {
+  return with_element_type(dtype, [&]<class T>(T /*zero*/) {
+    const auto value = identity_of<std::conditional_t<kIsHalf<T>, float, T>>(kind);
+    return Scalar::load(kIsHalf<T> ? DType::kF32 : dtype, &value).cast(dtype);
+  });
 }
 
 }  // namespace lowbeam

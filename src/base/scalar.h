@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/dtype.h"
+#include "base/elementwise.h"
 
 namespace lowbeam {
 
@@ -39,5 +40,8 @@ class Scalar {
   DType dtype_ = DType::kF32;
   uint64_t bits_ = 0;
 };
+
+/// What a reduction of no elements gives.
+Scalar identity_element(ReduceKind kind, DType dtype);
 
 }  // namespace lowbeam

@@ -128,6 +128,12 @@ bool Tensor::is_dense() const {
   return true;
 }
 
+bool Tensor::may_overlap(const Tensor& other) const {
+  const auto start = reinterpret_cast<intptr_t>(bytes_.data());
+  const auto other_start = reinterpret_cast<intptr_t>(other.bytes_.data());
+  return std::max(start, other_start) < std::min(start + bytes_.size(), other_start + other.bytes_.size());
+}
+
 Tensor Tensor::copy() const {
   Tensor result = uninitialized(dtype_, shape_);
   result.copy_from(*this);

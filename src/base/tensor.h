@@ -58,6 +58,8 @@ class Tensor {
   Tensor reshaped(const Extents& shape) const;
 
   bool is_dense() const;
+  /// Whether the stretches of memory that the two lie in have a byte in common.
+  bool may_overlap(const Tensor& other) const;
   /// This tensor if it is dense, else a dense copy.
   Tensor dense() const { return is_dense() ? *this : copy(); }
   Tensor copy() const;
@@ -77,6 +79,8 @@ class Tensor {
 struct NamedTensor {
   std::string name;
   Tensor tensor;
+  /// Whether a file holds it as complex numbers. The tensor then has a last axis for their two parts.
+  bool is_complex = false;
 };
 
 /// Null if there is none of that name.

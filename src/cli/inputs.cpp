@@ -11,7 +11,7 @@ namespace lowbeam::cli {
 namespace {
 
 bool has_inputs(const Model& model, const Arguments& arguments) {
-  return !arguments.inputs.empty() || model.sample_inputs.size() == model.graph.inputs.size();
+  return !arguments.inputs.empty() || model.sample_inputs.size() == ir::Signature(model.graph).caller_count();
 }
 
 Tensor tiled(Tensor tensor, const Extents& shape) {
@@ -55,8 +55,21 @@ std::vector<Tensor> given_inputs(const Model& model, const Arguments& arguments)
   if (!has_inputs(model, arguments)) {
     fail("{} holds no sample inputs that lowbeam can read; give --inputs", printable(arguments.model));
   }
-  return arguments.inputs.empty() ? model.sample_inputs
-                                  : ir::Signature(model.graph).arrange(formats::read_tensor_file(arguments.inputs));
+  const ir::Signature signature(model.graph);
+  std::vector<NamedTensor> named;
+  if (arguments.inputs.empty()) {
+    for (const Tensor& sample : model.sample_inputs) named.push_back({signature.inputs()[named.size()].name, sample});
+  } else {
+    named = formats::read_tensor_file(arguments.inputs);
+  }
+  for (const NamedTensor& buffer : model.initial_state()) {
+    if (find_tensor(named, buffer.name) == nullptr) named.push_back(buffer);
+  }
+  std::vector<Tensor> inputs = signature.arrange(named);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (signature.inputs()[i].written) inputs[i] = inputs[i].copy();  // files are mapped read-only
+  }
+  return inputs;
 }
 
 std::vector<Tensor> resized_inputs(const Model& model, const Arguments& arguments) {

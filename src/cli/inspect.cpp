@@ -22,7 +22,7 @@ void print_signature(const ir::Graph& graph) {
   print_table("Sizes", sizes, "<<");
 
   Table requirements;
-  for (const auto& [condition, origin] : graph.requirements) {
+  for (const auto& [condition, origin, reason] : graph.requirements) {
     requirements.push_back({condition.str(), "for " + origin.str()});
   }
   print_table("Requirements", requirements, "<<");

@@ -26,16 +26,22 @@ void run(const Arguments& arguments) {
   const std::vector<Tensor> inputs = given_inputs(model, arguments);
   ir::Signature(model.graph).bind(inputs);  // bad inputs are refused before the weights are read
 
-  const std::vector<std::string> names = ir::output_names(model.graph);
-  std::vector<NamedTensor> outputs;
-  for (const Tensor& output : Engine(model, arguments.threads).run(inputs)) {
-    outputs.push_back({names[outputs.size()], output});
+  std::vector<Tensor> results = Engine(model, arguments.threads).run(inputs);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (model.graph.inputs[i].as<ir::Input>()->written) results.push_back(inputs[i]);
   }
+  const std::vector<std::string> names = ir::output_names(model.graph);
+  const std::vector<bool> is_complex = model.complex_outputs();
+  std::vector<NamedTensor> outputs;
+  outputs.reserve(results.size());
+  for (size_t i = 0; i < results.size(); ++i) outputs.push_back({names[i], results[i], is_complex[i]});
   if (!arguments.output.empty()) {
     formats::write_tensor_file(arguments.output, outputs);
     return;
   }
-  for (const auto& [name, tensor] : outputs) fmt::print("{}: {}{}\n", name, tensor.type_str(), first_values(tensor));
+  for (const NamedTensor& output : outputs) {
+    fmt::print("{}: {}{}\n", output.name, output.tensor.type_str(), first_values(output.tensor));
+  }
 }
 
 }  // namespace lowbeam::cli

@@ -2,6 +2,7 @@ add_subdirectory(kernels)
 add_subdirectory(runtime)
 
 lowbeam_library(cpu
-  SOURCES attention_step.cpp fused_program.cpp gather_step.cpp gemm_step.cpp index_step.cpp lowering.cpp map_step.cpp
-          plan.cpp session.cpp target.cpp weights.cpp
+  SOURCES attention_step.cpp channels_last.cpp convolution_step.cpp fused_program.cpp gemm_step.cpp
+          grouped_gemm_step.cpp indexing_step.cpp iota_step.cpp lowering.cpp map_step.cpp patches.cpp
+          plan.cpp right_factor.cpp sequence_step.cpp session.cpp target.cpp weights.cpp
   PUBLIC lowbeam_kernels lowbeam_runtime lowbeam_plan lowbeam_passes)

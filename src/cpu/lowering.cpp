@@ -8,6 +8,7 @@ using Kind = plan::Buffer::Kind;
 
 Lowering::Lowering(std::vector<plan::Buffer> buffers) : buffers_(std::move(buffers)) {
   plan_.kernels = Kernels::select();
+  plan_.segments.emplace_back();
 }
 
 Size Lowering::size(sym::Expr expr) {
@@ -20,6 +21,7 @@ Matrices Lowering::matrices(const plan::View& view) {
   const int step = static_cast<int>(plan_.steps.size());
   const plan::Lifetime first_use{view.buffer, buffers_[view.buffer].type.size_in_bytes(), step, step};
   lifetimes_.emplace(view.buffer, first_use).first->second.last_step = step;
+  first_segments_.emplace(view.buffer, plan_.segments.size() - 1);
 
   const auto axis = [&](int index) -> Matrices::Axis {
     // Nothing steps along an axis of size 1, and kernels are quickest with a stride of 1.
@@ -54,19 +56,31 @@ void Lowering::add(std::unique_ptr<const Step> step, const plan::Task& task, sym
   plan_.infos.push_back({kernel, task.headline().origin(), {task.result.dtype, task.result.shape}, flops});
 }
 
+int Lowering::end_segment(const plan::View& verdict) {
+  plan_.segments.back().verdict = matrices(verdict);
+  plan_.segments.back().end_step = plan_.steps.size();
+  plan_.segments.back().end_size = plan_.sizes.size();
+  plan_.segments.push_back({.first_step = plan_.steps.size(), .first_size = plan_.sizes.size()});
+  sizes_.clear();  // a segment in a loop may never run, so none relies on another's sizes
+  return static_cast<int>(plan_.segments.size()) - 2;
+}
+
 Plan Lowering::finish() && {
+  plan_.segments.back().end_step = plan_.steps.size();
+  plan_.segments.back().end_size = plan_.sizes.size();
   plan_.buffer_count = static_cast<int>(buffers_.size());
   for (const plan::Buffer& buffer : buffers_) {
     if (buffer.kind == Kind::kOutput) plan_.outputs.push_back(buffer.type);
   }
-  std::vector<plan::Lifetime> scratch;
+  std::vector<std::vector<plan::Lifetime>> scratch(plan_.segments.size());
   for (const auto& [index, lifetime] : lifetimes_) {
     const plan::Buffer& buffer = buffers_[index];
-    if (buffer.kind == Kind::kScratch) scratch.push_back(lifetime);
+    if (buffer.kind == Kind::kScratch) scratch[first_segments_.at(index)].push_back(lifetime);
+    if (buffer.kind == Kind::kOutput) plan_.segments[first_segments_.at(index)].outputs.push_back(index);
     if (buffer.kind == Kind::kWeight) plan_.weights.push_back({index, *buffer.source.as<ir::Weight>(), false});
     if (buffer.kind == Kind::kConstant) plan_.constants.push_back({index, buffer.source.as<ir::Constant>()->value});
   }
-  plan_.memory = plan::MemoryPlan(std::move(scratch));
+  for (size_t i = 0; i < scratch.size(); ++i) plan_.segments[i].memory = plan::MemoryPlan(std::move(scratch[i]));
   return std::move(plan_);
 }
 

@@ -22,10 +22,14 @@ class Lowering {
 
   /// A new dense buffer in the arena.
   plan::View temporary(const ir::Type& type);
-  /// The buffer that holds this weight, a matrix, in panels.
+  /// The buffer that holds this weight, a matrix or a stack of them, in panels.
   int packed(ir::Value weight);
 
   void add(std::unique_ptr<const Step> step, const plan::Task& task, sym::Expr flops = 0);
+  /// Ends the current segment with a read of this element, and gives its number. Later steps go into a new one.
+  int end_segment(const plan::View& verdict);
+  Segment& segment(int number) { return plan_.segments[number]; }
+
   Plan finish() &&;
 
  private:
@@ -34,14 +38,21 @@ class Lowering {
   std::unordered_map<sym::Expr, Size> sizes_;
   /// Of the buffers that some step reads or writes as they are.
   std::map<int, plan::Lifetime> lifetimes_;
+  /// The segment that first uses each of them.
+  std::map<int, size_t> first_segments_;
   std::map<int, int> packed_by_value_;
 };
 
-// One for each kind of step, in the file of that name.
+// One for each kind of step.
 void lower_attention(Lowering& lowering, const plan::Task& task);
+void lower_convolution(Lowering& lowering, const plan::Task& task);
 void lower_gather(Lowering& lowering, const plan::Task& task);
 void lower_gemm(Lowering& lowering, const plan::Task& task);
-void lower_index(Lowering& lowering, const plan::Task& task);
+void lower_grouped_gemm(Lowering& lowering, const plan::Task& task);
+void lower_iota(Lowering& lowering, const plan::Task& task);
 void lower_map(Lowering& lowering, const plan::Task& task);
+void lower_scan(Lowering& lowering, const plan::Task& task);
+void lower_scatter(Lowering& lowering, const plan::Task& task);
+void lower_sort(Lowering& lowering, const plan::Task& task);
 
 }  // namespace lowbeam::cpu

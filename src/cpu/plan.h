@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cpu/step.h"
+#include "ir/requirements.h"
 #include "plan/memory.h"
 
 namespace lowbeam::cpu {
@@ -22,6 +23,28 @@ struct ConstantBuffer {
   Scalar value;
 };
 
+/// Steps whose sizes are all known when the first of them starts. A plan has several only if sizes depend on the data,
+/// or if it has loops.
+struct Segment {
+  struct Branch {
+    int if_true;
+    int if_false;
+  };
+
+  size_t first_step = 0;
+  size_t end_step = 0;
+  size_t first_size = 0;
+  size_t end_size = 0;
+  /// Of the buffers that are first used here.
+  plan::MemoryPlan memory{};
+  std::vector<int> outputs{};
+
+  /// The element that is read after the last step, to be bound as a size or to choose the next segment.
+  Matrices verdict{};
+  std::optional<ir::SizeBinder> binder{};
+  std::optional<Branch> branch{};
+};
+
 /// All that the compiler has decided about a graph, for all sizes. It never changes, and holds no weights.
 struct Plan {
   Kernels kernels;
@@ -35,7 +58,9 @@ struct Plan {
   std::vector<ir::Type> outputs;
   std::vector<WeightBuffer> weights;
   std::vector<ConstantBuffer> constants;
-  plan::MemoryPlan memory;
+  /// For each input.
+  std::vector<bool> is_written;
+  std::vector<Segment> segments;
 };
 
 /// `graph` is legal for `cpu::target()`.

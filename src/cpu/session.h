@@ -17,19 +17,29 @@ class Session {
 
   ThreadPool& pool() { return pool_; }
 
+  /// The sizes of the last call, with those that it found in the data.
+  const sym::Bindings& bindings() const { return bindings_; }
+
   /// `inputs` have been checked against `sizes`. If `step_seconds` is not empty, each step's time is added to it.
   std::vector<Tensor> run(const Weights& weights, std::span<const Tensor> inputs, const sym::Bindings& sizes,
                           std::span<double> step_seconds = {});
 
  private:
-  void resize(const sym::Bindings& sizes);
-  void run_steps(std::span<double> step_seconds);
+  /// The memory of one segment.
+  struct Arena {
+    Bytes bytes;
+    std::optional<sym::Bindings> laid_out_for;
+  };
+
+  void resize(const Segment& segment, Arena& arena);
+  /// Gives the number of the segment that comes next.
+  int run_segment(int index, std::span<double> step_seconds);
 
   const Plan& plan_;
   ThreadPool pool_;
   std::vector<Scratch> scratch_;
-  Bytes arena_;
-  std::optional<sym::Bindings> bindings_;
+  std::vector<Arena> arenas_;
+  sym::Bindings bindings_;
   std::vector<int64_t> sizes_;
   std::vector<std::byte*> buffers_;
 };

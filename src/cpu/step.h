@@ -26,6 +26,9 @@ struct Frame {
   std::span<Scratch> scratch;
 
   int64_t operator[](Size size) const { return sizes[static_cast<size_t>(size)]; }
+
+  /// More tasks than threads, so that a slow thread does not hold up the rest.
+  int64_t tasks_wanted() const { return pool.size() == 1 ? 1 : int64_t{4} * pool.size(); }
 };
 
 /// A view as a stack of matrices: its last two axes are rows and columns, and those before count the matrices.
@@ -48,6 +51,8 @@ struct Matrices {
     for (const Axis& axis : stack) matrices *= frame[axis.size];
     return matrices;
   }
+
+  int64_t elements(const Frame& frame) const { return count(frame) * frame[rows.size] * frame[columns.size]; }
 
   /// How many elements a matrix lies after the first.
   int64_t start(const Frame& frame, int64_t index) const {

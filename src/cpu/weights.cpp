@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/kernels/gemm.h"
+#include "ir/shapes.h"
 
 namespace lowbeam::cpu {
 namespace {
@@ -11,19 +12,24 @@ namespace {
 constexpr int64_t kPieceBytes = 1 << 20;
 
 Panels panels_of(const Plan& plan, const ir::Type& type, void* data = nullptr) {
-  return {data, type.dtype, type.shape[0].constant_term(), plan.kernels.panel_width};
+  return {data, type.dtype, type.shape.end()[-2].constant_term(), plan.kernels.panel_width};
 }
+
+/// Matrices, rows and columns.
+Extents as_stack(const ir::Type& type) { return ir::static_sizes(ir::padded(type.shape, 3)); }
 
 int64_t stored_size(const Plan& plan, const WeightBuffer& buffer) {
   const ir::Type& type = buffer.weight.type;
-  const int64_t bytes = buffer.is_packed ? panels_of(plan, type).size_in_bytes(type.shape[1].constant_term())
+  const int64_t bytes = buffer.is_packed ? as_stack(type)[0] * panels_of(plan, type).size_in_bytes(as_stack(type)[2])
                                          : type.size_in_bytes().constant_term();
   return round_up(bytes, 64);
 }
 
 Matrix as_matrix(const Tensor& tensor) {
-  return {tensor.data<void>(), tensor.dtype(), tensor.strides()[0], tensor.strides()[1]};
+  return {tensor.data<void>(), tensor.dtype(), tensor.strides().end()[-2], tensor.strides().back()};
 }
+
+Tensor matrix_of(const Tensor& stack, int64_t index) { return stack.rank() == 2 ? stack : stack.sliced(0, index, 1); }
 
 /// Calls `take(start, piece)` for pieces of `source` along an axis, each a multiple of `granule` long.
 void in_pieces(const Tensor& source, int axis, int64_t granule, ThreadPool& pool, const auto& take) {
@@ -61,10 +67,13 @@ Weights::Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)
       copy_in_pieces(source(buffer.weight), memory, pool);
       continue;
     }
-    const Panels panels = panels_of(plan, buffer.weight.type, memory.data());
-    in_pieces(source(buffer.weight), 1, panels.width, pool, [&](int64_t column, const Tensor& piece) {
-      pack(plan.kernels, as_matrix(piece), panels.from(column), piece.shape()[1]);
-    });
+    const Tensor stack = source(buffer.weight);
+    for (int64_t i = 0; i < as_stack(buffer.weight.type)[0]; ++i) {
+      const Panels panels = panels_of(plan, buffer.weight.type, memory.data()).after(i, stack.shape().back());
+      in_pieces(matrix_of(stack, i), stack.rank() - 1, panels.width, pool, [&](int64_t column, const Tensor& piece) {
+        pack(plan.kernels, as_matrix(piece), panels.from(column), piece.shape().back());
+      });
+    }
   }
 }
 
@@ -77,9 +86,14 @@ Tensor Weights::read_back(size_t index) const {
   const Extents shape = ir::static_sizes(type.shape);
   if (!plan_.weights[index].is_packed) return {type.dtype, shape, memory_[index]};
   // Most were transposed on the way in, and this order makes those dense again.
-  Tensor matrix = Tensor::uninitialized(type.dtype, {shape[1], shape[0]}).permuted(std::array{1, 0});
-  unpack(plan_.kernels, panels_of(plan_, type, memory_[index].data()), as_matrix(matrix), shape[1]);
-  return matrix;
+  const int last = static_cast<int>(shape.size()) - 1;
+  const ir::Axes order = ir::moving_order(last + 1, last, last - 1);
+  Tensor stack = Tensor::uninitialized(type.dtype, ir::permuted(shape, order)).permuted(order);
+  const Panels panels = panels_of(plan_, type, memory_[index].data());
+  for (int64_t i = 0; i < as_stack(type)[0]; ++i) {
+    unpack(plan_.kernels, panels.after(i, shape.back()), as_matrix(matrix_of(stack, i)), shape.back());
+  }
+  return stack;
 }
 
 Tensor owned_copy(const Tensor& source, ThreadPool& pool) {

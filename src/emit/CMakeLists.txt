@@ -1,4 +1,4 @@
 lowbeam_library(emit
-  SOURCES decompositions.cpp program.cpp
+  SOURCES decompositions.cpp lowerings.cpp program.cpp
   PUBLIC lowbeam_passes
   PRIVATE lowbeam_reference)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/elementwise.h"
@@ -19,6 +20,23 @@ class SizeEmitter {
     const Handle handle = compute(size);
     emitted_.emplace(size, handle);
     return handle;
+  }
+
+  /// Gives a symbol that depends on the data its value.
+  void bind(sym::Expr symbol, Handle handle) { emitted_.emplace(symbol, std::move(handle)); }
+
+  /// Whether all of its symbols have values here.
+  bool knows(sym::Expr size) const {
+    return std::ranges::all_of(sym::symbols_in(size), [this](const sym::Atom* symbol) {
+      return signature_.source_of(symbol) != nullptr || emitted_.contains(symbol->expr());
+    });
+  }
+
+  /// Calls `emit`, and forgets the sizes that it made, as they cannot be seen outside the body of a loop.
+  void in_scope(const std::function<void()>& emit) {
+    auto outer = emitted_;
+    emit();
+    emitted_ = std::move(outer);
   }
 
  protected:

@@ -50,7 +50,7 @@ std::optional<EngineFile> read_engine_file(const Bytes& file) {
          printable(metadata[kVersionKey]), kVersion);
   }
   for (const char* key : {kGraphKey, kConventionKey}) check(metadata, key, Bytes::copy_of(metadata[key]));
-  for (const auto& [name, tensor] : tensors) check(metadata, name, tensor.bytes());
+  for (const NamedTensor& stored : tensors) check(metadata, stored.name, stored.tensor.bytes());
 
   EngineFile engine{{metadata[kGraphKey], metadata[kConventionKey], {}}, {}};
   std::vector<Tensor>& samples = engine.description.sample_inputs;

@@ -9,16 +9,21 @@ namespace {
 using Kind = Argument::Kind;
 
 constexpr int64_t kSchemaMajor = 8;
-constexpr int kMaxNesting = 8;
+constexpr int kMaxNesting = 32;
 
 RecordedSize read_size(Json json) {
   const auto [tag, value] = json.only_member();
-  if (tag == "as_expr") return {0, value["expr_str"].string()};
+  if (tag == "as_expr") {
+    const Json hint = value["hint"]["as_int"];
+    return {hint.is_null() ? -1 : hint.integer(), value["expr_str"].string()};
+  }
   return {tag == "as_bool" ? static_cast<int64_t>(value.boolean()) : value.integer(), ""};
 }
 
+void read_graph(Json json, Json signature, RecordedGraph& graph, int depth);
+
 /// Lists, optionals and symbolic scalars nest the same unions, so one function reads them all.
-Argument read_tagged(std::string_view tag, Json value, int depth = 0) {
+Argument read_tagged(std::string_view tag, Json value, int depth) {
   if (depth > kMaxNesting) fail("an argument in the program's JSON is nested too deeply");
   if (tag == "as_none") return {};
   if (tag == "as_tensor") return {.kind = Kind::kName, .text = value["name"].string()};
@@ -26,6 +31,15 @@ Argument read_tagged(std::string_view tag, Json value, int depth = 0) {
   if (tag == "as_bool") return {Kind::kBool, value.boolean() ? 1 : 0};
   if (tag == "as_int") return {Kind::kInteger, value.integer()};
   if (tag == "as_float") return {.kind = Kind::kReal, .real = value.real()};
+  if (tag == "as_complex") {
+    return {.kind = Kind::kComplex,
+            .items = {{Kind::kReal, 0, value["real"].real()}, {Kind::kReal, 0, value["imag"].real()}}};
+  }
+  if (tag == "as_graph") {
+    const auto graph = std::make_shared<RecordedGraph>();
+    read_graph(value["graph"], value["signature"], *graph, depth + 1);
+    return {.kind = Kind::kGraph, .graph = graph};
+  }
   if (tag == "as_string") return {.kind = Kind::kString, .text = value.string()};
   if (tag == "as_scalar_type") return {Kind::kDType, value.integer()};
   if (tag == "as_layout") return {Kind::kLayout, value.integer()};
@@ -45,37 +59,52 @@ Argument read_tagged(std::string_view tag, Json value, int depth = 0) {
   return {.kind = Kind::kUnsupported, .text = std::string(tag)};
 }
 
-Argument read_argument(Json json) {
+Argument read_argument(Json json, int depth) {
   const auto [tag, value] = json.only_member();
-  return read_tagged(tag, value);
+  return read_tagged(tag, value, depth);
 }
 
-Call read_call(Json node) {
+Call read_call(Json node, int depth) {
   Call call;
   call.target = node["target"].string();
   if (call.target.starts_with("torch.ops.")) call.target.erase(0, std::string_view("torch.ops.").size());
   for (const Json input : node["inputs"].items()) {
-    call.arguments.emplace_back(input["name"].string(), read_argument(input["arg"]));
+    call.arguments.emplace_back(input["name"].string(), read_argument(input["arg"], depth));
   }
-  for (const Json output : node["outputs"].items()) call.results.push_back(read_argument(output));
+  for (const Json output : node["outputs"].items()) call.results.push_back(read_argument(output, depth));
   call.stack_trace = node["metadata"]["stack_trace"].string_or_empty();
   call.module_stack = node["metadata"]["nn_module_stack"].string_or_empty();
   return call;
 }
 
-std::vector<Port> read_ports(Json specs_json, Json arguments_json) {
+/// Those of a subgraph have no specs.
+std::vector<Port> read_ports(Json specs_json, Json arguments_json, int depth) {
   const std::vector<Json> specs = specs_json.items();
   const std::vector<Json> arguments = arguments_json.items();
-  if (specs.size() != arguments.size()) fail("the program's signature does not match its graph");
+  if (depth == 0 && specs.size() != arguments.size()) fail("the program's signature does not match its graph");
   std::vector<Port> ports;
-  for (size_t i = 0; i < specs.size(); ++i) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    Port& port = ports.emplace_back(Port{"", read_argument(arguments[i], depth), ""});
+    if (depth > 0) continue;
     const auto [role, spec] = specs[i].only_member();
-    Port& port = ports.emplace_back(Port{std::string(role), read_argument(arguments[i]), ""});
+    port.role = role;
     for (const auto& [key, value] : spec.members()) {
       if (key.ends_with("name") && value.is_string()) port.name = value.string();
     }
   }
   return ports;
+}
+
+void read_graph(Json json, Json signature, RecordedGraph& graph, int depth) {
+  graph.inputs = read_ports(signature["input_specs"], json["inputs"], depth);
+  graph.outputs = read_ports(signature["output_specs"], json["outputs"], depth);
+  for (const Json node : json["nodes"].items()) graph.calls.push_back(read_call(node, depth));
+  for (const auto& [name, meta] : json["tensor_values"].members()) {
+    graph.tensors.emplace(name, read_recorded_tensor(meta));
+  }
+  for (const std::string_view table : {"sym_int_values", "sym_bool_values"}) {
+    for (const auto& [name, size] : json[table].members()) graph.sizes.emplace(name, read_size(size));
+  }
 }
 
 std::optional<int64_t> optional_integer(Json json) {
@@ -94,9 +123,9 @@ DType DTypeCode::dtype() const {
       {6, "float16"},
       {7, "float32"},
       {8, "float64"},
-      {9, "complex32"},
-      {10, "complex64"},
-      {11, "complex128"},
+      {9, "float16"},
+      {10, "float32"},
+      {11, "float64"},
       {12, "bool"},
       {13, "bfloat16"},
       {28, "uint16"},
@@ -113,6 +142,8 @@ DType DTypeCode::dtype() const {
   fail("the dtype {} is not supported", names.at(code));
 }
 
+bool DTypeCode::is_complex() const { return code >= 9 && code <= 11; }
+
 std::vector<std::string> Argument::names() const {
   if (kind == Kind::kName) return {text};
   std::vector<std::string> names;
@@ -125,6 +156,10 @@ std::vector<std::string> Argument::names() const {
 RecordedTensor read_recorded_tensor(Json meta) {
   RecordedTensor tensor{{meta["dtype"].integer()}, {}};
   for (const Json size : meta["sizes"].items()) tensor.sizes.push_back(read_size(size));
+  for (const Json stride : meta["strides"].items()) tensor.strides.push_back(read_size(stride));
+  if (tensor.strides.size() != tensor.sizes.size()) fail("a tensor in the program's JSON lacks a stride for each axis");
+  tensor.device = meta["device"]["type"].string_or_empty();
+  tensor.storage_offset = read_size(meta["storage_offset"]);
   return tensor;
 }
 
@@ -136,18 +171,9 @@ ExportedProgram read_exported_program(std::string_view json) {
          version["major"].integer(), version["minor"].integer(), kSchemaMajor);
   }
   const Json module = root["graph_module"];
-  const Json graph = module["graph"];
 
   ExportedProgram program;
-  program.inputs = read_ports(module["signature"]["input_specs"], graph["inputs"]);
-  program.outputs = read_ports(module["signature"]["output_specs"], graph["outputs"]);
-  for (const Json node : graph["nodes"].items()) program.calls.push_back(read_call(node));
-  for (const auto& [name, meta] : graph["tensor_values"].members()) {
-    program.tensors.emplace(name, read_recorded_tensor(meta));
-  }
-  for (const std::string_view table : {"sym_int_values", "sym_bool_values"}) {
-    for (const auto& [name, size] : graph[table].members()) program.sizes.emplace(name, read_size(size));
-  }
+  read_graph(module["graph"], module["signature"], program, 0);
   for (const auto& [key, range] : root["range_constraints"].members()) {
     program.ranges.emplace(key, RecordedRange{optional_integer(range["min_val"]), optional_integer(range["max_val"])});
   }

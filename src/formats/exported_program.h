@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -18,12 +19,14 @@ namespace lowbeam::formats {
 struct DTypeCode {
   int64_t code = 0;
 
-  /// Throws, with PyTorch's name for it, if lowbeam has no such dtype.
+  /// Of a complex dtype, that of its parts. Throws, with PyTorch's name for it, if lowbeam has no such dtype.
   DType dtype() const;
+  bool is_complex() const;
 };
 
 /// A number, or, if `expression` is not empty, sympy's `srepr` of a symbolic one.
 struct RecordedSize {
+  /// Of a symbolic one, its value in the example, or -1 if it depends on data.
   int64_t value = 0;
   std::string expression;
 };
@@ -31,7 +34,13 @@ struct RecordedSize {
 struct RecordedTensor {
   DTypeCode dtype;
   std::vector<RecordedSize> sizes;
+  std::vector<RecordedSize> strides{};
+  RecordedSize storage_offset{};
+  /// "cpu", "cuda"
+  std::string device{};
 };
+
+struct RecordedGraph;
 
 struct Argument {
   enum class Kind : uint8_t {
@@ -40,6 +49,8 @@ struct Argument {
     kBool,
     kInteger,
     kReal,
+    kComplex,  ///< `items` holds its two parts
+    kGraph,
     kString,
     kList,
     kDType,
@@ -53,6 +64,7 @@ struct Argument {
   double real = 0;
   std::string text{};
   std::vector<Argument> items{};
+  std::shared_ptr<const RecordedGraph> graph{};
 
   /// The names of the values that it refers to.
   std::vector<std::string> names() const;
@@ -82,7 +94,8 @@ struct RecordedRange {
   std::optional<int64_t> max;
 };
 
-struct ExportedProgram {
+/// A program, or the body of a higher-order operator. Each has its own names, and only symbols are shared.
+struct RecordedGraph {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Call> calls;
@@ -90,6 +103,9 @@ struct ExportedProgram {
   std::unordered_map<std::string, RecordedTensor> tensors;
   /// Symbolic integers and bools.
   std::unordered_map<std::string, RecordedSize> sizes;
+};
+
+struct ExportedProgram : RecordedGraph {
   std::map<std::string, RecordedRange> ranges;
   /// Conditions on the inputs, in Python's syntax.
   std::vector<std::string> guards;
@@ -99,7 +115,8 @@ struct ExportedProgram {
   std::string input_spec;
   std::string output_spec;
 
-  /// Finds a weight by name. Throws if its data cannot be had, so unused weights do no harm.
+  /// Finds a weight by name; a complex one has a last axis for its parts.
+  /// Throws if its data cannot be had, so unused weights do no harm.
   std::function<Tensor(const std::string&)> weight;
   /// What no file records: the user's names for symbols, and all the positional parameters of `forward`.
   std::map<std::string, std::string> size_names;

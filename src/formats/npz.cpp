@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/scanner.h"
 #include "base/text.h"
+#include "formats/complex.h"
 #include "formats/zip_reader.h"
 #include "formats/zip_writer.h"
 
@@ -52,7 +53,10 @@ Tensor read_npy(const Bytes& file) {
   std::memcpy(&length, file.slice(length_at, length_size).data(), length_size);
   const Header header = parse_header(file.slice(length_at + length_size, length).text());
 
-  const auto found = std::ranges::find(kDescriptions, header.description);
+  const bool is_complex = header.description == "<c8" || header.description == "<c16";
+  const auto found = std::ranges::find(kDescriptions, !is_complex                   ? header.description
+                                                      : header.description == "<c8" ? "<f4"
+                                                                                    : "<f8");
   if (found == kDescriptions.end() || found->empty()) {
     fail("its dtype, {}, is not supported; save little-endian floats, integers or bools",
          in_quotes(header.description));
@@ -63,14 +67,23 @@ Tensor read_npy(const Bytes& file) {
     std::ranges::reverse(strides);
   }
   const int64_t start = length_at + length_size + length;
-  return {kAllDTypes[found - kDescriptions.begin()], header.shape, strides, file.slice(start, file.size() - start)};
+  const DType dtype = kAllDTypes[found - kDescriptions.begin()];
+  const Bytes data = file.slice(start, file.size() - start);
+  return is_complex ? complex_view(flat_tensor(dtype, data), header.shape, strides)
+                    : Tensor(dtype, header.shape, strides, data);
 }
 
 Bytes npy_header(const NamedTensor& named) {
-  const std::string_view description = kDescriptions[static_cast<size_t>(named.tensor.dtype())];
+  const DType dtype = named.tensor.dtype();
+  std::string_view description = kDescriptions[static_cast<size_t>(dtype)];
+  Extents sizes = named.tensor.shape();
+  if (named.is_complex && !is_half(dtype)) {
+    description = dtype == DType::kF32 ? "<c8" : "<c16";
+    sizes.pop_back();
+  }
   if (description.empty()) fail("{} is bfloat16, which NumPy lacks; write a .safetensors file instead", named.name);
   const std::string shape = join(
-      named.tensor.shape(), [](int64_t size) { return fmt::format("{},", size); }, " ");
+      sizes, [](int64_t size) { return fmt::format("{},", size); }, " ");
   std::string text = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}", description, shape);
   constexpr int64_t kPrefixSize = kMagic.size() + 4;
   text.resize(round_up(kPrefixSize + std::ssize(text) + 1, 64) - kPrefixSize, ' ');

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/complex.h"
 #include "formats/zip_reader.h"
 
 namespace lowbeam::formats {
@@ -61,7 +62,7 @@ struct Object {
   std::string text{};
   /// A dictionary's keys and values alternate.
   std::vector<Object*> items{};
-  /// A storage is a flat tensor.
+  /// A storage is a flat tensor, and its `text` is its type.
   Tensor tensor{};
 };
 using Kind = Object::Kind;
@@ -70,15 +71,18 @@ using Kind = Object::Kind;
 
 DType storage_dtype(std::string_view type) {
   static const std::map<std::string_view, DType> known = {
-      {"torch.BoolStorage", DType::kBool},  {"torch.ByteStorage", DType::kU8},
-      {"torch.CharStorage", DType::kI8},    {"torch.ShortStorage", DType::kI16},
-      {"torch.IntStorage", DType::kI32},    {"torch.LongStorage", DType::kI64},
-      {"torch.HalfStorage", DType::kF16},   {"torch.FloatStorage", DType::kF32},
-      {"torch.DoubleStorage", DType::kF64}, {"torch.BFloat16Storage", DType::kBF16},
+      {"torch.BoolStorage", DType::kBool},        {"torch.ByteStorage", DType::kU8},
+      {"torch.CharStorage", DType::kI8},          {"torch.ShortStorage", DType::kI16},
+      {"torch.IntStorage", DType::kI32},          {"torch.LongStorage", DType::kI64},
+      {"torch.HalfStorage", DType::kF16},         {"torch.FloatStorage", DType::kF32},
+      {"torch.DoubleStorage", DType::kF64},       {"torch.BFloat16Storage", DType::kBF16},
+      {"torch.ComplexFloatStorage", DType::kF32}, {"torch.ComplexDoubleStorage", DType::kF64},
   };
   if (!known.contains(type)) fail("the pickle holds a {}, whose dtype lowbeam does not support", printable(type));
   return known.at(type);
 }
+
+bool is_complex_storage(std::string_view type) { return type.starts_with("torch.Complex"); }
 
 const Object& item(const Object& sequence, size_t index, Kind kind) {
   if (index >= sequence.items.size() || sequence.items[index]->kind != kind) refuse_damaged();
@@ -98,11 +102,13 @@ Object built_by(const std::string& function, const Object& arguments) {
     return item(arguments, 0, Kind::kTensor);
   }
   if (function == "torch._utils._rebuild_tensor_v2") {
-    const Tensor& storage = item(arguments, 0, Kind::kStorage).tensor;
+    const Object& storage = item(arguments, 0, Kind::kStorage);
+    const int64_t offset = item(arguments, 1, Kind::kInteger).integer;
+    const Extents shape = integers(item(arguments, 2, Kind::kSequence));
+    const Extents strides = integers(item(arguments, 3, Kind::kSequence));
     return {.kind = Kind::kTensor,
-            .tensor = storage.view(integers(item(arguments, 2, Kind::kSequence)),
-                                   integers(item(arguments, 3, Kind::kSequence)),
-                                   item(arguments, 1, Kind::kInteger).integer)};
+            .tensor = is_complex_storage(storage.text) ? complex_view(storage.tensor, shape, strides, offset)
+                                                       : storage.tensor.view(shape, strides, offset)};
   }
   // A tensor with attributes, which torch.export leaves on its examples: (function, class, arguments, attributes).
   if (function == "torch._tensor._rebuild_from_type_v2" && item(arguments, 1, Kind::kGlobal).text == "torch.Tensor" &&
@@ -250,10 +256,11 @@ class Unpickler {
 
   /// `id` is ("storage", type, key, device, element count).
   Object storage(const Object& id) {
-    const DType dtype = storage_dtype(item(id, 1, Kind::kGlobal).text);
+    const std::string& type = item(id, 1, Kind::kGlobal).text;
     const std::string& key = item(id, 2, Kind::kString).text;
     if (!storages_.contains(key)) storages_[key] = archive_.read(folder_ + "data/" + key);
-    return {.kind = Kind::kStorage, .tensor = Tensor(dtype, {item(id, 4, Kind::kInteger).integer}, storages_[key])};
+    const int64_t count = checked_mul(item(id, 4, Kind::kInteger).integer, is_complex_storage(type) ? 2 : 1);
+    return {.kind = Kind::kStorage, .text = type, .tensor = Tensor(storage_dtype(type), {count}, storages_[key])};
   }
 
   void collect(const Object& object, const std::string& name, int depth) {

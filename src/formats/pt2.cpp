@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/complex.h"
 #include "formats/pickle.h"
 #include "formats/zip_reader.h"
 
@@ -80,7 +81,9 @@ class WeightStore {
   WeightStore(ZipReader archive, const Layout& layout) : archive_(std::move(archive)) {
     for (const std::string& entry : layout.pickled_weights) {
       if (!archive_.contains(entry)) continue;
-      for (auto& [name, tensor] : read_saved_tensors(archive_.read(entry))) pickled_.emplace(name, std::move(tensor));
+      for (const NamedTensor& saved : read_saved_tensors(archive_.read(entry))) {
+        pickled_.emplace(saved.name, saved.tensor);
+      }
     }
     for (const std::string& entry : layout.weight_configs) {
       if (!archive_.contains(entry)) continue;
@@ -97,14 +100,16 @@ class WeightStore {
     const auto& [folder, record] = raw_.at(name);
     if (record["use_pickle"].boolean()) fail("it is a tensor subclass or a custom object, which lowbeam cannot read");
     const Json meta = record["tensor_meta"];
-    const DType dtype = read_recorded_tensor(meta).dtype.dtype();
+    const DTypeCode code = read_recorded_tensor(meta).dtype;
     const Extents shape = static_integers(meta["sizes"].items());
     const Bytes& storage = payload(folder + record["path_name"].string());
     if (storage.size() == 0 && element_count(shape) != 0) {
       fail("it was saved without data, as a meta or fake tensor; export a model that holds real weights");
     }
-    const Tensor flat(dtype, {storage.size() / size_of(dtype)}, storage);
-    return flat.view(shape, static_integers(meta["strides"].items()), meta["storage_offset"]["as_int"].integer());
+    const Tensor flat = flat_tensor(code.dtype(), storage);
+    const Extents strides = static_integers(meta["strides"].items());
+    const int64_t offset = meta["storage_offset"]["as_int"].integer();
+    return code.is_complex() ? complex_view(flat, shape, strides, offset) : flat.view(shape, strides, offset);
   }
 
  private:

@@ -14,16 +14,20 @@ namespace {
 
 constexpr std::array<std::string_view, kAllDTypes.size()> kDTypeNames = {"BOOL", "U8",  "I8",   "I16", "I32",
                                                                          "I64",  "F16", "BF16", "F32", "F64"};
+/// The format has no other complex dtype, so those are written as pairs of reals.
+constexpr std::string_view kComplex = "C64";
 constexpr std::string_view kMetadataKey = "__metadata__";
 
 Tensor read_tensor(Json record, const Bytes& data) {
   const std::string type = record["dtype"].string();
-  const auto found = std::ranges::find(kDTypeNames, type);
+  const auto found = std::ranges::find(kDTypeNames, type == kComplex ? "F32" : type);
   if (found == kDTypeNames.end()) fail("its dtype, {}, is not supported", printable(type));
   const Extents offsets = record["data_offsets"].integers();
   if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0]) fail("its offsets are {}", bracketed(offsets));
   const Bytes bytes = data.slice(offsets[0], offsets[1] - offsets[0]);
-  Tensor tensor(kAllDTypes[found - kDTypeNames.begin()], record["shape"].integers(), bytes);
+  Extents shape = record["shape"].integers();
+  if (type == kComplex) shape.push_back(2);
+  Tensor tensor(kAllDTypes[found - kDTypeNames.begin()], shape, bytes);
   if (tensor.dense_size() != bytes.size()) fail("it is {}, but has {} bytes", tensor.type_str(), bytes.size());
   return tensor;
 }
@@ -38,9 +42,11 @@ std::string header(const std::vector<PendingTensor>& tensors, const Metadata& me
   int64_t offset = 0;
   for (const PendingTensor& tensor : tensors) {
     const int64_t end = offset + element_count(tensor.shape) * size_of(tensor.dtype);
+    const bool is_complex = tensor.is_complex && tensor.dtype == DType::kF32;
+    const std::span shape = std::span(tensor.shape).first(tensor.shape.size() - (is_complex ? 1 : 0));
     members.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", json_string(tensor.name),
-                                  kDTypeNames[static_cast<size_t>(tensor.dtype)], bracketed(tensor.shape), offset,
-                                  end));
+                                  is_complex ? kComplex : kDTypeNames[static_cast<size_t>(tensor.dtype)],
+                                  bracketed(shape), offset, end));
     offset = end;
   }
   std::string text = std::string(sizeof(int64_t), '\0') + "{" + join(members, std::identity(), ",") + "}";
@@ -73,13 +79,16 @@ Safetensors read_safetensors(const Bytes& file) {
 }
 
 PendingTensor PendingTensor::of(const NamedTensor& ready) {
-  return {ready.name, ready.tensor.dtype(), ready.tensor.shape(), [tensor = ready.tensor] { return tensor; }};
+  return {ready.name, ready.tensor.dtype(), ready.tensor.shape(), [tensor = ready.tensor] { return tensor; },
+          ready.is_complex};
 }
 
 void write_safetensors(const std::string& path, std::vector<PendingTensor> tensors,
                        const std::function<Metadata()>& metadata) {
   // The format allows no gaps, so only this order keeps every tensor aligned.
-  std::ranges::stable_sort(tensors, std::greater(), [](const PendingTensor& tensor) { return size_of(tensor.dtype); });
+  std::ranges::stable_sort(tensors, std::greater(), [](const PendingTensor& tensor) {
+    return size_of(tensor.dtype) * (tensor.is_complex ? 2 : 1);
+  });
   OutputFile file(path);
   file.write(header(tensors, metadata ? metadata() : Metadata()));
   for (const PendingTensor& pending : tensors) {

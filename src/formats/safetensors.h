@@ -25,6 +25,7 @@ struct PendingTensor {
   DType dtype;
   Extents shape;
   std::function<Tensor()> make;
+  bool is_complex = false;
 
   static PendingTensor of(const NamedTensor& ready);
 };

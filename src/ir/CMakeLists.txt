@@ -1,4 +1,5 @@
 lowbeam_library(ir
-  SOURCES builder.cpp definitions.cpp graph.cpp infer.cpp obstacles.cpp op.cpp parse.cpp print.cpp signature.cpp
+  SOURCES array.cpp builder.cpp definitions.cpp graph.cpp indexing.cpp infer.cpp loops.cpp obstacles.cpp op.cpp
+          parse.cpp print.cpp requirements.cpp shapes.cpp signature.cpp sliding.cpp
           type.cpp verify.cpp
   PUBLIC lowbeam_sym)

@@ -1,6 +1,7 @@
 #include "ir/builder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -40,9 +41,44 @@ Value Builder::emit(Op op, std::vector<Value> inputs) {
   return value;
 }
 
-void Builder::require(Expr condition) {
+Value Builder::emit_from(Value node, std::vector<Value> inputs) {
+  std::shared_ptr<const Origin> outer = std::exchange(origin_, node.node_->origin);
+  const Value value = emit(node.op(), std::move(inputs));
+  origin_ = std::move(outer);
+  return value;
+}
+
+void Builder::require(Expr condition, std::string reason) {
   if (condition == 0) fail("no input sizes can satisfy it");
-  if (!condition.is_constant() && required_.insert(condition).second) requirements_.push_back({condition, *origin_});
+  if (!condition.is_constant() && required_.insert(condition).second) {
+    requirements_.push_back({condition, *origin_, std::move(reason)});
+  }
+}
+
+Expr Builder::data_size(Value integer, sym::Range range) {
+  if (const auto* constant = integer.as<Constant>()) return constant->value.to_integer();
+  if (const auto* size = integer.as<SizeValue>()) return size->size;
+  if (range.min == range.max) return range.min;
+  const auto [entry, is_new] = data_sizes_.emplace(integer.id(), 0);
+  if (is_new) {
+    entry->second = Expr::symbol(fmt::format("{}{}", kDataSizePrefix, data_sizes_.size()), range);
+    emit(BindSize{entry->second}, {integer});
+  }
+  return entry->second;
+}
+
+std::vector<Value> Builder::loop(std::vector<Value> initial,
+                                 const std::function<std::vector<Value>(const std::vector<Value>&)>& turn) {
+  const int number = ++loops_;
+  const std::shared_ptr<const Origin> origin = origin_;
+  std::vector<Value> values = std::move(initial);
+  for (int i = 0; i < std::ssize(values); ++i) values[i] = emit(Carried{number, i}, {values[i]});
+  std::vector<Value> operands = turn(values);
+  operands.insert(operands.begin(), values.begin(), values.end());
+  origin_ = origin;
+  const Value end = emit(Loop{number}, operands);
+  for (int i = 0; i < std::ssize(values); ++i) values[i] = emit(Final{i}, {end});
+  return values;
 }
 
 Graph Builder::finish(std::vector<Value> outputs) && {
@@ -50,13 +86,14 @@ Graph Builder::finish(std::vector<Value> outputs) && {
   PerValue<bool> needed(graph);
   for (const Value output : graph.outputs) needed[output] = true;
   for (auto node = nodes_->rbegin(); node != nodes_->rend(); ++node) {
+    if (is_always_kept(node->op)) needed[Value(&*node)] = true;
     if (!needed[Value(&*node)]) continue;
     for (const Value input : node->inputs) needed[input] = true;
   }
   for (const Node& node : *nodes_) {
     const Value value(&node);
     if (value.is<Input>()) graph.inputs.push_back(value);
-    if (value.is<Input>() || needed[value]) graph.nodes.push_back(value);
+    if (needed[value]) graph.nodes.push_back(value);
   }
   return graph;
 }

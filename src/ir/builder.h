@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <unordered_map>
 #include <unordered_set>
@@ -8,6 +9,9 @@
 #include "ir/graph.h"
 
 namespace lowbeam::ir {
+
+/// How the names of the sizes that `data_size` makes begin. No other size may be named so.
+inline constexpr std::string_view kDataSizePrefix = "data_size_";
 
 /// Makes graphs that are valid by construction. Every node is type-checked as it is added, and what its sizes must
 /// satisfy becomes a requirement. Asking twice for the same node gives the same value, and `finish` keeps only what
@@ -18,13 +22,24 @@ class Builder {
 
   /// Nodes and requirements from now on come from here.
   void set_origin(Origin origin) { origin_ = std::make_shared<const Origin>(std::move(origin)); }
+  const Origin& origin() const { return *origin_; }
   void set_origin_like(Value value) { origin_ = value.node_->origin; }
 
   /// Adds a node. A cast or view that would change nothing gives its operand, and one of a constant gives a constant.
   Value emit(Op op, std::vector<Value> inputs = {});
 
+  /// The operation of `node`, with its origin, on other operands.
+  Value emit_from(Value node, std::vector<Value> inputs);
+
   /// Throws if the condition can never hold.
-  void require(Expr condition);
+  void require(Expr condition, std::string reason = "");
+
+  /// An int64 of rank 0 as a size. Unless it is one already, that is a new symbol, whose range every call checks.
+  Expr data_size(Value integer, sym::Range range = {});
+
+  /// Repeats `turn`, from values to their next ones, while the first is true. Gives the last ones.
+  std::vector<Value> loop(std::vector<Value> initial,
+                          const std::function<std::vector<Value>(const std::vector<Value>&)>& turn);
 
   Graph finish(std::vector<Value> outputs) &&;
 
@@ -71,6 +86,9 @@ class Builder {
   std::vector<Requirement> requirements_;
   std::unordered_set<Expr> required_;
   std::shared_ptr<const Origin> origin_;
+  /// By the id of the integer that each is read from.
+  std::unordered_map<int, Expr> data_sizes_;
+  int loops_ = 0;
 };
 
 }  // namespace lowbeam::ir

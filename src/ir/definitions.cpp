@@ -3,6 +3,8 @@
 #include <numbers>
 
 #include "base/error.h"
+#include "ir/indexing.h"
+#include "ir/sliding.h"
 
 namespace lowbeam::ir {
 namespace {
@@ -73,6 +75,21 @@ Value define(Builder& b, const Attention& op, Inputs in) {
     weights = b.select(blind, b.constant_like(weights, 0), weights);
   }
   return b.matmul(weights, b.widen(in[2]));
+}
+
+Value define(Builder& b, const Convolution& op, Inputs in) {
+  return convolve(op, arrays_of(b, {in.begin(), in.end()}));
+}
+
+Value define(Builder& b, const PatchProduct& op, Inputs in) { return multiply_patches(op, {b, in[0]}, {b, in[1]}); }
+
+Value define(Builder& b, const Pool& op, Inputs in) { return pool(op, {b, in[0]}); }
+
+// Every group multiplies every row, and each row then picks its own result.
+Value define(Builder& b, const GroupedMatMul& /*op*/, Inputs in) {
+  const Array rows = arange(b, in[0].size(0));
+  const Array group = (Array(b, in[2]) <= rows.unsqueeze(1)).cast(DType::kI64).sum({1}).squeeze({1});
+  return gather(pad(matmul({b, in[0]}, {b, in[1]}, compute_type(in[0].dtype())), 0, 0, 1), {group, rows});
 }
 
 }  // namespace

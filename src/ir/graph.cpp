@@ -21,6 +21,23 @@ PerValue<int> count_uses(const Graph& graph) {
   return uses;
 }
 
+Shape sizes_in(Value node) {
+  if (const auto* size = node.as<SizeValue>()) return {size->size};
+  if (const auto* slice = node.as<Slice>()) return joined(node.shape(), {slice->start});
+  return node.shape();
+}
+
+std::string weight_name(Value node) {
+  if (const auto* weight = node.as<Weight>()) return weight->name;
+  return node.is<Input>() ? node.as<Input>()->buffer : "";
+}
+
+std::vector<Value> written_inputs(const Graph& graph) {
+  std::vector<Value> written = graph.inputs;
+  std::erase_if(written, [](Value input) { return !input.as<Input>()->written; });
+  return written;
+}
+
 std::vector<const sym::Atom*> symbols_of(const Graph& graph) {
   std::vector<const sym::Atom*> symbols;
   for (const Value input : graph.inputs) {

@@ -84,10 +84,12 @@ inline const Type& Value::type() const { return node_->type; }
 inline const Origin& Value::origin() const { return *node_->origin; }
 inline int Value::id() const { return node_->id; }
 
-/// A condition on the sizes that could not be proved. Every call checks it before anything runs.
+/// A condition on the sizes that could not be proved. Every call checks it as soon as they are known.
 struct Requirement {
   Expr condition;
   Origin origin;
+  /// What the model's author had to say of it, if anything.
+  std::string reason{};
 };
 
 /// The elements behind a graph's `Weight` nodes, by name.
@@ -127,6 +129,15 @@ class PerValue {
 
 /// How often each value is an operand or an output.
 PerValue<int> count_uses(const Graph& graph);
+
+/// The sizes that a node mentions: its shape, and those among its attributes.
+Shape sizes_in(Value node);
+
+/// The name of the weight that a node is, or that it starts as; else empty.
+std::string weight_name(Value node);
+
+/// The inputs that are written to. Their new values are the last outputs.
+std::vector<Value> written_inputs(const Graph& graph);
 
 /// The symbols in the shapes of the inputs, in order of appearance.
 std::vector<const sym::Atom*> symbols_of(const Graph& graph);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "ir/loops.h"
 
 namespace lowbeam::ir {
 namespace {
@@ -99,13 +100,26 @@ class Rules {
 
   Type operator()(const Gather& /*op*/) {
     check_count(2, in_.size());
-    const std::span indices = in_.subspan(1);
-    check(std::ssize(indices) <= in_[0].rank(), "there are more indices than axes");
-    for (const Value index : indices) {
-      check(index.type() == Type{DType::kI64, indices[0].shape()}, "the indices must be int64, and of one shape");
-    }
-    const int kept = in_[0].rank() - static_cast<int>(indices.size());
-    return {in_[0].dtype(), joined(indices[0].shape(), trailing(in_[0].shape(), kept))};
+    return picked_by(in_.subspan(1));
+  }
+
+  Type operator()(const Scatter& op) {
+    check_count(3, in_.size());
+    check(in_[1].type() == picked_by(in_.subspan(2)), "the updates must have the type of what the indices pick");
+    check(!op.combines || is_defined_on(step_of(op.kind), in_[0].dtype()), "it is not defined on this dtype");
+    return in_[0].type();
+  }
+
+  Type operator()(const Scan& op) {
+    check(!only_input().shape.empty(), "it takes at least one axis");
+    check(is_defined_on(step_of(op.kind), in_[0].dtype()), "it is not defined on this dtype");
+    return in_[0].type();
+  }
+
+  Type operator()(const ArgSort& op) {
+    check(!only_input().shape.empty(), "it takes at least one axis");
+    require(sym::less_equal(op.count, in_[0].size(-1)), [&] { return "it has no " + op.count.str() + " elements"; });
+    return sized({DType::kI64, joined(leading(in_[0].shape(), 1), {op.count})});
   }
 
   Type operator()(const Reduce& op) {
@@ -123,6 +137,31 @@ class Rules {
     check_count(2, 2);
     check(op.dtype == in_[0].dtype() || op.dtype == compute_type(in_[0].dtype()), "the result cannot have that dtype");
     return {op.dtype, product_shape()};
+  }
+
+  Type operator()(const BindSize& op) {
+    check(only_input() == Type{DType::kI64, {}}, "it takes an int64 of rank 0");
+    check(op.symbol.as_atom() != nullptr && op.symbol.as_atom()->is_symbol(), "it binds a single symbol");
+    return in_[0].type();
+  }
+
+  Type operator()(const Carried& /*op*/) { return only_input(); }
+
+  Type operator()(const Loop& op) {
+    const size_t count = in_.size() / 2;
+    check(count > 0 && in_.size() % 2 == 0, "each carried value needs a next one");
+    for (size_t i = 0; i < count; ++i) {
+      check(in_[i].op() == Op(Carried{op.loop, static_cast<int>(i)}), "it must start with its own carried values");
+      check(in_[i].type() == in_[count + i].type(), "a carried value must keep its type");
+    }
+    check(in_[0].type() == Type{DType::kBool, {}}, "its condition must be a bool of rank 0");
+    return in_[0].type();
+  }
+
+  Type operator()(const Final& op) {
+    check_count(1, 1);
+    check(in_[0].is<Loop>() && op.index >= 0 && op.index < std::ssize(carried_by(in_[0])), "no loop has that value");
+    return in_[0].input(op.index).type();
   }
 
   Type operator()(const Linear& /*op*/) {
@@ -169,6 +208,46 @@ class Rules {
     return batched(query.size(-2), value.size(-1));
   }
 
+  Type operator()(const Convolution& op) {
+    check_count(2, 3);
+    const Value x = in_[0];
+    const Value weight = in_[1];
+    check(x.rank() >= 3 && x.rank() == weight.rank(), "input and weight must have one rank, of at least 3");
+    check(x.dtype() == weight.dtype() && x.dtype() != DType::kBool, "they must be numbers of one dtype");
+    check(in_.size() == 2 || in_[2].type() == Type{x.dtype(), {weight.size(0)}}, "the bias must match the filters");
+    check_groups(op.groups, x.size(1), weight.size(1), weight.size(0));
+    const int spatial = x.rank() - 2;
+    return {x.dtype(), joined({x.size(0), weight.size(0)},
+                              places(op.window, trailing(x.shape(), spatial), trailing(weight.shape(), spatial)))};
+  }
+
+  Type operator()(const PatchProduct& op) {
+    check_count(2, 2);
+    const Value x = in_[0];
+    const Value weight = in_[1];
+    check(x.rank() >= 3 && weight.rank() == 3 && rows_of_floats().dtype == weight.dtype(), "the operands do not fit");
+    const Shape size(op.size.begin(), op.size.end());
+    const Shape spatial = places(op.window, {x.shape().begin() + 1, x.shape().end() - 1}, size);
+    const Expr channels = sym::floor_div(weight.size(1), sym::product(size));
+    check(channels * sym::product(size) == weight.size(1), "the weight does not match the window");
+    check_groups(op.groups, x.size(-1), channels, weight.size(0) * weight.size(2));
+    return {compute_type(x.dtype()), joined(joined({x.size(0)}, spatial), {weight.size(0) * weight.size(2)})};
+  }
+
+  Type operator()(const Pool& op) {
+    check(is_defined_on(step_of(op.kind), only_input().dtype), "it is not defined on this dtype");
+    return {in_[0].dtype(), places(op.window, in_[0].shape(), {op.size.begin(), op.size.end()})};
+  }
+
+  Type operator()(const GroupedMatMul& /*op*/) {
+    check_count(3, 3);
+    const Value weight = in_[1];
+    check(in_[0].rank() == 2 && weight.rank() == 3, "it takes a matrix and a stack of matrices");
+    check(rows_of_floats() == Type{weight.dtype(), {in_[0].size(0), weight.size(1)}}, "the factors do not match");
+    check(in_[2].type() == Type{DType::kI64, {weight.size(0)}}, "each group needs an end, in int64");
+    return {weight.dtype(), {in_[0].size(0), weight.size(2)}};
+  }
+
  private:
   [[noreturn]] void refuse(std::string_view why) const {
     const std::string operands = join(in_, [](Value input) { return input.type().str(); });
@@ -210,6 +289,38 @@ class Rules {
   const Type& rows_of_floats() const {
     check(is_float(in_[0].dtype()) && in_[0].rank() >= 1, "it takes floats, with at least one axis");
     return in_[0].type();
+  }
+
+  Type picked_by(std::span<const Value> indices) const {
+    check(std::ssize(indices) <= in_[0].rank(), "there are more indices than axes");
+    for (const Value index : indices) {
+      check(index.type() == Type{DType::kI64, indices[0].shape()}, "the indices must be int64, and of one shape");
+    }
+    const int kept = in_[0].rank() - static_cast<int>(indices.size());
+    return {in_[0].dtype(), joined(indices[0].shape(), trailing(in_[0].shape(), kept))};
+  }
+
+  void check_groups(int groups, Expr channels, Expr channels_of_group, Expr filters) {
+    check(groups >= 1 && channels == channels_of_group * groups, "the weight does not match the input's channels");
+    require(sym::equal(sym::mod(filters, groups), 0), [] { return "the groups do not divide the filters"; });
+  }
+
+  /// How many places a window has along each axis.
+  Shape places(const Sliding& window, const Shape& lengths, const Shape& size) {
+    const auto all_from = [&](int least, const Axes& numbers) {
+      return numbers.size() == lengths.size() && std::ranges::all_of(numbers, [&](int n) { return n >= least; });
+    };
+    check(size.size() == lengths.size() && all_from(1, window.stride) && all_from(1, window.dilation) &&
+              all_from(0, window.before) && all_from(0, window.after),
+          "each axis needs a size, a stride and a dilation of at least 1, and padding of at least 0");
+    Shape counts;
+    for (int axis = 0; axis < std::ssize(lengths); ++axis) {
+      counts.push_back(window.count(axis, lengths[axis], size[axis]));
+      require(sym::less(0, size[axis]), [] { return "the window is empty"; });
+      if (counts.back() == lengths[axis]) continue;  // so a batch may be empty
+      require(sym::less(0, counts.back()), [] { return "the window is larger than the padded input"; });
+    }
+    return counts;
   }
 
   Shape product_shape() const {

@@ -29,6 +29,12 @@ bool is_composite(const Op& op) {
   return std::visit([]<class T>(const T& /*op*/) { return CompositeOp<T>; }, op);
 }
 
+bool is_control(const Op& op) {
+  return std::visit([]<class T>(const T& /*op*/) { return ControlOp<T>; }, op);
+}
+
+bool is_always_kept(const Op& op) { return holds<Input, BindSize, Loop>(op); }
+
 bool is_view(const Op& op) { return holds<Reshape, Permute, Broadcast, Slice>(op); }
 
 bool is_elementwise(const Op& op) { return holds<Unary, Binary, Cast, Select, Gelu>(op); }

@@ -22,12 +22,18 @@ struct NoAttributes {
 
 // Sources
 
+/// For each input that is written to, in order, the graph has one of its last outputs: the new value.
 struct Input {
   static constexpr std::string_view kName = "input";
   std::string name;
   Type type;
+  bool written = false;
+  /// For state that lasts from call to call, the name of the weight that it starts as. State follows the other inputs.
+  std::string buffer{};
 
-  static void fields(auto& self, auto visit) { visit("name", self.name), visit("type", self.type); }
+  static void fields(auto& self, auto visit) {
+    visit("name", self.name), visit("type", self.type), visit("written", self.written), visit("buffer", self.buffer);
+  }
   bool operator==(const Input&) const = default;
 };
 
@@ -164,6 +170,38 @@ struct Gather {
   bool operator==(const Gather&) const = default;
 };
 
+/// (base, updates, index...): a copy of the base after `base[index0, index1, ...] = updates`, with indices as for a
+/// gather. Updates are made in row-major order, so of several to one place the last stays.
+struct Scatter {
+  static constexpr std::string_view kName = "scatter";
+  /// Whether an update is combined with what is there, by `kind`.
+  bool combines = false;
+  ReduceKind kind{};
+  bool wraps = false;
+  static void fields(auto& self, auto visit) {
+    visit("combines", self.combines), visit("kind", self.kind), visit("wraps", self.wraps);
+  }
+  bool operator==(const Scatter&) const = default;
+};
+
+/// Each element reduced with those before it along the last axis.
+struct Scan {
+  static constexpr std::string_view kName = "scan";
+  ReduceKind kind{};
+  static void fields(auto& self, auto visit) { visit("kind", self.kind); }
+  bool operator==(const Scan&) const = default;
+};
+
+/// The int64 positions of the first `count` elements of the last axis in sorted order. Equal elements keep their
+/// order, and NaN is the greatest.
+struct ArgSort {
+  static constexpr std::string_view kName = "argsort";
+  bool descending = false;
+  Expr count;
+  static void fields(auto& self, auto visit) { visit("descending", self.descending), visit("count", self.count); }
+  bool operator==(const ArgSort&) const = default;
+};
+
 /// The reduced axes, given in rising order, stay with size 1. The order of the steps is open.
 struct Reduce {
   static constexpr std::string_view kName = "reduce";
@@ -184,7 +222,43 @@ struct MatMul {
   bool operator==(const MatMul&) const = default;
 };
 
-// Composites, each with a definition in `definitions.cpp`. They take floats, and round only their result.
+// Control
+
+/// Gives a symbol the value of an int64 of rank 0, and is that value. Later nodes may use the symbol as a size.
+struct BindSize {
+  static constexpr std::string_view kName = "bind_size";
+  Expr symbol;
+  static void fields(auto& self, auto visit) { visit("symbol", self.symbol); }
+  bool operator==(const BindSize&) const = default;
+};
+
+/// A variable of a loop: its operand in the first turn, and then what the turn before gave. See `loops.h`.
+struct Carried {
+  static constexpr std::string_view kName = "carried";
+  int loop = 0;
+  int index = 0;
+  static void fields(auto& self, auto visit) { visit("loop", self.loop), visit("index", self.index); }
+  bool operator==(const Carried&) const = default;
+};
+
+/// (carried..., next...): takes turns for as long as the first carried value, a bool of rank 0, is true. A branch is
+/// a loop of one turn or none. Only `Final` reads this node.
+struct Loop {
+  static constexpr std::string_view kName = "loop";
+  int loop = 0;
+  static void fields(auto& self, auto visit) { visit("loop", self.loop); }
+  bool operator==(const Loop&) const = default;
+};
+
+/// (loop): a carried value after the last turn.
+struct Final {
+  static constexpr std::string_view kName = "final";
+  int index = 0;
+  static void fields(auto& self, auto visit) { visit("index", self.index); }
+  bool operator==(const Final&) const = default;
+};
+
+// Composites, each with a definition in `definitions.cpp`. They round only their result.
 
 /// (x [rows..., K], weight [K, N], bias [N])
 struct Linear : NoAttributes {
@@ -234,17 +308,85 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
-using Op = std::variant<Input, Weight, Constant, SizeValue, Iota, Unary, Binary, Cast, Select, Reshape, Permute,
-                        Broadcast, Slice, Concat, Gather, Reduce, MatMul, Linear, Gelu, Softmax, Norm, Attention>;
+/// How a window moves, along each axis that it moves along. `before` and `after` are amounts of padding.
+struct Sliding {
+  Axes stride;
+  Axes dilation;
+  Axes before;
+  Axes after;
+
+  /// How many places a window of `size` has along an axis of `length`.
+  Expr count(int axis, Expr length, Expr size) const {
+    return sym::floor_div(length + before[axis] + after[axis] - (size - 1) * dilation[axis] - 1, stride[axis]) + 1;
+  }
+
+  static void fields(auto& self, auto visit) {
+    visit("stride", self.stride), visit("dilation", self.dilation);
+    visit("before", self.before), visit("after", self.after);
+  }
+  bool operator==(const Sliding&) const = default;
+};
+
+/// (x [N, C, spatial...], weight [O, C / groups, window...], then optionally bias [O]), padded with zeros.
+struct Convolution {
+  static constexpr std::string_view kName = "convolution";
+  Sliding window;
+  int groups = 1;
+  static void fields(auto& self, auto visit) { Sliding::fields(self.window, visit), visit("groups", self.groups); }
+  bool operator==(const Convolution&) const = default;
+};
+
+/// A convolution as an engine runs it: (x [N, spatial..., C], weight [M, K, O / M]) gives [N, spatial..., O] in the
+/// compute type. The weight has a column for each output channel, in M matrices of equal width, and a column runs
+/// through the window and then through the channels of its group.
+struct PatchProduct {
+  static constexpr std::string_view kName = "patch_product";
+  Axes size;
+  Sliding window;
+  int groups = 1;
+  static void fields(auto& self, auto visit) {
+    visit("size", self.size), Sliding::fields(self.window, visit), visit("groups", self.groups);
+  }
+  bool operator==(const PatchProduct&) const = default;
+};
+
+/// Reduces each place of a window that has a size along every axis. Padding counts for nothing.
+struct Pool {
+  static constexpr std::string_view kName = "pool";
+  ReduceKind kind{};
+  Axes size;
+  Sliding window;
+  static void fields(auto& self, auto visit) {
+    visit("kind", self.kind), visit("size", self.size), Sliding::fields(self.window, visit);
+  }
+  bool operator==(const Pool&) const = default;
+};
+
+/// (x [M, K], weight [G, K, N], ends [G], in int64 and never falling): the rows before `ends[g]` that no earlier group
+/// has are multiplied by `weight[g]`. Rows beyond the last end give zeros.
+struct GroupedMatMul : NoAttributes {
+  static constexpr std::string_view kName = "grouped_matmul";
+};
+
+using Op =
+    std::variant<Input, Weight, Constant, SizeValue, Iota, Unary, Binary, Cast, Select, Reshape, Permute, Broadcast,
+                 Slice, Concat, Gather, Scatter, Scan, ArgSort, Reduce, MatMul, BindSize, Carried, Loop, Final, Linear,
+                 Gelu, Softmax, Norm, Attention, Convolution, PatchProduct, Pool, GroupedMatMul>;
 
 template <class T, class... Candidates>
 concept OneOf = (std::is_same_v<T, Candidates> || ...);
 
 template <class T>
-concept CompositeOp = OneOf<T, Linear, Gelu, Softmax, Norm, Attention>;
+concept CompositeOp = OneOf<T, Linear, Gelu, Softmax, Norm, Attention, Convolution, PatchProduct, Pool, GroupedMatMul>;
+
+template <class T>
+concept ControlOp = OneOf<T, BindSize, Carried, Loop, Final>;
 
 bool is_composite(const Op& op);
+bool is_control(const Op& op);
 bool is_view(const Op& op);
+/// Whether a graph keeps the node even if no output needs its result.
+bool is_always_kept(const Op& op);
 /// Each element of the result depends on the same element of each operand.
 bool is_elementwise(const Op& op);
 

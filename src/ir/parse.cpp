@@ -57,10 +57,10 @@ class Parser {
     const std::string name(in_.word());
     in_.expect("in");
     in_.expect("[");
-    const int64_t min = in_.integer();
+    const int64_t min = in_.accept("-inf") ? -sym::kUnbounded : in_.integer();
     in_.expect(",");
     const int64_t max = in_.accept("inf") ? sym::kUnbounded : in_.integer();
-    if (min < 0 || min > max) in_.fail_expecting("a range of sizes");
+    if (min > max) in_.fail_expecting("a range of sizes");
     in_.expect("]");
     symbols_[name] = Expr::symbol(name, {min, max});
   }
@@ -68,9 +68,10 @@ class Parser {
   void requirement() {
     in_.expect("(");
     const Expr condition = size();
+    const std::string reason = in_.accept(",") ? in_.string() : "";
     in_.expect(")");
     builder_.set_origin(origin());
-    builder_.require(condition);
+    builder_.require(condition, reason);
   }
 
   void node() {

@@ -22,12 +22,18 @@ std::string attribute_text(const Attribute& attribute) {
 }
 
 void append_attributes(const Op& op, std::vector<std::string>& arguments) {
+  const auto* input = std::get_if<Input>(&op);
   const auto append = [&]<class Attribute>(std::string_view name, const Attribute& attribute) {
+    if (input != nullptr && !input->written && name != "name") return;
     if constexpr (!OneOf<Attribute, Type, Shape, DType, UnaryKind, BinaryKind>) {  // the line already says these
       arguments.push_back(fmt::format("{}={}", name, attribute_text(attribute)));
     }
   };
   std::visit([&](const auto& held) { held.fields(held, append); }, op);
+}
+
+std::string bound_text(int64_t bound) {
+  return bound == sym::kUnbounded ? "inf" : bound == -sym::kUnbounded ? "-inf" : std::to_string(bound);
 }
 
 std::string origin_text(const Origin& origin) {
@@ -38,14 +44,19 @@ std::string origin_text(const Origin& origin) {
 }  // namespace
 
 std::string print(const Graph& graph) {
+  std::vector<const sym::Atom*> symbols = symbols_of(graph);
+  for (const Value node : graph.nodes) {
+    if (node.is<BindSize>()) symbols.push_back(node.as<BindSize>()->symbol.as_atom());
+  }
   std::string text;
-  for (const sym::Atom* symbol : symbols_of(graph)) {
-    const sym::Range range = symbol->range;
-    const std::string max = range.max == sym::kUnbounded ? "inf" : std::to_string(range.max);
-    text += fmt::format("size {} in [{}, {}]\n", symbol->text, range.min, max);
+  for (const sym::Atom* symbol : symbols) {
+    text += fmt::format("size {} in [{}, {}]\n", symbol->text, bound_text(symbol->range.min),
+                        bound_text(symbol->range.max));
   }
   for (const Requirement& requirement : graph.requirements) {
-    text += fmt::format("require({}){}\n", requirement.condition.str(), origin_text(requirement.origin));
+    text += fmt::format("require({}{}){}\n", requirement.condition.str(),
+                        requirement.reason.empty() ? "" : ", " + json_string(requirement.reason),
+                        origin_text(requirement.origin));
   }
   PerValue<int> numbers(graph);
   const auto label = [&](Value value) { return fmt::format("%{}", numbers[value]); };

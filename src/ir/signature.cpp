@@ -14,12 +14,7 @@ std::vector<std::string> output_names(const Graph& graph) {
   return names;
 }
 
-std::string describe(sym::Range range) {
-  if (range.max == sym::kUnbounded) return fmt::format("at least {}", range.min);
-  return fmt::format("from {} to {}", range.min, range.max);
-}
-
-Signature::Signature(const Graph& graph) : requirements_(graph.requirements) {
+Signature::Signature(const Graph& graph) : requirements_(requirements_on_inputs(graph)) {
   for (const Value input : graph.inputs) inputs_.push_back(*input.as<Input>());
   while (find_sources()) {
   }
@@ -50,6 +45,8 @@ const Signature::Source* Signature::source_of(const sym::Atom* symbol) const {
   const auto found = std::ranges::find(sources_, symbol, &Source::symbol);
   return found == sources_.end() ? nullptr : &*found;
 }
+
+size_t Signature::caller_count() const { return std::ranges::count(inputs_, "", &Input::buffer); }
 
 std::string Signature::input_names() const {
   return inputs_.empty() ? "none" : join(inputs_, [](const Input& input) { return in_quotes(input.name); });
@@ -107,15 +104,28 @@ void Signature::check_shapes(std::span<const Tensor> tensors, const sym::Binding
   }
 }
 
+// The program was traced with inputs that share no memory, and means nothing else.
+void Signature::check_writable(std::span<const Tensor> tensors) const {
+  for (size_t i = 0, count = caller_count(); i < count; ++i) {
+    if (!inputs_[i].written) continue;
+    bool is_shared = tensors[i].bytes().size() < tensors[i].dense_size();
+    for (size_t other = 0; other < tensors.size(); ++other) {
+      is_shared |= other != i && tensors[i].may_overlap(tensors[other]);
+    }
+    if (is_shared) {
+      fail("the model writes to input {}, which shares memory with itself or another input; pass a clone",
+           in_quotes(inputs_[i].name));
+    }
+  }
+}
+
 sym::Bindings Signature::bind(std::span<const Tensor> tensors) const {
   check_types(tensors);
   sym::Bindings sizes;
   for (const Source& source : sources_) sizes.bind(*source.symbol, solve(source, tensors[source.input], sizes));
   check_shapes(tensors, sizes);
-  for (const auto& [condition, origin] : requirements_) {
-    if (sizes.evaluate(condition) != 0) continue;
-    fail("{} needs {}, but the inputs have {}", origin.str(), condition.str(), sizes.describe(condition));
-  }
+  check_writable(tensors);
+  check(requirements_, sizes);
   return sizes;
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/tensor.h"
-#include "ir/graph.h"
+#include "ir/requirements.h"
 #include "sym/bindings.h"
 
 namespace lowbeam::ir {
@@ -26,6 +26,9 @@ class Signature {
   explicit Signature(const Graph& graph);
 
   const std::vector<Input>& inputs() const { return inputs_; }
+  /// How many of the inputs, from the first on, are not state.
+  size_t caller_count() const;
+
   /// Null for a symbol that is not the graph's.
   const Source* source_of(const sym::Atom* symbol) const;
 
@@ -38,6 +41,7 @@ class Signature {
  private:
   bool find_sources();
   void check_types(std::span<const Tensor> tensors) const;
+  void check_writable(std::span<const Tensor> tensors) const;
   void check_shapes(std::span<const Tensor> tensors, const sym::Bindings& sizes) const;
   int64_t solve(const Source& source, const Tensor& tensor, const sym::Bindings& sizes) const;
   std::string input_names() const;
@@ -50,8 +54,5 @@ class Signature {
 
 /// What files call the outputs: "output_0", "output_1", ...
 std::vector<std::string> output_names(const Graph& graph);
-
-/// "from 1 to 512", "at least 0"
-std::string describe(sym::Range range);
 
 }  // namespace lowbeam::ir

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "ir/infer.h"
+#include "ir/loops.h"
 
 namespace lowbeam::ir {
 namespace {
@@ -15,10 +16,7 @@ class Verifier {
   explicit Verifier(const Graph& graph) : graph_(graph), symbols_(symbols_of(graph)), defined_(graph) {}
 
   void run() {
-    for (const Requirement& requirement : graph_.requirements) {
-      check_determined(requirement.condition);
-      required_.insert(requirement.condition);
-    }
+    for (const Requirement& requirement : graph_.requirements) required_.insert(requirement.condition);
     for (const Value node : graph_.nodes) {
       try {
         check_node(node);
@@ -30,6 +28,9 @@ class Verifier {
     if (!std::ranges::all_of(graph_.outputs, [&](Value output) { return is_defined(output); })) {
       fail("an output is not a node of the graph");
     }
+    for (const Requirement& requirement : graph_.requirements) check_determined(requirement.condition);
+    check_writes();
+    const Loops well_nested(graph_);
   }
 
  private:
@@ -40,6 +41,17 @@ class Verifier {
   void check_determined(Expr size) const {
     for (const sym::Atom* symbol : sym::symbols_in(size)) {
       if (std::ranges::count(symbols_, symbol) == 0) fail("no input determines the size {}", printable(symbol->text));
+    }
+  }
+
+  void check_writes() const {
+    const std::vector<Value> written = written_inputs(graph_);
+    if (written.size() > graph_.outputs.size() ||
+        !std::ranges::equal(written, std::span(graph_.outputs).last(written.size()), {}, &Value::type, &Value::type)) {
+      fail("the last outputs are not the new values of the inputs that are written to");
+    }
+    if (!std::ranges::is_partitioned(graph_.inputs, [](Value input) { return input.as<Input>()->buffer.empty(); })) {
+      fail("state does not follow the other inputs");
     }
   }
 
@@ -61,9 +73,12 @@ class Verifier {
     for (const Expr condition : inferred.conditions) {
       if (!required_.contains(condition)) fail("it assumes {}, which is neither proved nor checked", condition.str());
     }
-    for (const Expr size : node.shape()) check_determined(size);
-    if (const auto* size = node.as<SizeValue>()) check_determined(size->size);
-    if (const auto* slice = node.as<Slice>()) check_determined(slice->start);
+    for (const Expr size : sizes_in(node)) check_determined(size);
+    if (const auto* binder = node.as<BindSize>()) {
+      if (std::ranges::count(symbols_, binder->symbol.as_atom()) != 0) fail("its size has a value already");
+      symbols_.push_back(binder->symbol.as_atom());
+    }
+    if (!node.is<Final>() && std::ranges::any_of(node.inputs(), &Value::is<Loop>)) fail("a loop is not a tensor");
     check_name(node);
   }
 

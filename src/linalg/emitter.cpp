@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/element_math.h"
+#include "base/error.h"
 #include "base/text.h"
+#include "ir/loops.h"
+#include "linalg/convolution.h"
 #include "linalg/scalar.h"
 #include "linalg/syntax.h"
 
@@ -23,19 +25,16 @@ class Emitter {
         source_(program.graph()),
         weights_are_parameters_(weights_are_parameters),
         f_(source_),
+        loops_(source_),
         tensors_(source_) {}
 
   Module run() && {
     for (size_t i = 0; i < source_.inputs.size(); ++i) tensors_[source_.inputs[i]] = f_.arguments()[i];
-    for (const auto& [condition, origin] : source_.requirements) {
-      f_.origin = origin;
-      const std::string value = f_(condition);
-      const std::string holds = f_.op("arith.cmpi ne, {}, {} : index", value, f_(0));
-      f_.statement(fmt::format("cf.assert {}, {}", holds, string_literal("the sizes must satisfy " + condition.str())));
-    }
+    check(ir::requirements_on_inputs(source_));
     for (const Value node : source_.nodes) {
-      if (!ir::is_view(node.op()) && !node.inputs().empty()) whole(node);
+      if (node.is<ir::Weight>() && !loops_.empty()) whole(node);  // once, where every loop can see it
     }
+    emit_body(ir::Loops::kOutside);
     std::vector<TensorValue> results;
     results.reserve(source_.outputs.size());
     for (const Value output : source_.outputs) results.push_back(whole(output));
@@ -46,9 +45,10 @@ class Emitter {
     return {text + "module {\n" + globals_ + std::move(f_).finish(results) + "}\n", std::move(weights_)};
   }
 
-  template <ir::CompositeOp T>
-  TensorValue operator()(const T& /*op*/, Value /*node*/) {
-    bug("{} was not expanded", T::kName);
+  template <class T>
+  requires ir::CompositeOp<T> || ir::OneOf<T, ir::Scatter, ir::Scan, ir::ArgSort, ir::Carried> TensorValue
+  operator()(const T& /*op*/, Value /*node*/) {
+    bug("{} was not lowered", T::kName);
   }
   TensorValue operator()(const ir::Input& /*op*/, Value /*node*/) { bug("an input was not declared"); }
 
@@ -171,13 +171,10 @@ class Emitter {
     const Access x{whole(node.input()), ir::all_axes(node.rank())};
     ir::Axes kept = x.loops;
     std::erase_if(kept, [&](int axis) { return std::ranges::count(op.axes, axis) != 0; });
-    const Scalar identity = with_element_type(node.dtype(), [&]<class T>(T /*zero*/) {
-      const auto value = identity_of<std::conditional_t<kIsHalf<T>, float, T>>(op.kind);
-      return Scalar::load(node.dtype(), &value);
-    });
+    const Scalar identity = identity_element(op.kind, node.dtype());
     const TensorValue reduced =
         f_.generic(node.rank(), {x}, {f_.filled(identity, ir::permuted(node.shape(), kept)), kept},
-                   [&](Elements e) { return scalar_binary(f_, step_of(op.kind), e[0], e[1], node.dtype()); });
+                   [&](Elements e) { return scalar_step(f_, op.kind, e[0], e[1], node.dtype()); });
     return reshape(f_, reduced, node.shape());
   }
 
@@ -196,7 +193,54 @@ class Emitter {
     return reshape(f_, {product, zeros.type}, node.shape());
   }
 
+  TensorValue operator()(const ir::Convolution& /*op*/, Value node) {
+    const TensorValue x = whole(node.input(0));
+    return convolve(f_, node, x, whole(node.input(1)));
+  }
+
+  TensorValue operator()(const ir::BindSize& op, Value node) {
+    TensorValue integer = whole(node.input());
+    f_.bind(op.symbol,
+            f_.op("arith.index_cast {} : i64 to index", f_.op("tensor.extract {}[] : tensor<i64>", integer.name)));
+    check(ir::requirements_after(source_, node));
+    return integer;
+  }
+
+  TensorValue operator()(const ir::Loop& op, Value node) {
+    const std::vector<Value> carried = ir::carried_by(node);
+    std::vector<TensorValue> initial;
+    initial.reserve(carried.size());
+    for (const Value value : carried) initial.push_back(whole(value.input()));
+    const ir::PerValue<TensorValue> outer = tensors_;
+    const std::vector<TensorValue> last = f_.loop(initial, [&](std::vector<TensorValue> values) {
+      for (size_t i = 0; i < carried.size(); ++i) tensors_[carried[i]] = values[i];
+      emit_body(op.loop);
+      std::ranges::transform(ir::next_of(node), values.begin(), [this](Value next) { return whole(next); });
+      return values;
+    });
+    tensors_ = outer;
+    for (size_t i = 0; i < carried.size(); ++i) tensors_[carried[i]] = last[i];
+    return last.front();
+  }
+
+  TensorValue operator()(const ir::Final& op, Value node) { return whole(node.input().input(op.index)); }
+
  private:
+  void emit_body(int loop) {
+    for (const Value node : loops_.body(loop)) {
+      if (!ir::is_view(node.op()) && !node.inputs().empty()) whole(node);
+    }
+  }
+
+  void check(const std::vector<ir::Requirement>& requirements) {
+    for (const auto& [condition, origin, reason] : requirements) {
+      f_.origin = origin;
+      const std::string value = f_(condition);
+      const std::string holds = f_.op("arith.cmpi ne, {}, {} : index", value, f_(0));
+      f_.statement(fmt::format("cf.assert {}, {}", holds, string_literal("the sizes must satisfy " + condition.str())));
+    }
+  }
+
   static std::string typed(const TensorValue& tensor) { return tensor.name + " : " + type_text(tensor.type); }
 
   TensorValue whole(Value value) {
@@ -277,6 +321,7 @@ class Emitter {
   const ir::Graph& source_;
   bool weights_are_parameters_;
   Function f_;
+  ir::Loops loops_;
   ir::PerValue<TensorValue> tensors_;
   emit::UniqueNames weight_names_;
   std::vector<NamedTensor> weights_;

@@ -5,7 +5,10 @@
 #include <utility>
 
 #include "base/output_file.h"
+#include "emit/lowerings.h"
 #include "formats/safetensors.h"
+#include "ir/array.h"
+#include "linalg/convolution.h"
 #include "linalg/emitter.h"
 #include "linalg/syntax.h"
 
@@ -20,7 +23,19 @@ bool is_legal(Value node) {
   if (node.is<ir::MatMul>()) {
     return !is_half(node.dtype()) && (is_float(node.dtype()) || node.input().dtype() == DType::kI64);
   }
-  return !ir::is_composite(node.op());
+  if (node.is<ir::Convolution>()) {
+    return has_named_convolution(node) && !is_half(node.dtype()) && node.inputs().size() == 2;
+  }
+  return !ir::is_composite(node.op()) && !node.is<ir::Scatter>() && !node.is<ir::Scan>() && !node.is<ir::ArgSort>();
+}
+
+Value convolve_then_add_bias(passes::Rewriter& b, Value node) {
+  if (!node.is<ir::Convolution>() || !has_named_convolution(node)) return {};
+  ir::Array result(b, b.emit(node.op(), {b.widen(node.input(0)), b.widen(node.input(1))}));
+  if (node.inputs().size() > 2) {
+    result = result + ir::Array(b, node.input(2)).widened().with_trailing_axes(node.rank() - 2);
+  }
+  return result.cast(node.dtype());
 }
 
 Value accumulate_wide(passes::Rewriter& b, Value node) {
@@ -37,7 +52,7 @@ void write_resources(OutputFile& file, const std::vector<NamedTensor>& weights) 
   if (weights.empty()) return;
   file.write("\n{-#\n  dialect_resources: {\n    builtin: {");
   std::string_view separator;
-  for (const auto& [name, tensor] : weights) {
+  for (const auto& [name, tensor, is_complex] : weights) {
     file.write(fmt::format("{}\n      {}: \"0x40000000", std::exchange(separator, ","), name));
     emit::stream_elements(tensor, [&](std::string_view piece) { file.write(hexadecimal(piece)); });
     file.write("\"");
@@ -49,7 +64,11 @@ void write_resources(OutputFile& file, const std::vector<NamedTensor>& weights) 
 
 void write_module(const ir::Graph& imported, const ir::Weights& weights, const std::string& path,
                   const std::string& parameters) {
-  const emit::Program program(imported, weights, {"Linalg", is_legal, {accumulate_wide}});
+  const emit::Program program(imported, weights,
+                              {"Linalg",
+                               is_legal,
+                               {accumulate_wide, convolve_then_add_bias, emit::scatter_as_rows,
+                                emit::scatter_by_comparing, emit::scan_by_doubling, emit::sort_by_counting}});
   const Module module = emit_module(program, !parameters.empty());
   OutputFile file(path);
   file.write(module.text);

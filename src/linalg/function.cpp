@@ -81,6 +81,34 @@ TensorValue Function::generic(int loop_count, const std::vector<Access>& operand
   return {name, result.tensor.type};
 }
 
+std::vector<TensorValue> Function::loop(
+    const std::vector<TensorValue>& initial,
+    const std::function<std::vector<TensorValue>(const std::vector<TensorValue>&)>& turn) {
+  const auto renamed = [&] {
+    std::vector<TensorValue> values = initial;
+    for (TensorValue& value : values) value.name = new_name();
+    return values;
+  };
+  const auto names = [](const std::vector<TensorValue>& values) {
+    return join(values, [](const TensorValue& value) { return value.name; });
+  };
+  const std::string types = join(initial, type_of);
+  const std::vector<TensorValue> tested = renamed();
+  const std::vector<TensorValue> current = renamed();
+  std::vector<TensorValue> last = renamed();
+  const std::string bound = join(ir::all_axes(static_cast<int>(initial.size())),
+                                 [&](int i) { return tested[i].name + " = " + initial[i].name; });
+
+  text_ += fmt::format("    {0} = scf.while ({1}) : ({2}) -> ({2}) {{\n", names(last), bound, types);
+  statement(fmt::format("scf.condition({}) {} : {}", op("tensor.extract {}[] : tensor<i1>", tested[0].name),
+                        names(tested), types));
+  text_ += fmt::format("    }} do {{\n    ^bb0({}):\n",
+                       join(current, [](const TensorValue& value) { return value.name + ": " + type_of(value); }));
+  in_scope([&] { statement(fmt::format("scf.yield {} : {}", names(turn(current)), types)); });
+  statement("}");
+  return last;
+}
+
 std::string Function::finish(const std::vector<TensorValue>& results) && {
   const auto declared = [](const TensorValue& argument) { return argument.name + ": " + type_of(argument); };
   const std::string types = join(results, type_of);

@@ -40,6 +40,7 @@ class Function : public emit::SizeEmitter<std::string> {
     return define(fmt::format(format, std::forward<Args>(args)...));
   }
   void statement(const std::string& text);
+  std::string new_name() { return fmt::format("%{}", names_++); }
 
   /// A number, or the name of an `index`, as slices and reshapes take either.
   std::string number_or_size(ir::Expr size) { return size.is_constant() ? size.str() : (*this)(size); }
@@ -50,13 +51,16 @@ class Function : public emit::SizeEmitter<std::string> {
   /// Loops that do not index the result are reductions.
   TensorValue generic(int loop_count, const std::vector<Access>& operands, const Access& result, const Body& body);
 
+  /// An `scf.while`, whose condition is the first value. Gives the last values.
+  std::vector<TensorValue> loop(const std::vector<TensorValue>& initial,
+                                const std::function<std::vector<TensorValue>(const std::vector<TensorValue>&)>& turn);
+
   std::string finish(const std::vector<TensorValue>& results) &&;
 
   /// Operations from now on come from here.
   ir::Origin origin;
 
  private:
-  std::string new_name() { return fmt::format("%{}", names_++); }
   std::string define(const std::string& operation);
 
   std::string constant(int64_t value) override;

@@ -123,12 +123,25 @@ std::string scalar_unary(Function& f, UnaryKind kind, const std::string& x, DTyp
   return is_unsigned(dtype) ? x : f.op("math.absi {} : {}", x, type_text(dtype));
 }
 
+// IREE fills a vector's unused lanes with -0.0 when it reduces by `arith.maximumf`, so an extremum is a selection.
+std::string scalar_step(Function& f, ReduceKind kind, const std::string& x, const std::string& total, DType dtype) {
+  if (!is_float(dtype) || kind < ReduceKind::kMin) return scalar_binary(f, step_of(kind), x, total, dtype);
+  const std::string is_better =
+      kind == ReduceKind::kMin ? scalar_binary(f, kLess, x, total, dtype) : scalar_binary(f, kLess, total, x, dtype);
+  const std::string wins = scalar_binary(f, kOr, is_better, scalar_binary(f, kNotEqual, x, x, dtype), DType::kBool);
+  return f.op("arith.select {}, {}, {} : {}", wins, x, total, type_text(dtype));
+}
+
 std::string scalar_binary(Function& f, BinaryKind kind, const std::string& a, const std::string& b, DType dtype) {
   if (kind == kPow && is_integer(dtype)) return integer_power(f, a, b, dtype);
   const DType wide = is_half(dtype) ? DType::kF32 : dtype;
   const std::string left = scalar_cast(f, a, dtype, wide);
-  const std::string result =
-      f.op("{} {}, {} : {}", binary_text(kind, wide), left, scalar_cast(f, b, dtype, wide), type_text(wide));
+  std::string right = scalar_cast(f, b, dtype, wide);
+  if ((kind == kDiv || kind == kRem) && is_integer(dtype)) {  // IREE also divides the zeros in a vector's unused lanes
+    const std::string is_zero = scalar_binary(f, kEqual, right, scalar_constant(f, {dtype, 0}), dtype);
+    right = f.op("arith.select {}, {}, {} : {}", is_zero, scalar_constant(f, {dtype, 1}), right, type_text(dtype));
+  }
+  const std::string result = f.op("{} {}, {} : {}", binary_text(kind, wide), left, right, type_text(wide));
   return is_comparison(kind) ? result : scalar_cast(f, result, wide, dtype);
 }
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "ir/infer.h"
+#include "ir/loops.h"
 #include "onnx/export.h"
 #include "onnx/sizes.h"
 #include "onnx/target.h"
@@ -41,6 +42,18 @@ std::vector<int64_t> unit_axes(const ir::Shape& shape) {
   return axes;
 }
 
+/// For the axes from `first` on.
+Attributes sliding_attributes(const ir::Sliding& window, int first) {
+  const auto rest = [&](const ir::Axes& numbers) {
+    return std::vector<int64_t>(numbers.begin() + first, numbers.end());
+  };
+  std::vector<int64_t> pads = rest(window.before);
+  pads.insert(pads.end(), window.after.begin() + first, window.after.end());
+  Attributes attributes = {{"strides", rest(window.stride)}, {"pads", pads}};
+  if (std::ranges::max(window.dilation) > 1) attributes.push_back({"dilations", rest(window.dilation)});
+  return attributes;
+}
+
 /// One call operator for each kind of node. Views, constants and weights are emitted only when something needs them
 /// whole, since ONNX's elementwise operators broadcast by themselves.
 class Emitter {
@@ -51,6 +64,7 @@ class Emitter {
         options_(options),
         graph_(empty_graph(source_, options)),
         sizes_(source_, graph_),
+        loops_(source_),
         ids_(source_) {}
 
   std::vector<std::string> write(const std::string& path) && {
@@ -58,8 +72,8 @@ class Emitter {
       ids_[source_.inputs[i]] = graph_.inputs[i];
       graph_[graph_.inputs[i]].type = source_.inputs[i].type();
     }
+    emit_body(ir::Loops::kOutside);
     for (const Value node : source_.nodes) {
-      if (!ir::is_view(node.op()) && !node.inputs().empty()) whole(node);
       if (node.dtype() == DType::kF64 && options_.runtime == Runtime::kTensorRt) {
         notes_.insert("TensorRT computes float64 in float32");
       }
@@ -157,6 +171,64 @@ class Emitter {
     return graph_.node("GatherND", {in[0], graph_.node("Concat", coordinates, {{"axis", -1}})});
   }
 
+  // ONNX Runtime's ScatterND lets updates to one place race; ScatterElements makes them in order.
+  Id operator()(const ir::Scatter& op, Value node) {
+    constexpr std::array kReductions = {"add", "mul", "min", "max"};
+    const DType wide = op.combines ? carrier(compute_type(node.dtype())) : carrier(node.dtype());
+    const Id column = graph_.node("Unsqueeze", {whole(node.input(2)), graph_.integers({1})});
+    std::vector<Id> in = carried(whole({node.input(0), node.input(1)}), node.dtype(), wide);
+    in.insert(in.begin() + 1, expanded(column, DType::kI64, node.input(1).shape()));
+    const std::string reduction = op.combines ? kReductions.at(static_cast<size_t>(op.kind)) : "none";
+    return cast(graph_.node("ScatterElements", in, {{"reduction", reduction}}), wide, node.dtype());
+  }
+
+  Id operator()(const ir::Scan& /*sum*/, Value node) {
+    const DType wide = compute_type(node.dtype());
+    return cast(graph_.node("CumSum", {cast(whole(node.input()), node.dtype(), wide), sizes_.scalar(-1)}), wide,
+                node.dtype());
+  }
+
+  Id operator()(const ir::ArgSort& op, Value node) {
+    const DType dtype = node.input().dtype();
+    return graph_.top_positions(cast(whole(node.input()), dtype, carrier(compute_type(dtype))), sizes_(op.count),
+                                op.descending);
+  }
+
+  Id operator()(const ir::BindSize& op, Value node) {
+    sizes_.bind(op.symbol, graph_.node("Unsqueeze", {whole(node.input()), graph_.integers({0})}));
+    return whole(node.input());
+  }
+
+  Id operator()(const ir::Carried& /*op*/, Value /*node*/) { bug("a carried value is read outside its loop"); }
+
+  Id operator()(const ir::Final& op, Value node) { return whole(node.input().input(op.index)); }
+
+  Id operator()(const ir::Loop& op, Value node) {
+    const std::vector<Value> carried = ir::carried_by(node);
+    std::vector<Id> initial;
+    std::vector<ir::Type> types;
+    for (const Value value : carried) {
+      initial.push_back(whole(value.input()));
+      types.push_back(value.type());
+    }
+    const Id stopped = scalar({DType::kBool, false});
+    if (carried.size() == 1) return *(ids_[carried[0]] = stopped);
+
+    const ir::PerValue<std::optional<Id>> outer = ids_;
+    const std::vector<Id> last = graph_.loop(initial, types, [&](const std::vector<Id>& current) {
+      for (size_t i = 0; i < carried.size(); ++i) ids_[carried[i]] = current[i];
+      std::vector<Id> next;
+      sizes_.in_scope([&] {
+        emit_body(op.loop);
+        next = whole(ir::next_of(node));
+      });
+      return next;
+    });
+    ids_ = outer;
+    for (size_t i = 0; i < carried.size(); ++i) ids_[carried[i]] = i == 0 ? stopped : last[i - 1];
+    return stopped;
+  }
+
   Id operator()(const ir::Reduce& op, Value node) {
     constexpr std::array kOperators = {"ReduceSum", "ReduceProd", "ReduceMin", "ReduceMax"};
     const DType wide = carrier(node.dtype());
@@ -205,11 +277,41 @@ class Emitter {
                    {{"scale", static_cast<float>(op.scale)}, {"is_causal", op.causal ? 1 : 0}});
   }
 
+  Id operator()(const ir::Convolution& op, Value node) {
+    Attributes attributes = sliding_attributes(op.window, 0);
+    attributes.push_back({"group", op.groups});
+    return compute("Conv", whole(node.inputs()), node.dtype(), attributes);
+  }
+
+  Id operator()(const ir::Pool& op, Value node) {
+    Attributes attributes = sliding_attributes(op.window, 2);
+    const std::vector<int64_t> size(op.size.begin() + 2, op.size.end());
+    attributes.push_back({"kernel_shape", size});
+    if (op.kind == ReduceKind::kMax) return compute("MaxPool", whole(node.inputs()), node.dtype(), attributes);
+    attributes.push_back({"count_include_pad", 1});
+    return graph_.node("Mul", {graph_.node("AveragePool", whole(node.inputs()), attributes),
+                               scalar({node.dtype(), element_count(size)})});
+  }
+
+  template <ir::OneOf<ir::PatchProduct, ir::GroupedMatMul> T>
+  Id operator()(const T& /*op*/, Value /*node*/) {
+    bug("{} was not expanded", T::kName);
+  }
+
  private:
+  void emit_body(int loop) {
+    for (const Value node : loops_.body(loop)) {
+      if (!ir::is_view(node.op()) && !node.inputs().empty()) whole(node);
+    }
+  }
+
   Id whole(Value value) {
     if (const std::optional<Id> known = ids_[value]) return *known;
     const ir::Origin outer = std::exchange(graph_.origin, value.origin());
-    const Id id = std::visit([&](const auto& op) { return (*this)(op, value); }, value.op());
+    // ONNX Runtime's optimiser mistakes a size of 0 in a reshape, so nothing that is empty is computed.
+    const bool is_empty = ir::is_static(value.shape()) && sym::product(value.shape()) == 0;
+    const Id id = is_empty ? graph_.constant(Tensor::uninitialized(value.dtype(), ir::static_sizes(value.shape())))
+                           : std::visit([&](const auto& op) { return (*this)(op, value); }, value.op());
     graph_.origin = outer;
     graph_[id].type = value.type();
     ids_[value] = id;
@@ -283,7 +385,8 @@ class Emitter {
 
   Id compute(const std::string& op, const std::vector<Id>& operands, DType dtype, Attributes attributes = {}) {
     DType wide = carrier(dtype);
-    if (wide == DType::kBF16 && (op == "Sin" || op == "Cos" || op == "Tan" || op == "Round")) {
+    if (wide == DType::kBF16 && (op == "Sin" || op == "Cos" || op == "Tan" || op == "Atan" || op == "Conv" ||
+                                 op == "MaxPool" || op == "Round")) {
       wide = DType::kF32;  // before opset 22
     }
     if (wide == DType::kF64 && op == "Erf" && options_.runtime == Runtime::kOnnxRuntime) {
@@ -303,14 +406,16 @@ class Emitter {
     }
     const Id result = whole(output);
     std::optional<Id> shape;
-    for (const auto& [condition, origin] : source_.requirements) {
-      if (implied.contains(condition)) continue;
+    for (const auto& [condition, origin, reason] : source_.requirements) {
+      if (implied.contains(condition) || !sizes_.knows(condition)) continue;
       graph_.origin = origin;
       const Id zero = graph_.node("Gather", {graph_.integers({0}), sizes_(1 - condition)}, {},
                                   "the sizes must satisfy " + condition.str());
-      shape = graph_.node("Add", {shape ? *shape : sizes_.shape(output.shape()), zero});
+      shape = graph_.node("Add", {shape ? *shape : sizes_.shape(ir::padded(output.shape(), 1)), zero});
     }
-    return shape ? graph_.node("Reshape", {result, *shape}, {{"allowzero", 1}}) : result;
+    if (!shape) return result;
+    const Id checked = graph_.node("Reshape", {result, *shape}, {{"allowzero", 1}});
+    return output.rank() > 0 ? checked : graph_.node("Squeeze", {checked, graph_.integers({0})});
   }
 
   const emit::Program& program_;
@@ -318,6 +423,7 @@ class Emitter {
   const Options& options_;
   Graph graph_;
   Sizes sizes_;
+  ir::Loops loops_;
   ir::PerValue<std::optional<Id>> ids_;
   /// By node and rank.
   std::map<std::pair<int, size_t>, Id> weights_;

@@ -56,6 +56,10 @@ Id Graph::add(TensorInfo tensor) {
   return static_cast<Id>(tensors.size() - 1);
 }
 
+Id Graph::add_result(std::string_view op, const std::optional<ir::Type>& type) {
+  return add({names_.take(fmt::format("{}/{}", origin.module, op)), type});
+}
+
 Id Graph::initializer(const std::string& name, Tensor data) {
   return add({names_.take(name), std::nullopt, std::move(data)});
 }
@@ -78,16 +82,42 @@ Id Graph::node(const std::string& op, std::vector<Id> operands, std::vector<Attr
   const auto [entry, is_new] =
       known_.emplace(fmt::format("{}({}) {}", op, join(operands, number), join(attributes, key_of)), Id{});
   if (is_new) {
-    entry->second = add({names_.take(label.empty() ? origin.module + "/" + op : label)});
-    nodes.push_back({op, std::move(operands), entry->second, std::move(attributes), origin});
+    entry->second = label.empty() ? add_result(op) : add({names_.take(label)});
+    nodes.push_back({op, std::move(operands), {entry->second}, std::move(attributes), origin});
   }
   return entry->second;
+}
+
+Id Graph::top_positions(Id x, Id count, bool descending) {
+  const std::vector<Id> results = {add_result("TopK"), add_result("TopK")};
+  nodes.push_back({"TopK", {x, count}, results, {{"largest", descending ? 1 : 0}}, origin});
+  return results.back();
+}
+
+std::vector<Id> Graph::loop(const std::vector<Id>& initial, const std::vector<ir::Type>& types,
+                            const std::function<std::vector<Id>(const std::vector<Id>&)>& turn) {
+  const auto body = std::make_shared<Body>();
+  for (const ir::Type& type : types) body->inputs.push_back(add_result("carried", type));
+  std::vector<Node> outer_nodes = std::exchange(nodes, {});
+  std::unordered_map<std::string, Id> outer_known = known_;
+  for (const Id next : turn(body->inputs)) {
+    body->outputs.push_back(add_result("next", types[body->outputs.size()]));
+    nodes.push_back({"Identity", {next}, {body->outputs.back()}, {}, origin});
+  }
+  body->inputs.insert(body->inputs.begin(), add_result("turn", ir::Type{DType::kI64, {}}));
+  body->nodes = std::exchange(nodes, std::move(outer_nodes));
+  known_ = std::move(outer_known);
+
+  Node node{"Loop", initial, {}, {}, origin, body};
+  node.inputs.insert(node.inputs.begin(), add({}));  // an empty name: there is no limit on the turns
+  for (const ir::Type& type : std::span(types).subspan(1)) node.outputs.push_back(add_result("Loop", type));
+  return nodes.emplace_back(std::move(node)).outputs;
 }
 
 void Graph::add_output(Id tensor, const std::string& name, const ir::Type& type) {
   if ((*this)[tensor].data || std::ranges::count(inputs, tensor) != 0 || std::ranges::count(outputs, tensor) != 0) {
     const Id source = std::exchange(tensor, add({}));
-    nodes.push_back({"Identity", {source}, tensor, {}, {}});
+    nodes.push_back({"Identity", {source}, {tensor}, {}, {}});
   }
   (*this)[tensor] = {name, type};
   outputs.push_back(tensor);

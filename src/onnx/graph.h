@@ -20,12 +20,23 @@ struct Attribute {
   std::variant<int64_t, float, std::string, std::vector<int64_t>> value;
 };
 
+struct Body;
+
 struct Node {
   std::string op;
   std::vector<Id> inputs;
-  Id output;
+  std::vector<Id> outputs;
   std::vector<Attribute> attributes;
   ir::Origin origin;
+  /// For a loop.
+  std::shared_ptr<const Body> body{};
+};
+
+/// Nodes with their own inputs and outputs. Those of a loop also see every tensor from before it.
+struct Body {
+  std::vector<Node> nodes;
+  std::vector<Id> inputs;
+  std::vector<Id> outputs;
 };
 
 struct TensorInfo {
@@ -42,7 +53,7 @@ int64_t element_type(DType dtype);
 std::string operator_for(UnaryKind kind);
 std::string operator_for(BinaryKind kind);
 
-class Graph {
+class Graph : public Body {
  public:
   /// The names are the user's, and distinct. Whatever else is named steps aside for them.
   Graph(const std::vector<std::string>& input_names, const std::vector<std::string>& output_names);
@@ -57,6 +68,13 @@ class Graph {
           const std::string& label = "");
   /// ONNX Runtime rewrites (1 / a) * b as b / a even on integers. This quotient is hidden from that by a `Max`.
   Id integer_quotient(Id a, Id b) { return node("Max", std::vector(2, node("Div", {a, b}))); }
+  /// The positions that `TopK` gives.
+  Id top_positions(Id x, Id count, bool descending);
+
+  /// A `Loop` node. The first value is its condition; the result has the last values of the others.
+  std::vector<Id> loop(const std::vector<Id>& initial, const std::vector<ir::Type>& types,
+                       const std::function<std::vector<Id>(const std::vector<Id>&)>& turn);
+
   void add_output(Id tensor, const std::string& name, const ir::Type& type);
 
   TensorInfo& operator[](Id id) { return tensors[static_cast<size_t>(id)]; }
@@ -65,12 +83,10 @@ class Graph {
   /// Nodes from now on come from here.
   ir::Origin origin;
   std::vector<TensorInfo> tensors;
-  std::vector<Node> nodes;
-  std::vector<Id> inputs;
-  std::vector<Id> outputs;
 
  private:
   Id add(TensorInfo tensor);
+  Id add_result(std::string_view op, const std::optional<ir::Type>& type = std::nullopt);
 
   emit::UniqueNames names_;
   std::unordered_map<std::string, Id> known_;

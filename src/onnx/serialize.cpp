@@ -18,7 +18,7 @@ using Message = protozero::pbf_writer;
 namespace model_field { enum : uint32_t { kIrVersion = 1, kProducer = 2, kProducerVersion = 3, kGraph = 7, kOpset = 8 }; }
 namespace graph_field { enum : uint32_t { kNode = 1, kName = 2, kInitializer = 5, kInput = 11, kOutput = 12, kValueInfo = 13 }; }
 namespace node_field { enum : uint32_t { kInput = 1, kOutput = 2, kName = 3, kOp = 4, kAttribute = 5, kMetadata = 9 }; }
-namespace attribute_field { enum : uint32_t { kName = 1, kFloat = 2, kInt = 3, kString = 4, kInts = 8, kType = 20 }; }
+namespace attribute_field { enum : uint32_t { kName = 1, kFloat = 2, kInt = 3, kString = 4, kGraph = 6, kInts = 8, kType = 20 }; }
 namespace tensor_field { enum : uint32_t { kDims = 1, kType = 2, kName = 8, kRawData = 9, kExternal = 13, kLocation = 14 }; }
 // clang-format on
 
@@ -48,13 +48,22 @@ void add_attribute(Message& node, const Attribute& attribute) {
   }
 }
 
+std::string structure_of(const Graph& graph, const Body& body, const std::string& name);
+
 void add_node(Message& parent, const Graph& graph, const Node& node) {
   Message message(parent, graph_field::kNode);
   for (const Id input : node.inputs) message.add_string(node_field::kInput, graph[input].name);
-  message.add_string(node_field::kOutput, graph[node.output].name);
-  message.add_string(node_field::kName, graph[node.output].name);
+  for (const Id output : node.outputs) message.add_string(node_field::kOutput, graph[output].name);
+  message.add_string(node_field::kName, graph[node.outputs.front()].name);
   message.add_string(node_field::kOp, node.op);
   for (const Attribute& attribute : node.attributes) add_attribute(message, attribute);
+  if (node.body) {
+    constexpr int kGraphType = 5;
+    Message body(message, node_field::kAttribute);
+    body.add_string(attribute_field::kName, "body");
+    body.add_enum(attribute_field::kType, kGraphType);
+    body.add_message(attribute_field::kGraph, structure_of(graph, *node.body, graph[node.outputs.front()].name));
+  }
   add_entry(message, node_field::kMetadata, "lowbeam.operator", node.origin.op);
   add_entry(message, node_field::kMetadata, "lowbeam.module", node.origin.module);
   add_entry(message, node_field::kMetadata, "lowbeam.line", node.origin.line);
@@ -77,16 +86,18 @@ void add_value_info(Message& parent, uint32_t field, const TensorInfo& tensor) {
 }
 
 /// All of the graph but its initializers.
-std::string structure_of(const Graph& graph) {
+std::string structure_of(const Graph& graph, const Body& body, const std::string& name) {
   std::string bytes;
   Message message(bytes);
-  message.add_string(graph_field::kName, "main");
-  for (const Node& node : graph.nodes) add_node(message, graph, node);
-  for (const Id input : graph.inputs) add_value_info(message, graph_field::kInput, graph[input]);
-  for (const Id output : graph.outputs) add_value_info(message, graph_field::kOutput, graph[output]);
-  for (const Node& node : graph.nodes) {
-    if (std::ranges::count(graph.outputs, node.output) == 0) {
-      add_value_info(message, graph_field::kValueInfo, graph[node.output]);
+  message.add_string(graph_field::kName, name);
+  for (const Node& node : body.nodes) add_node(message, graph, node);
+  for (const Id input : body.inputs) add_value_info(message, graph_field::kInput, graph[input]);
+  for (const Id output : body.outputs) add_value_info(message, graph_field::kOutput, graph[output]);
+  for (const Node& node : body.nodes) {
+    for (const Id output : node.outputs) {
+      if (std::ranges::count(body.outputs, output) == 0) {
+        add_value_info(message, graph_field::kValueInfo, graph[output]);
+      }
     }
   }
   return bytes;
@@ -151,7 +162,7 @@ std::string model_header(int opset) {
 
 void serialize(const Graph& graph, const std::string& path, int opset, bool external_data) {
   constexpr int64_t kMaxGraphBytes = INT_MAX - 1024;
-  const std::string structure = structure_of(graph);
+  const std::string structure = structure_of(graph, graph, "main");
   const auto size_with = [&](const std::vector<Initializer>& initializers) {
     int64_t size = std::ssize(structure);
     for (const auto& [data, header, offset] : initializers) {

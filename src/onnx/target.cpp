@@ -5,17 +5,19 @@
 #include <numbers>
 #include <utility>
 
+#include "emit/lowerings.h"
+#include "ir/array.h"
 #include "passes/match.h"
 
 namespace lowbeam::onnx {
 namespace {
 
+using ir::Array;
+using ir::kInfinity;
 using ir::Value;
 using passes::Rewriter;
 using enum BinaryKind;
 using enum UnaryKind;
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// ONNX's attention takes four axes, scales both factors by the root of the scale, and has no say on blind queries.
 bool has_native_attention(Value node) {
@@ -24,10 +26,25 @@ bool has_native_attention(Value node) {
   return node.rank() == 4 && attention.scale > 0 && !attention.blind_query_gives_zero && suits_mask;
 }
 
+/// ONNX's pools leave batch and channels alone, and pad by less than their window.
+bool has_native_pool(Value node) {
+  const ir::Pool& pool = *node.as<ir::Pool>();
+  const bool is_sum = pool.kind == ReduceKind::kSum && node.dtype() == DType::kF32;
+  bool fits = node.rank() >= 3 && node.rank() <= 5 && (pool.kind == ReduceKind::kMax || is_sum);
+  for (int axis = 0; axis < node.rank(); ++axis) {
+    fits &= std::max(pool.window.before[axis], pool.window.after[axis]) < pool.size[axis];
+    fits &= pool.window.dilation[axis] == 1 && (axis >= 2 || (pool.size[axis] == 1 && pool.window.stride[axis] == 1));
+  }
+  return fits;
+}
+
 bool is_legal_composite(Value node, const Options& options) {
   if (options.decompositions.contains(node)) return false;
   if (node.is<ir::Linear>() || node.is<ir::Softmax>()) return true;
   if (node.dtype() == DType::kF64) return false;  // ONNX's attributes are float32, and so are most of these kernels
+  if (node.is<ir::Convolution>()) return is_float(node.dtype());
+  if (node.is<ir::Pool>()) return is_float(node.dtype()) && has_native_pool(node);
+  if (node.is<ir::PatchProduct>() || node.is<ir::GroupedMatMul>()) return false;
   if (const auto* norm = node.as<ir::Norm>()) {
     return options.opset >= (norm->centered ? 17 : 23) && (norm->centered || node.inputs().size() < 3);
   }
@@ -36,12 +53,14 @@ bool is_legal_composite(Value node, const Options& options) {
 
 bool is_legal(Value node, const Options& options) {
   if (ir::is_composite(node.op())) return is_legal_composite(node, options);
+  if (node.is<ir::Scatter>()) return emit::scatters_rows(node);
+  if (node.is<ir::Scan>()) return node.as<ir::Scan>()->kind == ReduceKind::kSum;
   if (node.is(kExpm1) || node.is(kLog1p) || node.is(kTrunc) || node.is(kRsqrt) || node.is(kNotEqual)) return false;
   if (node.is(kRem) && is_integer(node.dtype())) return false;
   if (options.runtime == Runtime::kTensorRt) {
     return !is_integer(node.dtype()) || !(node.is(kNot) || node.is(kAnd) || node.is(kOr) || node.is(kXor));
   }
-  return node.dtype() != DType::kF64 || !(node.is(kCos) || node.is(kTan) || node.is(kSigmoid));
+  return node.dtype() != DType::kF64 || !(node.is(kCos) || node.is(kTan) || node.is(kAtan) || node.is(kSigmoid));
 }
 
 Value equals(Rewriter& b, Value x, double number) { return b.binary(kEqual, x, b.constant_like(x, number)); }
@@ -54,6 +73,11 @@ Value respell(Rewriter& b, UnaryKind kind, Value x) {
     // ONNX Runtime has a float64 sine but no cosine or tangent, and FLUX makes its rotary table in float64.
     case kCos: return b.unary(kSin, b.add(x, std::numbers::pi / 2));
     case kTan: return b.emit(ir::Binary{kDiv}, {b.unary(kSin, x), b.unary(kCos, x)});
+    case kAtan: {  // the float32 angle, and one step of Newton's method
+      const Array slope = clamp(Array(b, x), -1e18, 1e18);
+      const Array angle = atan(slope.cast(DType::kF32)).cast(x.dtype());
+      return where(slope == 0, slope, angle + (slope * cos(angle) - sin(angle)) / (cos(angle) + slope * sin(angle)));
+    }
     // Its optimiser turns a float64 x * sigmoid(x) into an operator that it has in float32 only.
     case kSigmoid: return b.div(b.constant_like(x, 1), b.add(b.unary(kExp, b.unary(kNeg, x)), 1.0));
     // These two forms keep their digits near 0, where exp(x) - 1 and log(1 + x) lose them.
@@ -85,6 +109,26 @@ Value keep_nan_in_extrema(Rewriter& b, Value node) {
     return {};
   const Value all_numbers = b.reduce(ReduceKind::kMin, b.binary(kEqual, node.input(), node.input()), reduce->axes);
   return b.select(all_numbers, node, b.constant_like(node, std::nan("")));
+}
+
+// The same goes for pools and scatters: each is done once more, on where the NaNs are.
+Value keep_nan_in_windows(Rewriter& b, Value node) {
+  const auto* pool = node.as<ir::Pool>();
+  const auto* scatter = node.as<ir::Scatter>();
+  const bool is_pool = pool != nullptr && pool->kind == ReduceKind::kMax && has_native_pool(node);
+  const bool is_scatter = scatter != nullptr && scatter->combines && scatter->kind >= ReduceKind::kMin;
+  if (!is_float(node.dtype()) || (!is_pool && !is_scatter)) return {};
+  std::vector<Value> inputs = node.inputs();
+  for (Value& input : std::span(inputs).first(is_pool ? 1 : 2)) input = is_nan(Array(b, input)).cast(DType::kF32);
+  const ir::Op any = is_pool ? node.op() : ir::Scatter{true, ReduceKind::kMax, scatter->wraps};
+  return where(Array(b, b.emit(any, inputs)) > 0, ir::kNan, Array(b, node));
+}
+
+// ONNX does not say where a NaN sorts. In float64 there is room for it above a narrower type's infinity.
+Value sort_nan_last(Rewriter& b, Value node, Runtime runtime) {
+  if (!node.is<ir::ArgSort>() || !is_float(node.input().dtype())) return {};
+  const Array x = Array(b, node.input()).cast(runtime == Runtime::kTensorRt ? DType::kF32 : DType::kF64);
+  return b.emit(node.op(), {where(is_nan(x), kInfinity, minimum(x, -Scalar::lowest(x.dtype()).to_double()))});
 }
 
 // A query that the mask blinds is shown every key instead, and its result is multiplied by 0 (or NaN). All of that
@@ -121,8 +165,9 @@ Value guard_by_mask(Rewriter& b, Value node) {
 passes::Target target(const Options& options) {
   return {.name = options.runtime == Runtime::kTensorRt ? "TensorRT" : "ONNX",
           .is_legal = [&options](Value node) { return is_legal(node, options); },
-          .lowerings = {respell_missing},
-          .adjustments = {keep_nan_in_extrema, guard_by_mask}};
+          .lowerings = {respell_missing, emit::scatter_as_rows, emit::scan_by_doubling},
+          .adjustments = {keep_nan_in_extrema, keep_nan_in_windows, guard_by_mask,
+                          [&options](Rewriter& b, Value node) { return sort_nan_last(b, node, options.runtime); }}};
 }
 
 }  // namespace lowbeam::onnx

@@ -16,10 +16,11 @@ constexpr int64_t kMaxMultiplications = 1 << 26;
 bool is_free(Value node) { return node.is<ir::Constant>() || node.is<ir::Broadcast>(); }
 
 bool can_fold(Value node) {
-  if (node.is<ir::Input>() || node.is<ir::SizeValue>() || node.is<ir::Attention>() || !ir::is_static(node.shape())) {
+  const bool is_slow = node.is<ir::Attention>() || node.is<ir::Convolution>() || node.is<ir::PatchProduct>() ||
+                       node.is<ir::GroupedMatMul>();
+  if (node.is<ir::Input>() || ir::is_control(node.op()) || is_slow || !ir::is_static(ir::sizes_in(node))) {
     return false;
   }
-  if (const auto* slice = node.as<ir::Slice>()) return slice->start.is_constant();
   if (!node.is<ir::MatMul>() && !node.is<ir::Linear>()) return true;
   return (sym::product(node.shape()) * node.input().size(-1)).constant_term() <= kMaxMultiplications;
 }
@@ -47,7 +48,7 @@ PreparedGraph prepare_weights(const ir::Graph& graph) {
   ir::PerValue<bool> is_read_by_main(graph);
   for (const Value output : graph.outputs) is_read_by_main[output] = true;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (node->is<ir::Input>()) is_read_by_main[*node] = true;
+    if (ir::is_always_kept(node->op())) is_read_by_main[*node] = true;
     if (!is_read_by_main[*node] || is_prepared(*node)) continue;
     for (const Value input : node->inputs()) is_read_by_main[input] = true;
   }

@@ -46,9 +46,9 @@ void Rewriter::add_uses(Value value, int count) {
 }
 
 void copy_requirements(const ir::Graph& graph, ir::Builder& builder) {
-  for (const auto& [condition, origin] : graph.requirements) {
+  for (const auto& [condition, origin, reason] : graph.requirements) {
     builder.set_origin(origin);
-    builder.require(condition);
+    builder.require(condition, reason);
   }
 }
 

@@ -55,11 +55,23 @@ Value drop_empty_parts(Rewriter& b, Value node) {
   return parts.empty() ? node.input() : b.concat(parts, concat->axis);
 }
 
+// What has no elements, or is a sum or the like of none, is a constant. Consumers of files stumble over empty tensors.
+Value fold_emptiness(Rewriter& b, Value node) {
+  if (node.inputs().empty() || ir::is_control(node.op())) return {};
+  if (std::ranges::count(node.shape(), 0) != 0 || (node.is<ir::MatMul>() && node.input().size(-1) == 0)) {
+    return b.constant_like(node, 0);
+  }
+  if (node.is<ir::Scatter>() && std::ranges::count(node.input(1).shape(), 0) != 0) return node.input(0);
+  const auto* reduce = node.as<ir::Reduce>();
+  if (reduce == nullptr || std::ranges::count(node.input().shape(), 0) == 0) return {};
+  return b.constant(identity_element(reduce->kind, node.dtype()), node.shape());
+}
+
 }  // namespace
 
 void add_view_rules(std::vector<Rule>& rules) {
   rules.insert(rules.end(), {merge_shapes<ir::Reshape>, merge_shapes<ir::Broadcast>, merge_permutes, merge_slices,
-                             permute_as_reshape, slice_of_concat, drop_empty_parts});
+                             permute_as_reshape, slice_of_concat, drop_empty_parts, fold_emptiness});
 }
 
 }  // namespace lowbeam::passes

@@ -9,15 +9,19 @@ using ir::Value;
 
 bool is_row_operation(Value node) { return node.is<ir::Norm>() || node.is<ir::Softmax>() || node.is<ir::Reduce>(); }
 
+bool is_product(Value node) {
+  return node.is<ir::MatMul>() || node.is<ir::PatchProduct>() || node.is<ir::GroupedMatMul>();
+}
+
 bool computes(Value node) {
   return !ir::is_view(node.op()) && !node.is<ir::Input>() && !node.is<ir::Weight>() && !node.is<ir::Constant>() &&
-         !node.is<ir::Concat>();
+         !node.is<ir::Concat>() && !ir::is_control(node.op());
 }
 
 /// Whether the node can take its operands a tile at a time, as they are made.
 bool reads_tiles(Value node) { return ir::is_elementwise(node.op()) || is_row_operation(node); }
 
-/// The values that only elementwise nodes separate from a matmul, and that could be part of its epilogue.
+/// The values that only elementwise nodes separate from a product, and that could be part of its epilogue.
 ir::PerValue<bool> find_epilogues(const ir::Graph& graph) {
   ir::PerValue<bool> must_be_whole(graph);
   for (const Value node : graph.nodes) {
@@ -28,7 +32,7 @@ ir::PerValue<bool> find_epilogues(const ir::Graph& graph) {
   const auto passes_on = [&](Value input) { return follows_product[input] && !must_be_whole[input]; };
   for (const Value node : graph.nodes) {
     follows_product[node] =
-        node.is<ir::MatMul>() || (ir::is_elementwise(node.op()) && std::ranges::any_of(node.inputs(), passes_on));
+        is_product(node) || (ir::is_elementwise(node.op()) && std::ranges::any_of(node.inputs(), passes_on));
   }
   return follows_product;
 }
@@ -38,7 +42,7 @@ ir::PerValue<bool> find_epilogues(const ir::Graph& graph) {
 bool Group::works_on_rows() const { return std::ranges::any_of(members, is_row_operation); }
 
 // From the outputs back: a node joins the group that holds all of its readers, if there is one and it has room.
-std::vector<Group> fuse(const ir::Graph& graph) {
+std::vector<Group> fuse(const ir::Graph& graph, const ir::Loops& loops) {
   constexpr int kStored = -1;
   const ir::PerValue<bool> follows_product = find_epilogues(graph);
   ir::PerValue<std::optional<int>> reader(graph);
@@ -46,6 +50,7 @@ std::vector<Group> fuse(const ir::Graph& graph) {
 
   std::vector<Group> groups;
   const auto can_join = [&](Value node, const Group& group) {
+    if (loops.home(node) != loops.home(group.members.front())) return false;
     if (follows_product[node]) return !group.product && !group.works_on_rows();
     return ir::is_elementwise(node.op()) || (is_row_operation(node) && !node.is<ir::Reduce>() && !group.product);
   };
@@ -59,7 +64,7 @@ std::vector<Group> fuse(const ir::Graph& graph) {
         groups.emplace_back();
       }
       groups[home].members.push_back(node);
-      if (node.is<ir::MatMul>()) groups[home].product = node;
+      if (is_product(node)) groups[home].product = node;
     }
     for (const Value input : node.inputs()) {
       reader[input] = reads_tiles(node) && reader[input].value_or(home) == home ? home : kStored;

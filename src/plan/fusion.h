@@ -2,26 +2,27 @@
 
 #include <vector>
 
-#include "ir/graph.h"
+#include "ir/loops.h"
 
 namespace lowbeam::plan {
 
 /// Nodes that are computed in one pass over memory. Only the last one's result is stored.
 ///
-/// A group is a single node, or elementwise nodes of one shape together with one of these: a matmul, whose epilogue
+/// A group is a single node, or elementwise nodes of one shape together with one of these: a product, whose epilogue
 /// they are; or nodes that work on whole rows (norms, softmax, and a reduction as the last).
 struct Group {
   /// Each after its operands.
   std::vector<ir::Value> members;
-  /// The member that is a matmul, if any. Its operands are never members.
+  /// The member that is a matmul or a convolution, if any. Its operands are never members.
   ir::Value product;
 
   ir::Value root() const { return members.back(); }
   bool works_on_rows() const;
 };
 
-/// Every node that computes something is in exactly one group: not so inputs, weights, constants, views and concats.
+/// Every node that computes something is in exactly one group: not so inputs, weights, constants, views, concats
+/// and control nodes. No group crosses the edge of a loop.
 /// No node is computed twice. The groups come in the order of their roots.
-std::vector<Group> fuse(const ir::Graph& graph);
+std::vector<Group> fuse(const ir::Graph& graph, const ir::Loops& loops);
 
 }  // namespace lowbeam::plan

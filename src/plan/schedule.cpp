@@ -1,8 +1,10 @@
 #include "plan/schedule.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/error.h"
+#include "plan/in_place.h"
 
 namespace lowbeam::plan {
 namespace {
@@ -10,31 +12,107 @@ namespace {
 class Scheduler {
  public:
   explicit Scheduler(const ir::Graph& graph)
-      : graph_(graph), uses_(ir::count_uses(graph)), wishes_(graph), views_(graph) {}
+      : graph_(graph),
+        loops_(graph),
+        uses_(ir::count_uses(graph)),
+        stages_(graph),
+        groups_(graph),
+        wishes_(graph),
+        views_(graph),
+        next_buffers_(graph) {}
 
   Schedule run() && {
     for (const Value input : graph_.inputs) views_[input] = allocate(Buffer::Kind::kInput, input.type());
+    const std::vector<Value> written = ir::written_inputs(graph_);
+    const std::span results = std::span(graph_.outputs).first(graph_.outputs.size() - written.size());
+    const std::span new_values = std::span(graph_.outputs).last(written.size());
     std::vector<View> outputs;
-    for (const Value output : graph_.outputs) {
+    for (const Value output : results) {
       outputs.push_back(allocate(Buffer::Kind::kOutput, output.type()));
       if (!wishes_[output]) wishes_[output] = outputs.back();
     }
-    std::for_each(graph_.nodes.rbegin(), graph_.nodes.rend(), [this](Value node) { wish_for_operands(node); });
+    wish_for_updates(written, new_values);
 
-    std::vector<Group> groups = fuse(graph_);
-    auto group = groups.begin();
-    for (const Value node : graph_.nodes) {
-      if (group != groups.end() && group->root() == node) {
-        compute(std::move(*group++));
-      } else {
-        locate(node);
-      }
-    }
-    for (size_t i = 0; i < outputs.size(); ++i) copy(graph_.outputs[i], outputs[i]);
+    number_stages(ir::Loops::kOutside);
+    std::for_each(graph_.nodes.rbegin(), graph_.nodes.rend(), [this](Value node) { wish_for_operands(node); });
+    for (const Group& group : fuse(graph_, loops_)) groups_[group.root()] = group;
+    schedule_body(ir::Loops::kOutside);
+    for (size_t i = 0; i < outputs.size(); ++i) copy(results[i], outputs[i]);
+    update(written, new_values, 0);
     return std::move(schedule_);
   }
 
  private:
+  /// A stage is a stretch of nodes in which no size becomes known, and no loop starts or ends.
+  void number_stages(int loop) {
+    for (const Value node : loops_.body(loop)) {
+      if (const auto* inner = node.as<ir::Loop>()) {
+        ++stage_;
+        number_stages(inner->loop);
+      }
+      if (node.is<ir::Loop>() || node.is<ir::BindSize>()) ++stage_;
+      stages_[node] = stage_;
+    }
+  }
+
+  void schedule_body(int loop) {
+    for (const Value node : loops_.body(loop)) {
+      if (!groups_[node].members.empty()) {
+        compute(std::move(groups_[node]));
+      } else if (node.is<ir::Loop>()) {
+        schedule_loop(node);
+      } else if (node.is<ir::BindSize>()) {
+        views_[node] = views_[node.input()];
+        add_control(node, Task::Role::kBindSize);
+      } else {
+        locate(node);
+      }
+    }
+  }
+
+  void schedule_loop(Value loop) {
+    const std::vector<Value> carried = ir::carried_by(loop);
+    const std::vector<Value> next = ir::next_of(loop);
+    for (size_t i = 0; i < carried.size(); ++i) {
+      const Value initial = carried[i].input();
+      views_[carried[i]] = next[i] == carried[i] ? views_[initial] : allocate(Buffer::Kind::kScratch, initial.type());
+      copy(initial, views_[carried[i]]);
+    }
+    add_control(loop, Task::Role::kLoopStart);
+    const size_t first_task = schedule_.tasks.size();
+    schedule_body(loop.as<ir::Loop>()->loop);
+    update(carried, next, first_task);
+    add_control(loop, Task::Role::kLoopEnd);
+  }
+
+  void add_control(Value node, Task::Role role) {
+    schedule_.tasks.push_back({{{node}, {}}, {{node.input(), views_[node.input()]}}, {}, role});
+  }
+
+  void wish_for_updates(std::span<const Value> lasting, std::span<const Value> next) {
+    for (size_t i = 0; i < lasting.size(); ++i) {
+      next_buffers_[lasting[i]] = allocate(Buffer::Kind::kScratch, next[i].type());
+      if (!wishes_[next[i]] && loops_.home(next[i]) == loops_.home(lasting[i])) {
+        wishes_[next[i]] = next_buffers_[lasting[i]];
+      }
+      is_update_.insert(next[i].id());
+    }
+  }
+
+  /// Gives inputs or carried values their next values, all at once, since one may be made from another.
+  void update(std::span<const Value> lasting, std::span<const Value> next, size_t first_task) {
+    for (size_t i = 0; i < lasting.size(); ++i) {
+      if (next[i] != lasting[i]) copy(next[i], next_buffers_[lasting[i]]);
+    }
+    std::vector<Task> copies;
+    for (size_t i = 0; i < lasting.size(); ++i) {
+      const Update buffers{views_[lasting[i]], next_buffers_[lasting[i]]};
+      if (next[i] == lasting[i] || update_in_place(schedule_.tasks, first_task, buffers)) continue;
+      copies.push_back({{}, {{next[i], buffers.next}}, buffers.lasting});
+    }
+    schedule_.tasks.insert(schedule_.tasks.end(), copies.begin(), copies.end());
+  }
+
   View allocate(Buffer::Kind kind, const ir::Type& type, Value source = {}) {
     schedule_.buffers.push_back({kind, type, source});
     return View::dense(static_cast<int>(schedule_.buffers.size()) - 1, type);
@@ -60,10 +138,17 @@ class Scheduler {
   /// Tells the node's operands where to put themselves so that the node costs nothing. It is only a wish: an operand
   /// that is not computed, such as an input, stays where it is.
   void wish_for_operands(Value node) {
-    const auto wish = [this](Value operand, const std::optional<View>& view) {
-      if (uses_[operand] == 1) wishes_[operand] = view;
+    // Others may read a cache where it lies, as nothing more is written there.
+    const bool may_share = is_update_.contains(node.id()) && ir::is_view(node.op());
+    const auto wish = [&](Value operand, const std::optional<View>& view) {
+      const bool is_free = uses_[operand] == 1 || (may_share && !wishes_[operand]);
+      if (is_free && stages_[operand] == stages_[node]) wishes_[operand] = view;
     };
-    if (node.is<ir::Concat>()) {
+    if (node.is<ir::Loop>()) {
+      wish_for_updates(ir::carried_by(node), ir::next_of(node));
+    } else if (node.is<ir::Scatter>()) {
+      wish(node.input(0), destination(node));
+    } else if (node.is<ir::Concat>()) {
       for_each_part(node, wish);
     } else if (const auto* permute = node.as<ir::Permute>();
                permute != nullptr && permute->order.back() == node.rank() - 1) {
@@ -77,7 +162,8 @@ class Scheduler {
   void compute(Group group) {
     Task task{std::move(group), {}, {}};
     for (const Value member : task.group.members) {
-      for (const Value input : member.inputs()) {
+      if (member.is<ir::Scatter>()) copy(member.input(0), destination(member));
+      for (const Value input : std::span(member.inputs()).subspan(member.is<ir::Scatter>() ? 1 : 0)) {
         const bool is_listed = std::ranges::count(task.operands, input, &std::pair<Value, View>::first) != 0;
         if (!is_listed && views_[input].buffer >= 0) task.operands.emplace_back(input, views_[input]);
       }
@@ -96,6 +182,8 @@ class Scheduler {
     } else if (node.is<ir::Concat>()) {
       for_each_part(node, [this](Value part, const View& place) { copy(part, place); });
       views_[node] = destination(node);
+    } else if (const auto* last = node.as<ir::Final>()) {
+      views_[node] = views_[node.input().input(last->index)];
     } else if (ir::is_view(node.op())) {
       const std::optional<View> view = views_[node.input()].after(node);
       views_[node] = view ? *view : reshape_by_copy(node);
@@ -116,9 +204,17 @@ class Scheduler {
   }
 
   const ir::Graph& graph_;
+  ir::Loops loops_;
   ir::PerValue<int> uses_;
+  ir::PerValue<int> stages_;
+  int stage_ = 0;
+  /// Under its root.
+  ir::PerValue<Group> groups_;
   ir::PerValue<std::optional<View>> wishes_;
   ir::PerValue<View> views_;
+  /// Where the next value of an input or a carried value is made.
+  ir::PerValue<View> next_buffers_;
+  std::unordered_set<int> is_update_;
   Schedule schedule_;
 };
 

@@ -22,10 +22,16 @@ struct Buffer {
 
 /// One fusion group, or, if it has no members, a copy of its only operand.
 struct Task {
+  /// A task that is not work has a control node as its member, and reads a single element: a size, or whether its
+  /// loop takes another turn.
+  enum class Role : uint8_t { kWork, kBindSize, kLoopStart, kLoopEnd };
+
   Group group;
   /// The values that the members read from memory.
   std::vector<std::pair<Value, View>> operands;
+  /// That of a scatter holds the base already.
   View result;
+  Role role = Role::kWork;
 
   const View& view_of(Value operand) const;
   /// The node that says most about the task: its matmul, or its last.
@@ -33,7 +39,8 @@ struct Task {
 };
 
 struct Schedule {
-  /// First the graph's inputs, then its outputs, in their order.
+  /// First the graph's inputs, then its outputs, in their order. An input that is written to gets its new value in
+  /// its own buffer, so that value is not among the outputs.
   std::vector<Buffer> buffers;
   std::vector<Task> tasks;
 };

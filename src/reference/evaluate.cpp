@@ -4,35 +4,75 @@
 #include "base/text.h"
 #include "ir/builder.h"
 #include "ir/definitions.h"
+#include "ir/loops.h"
 #include "ir/signature.h"
 #include "reference/primitives.h"
 
 namespace lowbeam::reference {
 namespace {
 
-std::vector<Tensor> run(const ir::Graph& graph, std::span<const Tensor> inputs, const ir::Weights& weights,
-                        const sym::Bindings& sizes) {
-  ir::PerValue<Tensor> results(graph);
-  ir::PerValue<int> uses_left = ir::count_uses(graph);
-  const auto use = [&](const std::vector<ir::Value>& values) {
+class Evaluator {
+ public:
+  Evaluator(const ir::Graph& graph, const ir::Weights& weights, sym::Bindings sizes)
+      : graph_(graph),
+        weights_(weights),
+        sizes_(std::move(sizes)),
+        loops_(graph),
+        results_(graph),
+        uses_left_(ir::count_uses(graph)) {}
+
+  std::vector<Tensor> run(std::span<const Tensor> inputs) && {
+    for (size_t i = 0; i < inputs.size(); ++i) results_[graph_.inputs[i]] = inputs[i];
+    run_body(ir::Loops::kOutside);
+    return use(graph_.outputs);
+  }
+
+ private:
+  /// Without loops, a tensor is let go at its last use.
+  std::vector<Tensor> use(const std::vector<ir::Value>& values) {
     std::vector<Tensor> tensors;
     tensors.reserve(values.size());
     for (const ir::Value value : values) {
-      tensors.push_back(--uses_left[value] == 0 ? std::move(results[value]) : results[value]);
+      tensors.push_back(loops_.empty() && --uses_left_[value] == 0 ? std::move(results_[value]) : results_[value]);
     }
     return tensors;
-  };
-  for (size_t i = 0; i < inputs.size(); ++i) results[graph.inputs[i]] = inputs[i];
-  for (const ir::Value node : graph.nodes) {
-    if (const auto* weight = node.as<ir::Weight>()) {
-      if (!weights.contains(weight->name)) fail("weight {} is missing", in_quotes(weight->name));
-      results[node] = weights.at(weight->name);
-    } else if (!node.is<ir::Input>()) {
-      results[node] = evaluate_node(node, use(node.inputs()), sizes);
+  }
+
+  void run_body(int loop) {
+    for (const ir::Value node : loops_.body(loop)) {
+      if (const auto* weight = node.as<ir::Weight>()) {
+        if (!weights_.contains(weight->name)) fail("weight {} is missing", in_quotes(weight->name));
+        results_[node] = weights_.at(weight->name);
+      } else if (node.is<ir::BindSize>()) {
+        results_[node] = use(node.inputs()).front();
+        ir::SizeBinder(graph_, node).bind(results_[node].at(0).to_integer(), sizes_);
+      } else if (node.is<ir::Loop>()) {
+        run_loop(node);
+      } else if (const auto* last = node.as<ir::Final>()) {
+        results_[node] = results_[node.input().input(last->index)];
+      } else if (!node.is<ir::Input>()) {
+        results_[node] = evaluate_node(node, use(node.inputs()), sizes_);
+      }
     }
   }
-  return use(graph.outputs);
-}
+
+  void run_loop(ir::Value loop) {
+    const std::vector<ir::Value> carried = ir::carried_by(loop);
+    for (const ir::Value value : carried) results_[value] = results_[value.input()];
+    while (results_[carried.front()].at(0).to_integer() != 0) {
+      run_body(loop.as<ir::Loop>()->loop);
+      const std::vector<Tensor> next = use(ir::next_of(loop));
+      for (size_t i = 0; i < next.size(); ++i) results_[carried[i]] = next[i];
+    }
+  }
+
+  const ir::Graph& graph_;
+  const ir::Weights& weights_;
+  sym::Bindings sizes_;
+  ir::Loops loops_;
+  ir::PerValue<Tensor> results_;
+  ir::PerValue<int> uses_left_;
+};
 
 ir::Graph definition_of(ir::Value composite) {
   ir::Builder builder;
@@ -48,11 +88,11 @@ ir::Graph definition_of(ir::Value composite) {
 }  // namespace
 
 std::vector<Tensor> evaluate(const ir::Graph& graph, std::span<const Tensor> inputs, const ir::Weights& weights) {
-  return run(graph, inputs, weights, ir::Signature(graph).bind(inputs));
+  return Evaluator(graph, weights, ir::Signature(graph).bind(inputs)).run(inputs);
 }
 
 Tensor evaluate_node(ir::Value node, std::span<const Tensor> operands, const sym::Bindings& sizes) {
-  if (ir::is_composite(node.op())) return run(definition_of(node), operands, {}, sizes).front();
+  if (ir::is_composite(node.op())) return Evaluator(definition_of(node), {}, sizes).run(operands).front();
   try {
     return evaluate_primitive(node, operands, sizes);
   } catch (const Error& error) {

@@ -14,7 +14,7 @@ namespace lowbeam::reference {
 /// The outputs may be strided, and may share memory with inputs and weights.
 std::vector<Tensor> evaluate(const ir::Graph& graph, std::span<const Tensor> inputs, const ir::Weights& weights = {});
 
-/// One node that is neither an input nor a weight, given its operands. Composites run by their definitions.
+/// One node that is no input, weight or control node, given its operands. Composites run by their definitions.
 Tensor evaluate_node(ir::Value node, std::span<const Tensor> operands, const sym::Bindings& sizes = {});
 
 }  // namespace lowbeam::reference

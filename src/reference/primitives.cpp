@@ -28,7 +28,7 @@ std::vector<T> elements(const Tensor& tensor) {
 }
 
 template <class T>
-concept EvaluatedElsewhere = ir::CompositeOp<T> || ir::OneOf<T, ir::Input, ir::Weight>;
+concept EvaluatedElsewhere = ir::CompositeOp<T> || ir::ControlOp<T> || ir::OneOf<T, ir::Input, ir::Weight>;
 
 class Primitives {
  public:
@@ -116,6 +116,53 @@ class Primitives {
       target.copy_from(picked.reshaped(target.shape()));
     }
     return rows.reshaped(shape_);
+  }
+
+  Tensor operator()(const ir::Scatter& op) const {
+    const std::span indices = in_.subspan(2);
+    const int64_t width = element_count(std::span(shape_).subspan(indices.size()));
+    return with_exact_type(dtype_, [&]<class T>(T /*zero*/) {
+      std::vector<T> result = elements<T>(in_[0]);
+      const std::vector<T> updates = elements<T>(in_[1]);
+      for (int64_t update = 0; update < indices[0].count(); ++update) {
+        int64_t row = 0;
+        for (size_t axis = 0; axis < indices.size(); ++axis) {
+          row = row * shape_[axis] + checked_index(indices[axis].at(update).to_integer(), shape_[axis], op.wraps);
+        }
+        for (int64_t i = 0; i < width; ++i) {
+          T& place = result[row * width + i];
+          const T given = updates[update * width + i];
+          place = op.combines ? compute(step_of(op.kind), place, given) : given;
+        }
+      }
+      return rounded(result);
+    });
+  }
+
+  Tensor operator()(const ir::Scan& op) const {
+    return with_exact_type(dtype_, [&]<class T>(T /*zero*/) {
+      std::vector<T> x = elements<T>(in_[0]);
+      for (int64_t i = 0; i < std::ssize(x); ++i) {
+        if (i % shape_.back() != 0) x[i] = compute(step_of(op.kind), x[i - 1], x[i]);
+      }
+      return rounded(x);
+    });
+  }
+
+  Tensor operator()(const ir::ArgSort& op) const {
+    return with_exact_type(in_[0].dtype(), [&]<class T>(T /*zero*/) {
+      const std::vector<T> x = elements<T>(in_[0]);
+      std::vector<int64_t> order(in_[0].shape().back());
+      std::vector<int64_t> result;
+      for (size_t row = 0; row < x.size(); row += order.size()) {
+        std::iota(order.begin(), order.end(), 0);
+        std::ranges::stable_sort(order, [&](int64_t i, int64_t j) {
+          return op.descending ? sorts_before(x[row + j], x[row + i]) : sorts_before(x[row + i], x[row + j]);
+        });
+        result.insert(result.end(), order.begin(), order.begin() + shape_.back());
+      }
+      return rounded(result);
+    });
   }
 
   Tensor operator()(const ir::Reduce& op) const {

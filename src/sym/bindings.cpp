@@ -7,6 +7,15 @@
 
 namespace lowbeam::sym {
 
+void Bindings::bind(const Atom& symbol, int64_t value) {
+  for (auto& [bound, held] : values_) {
+    if (bound != &symbol) continue;
+    held = value;
+    return;
+  }
+  values_.emplace_back(&symbol, value);
+}
+
 std::optional<int64_t> Bindings::find(const Atom& symbol) const {
   for (const auto& [bound, value] : values_) {
     if (bound == &symbol) return value;

@@ -13,8 +13,7 @@ namespace lowbeam::sym {
 /// A value for each symbol: the sizes of one call.
 class Bindings {
  public:
-  /// The symbol has no value yet.
-  void bind(const Atom& symbol, int64_t value) { values_.emplace_back(&symbol, value); }
+  void bind(const Atom& symbol, int64_t value);
   std::optional<int64_t> find(const Atom& symbol) const;
 
   /// Every symbol in the expression has a value. Throws on overflow and on division by zero.

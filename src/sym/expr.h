@@ -102,6 +102,9 @@ inline Expr choose(Expr condition, Expr yes, Expr no) { return condition * yes +
 Expr substitute(Expr expr, const std::function<std::optional<Expr>(const Atom&)>& replacement);
 Expr substitute(Expr expr, const Atom& atom, Expr replacement);
 
+/// A condition as a message puts it after "needs": "height to be even", or else as `str` does.
+std::string in_words(Expr condition);
+
 /// Each symbol in `expr`, once.
 std::vector<const Atom*> symbols_in(Expr expr);
 

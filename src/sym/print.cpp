@@ -44,6 +44,14 @@ std::string operation_text(Atom::Kind kind, Expr left, Expr right) {
   }
 }
 
+std::string in_words(Expr condition) {
+  const Atom* equality = condition.as_atom();
+  const bool is_zero = equality != nullptr && equality->kind == Atom::Kind::kEqual && equality->right == 0;
+  const Atom* rest = is_zero ? equality->left.as_atom() : nullptr;
+  if (rest == nullptr || rest->kind != Atom::Kind::kMod) return condition.str();
+  return rest->left.str() + (rest->right == 2 ? " to be even" : " to be a multiple of " + rest->right.str());
+}
+
 std::string Expr::str() const {
   if (is_constant()) return std::to_string(constant_);
   if (const Atom* atom = as_atom()) {

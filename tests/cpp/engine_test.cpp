@@ -24,6 +24,21 @@ TEST(Engine, SplitsLargeStepsBetweenManyThreads) {
   for (const int threads : {1, 2, 16}) EXPECT_TRUE(engine_agrees(graph, {{2, 401}}, 2e-5, threads));
 }
 
+TEST(Engine, SplitsConvolutionsAndExpertsBetweenManyThreads) {
+  const Graph graph = build([](Builder& b) {
+    const Value x = b.input("x", {kF32, {batch(), 12, length() + 9, 23}});
+    const auto convolve = [&](int64_t filters, int groups) {
+      const Value weight = b.weight(std::to_string(filters), {kF32, {filters, 12 / groups, 3, 4}});
+      return b.emit(ir::Convolution{{{2, 1}, {1, 2}, {1, 3}, {0, 2}}, groups}, {x, weight});
+    };
+    const Value rows = b.reshape(x, {12 * batch() * (length() + 9), 23});
+    const Value ends = b.mul(b.mul(b.iota({4}), b.iota({4})), b.size_like(b.iota({4}), batch() * length()));
+    return std::vector{convolve(300, 1), convolve(12, 12), convolve(18, 3),
+                       b.emit(ir::GroupedMatMul{}, {rows, b.weight("experts", {kF32, {4, 23, 290}}), ends})};
+  });
+  for (const int threads : {1, 16}) EXPECT_TRUE(engine_agrees(graph, {{2, 17}, {1, 0}}, 2e-5, threads));
+}
+
 TEST(Engine, RoundsInsideFusedChains) {
   const Graph graph = build([](Builder& b) {
     const Value x = b.input("x", {kF32, {3}});

@@ -1,6 +1,9 @@
+#include <algorithm>
+
 #include "base/text.h"
 #include "cpu/plan.h"
 #include "cpu/target.h"
+#include "ir/indexing.h"
 #include "passes/pipeline.h"
 #include "passes/prepare_weights.h"
 #include "support/graphs.h"
@@ -45,6 +48,52 @@ TEST(Schedule, HeadsAreSplitAndMergedWithoutCopies) {
   EXPECT_EQ(kernels_of(graph), "matmul+add, attention, matmul+add");
 }
 
+TEST(Schedule, PicturesChangeLayoutOnlyAtTheEnds) {
+  const Graph graph = build([](Builder& b) {
+    const auto convolve = [&](ir::Array x, const std::string& name, int size, int groups) {
+      const ir::Convolution op{{{1, 1}, {1, 1}, {size / 2, size / 2}, {size / 2, size / 2}}, groups};
+      const ir::Array y(b, b.emit(op, {x, b.weight(name, {kF32, {20, 20 / groups, size, size}})}));
+      return maximum(y * ir::Array(b, b.weight(name + ".scale", {kF32, {20, 1, 1}})), 0);
+    };
+    const ir::Array stem = convolve({b, b.input("x", {kF32, {batch(), 20, length() + 1, 9}})}, "stem", 3, 1);
+    return std::vector<Value>{convolve(convolve(convolve(stem, "depthwise", 5, 20), "grouped", 3, 2), "point", 1, 1) +
+                              stem};
+  });
+  EXPECT_EQ(kernels_of(graph),
+            "copy, patch_product+mul+max, patch_product+mul+max, patch_product+mul+max, matmul+mul+max+add, copy");
+}
+
+TEST(Schedule, ACacheIsUpdatedWhereItLies) {
+  const auto plan_for = [](bool reads_old_cache) {
+    const Graph graph = build([&](Builder& b) {
+      const ir::Array entries(b, b.input("entries", {kF32, {length(), 2, 4}}));
+      const ir::Array slots(b, b.input("slots", {kI64, {length()}}));
+      const ir::Array cache(b, b.emit(ir::Input{"cache", {kF32, {2, 512, 4}}, true, "cache"}));
+      const ir::Array next = scatter(cache.transpose(0, 1), {slots}, entries).transpose(0, 1);
+      return std::vector<Value>{(reads_old_cache ? next - cache : next).sum({2}), next};
+    });
+    return join(plan_of(graph).infos, [](const cpu::StepInfo& step) { return step.kernel; });
+  };
+  EXPECT_EQ(plan_for(false), "scatter, reduce");
+  EXPECT_EQ(plan_for(true), "copy, scatter, sub+reduce, copy");
+}
+
+TEST(Schedule, WhatNoTurnChangesIsComputedBeforeTheLoop) {
+  const Graph graph = build([](Builder& b) {
+    const Value x = tokens(b);
+    const ir::Array turns(b, b.size_value(batch()));
+    return std::vector{b.loop({turns > 0, turns, x}, [&](const std::vector<Value>& values) {
+      const ir::Array left = ir::Array(b, values[1]) - 1;
+      return std::vector<Value>{left > 0, left, b.add(values[2], linear(b, x, "fixed"))};
+    })[2]};
+  });
+  EXPECT_TRUE(engine_agrees(graph, {{3, 7}, {0, 1}}, 1e-5));
+  const cpu::Plan plan = plan_of(graph);
+  ASSERT_EQ(plan.segments.size(), 3);
+  const auto product = std::ranges::find(plan.infos, "matmul+add", &cpu::StepInfo::kernel);
+  EXPECT_LT(product - plan.infos.begin(), plan.segments[0].end_step);
+}
+
 TEST(Schedule, PartsOfAConcatAreWrittenInPlace) {
   const Graph graph = build([](Builder& b) {
     const Value x = tokens(b);
@@ -72,7 +121,7 @@ TEST(Schedule, TheArenaDoesNotGrowWithDepth) {
   sizes.bind(*batch().as_atom(), 4);
   sizes.bind(*length().as_atom(), 100);
   std::vector<int64_t> offsets(plan.buffer_count);
-  EXPECT_EQ(plan.memory.lay_out(sizes, offsets), 2 * 4 * 100 * 12 * sizeof(float));
+  EXPECT_EQ(plan.segments.at(0).memory.lay_out(sizes, offsets), 2 * 4 * 100 * 12 * sizeof(float));
 }
 
 }  // namespace

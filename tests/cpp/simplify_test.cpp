@@ -96,5 +96,15 @@ TEST(Simplify, UndoesTheSpellingsOfMmAndBmm) {
       plain);
 }
 
+TEST(Simplify, SumsOfNothingAreConstants) {
+  const Graph graph = build([](Builder& b) {
+    const Value none = b.input("x", {kF32, {batch(), 0}});
+    return std::vector{b.reduce(ReduceKind::kMax, none, {1}), b.matmul(none, b.transpose(none)), b.add(none, none)};
+  });
+  const Graph simple = passes::simplify(graph);
+  EXPECT_EQ(count(simple, "constant") + 1, std::ssize(simple.nodes));
+  EXPECT_TRUE(computes_the_same(simple, graph));
+}
+
 }  // namespace
 }  // namespace lowbeam::testing

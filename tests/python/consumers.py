@@ -8,6 +8,14 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 MLIR_OPT = os.environ.get("MLIR_OPT", "mlir-opt-19")
+BESIDE_CORE_ATEN = {
+    "reshape.default",
+    "_assert_scalar.default",
+    "sort.stable",
+    "copy_.default",
+    "view_as_real.default",
+    "view_as_complex.default",
+}
 
 
 def cpu(source, folder):
@@ -17,7 +25,7 @@ def cpu(source, folder):
 def fx(source, folder):
     module = lowbeam.decompose(source)
     for target in (node.target for node in module.graph.nodes if hasattr(node.target, "tags")):
-        assert torch.Tag.core in target.tags or target.__name__ in ("reshape.default", "_assert_scalar.default")
+        assert torch.Tag.core in target.tags or target.__name__ in BESIDE_CORE_ATEN
     return module
 
 

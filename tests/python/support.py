@@ -47,6 +47,8 @@ def assert_same(actual, expected, tolerance=None):
     """Each float may differ by the tolerance times its own size plus the typical size in its tensor."""
     for got, want in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
         got, want = torch.as_tensor(got), torch.as_tensor(want)
+        if want.is_complex():
+            got, want = torch.view_as_real(got.resolve_conj()), torch.view_as_real(want.resolve_conj())
         share = (tolerance or TOLERANCE[want.dtype]) if want.is_floating_point() else 0
         ordinary = want[want.double().abs() < 6e4].double()
         typical = float(ordinary.square().mean().sqrt()) if ordinary.numel() else 0

@@ -82,7 +82,7 @@ def test_any_strides_and_numpy(tagger):
         ({"ids": torch.full((2, 5), 11)}, r"embedding.default \(support.py:\d+, in embed\): index 11 is out of range"),
         ({"ids": torch.full((2, 5), -1)}, "index -1 is out of range"),
         ({"ids": [[1, 2]]}, "input 'ids' must be a torch tensor or a NumPy array, not list"),
-        ({"mask": torch.zeros(2, 5, dtype=torch.complex64)}, "input 'mask': it must be a dense tensor"),
+        ({"mask": torch.zeros(2, 5, dtype=torch.complex64)}, "input 'mask' is torch.complex64, but must be real"),
         ({"mask": torch.zeros(2, 5).to_sparse()}, "input 'mask': it must be a dense tensor"),
         ({"mask": np.full((2, 5), "text")}, "input 'mask': it must be a dense tensor"),
         ({"mask": torch.zeros(2, 5, device="meta")}, "input 'mask' is on meta"),

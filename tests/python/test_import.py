@@ -1,5 +1,7 @@
 """What the importer makes of sizes and guards, and what it refuses."""
 
+import math
+
 import lowbeam
 import pytest
 import torch
@@ -24,7 +26,7 @@ def compiled(function, *args, sizes=None, **options):
 def test_every_obstacle_is_reported_at_once_with_its_line():
     def model(x):
         torch.linalg.inv(x)  # dead, and so no obstacle
-        return torch.digamma(mystery(mystery(x)) + 1).to(torch.complex64)
+        return torch.digamma(mystery(mystery(x)) + 1).to(torch.float8_e5m2)
 
     with pytest.raises(lowbeam.Error) as caught:
         compiled(model, torch.randn(2, 2))
@@ -33,36 +35,47 @@ def test_every_obstacle_is_reported_at_once_with_its_line():
     assert lines[0].startswith("  lowbeam_test.mystery.default (support.py:")
     assert "and 1 more place: this operator is not supported" in lines[0]
     assert "aten.digamma.default" in lines[1]
-    assert "the dtype complex64 is not supported" in lines[2]
+    assert "the dtype float8_e5m2 is not supported" in lines[2]
 
 
-def write_through_view(x):
-    y = x * 2
-    y[0].zero_()
-    return y
-
-
-def read_older_view(x):
-    y = x * 2
-    row = y[0]
-    y += 1
-    return row + 1
+def read_after_writing_a_real_view(x):
+    z = torch.complex(x, x)
+    torch.view_as_real(z).mul_(2)
+    return z + 1
 
 
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (write_through_view, "changed in place through a view"),
-        (read_older_view, "changed in place through a view"),
-        (lambda x: x.add_(1) * 2, "writing to an input or a buffer is not supported"),
-        (lambda x: x[x > 0], "a size that depends on the data"),
+        (read_after_writing_a_real_view, "after the other was written to"),
+        (lambda x: (x * 2)[None].expand(2, 3, 3)[1].add_(1), "it writes to an expanded tensor"),
+        (lambda x: torch.complex(x, x).cumprod(0), "not supported on complex numbers"),
         (lambda x: nn.functional.dropout(x), r"call model.eval\(\)"),
-        (lambda x: nn.functional.conv2d(x[None, None], x[None, None], padding=1), "only convolutions that cut"),
     ],
 )
 def test_what_would_give_a_wrong_answer_is_refused(function, message):
     with pytest.raises(lowbeam.Error, match=message):
         compiled(function, torch.randn(3, 3))
+
+
+def test_pytorchs_decompositions_serve_only_what_lowbeam_lacks(tmp_path):
+    def model(x):
+        return nn.functional.gelu(x + torch.vander(x[0], 3))
+
+    x = torch.randn(3, 3)
+    program = torch.export.export(Function(model), (x,))
+    assert_same(lowbeam.compile(program)(x), model(x))
+    assert torch.ops.aten.gelu.default in {node.target for node in lowbeam.decompose(program).graph.nodes}
+    torch.export.save(program, tmp_path / "m.pt2")
+    with pytest.raises(lowbeam.Error, match=r"aten\.vander\.default"):
+        lowbeam.load(tmp_path / "m.pt2")
+
+
+def test_a_guard_may_go_through_a_float():
+    engine = compiled(lambda x: x + 1 if math.ceil(x.shape[0] / 4) == 2 else x, torch.randn(6), sizes=({0: Dim.AUTO},))
+    assert_same(engine(torch.ones(8)), torch.full((8,), 2.0))
+    with pytest.raises(lowbeam.Error, match="but the inputs have args_0_dim0 = 9"):
+        engine(torch.ones(9))
 
 
 def test_a_weight_without_data_is_named():
@@ -77,7 +90,7 @@ def test_a_branch_recorded_only_as_a_guard_is_enforced(strict):
 
     engine = compiled(model, torch.randn(4), sizes=({0: Dim.AUTO},), strict=strict)
     assert_same(engine(torch.ones(10)), torch.full((10,), 2.0))
-    with pytest.raises(lowbeam.Error, match=r"needs \(args_0_dim0 % 2\) == 0, but the inputs have args_0_dim0 = 5"):
+    with pytest.raises(lowbeam.Error, match=r"needs args_0_dim0 to be even, but the inputs have args_0_dim0 = 5"):
         engine(torch.ones(5))
 
 

@@ -22,6 +22,7 @@ from torch.utils._pytree import tree_map_only
 aten = torch.ops.aten
 sdpa = F.scaled_dot_product_attention
 UNARY = "sqrt rsqrt exp expm1 log log1p sin cos tan tanh erf sigmoid floor ceil round trunc neg abs reciprocal square"
+TRANSCENDENTAL = "asin acos atan sinh cosh asinh acosh atanh erfc erfinv exp2 log2 log10 sinc logit"
 ACTIVATIONS = "relu relu6 hardtanh gelu silu mish hardsigmoid hardswish leaky_relu elu softplus glu"
 
 
@@ -39,7 +40,57 @@ def picks(x):
     return torch.arange(x.shape[0] - 1, -1, -1)
 
 
+def widened(x):
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def ranked(x):
+    """With no ties, whose order PyTorch leaves open."""
+    return (x.argsort(dim=-1, stable=True).argsort(-1) - 2).to(x.dtype)
+
+
+def spectra(x, y):
+    z = torch.complex(x, y) * torch.polar(y.abs(), x) / (2 + 1j)
+    long = torch.fft.rfft(x.repeat(1, 1, 35) * torch.linspace(0, 1, 210))
+    frames = x.flatten(1).stft(8, 2, window=torch.hann_window(8, dtype=x.dtype), return_complex=True)
+    results = (
+        z.conj().exp().sum(1),
+        z @ z.mH,
+        torch.fft.fft2(z, norm="ortho"),
+        torch.fft.ihfft(x, 5).resolve_conj(),
+        long,
+        frames,
+    )
+    restored = frames.istft(8, 2, window=torch.hann_window(8, dtype=x.dtype))
+    return *map(torch.view_as_real, results), z.abs(), torch.fft.irfftn(z, (3, 7)), restored
+
+
 ON_ANY_NUMBERS = {
+    "sorting": lambda x, y: (
+        x.sort(dim=0, stable=True, descending=True),
+        special(x.float()).sort(stable=True),
+        ranked(x).topk(3),
+        ranked(x).median(-1),
+        x.argmax(1),
+        special(x.float()).argmin(),
+        torch.searchsorted(x.sort().values, y),
+        torch.bucketize(x, torch.arange(-40, 40)),
+    ),
+    "running": lambda x, y: (x.cumsum(0), x.sign().cumprod(-1), x.cummax(0), y.diff(dim=1)),
+    "scatter": lambda x, y: (
+        x.scatter(2, y.argsort(dim=-1, stable=True)[..., :3], y),
+        x.scatter_reduce(1, (y > 0).long(), y, "amax", include_self=False),
+        x.index_add(0, picks(x) // 2, y),
+        x.index_put((picks(x)[:, None], torch.tensor([-1, 1])), y[0, 0]),
+        x.masked_scatter(y > 0, y),
+        x.flip(0, 2),
+    ),
+    "diagonals": lambda x, y: (
+        x.diagonal(1, 1, 2),
+        x[:, 0].diag_embed(-1),
+        x.unfold(2, 3, 2),
+        F.pad(x, (2, -1), "circular"),
+    ),
     "unary": lambda x, y: [getattr(torch, name)(x) for name in UNARY.split()],
     "arithmetic": lambda x, y: (
         x + y,
@@ -177,6 +228,45 @@ ON_ANY_NUMBERS = {
     "in_place": in_place,
 }
 ON_FLOATS = {
+    "transcendental": lambda x, y: (
+        [getattr(torch, name)(special(x) / 4) for name in TRANSCENDENTAL.split()] + [x.atan2(y)]
+    ),
+    "convolution": lambda x, y: (
+        F.conv1d(x, y[0].view(2, 4, 3), y[0, 0, :2], 2, 2, 2),
+        F.conv1d(x, y[0].view(4, 1, 6), groups=4, padding="same"),
+        F.conv2d(x.view(-1, 4, 2, 3), y[0].view(6, 2, 1, 2), padding=1, groups=2),
+        F.conv3d(x.view(-1, 2, 2, 2, 3), y[0].view(3, 2, 2, 1, 2), stride=(1, 2, 1), padding=(0, 1, 1)),
+        F.conv_transpose1d(x, y[0].view(4, 1, 6), None, 3, 1, 2, 2),
+        F.conv_transpose2d(x.view(-1, 2, 3, 4), y[0].view(2, 2, 3, 2), y[0, 0, :2], (2, 4), dilation=(1, 2)),
+    ),
+    "pooling": lambda x, y: (
+        F.max_pool2d(special(x)[4:].view(-1, 1, 4, 6), 3, 2, 1),
+        F.max_pool1d(ranked(x), 2, 3, dilation=2, ceil_mode=True, return_indices=True),
+        F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),
+        F.adaptive_avg_pool2d(x, (3, 4)),
+        F.adaptive_max_pool1d(x, 4),
+    ),
+    "resampling": lambda x, y: (
+        *(
+            F.interpolate(x[:, None], scale_factor=(2, 0.7), mode=mode)
+            for mode in ("nearest-exact", "bilinear", "bicubic")
+        ),
+        F.interpolate(widened(x[:, None]), (3, 9), mode="bicubic", antialias=True).to(x.dtype),
+        F.grid_sample(
+            widened(x[:, None]), widened(y.view(-1, 4, 3, 2)) / 3, padding_mode="reflection", align_corners=False
+        ).to(x.dtype),
+        F.fold(F.unfold(x[:, None], 2, padding=1), (4, 6), 2, padding=1),
+        F.pixel_shuffle(x.view(-1, 4, 2, 3), 2),
+    ),
+    "channel_norms": lambda x, y: (
+        F.batch_norm(x, y[0, :, 0], y[0, :, 1].abs() + 1, y[0, :, 2], y[0, :, 3]),
+        F.group_norm(x, 2, y[0, :, 0], y[0, :, 1]),
+        F.instance_norm(x),
+    ),
+    "contraction": lambda x, y: (
+        torch.einsum("bij,...kj,k->bik", x, y[0], y[0, :, 0]),
+        torch.einsum("bii->b", x[..., :4]),
+    ),
     "activations": lambda x, y: [
         *(getattr(F, name)(x) for name in ACTIVATIONS.split()),
         F.gelu(x, approximate="tanh"),
@@ -230,6 +320,7 @@ ON_FLOATS = {
 CASES = [
     *((name, dtype) for name in ON_ANY_NUMBERS for dtype in (torch.float32, torch.float16, torch.int32)),
     *((name, dtype) for name in ON_FLOATS for dtype in (torch.float32, torch.bfloat16, torch.float64)),
+    ("spectra", torch.float32),
 ]
 
 
@@ -238,7 +329,7 @@ def exported(name, dtype):
     """The model, its program and some calls. bfloat16 goes in and out as float32, since NumPy lacks it."""
 
     def function(*args):
-        results = (ON_ANY_NUMBERS | ON_FLOATS)[name](*(x.to(dtype) for x in args))
+        results = (ON_ANY_NUMBERS | ON_FLOATS | {"spectra": spectra})[name](*(x.to(dtype) for x in args))
         return tree_map_only(torch.Tensor, lambda x: x.float() if x.dtype == torch.bfloat16 else x, results)
 
     outer = torch.float32 if dtype == torch.bfloat16 else dtype
@@ -297,6 +388,31 @@ def test_fused_attention_operators_give_their_first_result():
         assert_same(engine(*call), [sdpa(*call, is_causal=True)] * 3)
 
 
+def test_a_named_result_keeps_its_class():
+    x = torch.randn(5)
+    assert torch.equal(lowbeam.compile(Function(lambda x: x.topk(2)), (x,))(x).indices, x.topk(2).indices)
+
+
+def test_complex_tensors_go_in_and_out():
+    z = torch.randn(3, 2, dtype=torch.complex64)
+    program = torch.export.export(Function(lambda z: z * z.abs()), (z,))
+    engine = lowbeam.compile(program)
+    assert_same(
+        [engine(z), engine(z.numpy()), engine(z.conj()), lowbeam.decompose(program)(z)],
+        [z * z.abs(), z * z.abs(), z.conj() * z.abs(), z * z.abs()],
+    )
+
+
+@pytest.mark.parametrize("consumer", CONSUMERS)
+def test_each_expert_multiplies_its_own_rows(consumer, tmp_path):
+    x, experts, ends = torch.randn(9, 8), torch.randn(4, 8, 40), torch.tensor([2, 2, 7, 8], dtype=torch.int32)
+    program = torch.export.export(
+        Function(lambda x, ends: aten._grouped_mm(x.bfloat16(), experts.bfloat16(), ends).float()), (x, ends)
+    )
+    expected = torch.cat([x[:2] @ experts[0], x[2:7] @ experts[2], x[7:8] @ experts[3], torch.zeros(1, 40)])
+    assert_same(consumer(program, tmp_path)(x, ends), expected, TOLERANCE[torch.bfloat16])
+
+
 def test_schemas_have_pytorchs_names_and_defaults():
     placement = {"device", "layout", "memory_format", "pin_memory", "non_blocking"}
     for target, text in _native.operator_schemas().items():
@@ -304,16 +420,28 @@ def test_schemas_have_pytorchs_names_and_defaults():
         if namespace != "aten":
             continue
         theirs = getattr(getattr(aten, name), overload[0])._schema
-        parameters = ast.parse(f"def f{text[text.index('(') :]}: pass").body[0].args
+        parameters = ast.parse(f"def f{text[text.index('(') :].replace('from=', 'from_=')}: pass").body[0].args
         defaults = ["required"] * (len(parameters.args) - len(parameters.defaults))
         defaults += map(ast.literal_eval, parameters.defaults)
-        assert [(p.arg, default) for p, default in zip(parameters.args, defaults, strict=True)] == [
+        assert [(p.arg.removesuffix("_"), default) for p, default in zip(parameters.args, defaults, strict=True)] == [
             (a.name, a.default_value if a.has_default_value() else "required")
             for a in theirs.arguments
             if a.name not in placement
         ], target
-        if any(result.alias_info for result in theirs.returns):
+        if any(result.alias_info and not result.alias_info.is_write for result in theirs.returns):
             assert text.startswith("view "), target
+
+
+def test_only_backward_operators_of_core_aten_are_missing():
+    names = [schema for schema in torch._C._jit_get_all_schemas() if schema.name.startswith("aten::")]
+    overloads = [
+        getattr(getattr(aten, s.name[6:]), s.overload_name or "default", None)
+        for s in names
+        if hasattr(aten, s.name[6:])
+    ]
+    core = {str(op).replace("resize_", "resize") for op in overloads if torch.Tag.core in getattr(op, "tags", ())}
+    assert len(core) > 150
+    assert all("_backward" in name or name.endswith("out") for name in core - _native.operator_schemas().keys())
 
 
 def test_the_documented_list_is_current():

@@ -1,5 +1,6 @@
+#include "aten/dims.h"
 #include "aten/ops/families.h"
-#include "aten/shapes.h"
+#include "aten/ops/formulas.h"
 
 namespace lowbeam::aten {
 namespace {
@@ -24,9 +25,37 @@ Value hard_sigmoid(Builder& b, Value x) {
 
 Value softplus(Builder& b, Value x) { return b.unary(kLog1p, b.unary(kExp, x)); }
 
+Array elu(Array x, double alpha, double input_scale) { return where(x > 0, x, alpha * expm1(x * input_scale)); }
+
+/// The activations that shrink or drop part of their range.
+void define_shrinking(Operators& ops) {
+  using enum Promotion;
+  ops.define("celu(self, alpha=1)", kWiden, [](Array x, double alpha) { return elu(x, alpha, 1 / alpha); });
+  ops.define("selu(self)", kWiden, [](Array x) { return 1.0507009873554805 * elu(x, 1.6732632423543772, 1); });
+  ops.define("log_sigmoid | log_sigmoid_forward (self)", kWiden, [](Array x) { return log_sigmoid(x); });
+  ops.define("hardshrink(self, lambd=0.5)", [](Array x, double bound) { return where(abs(x) <= bound, 0, x); });
+  ops.define("softshrink(self, lambd=0.5)", kWiden, [](Array x, double bound) { return x - clamp(x, -bound, bound); });
+  ops.define("threshold(self, threshold, value)",
+             [](Array x, double bound, double value) { return where(x <= bound, value, x); });
+  ops.define("_prelu_kernel(self, weight)", [](Array x, Array slope) { return where(x > 0, x, x * slope); });
+  ops.define("prelu(self, weight)", [](Array x, Array slope) {
+    return where(x > 0, x, x * (x.rank() < 2 ? slope.reshape({}) : slope.flatten().with_trailing_axes(x.rank() - 2)));
+  });
+  ops.define("rrelu(self, lower=0.125, upper=0.3333333333333333, training=False, generator=None)", kWiden,
+             [](Array x, double lower, double upper, bool trains, Ignored) {
+               if (trains) fail("it is in training mode; call model.eval() before exporting");
+               return where(x > 0, x, x * ((lower + upper) / 2));
+             });
+  ops.define("native_dropout(input, p, train)", [](Array x, double p, std::optional<bool> trains) {
+    if (trains.value_or(true) && p != 0) fail("dropout is active; call model.eval() before exporting");
+    return Arrays{x, x.cast(DType::kBool).filled(1)};
+  });
+}
+
 }  // namespace
 
 void define_activation(Operators& ops) {
+  define_shrinking(ops);
   ops.define("relu(self)", [](Builder& b, Value x) { return b.binary(kMax, x, b.constant_like(x, 0)); });
   ops.define("relu6(self)", [](Builder& b, Value x) { return clamped(b, x, 0, 6); });
   ops.define("hardtanh(self, min_val=-1, max_val=1)",
@@ -74,7 +103,7 @@ void define_activation(Operators& ops) {
     });
   });
 
-  ops.define_view("dropout | feature_dropout | alpha_dropout (input, p, train)",
+  ops.define_view("dropout | feature_dropout | alpha_dropout | feature_alpha_dropout (input, p, train)",
                   [](Builder& /*b*/, Value x, double p, bool train) {
                     if (train && p != 0) fail("dropout is active; call model.eval() before exporting");
                     return x;

@@ -1,3 +1,4 @@
+#include "aten/ops/arithmetic.h"
 #include "aten/ops/families.h"
 #include "aten/promotion.h"
 
@@ -85,10 +86,14 @@ Value add_scaled(Builder& b, BinaryKind kind, Value x, Value y, Value z, Operand
 
 }  // namespace
 
+Array floor_or_true_quotient(Array x, Array y) {
+  return is_float(x.dtype()) ? x / y : x.sibling(floor_quotient(x.builder(), x, y));
+}
+
 void define_arithmetic(Operators& ops) {
   ops.define("add.Tensor | add.Scalar (self, other, alpha=1)",
              [](Builder& b, Operand x, Operand y, Operand alpha) { return scaled_sum(b, kAdd, x, y, alpha); });
-  ops.define("sub.Tensor | sub.Scalar (self, other, alpha=1)",
+  ops.define("sub.Tensor | sub.Scalar | subtract.Tensor | subtract.Scalar (self, other, alpha=1)",
              [](Builder& b, Operand x, Operand y, Operand alpha) { return scaled_sum(b, kSub, x, y, alpha); });
   ops.define("rsub.Tensor | rsub.Scalar (self, other, alpha=1)",
              [](Builder& b, Operand x, Operand y, Operand alpha) { return scaled_sum(b, kSub, y, x, alpha); });
@@ -97,10 +102,11 @@ void define_arithmetic(Operators& ops) {
                return arithmetic(b, kMul, x, y, result_type({x, y}));
              });
 
-  ops.define("div.Tensor | div.Scalar | true_divide.Tensor | true_divide.Scalar (self, other)",
-             [](Builder& b, Operand x, Operand y) { return divide(b, x, y, std::nullopt); });
   ops.define(
-      "div.Tensor_mode | div.Scalar_mode (self, other, rounding_mode)",
+      "div.Tensor | div.Scalar | divide.Tensor | divide.Scalar | true_divide.Tensor | true_divide.Scalar (self, other)",
+      [](Builder& b, Operand x, Operand y) { return divide(b, x, y, std::nullopt); });
+  ops.define(
+      "div.Tensor_mode | div.Scalar_mode | divide.Tensor_mode | divide.Scalar_mode (self, other, rounding_mode)",
       [](Builder& b, Operand x, Operand y, const std::optional<std::string>& mode) { return divide(b, x, y, mode); });
   ops.define("floor_divide | floor_divide.Scalar (self, other)",
              [](Builder& b, Operand x, Operand y) { return divide(b, x, y, "floor"); });
@@ -118,6 +124,13 @@ void define_arithmetic(Operators& ops) {
              [](Builder& b, Value x, Value y, Value z, Operand value) { return add_scaled(b, kMul, x, y, z, value); });
   ops.define("addcdiv(self, tensor1, tensor2, value=1)",
              [](Builder& b, Value x, Value y, Value z, Operand value) { return add_scaled(b, kDiv, x, y, z, value); });
+  ops.define("float_power.Tensor_Tensor | float_power.Tensor_Scalar | float_power.Scalar (self, exponent)",
+             [](Builder& b, Operand base, Operand exponent) { return combine(b, kPow, base, exponent, DType::kF64); });
+  ops.define(
+      "lerp.Scalar | lerp.Tensor (self, end, weight)", Promotion::kFloat, [](Array start, Array end, Operand given) {
+        const Array weight = start.sibling(given.value).cast(start.dtype());  // each half is counted from its own end
+        return where(abs(weight) < 0.5, start + weight * (end - start), end - (end - start) * (1 - weight));
+      });
 }
 
 }  // namespace lowbeam::aten

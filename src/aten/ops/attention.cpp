@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include "aten/dims.h"
 #include "aten/ops/families.h"
-#include "aten/shapes.h"
 
 namespace lowbeam::aten {
 namespace {
@@ -17,7 +17,8 @@ Value in_groups(Builder& b, Value x, Expr group) {
   return b.reshape(x, with_new_axis(with_size(x.shape(), axis, sym::floor_div(x.size(axis), group)), axis + 1, group));
 }
 
-Value attend(Builder& b, Value query, Value key, Value value, Mask mask, bool causal, Scale scale) {
+Value attend(Builder& b, Value query, Value key, Value value, Mask mask, bool causal, Scale scale,
+             bool blind_query_gives_zero = true) {
   if (query.rank() < 2 || key.rank() < 2 || value.rank() < 2) fail("query, key and value must have at least two axes");
   const Expr depth = query.size(-1);
   if (!scale && depth.is_constant()) scale = 1 / std::sqrt(static_cast<double>(depth.constant_term()));
@@ -33,7 +34,9 @@ Value attend(Builder& b, Value query, Value key, Value value, Mask mask, bool ca
   std::vector<Value> inputs = {batched(query, query.size(-2), depth), batched(key, key.size(-2), depth),
                                batched(value, key.size(-2), value.size(-1))};
   if (mask) inputs.push_back(batched(*mask, query.size(-2), key.size(-2)));
-  return b.emit(ir::Attention{.scale = scale.value_or(1), .causal = causal}, inputs);
+  return b.emit(
+      ir::Attention{.scale = scale.value_or(1), .causal = causal, .blind_query_gives_zero = blind_query_gives_zero},
+      inputs);
 }
 
 /// With `grouped`, neighbouring query heads share a head of keys and values. That is a broadcast, and needs no copy.
@@ -49,6 +52,68 @@ Value attention(Builder& b, Value query, Value key, Value value, Mask mask, doub
       attend(b, in_groups(b, query, group), in_groups(b, key, 1), in_groups(b, value, 1), mask, causal, scale);
   return b.reshape(result,
                    ir::joined(ir::leading(result.shape(), 4), {query.size(-3), result.size(-2), result.size(-1)}));
+}
+
+Array linear(Array x, Array weight, Array bias) {
+  return x.sibling(x.builder().emit(ir::Linear{}, {x, weight.transpose(), bias}));
+}
+
+struct MultiHead {
+  Expr heads;
+  Array qkv_weight;
+  Array qkv_bias;
+  Array out_weight;
+  Array out_bias;
+
+  /// `hidden` is true where a key is not seen. Its `kind` is 0 for [L, S], 1 for [B, S], and 2 for one for each score.
+  Array operator()(const Arrays& inputs, const MaybeArray& hidden, std::optional<int64_t> kind) const {
+    const Expr width = out_weight.size(1);
+    std::vector<Value> parts;
+    for (const Array x : inputs) {
+      const Expr start = width * std::ssize(parts);
+      const Array projected = linear(x, qkv_weight.slice(0, start, width), qkv_bias.slice(0, start, width));
+      parts.push_back(projected.regroup(-1, 1, {heads, sym::floor_div(width, heads)}).transpose(1, 2));
+    }
+    Mask mask;
+    if (hidden) mask = ~(kind == 1 ? hidden->regroup(1, 0, {1, 1}) : *hidden).cast(DType::kBool);
+    Builder& b = out_bias.builder();
+    const Array mixed(b, attend(b, parts[0], parts[1], parts[2], mask, false, std::nullopt, false));
+    return linear(mixed.transpose(1, 2).merge(2, 2), out_weight, out_bias);
+  }
+};
+
+/// The fast paths of `nn.MultiheadAttention` and `nn.TransformerEncoderLayer`.
+void define_layers(Operators& ops) {
+  using MaskKind = std::optional<int64_t>;
+  ops.define(
+      "_native_multi_head_attention(query, key, value, embed_dim, num_head, qkv_weight, qkv_bias, proj_weight, "
+      "proj_bias, "
+      "mask=None, need_weights=True, average_attn_weights=True, mask_type=None)",
+      [](Array q, Array k, Array v, Ignored, Expr heads, Array qkv_weight, Array qkv_bias, Array out_weight,
+         Array out_bias, MaybeArray hidden, Ignored, Ignored, MaskKind kind) {
+        return MultiHead{heads, qkv_weight, qkv_bias, out_weight, out_bias}({q, k, v}, hidden, kind);
+      });
+  ops.define(
+      "_transformer_encoder_layer_fwd(src, embed_dim, num_heads, qkv_weight, qkv_bias, proj_weight, proj_bias, "
+      "use_gelu, "
+      "norm_first, eps, norm_weight_1, norm_bias_1, norm_weight_2, norm_bias_2, ffn_weight_1, ffn_bias_1, "
+      "ffn_weight_2, "
+      "ffn_bias_2, mask=None, mask_type=None)",
+      [](Builder& b, Array source, Ignored, Expr heads, Array qkv_weight, Array qkv_bias, Array out_weight,
+         Array out_bias, bool uses_gelu, bool norm_first, double epsilon, Array scale_1, Array bias_1, Array scale_2,
+         Array bias_2, Array up_weight, Array up_bias, Array down_weight, Array down_bias, MaybeArray hidden,
+         MaskKind kind) {
+        const auto block = [&](Array x, Array scale, Array bias, const std::function<Array(Array)>& layer) {
+          const auto norm = [&](Array rows) { return Array(b, b.emit(ir::Norm{true, epsilon}, {rows, scale, bias})); };
+          return norm_first ? x + layer(norm(x)) : norm(x + layer(x));
+        };
+        const MultiHead mix{heads, qkv_weight, qkv_bias, out_weight, out_bias};
+        const Array mixed = block(source, scale_1, bias_1, [&](Array x) { return mix({x, x, x}, hidden, kind); });
+        return block(mixed, scale_2, bias_2, [&](Array x) {
+          const Array wide = linear(x, up_weight, up_bias);
+          return linear(uses_gelu ? Array(b, b.emit(ir::Gelu{}, {wide})) : maximum(wide, 0), down_weight, down_bias);
+        });
+      });
 }
 
 }  // namespace
@@ -81,6 +146,30 @@ void define_attention(Operators& ops) {
       [](Builder& b, Value q, Value k, Value v, Mask mask, Ignored, double dropout, bool causal, Scale scale) {
         return attention(b, q, k, v, mask, dropout, causal, scale, true);
       });
+  ops.define(
+      "_scaled_dot_product_cudnn_attention(query, key, value, attn_bias, compute_log_sumexp, dropout_p=0, "
+      "is_causal=False, "
+      "return_debug_mask=False, scale=None)",
+      [](Builder& b, Value q, Value k, Value v, Mask mask, Ignored, double dropout, bool causal, Ignored, Scale scale) {
+        return attention(b, q, k, v, mask, dropout, causal, scale, true);
+      });
+  ops.define(
+      "_scaled_dot_product_fused_attention_overrideable(query, key, value, attn_bias=None, dropout_p=0, "
+      "is_causal=False, "
+      "return_debug_mask=False, scale=None)",
+      [](Builder& b, Value q, Value k, Value v, Mask mask, double dropout, bool causal, Ignored, Scale scale) {
+        return attention(b, q, k, v, mask, dropout, causal, scale, true);
+      });
+  ops.define(
+      "_scaled_dot_product_attention_math(query, key, value, attn_mask=None, dropout_p=0, is_causal=False, "
+      "dropout_mask=None, "
+      "scale=None, enable_gqa=False)",
+      [](Builder& b, Value q, Value k, Value v, Mask mask, double dropout, bool causal, Ignored, Scale scale,
+         bool grouped) {
+        if (mask && mask->dtype() == DType::kBool) mask = b.cast(*mask, q.dtype());  // here it is just added
+        return attention(b, q, k, v, mask, dropout, causal, scale, grouped);
+      });
+  define_layers(ops);
 }
 
 }  // namespace lowbeam::aten

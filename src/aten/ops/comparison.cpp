@@ -1,7 +1,8 @@
 // Comparisons, logic, and the operators that choose between values.
+#include "aten/dims.h"
 #include "aten/ops/families.h"
+#include "aten/ops/formulas.h"
 #include "aten/promotion.h"
-#include "aten/shapes.h"
 
 namespace lowbeam::aten {
 namespace {
@@ -15,30 +16,35 @@ Value clamp(Builder& b, Value x, Bound low, Bound high) {
   return high ? combine(b, kMin, x, *high, dtype) : x;
 }
 
-Value is_infinite(Builder& b, Value x) {
-  if (!is_float(x.dtype())) return b.constant({DType::kBool, false}, x.shape());
-  return b.binary(kEqual, b.unary(UnaryKind::kAbs, x), b.constant_like(x, std::numeric_limits<double>::infinity()));
-}
-
 void define_relations(Operators& ops) {
-  const auto relation = [&](std::string_view name, BinaryKind kind, bool is_mirrored = false) {
-    ops.define(fmt::format("{0}.Tensor | {0}.Scalar (self, other)", name), [=](Builder& b, Operand x, Operand y) {
+  const auto relation = [&](std::string_view name, std::string_view alias, BinaryKind kind, bool is_mirrored = false) {
+    const auto rule = [=](Builder& b, Operand x, Operand y) {
       return is_mirrored ? combine(b, kind, y, x) : combine(b, kind, x, y);
-    });
+    };
+    for (const std::string_view each : {name, alias}) {
+      if (!each.empty()) ops.define(fmt::format("{0}.Tensor | {0}.Scalar (self, other)", each), rule);
+    }
   };
-  relation("eq", kEqual);
-  relation("ne", kNotEqual);
-  relation("lt", kLess);
-  relation("le", kLessEqual);
-  relation("gt", kLess, true);
-  relation("ge", kLessEqual, true);
-
-  ops.define("isnan(self)", [](Builder& b, Value x) { return b.binary(kNotEqual, x, x); });
-  ops.define("isinf(self)", [](Builder& b, Value x) { return is_infinite(b, x); });
-  ops.define("isfinite(self)", [](Builder& b, Value x) {
-    const Value is_number = b.binary(kEqual, x, x);
-    return b.binary(kAnd, is_number, b.unary(UnaryKind::kNot, is_infinite(b, x)));
-  });
+  relation("eq", "", kEqual);
+  relation("ne", "not_equal", kNotEqual);
+  relation("lt", "less", kLess);
+  relation("le", "less_equal", kLessEqual);
+  relation("gt", "greater", kLess, true);
+  relation("ge", "greater_equal", kLessEqual, true);
+  ops.define("isnan(self)", [](Array x) { return is_nan(x); });
+  ops.define("isinf(self)", [](Array x) { return is_infinite(x); });
+  ops.define("isposinf(self)", [](Array x) { return is_infinite(x) & (x > 0); });
+  ops.define("isneginf(self)", [](Array x) { return is_infinite(x) & (x < 0); });
+  ops.define("isfinite(self)", [](Array x) { return ~(is_nan(x) | is_infinite(x)); });
+  ops.define("isreal(self)", [](Array x) { return x.cast(DType::kBool).filled(1); });
+  ops.define("isclose(self, other, rtol=1e-05, atol=1e-08, equal_nan=False)",
+             [](Array first, Array second, double relative, double absolute, bool nan_is_equal) {
+               const Array x = first.cast(float_type(first.dtype()));
+               const Array y = second.cast(x.dtype());
+               const Array close =
+                   (first == second) | (~is_infinite(x - y) & (abs(x - y) <= absolute + abs(relative * y)));
+               return nan_is_equal ? close | (is_nan(x) & is_nan(y)) : close;
+             });
 }
 
 void define_logic(Operators& ops) {
@@ -72,6 +78,19 @@ void define_choices(Operators& ops) {
   ops.define("clamp_max | clamp_max.Tensor (self, max)",
              [](Builder& b, Value x, Operand high) { return clamp(b, x, {}, high); });
 
+  ops.define("fmax(self, other)", Promotion::kCommon,
+             [](Array x, Array y) { return where(is_nan(y) | (x > y), x, y); });
+  ops.define("fmin(self, other)", Promotion::kCommon,
+             [](Array x, Array y) { return where(is_nan(y) | (x < y), x, y); });
+  ops.define("heaviside(self, values)",
+             [](Array x, Array at_zero) { return where(x == 0, at_zero, (x > 0).cast(x.dtype())); });
+  using Number = std::optional<double>;
+  ops.define("nan_to_num(self, nan=None, posinf=None, neginf=None)", [](Array x, Number nan, Number high, Number low) {
+    if (!is_float(x.dtype())) return x;
+    const double lowest = Scalar::lowest(x.dtype()).to_double();
+    const Array finite = where(x == kInfinity, high.value_or(-lowest), where(x == -kInfinity, low.value_or(lowest), x));
+    return where(is_nan(x), nan.value_or(0), finite);
+  });
   for (const bool is_lower : {true, false}) {
     ops.define(is_lower ? "tril(self, diagonal=0)" : "triu(self, diagonal=0)", [=](Builder& b, Value x, Expr diagonal) {
       if (x.rank() < 2) fail("it takes matrices");

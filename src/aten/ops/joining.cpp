@@ -1,7 +1,7 @@
 // Operators that put tensors, or pieces and copies of one, side by side.
+#include "aten/dims.h"
 #include "aten/ops/families.h"
 #include "aten/promotion.h"
-#include "aten/shapes.h"
 
 namespace lowbeam::aten {
 namespace {
@@ -46,28 +46,55 @@ Value roll(Builder& b, Value x, int axis, Expr shift) {
   return b.concat({b.slice(x, axis, size - moved, moved), b.slice(x, axis, 0, size - moved)}, axis);
 }
 
-/// `amounts` has a pair for each of the last axes, last axis first. A negative amount crops.
-Value pad(Builder& b, Value x, const Shape& amounts, Value fill) {
-  if (amounts.size() % 2 != 0 || std::ssize(amounts) / 2 > x.rank()) {
-    fail("it needs a pair of amounts for each padded axis");
-  }
-  for (size_t i = 0; i < amounts.size(); i += 2) {
-    const int axis = x.rank() - 1 - static_cast<int>(i / 2);
-    const Expr skipped = sym::max(-amounts[i], 0);
-    x = b.slice(x, axis, skipped, x.size(axis) - skipped - sym::max(-amounts[i + 1], 0));
-    const auto border = [&](Expr amount) {
-      return b.broadcast(b.cast(fill, x.dtype()), with_size(x.shape(), axis, sym::max(amount, 0)));
+Value flattened(Builder& b, Value x) { return b.reshape(x, {sym::product(x.shape())}); }
+
+/// NumPy's `atleast_1d`, `atleast_2d` and `atleast_3d`.
+Array with_rank(Array x, int rank) { return rank == 3 && x.rank() < 3 ? x.at_least(2).unsqueeze(2) : x.at_least(rank); }
+
+void define_stacks(Operators& ops) {
+  for (const int rank : {1, 2, 3}) {
+    const auto each = [=](Arrays parts) {
+      for (Array& part : parts) part = with_rank(part, rank);
+      return parts;
     };
-    x = b.concat({border(amounts[i]), x, border(amounts[i + 1])}, axis);
+    ops.define_view(fmt::format("atleast_{}d(self)", rank), [=](Array x) { return with_rank(x, rank); });
+    ops.define_view(fmt::format("atleast_{}d.Sequence(tensors)", rank), each);
+    constexpr std::array kNames = {"hstack", "vstack | row_stack ", "dstack"};
+    ops.define(fmt::format("{}(tensors)", kNames.at(rank - 1)), [=](Builder& b, const Arrays& parts) {
+      const bool has_columns = !parts.empty() && parts[0].rank() > 1;
+      return cat(b, values_of(each(parts)), rank == 3 ? 2 : rank == 1 && has_columns ? 1 : 0);
+    });
   }
-  return x;
+  ops.define("column_stack(tensors)", [](Builder& b, Arrays parts) {
+    for (Array& part : parts) part = part.rank() < 2 ? part.reshape({part.count(), 1}) : part;
+    return cat(b, values_of(parts), 1);
+  });
 }
 
-Value flattened(Builder& b, Value x) { return b.reshape(x, {sym::product(x.shape())}); }
+Arrays mesh(Arrays lines, bool swaps_first_two) {
+  const int rank = static_cast<int>(lines.size());
+  for (int i = 0; i < rank; ++i) {
+    lines[i] =
+        lines[i].reshape(with_size(Shape(rank, 1), swaps_first_two && rank > 1 && i < 2 ? 1 - i : i, lines[i].count()));
+  }
+  return broadcast_together(lines);
+}
+
+void define_grids(Operators& ops) {
+  ops.define_view("broadcast_tensors(tensors)", [](const Arrays& tensors) { return broadcast_together(tensors); });
+  ops.define_view("meshgrid(tensors)", [](const Arrays& lines) { return mesh(lines, false); });
+  ops.define_view("meshgrid.indexing(tensors, indexing)",
+                  [](const Arrays& lines, const std::string& order) { return mesh(lines, order == "xy"); });
+  ops.define("cartesian_prod(tensors)", [](const Arrays& lines) {
+    return lines.size() == 1 ? lines[0] : stack(mesh(lines, false), -1).merge(0, static_cast<int>(lines.size()));
+  });
+}
 
 }  // namespace
 
 void define_joining(Operators& ops) {
+  define_stacks(ops);
+  define_grids(ops);
   ops.define("cat | concat | concatenate (tensors, dim=0)",
              [](Builder& b, const Tensors& parts, int64_t dim) { return cat(b, parts, dim); });
   ops.define("stack(tensors, dim=0)", [](Builder& b, Tensors parts, int64_t dim) {
@@ -91,13 +118,15 @@ void define_joining(Operators& ops) {
                return x;
              });
 
-  ops.define("constant_pad_nd(self, pad, value=0)",
-             [](Builder& b, Value x, const Shape& amounts, Operand fill) { return pad(b, x, amounts, fill.value); });
-  ops.define("pad(self, pad, mode='constant', value=None)",
-             [](Builder& b, Value x, const Shape& amounts, const std::string& mode, std::optional<Operand> fill) {
-               if (mode != "constant") fail("only the mode 'constant' is supported");
-               return pad(b, x, amounts, fill.value_or(Operand::number(b, 0)).value);
-             });
+  for (const bool is_inverse : {false, true}) {
+    ops.define(fmt::format("fft_{}fftshift(self, dim=None)", is_inverse ? "i" : ""),
+               [=](Builder& b, Value x, const Dims& dims) {
+                 for (const int axis : reduced_axes(dims, x.rank())) {
+                   x = roll(b, x, axis, sym::floor_div(x.size(axis) + (is_inverse ? 1 : 0), 2));
+                 }
+                 return x;
+               });
+  }
 }
 
 }  // namespace lowbeam::aten

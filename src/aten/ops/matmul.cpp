@@ -1,29 +1,15 @@
+#include <numeric>
+#include "aten/ops/arithmetic.h"
 #include "aten/ops/families.h"
 #include "aten/promotion.h"
-#include "aten/shapes.h"
+
+#include "aten/dims.h"
 
 namespace lowbeam::aten {
 namespace {
 
-/// `torch.matmul`, with a result of `dtype`.
-Value product(Builder& b, Value x, Value y, DType dtype) {
-  if (x.rank() == 0 || y.rank() == 0) fail("both factors must have at least one axis");
-  if (y.rank() == 1) {
-    const Value column = product(b, x, b.reshape(y, {y.size(0), 1}), dtype);
-    return b.reshape(column, ir::leading(column.shape(), 1));
-  }
-  if (y.rank() == 2) {
-    return b.emit(ir::MatMul{dtype}, {conform(b, x, with_size(x.shape(), x.rank() - 1, y.size(0))), y});
-  }
-  if (x.rank() == 1) {
-    const Value row = product(b, b.reshape(x, {1, x.size(0)}), y, dtype);
-    return b.reshape(row, without_axes(row.shape(), {row.rank() - 2}));
-  }
-  require_equal(b, x.size(-1), y.size(-2));
-  const Shape batch = broadcast_shape(ir::leading(x.shape(), 2), ir::leading(y.shape(), 2));
-  return b.emit(ir::MatMul{dtype}, {broadcast_to(b, x, ir::joined(batch, {x.size(-2), y.size(-2)})),
-                                    broadcast_to(b, y, ir::joined(batch, ir::trailing(y.shape(), 2)))});
-}
+/// With a result of `dtype`.
+Value product(Builder& b, Value x, Value y, DType dtype) { return ir::matmul({b, x}, {b, y}, dtype); }
 
 Value matmul(Builder& b, Value x, Value y) { return product(b, x, y, x.dtype()); }
 
@@ -39,12 +25,24 @@ Value add_product(Builder& b, Value addend, Value x, Value y, double beta, doubl
   return b.cast(sum, x.dtype());
 }
 
+/// A matrix's rows are dealt out to a stack of matrices, by `ends`; two stacks are multiplied pair by pair.
+Array grouped_product(Array x, Array weights, const MaybeArray& ends) {
+  if (weights.rank() != 3 || (x.rank() == 2) != ends.has_value()) {
+    fail("it takes a matrix, a stack of matrices and offsets, or two stacks");
+  }
+  if (!ends) return ir::matmul(x, weights);
+  Builder& b = x.builder();
+  return {b, b.emit(ir::GroupedMatMul{}, {conform(b, x, {x.size(0), weights.size(1)}), weights,
+                                          conform(b, ends->cast(DType::kI64), {weights.size(0)})})};
+}
+
 }  // namespace
 
 void define_matmul(Operators& ops) {
-  ops.define("matmul(self, other)", [](Builder& b, Value x, Value y) { return matmul(b, x, y); });
+  ops.define("matmul | linalg_matmul (self, other)", [](Builder& b, Value x, Value y) { return matmul(b, x, y); });
   ops.define("mm | bmm (self, mat2)", [](Builder& b, Value x, Value y) { return matmul(b, x, y); });
   ops.define("mv(self, vec)", [](Builder& b, Value x, Value y) { return matmul(b, x, y); });
+  ops.define("vdot(self, other)", [](Builder& b, Value x, Value y) { return matmul(b, x, y); });
   ops.define("dot(self, tensor)", [](Builder& b, Value x, Value y) { return matmul(b, x, y); });
 
   const auto with_addend = [](Builder& b, Value addend, Value x, Value y, double beta, double alpha) {
@@ -53,14 +51,39 @@ void define_matmul(Operators& ops) {
   ops.define("addmm(self, mat1, mat2, beta=1, alpha=1)", with_addend);
   ops.define("baddbmm(self, batch1, batch2, beta=1, alpha=1)", with_addend);
 
+  ops.define("addmv(self, mat, vec, beta=1, alpha=1)", with_addend);
+  ops.define("addbmm(self, batch1, batch2, beta=1, alpha=1)",
+             [](Builder& b, Value addend, Array x, Array y, double beta, double alpha) {
+               return add_product(b, addend, x.transpose(0, 1).merge(1, 2), y.merge(0, 2), beta, alpha);
+             });
+  ops.define("addr(self, vec1, vec2, beta=1, alpha=1)", Promotion::kCommon,
+             [](Array addend, Array x, Array y, double beta, double alpha) {
+               const Array outer = times(times(x.unsqueeze(1), y), y.filled(alpha));
+               return beta == 0 ? outer : plus(outer, times(addend, addend.filled(beta)));
+             });
   ops.define("linear(input, weight, bias=None)", [](Builder& b, Value x, Value weight, std::optional<Value> bias) {
     if (weight.rank() == 2) weight = b.transpose(weight);
     return bias ? add_product(b, *bias, x, weight, 1, 1) : matmul(b, x, weight);
   });
-  ops.define("outer(self, vec2)", [](Builder& b, Value x, Value y) {
+  ops.define("outer | ger (self, vec2)", [](Builder& b, Value x, Value y) {
     const BinaryKind kind = result_type({x, y}) == DType::kBool ? BinaryKind::kAnd : BinaryKind::kMul;
     return combine(b, kind, b.reshape(x, ir::joined(x.shape(), {1})), y);
   });
+  ops.define("linalg_multi_dot(tensors)", [](const Arrays& factors) {
+    if (factors.empty()) fail("it needs at least one tensor");
+    return std::accumulate(factors.begin() + 1, factors.end(), factors[0],
+                           [](Array x, Array y) { return ir::matmul(x, y); });
+  });
+  ops.define("_int_mm(self, mat2)",
+             [](Array x, Array y) { return ir::matmul(x.cast(DType::kI32), y.cast(DType::kI32)); });
+  ops.define("_grouped_mm(self, mat2, offs=None, bias=None, out_dtype=None)",
+             [](Array x, Array weights, MaybeArray ends, MaybeArray bias, MaybeDType dtype) {
+               if (bias) fail("a bias is not supported");
+               return grouped_product(x, weights, ends).cast(dtype.value_or(x.dtype()));
+             });
+  // What Hugging Face's mixtures of experts export where PyTorch has no kernel of its own for that.
+  ops.define("transformers.grouped_mm_fallback.default(input, weight, offs)",
+             [](Array x, Array weights, Array ends) { return grouped_product(x, weights, ends); });
 }
 
 }  // namespace lowbeam::aten

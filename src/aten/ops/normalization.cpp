@@ -1,11 +1,11 @@
+#include "aten/dims.h"
 #include "aten/ops/families.h"
-#include "aten/shapes.h"
+#include "aten/ops/formulas.h"
 
 namespace lowbeam::aten {
 namespace {
 
 using Parameter = std::optional<Value>;
-using MaybeDType = std::optional<DType>;
 
 /// `x` with the normalised axes merged into one.
 Value as_rows(Builder& b, Value x, const Shape& normalized) {
@@ -49,12 +49,8 @@ Value softmax(Builder& b, Value x, int64_t dim) {
   return b.permute(b.emit(ir::Softmax{}, {b.permute(x, order)}), ir::inverse_of(order));
 }
 
-Value log_softmax(Builder& b, Value self, int64_t dim) {
-  const Value x = b.widen(self);
-  const Axes axis = axes_of(std::array{dim}, x.rank());
-  const Value shifted = b.sub(x, b.broadcast(b.reduce(ReduceKind::kMax, x, axis), x.shape()));
-  const Value total = b.reduce(ReduceKind::kSum, b.unary(UnaryKind::kExp, shifted), axis);
-  return b.cast(b.sub(shifted, b.broadcast(b.unary(UnaryKind::kLog, total), x.shape())), self.dtype());
+Value log_of_softmax(Builder& b, Value x, int64_t dim) {
+  return log_softmax(Array(b, x).widened(), axes_of(std::array{dim}, x.rank())).cast(x.dtype());
 }
 
 }  // namespace
@@ -77,9 +73,9 @@ void define_normalization(Operators& ops) {
   ops.define("rms_norm(input, normalized_shape, weight=None, eps=None)", rms);
   ops.define("_fused_rms_norm(input, normalized_shape, weight, eps)", rms);
 
-  for (const auto function : {softmax, log_softmax}) {
+  for (const auto function : {softmax, log_of_softmax}) {
     const std::string_view name = function == softmax ? "softmax" : "log_softmax";
-    ops.define(fmt::format("{}.int(self, dim, dtype=None)", name),
+    ops.define(fmt::format("{0}.int | special_{0} (self, dim, dtype=None)", name),
                [=](Builder& b, Value x, int64_t dim, MaybeDType dtype) {
                  return function(b, b.cast(x, dtype.value_or(x.dtype())), dim);
                });
@@ -87,6 +83,11 @@ void define_normalization(Operators& ops) {
       return function(b, widens ? b.widen(x) : x, dim);
     });
   }
+  ops.define("_safe_softmax(self, dim, dtype=None)", [](Builder& b, Array self, int64_t dim, MaybeDType dtype) {
+    const Array x = self.cast(dtype.value_or(self.dtype()));
+    const Array sees = (~(x == -kInfinity)).max(axes_of(std::array{dim}, x.rank()));
+    return where(sees, x.sibling(softmax(b, x, dim)), 0);
+  });
 }
 
 }  // namespace lowbeam::aten

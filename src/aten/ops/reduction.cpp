@@ -1,13 +1,11 @@
 #include <cmath>
 
+#include "aten/dims.h"
 #include "aten/ops/families.h"
-#include "aten/shapes.h"
+#include "aten/ops/formulas.h"
 
 namespace lowbeam::aten {
 namespace {
-
-using Dims = std::vector<int64_t>;
-using MaybeDType = std::optional<DType>;
 
 /// Applies `reduce` to `x`, in at least float32, and the axes that `dims` means.
 Value reduction(Builder& b, Value x, const Dims& dims, bool keeps_axes, const auto& reduce) {
@@ -42,21 +40,6 @@ Value spread(Builder& b, Value self, const Dims& dims, double correction, bool k
     if (correction != 0) count = b.binary(BinaryKind::kMax, b.add(count, -correction), b.constant_like(count, 0));
     const Value variance = b.div(squares, count);
     return takes_root ? b.unary(UnaryKind::kSqrt, variance) : variance;
-  });
-}
-
-Value vector_norm(Builder& b, Value self, double order, const Dims& dims, bool keeps_axes) {
-  return reduction(b, self, dims, keeps_axes, [&](Value x, const Axes& axes) {
-    const auto sum = [&](Value terms) { return b.reduce(ReduceKind::kSum, terms, axes); };
-    const auto power = [&](Value base, double exponent) {
-      return b.binary(BinaryKind::kPow, base, b.constant_like(base, exponent));
-    };
-    if (order == 2) return b.unary(UnaryKind::kSqrt, sum(b.mul(x, x)));
-    if (order == 0) return sum(b.cast(b.cast(x, DType::kBool), x.dtype()));
-    const Value magnitude = b.unary(UnaryKind::kAbs, x);
-    if (order == 1) return sum(magnitude);
-    if (std::isinf(order)) return b.reduce(order > 0 ? ReduceKind::kMax : ReduceKind::kMin, magnitude, axes);
-    return power(sum(power(magnitude, order)), 1 / order);
   });
 }
 
@@ -103,17 +86,55 @@ void define_quantifier(Operators& ops, std::string_view name, ReduceKind kind) {
   ops.define(fmt::format("{}.dims(self, dim=None, keepdim=False)", name), quantify);
 }
 
+/// `std_mean` and `var_mean` have the mean as one more result.
 void define_spread(Operators& ops, std::string_view name, bool takes_root) {
-  ops.define(fmt::format("{}(self, unbiased=True)", name),
-             [=](Builder& b, Value x, double unbiased) { return spread(b, x, {}, unbiased, false, takes_root); });
-  ops.define(fmt::format("{}.dim(self, dim, unbiased=True, keepdim=False)", name),
-             [=](Builder& b, Value x, const Dims& dims, double unbiased, bool keep) {
-               return spread(b, x, dims, unbiased, keep, takes_root);
+  const auto both = [=](Builder& b, Value x, const Dims& dims, std::optional<double> correction, bool keep) {
+    return List{spread(b, x, dims, correction.value_or(1), keep, takes_root), mean(b, x, dims, keep, std::nullopt)};
+  };
+  ops.define(fmt::format("{0} | {0}_mean (self, unbiased=True)", name),
+             [=](Builder& b, Value x, double unbiased) { return both(b, x, {}, unbiased, false); });
+  ops.define(fmt::format("{0}.dim | {0}_mean.dim (self, dim, unbiased=True, keepdim=False)", name), both);
+  ops.define(fmt::format("{0}.correction | {0}_mean.correction (self, dim=None, correction=None, keepdim=False)", name),
+             both);
+}
+
+/// The sums that count, skip or weigh their terms.
+void define_counts(Operators& ops) {
+  const auto sum = [](Array x, const Dims& dims, bool keep, MaybeDType dtype) {
+    return x.sibling(accumulate(x.builder(), ReduceKind::kSum, x, dims, keep, dtype));
+  };
+  const auto sum_of_numbers = [=](Array x, const Dims& dims, bool keep, MaybeDType dtype) {
+    return sum(where(is_nan(x), 0, x), dims, keep, dtype);
+  };
+  ops.define("nansum(self, dim=None, keepdim=False, dtype=None)", sum_of_numbers);
+  ops.define("nanmean(self, dim=None, keepdim=False, dtype=None)", [=](Array x, const Dims& dims, bool keep,
+                                                                       MaybeDType requested) {
+    const DType dtype = requested.value_or(x.dtype());
+    return (sum_of_numbers(x, dims, keep, compute_type(dtype)) / sum(~is_nan(x), dims, keep, compute_type(dtype)))
+        .cast(dtype);
+  });
+  const auto count_nonzero = [=](Array x, const Dims& dims) { return sum(x != 0, dims, false, std::nullopt); };
+  ops.define("count_nonzero(self, dim=None)", count_nonzero);
+  ops.define("count_nonzero.dim_IntList(self, dim)", count_nonzero);
+  ops.define("logsumexp | special_logsumexp (self, dim, keepdim=False)", Promotion::kFloat,
+             [](Builder& b, Value self, const Dims& dims, bool keep) {
+               return reduction(b, self, dims, keep, [&](Value value, const Axes& axes) {
+                 const Array x(b, value);
+                 const Array shift = where(is_infinite(x.max(axes)), 0, x.max(axes));
+                 return log(exp(x - shift).sum(axes)) + shift;
+               });
              });
-  ops.define(fmt::format("{}.correction(self, dim=None, correction=None, keepdim=False)", name),
-             [=](Builder& b, Value x, const Dims& dims, std::optional<double> correction, bool keep) {
-               return spread(b, x, dims, correction.value_or(1), keep, takes_root);
-             });
+  ops.define("sum_to_size(self, size)", [=](Array x, const Shape& shape) {
+    Dims dims;
+    for (const int axis : ir::all_axes(x.rank())) {
+      const int64_t kept = axis - x.rank() + std::ssize(shape);
+      if (kept < 0 || (shape[kept] == 1 && x.size(axis) != 1)) dims.push_back(axis);
+    }
+    return dims.empty() && !shape.empty() ? x : sum(x, dims, true, {}).reshape(shape);
+  });
+  ops.define("aminmax(self, dim=None, keepdim=False)", [](Builder& b, Value x, const Dims& dims, bool keep) {
+    return List{extremum(b, ReduceKind::kMin, x, dims, keep), extremum(b, ReduceKind::kMax, x, dims, keep)};
+  });
 }
 
 }  // namespace
@@ -126,10 +147,7 @@ void define_reduction(Operators& ops) {
   define_quantifier(ops, "any", ReduceKind::kMax);
   define_spread(ops, "var", false);
   define_spread(ops, "std", true);
-  ops.define("linalg_vector_norm(self, ord=2, dim=None, keepdim=False, dtype=None)",
-             [](Builder& b, Value x, double order, const Dims& dims, bool keep, MaybeDType dtype) {
-               return vector_norm(b, b.cast(x, dtype.value_or(x.dtype())), order, dims, keep);
-             });
+  define_counts(ops);
 }
 
 }  // namespace lowbeam::aten

@@ -1,13 +1,11 @@
 // Operators that rearrange or repeat a tensor's elements. Values have no strides, so no view is ever illegal.
 #include <algorithm>
 
+#include "aten/dims.h"
 #include "aten/ops/families.h"
-#include "aten/shapes.h"
 
 namespace lowbeam::aten {
 namespace {
-
-using Dims = std::vector<int64_t>;
 
 /// `shape` with its -1, if it has one, replaced so that it holds `count` elements.
 Shape completed(Shape shape, Expr count) {
@@ -66,13 +64,17 @@ Value move_axes(Builder& b, Value x, const Axes& sources, const Axes& destinatio
 void define_shapes(Operators& ops) {
   ops.define_view("view | _unsafe_view (self, size)",
                   [](Builder& b, Value x, const Shape& shape) { return view(b, x, shape); });
-  ops.define_view("reshape(self, shape)", [](Builder& b, Value x, const Shape& shape) { return view(b, x, shape); });
-  ops.define_view("view_as | reshape_as (self, other)",
-                  [](Builder& b, Value x, Value other) { return b.reshape(x, other.shape()); });
-  ops.define_view("flatten.using_ints(self, start_dim=0, end_dim=-1)",
-                  [](Builder& b, Value x, int64_t first, int64_t last) {
-                    return regroup(b, x, axis_of(first, x.rank()), axis_of(last, x.rank()), {-1});
-                  });
+  ops.define("reshape(self, shape)", Sharing::kViewOrCopy,
+             [](Builder& b, Value x, const Shape& shape) { return view(b, x, shape); });
+  ops.define("ravel(self)", Sharing::kViewOrCopy, [](Array x) { return x.flatten(); });
+  ops.define_view("_reshape_alias(self, size, stride)",
+                  [](Array x, const Shape& shape, Ignored) { return x.reshape(shape); });
+  ops.define("view_as | reshape_as (self, other)", Sharing::kViewOrCopy,
+             [](Builder& b, Value x, Value other) { return b.reshape(x, other.shape()); });
+  ops.define("flatten.using_ints(self, start_dim=0, end_dim=-1)", Sharing::kViewOrCopy,
+             [](Builder& b, Value x, int64_t first, int64_t last) {
+               return regroup(b, x, axis_of(first, x.rank()), axis_of(last, x.rank()), {-1});
+             });
   ops.define_view("unflatten.int(self, dim, sizes)", [](Builder& b, Value x, int64_t dim, const Shape& sizes) {
     return regroup(b, x, axis_of(dim, x.rank()), axis_of(dim, x.rank()), sizes);
   });
@@ -99,7 +101,7 @@ void define_orders(Operators& ops) {
                   [](Builder& b, Value x, int64_t i, int64_t j) { return transpose(b, x, i, j); });
   ops.define_view("swapaxes(self, axis0, axis1)",
                   [](Builder& b, Value x, int64_t i, int64_t j) { return transpose(b, x, i, j); });
-  ops.define_view("mT(self)", [](Builder& b, Value x) { return transpose(b, x, -2, -1); });
+  ops.define_view("mT | mH | adjoint | matrix_H (self)", [](Builder& b, Value x) { return transpose(b, x, -2, -1); });
   ops.define_view("t | numpy_T (self)", [](Builder& b, Value x) {
     const Axes axes = ir::all_axes(x.rank());
     return b.permute(x, Axes(axes.rbegin(), axes.rend()));

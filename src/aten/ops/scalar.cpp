@@ -1,7 +1,12 @@
-// Python's own operators, on sizes and on the floats computed from them, and assertions about sizes.
+// Python's own operators, on sizes and on floats; the ways from a tensor to a number; and assertions.
+#include "aten/ops/scalar.h"
+#include <cmath>
+#include <numeric>
 #include "aten/ops/families.h"
 #include "aten/promotion.h"
-#include "aten/shapes.h"
+
+#include "aten/dims.h"
+#include "base/element_math.h"
 
 namespace lowbeam::aten {
 namespace {
@@ -10,6 +15,81 @@ using OnSizes = Expr (*)(Expr, Expr);
 
 Real on_reals(Builder& b, BinaryKind kind, const Item& x, const Item& y) {
   return {combine(b, kind, read<Operand>(b, x), read<Operand>(b, y), DType::kF64)};
+}
+
+/// The value of a float64 that depends on no input.
+std::optional<double> constant_value(Value real) {
+  if (const auto* unary = real.as<ir::Unary>()) {
+    const std::optional<double> x = constant_value(real.input());
+    return x ? std::optional(compute(unary->kind, *x)) : std::nullopt;
+  }
+  if (!real.is<ir::Binary>()) return real.number();
+  const std::optional<double> x = constant_value(real.input(0));
+  const std::optional<double> y = x ? constant_value(real.input(1)) : std::nullopt;
+  return x && y ? std::optional(compute(real.as<ir::Binary>()->kind, *x, *y)) : std::nullopt;
+}
+
+/// A float times this is a whole number if it has few binary digits. Sums and products of such floats are exact.
+constexpr int64_t kUnit = 1 << 8;
+
+/// The float times `kUnit`, if that is an integer expression of the sizes.
+std::optional<Expr> in_units(Value real) {
+  if (const std::optional<double> number = constant_value(real)) {
+    const double units = *number * kUnit;
+    return std::trunc(units) == units && std::abs(units) < 0x1p40 ? std::optional<Expr>(static_cast<int64_t>(units))
+                                                                  : std::nullopt;
+  }
+  if (real.is<ir::Cast>() && real.input().is<ir::SizeValue>()) return real.input().as<ir::SizeValue>()->size * kUnit;
+  const std::optional<Expr> x = real.is<ir::Binary>() ? in_units(real.input(0)) : std::nullopt;
+  const std::optional<Expr> y = x ? in_units(real.input(1)) : std::nullopt;
+  if (!x || !y) return std::nullopt;
+  if (real.is(BinaryKind::kAdd) || real.is(BinaryKind::kSub)) return real.is(BinaryKind::kAdd) ? *x + *y : *x - *y;
+  if (real.is(BinaryKind::kMul)) return sym::exact_quotient(*x * *y, kUnit);
+  return real.is(BinaryKind::kDiv) ? sym::exact_quotient(*x * kUnit, *y) : std::nullopt;
+}
+
+Array as_real(Builder& b, const Item& item) { return Array(b, read<Operand>(b, item).value).cast(DType::kF64); }
+
+Condition holds_at_run_time(Array truth) {
+  return {truth.builder().data_size(truth.cast(DType::kBool).cast(DType::kI64).reshape({}), {0, 1})};
+}
+
+void define_roundings(Operators& ops) {
+  const auto rounding = [&](std::string_view schema, UnaryKind kind) {
+    ops.define(schema, [=](Builder& b, const Item& x) {
+      return x.as<Real>() != nullptr ? rounded_size(as_real(b, x), kind) : read<Expr>(b, x);
+    });
+  };
+  rounding("math.trunc | torch.sym_int (a)", UnaryKind::kTrunc);
+  rounding("math.floor(a)", UnaryKind::kFloor);
+  rounding("math.ceil(a)", UnaryKind::kCeil);
+  rounding("builtins.round(a)", UnaryKind::kRound);
+  const auto dividing = [&](std::string_view schema, OnSizes on_sizes, bool gives_rest) {
+    ops.define(schema, [=](Builder& b, const Item& x, const Item& y) -> Item {
+      if (x.as<Real>() == nullptr && y.as<Real>() == nullptr) return on_sizes(read<Expr>(b, x), read<Expr>(b, y));
+      const Array quotient = floor(as_real(b, x) / as_real(b, y));
+      return Real{gives_rest ? as_real(b, x) - quotient * as_real(b, y) : quotient};
+    });
+  };
+  dividing("_operator.floordiv(a, b)", sym::floor_div, false);
+  dividing("_operator.mod(a, b)", sym::mod, true);
+  ops.define("_operator.lshift(a, b)", [](Expr x, Expr bits) { return x * sym::power(2, bits); });
+  ops.define("_operator.rshift(a, b)", [](Expr x, Expr bits) { return sym::floor_div(x, sym::power(2, bits)); });
+}
+
+void define_assertions(Operators& ops) {
+  ops.define("_assert_scalar(self, assert_msg)", [](Builder& b, Condition x, const std::string& message) {
+    b.require(x.holds,
+              message.starts_with("Runtime assertion failed") ? "" : message);  // that one only repeats the condition
+  });
+  ops.define("_assert_async(self)", [](Builder& b, Array x) { b.require(holds_at_run_time(x).holds); });
+  ops.define("_assert_async.msg(self, assert_msg)",
+             [](Builder& b, Array x, const std::string& message) { b.require(holds_at_run_time(x).holds, message); });
+  ops.define("sym_constrain_range | sym_constrain_range_for_size (size, min=None, max=None)",
+             [](Builder& b, Expr size, std::optional<Expr> least, std::optional<Expr> most) {
+               if (least) b.require(sym::less_equal(*least, size));
+               if (most) b.require(sym::less_equal(size, *most));
+             });
 }
 
 void define_numbers(Operators& ops) {
@@ -26,8 +106,13 @@ void define_numbers(Operators& ops) {
   arithmetic("torch.sym_min(a, b)", BinaryKind::kMin, sym::min);
   arithmetic("torch.sym_max(a, b)", BinaryKind::kMax, sym::max);
 
-  ops.define("_operator.floordiv(a, b)", [](Builder& /*b*/, Expr x, Expr y) { return sym::floor_div(x, y); });
-  ops.define("_operator.mod(a, b)", [](Builder& /*b*/, Expr x, Expr y) { return sym::mod(x, y); });
+  ops.define("_operator.pos(a)", [](const Item& x) { return x; });
+  ops.define("_operator.abs(a)", [](Builder& b, const Item& x) -> Item {
+    if (x.as<Real>() != nullptr) return Real{abs(as_real(b, x))};
+    return sym::max(read<Expr>(b, x), -read<Expr>(b, x));
+  });
+  ops.define("torch.sym_sum(a)",
+             [](const Shape& terms) { return std::accumulate(terms.begin(), terms.end(), Expr(0)); });
   ops.define("_operator.neg(a)", [](Builder& b, const Item& x) -> Item {
     if (const Real* real = x.as<Real>()) return Real{b.unary(UnaryKind::kNeg, real->value)};
     return -read<Expr>(b, x);
@@ -41,7 +126,17 @@ void define_numbers(Operators& ops) {
 
 void define_conditions(Operators& ops) {
   const auto relation = [&](std::string_view schema, OnSizes holds) {
-    ops.define(schema, [=](Builder& /*b*/, Expr x, Expr y) { return Condition{holds(x, y)}; });
+    ops.define(schema, [=](Builder& b, const Item& x, const Item& y) {
+      if (x.as<Real>() == nullptr && y.as<Real>() == nullptr) {
+        return Condition{holds(read<Expr>(b, x), read<Expr>(b, y))};
+      }
+      // The sign of the difference stands to 0 as the two stand to each other.
+      const Array first = as_real(b, x);
+      const Array second = as_real(b, y);
+      const Array order = (first > second).cast(DType::kI64) - (first < second).cast(DType::kI64);
+      const Expr are_numbers = holds_at_run_time((first == first) & (second == second)).holds;
+      return Condition{sym::choose(are_numbers, holds(b.data_size(order, {-1, 1}), 0), holds(-1, 0) * holds(1, 0))};
+    });
   };
   relation("_operator.eq(a, b)", sym::equal);
   relation("_operator.ne(a, b)", [](Expr x, Expr y) { return 1 - sym::equal(x, y); });
@@ -63,12 +158,36 @@ void define_conditions(Operators& ops) {
   ops.define("torch.sym_not(a)", [](Builder& /*b*/, Condition x) { return Condition{1 - x.holds}; });
   ops.define("torch.sym_ite(b, t, f)",
              [](Builder& /*b*/, Condition x, Expr yes, Expr no) { return sym::choose(x.holds, yes, no); });
-  ops.define("_assert_scalar(self, assert_msg)", [](Builder& b, Condition x, Ignored) { b.require(x.holds); });
 }
 
 }  // namespace
 
+Expr rounded_size(Array real, UnaryKind rounding) {
+  if (const std::optional<double> number = constant_value(real)) {
+    if (!(std::abs(*number) < 0x1p62)) fail("{} cannot be a size", *number);
+    return static_cast<int64_t>(compute(rounding, *number));
+  }
+  // One division may be inexact, as its rounding never crosses a whole number.
+  const Value value = real;
+  const bool divides = value.is(BinaryKind::kDiv);
+  const std::optional<Expr> x = in_units(divides ? value.input(0) : value);
+  const std::optional<Expr> y = divides ? in_units(value.input(1)) : kUnit;
+  if (!x || !y || rounding == UnaryKind::kRound) {
+    return real.builder().data_size(real.unary(rounding).cast(DType::kI64));
+  }
+  const Expr goes_up = rounding == UnaryKind::kTrunc ? sym::less(*x * *y, 0) : rounding == UnaryKind::kCeil ? 1 : 0;
+  return sym::choose(goes_up, sym::ceil_div(*x, *y), sym::floor_div(*x, *y));
+}
+
 void define_scalar(Operators& ops) {
+  ops.define("item | _local_scalar_dense (self)", [](Builder& b, Array x) -> Item {
+    if (is_float(x.dtype())) return Real{x.cast(DType::kF64).reshape({})};
+    if (x.dtype() == DType::kBool) return holds_at_run_time(x);
+    return b.data_size(x.cast(DType::kI64).reshape({}));
+  });
+  ops.define("is_nonzero(self)", [](Array x) { return holds_at_run_time(x); });
+  define_roundings(ops);
+  define_assertions(ops);
   ops.define("sym_size.int(self, dim)",
              [](Builder& /*b*/, Value x, int64_t dim) { return ir::padded(x.shape(), 1)[axis_of(dim, x.rank())]; });
   ops.define("sym_numel(self)", [](Builder& /*b*/, Value x) { return sym::product(x.shape()); });

@@ -5,7 +5,13 @@ namespace lowbeam::aten {
 
 void define_unary(Operators& ops) {
   using enum UnaryKind;
-  const auto schema = [](UnaryKind kind) { return fmt::format("{}(self)", name_of(kind)); };
+  const auto schema = [](UnaryKind kind) {
+    static const std::map<UnaryKind, std::string_view> aliases = {
+        {kNeg, "negative"},    {kAbs, "absolute"},        {kTrunc, "fix"},          {kSigmoid, "special_expit"},
+        {kErf, "special_erf"}, {kExpm1, "special_expm1"}, {kLog1p, "special_log1p"}};
+    return aliases.contains(kind) ? fmt::format("{} | {} (self)", name_of(kind), aliases.at(kind))
+                                  : fmt::format("{}(self)", name_of(kind));
+  };
 
   for (const UnaryKind kind : {kSqrt, kRsqrt, kExp, kExpm1, kLog, kLog1p, kSin, kCos, kTan, kTanh, kErf, kSigmoid}) {
     ops.define(schema(kind), [=](Builder& b, Value x) { return b.unary(kind, b.cast(x, float_type(x.dtype()))); });

@@ -1,6 +1,6 @@
 lowbeam_library(kernels
   SOURCES attention.cpp convert.cpp gemm.cpp kernels.cpp portable.cpp
-          simd_convert.cpp simd_elementwise.cpp simd_gemm.cpp simd_rows.cpp
+          simd_convert.cpp simd_depthwise.cpp simd_elementwise.cpp simd_gemm.cpp simd_rows.cpp
   PUBLIC lowbeam_base
   PRIVATE hwy::hwy)
 

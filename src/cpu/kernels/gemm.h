@@ -18,6 +18,8 @@ struct Panels {
     return {static_cast<std::byte*>(data) + column * depth * size_of(dtype), dtype, width, 1};
   }
   Panels from(int64_t column) const { return {panel(column).data, dtype, depth, width}; }
+  /// Where a stack goes on after so many matrices of this many columns.
+  Panels after(int64_t matrices, int64_t columns) const { return from(matrices * round_up(columns, width)); }
   int64_t size_in_bytes(int64_t columns) const { return round_up(columns, width) * depth * size_of(dtype); }
 };
 

@@ -7,6 +7,7 @@ namespace lowbeam::cpu {
 
 void install_portable(Kernels& kernels);
 void install_simd_convert(Kernels& kernels);
+void install_simd_depthwise(Kernels& kernels);
 void install_simd_elementwise(Kernels& kernels);
 void install_simd_gemm(Kernels& kernels);
 void install_simd_rows(Kernels& kernels);

@@ -10,6 +10,7 @@ Kernels Kernels::select() {
   Kernels kernels;
   install_portable(kernels);
   install_simd_convert(kernels);
+  install_simd_depthwise(kernels);
   install_simd_elementwise(kernels);
   install_simd_gemm(kernels);
   install_simd_rows(kernels);

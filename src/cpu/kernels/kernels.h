@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -40,6 +41,12 @@ struct PanelProduct {
   const void* next_b;
 };
 using PanelKernel = void (*)(const PanelProduct&);
+
+/// One place of a depthwise convolution's window: the channels of the first pixel's input there, and their weights.
+struct Tap {
+  const float* input;
+  const float* weights;
+};
 
 /// The state of a softmax that is computed a part of the row at a time.
 struct RunningSoftmax {
@@ -85,6 +92,10 @@ struct Kernels {
   void (*hide_scores)(float* scores, const void* keep, int64_t length, float hidden) = nullptr;
   /// x = x * factor + addend, or, with no addend, x * factor.
   void (*scale)(float* x, int64_t length, float factor, const float* addend) = nullptr;
+
+  /// Sums the taps for each of `pixels`, whose inputs are `pixel_step` apart, into dense rows of `channels`.
+  void (*depthwise)(std::span<const Tap> taps, int64_t pixel_step, float* out, int64_t pixels,
+                    int64_t channels) = nullptr;
 
   /// By source and target dtype: for any strides, and, where there is a faster one, for column strides of 1.
   ByDType<ByDType<ConvertKernel>> convert_strided;

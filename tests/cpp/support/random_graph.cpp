@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "ir/indexing.h"
+
 namespace lowbeam::testing {
 namespace {
 
+using ir::Array;
 using ir::Shape;
 
 class Generator {
@@ -16,9 +19,11 @@ class Generator {
 
   Graph run(int steps) && {
     static constexpr std::array kSteps = {
-        &Generator::unary,   &Generator::binary,    &Generator::binary, &Generator::select,  &Generator::reshape,
-        &Generator::permute, &Generator::broadcast, &Generator::slice,  &Generator::concat,  &Generator::gather,
-        &Generator::reduce,  &Generator::matmul,    &Generator::matmul, &Generator::on_rows, &Generator::attention};
+        &Generator::unary,   &Generator::binary,    &Generator::binary, &Generator::select,      &Generator::reshape,
+        &Generator::permute, &Generator::broadcast, &Generator::slice,  &Generator::concat,      &Generator::gather,
+        &Generator::reduce,  &Generator::matmul,    &Generator::matmul, &Generator::on_rows,     &Generator::attention,
+        &Generator::scatter, &Generator::scan,      &Generator::sort,   &Generator::convolution, &Generator::pool,
+        &Generator::loop,    &Generator::filter};
     for (int step = 0; step < steps; ++step) {
       const Value x = below(3) == 0 ? pick(values_) : values_.back();
       const Value result = (this->*pick(kSteps))(x.rank() < 2 ? b_.reshape(x, ir::padded(x.shape(), 2)) : x);
@@ -179,6 +184,77 @@ class Generator {
                                  operand(floats_, batched(keys, 3))};
     if (below(3) > 0) inputs.push_back(operand(below(2) == 0 ? kBool : floats_, batched(x.size(-2), keys)));
     return b_.emit(ir::Attention{.scale = 0.3, .causal = below(3) == 0}, inputs);
+  }
+
+  Value scatter(Value x) {
+    const Array base = pad(Array(b_, x), 0, 0, 1, 0.5);  // so that the axis is never empty
+    const Shape positions = pick(std::vector<Shape>{{}, {4}, {2, length()}});
+    const Array updates(b_, operand(floats_, ir::joined(positions, ir::trailing(x.shape(), x.rank() - 1))));
+    const std::array<std::optional<ReduceKind>, 3> kinds = {std::nullopt, ReduceKind::kSum, ReduceKind::kMax};
+    return ir::scatter(abs(base), {Array(b_, operand(kI64, positions)) % base.size(0)}, abs(updates), pick(kinds),
+                       true);
+  }
+
+  Value scan(Value x) {
+    return abs(Array(b_, x)).scan(below(2) == 0 ? ReduceKind::kSum : ReduceKind::kMin, below(x.rank()));
+  }
+
+  /// The keys are exact, so that rounding cannot change their order.
+  Value sort(Value x) {
+    const int axis = below(x.rank());
+    const Array keys(b_, operand(pick(std::array{kBool, kI8, floats_}), x.shape()));
+    if (std::ranges::count(values_, keys.value()) != 0) return x;
+    return take_along({b_, x}, axis, keys.argsort(axis, below(2) == 0, sym::min(x.size(axis), pick(Shape{2, 999}))));
+  }
+
+  /// With a stride, a dilation and enough padding for `size` on each axis.
+  ir::Sliding sliding(const ir::Axes& size) {
+    ir::Sliding window;
+    for (const int taps : size) {
+      window.stride.push_back(1 + below(2));
+      window.dilation.push_back(1 + below(2));
+      window.before.push_back(below(3));
+      window.after.push_back(taps * window.dilation.back());
+    }
+    return window;
+  }
+
+  Value convolution(Value x) {
+    if (x.rank() < 3 || !x.size(1).is_constant() || x.size(1) == 0) return x;
+    const int groups = below(2) == 0 ? 1 : static_cast<int>(x.size(1).constant_term());
+    ir::Axes size(x.rank() - 2);
+    for (int& taps : size) taps = 1 + below(3);
+    const Shape filters = {groups * pick(Shape{1, 3}), sym::floor_div(x.size(1), groups)};
+    const Value weight = operand(floats_, ir::joined(filters, {size.begin(), size.end()}));
+    return b_.emit(ir::Convolution{sliding(size), groups}, {x, weight, operand(floats_, {filters[0]})});
+  }
+
+  Value pool(Value x) {
+    ir::Pool op{ReduceKind::kSum,
+                ir::Axes(x.rank(), 1),
+                {ir::Axes(x.rank(), 1), ir::Axes(x.rank(), 1), ir::Axes(x.rank()), ir::Axes(x.rank())}};
+    const int axis = below(x.rank());
+    op.size[axis] = op.window.after[axis] = pick(std::array{2, 3, 17});
+    op.window.stride[axis] = 1 + below(3);
+    return b_.emit(op, {b_.unary(UnaryKind::kAbs, x)});
+  }
+
+  /// Two variables that swap places, one of which is also worked on.
+  Value loop(Value x) {
+    const Array turns(b_, b_.size_value(sym::min(batch(), 3)));
+    const Value other = operand(floats_, x.shape());
+    const bool swaps = below(2) == 0;
+    return b_.loop({turns > 0, turns, x, other}, [&](const std::vector<Value>& values) {
+      const Array left = Array(b_, values[1]) - 1;
+      const Value next = b_.add(b_.unary(UnaryKind::kAbs, values[3]), b_.unary(UnaryKind::kAbs, x));
+      return std::vector<Value>{left > 0, left, swaps ? next : values[3], swaps ? values[2] : next};
+    })[2];
+  }
+
+  /// The size that depends on the data is summed away, as no later input could have it.
+  Value filter(Value x) {
+    const Array kept = ir::take({b_, x}, 0, ir::true_positions({b_, operand(kBool, {x.size(0)})}));
+    return abs(ir::concat({kept, {b_, x}}, 0)).sum({0});
   }
 
   Random& random_;

@@ -1,29 +1,26 @@
-// PyTorch's conventions for axes and broadcasting, made explicit.
+// Shapes that differ in an axis or two, and NumPy's broadcasting made explicit.
 #pragma once
 
-#include <span>
-#include <vector>
+#include "ir/builder.h"
 
-#include "aten/item.h"
-
-namespace lowbeam::aten {
-
-/// A `dim` argument as an axis. As in PyTorch, a tensor of rank 0 accepts 0 and -1.
-int axis_of(int64_t dim, int rank);
-/// In the order given. Throws at a repeat.
-Axes axes_of(std::span<const int64_t> dims, int rank);
-/// In rising order; all axes if `dims` is empty.
-Axes reduced_axes(std::span<const int64_t> dims, int rank);
+namespace lowbeam::ir {
 
 /// The order that moves `count` axes, from `from` on, so that they start at `to`.
 Axes moving_order(int rank, int from, int to, int count = 1);
+
+/// `first`, ..., `end - 1`
+Axes axes_between(int first, int end);
 
 Shape without_axes(const Shape& shape, const Axes& axes);
 Shape with_size(Shape shape, int axis, Expr size);
 Shape with_new_axis(Shape shape, int axis, Expr size = 1);
 
+/// `shape` with its `count` axes from `first` on replaced by `sizes`.
+Shape spliced(const Shape& shape, int first, int count, const Shape& sizes);
+
 /// Sizes that are not provably equal become a requirement; sizes that provably differ are an error.
 void require_equal(Builder& b, Expr first, Expr second);
+
 /// `x` with this spelling of its shape.
 Value conform(Builder& b, Value x, const Shape& shape);
 
@@ -31,4 +28,4 @@ Value conform(Builder& b, Value x, const Shape& shape);
 Shape broadcast_shape(const Shape& first, const Shape& second);
 Value broadcast_to(Builder& b, Value x, const Shape& shape);
 
-}  // namespace lowbeam::aten
+}  // namespace lowbeam::ir

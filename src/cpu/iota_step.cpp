@@ -4,9 +4,9 @@
 namespace lowbeam::cpu {
 namespace {
 
-class IndexStep : public Step {
+class IotaStep : public Step {
  public:
-  IndexStep(Matrices result, Size first) : result_(std::move(result)), first_(first) {}
+  IotaStep(Matrices result, Size first) : result_(std::move(result)), first_(first) {}
 
   void run(const Frame& frame) const override {
     const Matrix result = result_.at(frame, 0);
@@ -20,10 +20,10 @@ class IndexStep : public Step {
 
 }  // namespace
 
-void lower_index(Lowering& lowering, const plan::Task& task) {
+void lower_iota(Lowering& lowering, const plan::Task& task) {
   const auto* size = task.headline().as<ir::SizeValue>();
   lowering.add(
-      std::make_unique<IndexStep>(lowering.matrices(task.result), lowering.size(size != nullptr ? size->size : 0)),
+      std::make_unique<IotaStep>(lowering.matrices(task.result), lowering.size(size != nullptr ? size->size : 0)),
       task);
 }
 

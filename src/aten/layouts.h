@@ -1,0 +1,15 @@
+// The two questions for which the strides that a program records matter. Both are answered at the example's sizes.
+#pragma once
+
+#include "formats/exported_program.h"
+#include "ir/type.h"
+
+namespace lowbeam::aten {
+
+/// Whether `reshape`, `contiguous` or `to` gave a view, and not a copy.
+bool was_viewed(const formats::RecordedTensor& source, const formats::RecordedTensor& result);
+
+/// The axes from the outermost in memory to the innermost. Throws if the elements overlap or have gaps between them.
+ir::Axes order_in_memory(const formats::RecordedTensor& tensor);
+
+}  // namespace lowbeam::aten

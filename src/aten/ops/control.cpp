@@ -1,0 +1,143 @@
+// Branches and loops. Besides tensors they carry ints, which travel as int64 of rank 0.
+#include "aten/ops/control.h"
+
+#include <algorithm>
+#include "aten/ops/families.h"
+#include "ir/indexing.h"
+
+namespace lowbeam::aten {
+namespace {
+
+Array as_array(Builder& b, const Item& item) { return {b, read<Operand>(b, item).value}; }
+
+/// A carried value as the kind of item that `model` is.
+Item like(const Item& model, Array value) {
+  return model.as<Expr>() != nullptr ? Item(value.builder().data_size(value)) : Item(value);
+}
+
+Array as_condition(Builder& b, const Item& item) { return as_array(b, item).cast(DType::kBool).reshape({}); }
+
+Array conformed(Array value, const ir::Type& type) {
+  return value.sibling(conform(value.builder(), value, type.shape));
+}
+
+List joined(List front, const List& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+bool is_fixed(Value value) {
+  while (ir::is_view(value.op())) value = value.input();
+  return value.is<ir::Weight>() || value.is<ir::Constant>();
+}
+
+/// The results of `branch` if `condition` holds, and else `otherwise`. The operands are carried, though they do not
+/// change, so that what reads them is inside the loop and runs only if it must.
+List run_if(Array condition, const Subgraph& branch, const List& operands, const Arrays& otherwise) {
+  Builder& b = condition.builder();
+  std::vector<Value> initial = values_of(otherwise);
+  initial.insert(initial.begin(), condition);
+  map_tensors(operands, [&](Value operand) { return is_fixed(operand) ? operand : initial.emplace_back(operand); });
+  List results;
+  const std::vector<Value> last = b.loop(initial, [&](std::vector<Value> values) {
+    size_t next = 1 + otherwise.size();
+    results = branch(
+        *map_tensors(operands, [&](Value operand) { return is_fixed(operand) ? operand : values[next++]; }).as<List>(),
+        false);
+    if (results.size() != otherwise.size()) fail("its branches must give {} results", otherwise.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      values[1 + i] = conformed(as_array(b, results[i]), otherwise[i].value().type());
+    }
+    values[0] = b.constant({DType::kBool, false});
+    return values;
+  });
+  for (size_t i = 0; i < results.size(); ++i) results[i] = like(results[i], {b, last[1 + i]});
+  return results;
+}
+
+List cond(Site& site, const Item& predicate, const Subgraph& yes, const Subgraph& no, const List& operands) {
+  Builder& b = site.builder();
+  const Array condition = as_condition(b, predicate);
+  if (const std::optional<double> known = condition.value().number()) return (*known != 0 ? yes : no)(operands, false);
+  Arrays results;
+  for (const ir::Type& type : site.result_types()) results.emplace_back(b, b.constant({type.dtype, 0}, type.shape));
+  std::ranges::transform(run_if(condition, yes, operands, results), results.begin(),
+                         [&](const Item& item) { return as_array(b, item); });
+  return run_if(~condition, no, operands, results);
+}
+
+List while_loop(Builder& b, const Subgraph& test, const Subgraph& body, List carried, const List& extra) {
+  const auto with_condition = [&](const List& items) {
+    const List verdict = test(joined(items, extra), true);
+    if (items.size() != carried.size() || verdict.size() != 1) fail("its graphs do not fit what it carries");
+    std::vector<Value> values = {as_condition(b, verdict[0])};
+    for (const Item& item : items) {
+      values.push_back(conformed(as_array(b, item), as_array(b, carried[values.size() - 1]).value().type()));
+    }
+    return values;
+  };
+  const auto as_items = [&](const std::vector<Value>& values) {
+    List items;
+    for (const Item& model : carried) items.push_back(like(model, {b, values[1 + items.size()]}));
+    return items;
+  };
+  return as_items(b.loop(with_condition(carried), [&](const std::vector<Value>& values) {
+    return with_condition(body(joined(as_items(values), extra), true));
+  }));
+}
+
+Arrays scan(Site& site, const Subgraph& body, const Arrays& initial, const Arrays& sequences, const List& extra) {
+  const std::vector<ir::Type> types = site.result_types();
+  if (sequences.empty() || types.size() < initial.size()) fail("it needs a sequence, and a result for what it carries");
+  Builder& b = site.builder();
+  return for_each_position(b, sequences[0].size(0), false, initial, {types.begin() + std::ssize(initial), types.end()},
+                           [&](const Arrays& state, Array position) {
+                             List inputs(state.begin(), state.end());
+                             for (const Array sequence : sequences) inputs.emplace_back(gather(sequence, {position}));
+                             return read<Arrays>(b, body(joined(inputs, extra), true));
+                           });
+}
+
+}  // namespace
+
+Arrays for_each_position(Builder& b, Expr count, bool backwards, const Arrays& initial,
+                         const std::vector<ir::Type>& stacks, const Turn& turn) {
+  const Array zero(b, b.constant({DType::kI64, 0}));
+  Arrays start = {zero < count, zero};
+  start.insert(start.end(), initial.begin(), initial.end());
+  for (const ir::Type& type : stacks) start.emplace_back(b, b.constant({type.dtype, 0}, type.shape));
+  const std::vector<Value> last = b.loop(values_of(start), [&](const std::vector<Value>& values) {
+    const Arrays now = ir::arrays_of(b, values);
+    const Array position = backwards ? (count - 1) - now[1] : now[1];
+    Arrays next = {now[1] + 1 < count, now[1] + 1};
+    for (const Array result : turn({now.begin() + 2, now.begin() + 2 + std::ssize(initial)}, position)) {
+      if (next.size() == now.size()) fail("its graph gives too many results");
+      const Array old = now[next.size()];
+      next.push_back(next.size() < 2 + initial.size() ? conformed(result, old.value().type())
+                                                      : scatter(old, {position}, result));
+    }
+    return values_of(next);
+  });
+  return ir::arrays_of(b, {last.begin() + 2, last.end()});
+}
+
+void define_control(Operators& ops) {
+  ops.define("higher_order.cond(pred, true_fn, false_fn, operands)",
+             [](Site& site, const Item& predicate, const Subgraph& yes, const Subgraph& no, const List& operands) {
+               return cond(site, predicate, yes, no, operands);
+             });
+  ops.define("higher_order.while_loop(cond_fn, body_fn, carried_inputs, additional_inputs)",
+             [](Builder& b, const Subgraph& test, const Subgraph& body, const List& carried, const List& extra) {
+               return while_loop(b, test, body, carried, extra);
+             });
+  ops.define("higher_order.scan(combine_fn, init, xs, additional_inputs)",
+             [](Site& site, const Subgraph& body, const Arrays& initial, const Arrays& sequences, const List& extra) {
+               return scan(site, body, initial, sequences, extra);
+             });
+  ops.define("higher_order.map_impl(f, xs, pos_args)",
+             [](Site& site, const Subgraph& body, const Arrays& sequences, const List& extra) {
+               return scan(site, body, {}, sequences, extra);
+             });
+}
+
+}  // namespace lowbeam::aten

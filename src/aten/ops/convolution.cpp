@@ -1,0 +1,181 @@
+#include <algorithm>
+#include <numeric>
+
+#include "aten/dims.h"
+#include "aten/ops/families.h"
+#include "base/text.h"
+#include "ir/indexing.h"
+
+namespace lowbeam::aten {
+namespace {
+
+struct Options {
+  Dims stride;
+  Dims padding;
+  Dims dilation;
+  int64_t groups;
+};
+
+/// Calls `apply` with an input that has a batch axis.
+Array batched(Array x, Array weight, const std::function<Array(Array)>& apply) {
+  if (weight.rank() < 3) fail("its weight must have at least three axes");
+  return x.rank() == weight.rank() - 1 ? apply(x.unsqueeze(0)).squeeze({0}) : apply(x);
+}
+
+Array emit(const ir::Convolution& op, Array x, Array weight, const MaybeArray& bias) {
+  Builder& b = x.builder();
+  std::vector<Value> inputs = {conform(b, x, with_size(x.shape(), x.position_of(1), weight.size(1) * op.groups)),
+                               weight};
+  if (bias) inputs.push_back(conform(b, *bias, {weight.size(0)}));
+  return {b, b.emit(op, inputs)};
+}
+
+ir::Convolution operation_for(Array weight, const Options& options) {
+  const int spatial = weight.rank() - 2;
+  const Axes padding = for_each_axis(options.padding, spatial);
+  const ir::Convolution op{
+      {for_each_axis(options.stride, spatial), for_each_axis(options.dilation, spatial), padding, padding},
+      for_each_axis({options.groups}, 1)[0]};
+  if (op.groups == 0 || std::ranges::min(op.window.stride) == 0 || std::ranges::min(op.window.dilation) == 0) {
+    fail("its stride, dilation and groups must be positive");
+  }
+  return op;
+}
+
+Array convolve(Array input, Array weight, const MaybeArray& bias, const Options& options, bool keeps_size = false) {
+  return batched(input, weight, [&](Array x) {
+    ir::Convolution op = operation_for(weight, options);
+    for (int i = 0; keeps_size && i < weight.rank() - 2; ++i) {
+      const Expr total = (weight.size(2 + i) - 1) * op.window.dilation[i];
+      const Expr before = sym::floor_div(total, 2);
+      if (total.is_constant()) {
+        op.window.before[i] = for_each_axis({before.constant_term()}, 1)[0];
+        op.window.after[i] = static_cast<int>((total - before).constant_term());
+      } else {
+        x = pad(x, 2 + i, before, total - before);
+      }
+    }
+    return emit(op, x, weight, bias);
+  });
+}
+
+/// A transposed convolution, before cropping, as ordinary ones. Along an axis, the outputs whose positions leave one
+/// remainder by the stride are made by every so many taps, so no zeros are ever inserted and multiplied.
+class Phases {
+ public:
+  Phases(const ir::Convolution& transposed, Array x) : op_(transposed), x_(x), plain_(transposed) {
+    std::ranges::fill(plain_.window.stride, 1);
+  }
+
+  /// `filters` is [groups, outputs of a group, inputs of a group, window...], and is ready up to the spatial axis `i`.
+  /// The result is [N, groups, outputs of a group, spatial...].
+  Array spread(Array x, Array filters, int i) {
+    if (i == x_.rank() - 2) {
+      return emit(plain_, x, filters.merge(0, 2), {}).regroup(1, 1, {op_.groups, filters.size(1)});
+    }
+    const int64_t stride = op_.window.stride[i];
+    const int64_t dilation = op_.window.dilation[i];
+    const Expr taps = filters.size(3 + i);
+    if (dilation == 1 && sym::mod(taps, stride) == 0) {  // all remainders are alike, and become channels of one product
+      const Array folded =
+          filters.regroup(3 + i, 1, {sym::floor_div(taps, stride), stride}).move_axis(4 + i, 1).merge(1, 2);
+      return with_all_taps(x, folded, i, 1)
+          .regroup(2, 1, {stride, filters.size(1)})
+          .move_axis(2, 4 + i)
+          .merge(3 + i, 2);
+    }
+
+    const int64_t period = stride / std::gcd(stride, dilation);
+    const Expr length = x_.size(2 + i) + sym::floor_div((taps - 1) * dilation, stride);
+    std::map<int64_t, Array> by_remainder;
+    for (int64_t first = 0; first < period && sym::less(first, taps) != 0; ++first) {
+      const Array own = filters.slice(3 + i, first, sym::ceil_div(taps - first, period), period);
+      const Array part = with_all_taps(x, own, i, dilation * period / stride);
+      const int64_t delay = first * dilation / stride;
+      by_remainder[first * dilation % stride] = pad(part, 3 + i, delay, length - delay - part.size(3 + i));
+    }
+    Arrays parts(stride, by_remainder.at(0).filled(0));
+    for (const auto& [remainder, part] : by_remainder) parts[remainder] = part;
+    return stack(parts, 4 + i).merge(3 + i, 2);
+  }
+
+ private:
+  /// Every place at which a tap meets the input.
+  Array with_all_taps(Array x, Array filters, int i, int64_t dilation) {
+    const Expr reach = (filters.size(3 + i) - 1) * dilation;
+    plain_.window.dilation[i] = static_cast<int>(dilation);
+    plain_.window.before[i] = plain_.window.after[i] =
+        reach.is_constant() ? static_cast<int>(reach.constant_term()) : 0;
+    return spread(reach.is_constant() ? x : pad(x, 2 + i, reach, reach), flip(filters, 3 + i), i + 1);
+  }
+
+  ir::Convolution op_;
+  Array x_;
+  ir::Convolution plain_;
+};
+
+Array convolve_transposed(Array input, Array weight, const MaybeArray& bias, const Options& options,
+                          const Dims& extra) {
+  return batched(input, weight, [&](Array x) {
+    const ir::Convolution op = operation_for(weight, options);
+    const int spatial = weight.rank() - 2;
+    const Array filters = weight.regroup(0, 1, {op.groups, sym::floor_div(weight.size(0), op.groups)}).transpose(1, 2);
+    Array result = Phases(op, x).spread(x, filters, 0).merge(1, 2);
+    for (int i = 0; i < spatial; ++i) {
+      const Expr end = (x.size(2 + i) - 1) * op.window.stride[i] + (weight.size(2 + i) - 1) * op.window.dilation[i] +
+                       1 + for_each_axis(extra, spatial)[i] - op.window.after[i];
+      result = pad(result, 2 + i, -op.window.before[i], end - result.size(2 + i));
+    }
+    return bias ? result + bias->with_trailing_axes(spatial) : result;
+  });
+}
+
+void define_for_rank(Operators& ops, int rank) {
+  const std::string ones = bracketed(Dims(rank, 1));
+  const std::string zeros = bracketed(Dims(rank, 0));
+  ops.define(fmt::format("conv{0}d(input, weight, bias=None, stride={1}, padding={2}, dilation={1}, groups=1)", rank,
+                         ones, zeros),
+             [](Array x, Array weight, MaybeArray bias, const Dims& stride, const Dims& padding, const Dims& dilation,
+                int64_t groups) {
+               return convolve(x, weight, bias, {stride, padding, dilation, groups});
+             });
+  ops.define(
+      fmt::format("conv{0}d.padding(input, weight, bias=None, stride={1}, padding='valid', dilation={1}, groups=1)",
+                  rank, ones),
+      [](Array x, Array weight, MaybeArray bias, const Dims& stride, const std::string& padding, const Dims& dilation,
+         int64_t groups) {
+        if (padding != "valid" && padding != "same") fail("its padding must be 'valid' or 'same'");
+        return convolve(x, weight, bias, {stride, {0}, dilation, groups}, padding == "same");
+      });
+  ops.define(fmt::format("conv_transpose{0}d{3}(input, weight, bias=None, stride={1}, padding={2}, output_padding={2}, "
+                         "groups=1, dilation={1})",
+                         rank, ones, zeros, rank == 1 ? "" : ".input"),
+             [](Array x, Array weight, MaybeArray bias, const Dims& stride, const Dims& padding, const Dims& extra,
+                int64_t groups, const Dims& dilation) {
+               return convolve_transposed(x, weight, bias, {stride, padding, dilation, groups}, extra);
+             });
+}
+
+}  // namespace
+
+void define_convolution(Operators& ops) {
+  for (const int rank : {1, 2, 3}) define_for_rank(ops, rank);
+  const auto general = [](Array x, Array weight, MaybeArray bias, const Dims& stride, const Dims& padding,
+                          const Dims& dilation, bool transposed, const Dims& extra, int64_t groups) {
+    const Options options{stride, padding, dilation, groups};
+    return transposed ? convolve_transposed(x, weight, bias, options, extra) : convolve(x, weight, bias, options);
+  };
+  ops.define("convolution(input, weight, bias, stride, padding, dilation, transposed, output_padding, groups)",
+             general);
+  ops.define(
+      "_convolution(input, weight, bias, stride, padding, dilation, transposed, output_padding, groups, benchmark, "
+      "deterministic, cudnn_enabled, allow_tf32)",
+      [=](Array x, Array weight, MaybeArray bias, const Dims& stride, const Dims& padding, const Dims& dilation,
+          bool transposed, const Dims& extra, int64_t groups, Ignored, Ignored, Ignored,
+          Ignored) { return general(x, weight, bias, stride, padding, dilation, transposed, extra, groups); });
+  ops.define("conv_tbc(self, weight, bias, pad=0)", [](Array x, Array weight, Array bias, int64_t padding) {
+    return convolve(x.move_axis(0, -1), weight.transpose(0, 2), bias, {{1}, {padding}, {1}, 1}).move_axis(-1, 0);
+  });
+}
+
+}  // namespace lowbeam::aten

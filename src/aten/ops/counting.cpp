@@ -1,0 +1,131 @@
+// Operators that find, count and bin values.
+#include "aten/dims.h"
+#include "aten/ops/control.h"
+#include "aten/ops/families.h"
+#include "ir/indexing.h"
+
+namespace lowbeam::aten {
+namespace {
+
+/// For each row of a matrix, its position in lexicographic order.
+Array sorting_order(Array rows) {
+  const auto refine = [&](const Arrays& order, Array column) {
+    return Arrays{take(order[0], 0, take(take(rows, 1, column), 0, order[0]).argsort(0))};
+  };
+  if (rows.size(1) == 1) return rows.squeeze({1}).argsort(0);
+  return for_each_position(rows.builder(), rows.size(1), true, {arange(rows.builder(), rows.size(0))}, {}, refine)[0];
+}
+
+/// The distinct elements or slices, which of them each one is, and how many there are of each.
+Arrays unique(Array x, std::optional<int64_t> dim, bool sorts, bool gives_inverse, bool gives_counts) {
+  const int axis = dim ? axis_of(*dim, x.rank()) : 0;
+  const Array slices = dim ? x.move_axis(axis, 0) : x.flatten();
+  const Array rows = slices.merge(1, slices.rank() - 1);
+  const Expr count = rows.size(0);
+  const Array order = sorts ? sorting_order(rows) : arange(x.builder(), count);
+  const Array sorted = take(rows, 0, order);
+  const Array is_new = (sorted != pad(sorted, 0, 1, -1)).max({1}).squeeze({1}) | (order.positions(0) == 0);
+  const Array starts = true_positions(is_new);
+  const Array inverse = scatter(order, {order}, is_new.cast(DType::kI64).scan(ReduceKind::kSum, 0) - 1);
+  const Array nothing = order.slice(0, 0, 0);
+  return {take(slices, 0, take(order, 0, starts)).move_axis(0, axis),
+          !gives_inverse ? nothing
+          : dim          ? inverse
+                         : inverse.reshape(x.shape()),
+          gives_counts ? pad(starts, 0, -1, 1, count) - starts : nothing};
+}
+
+Array search(Array sorted, Operand operand, bool gives_int32, bool right) {
+  const DType dtype = result_type({sorted, operand});
+  const Array values = sorted.sibling(operand.value).cast(dtype);
+  const Array found = search_sorted(sorted.cast(dtype), values.at_least(1), right).reshape(values.shape());
+  return found.cast(gives_int32 ? DType::kI32 : DType::kI64);
+}
+
+/// The total weight in each of `bins`. Elements whose bin is one past the last count for nothing.
+Array tally(Array bin, Array weights, Expr bins) {
+  const Array zeros = weights.sibling(weights.builder().constant({weights.dtype(), 0}, {bins + 1}));
+  return scatter(zeros, {bin.flatten()}, weights.flatten(), ReduceKind::kSum).slice(0, 0, bins);
+}
+
+Array histc(Array x, Expr bins, double least, double most) {
+  const Array values = x.flatten().cast(is_float(x.dtype()) ? x.dtype() : DType::kF64);
+  Array low = least == most && x.count() != 0 ? values.min({0}) : ir::Term(least).beside(values);
+  Array high = least == most && x.count() != 0 ? values.max({0}) : ir::Term(most).beside(values);
+  const Array margin = (low == high).cast(values.dtype());
+  low = low - margin;
+  high = high + margin;
+  const Array bin = minimum(((values - low) * bins / (high - low)).cast(DType::kI64), bins - 1);
+  return tally(where((values >= low) & (values <= high), bin, bins), x.filled(1), bins);
+}
+
+Array is_in(Operand elements, Operand tests, bool inverts, Builder& b) {
+  const DType dtype = result_type({elements, tests});
+  const Array found =
+      (Array(b, elements.value).cast(dtype).unsqueeze(-1) == Array(b, tests.value).cast(dtype).flatten())
+          .max({-1})
+          .squeeze({-1});
+  return inverts ? ~found : found;
+}
+
+}  // namespace
+
+void define_counting(Operators& ops) {
+  using MaybeDim = std::optional<int64_t>;
+  ops.define("_unique(self, sorted=True, return_inverse=False)",
+             [](Array x, Ignored, bool inverse) { return unique(x, {}, true, inverse, false); });
+  ops.define("_unique2(self, sorted=True, return_inverse=False, return_counts=False)",
+             [](Array x, Ignored, bool inverse, bool counts) { return unique(x, {}, true, inverse, counts); });
+  ops.define(
+      "unique_dim(self, dim, sorted=True, return_inverse=False, return_counts=False)",
+      [](Array x, int64_t dim, Ignored, bool inverse, bool counts) { return unique(x, dim, true, inverse, counts); });
+  ops.define("unique_consecutive(self, return_inverse=False, return_counts=False, dim=None)",
+             [](Array x, bool inverse, bool counts, MaybeDim dim) { return unique(x, dim, false, inverse, counts); });
+
+  ops.define(
+      "searchsorted.Tensor | searchsorted.Scalar (sorted_sequence, self, out_int32=False, right=False, side=None, "
+      "sorter=None)",
+      [](Array sequence, Operand values, bool narrow, bool right, const std::optional<std::string>& side,
+         MaybeArray order) {
+        return search(order ? take_along(sequence, -1, *order) : sequence, values, narrow, right || side == "right");
+      });
+  ops.define("bucketize.Tensor | bucketize.Scalar (self, boundaries, out_int32=False, right=False)",
+             [](Operand values, Array boundaries, bool narrow, bool right) {
+               return search(boundaries, values, narrow, right);
+             });
+
+  const auto membership = [](Builder& b, Operand elements, Operand tests, Ignored, bool inverts) {
+    return is_in(elements, tests, inverts, b);
+  };
+  ops.define("isin.Tensor_Tensor(elements, test_elements, assume_unique=False, invert=False)", membership);
+  ops.define("isin.Tensor_Scalar(elements, test_element, assume_unique=False, invert=False)", membership);
+  ops.define("isin.Scalar_Tensor(element, test_elements, assume_unique=False, invert=False)", membership);
+
+  ops.define("histc(self, bins=100, min=0, max=0)",
+             [](Array x, Expr bins, double least, double most) { return histc(x, bins, least, most); });
+  ops.define("bincount(self, weights=None, minlength=0)", [](Builder& b, Array x, MaybeArray weights, Expr least) {
+    const Array bin = x.cast(DType::kI64);
+    const Expr bins =
+        b.data_size(maximum(maximum(bin.flatten().max({0}), -1).reshape({}) + 1, least), {0, sym::kUnbounded});
+    return tally(bin,
+                 !weights ? bin.filled(1) : weights->cast(weights->dtype() == DType::kF32 ? DType::kF32 : DType::kF64),
+                 bins);
+  });
+
+  const auto sources = [](Array repeats, std::optional<Expr> total) {
+    const Array counts = repeats.cast(DType::kI64);
+    const Expr length = repeats.builder().data_size(counts.sum({0}).reshape({}), {0, sym::kUnbounded});
+    if (total) require_equal(repeats.builder(), length, *total);
+    return search_sorted(counts.scan(ReduceKind::kSum, 0), arange(repeats.builder(), total.value_or(length)), true);
+  };
+  ops.define("repeat_interleave.Tensor(repeats, output_size=None)",
+             [=](Array repeats, std::optional<Expr> total) { return sources(repeats, total).cast(repeats.dtype()); });
+  ops.define("repeat_interleave.self_Tensor(self, repeats, dim=None, output_size=None)",
+             [=](Array x, Array repeats, MaybeDim dim, std::optional<Expr> total) {
+               if (!dim || x.rank() == 0) x = x.flatten();
+               const int axis = axis_of(dim.value_or(0), x.rank());
+               return take(x, axis, sources(repeats.broadcast({x.size(axis)}), total));
+             });
+}
+
+}  // namespace lowbeam::aten

@@ -1,0 +1,221 @@
+// Fourier transforms as matrix products. A long one of static length is split, by Cooley and Tukey's rule, into short
+// ones.
+#include <cmath>
+#include <numbers>
+
+#include "aten/dims.h"
+#include "aten/ops/complex.h"
+#include "aten/ops/families.h"
+#include "aten/ops/padding.h"
+#include "base/text.h"
+#include "ir/indexing.h"
+
+namespace lowbeam::aten {
+namespace {
+
+using Norm = std::optional<std::string>;
+
+/// What goes in and what comes out: complex numbers, or reals. The complex side of a real transform holds half a
+/// spectrum.
+enum class Sides : uint8_t { kComplex, kFromReal, kToReal };
+
+/// The powers j * k of the `order`th root of unity, for j below `rows` and k below `columns`.
+Complex roots(Array like, Expr order, Expr rows, Expr columns, bool is_inverse) {
+  Builder& b = like.builder();
+  const Array angles = arange(b, order).cast(DType::kF64) * ((is_inverse ? 2 : -2) * std::numbers::pi) / order;
+  const Array powers = arange(b, rows).unsqueeze(1) * arange(b, columns) % order;
+  return each_part({cos(angles), sin(angles)}, [&](Array table) { return take(table.cast(like.dtype()), 0, powers); });
+}
+
+/// The greatest factor up to the square root, if the length is worth splitting; else 1.
+int64_t split_of(Expr length) {
+  constexpr int64_t kLongestWhole = 128;
+  const int64_t n = length.constant_term();
+  if (!length.is_constant() || n <= kLongestWhole || n > int64_t{1} << 40) return 1;
+  auto factor = static_cast<int64_t>(std::sqrt(static_cast<double>(n)));
+  while (n % factor != 0) --factor;
+  return factor;
+}
+
+/// The first `count` frequencies along the last axis.
+Complex spectrum(const Complex& z, Expr count, bool is_inverse) {
+  const Expr length = z.re.size(-1);
+  const int64_t rows = split_of(length);
+  if (rows == 1) return matmul(z, roots(z.re, length, length, count, is_inverse));
+  const Expr columns = sym::floor_div(length, rows);
+  const Complex down = spectrum(each_part(z,
+                                          [&](Array x) {
+                                            return x.regroup(-1, 1, {rows, columns}).transpose();
+                                          }),
+                                rows, is_inverse);
+  const Complex turned = down * roots(z.re, length, columns, rows, is_inverse);
+  const Complex across = spectrum(each_part(turned, [](Array x) { return x.transpose(); }), columns, is_inverse);
+  return each_part(across, [&](Array x) { return x.transpose().merge(-2, 2).slice(-1, 0, count); });
+}
+
+Complex transform_axis(Complex z, int axis, Expr length, Sides sides, bool is_inverse) {
+  const Expr half = sym::floor_div(length, 2) + 1;
+  const bool was_real = is_real(z);
+  z = each_part(z, [&](Array part) {
+    const Array x = part.move_axis(axis, -1);
+    if (sides != Sides::kToReal) return pad(x, -1, 0, length - x.size(-1));
+    // Each frequency but the first and the middle one also stands for its mirror image.
+    const Array kept = pad(x, -1, 0, half - x.size(-1));
+    const Array k = kept.positions(-1);
+    return pad(where((k == 0) | (2 * k == length), kept, 2 * kept), -1, 0, length - half);
+  });
+  if (was_real) z.im = z.re.filled(0);
+  return each_part(spectrum(z, sides == Sides::kFromReal ? half : length, is_inverse),
+                   [&](Array x) { return x.move_axis(-1, axis); });
+}
+
+/// Divides by this power of the number of elements.
+double scaling_for(const Norm& norm, bool is_inverse) {
+  if (norm && norm != "backward" && norm != "forward" && norm != "ortho") {
+    fail("the norm {} is unknown", in_quotes(*norm));
+  }
+  return norm == "ortho" ? 0.5 : (norm == "forward") != is_inverse ? 1 : 0;
+}
+
+/// A length of -1, or none at all, means that of the input.
+Complex transform(Complex z, Shape lengths, Dims dims, Sides sides, bool is_inverse, double scaling) {
+  const int rank = z.re.rank();
+  for (int64_t back = !dims.empty() ? 0 : lengths.empty() ? rank : std::ssize(lengths); back > 0; --back) {
+    dims.push_back(-back);
+  }
+  const Axes axes = axes_of(dims, rank);
+  if (axes.empty()) return z;
+  lengths.resize(axes.size(), -1);
+  const DType dtype = float_type(z.re.dtype());
+  z = each_part(z, [&](Array x) { return x.cast(compute_type(dtype)); });
+  const int last = static_cast<int>(axes.size()) - 1;
+  for (int turn = 0; turn <= last; ++turn) {
+    const int i = sides == Sides::kFromReal ? last - turn : turn;  // the real side is the last axis
+    const Sides own = i == last ? sides : Sides::kComplex;
+    const Expr size = z.re.size(axes[i]);
+    if (lengths[i] == -1) lengths[i] = own == Sides::kToReal ? 2 * (size - 1) : size;
+    z = transform_axis(z, axes[i], lengths[i], own, is_inverse);
+  }
+  const Array divisor = pow(ir::Term(sym::product(lengths)).beside(z.re), scaling);
+  return each_part(z, [&](Array x) { return (x / divisor).cast(dtype); });
+}
+
+void define_transform(Operators& ops, std::string_view name, Sides sides, bool is_inverse) {
+  // The caller keeps just the real part of a result that is recorded as real.
+  const auto rule = [=](const Complex& z, const Shape& lengths, const Dims& dims, const Norm& norm) {
+    return transform(z, lengths, dims, sides, is_inverse, scaling_for(norm, is_inverse));
+  };
+  ops.define(fmt::format("fft_{}(self, n=None, dim=-1, norm=None)", name), rule);
+  ops.define(fmt::format("fft_{}2(self, s=None, dim=[-2, -1], norm=None)", name), rule);
+  ops.define(fmt::format("fft_{}n(self, s=None, dim=None, norm=None)", name), rule);
+}
+
+struct Framing {
+  Framing(Array like, Expr points, std::optional<Expr> hop, std::optional<Expr> length, const MaybeArray& given)
+      : size(points), step(hop.value_or(sym::floor_div(points, 4))) {
+    const Array taper = given ? given->cast(like.dtype()) : ir::Term(1).beside(like).broadcast({length.value_or(size)});
+    const Expr before = sym::floor_div(size - taper.size(0), 2);
+    window = pad(taper, 0, before, size - taper.size(0) - before);
+  }
+
+  /// [frames, size]
+  Array positions(Expr frames) const {
+    return arange(window.builder(), frames).unsqueeze(1) * step + window.positions(0);
+  }
+
+  /// The sum of overlapping frames, from [..., frames, size].
+  Array overlapped(Array frames) const {
+    const Array updates = frames.merge(-2, 2).move_axis(-1, 0);
+    const Array zeros =
+        ir::Term(0).beside(frames).broadcast(with_size(updates.shape(), 0, size + step * (frames.size(-2) - 1)));
+    return scatter(zeros, {positions(frames.size(-2)).flatten()}, updates, ReduceKind::kSum).move_axis(0, -1);
+  }
+
+  Expr size;
+  Expr step;
+  Array window;
+};
+
+using MaybeSize = std::optional<Expr>;
+using MaybeFlag = std::optional<bool>;
+
+Item stft(const Item& signal, const Complex& z, const Framing& framing, bool normalizes, MaybeFlag is_half,
+          MaybeFlag gives_complex, MaybeFlag aligns) {
+  if (aligns.value_or(false)) fail("align_to_window is not supported");
+  const bool is_complex = signal.as<Complex>() != nullptr;
+  const Array positions = framing.positions(sym::floor_div(z.re.size(-1) - framing.size, framing.step) + 1);
+  Complex frames = each_part(z, [&](Array x) { return take(x, -1, positions) * framing.window; });
+  if (!is_complex) frames.im = frames.re.filled(0);
+  const Sides sides = is_half.value_or(!is_complex) ? Sides::kFromReal : Sides::kComplex;
+  const Complex result =
+      each_part(transform(frames, {}, {-1}, sides, false, normalizes ? 0.5 : 0), [](Array x) { return x.transpose(); });
+  return gives_complex.value_or(is_complex) ? Item(result) : Item(ir::stack({result.re, result.im}, -1));
+}
+
+void define_short_time(Operators& ops) {
+  ops.define(
+      "stft(self, n_fft, hop_length=None, win_length=None, window=None, normalized=False, onesided=None, "
+      "return_complex=None, align_to_window=None)",
+      [](Builder& b, const Item& signal, Expr points, MaybeSize hop, MaybeSize length, MaybeArray window,
+         bool normalizes, MaybeFlag is_half, MaybeFlag gives_complex, MaybeFlag aligns) {
+        const auto z = read<Complex>(b, signal);
+        return stft(signal, z, {z.re, points, hop, length, window}, normalizes, is_half, gives_complex, aligns);
+      });
+  ops.define(
+      "stft.center(self, n_fft, hop_length=None, win_length=None, window=None, center=True, pad_mode='reflect', "
+      "normalized=False, onesided=None, return_complex=None, align_to_window=None)",
+      [](Builder& b, const Item& signal, Expr points, MaybeSize hop, MaybeSize length, MaybeArray window, bool centers,
+         const std::string& mode, bool normalizes, MaybeFlag is_half, MaybeFlag gives_complex, MaybeFlag aligns) {
+        const Expr margin = centers ? sym::floor_div(points, 2) : 0;
+        const Complex z = each_part(read<Complex>(b, signal), [&](Array x) {
+          return mode == "constant" ? pad(x, -1, margin, margin) : pad_from_itself(x, -1, margin, margin, mode);
+        });
+        return stft(signal, z, {z.re, points, hop, length, window}, normalizes, is_half, gives_complex, aligns);
+      });
+  ops.define(
+      "istft(self, n_fft, hop_length=None, win_length=None, window=None, center=True, normalized=False, onesided=None, "
+      "length=None, return_complex=False)",
+      [](const Complex& z, Expr points, MaybeSize hop, MaybeSize width, MaybeArray window, bool centers,
+         bool normalizes, MaybeFlag is_half, MaybeSize length, bool gives_complex) {
+        const Framing framing(z.re, points, hop, width, window);
+        const Sides sides = gives_complex ? Sides::kComplex : Sides::kToReal;
+        if (gives_complex && is_half.value_or(false)) fail("half a spectrum cannot give a complex signal");
+        const Complex frames = transform(each_part(z, [](Array x) { return x.transpose(); }), {points}, {-1}, sides,
+                                         true, normalizes ? 0.5 : 1);
+        const Array envelope = framing.overlapped((framing.window * framing.window).broadcast({z.re.size(-1), points}));
+        const Expr margin = centers ? sym::floor_div(points, 2) : 0;
+        const Expr kept = length.value_or(envelope.size(0) - 2 * margin);
+        return each_part(frames, [&](Array x) {
+          return pad(framing.overlapped(x * framing.window) / envelope, -1, -margin, margin + kept - envelope.size(0));
+        });
+      });
+}
+
+}  // namespace
+
+void define_fourier(Operators& ops) {
+  define_transform(ops, "fft", Sides::kComplex, false);
+  define_transform(ops, "ifft", Sides::kComplex, true);
+  define_transform(ops, "rfft", Sides::kFromReal, false);
+  define_transform(ops, "irfft", Sides::kToReal, true);
+  define_transform(ops, "hfft", Sides::kToReal, false);
+  define_transform(ops, "ihfft", Sides::kFromReal, true);
+  // Here the normalization is twice the power.
+  ops.define("_fft_c2c(self, dim, normalization, forward)",
+             [](const Complex& z, const Dims& dims, double normalization, bool is_forward) {
+               return transform(z, {}, dims, Sides::kComplex, !is_forward, normalization / 2);
+             });
+  ops.define("_fft_r2c(self, dim, normalization, onesided)",
+             [](const Complex& z, const Dims& dims, double normalization, bool is_half) {
+               return transform(z, {}, dims, is_half ? Sides::kFromReal : Sides::kComplex, false, normalization / 2);
+             });
+  ops.define("_fft_c2r(self, dim, normalization, last_dim_size)",
+             [](const Complex& z, const Dims& dims, double normalization, Expr length) {
+               Shape lengths(std::max<size_t>(dims.size(), 1), -1);
+               lengths.back() = length;
+               return transform(z, lengths, dims, Sides::kToReal, true, normalization / 2);
+             });
+  define_short_time(ops);
+}
+
+}  // namespace lowbeam::aten

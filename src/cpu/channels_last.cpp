@@ -1,0 +1,88 @@
+#include "cpu/channels_last.h"
+
+#include <algorithm>
+
+#include "ir/array.h"
+
+namespace lowbeam::cpu {
+namespace {
+
+using ir::Array;
+using ir::Value;
+
+ir::Axes to_channels_last(int rank) { return ir::moving_order(rank, 1, rank - 1); }
+
+bool is_from_channels_last(Value value) {
+  return value.rank() >= 3 && value.is<ir::Permute>() &&
+         value.as<ir::Permute>()->order == ir::inverse_of(to_channels_last(value.rank()));
+}
+
+Value channels_last(ir::Builder& b, Value value) {
+  const ir::Axes order = to_channels_last(value.rank());
+  if (value.is<ir::Broadcast>()) {
+    return b.broadcast(channels_last(b, value.input()), ir::permuted(value.shape(), order));
+  }
+  return is_from_channels_last(value) ? value.input() : b.permute(value, order);
+}
+
+/// The same operation on operands whose axes are in this order, if there is one.
+std::optional<ir::Op> reordered(ir::Op op, const ir::Axes& order) {
+  const ir::Axes place = ir::inverse_of(order);
+  if (auto* slice = std::get_if<ir::Slice>(&op)) {
+    slice->axis = place[slice->axis];
+  } else if (auto* concat = std::get_if<ir::Concat>(&op)) {
+    concat->axis = place[concat->axis];
+  } else if (auto* reduce = std::get_if<ir::Reduce>(&op)) {
+    reduce->axes = ir::permuted(place, reduce->axes);
+    std::ranges::sort(reduce->axes);
+  } else if (auto* pool = std::get_if<ir::Pool>(&op)) {
+    ir::Sliding& window = pool->window;
+    for (ir::Axes* list : {&pool->size, &window.stride, &window.dilation, &window.before, &window.after}) {
+      *list = ir::permuted(*list, order);
+    }
+  } else if (!ir::is_elementwise(op)) {
+    return std::nullopt;
+  }
+  return op;
+}
+
+/// `filters` is [O, window..., C / groups].
+Array product_of(const ir::Convolution& op, Array x, Array filters) {
+  const std::vector<int64_t> size = ir::static_sizes({filters.shape().begin() + 1, filters.shape().end() - 1});
+  const auto all_are = [](const auto& list, int value) { return std::ranges::count(list, value) == std::ssize(list); };
+  const ir::Expr count = filters.size(0);
+  const bool is_depthwise = op.groups > 1 && count == op.groups && filters.size(-1) == 1;
+  filters = filters.merge(1, filters.rank() - 1);
+
+  if (op.groups == 1 && all_are(size, 1) && all_are(op.window.before, 0) && all_are(op.window.after, 0)) {
+    for (int axis = 0; axis < std::ssize(size); ++axis) {
+      x = x.slice(axis + 1, 0, op.window.count(axis, x.size(axis + 1), 1), op.window.stride[axis]);
+    }
+    return matmul(x, filters.transpose(), DType::kF32);
+  }
+  const int matrices = is_depthwise ? 1 : op.groups;
+  const Array stack = filters.regroup(0, 1, {matrices, sym::floor_div(count, matrices)}).transpose();
+  return x.sibling(x.builder().emit(ir::PatchProduct{{size.begin(), size.end()}, op.window, op.groups}, {x, stack}));
+}
+
+}  // namespace
+
+Value convolve_channels_last(passes::Rewriter& b, Value node) {
+  const auto* op = node.as<ir::Convolution>();
+  if (op == nullptr || compute_type(node.dtype()) != DType::kF32 || !ir::is_static(node.input(1).shape())) return {};
+  Array result = product_of(*op, {b, channels_last(b, node.input(0))}, {b, channels_last(b, node.input(1))});
+  if (node.inputs().size() > 2) result = result + Array(b, node.input(2)).widened();
+  return result.cast(node.dtype()).move_axis(-1, 1);
+}
+
+Value stay_channels_last(passes::Rewriter& b, Value node) {
+  if (node.rank() < 3 || std::ranges::none_of(node.inputs(), is_from_channels_last)) return {};
+  const ir::Axes order = to_channels_last(node.rank());
+  const std::optional<ir::Op> op = reordered(node.op(), order);
+  if (!op) return {};
+  std::vector<Value> inputs = node.inputs();
+  for (Value& input : inputs) input = channels_last(b, input);
+  return b.permute(b.emit(*op, inputs), ir::inverse_of(order));
+}
+
+}  // namespace lowbeam::cpu

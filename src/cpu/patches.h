@@ -1,0 +1,66 @@
+#pragma once
+
+#include "base/tensor.h"
+#include "cpu/lowering.h"
+
+namespace lowbeam::cpu {
+
+/// Where the input of each output pixel of a convolution lies. Pixels are counted through the batch and all spatial
+/// axes. A window is a list of lines, each of which has `width()` taps along the last spatial axis.
+class Patches {
+ public:
+  /// Neighbouring pixels of one output row, for which the same taps fall inside the input.
+  struct Run {
+    /// Counted from the first pixel asked for.
+    int64_t first;
+    int64_t pixels;
+    /// The taps of each line that fall inside.
+    int64_t first_tap;
+    int64_t taps;
+    /// For each line, the channels of the first pixel's first such tap; null for a line in the padding.
+    std::span<const float* const> lines;
+  };
+
+  /// `input` is float32, with dense channels.
+  Patches(Lowering& lowering, const plan::View& input, ir::Value product);
+
+  int64_t count(const Frame& frame) const { return frame[count_]; }
+  int64_t width() const { return width_; }
+  int64_t taps() const { return width_ * std::ssize(lines_); }
+  /// Elements from one pixel's input to the next one's, and from one tap of a line to the next.
+  int64_t pixel_step(const Frame& frame) const { return frame[axes_.back().step] * window_.stride.back(); }
+  int64_t tap_step(const Frame& frame) const { return frame[axes_.back().step] * window_.dilation.back(); }
+
+  template <class Visit>
+  void for_each_run(const Frame& frame, Scratch& scratch, int64_t first, int64_t pixels, Visit visit) const {
+    Scratch::Scope scope(scratch);
+    const std::span lines(scope.take<const float*>(std::ssize(lines_)), lines_.size());
+    for (int64_t done = 0; done < pixels;) {
+      Run run = run_from(frame, first + done, lines);
+      run.first = done;
+      run.pixels = std::min(run.pixels, pixels - done);
+      visit(run);
+      done += run.pixels;
+    }
+  }
+
+ private:
+  struct Axis {
+    Size length;
+    Size step;
+    Size places;
+  };
+
+  Run run_from(const Frame& frame, int64_t pixel, std::span<const float*> lines) const;
+
+  ir::Sliding window_;
+  int64_t width_;
+  Size count_;
+  /// Where the input starts, and how far apart its pictures are.
+  Matrices pictures_;
+  std::vector<Axis> axes_;
+  /// Where each line lies in the window, along all spatial axes but the last.
+  std::vector<Extents> lines_;
+};
+
+}  // namespace lowbeam::cpu

@@ -1,0 +1,116 @@
+#include "ir/indexing.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+
+namespace lowbeam::ir {
+namespace {
+
+/// No axis in memory is longer.
+constexpr int64_t kLongest = int64_t{1} << 32;
+
+std::vector<Value> as_indices(Arrays indices) {
+  for (Array& index : indices) {
+    if (is_float(index.dtype())) fail("an index must be an integer, not {}", name_of(index.dtype()));
+    index = index.cast(DType::kI64);
+  }
+  return values_of(broadcast_together(indices));
+}
+
+}  // namespace
+
+Array gather(Array x, const Arrays& indices, bool wraps) {
+  return x.sibling(x.builder().gather(x, as_indices(indices), wraps));
+}
+
+Array scatter(Array x, const Arrays& indices, Array updates, std::optional<ReduceKind> kind, bool wraps) {
+  const int kept = x.rank() - static_cast<int>(indices.size());
+  if (kept < 0 || indices.empty()) fail("there must be from 1 to {} indices", x.rank());
+  std::vector<Value> inputs = as_indices(indices);
+  const Shape shape = joined(inputs.front().shape(), trailing(x.shape(), kept));
+  inputs.insert(inputs.begin(), {x, updates.broadcast(shape)});
+  if (kind && x.dtype() == DType::kBool) {
+    kind = kind == ReduceKind::kSum || kind == ReduceKind::kMax ? ReduceKind::kMax : ReduceKind::kMin;
+  }
+  return x.sibling(x.builder().emit(Scatter{kind.has_value(), kind.value_or(ReduceKind::kSum), wraps}, inputs));
+}
+
+Array take(Array x, int axis, Array index, bool wraps) {
+  axis = x.position_of(axis);
+  const Array picked = gather(x.move_axis(axis, 0), {index}, wraps);
+  return picked.permute(moving_order(picked.rank(), 0, axis, index.rank()));
+}
+
+Arrays indices_along(int axis, Array index) {
+  Arrays indices;
+  for (const int other : all_axes(index.rank())) indices.push_back(index.positions(other));
+  indices[index.position_of(axis)] = index;
+  return indices;
+}
+
+Array flip(Array x, int axis) {
+  const Expr size = x.size(axis);
+  return size == 1 ? x : take(x, axis, (size - 1) - arange(x.builder(), size));
+}
+
+Array pad(Array x, int axis, Expr before, Expr after, const Term& fill) {
+  axis = x.position_of(axis);
+  if (before == 0 && after == 0) return x;
+  const auto border = [&](Expr amount) {
+    return fill.beside(x).broadcast(with_size(x.shape(), axis, sym::max(amount, 0)));
+  };
+  const Array grown = concat({border(before), x, border(after)}, axis);
+  return grown.slice(axis, sym::max(-before, 0), x.size(axis) + before + after);
+}
+
+// By padding, not by gathers, which IREE would fuse into one expression of exponential size.
+Array running_total(Array x, const Term& nothing, const std::function<Array(Array, Array)>& combine) {
+  const Expr length = x.size(-1);
+  for (int64_t step = 1; step < std::min(length.range().max, kLongest); step *= 2) {
+    x = combine(pad(x, -1, sym::min(step, length), 0, nothing).slice(-1, 0, length), x);
+  }
+  return x;
+}
+
+Array with_slice(Array x, int axis, Expr start, int64_t step, Array part) {
+  const Expr length = part.size(axis);
+  if (step == 1) {
+    return concat({x.slice(axis, 0, start), part, x.slice(axis, start + length, x.size(axis) - start - length)}, axis);
+  }
+  const Array index = start + arange(x.builder(), length) * step;
+  return scatter(x.move_axis(axis, 0), {index}, part.move_axis(axis, 0)).move_axis(0, axis);
+}
+
+Array windows(Array x, int axis, Expr count, Expr size, int64_t stride, int64_t dilation) {
+  Builder& b = x.builder();
+  if (size == stride && dilation == 1) return x.slice(axis, 0, count * size).regroup(axis, 1, {count, size});
+  return take(x, axis, arange(b, count).unsqueeze(1) * stride + arange(b, size) * dilation);
+}
+
+Array true_positions(Array mask) {
+  const Array count = mask.cast(DType::kI64).sum({0}).reshape({});
+  return mask.argsort(0, true, mask.builder().data_size(count, {0, mask.size(0).range().max}));
+}
+
+Array search_sorted(Array sorted, Array values, bool right) {
+  /// Up to this length, comparing with every element is quicker than a search.
+  constexpr int64_t kShort = 64;
+  // Written so that NaN counts as the greatest.
+  const auto is_before = [&](Array element, Array value) { return right ? ~(element > value) : ~(element >= value); };
+  const Expr length = sorted.size(-1);
+  if (length.range().max <= kShort) {
+    return is_before(sorted.unsqueeze(-2), values.unsqueeze(-1)).cast(DType::kI64).sum({-1}).squeeze({-1});
+  }
+  sorted = pad(sorted, -1, 1, 0);  // so that a position is also a count, and the empty sequence has one
+  Array found = values.cast(DType::kI64).filled(0);
+  for (auto step = std::bit_floor<uint64_t>(std::min(length.range().max, kLongest)); step > 0; step /= 2) {
+    const Array next = minimum(found + step, length);
+    found = where(is_before(sorted.rank() == 1 ? gather(sorted, {next}) : take_along(sorted, -1, next), values), next,
+                  found);
+  }
+  return found;
+}
+
+}  // namespace lowbeam::ir

@@ -1,0 +1,13 @@
+// What the composites that slide a window mean.
+#pragma once
+
+#include "ir/array.h"
+
+namespace lowbeam::ir {
+
+// Each gives its result in the compute type.
+Array convolve(const Convolution& op, const Arrays& operands);
+Array multiply_patches(const PatchProduct& op, Array x, Array weight);
+Array pool(const Pool& op, Array x);
+
+}  // namespace lowbeam::ir
