@@ -64,6 +64,8 @@ class CallImporter : public Site {
 
   Storage storage(Array self) override {
     const formats::RecordedTensor& whole = layout_of(self);
+    const formats::RecordedTensor* own = record_of(*form_.arguments.at(0));
+    if (own == nullptr || own->dtype.code != whole.dtype.code) fail("its memory holds another dtype; clone it first");
     const Expr origin = -shared_.sizes.size(whole.storage_offset);
     return {self.sibling(Aliases::root_of(self)).permute(order_in_memory(whole)).flatten(), offset_of(self) + origin,
             origin};

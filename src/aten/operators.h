@@ -48,19 +48,19 @@ class Operators {
   static const Operators& on_complex();
 
   template <class Function>
-  void define(std::string_view schema, Function rule) {
+  void define(std::string_view schema, const Function& rule) {
     add(schema, Sharing::kNone, Promotion::kNone, rule, &Function::operator());
   }
   template <class Function>
-  void define(std::string_view schema, Promotion promotion, Function rule) {
+  void define(std::string_view schema, Promotion promotion, const Function& rule) {
     add(schema, Sharing::kNone, promotion, rule, &Function::operator());
   }
   template <class Function>
-  void define(std::string_view schema, Sharing sharing, Function rule) {
+  void define(std::string_view schema, Sharing sharing, const Function& rule) {
     add(schema, sharing, Promotion::kNone, rule, &Function::operator());
   }
   template <class Function>
-  void define_view(std::string_view schema, Function rule) {
+  void define_view(std::string_view schema, const Function& rule) {
     define(schema, Sharing::kView, rule);
   }
 
@@ -73,7 +73,7 @@ class Operators {
   static constexpr bool kIsContext = std::is_same_v<T, Builder&> || std::is_same_v<T, Site&>;
 
   template <class Function, class Result, class... Parameters>
-  void add(std::string_view schema, Sharing sharing, Promotion promotion, Function function,
+  void add(std::string_view schema, Sharing sharing, Promotion promotion, const Function& function,
            Result (Function::*)(Parameters...) const) {
     static constexpr size_t kSkipped = (size_t{kIsContext<Parameters>} + ... + 0);
     insert({Schema::parse(schema), sharing, promotion,
@@ -94,7 +94,7 @@ class Operators {
   template <class T>
   static decltype(auto) argument(Site& site, const Schema& schema, std::span<const Item> items, size_t index) {
     if constexpr (std::is_same_v<T, Site&>) {
-      return (site);
+      return site;  // `site` is a reference, and so is this
     } else if constexpr (std::is_same_v<T, Builder&>) {
       return site.builder();
     } else {

@@ -110,7 +110,9 @@ void Scope::bind(const std::string& name, const Item& item) {
   if ((item.as<Value>() == nullptr && complex == nullptr) || !live_.contains(name)) return;
   if (!graph_.tensors.contains(name)) fail("the program records no type for {}", in_quotes(name));
   const formats::RecordedTensor& recorded = graph_.tensors.at(name);
-  if (complex == nullptr && recorded.dtype.is_complex()) fail("it is not supported on complex numbers");
+  if (complex == nullptr ? recorded.dtype.is_complex() : recorded.dtype.dtype() == DType::kBool) {
+    fail("it is not supported on complex numbers");
+  }
   // A cast to a real dtype drops the imaginary part.
   items_[name] = map_tensors(complex != nullptr && !recorded.dtype.is_complex() ? Item(complex->re) : item,
                              [&](Value reference) { return as_recorded(reference, recorded); });

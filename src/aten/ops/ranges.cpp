@@ -5,7 +5,7 @@
 #include "aten/dims.h"
 #include "aten/ops/families.h"
 #include "aten/ops/ranges.h"
-#include "aten/ops/scalar.h"
+#include "aten/ops/rounded_size.h"
 
 namespace lowbeam::aten {
 namespace {

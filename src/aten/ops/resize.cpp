@@ -2,7 +2,7 @@
 #include "aten/dims.h"
 #include "aten/ops/cubic.h"
 #include "aten/ops/families.h"
-#include "aten/ops/scalar.h"
+#include "aten/ops/rounded_size.h"
 #include "ir/indexing.h"
 
 namespace lowbeam::aten {
