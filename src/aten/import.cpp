@@ -32,6 +32,13 @@ ir::Type as_real(ir::Type type, const formats::RecordedTensor& recorded) {
   return type;
 }
 
+/// A Python float that was read from a float32 is given as that float32.
+Value as_output(Builder& b, const Item& item) {
+  if (const auto* z = item.as<Complex>()) return ir::stack({z->re, z->im}, -1);
+  const auto [value, is_number] = read<Operand>(b, item);
+  return is_number && value.is<ir::Cast>() && value.input().dtype() == DType::kF32 ? value.input() : value;
+}
+
 class Importer {
  public:
   Importer(const formats::ExportedProgram& program, Effects expected)
@@ -151,10 +158,7 @@ class Importer {
     for (const Port& port : program_.outputs) {
       if (!is_computed_output(port)) continue;
       shared_.attempt({port.name.empty() ? "an output" : in_quotes(port.name), "", ""}, [&] {
-        const Item item = shared_.values_of(scope_.item(port.argument));
-        const Complex* z = item.as<Complex>();
-        const Value value =
-            z != nullptr ? ir::stack({z->re, z->im}, -1).value() : read<Operand>(shared_.builder, item).value;
+        const Value value = as_output(shared_.builder, shared_.values_of(scope_.item(port.argument)));
         if (port.role.ends_with("_mutation")) {
           writes.emplace_back(&port, value);
         } else if (port.role == "user_output") {

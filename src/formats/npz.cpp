@@ -77,7 +77,8 @@ Bytes npy_header(const NamedTensor& named) {
   const DType dtype = named.tensor.dtype();
   std::string_view description = kDescriptions[static_cast<size_t>(dtype)];
   Extents sizes = named.tensor.shape();
-  if (named.is_complex && !is_half(dtype)) {
+  if (named.is_complex) {
+    if (is_half(dtype)) fail("{} is complex32, which NumPy lacks; cast it in the model", named.name);
     description = dtype == DType::kF32 ? "<c8" : "<c16";
     sizes.pop_back();
   }

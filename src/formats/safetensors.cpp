@@ -14,7 +14,6 @@ namespace {
 
 constexpr std::array<std::string_view, kAllDTypes.size()> kDTypeNames = {"BOOL", "U8",  "I8",   "I16", "I32",
                                                                          "I64",  "F16", "BF16", "F32", "F64"};
-/// The format has no other complex dtype, so those are written as pairs of reals.
 constexpr std::string_view kComplex = "C64";
 constexpr std::string_view kMetadataKey = "__metadata__";
 
@@ -42,7 +41,11 @@ std::string header(const std::vector<PendingTensor>& tensors, const Metadata& me
   int64_t offset = 0;
   for (const PendingTensor& tensor : tensors) {
     const int64_t end = offset + element_count(tensor.shape) * size_of(tensor.dtype);
-    const bool is_complex = tensor.is_complex && tensor.dtype == DType::kF32;
+    const bool is_complex = tensor.is_complex;
+    if (is_complex && tensor.dtype != DType::kF32) {
+      fail("{} is complex, and safetensors has complex64 only; cast it in the model, or write an .npz file",
+           tensor.name);
+    }
     const std::span shape = std::span(tensor.shape).first(tensor.shape.size() - (is_complex ? 1 : 0));
     members.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", json_string(tensor.name),
                                   is_complex ? kComplex : kDTypeNames[static_cast<size_t>(tensor.dtype)],

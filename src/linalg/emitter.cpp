@@ -55,7 +55,8 @@ class Emitter {
   TensorValue operator()(const ir::Weight& /*op*/, Value node) {
     const Tensor& data = program_.weight(node);
     // IREE narrows float64 by default, and folds reads of single elements. It can do either only with a literal.
-    if (node.dtype() == DType::kF64 || (data.count() == 1 && node.dtype() != DType::kBool)) {
+    if (data.count() == 1 && node.dtype() == DType::kBool) return f_.filled(data.at(0), node.shape());
+    if (node.dtype() == DType::kF64 || data.count() == 1) {
       return {f_.op("arith.constant dense<\"0x{}\"> : {}", hexadecimal(data.dense().bytes().text()),
                     type_text(node.type())),
               node.type()};
@@ -207,7 +208,18 @@ class Emitter {
   }
 
   TensorValue operator()(const ir::Loop& op, Value node) {
-    const std::vector<Value> carried = ir::carried_by(node);
+    // A value that is passed on unchanged is read from outside the loop.
+    std::vector<Value> carried;
+    std::vector<Value> next;
+    const size_t count = node.inputs().size() / 2;
+    for (size_t i = 0; i < count; ++i) {
+      if (i > 0 && node.input(i) == node.input(count + i)) {
+        tensors_[node.input(i)] = whole(node.input(i).input());
+        continue;
+      }
+      carried.push_back(node.input(i));
+      next.push_back(node.input(count + i));
+    }
     std::vector<TensorValue> initial;
     initial.reserve(carried.size());
     for (const Value value : carried) initial.push_back(whole(value.input()));
@@ -215,7 +227,7 @@ class Emitter {
     const std::vector<TensorValue> last = f_.loop(initial, [&](std::vector<TensorValue> values) {
       for (size_t i = 0; i < carried.size(); ++i) tensors_[carried[i]] = values[i];
       emit_body(op.loop);
-      std::ranges::transform(ir::next_of(node), values.begin(), [this](Value next) { return whole(next); });
+      std::ranges::transform(next, values.begin(), [this](Value value) { return whole(value); });
       return values;
     });
     tensors_ = outer;

@@ -36,6 +36,12 @@ Value drop_neutral_operand(Rewriter& /*b*/, Value node) {
   return node.input(0).number() == neutral && !node.is(kDiv) && !node.is(kSub) ? node.input(1) : Value();
 }
 
+// x != x -> false, x == x -> true, where x cannot be NaN.
+Value fold_self_comparison(Rewriter& b, Value node) {
+  if ((!node.is(kEqual) && !node.is(kNotEqual)) || node.input(0) != node.input(1)) return {};
+  return is_float(node.input().dtype()) ? Value() : b.constant_like(node, node.is(kEqual) ? 1 : 0);
+}
+
 // not(not(x)) -> x
 Value drop_double_negation(Rewriter& /*b*/, Value node) {
   return node.is(UnaryKind::kNot) && node.input().is(UnaryKind::kNot) ? node.input().input() : Value();
@@ -78,8 +84,8 @@ Value compute_before_broadcast(Rewriter& b, Value node) {
 }  // namespace
 
 void add_elementwise_rules(std::vector<Rule>& rules) {
-  rules.insert(rules.end(), {fold_constants, drop_neutral_operand, drop_double_negation, simplify_select,
-                             skip_exact_cast, compute_before_broadcast});
+  rules.insert(rules.end(), {fold_constants, fold_self_comparison, drop_neutral_operand, drop_double_negation,
+                             simplify_select, skip_exact_cast, compute_before_broadcast});
 }
 
 }  // namespace lowbeam::passes

@@ -96,6 +96,17 @@ TEST(Simplify, UndoesTheSpellingsOfMmAndBmm) {
       plain);
 }
 
+TEST(Simplify, OnlyAFloatCanDifferFromItself) {
+  const Graph graph = build([](Builder& b) {
+    const Value integers = b.input("integers", {kI32, {batch()}});
+    const Value floats = b.input("floats", {kF32, {batch()}});
+    return std::vector{b.binary(BinaryKind::kNotEqual, integers, integers),
+                       b.binary(BinaryKind::kNotEqual, floats, floats)};
+  });
+  EXPECT_EQ(count(passes::simplify(graph), "not_equal"), 1);
+  EXPECT_TRUE(computes_the_same(passes::simplify(graph), graph));
+}
+
 TEST(Simplify, SumsOfNothingAreConstants) {
   const Graph graph = build([](Builder& b) {
     const Value none = b.input("x", {kF32, {batch(), 0}});

@@ -110,3 +110,12 @@ def test_it_links_neither_torch_nor_python(command):
     libraries = [line.split()[0] for line in subprocess.check_output(["ldd", command.path], text=True).splitlines()]
     assert "libc.so.6" in libraries
     assert not [name for name in libraries if re.search("torch|c10|python|LLVM", name)]
+
+
+def test_complex_numbers_cross_in_the_formats_that_have_them(command, tmp_path):
+    z = torch.randn(3, dtype=torch.complex128)
+    torch.export.save(torch.export.export(Function(lambda z: z * z), (z,)), tmp_path / "m.pt2")
+    np.savez(tmp_path / "in.npz", args_0=z.numpy())
+    command.output("run", tmp_path / "m.pt2", "--inputs", tmp_path / "in.npz", "-o", tmp_path / "out.npz")
+    assert_same(np.load(tmp_path / "out.npz")["output_0"], z * z)
+    assert "complex64 only" in command.refusal("run", tmp_path / "m.pt2", "-o", tmp_path / "out.safetensors")

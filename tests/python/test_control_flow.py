@@ -109,7 +109,12 @@ def engine_file(source, folder):
     "consumer", [engine_file, consumers.fx, consumers.onnx, pytest.param(consumers.linalg, marks=pytest.mark.slow)]
 )
 @pytest.mark.parametrize("function", FUNCTIONS)
-def test_each_path_gives_pytorchs_answer(function, consumer, tmp_path):
+def test_each_path_gives_pytorchs_answer(function, consumer, tmp_path, request):
+    if consumer is consumers.linalg and function in (branch_on_size, halving):
+        from iree.compiler import CompilerToolError
+
+        reason = "IREE's own passes break these loops, which mlir-opt verifies"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=CompilerToolError, strict=True))
     calls = [torch.randn(6, 4) + 0.5, -torch.rand(4, 4), torch.rand(9, 4)]
     program = torch.export.export(Function(function), (calls[0],), dynamic_shapes={"args": ({0: Dim.DYNAMIC},)})
     run = consumer(program, tmp_path)

@@ -18,8 +18,10 @@ LEFT_OUT = re.compile(
     r"|^lu|cholesky|svd|pca|qr|geqrf|pinverse|triangular_solve|logdet|matrix_exp|gamma|^i0|hash_tensor|histogram"
     r"|_backward|partial_views|norm\.nuc|chunked"
 )
-# torch.export cannot capture these.
-NOT_EXPORTABLE = re.compile(r"^(allclose|combinations|corrcoef|cov|equal|masked_select)$|ctc_loss|gaussian_nll")
+# torch.export cannot capture these, or, with a negative dim of `unique_consecutive`, records a wrong shape.
+NOT_EXPORTABLE = re.compile(
+    r"^(allclose|combinations|corrcoef|cov|equal|masked_select|narrow|unique_consecutive)$|ctc_loss|gaussian_nll"
+)
 
 
 def with_samples(info):

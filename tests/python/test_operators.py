@@ -352,7 +352,9 @@ each_case = pytest.mark.parametrize(("name", "dtype"), CASES, ids=lambda value: 
 @pytest.mark.parametrize("consumer", CONSUMERS)
 @each_case
 def test_operators_agree_with_eager(name, dtype, consumer, tmp_path, request):
-    if consumer is consumers.linalg and (name == "indexing_a_slice" or (name, dtype) == ("activations", torch.float64)):
+    if consumer is consumers.linalg and (
+        name == "indexing_a_slice" or (name in ("activations", "transcendental") and dtype == torch.float64)
+    ):
         from iree.compiler import CompilerToolError
 
         reason = "IREE cannot compile a gather from a strided slice, nor a float64 erf"

@@ -131,7 +131,7 @@ void define_conditions(Operators& ops) {
 
 void define_scalar(Operators& ops) {
   ops.define("item | _local_scalar_dense (self)", [](Builder& b, Array x) -> Item {
-    if (is_float(x.dtype())) return Real{x.cast(DType::kF64).reshape({})};
+    if (is_float(x.dtype())) return Real{x.reshape({}).cast(DType::kF64)};
     if (x.dtype() == DType::kBool) return holds_at_run_time(x);
     return b.data_size(x.cast(DType::kI64).reshape({}));
   });
