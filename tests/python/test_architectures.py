@@ -71,7 +71,7 @@ ARCHITECTURES = {
     "segformer": lambda: hf_vision(
         "segformer",
         64,
-        96,
+        64,
         head=hf.AutoModelForSemanticSegmentation,
         hidden_sizes=[8, 16, 24, 32],
         depths=[1] * 4,
