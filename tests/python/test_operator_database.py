@@ -16,11 +16,11 @@ LEFT_OUT = re.compile(
     r"rand|dropout|bernoulli|multinomial|^(log_)?normal|uniform|cauchy|exponential$|geometric|rrelu|fractional|empty|resize"
     r"|sparse|jiterator|^signal\.|^special\.|^linalg\.(?!vector_norm|cross|diagonal|vecdot|multi_dot)|^_(?!softmax$)"
     r"|^lu|cholesky|svd|pca|qr|geqrf|pinverse|triangular_solve|logdet|matrix_exp|gamma|^i0|hash_tensor|histogram"
-    r"|_backward|partial_views|norm\.nuc|chunked"
+    r"|_backward|partial_views|norm\.nuc|chunked|multi_head_attention"
 )
 # torch.export cannot capture these, or, with a negative dim of `unique_consecutive`, records a wrong shape.
 NOT_EXPORTABLE = re.compile(
-    r"^(allclose|combinations|corrcoef|cov|equal|masked_select|narrow|unique_consecutive)$|ctc_loss|gaussian_nll"
+    r"^(allclose|combinations|corrcoef|cov|equal|masked_select|narrow|tensor_split|unique_consecutive)$|ctc_loss|gaussian_nll"
 )
 
 
