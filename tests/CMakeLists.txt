@@ -10,6 +10,7 @@ target_link_libraries(lowbeam_random_graphs PRIVATE test_support)
 
 add_executable(lowbeam_tests
   cpp/attention_kernel_test.cpp
+  cpp/convolution_test.cpp
   cpp/elementwise_kernel_test.cpp
   cpp/engine_test.cpp
   cpp/gemm_kernel_test.cpp
@@ -21,7 +22,8 @@ add_executable(lowbeam_tests
   cpp/runtime_test.cpp
   cpp/schedule_test.cpp
   cpp/simplify_test.cpp
-  cpp/sym_test.cpp)
+  cpp/sym_test.cpp
+  cpp/unread_work_test.cpp)
 target_link_libraries(lowbeam_tests PRIVATE test_support GTest::gtest_main rapidcheck)
 
 include(GoogleTest)

@@ -40,7 +40,8 @@ class Engine::Compiled {
         weights_(load_weights(model)) {
     for (const Tensor& sample : model.sample_inputs) sample_inputs_.push_back(sample.copy());
     for (size_t i = 0; i < plan.weights.size(); ++i) {
-      if (const auto name = passes::rearranged_weight(preparation_of(i))) recoverable_.emplace(*name, i);
+      const std::optional<std::string> name = passes::rearranged_weight(preparation_of(i));
+      if (name && weights_.can_read_back(i)) recoverable_.emplace(*name, i);
     }
     for (const auto& [name, tensor] : model.weights) {
       if (!recoverable_.contains(name)) kept_.emplace(name, cpu::owned_copy(tensor, session.pool()));

@@ -4,5 +4,6 @@ add_subdirectory(runtime)
 lowbeam_library(cpu
   SOURCES attention_step.cpp channels_last.cpp convolution_step.cpp fused_program.cpp gemm_step.cpp
           grouped_gemm_step.cpp indexing_step.cpp iota_step.cpp lowering.cpp map_step.cpp patches.cpp
-          plan.cpp right_factor.cpp sequence_step.cpp session.cpp target.cpp weights.cpp
+          plan.cpp product.cpp sequence_step.cpp session.cpp target.cpp weights.cpp
+          winograd_step.cpp
   PUBLIC lowbeam_kernels lowbeam_runtime lowbeam_plan lowbeam_passes)

@@ -22,25 +22,20 @@ class AttentionStep : public Step {
     const int64_t heads = query_.count(frame);
     const int64_t queries = frame[query_.rows.size];
     if (heads == 0 || queries == 0) return;
-    const int64_t share = queries_per_task(queries, heads, frame);
-    const int64_t parts = ceil_quotient(queries, share);
-    frame.pool.run(heads * parts, [&](int64_t task, int thread) {
-      const int64_t first = task % parts * share;
-      attend(frame.kernels, head(frame, task / parts), first, std::min(share, queries - first), frame.scratch[thread]);
+    // Each portion packs the keys and values anew, so a head is split only to stay in L2, or to give a thread work.
+    constexpr int64_t kMostQueries = 768;
+    constexpr int64_t kLeastQueries = 64;
+    const int64_t parts = ceil_quotient(queries, kMostQueries);
+    const int64_t share = ceil_quotient(queries, parts);
+    frame.pool.run(heads * parts, ceil_quotient(share, kLeastQueries), [&](const Portion& portion, int thread) {
+      const int64_t first = portion.task % parts * share;
+      const auto [skipped, count] = portion.of(std::min(share, queries - first), frame.kernels.tile_rows);
+      if (count > 0)
+        attend(frame.kernels, head(frame, portion.task / parts), first + skipped, count, frame.scratch[thread]);
     });
   }
 
  private:
-  /// Each task packs the keys and values anew, so a head is split only to stay in L2, or to give every thread work.
-  static int64_t queries_per_task(int64_t queries, int64_t heads, const Frame& frame) {
-    constexpr int64_t kMost = 384;
-    constexpr int64_t kLeast = 48;
-    constexpr int64_t kTasksPerThread = 2;
-    const int64_t wanted = frame.pool.size() == 1 ? 1 : ceil_quotient(kTasksPerThread * frame.pool.size(), heads);
-    const int64_t parts = std::max(ceil_quotient(queries, kMost), std::min(wanted, ceil_quotient(queries, kLeast)));
-    return round_up(ceil_quotient(queries, parts), frame.kernels.tile_rows);
-  }
-
   AttentionHead head(const Frame& frame, int64_t index) const {
     return {.query = query_.at(frame, index),
             .key = key_.at(frame, index),
@@ -53,7 +48,8 @@ class AttentionStep : public Step {
             .scale = static_cast<float>(attention_.scale),
             .causal = attention_.causal,
             .hidden_score = static_cast<float>(attention_.hidden_score),
-            .blind_query_gives_zero = attention_.blind_query_gives_zero};
+            .blind_query_gives_zero = attention_.blind_query_gives_zero,
+            .hidden_below = static_cast<float>(ir::Attention::kHiddenBelow)};
   }
 
   ir::Attention attention_;

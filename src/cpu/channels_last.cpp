@@ -17,6 +17,10 @@ bool is_from_channels_last(Value value) {
          value.as<ir::Permute>()->order == ir::inverse_of(to_channels_last(value.rank()));
 }
 
+bool has_layout_of_its_own(Value value) {
+  return !is_from_channels_last(value) && !value.is<ir::Broadcast>() && !value.inputs().empty();
+}
+
 Value channels_last(ir::Builder& b, Value value) {
   const ir::Axes order = to_channels_last(value.rank());
   if (value.is<ir::Broadcast>()) {
@@ -40,6 +44,8 @@ std::optional<ir::Op> reordered(ir::Op op, const ir::Axes& order) {
     for (ir::Axes* list : {&pool->size, &window.stride, &window.dilation, &window.before, &window.after}) {
       *list = ir::permuted(*list, order);
     }
+  } else if (auto* reshape = std::get_if<ir::Reshape>(&op)) {
+    reshape->shape = ir::permuted(reshape->shape, order);
   } else if (!ir::is_elementwise(op)) {
     return std::nullopt;
   }
@@ -76,7 +82,14 @@ Value convolve_channels_last(passes::Rewriter& b, Value node) {
 }
 
 Value stay_channels_last(passes::Rewriter& b, Value node) {
-  if (node.rank() < 3 || std::ranges::none_of(node.inputs(), is_from_channels_last)) return {};
+  if (std::ranges::none_of(node.inputs(), is_from_channels_last)) return {};
+  if (const auto* permute = node.as<ir::Permute>()) {
+    return b.permute(node.input().input(), ir::permuted(node.input().as<ir::Permute>()->order, permute->order));
+  }
+  // With three axes, channels last is any transpose, which must not pull a stream of tokens out of its layout.
+  if (node.rank() < 3 || (node.rank() == 3 && std::ranges::any_of(node.inputs(), has_layout_of_its_own))) return {};
+  if (node.is<ir::Reshape>() && (node.size(0) != node.input().size(0) || node.size(1) != node.input().size(1)))
+    return {};
   const ir::Axes order = to_channels_last(node.rank());
   const std::optional<ir::Op> op = reordered(node.op(), order);
   if (!op) return {};

@@ -1,9 +1,10 @@
 // Convolutions on channels-last pictures, each with the rest of its group as an epilogue.
 #include <algorithm>
 
-#include "cpu/kernels/gemm.h"
+#include "cpu/kernels/convert.h"
 #include "cpu/patches.h"
-#include "cpu/right_factor.h"
+#include "cpu/product.h"
+#include "cpu/thread_memos.h"
 
 namespace lowbeam::cpu {
 namespace {
@@ -15,8 +16,7 @@ class ConvolutionStep : public Step {
       : groups_(task.group.product.as<ir::PatchProduct>()->groups),
         channels_(lowering.size(sym::floor_div(input.shape.back(), groups_))),
         patches_(lowering, input, task.group.product),
-        filters_(lowering, task),
-        epilogue_(lowering, task) {}
+        filters_(lowering, task) {}
 
   void run(const Frame& frame) const override {
     constexpr int64_t kPatchBytes = 160 << 10;
@@ -30,28 +30,24 @@ class ConvolutionStep : public Step {
     const int64_t most = std::min(widest.rows, std::max(kPatchBytes / (4 * depth + 1), kLeastPixels));
     const int64_t rows = round_up(ceil_quotient(pixels, ceil_quotient(pixels, most)), frame.kernels.tile_rows);
     const int64_t down = ceil_quotient(pixels, rows);
-    // Tasks that share pixels each write the patches out, so columns are split only to give every thread work.
-    const int64_t share =
-        round_up(ceil_quotient(columns, ceil_quotient(frame.tasks_wanted(), down * groups_)), widest.columns);
-    const int64_t across = ceil_quotient(columns, share);
+    const int64_t width =
+        Blocking::of(frame.kernels, 1, columns, depth, ceil_quotient(frame.tasks_wanted(), down * groups_)).columns;
+    const int64_t across = ceil_quotient(columns, width);
+    const ThreadMemos memos(frame, rows * depth);
 
-    frame.pool.run(across * groups_ * down, [&](int64_t task, int thread) {
-      const int64_t row = task % down * rows;
-      const int64_t group = task / down % groups_;
-      const int64_t first = task / down / groups_ * share;
+    frame.pool.run(groups_ * down * across, [&](int64_t task, int thread) {
+      const int64_t column = task % across * width;
+      const int64_t row = task / across % down * rows;
+      const int64_t group = task / across / down;
+      const Block block{row, std::min(rows, pixels - row), group * columns + column, std::min(width, columns - column)};
       Scratch& scratch = frame.scratch[thread];
-      Scratch::Scope scope(scratch);
-      const Matrix patches{scope.take<float>(rows * depth), DType::kF32, depth, 1};
-      Block block{row, std::min(rows, pixels - row), 0, 0};
-      patches_.for_each_run(frame, scratch, row, block.rows,
-                            [&](const Patches::Run& run) { write_out(frame, run, group, patches); });
-      for (int64_t column = first; column < std::min(first + share, columns); column += widest.columns) {
-        Scratch::Scope inner(scratch);
-        block = {row, block.rows, column, std::min(widest.columns, columns - column)};
-        const Matrix product = filters_.multiply(frame, scratch, inner, patches, group, block);
-        block.first_column += group * columns;
-        epilogue_.run(frame, scratch, block, product);
-      }
+      float* patches = memos.get(thread, task / across, [&](float* floats) {
+        patches_.for_each_run(frame, scratch, row, block.rows, [&](const Patches::Run& run) {
+          write_out(frame, run, group, {floats, DType::kF32, depth, 1});
+        });
+      });
+      filters_.compute(frame, scratch, {patches, DType::kF32, depth, 1}, {group, column}, block,
+                       filters_.address_of(frame, {group, column + width}));
     });
   }
 
@@ -63,16 +59,17 @@ class ConvolutionStep : public Step {
     const int64_t tap_step = patches_.tap_step(frame);
     const int64_t pieces = tap_step == channels ? 1 : run.taps;
     const int64_t piece_length = tap_step == channels ? run.taps * channels : channels;
-    for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
-      auto* target = patches.at<float>(run.first + pixel);
-      for (const float* line : run.lines) {
-        if (line == nullptr || run.taps < patches_.width()) std::fill_n(target, line_length, 0.0F);
-        for (int64_t piece = 0; line != nullptr && piece < pieces; ++piece) {
-          std::copy_n(line + pixel * pixel_step + piece * tap_step + group * channels, piece_length,
-                      target + (run.first_tap + piece) * channels);
-        }
-        target += line_length;
+    Matrix target = patches.from(run.first, 0);
+    for (const float* line : run.lines) {
+      for (int64_t pixel = 0; (line == nullptr || run.taps < patches_.width()) && pixel < run.pixels; ++pixel) {
+        std::fill_n(target.at<float>(pixel), line_length, 0.0F);
       }
+      for (int64_t piece = 0; line != nullptr && piece < pieces; ++piece) {
+        const Matrix source{const_cast<float*>(line), DType::kF32, pixel_step, 1};
+        convert(frame.kernels, source.from(0, piece * tap_step + group * channels),
+                target.from(0, (run.first_tap + piece) * channels), run.pixels, piece_length);
+      }
+      target = target.from(0, line_length);
     }
   }
 
@@ -80,8 +77,7 @@ class ConvolutionStep : public Step {
   /// Those of one group.
   Size channels_;
   Patches patches_;
-  RightFactor filters_;
-  FusedProgram epilogue_;
+  Product filters_;
 };
 
 /// Each channel has one filter of its own, so vectors run along the channels and the input is read where it lies.
@@ -103,6 +99,7 @@ class DepthwiseStep : public Step {
       Scratch& scratch = frame.scratch[thread];
       Scratch::Scope scope(scratch);
       const Matrix sums{scope.take<float>(rows * channels), DType::kF32, channels, 1};
+      const std::optional<Finish> finish = epilogue_.as_finish(frame, scope, block);
       Tap* taps = scope.take<Tap>(patches_.taps());
       patches_.for_each_run(frame, scratch, block.first_row, block.rows, [&](const Patches::Run& run) {
         size_t count = 0;
@@ -112,10 +109,10 @@ class DepthwiseStep : public Step {
                              filters.at<float>(line * patches_.width() + run.first_tap + tap)};
           }
         }
-        frame.kernels.depthwise({taps, count}, patches_.pixel_step(frame), sums.at<float>(run.first), run.pixels,
-                                channels);
+        frame.kernels.depthwise({taps, count}, patches_.pixel_step(frame),
+                                finish.value_or(Finish{{}, sums}).from(run.first), run.pixels, channels);
       });
-      epilogue_.run(frame, scratch, block, sums);
+      if (!finish) epilogue_.run(frame, scratch, block, sums);
     });
   }
 
@@ -128,6 +125,7 @@ class DepthwiseStep : public Step {
 }  // namespace
 
 void lower_convolution(Lowering& lowering, const plan::Task& task) {
+  if (lower_winograd(lowering, task)) return;
   const ir::Value product = task.group.product;
   const ir::Value filters = product.input(1);
   const plan::View input = with_float_rows(lowering, task, product.input(0));

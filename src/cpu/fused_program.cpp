@@ -45,7 +45,7 @@ class FusedProgram::Assembler {
     plan::merge_axes(views, product || task.group.works_on_rows() ? 1 : 0);
     for (const plan::View& view : views) {
       program.memory_.push_back(lowering.matrices(view));
-      slots_.push_back({view.dtype, view.has_dense_rows()});
+      slots_.push_back({view.dtype, view.has_dense_rows(), view.rank() > 0 && view.strides.back() == 0});
     }
     program.columns_ = program.memory_.back().columns.size;  // not the result's, which a reduction makes 1
     slots_.push_back({DType::kF32, true});
@@ -54,13 +54,17 @@ class FusedProgram::Assembler {
       slot_of_[member.id()] = member == product ? converted(program.product_slot(), member.dtype()) : assemble(member);
     }
     store(task.group.members.empty() ? 1 : slot_of_.at(task.group.root().id()));
+    join_silus();
+    join_chains();
     share_registers();
+    program.is_one_chain_ = is_one_chain();
   }
 
  private:
   struct Slot {
     DType dtype;
     bool has_dense_rows;
+    bool has_constant_rows = false;
   };
 
   int emit(Instruction instruction) {
@@ -77,11 +81,22 @@ class FusedProgram::Assembler {
     return entry->second;
   }
 
+  int link_operand(Value value) {
+    const int slot = slot_of_.at(value.id());
+    return slots_[slot].dtype == DType::kF32 && slots_[slot].has_constant_rows ? slot : converted(slot, DType::kF32);
+  }
+
   int assemble(Value node) {
     if (node.is<ir::Cast>()) return converted(slot_of_.at(node.input().id()), node.dtype());
-    Instruction instruction{.kernel = kernel_for(kernels_, node), .dtype = compute_type(node.dtype()), .arity = 0};
+    if (const auto* binary = node.as<ir::Binary>();
+        binary != nullptr && Link::can_be(binary->kind) && compute_type(node.dtype()) == DType::kF32) {
+      return converted(
+          emit({.in = {link_operand(node.input(0)), link_operand(node.input(1))}, .links = {binary->kind}}),
+          node.dtype());
+    }
+    Instruction instruction{.kernel = kernel_for(kernels_, node), .dtype = compute_type(node.dtype())};
     for (const Value input : node.inputs()) {
-      instruction.in[instruction.arity++] = converted(slot_of_.at(input.id()), compute_type(input.dtype()));
+      instruction.in.push_back(converted(slot_of_.at(input.id()), compute_type(input.dtype())));
     }
     instruction.needs_rows_apart = !ir::is_elementwise(node.op());
     if (const auto* norm = node.as<ir::Norm>()) instruction.epsilon = static_cast<float>(norm->epsilon);
@@ -92,19 +107,69 @@ class FusedProgram::Assembler {
   void store(int slot) {
     std::vector<Instruction>& instructions = program_.instructions_;
     const bool is_last = !instructions.empty() && instructions.back().out == slot;
-    if (!is_last || (instructions.back().kernel != nullptr && !slots_[0].has_dense_rows)) {
+    if (!is_last || (!instructions.back().is_conversion() && !slots_[0].has_dense_rows)) {
       emit({.dtype = slots_[0].dtype, .in = {slot}});
     }
     instructions.back().out = 0;
   }
 
+  std::vector<int> count_reads() const {
+    std::vector<int> reads(slots_.size());
+    for (const Instruction& instruction : program_.instructions_) {
+      for (const int slot : instruction.in) ++reads[slot];
+    }
+    return reads;
+  }
+
+  /// x * sigmoid(x) becomes one instruction.
+  void join_silus() {
+    const std::vector<int> reads = count_reads();
+    std::vector<Instruction>& instructions = program_.instructions_;
+    for (size_t i = 0; i + 1 < instructions.size(); ++i) {
+      const Instruction& first = instructions[i];
+      const Instruction& second = instructions[i + 1];
+      if (first.kernel == kernels_.unary[DType::kF32][UnaryKind::kSigmoid] && reads[first.out] == 1 &&
+          second.links == std::vector{BinaryKind::kMul} &&
+          std::ranges::is_permutation(second.in, std::array{first.in[0], first.out})) {
+        instructions[i] = {.kernel = kernels_.silu, .out = second.out, .in = first.in};
+        instructions.erase(instructions.begin() + static_cast<std::ptrdiff_t>(i) + 1);
+      }
+    }
+  }
+
+  /// So far each chain has one link. Where its first operand is a chain that nothing else reads, the two become one.
+  void join_chains() {
+    const std::vector<int> reads = count_reads();
+    std::vector<Instruction> joined;
+    const auto chain_into = [&](int slot) {
+      return std::ranges::find_if(joined, [&](const Instruction& earlier) {
+        return earlier.out == slot && !earlier.links.empty() && reads[slot] == 1;
+      });
+    };
+    for (Instruction& instruction : program_.instructions_) {
+      if (!instruction.links.empty()) {
+        std::vector<int>& in = instruction.in;
+        const BinaryKind kind = instruction.links.front();
+        const bool commutes = kind == BinaryKind::kAdd || kind == BinaryKind::kMul;
+        const bool second_leads = in[1] == program_.product_slot() || chain_into(in[1]) != joined.end();
+        if (commutes && chain_into(in[0]) == joined.end() && second_leads) std::swap(in[0], in[1]);
+        if (const auto earlier = chain_into(in[0]); earlier != joined.end()) {
+          earlier->in.push_back(in[1]);
+          earlier->links.push_back(kind);
+          instruction = {.out = instruction.out, .in = earlier->in, .links = earlier->links};
+          joined.erase(earlier);
+        }
+        program_.longest_chain_ = std::max(program_.longest_chain_, std::ssize(instruction.links));
+      }
+      joined.push_back(instruction);
+    }
+    program_.instructions_ = std::move(joined);
+  }
+
   /// So far each instruction has a register of its own. This reuses those that are no longer read.
   void share_registers() {
     const int first_register = program_.product_slot() + 1;
-    std::vector<int> reads_left(slots_.size());
-    for (const Instruction& instruction : program_.instructions_) {
-      for (const int slot : std::span(instruction.in).first(instruction.arity)) ++reads_left[slot];
-    }
+    std::vector<int> reads_left = count_reads();
     std::map<int, int> shared;
     std::set<int> vacant;
     for (Instruction& instruction : program_.instructions_) {
@@ -113,12 +178,23 @@ class FusedProgram::Assembler {
         instruction.out = shared[instruction.out] = vacant.extract(vacant.begin()).value();
         program_.widest_element_ = std::max(program_.widest_element_, size_of(instruction.dtype));
       }
-      for (int& slot : std::span(instruction.in).first(instruction.arity)) {
+      for (int& slot : instruction.in) {
         if (slot < first_register) continue;
         if (--reads_left[slot] == 0) vacant.insert(shared[slot]);
         slot = shared[slot];
       }
     }
+  }
+
+  /// From the product to the result, with operands that lie in other memory.
+  bool is_one_chain() const {
+    const Instruction& only = program_.instructions_.front();
+    const auto lies_elsewhere = [&](int slot) {
+      return slot < program_.product_slot() && program_.memory_[slot].buffer != program_.memory_[0].buffer;
+    };
+    return program_.instructions_.size() == 1 && only.kernel == nullptr && only.dtype == DType::kF32 &&
+           slots_[0].has_dense_rows && only.in[0] == program_.product_slot() &&
+           std::all_of(only.in.begin() + 1, only.in.end(), lies_elsewhere);
   }
 
   FusedProgram& program_;
@@ -132,9 +208,9 @@ FusedProgram::FusedProgram(Lowering& lowering, const plan::Task& task) {
   const Assembler assembler(*this, lowering, task);
 }
 
-void FusedProgram::execute(const Kernels& kernels, const Instruction& instruction, Matrix* slots, int64_t rows,
-                           int64_t columns) {
-  const std::span in = std::span(instruction.in).first(instruction.arity);
+void FusedProgram::execute(const Kernels& kernels, const Instruction& instruction, Matrix* slots, Link* links,
+                           int64_t rows, int64_t columns) {
+  const std::vector<int>& in = instruction.in;
   Matrix& out = slots[instruction.out];
   if (instruction.out != 0) {
     // Where all rows are the same, as a bias's or a constant's are, one will do.
@@ -146,8 +222,13 @@ void FusedProgram::execute(const Kernels& kernels, const Instruction& instructio
   if (!instruction.needs_rows_apart && is_one_run(instruction.out) && std::ranges::all_of(in, is_one_run)) {
     columns *= std::exchange(rows, 1);
   }
-  if (instruction.kernel == nullptr) {
+  if (instruction.is_conversion()) {
     convert(kernels, slots[in[0]], out, rows, columns);
+    return;
+  }
+  if (instruction.kernel == nullptr) {
+    for (size_t i = 1; i < in.size(); ++i) links[i - 1] = {instruction.links[i - 1], slots[in[i]]};
+    kernels.chain(slots[in[0]], {links, in.size() - 1}, out, rows, columns);
     return;
   }
   Row row{.length = columns, .epsilon = instruction.epsilon};
@@ -158,11 +239,39 @@ void FusedProgram::execute(const Kernels& kernels, const Instruction& instructio
   }
 }
 
+std::optional<Finish> FusedProgram::as_finish(const Frame& frame, Scratch::Scope& scope, const Block& block) const {
+  const int64_t matrix_rows = frame[memory_[0].rows.size];
+  const int64_t row = block.first_row % matrix_rows;
+  if (!is_one_chain_ || row + block.rows > matrix_rows) return std::nullopt;
+  const auto corner_of = [&](int slot) {
+    return memory_[slot].at(frame, block.first_row / matrix_rows).from(row, block.first_column);
+  };
+  const Instruction& chain = instructions_[0];
+  const std::span links(scope.take<Link>(std::ssize(chain.links)), chain.links.size());
+  for (size_t i = 0; i < links.size(); ++i) links[i] = {chain.links[i], corner_of(chain.in[i + 1])};
+  return Finish{links, corner_of(0)};
+}
+
+Companions FusedProgram::companions(const Frame& frame, const Block& block) const {
+  const int64_t matrix_rows = frame[memory_[0].rows.size];
+  Companions found;
+  size_t count = 0;
+  for (const Matrices& matrices : memory_) {
+    const bool is_whole = frame[matrices.rows.stride] != 0 && frame[matrices.columns.stride] == 1;
+    if (!is_whole || matrices.dtype != DType::kF32 || count == found.size()) continue;
+    const Matrix matrix = matrices.at(frame, block.first_row / matrix_rows);
+    found[count++] = {reinterpret_cast<uintptr_t>(matrix.at(block.first_row % matrix_rows, block.first_column)),
+                      matrix.row_stride * size_of(matrix.dtype)};
+  }
+  return found;
+}
+
 void FusedProgram::run(const Frame& frame, Scratch& scratch, const Block& block, const Matrix& product) const {
   const int64_t tile_rows = std::clamp<int64_t>(kTileSize / std::max<int64_t>(block.columns, 1), 1, block.rows);
   const int64_t register_size = round_up(tile_rows * block.columns * widest_element_, 64);
   Scratch::Scope scope(scratch);
   auto* slots = scope.take<Matrix>(product_slot() + 1 + registers_);
+  auto* links = scope.take<Link>(longest_chain_);
   auto* registers = scope.take<std::byte>(registers_ * register_size);
   for (int i = 0; i < registers_; ++i) slots[product_slot() + 1 + i] = {registers + i * register_size};
 
@@ -174,7 +283,7 @@ void FusedProgram::run(const Frame& frame, Scratch& scratch, const Block& block,
     for (size_t i = 0; i < memory_.size(); ++i) slots[i] = memory_[i].at(frame, matrix).from(row, block.first_column);
     slots[product_slot()] = product.from(done, 0);
     for (const Instruction& instruction : instructions_) {
-      execute(frame.kernels, instruction, slots, rows, block.columns);
+      execute(frame.kernels, instruction, slots, links, rows, block.columns);
     }
     done += rows;
   }

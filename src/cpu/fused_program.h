@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <optional>
 #include <vector>
 
 #include "cpu/lowering.h"
@@ -27,6 +27,12 @@ class FusedProgram {
   int64_t rows(const Frame& frame) const { return memory_[0].count(frame) * frame[memory_[0].rows.size]; }
   int64_t columns(const Frame& frame) const { return frame[columns_]; }
 
+  /// Where a block of the result lies, and of an operand as large, such as a residual.
+  Companions companions(const Frame& frame, const Block& block) const;
+
+  /// What `run` does to this block of a product, if that is just one chain.
+  std::optional<Finish> as_finish(const Frame& frame, Scratch::Scope& scope, const Block& block) const;
+
   /// If the task has a matmul, `product` holds this block of it in float32. If it works on rows, the block's are whole.
   void run(const Frame& frame, Scratch& scratch, const Block& block, const Matrix& product = {}) const;
 
@@ -35,24 +41,29 @@ class FusedProgram {
 
   /// Slots are numbered: the result, the operands in memory, the product, and then the registers.
   struct Instruction {
-    /// Null for a conversion.
+    /// Null for a conversion or a chain.
     RowKernel kernel = nullptr;
     int out = 0;
     DType dtype = DType::kF32;
-    std::array<int, 3> in{};
-    int arity = 1;
+    std::vector<int> in{};
+    /// For a chain, what is done with each input after the first.
+    std::vector<BinaryKind> links{};
     bool needs_rows_apart = false;
     float epsilon = 0;
+
+    bool is_conversion() const { return kernel == nullptr && links.empty(); }
   };
 
   int product_slot() const { return static_cast<int>(memory_.size()); }
-  static void execute(const Kernels& kernels, const Instruction& instruction, Matrix* slots, int64_t rows,
+  static void execute(const Kernels& kernels, const Instruction& instruction, Matrix* slots, Link* links, int64_t rows,
                       int64_t columns);
 
   std::vector<Matrices> memory_;
   Size columns_{};
   std::vector<Instruction> instructions_;
+  bool is_one_chain_ = false;
   int registers_ = 0;
+  int64_t longest_chain_ = 0;
   int64_t widest_element_ = 1;
 };
 

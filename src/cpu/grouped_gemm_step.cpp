@@ -1,7 +1,6 @@
 // The experts of a mixture: each multiplies only its own rows, and one that has none is never read.
 #include "base/error.h"
-#include "cpu/kernels/gemm.h"
-#include "cpu/right_factor.h"
+#include "cpu/product.h"
 
 namespace lowbeam::cpu {
 namespace {
@@ -11,8 +10,7 @@ class GroupedGemmStep : public Step {
   GroupedGemmStep(Lowering& lowering, const plan::Task& task, const plan::View& left)
       : left_(lowering.matrices(left)),
         ends_(lowering.matrices(task.view_of(task.group.product.input(2)))),
-        right_(lowering, task),
-        epilogue_(lowering, task) {}
+        product_(lowering, task) {}
 
   void run(const Frame& frame) const override {
     const int64_t rows = frame[left_.rows.size];
@@ -26,7 +24,7 @@ class GroupedGemmStep : public Step {
       fail("group {} ends at row {}, but must end from {} to {}", group, start_of(group + 1), start_of(group), rows);
     }
 
-    const int64_t columns = right_.columns(frame);
+    const int64_t columns = product_.columns(frame);
     const Blocking blocking = Blocking::of(frame.kernels, rows, columns, frame[left_.columns.size], 1);
     const int64_t across = ceil_quotient(columns, blocking.columns);
     frame.pool.run((groups + 1) * across, [&](int64_t task, int thread) {
@@ -37,11 +35,13 @@ class GroupedGemmStep : public Step {
       for (int64_t row = start_of(group); row < end; row += blocking.rows) {
         const Block block{row, std::min(blocking.rows, end - row), column,
                           std::min(blocking.columns, columns - column)};
-        Scratch::Scope scope(scratch);
-        epilogue_.run(frame, scratch, block,
-                      group < groups
-                          ? right_.multiply(frame, scratch, scope, left_.at(frame, 0).from(row, 0), group, block)
-                          : zeros(scope, block.columns));
+        if (group < groups) {
+          product_.compute(frame, scratch, left_.at(frame, 0).from(row, 0), {group, column}, block,
+                           product_.address_of(frame, {group, column + blocking.columns}));
+        } else {
+          Scratch::Scope scope(scratch);
+          product_.epilogue().run(frame, scratch, block, zeros(scope, block.columns));
+        }
       }
     });
   }
@@ -55,8 +55,7 @@ class GroupedGemmStep : public Step {
 
   Matrices left_;
   Matrices ends_;
-  RightFactor right_;
-  FusedProgram epilogue_;
+  Product product_;
 };
 
 }  // namespace

@@ -3,8 +3,18 @@
 #include "base/text.h"
 
 namespace lowbeam::cpu {
+namespace {
 
 using Kind = plan::Buffer::Kind;
+
+std::string kernel_name(const plan::Task& task) {
+  const std::vector<ir::Value>& members = task.group.members;
+  return members.empty() ? "copy"
+                         : join(
+                               members, [](ir::Value node) { return ir::name_of(node.op()); }, "+");
+}
+
+}  // namespace
 
 Lowering::Lowering(std::vector<plan::Buffer> buffers) : buffers_(std::move(buffers)) {
   plan_.kernels = Kernels::select();
@@ -38,22 +48,27 @@ plan::View Lowering::temporary(const ir::Type& type) {
   return plan::View::dense(static_cast<int>(buffers_.size()) - 1, type);
 }
 
-int Lowering::packed(ir::Value weight) {
-  const auto [entry, is_new] = packed_by_value_.emplace(weight.id(), static_cast<int>(buffers_.size()));
+int Lowering::packed(ir::Value weight, Layout layout) {
+  const auto [entry, is_new] =
+      packed_by_value_.emplace(std::pair(weight.id(), layout), static_cast<int>(buffers_.size()));
   if (is_new) {
     buffers_.push_back({Kind::kWeight, weight.type(), weight});
-    plan_.weights.push_back({entry->second, *weight.as<ir::Weight>(), true});
+    plan_.weights.push_back({entry->second, *weight.as<ir::Weight>(), layout});
   }
   return entry->second;
 }
 
-void Lowering::add(std::unique_ptr<const Step> step, const plan::Task& task, sym::Expr flops) {
-  const std::vector<ir::Value>& members = task.group.members;
-  const std::string kernel = members.empty() ? "copy"
-                                             : join(
-                                                   members, [](ir::Value node) { return ir::name_of(node.op()); }, "+");
+void Lowering::add(std::unique_ptr<const Step> step, const plan::Task& task, sym::Expr flops,
+                   const std::string& method) {
   plan_.steps.push_back(std::move(step));
-  plan_.infos.push_back({kernel, task.headline().origin(), {task.result.dtype, task.result.shape}, flops});
+  plan_.infos.push_back(
+      {method + kernel_name(task), task.headline().origin(), {task.result.dtype, task.result.shape}, flops});
+}
+
+void Lowering::add(std::unique_ptr<const Step> step, const plan::Bundle& bundle, sym::Expr flops) {
+  add(std::move(step), bundle[0][0], flops);
+  plan_.infos.back().kernel = join(
+      bundle, [](const plan::Band& band) { return join(band, kernel_name, "+"); }, "|");
 }
 
 int Lowering::end_segment(const plan::View& verdict) {
@@ -77,7 +92,7 @@ Plan Lowering::finish() && {
     const plan::Buffer& buffer = buffers_[index];
     if (buffer.kind == Kind::kScratch) scratch[first_segments_.at(index)].push_back(lifetime);
     if (buffer.kind == Kind::kOutput) plan_.segments[first_segments_.at(index)].outputs.push_back(index);
-    if (buffer.kind == Kind::kWeight) plan_.weights.push_back({index, *buffer.source.as<ir::Weight>(), false});
+    if (buffer.kind == Kind::kWeight) plan_.weights.push_back({index, *buffer.source.as<ir::Weight>(), Layout::kDense});
     if (buffer.kind == Kind::kConstant) plan_.constants.push_back({index, buffer.source.as<ir::Constant>()->value});
   }
   for (size_t i = 0; i < scratch.size(); ++i) plan_.segments[i].memory = plan::MemoryPlan(std::move(scratch[i]));

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cpu/plan.h"
-#include "plan/schedule.h"
+#include "plan/siblings.h"
 
 namespace lowbeam::cpu {
 
@@ -22,10 +22,13 @@ class Lowering {
 
   /// A new dense buffer in the arena.
   plan::View temporary(const ir::Type& type);
-  /// The buffer that holds this weight, a matrix or a stack of them, in panels.
-  int packed(ir::Value weight);
+  /// The buffer that holds this weight, a matrix or a stack of them, in a layout other than the dense one.
+  int packed(ir::Value weight, Layout layout);
 
-  void add(std::unique_ptr<const Step> step, const plan::Task& task, sym::Expr flops = 0);
+  /// `method` goes before the name that profiles give the step.
+  void add(std::unique_ptr<const Step> step, const plan::Task& task, sym::Expr flops = 0,
+           const std::string& method = "");
+  void add(std::unique_ptr<const Step> step, const plan::Bundle& bundle, sym::Expr flops);
   /// Ends the current segment with a read of this element, and gives its number. Later steps go into a new one.
   int end_segment(const plan::View& verdict);
   Segment& segment(int number) { return plan_.segments[number]; }
@@ -40,19 +43,21 @@ class Lowering {
   std::map<int, plan::Lifetime> lifetimes_;
   /// The segment that first uses each of them.
   std::map<int, size_t> first_segments_;
-  std::map<int, int> packed_by_value_;
+  std::map<std::pair<int, Layout>, int> packed_by_value_;
 };
 
 // One for each kind of step.
 void lower_attention(Lowering& lowering, const plan::Task& task);
 void lower_convolution(Lowering& lowering, const plan::Task& task);
 void lower_gather(Lowering& lowering, const plan::Task& task);
-void lower_gemm(Lowering& lowering, const plan::Task& task);
+void lower_gemm(Lowering& lowering, const plan::Bundle& bundle);
 void lower_grouped_gemm(Lowering& lowering, const plan::Task& task);
 void lower_iota(Lowering& lowering, const plan::Task& task);
 void lower_map(Lowering& lowering, const plan::Task& task);
 void lower_scan(Lowering& lowering, const plan::Task& task);
 void lower_scatter(Lowering& lowering, const plan::Task& task);
 void lower_sort(Lowering& lowering, const plan::Task& task);
+/// Gives false, and does nothing, for a convolution that the direct method suits better.
+bool lower_winograd(Lowering& lowering, const plan::Task& task);
 
 }  // namespace lowbeam::cpu

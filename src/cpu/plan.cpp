@@ -5,11 +5,15 @@
 namespace lowbeam::cpu {
 namespace {
 
-void lower_work(Lowering& lowering, const plan::Task& task) {
+void lower_work(Lowering& lowering, const plan::Bundle& bundle) {
+  const plan::Task& task = bundle[0][0];
+  if (task.group.product && task.group.product.is<ir::MatMul>()) {
+    lower_gemm(lowering, bundle);
+    return;
+  }
   auto* lower = lower_map;
   if (!task.group.members.empty()) {
     const ir::Value node = task.headline();
-    if (node.is<ir::MatMul>()) lower = lower_gemm;
     if (node.is<ir::GroupedMatMul>()) lower = lower_grouped_gemm;
     if (node.is<ir::PatchProduct>()) lower = lower_convolution;
     if (node.is<ir::Attention>()) lower = lower_attention;
@@ -28,9 +32,10 @@ Plan make_plan(const ir::Graph& graph) {
   plan::Schedule schedule = plan::schedule(graph);
   Lowering lowering(std::move(schedule.buffers));
   std::vector<int> loop_starts;
-  for (const plan::Task& task : schedule.tasks) {
+  for (const plan::Bundle& bundle : plan::bundle_siblings(std::move(schedule.tasks))) {
+    const plan::Task& task = bundle[0][0];
     if (task.role == plan::Task::Role::kWork) {
-      lower_work(lowering, task);
+      lower_work(lowering, bundle);
       continue;
     }
     const int ended = lowering.end_segment(task.operands.front().second);

@@ -10,12 +10,18 @@
 
 namespace lowbeam::cpu {
 
+/// How a weight is stored: as it is, in a GEMM's panels, or transformed for Winograd tiles of 2x2 or 4x4.
+enum class Layout : uint8_t { kDense, kPanels, kWinograd2, kWinograd4 };
+
+constexpr int winograd_tile(Layout layout) {
+  return layout == Layout::kWinograd4 ? 4 : layout == Layout::kWinograd2 ? 2 : 0;
+}
+
 /// A buffer that holds a weight of the graph.
 struct WeightBuffer {
   int buffer;
   ir::Weight weight;
-  /// Whether it is in a GEMM's panels, rather than dense.
-  bool is_packed;
+  Layout layout;
 };
 
 struct ConstantBuffer {

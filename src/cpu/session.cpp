@@ -54,6 +54,7 @@ int Session::run_segment(int index, std::span<double> step_seconds) {
 
 std::vector<Tensor> Session::run(const Weights& weights, std::span<const Tensor> inputs, const sym::Bindings& sizes,
                                  std::span<double> step_seconds) {
+  const ThreadPool::OnCall on_call(pool_);
   bindings_ = sizes;
   weights.place(buffers_);
   std::vector<std::pair<size_t, Tensor>> dense_copies;

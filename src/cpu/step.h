@@ -80,7 +80,7 @@ class Step {
 
 /// What profiles and errors say of a step.
 struct StepInfo {
-  /// "matmul+add+gelu"
+  /// "matmul+add+gelu", or "matmul|matmul" for two that run side by side.
   std::string kernel;
   ir::Origin origin;
   ir::Type result;

@@ -87,7 +87,8 @@ const passes::Target& target() {
   static const passes::Target cpu{"cpu",
                                   is_legal,
                                   {in_compute_type, sum_columns, reduce_rows, multiply_and_sum},
-                                  {convolve_channels_last, stay_channels_last}};
+                                  {convolve_channels_last, stay_channels_last},
+                                  /*is_engine=*/true};
   return cpu;
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cpu/kernels/gemm.h"
+#include "cpu/kernels/winograd.h"
 #include "ir/shapes.h"
 
 namespace lowbeam::cpu {
@@ -18,11 +18,19 @@ Panels panels_of(const Plan& plan, const ir::Type& type, void* data = nullptr) {
 /// Matrices, rows and columns.
 Extents as_stack(const ir::Type& type) { return ir::static_sizes(ir::padded(type.shape, 3)); }
 
+WinogradFilters winograd_filters(const Plan& plan, const WeightBuffer& buffer, std::byte* data = nullptr) {
+  return {reinterpret_cast<float*>(data), winograd_tile(buffer.layout), as_stack(buffer.weight.type)[1] / 9,
+          plan.kernels.panel_width};
+}
+
 int64_t stored_size(const Plan& plan, const WeightBuffer& buffer) {
   const ir::Type& type = buffer.weight.type;
-  const int64_t bytes = buffer.is_packed ? as_stack(type)[0] * panels_of(plan, type).size_in_bytes(as_stack(type)[2])
-                                         : type.size_in_bytes().constant_term();
-  return round_up(bytes, 64);
+  switch (buffer.layout) {
+    case Layout::kDense: return round_up(type.size_in_bytes().constant_term(), 64);
+    case Layout::kPanels:
+      return round_up(as_stack(type)[0] * panels_of(plan, type).size_in_bytes(as_stack(type)[2]), 64);
+    default: return winograd_filters(plan, buffer).size_in_bytes(as_stack(type)[2]);
+  }
 }
 
 Matrix as_matrix(const Tensor& tensor) {
@@ -52,6 +60,26 @@ void copy_in_pieces(const Tensor& source, const Bytes& memory, ThreadPool& pool)
             [&](int64_t start, const Tensor& piece) { to.sliced(0, start, piece.shape()[0]).copy_from(piece); });
 }
 
+void pack_in_pieces(const Plan& plan, const ir::Type& type, const Tensor& stack, const Bytes& memory,
+                    ThreadPool& pool) {
+  for (int64_t i = 0; i < as_stack(type)[0]; ++i) {
+    const Panels panels = panels_of(plan, type, memory.data()).after(i, stack.shape().back());
+    in_pieces(matrix_of(stack, i), stack.rank() - 1, panels.width, pool, [&](int64_t column, const Tensor& piece) {
+      pack(plan.kernels, as_matrix(piece), panels.from(column), piece.shape().back());
+    });
+  }
+}
+
+void transform_in_bands(const Kernels& kernels, const Tensor& source, const WinogradFilters& filters,
+                        ThreadPool& pool) {
+  const int64_t count = source.shape().back();
+  pool.run(ceil_quotient(count, WinogradFilters::kBand), [&](int64_t band, int /*thread*/) {
+    const int64_t first = band * WinogradFilters::kBand;
+    transform_filters(kernels, as_matrix(source).from(0, first), filters, first,
+                      std::min(WinogradFilters::kBand, count - first));
+  });
+}
+
 }  // namespace
 
 Weights::Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, ThreadPool& pool)
@@ -63,16 +91,11 @@ Weights::Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)
   for (const WeightBuffer& buffer : plan.weights) {
     const Bytes& memory = memory_.emplace_back(all.slice(used, stored_size(plan, buffer)));
     used += memory.size();
-    if (!buffer.is_packed) {
-      copy_in_pieces(source(buffer.weight), memory, pool);
-      continue;
-    }
-    const Tensor stack = source(buffer.weight);
-    for (int64_t i = 0; i < as_stack(buffer.weight.type)[0]; ++i) {
-      const Panels panels = panels_of(plan, buffer.weight.type, memory.data()).after(i, stack.shape().back());
-      in_pieces(matrix_of(stack, i), stack.rank() - 1, panels.width, pool, [&](int64_t column, const Tensor& piece) {
-        pack(plan.kernels, as_matrix(piece), panels.from(column), piece.shape().back());
-      });
+    const Tensor elements = source(buffer.weight);
+    switch (buffer.layout) {
+      case Layout::kDense: copy_in_pieces(elements, memory, pool); break;
+      case Layout::kPanels: pack_in_pieces(plan, buffer.weight.type, elements, memory, pool); break;
+      default: transform_in_bands(plan.kernels, elements, winograd_filters(plan, buffer, memory.data()), pool);
     }
   }
 }
@@ -84,7 +107,7 @@ void Weights::place(std::span<std::byte*> buffers) const {
 Tensor Weights::read_back(size_t index) const {
   const ir::Type& type = plan_.weights[index].weight.type;
   const Extents shape = ir::static_sizes(type.shape);
-  if (!plan_.weights[index].is_packed) return {type.dtype, shape, memory_[index]};
+  if (plan_.weights[index].layout == Layout::kDense) return {type.dtype, shape, memory_[index]};
   // Most were transposed on the way in, and this order makes those dense again.
   const int last = static_cast<int>(shape.size()) - 1;
   const ir::Axes order = ir::moving_order(last + 1, last, last - 1);

@@ -17,6 +17,8 @@ class Weights {
   /// Sets the address of each weight buffer.
   void place(std::span<std::byte*> buffers) const;
 
+  /// Not so after a transform that rounds.
+  bool can_read_back(size_t index) const { return winograd_tile(plan_.weights[index].layout) == 0; }
   /// The elements of one of `plan.weights`, as the source gave them.
   Tensor read_back(size_t index) const;
 

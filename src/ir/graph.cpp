@@ -38,6 +38,10 @@ std::vector<Value> written_inputs(const Graph& graph) {
   return written;
 }
 
+bool has_control(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](Value node) { return is_control(node.op()); });
+}
+
 std::vector<const sym::Atom*> symbols_of(const Graph& graph) {
   std::vector<const sym::Atom*> symbols;
   for (const Value input : graph.inputs) {

@@ -139,6 +139,9 @@ std::string weight_name(Value node);
 /// The inputs that are written to. Their new values are the last outputs.
 std::vector<Value> written_inputs(const Graph& graph);
 
+/// Whether the graph has a loop, or a size that depends on data.
+bool has_control(const Graph& graph);
+
 /// The symbols in the shapes of the inputs, in order of appearance.
 std::vector<const sym::Atom*> symbols_of(const Graph& graph);
 

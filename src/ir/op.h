@@ -293,6 +293,9 @@ struct Norm {
 /// A float mask is added to the scaled scores; a bool mask hides those where it is false.
 struct Attention {
   static constexpr std::string_view kName = "attention";
+  /// Scores are far too small to change a number below this when they are added to it. A key whose mask is so low has
+  /// a weight of exactly 0, unless all keys are hidden from that query.
+  static constexpr double kHiddenBelow = -1e30;
   double scale = 1;
   /// Query `i` sees the keys up to `i`.
   bool causal = false;

@@ -15,6 +15,8 @@ struct Target {
   std::vector<Rule> lowerings;
   /// Respellings that leave the node in place, in other company. Each node meets them once, before all else.
   std::vector<Rule> adjustments{};
+  /// An engine's graph is reshaped to save work, even beyond what its author would recognise.
+  bool is_engine = false;
 };
 
 /// Replaces what the target cannot run by the target's lowerings, or else by definitions.

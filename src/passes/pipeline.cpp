@@ -4,9 +4,12 @@
 
 #include "base/error.h"
 #include "ir/verify.h"
+#include "passes/drop_unread_rows.h"
 #include "passes/raise_attention.h"
 #include "passes/raise_norms.h"
+#include "passes/share_heads.h"
 #include "passes/simplify.h"
+#include "passes/skip_padding.h"
 
 namespace lowbeam::passes {
 
@@ -29,6 +32,11 @@ ir::Graph optimize(const ir::Graph& imported, const Target& target) {
   run("simplify", simplify);
   run("raise_norms", raise_norms);
   run("raise_attention", raise_attention);
+  if (target.is_engine) {
+    run("drop_unread_rows", drop_unread_rows);
+    run("skip_padding", skip_padding);
+    run("share_heads", share_heads);
+  }
   run("legalize", [&](const ir::Graph& raised) { return legalize(raised, target); });
   run("simplify", simplify);
 

@@ -12,8 +12,6 @@ namespace {
 using enum BinaryKind;
 
 constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
-/// Scores are far too small to change a number below this when they are added to it.
-constexpr double kSwallowsScores = -1e30;
 /// Bounds the search, which tries both sides of every sum.
 constexpr int kMaxSteps = 10;
 
@@ -70,7 +68,7 @@ std::optional<Scores> match_scores(const Rewriter& b, Value node, int steps_left
 /// A mask as a term of the float32 scores, if it can be one.
 Value as_term(Rewriter& b, const Mask& mask, DType dtype) {
   if (mask.values.dtype() == DType::kBool) {
-    if (mask.hidden_score > kSwallowsScores) return {};
+    if (mask.hidden_score > ir::Attention::kHiddenBelow) return {};
     const Value zero = b.constant({dtype, 0}, mask.values.shape());
     const Value hidden = b.constant_like(zero, mask.hidden_score);
     return mask.keeps_where ? b.select(mask.values, zero, hidden) : b.select(mask.values, hidden, zero);

@@ -42,6 +42,14 @@ Value fold_self_comparison(Rewriter& b, Value node) {
   return is_float(node.input().dtype()) ? Value() : b.constant_like(node, node.is(kEqual) ? 1 : 0);
 }
 
+// 0 <= iota -> true. Libraries write this for "every query", and without it a padding mask has a row for each.
+Value fold_sign_of_position(Rewriter& b, Value node) {
+  if (!node.is(kLessEqual) || node.input(0).number().value_or(1) > 0) return {};
+  Value positions = node.input(1);
+  while (ir::is_view(positions.op())) positions = positions.input();
+  return positions.is<ir::Iota>() ? b.constant_like(node, 1) : Value();
+}
+
 // not(not(x)) -> x
 Value drop_double_negation(Rewriter& /*b*/, Value node) {
   return node.is(UnaryKind::kNot) && node.input().is(UnaryKind::kNot) ? node.input().input() : Value();
@@ -84,8 +92,8 @@ Value compute_before_broadcast(Rewriter& b, Value node) {
 }  // namespace
 
 void add_elementwise_rules(std::vector<Rule>& rules) {
-  rules.insert(rules.end(), {fold_constants, fold_self_comparison, drop_neutral_operand, drop_double_negation,
-                             simplify_select, skip_exact_cast, compute_before_broadcast});
+  rules.insert(rules.end(), {fold_constants, fold_self_comparison, fold_sign_of_position, drop_neutral_operand,
+                             drop_double_negation, simplify_select, skip_exact_cast, compute_before_broadcast});
 }
 
 }  // namespace lowbeam::passes

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "cpu/kernels/attention.h"
+#include "cpu/kernels/visible_keys.h"
 #include "reference/evaluate.h"
 #include "support/graphs.h"
 #include "support/instruction_sets.h"
@@ -35,7 +36,8 @@ void check_attention(const cpu::Kernels& kernels, const ir::Attention& op, const
                                 .scale = static_cast<float>(op.scale),
                                 .causal = op.causal,
                                 .hidden_score = static_cast<float>(op.hidden_score),
-                                .blind_query_gives_zero = op.blind_query_gives_zero};
+                                .blind_query_gives_zero = op.blind_query_gives_zero,
+                                .hidden_below = ir::Attention::kHiddenBelow};
   cpu::Scratch scratch;
   const int64_t queries = result.shape()[0];
   attend(kernels, head, 0, queries / 3, scratch);
@@ -58,6 +60,41 @@ TEST_P(Attention, OddSizesStridesAndMasks) {
                       {query, key, value, random_tensor(random, dtype == kF32 ? kBool : dtype, {queries, keys})});
     }
   }
+}
+
+TEST_P(Attention, AFewQueriesReadKeysWhereTheyLie) {
+  Random random(0);
+  for (const DType dtype : {kF32, kF16, kBF16}) {
+    check_attention(kernels(), {.scale = 0.1},
+                    {random_tensor(random, dtype, {3, 32}), random_tensor(random, dtype, {277, 40}).sliced(1, 8, 32),
+                     random_tensor(random, dtype, {277, 96})});
+  }
+}
+
+TEST_P(Attention, SlidingWindowsOfEachKindOfMask) {
+  Random random(0);
+  constexpr int64_t kQueries = 70;
+  constexpr int64_t kKeys = 430;
+  const auto window = [&](DType dtype, double seen, double hidden) {
+    std::vector<double> mask(kQueries * kKeys, hidden);
+    for (int64_t query = 1; query < kQueries; ++query) std::fill_n(&mask[query * kKeys + 5 * query], 45, seen);
+    return std::vector{random_tensor(random, kF32, {kQueries, 4}), random_tensor(random, kF32, {kKeys, 4}),
+                       random_tensor(random, kF32, {kKeys, 3}), tensor_of(dtype, mask, {kQueries, kKeys})};
+  };
+  check_attention(kernels(), {}, window(kBool, 1, 0));
+  check_attention(kernels(), {.hidden_score = -2}, window(kBool, 1, 0));
+  check_attention(kernels(), {}, window(kF32, 0.5, std::numeric_limits<float>::lowest()));
+}
+
+TEST(VisibleKeys, LeaveOutWhatAWholeBlockOfQueriesCannotSee) {
+  std::array<uint8_t, 200> keeps{};
+  keeps[40] = keeps[100 + 55] = 1;
+  cpu::AttentionHead head;
+  head.keys = 100;
+  head.mask = {keeps.data(), kBool, 100, 1};
+  head.hidden_score = head.hidden_below;
+  const cpu::KeyRange range = visible_keys(head, 0, 2);
+  EXPECT_EQ(std::pair(range.begin, range.end), (std::pair<int64_t, int64_t>(40, 56)));
 }
 
 TEST_P(Attention, HiddenBlocksAndBlindQueries) {

@@ -22,10 +22,10 @@ std::vector<float> hard_numbers() {
   return numbers;
 }
 
-std::vector<float> results_of(cpu::RowKernel kernel, const std::vector<float>& a, const std::vector<float>& b = {}) {
+std::vector<float> results_of(cpu::RowKernel kernel, const std::vector<float>& a) {
   constexpr float kGuard = 12345;
   std::vector<float> out(a.size() + 1, kGuard);
-  kernel({out.data(), {a.data(), b.data()}, std::ssize(a), 0.25F});
+  kernel({out.data(), {a.data()}, std::ssize(a), 0.25F});
   EXPECT_EQ(out.back(), kGuard);
   out.pop_back();
   return out;
@@ -54,25 +54,47 @@ TEST_P(Elementwise, UnaryKindsAgreeWithTheMathLibrary) {
   }
 }
 
-TEST_P(Elementwise, BinaryKindsPassOnNaN) {
+TEST_P(Elementwise, LinksPassOnNaN) {
   using enum BinaryKind;
-  const std::vector<float> a = hard_numbers();
-  const std::vector<float> b(a.rbegin(), a.rend());
+  std::vector<float> a = hard_numbers();
+  std::vector<float> b(a.rbegin(), a.rend());
   for (const BinaryKind kind : {kAdd, kSub, kMul, kDiv, kMin, kMax}) {
-    const std::vector<float> y = results_of(kernels().binary[kF32][kind], a, b);
+    std::vector<float> y(a.size());
+    const cpu::Link link{kind, {b.data(), kF32, 0, 1}};
+    kernels().chain({a.data(), kF32, 0, 1}, {&link, 1}, {y.data(), kF32, 0, 1}, 1, std::ssize(a));
     for (size_t i = 0; i < a.size(); ++i) {
       ASSERT_TRUE(is_near(y[i], compute(kind, double{a[i]}, double{b[i]}))) << name_of(kind) << " " << a[i];
     }
   }
 }
 
-TEST_P(Elementwise, BothGelus) {
+TEST_P(Elementwise, ChainsWorkInPlaceOnRowsOfAnyLength) {
+  Random random(0);
+  for (const int64_t length : {1, 3, 16, 23, 64, 255}) {
+    const Tensor x = random_tensor(random, kF32, {11, length + 1});
+    const Tensor bias = random_tensor(random, kF32, {length});
+    const Tensor scales = random_tensor(random, kF32, {11});
+    std::vector<double> expected = values_of(x);
+    for (int64_t i = 0; i < 11 * length; ++i) {
+      double& element = expected[i + i / length];
+      element = (element - bias.at(i % length).to_double()) * scales.at(i / length).to_double();
+    }
+    const std::array<cpu::Link, 2> links = {
+        {{BinaryKind::kSub, {bias.data<void>(), kF32, 0, 1}}, {BinaryKind::kMul, {scales.data<void>(), kF32, 1, 0}}}};
+    kernels().chain(matrix_of(x), links, matrix_of(x), 11, length);
+    EXPECT_TRUE(is_close(x, tensor_of(kF32, expected, x.shape()), 1e-6)) << length;
+  }
+}
+
+TEST_P(Elementwise, SiluAndBothGelus) {
   const std::vector<float> numbers = hard_numbers();
+  const std::vector<float> silu = results_of(kernels().silu, numbers);
   const std::vector<float> exact = results_of(kernels().gelu, numbers);
   const std::vector<float> approximate = results_of(kernels().gelu_tanh, numbers);
   for (size_t i = 0; i < numbers.size(); ++i) {
     const double x = numbers[i];
     const double inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
+    ASSERT_TRUE(is_near(silu[i], x / (1 + std::exp(-x)), 1e-30)) << x;
     ASSERT_TRUE(is_near(exact[i], x / 2 * (1 + std::erf(x / std::numbers::sqrt2)), 2e-7)) << x;
     ASSERT_TRUE(is_near(approximate[i], x / 2 * (1 + std::tanh(inner)), 2e-7)) << x;
   }

@@ -1,3 +1,6 @@
+#include <utility>
+
+#include "cpu/kernels/convert.h"
 #include "cpu/kernels/gemm.h"
 #include "support/instruction_sets.h"
 #include "support/tensors.h"
@@ -24,24 +27,30 @@ void check_product(const cpu::Kernels& kernels, const Tensor& a, const Tensor& b
   constexpr double kGuard = 12345;
   const int64_t rows = a.shape()[0];
   const int64_t columns = b.shape()[1];
-  const int64_t padded = round_up(columns, kernels.panel_width);
-  const auto check = [&](const auto& multiply) {
-    const Tensor c = Tensor::filled({kF32, kGuard}, {rows + 1, padded + 1}).copy();
-    multiply(matrix_of(c));
-    EXPECT_TRUE(is_close(c.sliced(0, 0, rows).sliced(1, 0, columns), plain_product(a, b), 1e-5)) << b.type_str();
-    EXPECT_EQ(values_of(c.sliced(0, rows, 1)), std::vector(padded + 1, kGuard));
-    EXPECT_EQ(values_of(c.sliced(1, padded, 1)), std::vector(rows + 1, kGuard));
+  const Tensor expected = plain_product(a, b);
+  const auto check = [&](FunctionRef<void(const cpu::Epilogue&)> multiply) {
+    for (const bool offers_finish : {false, true}) {
+      const Tensor padded = Tensor::filled({kF32, kGuard}, {rows, columns + 1}).copy();
+      const cpu::Matrix c = matrix_of(padded);
+      const auto take = [&](int64_t row, int64_t count, const cpu::Matrix& strip) {
+        convert(kernels, strip, c.from(row, 0), count, columns);
+      };
+      multiply({take, offers_finish ? std::optional(cpu::Finish{{}, c}) : std::nullopt});
+      EXPECT_TRUE(is_close(padded.sliced(1, 0, columns), expected, 1e-5)) << b.type_str();
+      EXPECT_EQ(values_of(padded.sliced(1, columns, 1)), std::vector(rows, kGuard));
+    }
   };
 
+  cpu::Scratch scratch;
   cpu::Panels panels{nullptr, b.dtype(), b.shape()[0], kernels.panel_width};
   const Bytes memory = Bytes::allocate(panels.size_in_bytes(columns));
   panels.data = memory.data();
   pack(kernels, matrix_of(b), panels, columns);
-  check([&](const cpu::Matrix& c) { multiply(kernels, matrix_of(a), panels, c, rows, columns); });
-
-  cpu::Scratch scratch;
-  check([&](const cpu::Matrix& c) {
-    multiply(kernels, matrix_of(a), matrix_of(b), c, rows, columns, b.shape()[0], scratch);
+  check([&](const cpu::Epilogue& epilogue) {
+    multiply(kernels, scratch, matrix_of(a), panels, rows, columns, nullptr, epilogue);
+  });
+  check([&](const cpu::Epilogue& epilogue) {
+    multiply(kernels, scratch, matrix_of(a), matrix_of(b), rows, columns, b.shape()[0], epilogue);
   });
 
   const Tensor unpacked = Tensor::uninitialized(b.dtype(), b.shape());
@@ -56,7 +65,7 @@ TEST_P(Gemm, EveryTileHeightWithOddWidthsAndDepths) {
   for (int64_t rows = 1; rows <= 2 * kernels().tile_rows + 1; ++rows) {
     for (const DType dtype : {kF32, kF16, kBF16}) {
       const int64_t depth = std::array{0, 1, 3, 4, 7, 66, 131}[rows % 7];
-      const int64_t columns = std::array{1, 15, 16, 33, 67}[rows % 5];
+      const int64_t columns = std::array{1, 48, 16, 33, 96}[rows % 5];
       const Tensor a = random_tensor(random, kF32, {rows, depth + 3}).sliced(1, 1, depth);
       check_product(kernels(), a, random_tensor(random, dtype, {depth, columns}));
       check_product(kernels(), a, random_tensor(random, dtype, {columns, depth}).permuted(std::array{1, 0}));
@@ -70,10 +79,17 @@ TEST_P(Gemm, DeepProductsAccumulateAcrossBlocks) {
                 random_tensor(random, kBF16, {1601, 38}).sliced(1, 0, 19, 2));
 }
 
+TEST_P(Gemm, TallProductsComeInStripsAndWidenNarrowWeightsOnce) {
+  Random random(0);
+  for (const auto& [dtype, depth] : {std::pair(kF32, 20), std::pair(kF16, 1100)}) {
+    check_product(kernels(), random_tensor(random, kF32, {101, depth}), random_tensor(random, dtype, {depth, 80}));
+  }
+}
+
 TEST_P(Gemm, BlocksHoldWholePanelsAndFeedEveryThread) {
   const cpu::Blocking blocking = cpu::Blocking::of(kernels(), 128, 768, 768, 64);
   EXPECT_EQ(blocking.columns % kernels().panel_width, 0);
-  EXPECT_GE(ceil_quotient(128, blocking.rows) * ceil_quotient(768, blocking.columns), 64);
+  EXPECT_GE(ceil_quotient(128, blocking.rows) * ceil_quotient(768, blocking.columns) * blocking.pieces, 64);
   EXPECT_GE(cpu::Blocking::of(kernels(), 1, 64, 64, 64).columns, 64);
 }
 

@@ -1,32 +1,18 @@
 #include <algorithm>
 
-#include "base/text.h"
-#include "cpu/plan.h"
-#include "cpu/target.h"
 #include "ir/indexing.h"
-#include "passes/pipeline.h"
-#include "passes/prepare_weights.h"
-#include "support/graphs.h"
+#include "support/plans.h"
 
 namespace lowbeam::testing {
 namespace {
 
-cpu::Plan plan_of(const Graph& graph) {
-  return cpu::make_plan(passes::prepare_weights(passes::optimize(graph, cpu::target())).main);
-}
-
 /// The passes over memory that the engine makes, having checked its answer.
 std::string kernels_of(const Graph& graph) {
   EXPECT_TRUE(engine_agrees(graph, {{2, 7}, {1, 1}}, 1e-5));
-  return join(plan_of(graph).infos, [](const cpu::StepInfo& step) { return step.kernel; });
+  return kernel_names(graph);
 }
 
 Value tokens(Builder& b) { return b.input("x", {kF32, {batch(), length(), 12}}); }
-
-Value linear(Builder& b, Value x, const std::string& name, int64_t columns = 12) {
-  const Value weight = b.transpose(b.weight(name, {kF32, {columns, x.size(-1)}}));
-  return b.emit(ir::Linear{}, {x, weight, b.weight(name + ".bias", {kF32, {columns}})});
-}
 
 TEST(Schedule, BiasActivationAndResidualAreEpilogues) {
   const Graph graph = build([](Builder& b) {
@@ -35,6 +21,16 @@ TEST(Schedule, BiasActivationAndResidualAreEpilogues) {
     return std::vector{b.emit(ir::Norm{true, 1e-5}, {sum, b.weight("scale", {kF32, {12}})})};
   });
   EXPECT_EQ(kernels_of(graph), "matmul+add+gelu, matmul+add+add, norm+mul");
+}
+
+TEST(Schedule, EveryKindOfLinkInTheTile) {
+  const Graph graph = build([](Builder& b) {
+    const ir::Array x(b, b.input("x", {kF32, {batch(), length(), 48}}));
+    const ir::Array each_row(b, b.input("rows", {kF32, {batch(), length(), 1}}));
+    const ir::Array y = clamp(x.sibling(linear(b, x, "w", 48)) * each_row - x, -9, 9) / 3;
+    return std::vector<Value>{minimum(maximum(y, each_row), x)};
+  });
+  EXPECT_TRUE(engine_agrees(graph, {{2, 70}, {1, 1}}, 1e-5));
 }
 
 TEST(Schedule, HeadsAreSplitAndMergedWithoutCopies) {
@@ -48,6 +44,36 @@ TEST(Schedule, HeadsAreSplitAndMergedWithoutCopies) {
   EXPECT_EQ(kernels_of(graph), "matmul+add, attention, matmul+add");
 }
 
+TEST(Schedule, ProductsOfOneFactorShareAStep) {
+  const Graph graph = build([](Builder& b) {
+    const Value x = tokens(b);
+    const Value gated = b.mul(b.emit(ir::Gelu{}, {linear(b, x, "gate", 70)}), linear(b, x, "up", 70));
+    return std::vector{linear(b, gated, "q"), linear(b, gated, "k", 5), linear(b, gated, "v", 300)};
+  });
+  EXPECT_EQ(kernels_of(graph), "matmul+add+matmul+add+gelu+mul, matmul+add|matmul+add|matmul+add");
+  EXPECT_TRUE(engine_agrees(graph, {{3, 140}}, 1e-5, 16));
+}
+
+TEST(Schedule, AProductWaitsForAllOfASiblingThatItReadsAcross) {
+  const Graph graph = build([](Builder& b) {
+    const Value x = b.input("x", {kF32, {200, 12}});
+    return std::vector{b.add(b.transpose(linear(b, x, "a", 200)), linear(b, x, "b", 200))};
+  });
+  EXPECT_EQ(kernels_of(graph), "matmul+add, matmul+add+add");
+}
+
+TEST(Schedule, GroupedQueriesShareKeysWithoutCopies) {
+  const Graph graph = build([](Builder& b) {
+    const auto repeated = [&](const std::string& name) {
+      const Value heads = b.input(name, {kF32, {batch(), 2, 1, length(), 4}});
+      return b.reshape(b.broadcast(heads, {batch(), 2, 3, length(), 4}), {batch(), 6, length(), 4});
+    };
+    return std::vector{
+        b.emit(ir::Attention{}, {b.input("q", {kF32, {batch(), 6, 5, 4}}), repeated("k"), repeated("v")})};
+  });
+  EXPECT_EQ(kernels_of(graph), "attention");
+}
+
 TEST(Schedule, PicturesChangeLayoutOnlyAtTheEnds) {
   const Graph graph = build([](Builder& b) {
     const auto convolve = [&](ir::Array x, const std::string& name, int size, int groups) {
@@ -59,8 +85,9 @@ TEST(Schedule, PicturesChangeLayoutOnlyAtTheEnds) {
     return std::vector<Value>{convolve(convolve(convolve(stem, "depthwise", 5, 20), "grouped", 3, 2), "point", 1, 1) +
                               stem};
   });
-  EXPECT_EQ(kernels_of(graph),
-            "copy, patch_product+mul+max, patch_product+mul+max, patch_product+mul+max, matmul+mul+max+add, copy");
+  EXPECT_EQ(
+      kernels_of(graph),
+      "copy, winograd:patch_product+mul+max, patch_product+mul+max, patch_product+mul+max, matmul+mul+max+add, copy");
 }
 
 TEST(Schedule, ACacheIsUpdatedWhereItLies) {
@@ -72,7 +99,7 @@ TEST(Schedule, ACacheIsUpdatedWhereItLies) {
       const ir::Array next = scatter(cache.transpose(0, 1), {slots}, entries).transpose(0, 1);
       return std::vector<Value>{(reads_old_cache ? next - cache : next).sum({2}), next};
     });
-    return join(plan_of(graph).infos, [](const cpu::StepInfo& step) { return step.kernel; });
+    return kernel_names(graph);
   };
   EXPECT_EQ(plan_for(false), "scatter, reduce");
   EXPECT_EQ(plan_for(true), "copy, scatter, sub+reduce, copy");

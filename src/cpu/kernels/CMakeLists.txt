@@ -1,6 +1,7 @@
 lowbeam_library(kernels
-  SOURCES attention.cpp convert.cpp gemm.cpp kernels.cpp portable.cpp
-          simd_convert.cpp simd_depthwise.cpp simd_elementwise.cpp simd_gemm.cpp simd_rows.cpp
+  SOURCES attention.cpp convert.cpp gemm.cpp kernels.cpp portable.cpp visible_keys.cpp winograd.cpp
+          simd_attention.cpp simd_chain.cpp simd_convert.cpp simd_depthwise.cpp simd_elementwise.cpp simd_gemm.cpp
+          simd_rows.cpp simd_winograd.cpp
   PUBLIC lowbeam_base
   PRIVATE hwy::hwy)
 

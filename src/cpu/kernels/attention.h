@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <optional>
 
 #include "cpu/kernels/kernels.h"
@@ -23,6 +24,8 @@ struct AttentionHead {
   bool causal = false;
   float hidden_score = 0;
   bool blind_query_gives_zero = true;
+  /// Keys whose mask is this low are not looked at, where they are the first or the last for a block of queries.
+  float hidden_below = -std::numeric_limits<float>::infinity();
 };
 
 /// Computes `count` rows of the result, from `first` on. The scores exist only a small block at a time, so working

@@ -14,6 +14,14 @@ constexpr int64_t kMaxDepth = 768;
 constexpr int64_t kMaxColumns = 64;
 /// Each block of rows reads all of `b` from memory again.
 constexpr int64_t kMaxRows = 384;
+/// Elements of the result that are handed on at once.
+constexpr int64_t kStripSize = 2048;
+/// With this many rows, it is cheaper to widen a narrow `b` once than in every tile.
+constexpr int64_t kManyRows = 48;
+/// A thread with rows of its own reads all of `b`, which takes this many to hide behind the arithmetic.
+constexpr int64_t kOwnRows = 48;
+/// Fewer rows than this do not repay reading a block of `b` from another core's cache.
+constexpr int64_t kPieceRows = 24;
 /// Below this many multiplications, handing a block to another thread costs more than it saves.
 constexpr int64_t kLeastWork = 1 << 16;
 
@@ -22,10 +30,68 @@ int64_t even_piece(int64_t total, int64_t limit, int64_t multiple) {
   return total == 0 ? multiple : round_up(ceil_quotient(total, ceil_quotient(total, limit)), multiple);
 }
 
-/// Calls `step(start, length)` for pieces of the depth; once even if there is none, so that the result gets zeroed.
-void for_each_depth_block(int64_t depth, const auto& step) {
-  const int64_t piece = even_piece(depth, kMaxDepth, 16);
-  for (int64_t start = 0; start == 0 || start < depth; start += piece) step(start, std::min(piece, depth - start));
+/// Some neighbouring rows of `b`, in panels.
+struct Slab {
+  Matrix first_panel;
+  int64_t panel_stride;
+  Lookahead ahead{};
+};
+
+Companions from_row(Companions companions, int64_t row) {
+  for (Companion& companion : companions) companion.start += row * companion.row_stride;
+  return companions;
+}
+
+/// `slab_of(start, length, scope)` gives the rows of `b` from `start` on.
+void multiply_slabs(const Kernels& kernels, Scratch& scratch, const Matrix& a, int64_t rows, int64_t columns,
+                    int64_t depth, const auto& slab_of, const Epilogue& epilogue) {
+  if (rows == 0 || columns == 0) return;
+  const int64_t width = round_up(columns, kernels.panel_width);
+  const int64_t thickness = even_piece(depth, kMaxDepth, 16);
+  const int64_t tiles = ceil_quotient(rows, kernels.tile_rows);
+  const int64_t strip_tiles = std::max<int64_t>(kStripSize / (width * kernels.tile_rows), 1);
+  // A product of one slab needs no sums kept, and uses the same memory for each strip.
+  const bool keeps_sums = depth > thickness;
+  Scratch::Scope scope(scratch);
+  const Matrix sums{scope.take<float>((keeps_sums ? rows : strip_tiles * kernels.tile_rows) * width), DType::kF32,
+                    width, 1};
+
+  // There is one slab even if there is no depth, so that the result gets zeroed.
+  for (int64_t start = 0; start == 0 || start < depth; start += thickness) {
+    const int64_t length = std::min(thickness, depth - start);
+    Scratch::Scope inner(scratch);
+    const Slab slab = slab_of(start, length, inner);
+    const bool is_last = start + length == depth;
+    const bool finishes =
+        is_last && epilogue.finish && slab.first_panel.dtype == DType::kF32 && columns % kernels.lanes == 0;
+    const int64_t bytes_per_tile = ceil_quotient(slab.ahead.length, tiles);
+    for (int64_t tile = 0, row = 0; tile < tiles; tile += strip_tiles) {
+      const int64_t count = std::min(strip_tiles, tiles - tile);
+      const int64_t end = rows * (tile + count) / tiles;
+      const Matrix strip = sums.from(keeps_sums ? row : 0, 0);
+      const Finish finish = finishes ? epilogue.finish->from(row) : Finish();
+      kernels.multiply[slab.first_panel.dtype](
+          {a.at<float>(row, start),
+           a.row_stride,
+           slab.first_panel.data,
+           slab.panel_stride,
+           strip.at<float>(0),
+           width,
+           end - row,
+           columns,
+           length,
+           start > 0,
+           {slab.ahead.start + tile * bytes_per_tile, slab.ahead.stride, count * bytes_per_tile},
+           is_last ? from_row(epilogue.companions, row) : Companions(),
+           finishes ? &finish : nullptr});
+      if (is_last && !finishes) epilogue.take(row, end - row, strip);
+      row = end;
+    }
+  }
+}
+
+Panels float_panels(const Kernels& kernels, Scratch::Scope& scope, int64_t depth, int64_t columns) {
+  return {scope.take<float>(round_up(columns, kernels.panel_width) * depth), DType::kF32, depth, kernels.panel_width};
 }
 
 }  // namespace
@@ -45,11 +111,19 @@ void unpack(const Kernels& kernels, const Panels& from, const Matrix& to, int64_
   }
 }
 
-Blocking Blocking::of(const Kernels& kernels, int64_t rows, int64_t columns, int64_t depth, int64_t parts) {
+Blocking Blocking::of(const Kernels& kernels, int64_t rows, int64_t columns, int64_t depth, int64_t parts,
+                      int64_t threads) {
   // A shallow product gets wider blocks, so that its epilogue has longer rows to work on.
   const int64_t widest = kMaxColumns * std::clamp<int64_t>(kMaxDepth / std::max<int64_t>(depth, 1), 1, 4);
-  Blocking block{even_piece(rows, kMaxRows, kernels.tile_rows), even_piece(columns, widest, kernels.panel_width)};
-  while (ceil_quotient(rows, block.rows) * ceil_quotient(columns, block.columns) < parts &&
+  const int64_t down =
+      round_up(ceil_quotient(std::max<int64_t>(rows, 1), kMaxRows), rows >= threads * kOwnRows ? threads : 1);
+  Blocking block{round_up(ceil_quotient(std::max<int64_t>(rows, 1), down), kernels.tile_rows),
+                 even_piece(columns, widest, kernels.panel_width)};
+  const auto pieces = [&] {
+    return std::max<int64_t>(std::min(block.rows / kPieceRows, block.rows * block.columns * depth / (4 * kLeastWork)),
+                             1);
+  };
+  while (ceil_quotient(rows, block.rows) * ceil_quotient(columns, block.columns) * pieces() < parts &&
          std::min(rows, block.rows) * block.columns * depth >= 2 * kLeastWork) {
     if (block.rows > kernels.tile_rows && (block.rows >= 2 * block.columns || block.columns == kernels.panel_width)) {
       block.rows = round_up(block.rows / 2, kernels.tile_rows);
@@ -59,30 +133,35 @@ Blocking Blocking::of(const Kernels& kernels, int64_t rows, int64_t columns, int
       break;
     }
   }
+  block.pieces = pieces();
   return block;
 }
 
-void multiply(const Kernels& kernels, const Matrix& a, const Panels& b, const Matrix& c, int64_t rows,
-              int64_t columns) {
-  const int64_t panels = ceil_quotient(columns, b.width);
-  for_each_depth_block(b.depth, [&](int64_t start, int64_t length) {
-    // After the last piece comes, most likely, the next block of columns.
-    const void* next = start + length < b.depth ? b.panel(0).at(start + length) : b.from(panels * b.width).data;
-    kernels.multiply[b.dtype]({a.at<float>(0, start), a.row_stride, b.panel(0).at(start), b.depth * b.width,
-                               c.at<float>(0), c.row_stride, rows, panels, length, start > 0, next});
-  });
+void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Panels& b, int64_t rows, int64_t columns,
+              const void* next, const Epilogue& epilogue) {
+  const auto slab_of = [&](int64_t start, int64_t length, Scratch::Scope& scope) -> Slab {
+    const Matrix first = b.panel(0).from(start, 0);
+    const void* following = start + length < b.depth ? first.at(length) : next;
+    const Lookahead ahead{reinterpret_cast<uintptr_t>(following), b.size_in_bytes(1),
+                          following == nullptr ? 0 : length * b.width * size_of(b.dtype)};
+    if (b.dtype == DType::kF32 || rows < kManyRows) return {first, b.depth * b.width, ahead};
+    const Panels wide = float_panels(kernels, scope, length, columns);
+    const int64_t run = length * b.width;
+    convert(kernels, {first.data, b.dtype, b.depth * b.width, 1}, {wide.data, DType::kF32, run, 1},
+            ceil_quotient(columns, b.width), run);
+    return {wide.panel(0), run, ahead};
+  };
+  multiply_slabs(kernels, scratch, a, rows, columns, b.depth, slab_of, epilogue);
 }
 
-void multiply(const Kernels& kernels, const Matrix& a, const Matrix& b, const Matrix& c, int64_t rows, int64_t columns,
-              int64_t depth, Scratch& scratch) {
-  const int64_t width = kernels.panel_width;
-  for_each_depth_block(depth, [&](int64_t start, int64_t length) {
-    Scratch::Scope scope(scratch);
-    const Panels packed{scope.take<float>(round_up(columns, width) * length), DType::kF32, length, width};
+void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Matrix& b, int64_t rows, int64_t columns,
+              int64_t depth, const Epilogue& epilogue) {
+  const auto slab_of = [&](int64_t start, int64_t length, Scratch::Scope& scope) -> Slab {
+    const Panels packed = float_panels(kernels, scope, length, columns);
     pack(kernels, b.from(start, 0), packed, columns);
-    kernels.multiply[DType::kF32]({a.at<float>(0, start), a.row_stride, packed.data, length * width, c.at<float>(0),
-                                   c.row_stride, rows, ceil_quotient(columns, width), length, start > 0, packed.data});
-  });
+    return {packed.panel(0), length * packed.width};
+  };
+  multiply_slabs(kernels, scratch, a, rows, columns, depth, slab_of, epilogue);
 }
 
 }  // namespace lowbeam::cpu

@@ -1,6 +1,9 @@
 // The matrix product, a block of the result at a time. It always accumulates in float32.
 #pragma once
 
+#include <optional>
+
+#include "base/function_ref.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/kernels/scratch.h"
 
@@ -30,16 +33,31 @@ void unpack(const Kernels& kernels, const Panels& from, const Matrix& to, int64_
 struct Blocking {
   int64_t rows;
   int64_t columns;
+  /// Into how many bands of rows it is worth cutting a block, for a thread that would otherwise wait.
+  int64_t pieces = 1;
 
-  /// With `parts` blocks at least, if the product is large enough to share between so many.
-  static Blocking of(const Kernels& kernels, int64_t rows, int64_t columns, int64_t depth, int64_t parts);
+  /// With `parts` pieces at least, if the product is large enough to share between so many. If there are
+  /// rows enough, each of `threads` gets its own, which it then mostly has in its cache from the step before.
+  static Blocking of(const Kernels& kernels, int64_t rows, int64_t columns, int64_t depth, int64_t parts,
+                     int64_t threads = 1);
 };
 
-/// c = a * b. `a` and `c` are float32 with dense rows, and the rows of `c` have room for whole panels.
-void multiply(const Kernels& kernels, const Matrix& a, const Panels& b, const Matrix& c, int64_t rows, int64_t columns);
+/// What becomes of a product.
+struct Epilogue {
+  /// Gets each strip of rows as soon as it is finished, while it is still in L1. The strip is float32.
+  FunctionRef<void(int64_t first_row, int64_t rows, const Matrix& strip)> take;
+  /// If there is one, it does the same as `take`, and is preferred where the tile can apply it.
+  std::optional<Finish> finish{};
+  Companions companions{};
+};
+
+/// Computes a * b, where `a` is float32 with dense rows. `next` is null, or where the panels lie that will be wanted
+/// next.
+void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Panels& b, int64_t rows, int64_t columns,
+              const void* next, const Epilogue& epilogue);
 
 /// The same for a `b` of any strides, which is packed on the way.
-void multiply(const Kernels& kernels, const Matrix& a, const Matrix& b, const Matrix& c, int64_t rows, int64_t columns,
-              int64_t depth, Scratch& scratch);
+void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Matrix& b, int64_t rows, int64_t columns,
+              int64_t depth, const Epilogue& epilogue);
 
 }  // namespace lowbeam::cpu

@@ -6,10 +6,13 @@
 namespace lowbeam::cpu {
 
 void install_portable(Kernels& kernels);
+void install_simd_attention(Kernels& kernels);
+void install_simd_chain(Kernels& kernels);
 void install_simd_convert(Kernels& kernels);
 void install_simd_depthwise(Kernels& kernels);
 void install_simd_elementwise(Kernels& kernels);
 void install_simd_gemm(Kernels& kernels);
 void install_simd_rows(Kernels& kernels);
+void install_simd_winograd(Kernels& kernels);
 
 }  // namespace lowbeam::cpu

@@ -9,11 +9,14 @@ namespace lowbeam::cpu {
 Kernels Kernels::select() {
   Kernels kernels;
   install_portable(kernels);
+  install_simd_attention(kernels);
+  install_simd_chain(kernels);
   install_simd_convert(kernels);
   install_simd_depthwise(kernels);
   install_simd_elementwise(kernels);
   install_simd_gemm(kernels);
   install_simd_rows(kernels);
+  install_simd_winograd(kernels);
   return kernels;
 }
 

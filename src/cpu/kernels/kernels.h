@@ -23,6 +23,45 @@ using RowKernel = void (*)(const Row&);
 
 using ConvertKernel = void (*)(const Matrix& from, const Matrix& to, int64_t rows, int64_t columns);
 
+/// One step of a chain: x = kind(x, operand). The operand is float32, with a column stride of 1 or 0.
+struct Link {
+  BinaryKind kind{};
+  Matrix operand;
+
+  static constexpr bool can_be(BinaryKind kind) {
+    using enum BinaryKind;
+    return kind == kAdd || kind == kSub || kind == kMul || kind == kDiv || kind == kMin || kind == kMax;
+  }
+};
+
+/// An epilogue that is one chain, for a kernel to apply to its sums while they are in registers.
+struct Finish {
+  std::span<const Link> links;
+  /// float32 with dense rows, and none of the operands.
+  Matrix out;
+  /// Where the kernel's first row lies in `out` and in the operands.
+  int64_t first_row = 0;
+
+  Finish from(int64_t row) const { return {links, out, first_row + row}; }
+};
+
+/// Memory to fetch into the cache during a product, for one that comes later: a run for each panel. It need not be
+/// valid.
+struct Lookahead {
+  uintptr_t start = 0;
+  /// In bytes.
+  int64_t stride = 0;
+  int64_t length = 0;
+};
+
+/// Floats in the shape of a product that its epilogue will read or write. They need not be valid; 0 stands for none.
+struct Companion {
+  uintptr_t start = 0;
+  /// In bytes.
+  int64_t row_stride = 0;
+};
+using Companions = std::array<Companion, 2>;
+
 /// c = a * b, or c += a * b. `b` is in panels: `panel_width` columns side by side, row after row.
 struct PanelProduct {
   const float* a;
@@ -34,11 +73,13 @@ struct PanelProduct {
   float* c;
   int64_t c_stride;
   int64_t rows;
-  int64_t panels;
+  int64_t columns;
   int64_t depth;
   bool accumulate;
-  /// The `b` of the product that comes next, to be fetched from memory during this one. It need not be valid.
-  const void* next_b;
+  Lookahead ahead{};
+  Companions companions{};
+  /// Takes the result in the place of `c`. It needs a float32 `b`, and columns that fill whole vectors.
+  const Finish* finish = nullptr;
 };
 using PanelKernel = void (*)(const PanelProduct&);
 
@@ -48,10 +89,32 @@ struct Tap {
   const float* weights;
 };
 
-/// The state of a softmax that is computed a part of the row at a time.
+/// The state of softmaxes that are computed a part of the row at a time. Each has a number for every row.
 struct RunningSoftmax {
-  float max;
-  float sum;
+  float* max;
+  float* sum;
+  /// What brings whatever was made from earlier parts to the new maximum.
+  float* factor;
+
+  RunningSoftmax from(int64_t row) const { return {max + row, sum + row, factor + row}; }
+};
+
+/// Between a vector and a matrix of floats whose dense rows are a multiple of `panel_width` long.
+using VectorKernel = void (*)(const float* vector, const Matrix& matrix, float* out, int64_t rows, int64_t columns);
+
+/// Places in rows and columns, each of which holds a run of channels.
+struct Square {
+  float* data;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+
+/// Each takes the places of one square, row after row, to another square. There are at least 16 channels.
+struct WinogradKernels {
+  using Transform = void (*)(const float* const* from, const Square& to, int64_t channels);
+  Transform input = nullptr;
+  Transform filter = nullptr;
+  Transform output = nullptr;
 };
 
 /// Indexed by an enumeration.
@@ -80,21 +143,30 @@ struct Kernels {
   ByDType<RowKernel> choose;
 
   // For float32.
+  RowKernel silu = nullptr;
   RowKernel gelu = nullptr;
   RowKernel gelu_tanh = nullptr;
   RowKernel softmax = nullptr;
   RowKernel layer_norm = nullptr;
   RowKernel rms_norm = nullptr;
-  /// Replaces the next scores of a row by their exponentials, less the new maximum. Gives the factor that brings
-  /// whatever was made from earlier ones to that maximum.
-  float (*continue_softmax)(float* scores, int64_t length, RunningSoftmax& state) = nullptr;
+  /// Takes each element of `first`, which is like an operand, through the links. `out` has dense rows, and may be
+  /// `first`.
+  void (*chain)(const Matrix& first, std::span<const Link> links, const Matrix& out, int64_t rows,
+                int64_t columns) = nullptr;
+
+  /// Replaces the next scores of each row by their exponentials, less the new maximum. Rows have room for whole panels.
+  void (*continue_softmax)(const Matrix& scores, int64_t rows, int64_t length, const RunningSoftmax& state) = nullptr;
   /// `keep` has a byte for each score.
   void (*hide_scores)(float* scores, const void* keep, int64_t length, float hidden) = nullptr;
-  /// x = x * factor + addend, or, with no addend, x * factor.
-  void (*scale)(float* x, int64_t length, float factor, const float* addend) = nullptr;
+  /// By the matrix's dtype: out = matrix * vector, and out += vector * matrix.
+  ByDType<VectorKernel> dot_rows;
+  ByDType<VectorKernel> add_rows;
 
-  /// Sums the taps for each of `pixels`, whose inputs are `pixel_step` apart, into dense rows of `channels`.
-  void (*depthwise)(std::span<const Tap> taps, int64_t pixel_step, float* out, int64_t pixels,
+  /// By the side of a tile of outputs: 2 or 4.
+  std::array<WinogradKernels, 5> winograd;
+
+  /// Sums the taps for each of `pixels`, whose inputs are `pixel_step` apart, into rows of `channels`.
+  void (*depthwise)(std::span<const Tap> taps, int64_t pixel_step, const Finish& finish, int64_t pixels,
                     int64_t channels) = nullptr;
 
   /// By source and target dtype: for any strides, and, where there is a faster one, for column strides of 1.
@@ -105,6 +177,8 @@ struct Kernels {
 
   /// By the dtype of `b`: float32, float16 or bfloat16.
   ByDType<PanelKernel> multiply;
+  /// Floats in a vector.
+  int64_t lanes = 0;
   int64_t panel_width = 0;
   int64_t tile_rows = 0;
 };

@@ -13,9 +13,13 @@ namespace {
 
 template <class From>
 void to_float(const Matrix& from, const Matrix& to, int64_t rows, int64_t columns) {
+  const From* source = from.at<From>(0);
+  float* target = to.at<float>(0);
+  const int64_t source_stride = from.row_stride;
+  const int64_t target_stride = to.row_stride;
   for (int64_t row = 0; row < rows; ++row) {
     map(
-        to.at<float>(row), columns, [](Vector x) HWY_ATTR { return x; }, from.at<From>(row));
+        target + row * target_stride, columns, [](Vector x) HWY_ATTR { return x; }, source + row * source_stride);
   }
 }
 

@@ -1,4 +1,4 @@
-// The float32 elementwise operations that models spend time in.
+// The float32 functions of one operand that models spend time in.
 #include <numbers>
 
 #include "cpu/kernels/install.h"
@@ -7,23 +7,20 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/simd_elementwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/vector-inl.h"
+#include "cpu/kernels/batch-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lowbeam::cpu::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE Vector add(Vector a, Vector b) { return hn::Add(a, b); }
-HWY_INLINE Vector sub(Vector a, Vector b) { return hn::Sub(a, b); }
-HWY_INLINE Vector mul(Vector a, Vector b) { return hn::Mul(a, b); }
-HWY_INLINE Vector div(Vector a, Vector b) { return hn::Div(a, b); }
-HWY_INLINE Vector min(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b); }
-HWY_INLINE Vector max(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b); }
-
+HWY_INLINE Vector neg(Vector x) { return hn::Neg(x); }
+HWY_INLINE Vector abs(Vector x) { return hn::Abs(x); }
 HWY_INLINE Vector sqrt(Vector x) { return hn::Sqrt(x); }
 HWY_INLINE Vector rsqrt(Vector x) { return hn::Div(splat(1), hn::Sqrt(x)); }
 HWY_INLINE Vector tanh(Vector x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(kFloats, x)); }
-HWY_INLINE Vector sigmoid(Vector x) { return hn::Div(splat(1), hn::Add(splat(1), exp(hn::Neg(x)))); }
+
+/// Highway's own is defined up to 104 only, where it has reached infinity, and turns NaN into 0.
+HWY_INLINE Vector exp(Vector x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kFloats, hn::Min(x, splat(104.0F)))); }
 
 /// Beyond this, erf rounds to 1.
 constexpr float kErfLimit = 4;
@@ -42,18 +39,56 @@ HWY_INLINE Vector erf(Vector x) {
   return hn::IfThenElse(hn::IsNaN(x), x, hn::CopySign(magnitude, x));
 }
 
-HWY_INLINE Vector gelu(Vector x) {
-  const Vector distance = hn::Mul(hn::Abs(x), splat(1 / std::numbers::sqrt2_v<float>));
-  const Vector erfc = hn::Exp(kFloats, log_erfc(hn::Min(distance, splat(kErfLimit))));
-  const Vector tail = hn::IfThenElseZero(hn::Lt(distance, splat(kErfLimit)), hn::Mul(erfc, splat(0.5F)));
+template <int kCount>
+HWY_INLINE Batch<kCount> one_plus_exp(const Batch<kCount>& x) {
+  return each<add>(exp_in_range(each<at_most>(each<at_least>(x, kLowestExponent), kHighestExponent)), 1.0F);
+}
+
+struct Sigmoid {
+  template <int kCount>
+  HWY_INLINE Batch<kCount> operator()(const Batch<kCount>& x) const {
+    return each<div>(splat_batch<kCount>(1), one_plus_exp(each<neg>(x)));
+  }
+};
+
+struct Silu {
+  template <int kCount>
+  HWY_INLINE Batch<kCount> operator()(const Batch<kCount>& x) const {
+    return each<div>(x, one_plus_exp(each<neg>(x)));
+  }
+};
+
+/// x times the normal distribution function, given the tail of that beyond |x|.
+HWY_INLINE Vector gate(Vector x, Vector distance, Vector tail) {
+  constexpr float kFitted = 5.5F;
+  tail = hn::IfThenElseZero(hn::Lt(distance, splat(kFitted)), tail);
   return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
 }
 
+/// The logarithm of the tail is a minimax polynomial, fitted so that the error in the result is 5e-8.
+struct Gelu {
+  template <int kCount>
+  HWY_INLINE Batch<kCount> operator()(const Batch<kCount>& x) const {
+    const Batch<kCount> distance = each<abs>(x);
+    return each<gate>(
+        x, distance,
+        exp_in_range(polynomial(distance, 3.83102853e-06F, -1.83535838e-05F, -0.000358781043F, 0.00523268721F,
+                                -0.0366110395F, -0.318230785F, -0.797892018F, -std::numbers::ln2_v<float>)));
+  }
+};
+
 /// (1 + tanh(u)) / 2 is sigmoid(2u).
-HWY_INLINE Vector gelu_tanh(Vector x) {
-  constexpr float kSlope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
-  const Vector negated = hn::Mul(x, hn::MulAdd(hn::Mul(x, x), splat(-kSlope * 0.044715F), splat(-kSlope)));
-  return hn::Div(x, hn::Add(splat(1), exp(negated)));
+struct GeluTanh {
+  template <int kCount>
+  HWY_INLINE Batch<kCount> operator()(const Batch<kCount>& x) const {
+    constexpr float kSlope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+    return each<div>(x, one_plus_exp(each<mul>(x, polynomial(each<mul>(x, x), -kSlope * 0.044715F, -kSlope))));
+  }
+};
+
+template <class Function>
+void in_batches(const Row& row) {
+  map_batches(static_cast<float*>(row.out), row.length, Function(), static_cast<const float*>(row.in[0]));
 }
 
 template <Vector (*kFunction)(Vector)>
@@ -63,31 +98,19 @@ void unary(const Row& row) {
       static_cast<const float*>(row.in[0]));
 }
 
-template <Vector (*kFunction)(Vector, Vector)>
-void binary(const Row& row) {
-  map(
-      static_cast<float*>(row.out), row.length, [](Vector a, Vector b) HWY_ATTR { return kFunction(a, b); },
-      static_cast<const float*>(row.in[0]), static_cast<const float*>(row.in[1]));
-}
-
 void install(Kernels& kernels) {
-  ByKind<BinaryKind>& binaries = kernels.binary[DType::kF32];
-  binaries[BinaryKind::kAdd] = binary<add>;
-  binaries[BinaryKind::kSub] = binary<sub>;
-  binaries[BinaryKind::kMul] = binary<mul>;
-  binaries[BinaryKind::kDiv] = binary<div>;
-  binaries[BinaryKind::kMin] = binary<min>;
-  binaries[BinaryKind::kMax] = binary<max>;
-
   ByKind<UnaryKind>& unaries = kernels.unary[DType::kF32];
+  unaries[UnaryKind::kNeg] = unary<neg>;
+  unaries[UnaryKind::kAbs] = unary<abs>;
   unaries[UnaryKind::kSqrt] = unary<sqrt>;
   unaries[UnaryKind::kRsqrt] = unary<rsqrt>;
   unaries[UnaryKind::kExp] = unary<exp>;
   unaries[UnaryKind::kTanh] = unary<tanh>;
   unaries[UnaryKind::kErf] = unary<erf>;
-  unaries[UnaryKind::kSigmoid] = unary<sigmoid>;
-  kernels.gelu = unary<gelu>;
-  kernels.gelu_tanh = unary<gelu_tanh>;
+  unaries[UnaryKind::kSigmoid] = in_batches<Sigmoid>;
+  kernels.silu = in_batches<Silu>;
+  kernels.gelu = in_batches<Gelu>;
+  kernels.gelu_tanh = in_batches<GeluTanh>;
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // The register tile of the matrix product.
 #include <algorithm>
+#include <type_traits>
 #include <utility>
 
 #include "base/checked.h"
@@ -9,33 +10,23 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/simd_gemm.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/vector-inl.h"
+#include "cpu/kernels/links-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lowbeam::cpu::HWY_NAMESPACE {
 namespace {
 
-// 6 rows of 2 vectors are 12 accumulators. With two vectors of b and one broadcast that is 15 of AVX2's 16 registers.
-// With 32 registers there is room for more rows, and so for fewer loads of b, but each row costs an address register.
-constexpr bool kHas32Registers = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3);
-constexpr int kTileRows = kHas32Registers ? 8 : 6;
+// A panel is 2 vectors wide, so 6 rows of one panel are 12 sums. With a row of b and a factor that is 15 of AVX2's 16
+// registers. A tile that has the registers takes two panels: that halves its loads of a, and memory gives two streams
+// faster than one.
+constexpr int kRegisters = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) ? 32 : 16;
+constexpr int kTileRows = 6;
 constexpr int64_t kPanelWidth = 2 * kLanes;
 /// Steps of depth in one turn of the loop.
 constexpr int64_t kUnroll = 4;
 constexpr int64_t kCacheLine = 64;
 
-struct Tile {
-  const float* a;
-  int64_t a_stride;
-  const void* b;
-  float* c;
-  int64_t c_stride;
-  int64_t depth;
-  bool accumulate;
-  /// What to prefetch, and how far to move on in each turn. An integer, as it may leave the weights.
-  uintptr_t ahead;
-  int64_t ahead_step;
-};
+constexpr int most_vectors(int64_t rows) { return 4 * rows + 5 <= kRegisters ? 4 : 2; }
 
 /// Hides how a value came about. Left to itself, GCC gives each of the unrolled loop's addresses a variable, and
 /// spills.
@@ -45,87 +36,131 @@ HWY_INLINE T opaque(T value) {
   return value;
 }
 
-template <int kRows, class Stored>
-HWY_INLINE void add_outer_product(Vector (&sums)[kRows][2], const float* (&a)[kRows], int64_t k, const Stored* b) {
-  const Vector left = load(b);
-  const Vector right = load(b + kLanes);
-#pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row) {
-    const Vector factor = splat(a[row][k]);
-    sums[row][0] = hn::MulAdd(factor, left, sums[row][0]);
-    sums[row][1] = hn::MulAdd(factor, right, sums[row][1]);
-  }
+/// Into L2.
+HWY_INLINE void prefetch(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(*-int-to-ptr)
 }
 
-template <int kRows, class Stored>
-void multiply_tile(const Tile& tile) {
-  // A full tile mostly shares the next panel with other tiles; a short one may have to fetch all of it.
-  constexpr auto kBytesPerTurn = static_cast<int64_t>(kUnroll * kPanelWidth * sizeof(Stored));
-  constexpr int64_t kPrefetches = ceil_quotient(kBytesPerTurn, kRows == kTileRows ? 2 * kCacheLine : kCacheLine);
+/// Where a tile lies in its product, and what it fetches: there the length is that for each turn of the loop.
+struct Place {
+  int64_t row;
+  int64_t column;
+  Lookahead ahead;
+};
 
-  Vector sums[kRows][2];
-  const float* a[kRows];
-#pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row) {
-    sums[row][0] = sums[row][1] = splat(0);
-    a[row] = opaque(tile.a + row * tile.a_stride);
+template <int kRows, int kVectors, class Stored>
+class Tile {
+ public:
+  static void multiply(const PanelProduct& product, const Place& place) {
+    Tile tile(product, place);
+    tile.add_products(product.depth, place.ahead);
+    tile.store(product, {place.row, place.column});
   }
 
-  const auto* b = static_cast<const Stored*>(tile.b);
-  uintptr_t ahead = tile.ahead;
-  int64_t k = 0;
-  for (const int64_t end = tile.depth / kUnroll * kUnroll; k < end;
-       k = opaque(k + kUnroll), b += kUnroll * kPanelWidth) {
-#pragma GCC unroll 8
-    for (int64_t line = 0; line < kPrefetches; ++line) {
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead + line * kCacheLine), 0, 2);  // NOLINT(*-int-to-ptr)
+ private:
+  static constexpr int kPanels = (kVectors + 1) / 2;
+  /// One address reaches three rows, with an index that is scaled by 0, 1 or 2.
+  static constexpr int kTriples = (kRows + 2) / 3;
+
+  HWY_INLINE Tile(const PanelProduct& product, const Place& place)
+      : sums_(splat_batch<kRows * kVectors>(0)), a_stride_(opaque(product.a_stride * int64_t{sizeof(float)})) {
+    for (int64_t i = 0; i < kTriples; ++i) a_[i] = product.a + (place.row + 3 * i) * product.a_stride;
+    for (int64_t i = 0; i < kPanels; ++i) {
+      b_[i] = static_cast<const Stored*>(product.b) + (place.column / kPanelWidth + i) * product.panel_stride;
     }
-    ahead += tile.ahead_step;
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < kUnroll; ++i) add_outer_product(sums, a, k + i, b + i * kPanelWidth);
   }
-#pragma GCC unroll 1
-  for (; k < tile.depth; k = opaque(k + 1), b += kPanelWidth) add_outer_product(sums, a, k, b);
 
-  float* c = tile.c;
-  const int64_t c_stride = tile.c_stride;
-  const bool accumulate = tile.accumulate;
-#pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row, c += c_stride) {
-    store(accumulate ? hn::Add(sums[row][0], load(c)) : sums[row][0], c);
-    store(accumulate ? hn::Add(sums[row][1], load(c + kLanes)) : sums[row][1], c + kLanes);
+  HWY_INLINE void add_products(int64_t depth, Lookahead ahead) {
+    for (int64_t turns = depth / kUnroll; turns > 0; --turns, ahead.start += ahead.length) {
+#pragma GCC unroll 1
+      for (int64_t offset = 0; offset < ahead.length; offset += kCacheLine) {
+        for (int i = 0; i < kPanels; ++i) prefetch(ahead.start + offset + i * ahead.stride);
+      }
+#pragma GCC unroll 4
+      for (int64_t k = 0; k < kUnroll; ++k) add_outer_product(k);
+      advance(kUnroll);
+    }
+#pragma GCC unroll 1
+    for (int64_t left = depth % kUnroll; left > 0; --left, advance(1)) add_outer_product(0);
   }
+
+  HWY_INLINE void add_outer_product(int64_t k) {
+    Batch<kVectors> b;
+#pragma GCC unroll 4
+    for (int i = 0; i < kVectors; ++i) b.vectors[i] = load(b_[i / 2] + k * kPanelWidth + i % 2 * kLanes);
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      const int row = i / kVectors;
+      const auto* a = reinterpret_cast<const float*>(reinterpret_cast<const char*>(a_[row / 3]) + row % 3 * a_stride_);
+      sums_.vectors[i] = hn::MulAdd(b.vectors[i % kVectors], splat(a[k]), sums_.vectors[i]);
+    }
+  }
+
+  HWY_INLINE void advance(int64_t steps) {
+    for (const float*& a : a_) a = opaque(a + steps);
+    for (const Stored*& b : b_) b = opaque(b + steps * kPanelWidth);
+  }
+
+  HWY_INLINE void store(const PanelProduct& product, const Patch<kRows, kVectors>& patch) {
+    const Matrix c{product.c, DType::kF32, product.c_stride, 1};
+    if (product.accumulate) patch.template combine<add>(sums_, c);
+    if constexpr (std::is_same_v<Stored, float>) {
+      if (product.finish != nullptr) return apply(*product.finish, sums_, patch);
+    }
+    patch.write(sums_, c);
+  }
+
+  Batch<kRows * kVectors> sums_;
+  const float* a_[kTriples];
+  const Stored* b_[kPanels];
+  /// In bytes.
+  int64_t a_stride_;
+};
+
+/// By rows and vectors, each less one. Tiles of half a panel are not worth their code for narrow weights.
+template <class Stored, int... kIndex>
+constexpr auto tiles_by_size(std::integer_sequence<int, kIndex...> /*heights*/) {
+  constexpr int kHalf = std::is_same_v<Stored, float> ? 1 : 0;
+  return std::array{std::array{&Tile<kIndex + 1, 2 - kHalf, Stored>::multiply, &Tile<kIndex + 1, 2, Stored>::multiply,
+                               &Tile<kIndex + 1, most_vectors(kIndex + 1) - kHalf, Stored>::multiply,
+                               &Tile<kIndex + 1, most_vectors(kIndex + 1), Stored>::multiply}...};
 }
 
-template <class Stored, int... kIndex>
-constexpr auto tiles_by_height(std::integer_sequence<int, kIndex...> /*heights*/) {
-  return std::array{&multiply_tile<kIndex + 1, Stored>...};
+/// One tile's worth: few enough lines to be on their way at once, while the tile is computed.
+HWY_INLINE void fetch(const Companions& companions, const Place& place, int64_t columns) {
+  constexpr int64_t kFloatBytes = sizeof(float);
+  for (const auto& [start, row_stride] : companions) {
+    if (start == 0) return;
+    for (int64_t offset = 0; offset < columns * kFloatBytes; offset += kCacheLine) {
+      const uintptr_t top = start + place.row * row_stride + place.column * kFloatBytes + offset;
+      for (int64_t row = 0; row < kTileRows; ++row) prefetch(top + row * row_stride);
+    }
+  }
 }
 
 // A tile's rows of `a` stay in L1 while the panels stream from L2. Each tile also fetches its share of the next `b`,
 // so that the wait for memory hides behind the arithmetic.
 template <class Stored>
 void multiply(const PanelProduct& product) {
-  static constexpr auto kTiles = tiles_by_height<Stored>(std::make_integer_sequence<int, kTileRows>());
-  constexpr auto kRowBytes = static_cast<int64_t>(kPanelWidth * sizeof(Stored));
+  static constexpr auto kTiles = tiles_by_size<Stored>(std::make_integer_sequence<int, kTileRows>());
   const int64_t tiles = ceil_quotient(product.rows, kTileRows);
   if (tiles == 0) return;
-  const int64_t ahead_step = ceil_quotient(kUnroll * kRowBytes, tiles);
-  Tile tile{product.a,     product.a_stride,   nullptr, nullptr,   product.c_stride,
-            product.depth, product.accumulate, 0,       ahead_step};
-  for (int64_t index = 0, row = 0; index < tiles; ++index) {
-    // Heights are evened out, as a tile of one or two rows cannot keep the multipliers busy.
-    const int64_t height = ceil_quotient(product.rows - row, tiles - index);
-    tile.a = product.a + row * product.a_stride;
-    for (int64_t panel = 0; panel < product.panels; ++panel) {
-      const int64_t start = panel * product.panel_stride;
-      tile.b = static_cast<const Stored*>(product.b) + start;
-      tile.c = product.c + row * product.c_stride + panel * kPanelWidth;
-      tile.ahead = reinterpret_cast<uintptr_t>(product.next_b) + start * sizeof(Stored) +
-                   index * ahead_step * (product.depth / kUnroll);
-      kTiles[height - 1](tile);
+  const Lookahead& ahead = product.ahead;
+  const int64_t turns = std::max<int64_t>(product.depth / kUnroll, 1);
+  Place place{0, 0, {0, ahead.stride, ahead.length == 0 ? 0 : ceil_quotient(ahead.length, tiles * turns)}};
+  // Heights are evened out, as a tile of one or two rows cannot keep the multipliers busy.
+  const int64_t least_height = product.rows / tiles;
+  const int64_t taller = product.rows % tiles;
+  for (int64_t index = 0; index < tiles; ++index) {
+    const int64_t height = least_height + (index < taller ? 1 : 0);
+    const int64_t widest = most_vectors(height) * kLanes;
+    for (place.column = 0; place.column < product.columns; place.column += widest) {
+      const int64_t width = std::min(widest, product.columns - place.column);
+      place.ahead.start = ahead.start + place.column / kPanelWidth * ahead.stride + index * turns * place.ahead.length;
+      fetch(product.companions, place, width);
+      kTiles[height - 1][(width - 1) / kLanes](product, place);
     }
-    row += height;
+    place.row += height;
   }
 }
 
@@ -134,6 +169,7 @@ void install(Kernels& kernels) {
   kernels.multiply[DType::kF32] = multiply<float>;
   kernels.multiply[DType::kF16] = multiply<Float16>;
   kernels.multiply[DType::kBF16] = multiply<BFloat16>;
+  kernels.lanes = kLanes;
   kernels.panel_width = kPanelWidth;
   kernels.tile_rows = kTileRows;
 }

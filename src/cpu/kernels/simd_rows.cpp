@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/simd_rows.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/vector-inl.h"
+#include "cpu/kernels/batch-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lowbeam::cpu::HWY_NAMESPACE {
@@ -33,7 +33,7 @@ HWY_INLINE double sum_of(const float* x, int64_t length, Term term) {
     }
     for (; i + kLanes <= end; i += kLanes) even = hn::Add(even, term(load(x + i)));
     if (i < end) odd = hn::Add(odd, hn::IfThenElseZero(hn::FirstN(kFloats, end - i), term(load_few(x + i, end - i))));
-    total += hn::GetLane(hn::SumOfLanes(kFloats, hn::Add(even, odd)));
+    total += sum_of_lanes(hn::Add(even, odd));
   }
   return total;
 }
@@ -53,28 +53,7 @@ HWY_INLINE float max_of(const float* x, int64_t length) {
   }
   for (; i + kLanes <= length; i += kLanes) even = hn::Max(load(x + i), even);
   if (i < length) odd = hn::Max(load_few(x + i, length - i, kMinusInfinity), odd);
-  return hn::GetLane(hn::MaxOfLanes(kFloats, hn::Max(even, odd)));
-}
-
-/// exp(x - max). What would be subnormal is 0: beside exp(0) it counts for nothing, and some processors stall on it.
-HWY_INLINE void exponentiate(float* out, const float* x, int64_t length, float max) {
-  const auto shifted_exp = [max](Vector value) HWY_ATTR {
-    const Vector shifted = hn::Sub(value, splat(max));
-    const Vector result =
-        hn::IfThenZeroElse(hn::Lt(shifted, splat(-87)), hn::Exp(kFloats, hn::Max(shifted, splat(-87))));
-    return hn::IfThenElse(hn::IsNaN(shifted), shifted, result);
-  };
-  map(out, length, shifted_exp, x);
-}
-
-void scale(float* x, int64_t length, float factor, const float* addend) {
-  if (addend == nullptr) {
-    map(
-        x, length, [factor](Vector value) HWY_ATTR { return hn::Mul(value, splat(factor)); }, x);
-  } else {
-    map(
-        x, length, [factor](Vector a, Vector b) HWY_ATTR { return hn::MulAdd(a, splat(factor), b); }, x, addend);
-  }
+  return max_of_lanes(hn::Max(even, odd));
 }
 
 void sum(const Row& row) {
@@ -99,28 +78,12 @@ void norm(const Row& row) {
 void softmax(const Row& row) {
   const auto* x = static_cast<const float*>(row.in[0]);
   auto* out = static_cast<float*>(row.out);
-  exponentiate(out, x, row.length, max_of(x, row.length));
-  scale(out, row.length, static_cast<float>(1 / sum_of(out, row.length)), nullptr);
-}
-
-float continue_softmax(float* scores, int64_t length, RunningSoftmax& state) {
-  const float max = std::max(state.max, max_of(scores, length));
-  const float shift = max == kMinusInfinity ? 0 : max;  // while every score is hidden, all weights are 0
-  const float factor = state.max == kMinusInfinity ? 0 : std::exp(state.max - shift);
-  exponentiate(scores, scores, length, shift);
-  state = {max, state.sum * factor + static_cast<float>(sum_of(scores, length))};
-  return factor;
-}
-
-void hide_scores(float* scores, const void* keep, int64_t length, float hidden) {
-  const auto* flags = static_cast<const uint8_t*>(keep);
-  int64_t i = 0;
-  for (; i + kLanes <= length; i += kLanes) {
-    const auto wide = hn::PromoteTo(kWords, hn::LoadU(hn::Rebind<uint8_t, Floats>(), flags + i));
-    store(hn::IfThenElse(hn::RebindMask(kFloats, hn::Eq(wide, hn::Zero(kWords))), splat(hidden), load(scores + i)),
-          scores + i);
-  }
-  for (; i < length; ++i) scores[i] = flags[i] != 0 ? scores[i] : hidden;
+  const float max = max_of(x, row.length);
+  map_batches(
+      out, row.length, [max](const auto& batch) HWY_ATTR { return softmax_weight(batch, max); }, x);
+  const auto factor = static_cast<float>(1 / sum_of(out, row.length));
+  map(
+      out, row.length, [factor](Vector weight) HWY_ATTR { return hn::Mul(weight, splat(factor)); }, out);
 }
 
 void install(Kernels& kernels) {
@@ -128,9 +91,6 @@ void install(Kernels& kernels) {
   kernels.layer_norm = norm<true>;
   kernels.rms_norm = norm<false>;
   kernels.softmax = softmax;
-  kernels.continue_softmax = continue_softmax;
-  kernels.hide_scores = hide_scores;
-  kernels.scale = scale;
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 
 #include <array>
 #include <cstring>
+#include <type_traits>
 
 #include "base/half.h"
 
@@ -56,31 +57,47 @@ HWY_INLINE Vector load(const Float16* x) {
 
 HWY_INLINE void store(Vector value, float* out) { hn::StoreU(value, kFloats, out); }
 
-/// Fewer elements than a vector, followed by `padding`. Masked loads may fault, so this copies.
+/// Fewer elements than a vector, followed by `padding`. Where masked loads may fault, this copies.
 template <class T>
 HWY_INLINE Vector load_few(const T* x, int64_t count, T padding = T{}) {
-  std::array<T, kLanes> lanes;
-  lanes.fill(padding);
-  for (int64_t i = 0; i < count; ++i) lanes[i] = x[i];
-  return load(lanes.data());
+  if constexpr (!HWY_MEM_OPS_MIGHT_FAULT && std::is_same_v<T, float>) {
+    const auto first = hn::FirstN(kFloats, count);
+    return hn::IfThenElse(first, hn::MaskedLoad(first, kFloats, x), splat(padding));
+  } else {
+    std::array<T, kLanes> lanes;
+    lanes.fill(padding);
+    for (int64_t i = 0; i < count; ++i) lanes[i] = x[i];
+    return load(lanes.data());
+  }
 }
 
 HWY_INLINE void store_few(Vector value, float* out, int64_t count) {
+#if HWY_MEM_OPS_MIGHT_FAULT
   std::array<float, kLanes> lanes;
   store(value, lanes.data());
   for (int64_t i = 0; i < count; ++i) out[i] = lanes[i];
+#else
+  hn::BlendedStore(value, hn::FirstN(kFloats, count), kFloats, out);
+#endif
 }
 
 /// out[i] = function(in[i]...), a vector at a time. `out` may be one of the inputs.
 template <class Function, class... Inputs>
 HWY_INLINE void map(float* out, int64_t length, Function function, const Inputs*... in) {
-  int64_t i = 0;
-  for (; i + kLanes <= length; i += kLanes) store(function(load(in + i)...), out + i);
-  if (i < length) store_few(function(load_few(in + i, length - i)...), out + i, length - i);
+  if (length < kLanes) {
+    store_few(function(load_few(in, length)...), out, length);
+    return;
+  }
+  // The last vector may overlap the one before, so it is computed first and stored last.
+  const Vector last = function(load(in + length - kLanes)...);
+  for (int64_t i = 0; i + kLanes < length; i += kLanes) store(function(load(in + i)...), out + i);
+  store(last, out + length - kLanes);
 }
 
-/// Highway's own is defined up to 104 only, where it has reached infinity, and turns NaN into 0.
-HWY_INLINE Vector exp(Vector x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kFloats, hn::Min(x, splat(104.0F)))); }
+HWY_INLINE float sum_of_lanes(Vector x) { return hn::GetLane(hn::SumOfLanes(kFloats, x)); }
+
+/// It may pass over a NaN.
+HWY_INLINE float max_of_lanes(Vector x) { return hn::GetLane(hn::MaxOfLanes(kFloats, x)); }
 
 }  // namespace lowbeam::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -17,8 +17,8 @@
 namespace lowbeam::cpu {
 namespace {
 
-/// Long enough to bridge the serial steps of a call, and short enough to leave the cores to others after it.
-constexpr std::chrono::microseconds kSpinTime{300};
+/// Long enough to bridge the gap between two calls in a loop, and short enough to leave the cores to others after it.
+constexpr std::chrono::microseconds kSpinTime{500};
 
 void relax() {
 #if defined(__x86_64__)
@@ -43,7 +43,7 @@ bool spin_until(const auto& is_done) {
 
 }  // namespace
 
-// A thread reads a loop's description only while it holds one of that loop's tasks, and the caller replaces the
+// A thread relies on a loop's description only while it holds one of that loop's tasks, and the caller replaces the
 // description only when all tasks are done. So a thread that arrives late, even loops late, does no harm.
 class ThreadPool::Crew {
  public:
@@ -63,15 +63,18 @@ class ThreadPool::Crew {
   /// After a fork the helpers exist only in the parent.
   bool is_in_this_process() const { return getpid() == process_; }
 
-  void run(int64_t count, const void* body, Call call) {
-    body_ = body;
-    call_ = call;
+  void set_on_call(bool is_on_call) { is_on_call_.store(is_on_call, std::memory_order_relaxed); }
+
+  void run(int64_t tasks, int64_t pieces, const Call& call) {
+    const int64_t count = tasks * pieces;
+    call_ = &call;
+    pieces_.store(pieces, std::memory_order_relaxed);
     unfinished_.store(count, std::memory_order_relaxed);
     int64_t start = 0;
     for (size_t thread = 0; thread < shares_.size(); ++thread) {
-      Share& share = shares_[thread];
-      share.end = count * static_cast<int64_t>(thread + 1) / std::ssize(shares_);
-      share.left.store(share.end - std::exchange(start, share.end), std::memory_order_release);
+      const int64_t end = count * static_cast<int64_t>(thread + 1) / std::ssize(shares_);
+      shares_[thread].end.store(end, std::memory_order_relaxed);
+      shares_[thread].left.store(end - std::exchange(start, end), std::memory_order_release);
     }
     wake();
     work(0);
@@ -81,10 +84,10 @@ class ThreadPool::Crew {
   }
 
  private:
-  /// The tasks from `end - left` up to `end`.
+  /// The pieces from `end - left` up to `end`.
   struct alignas(64) Share {
     std::atomic<int64_t> left = 0;
-    int64_t end = 0;
+    std::atomic<int64_t> end = 0;
   };
 
   void wake() {
@@ -101,8 +104,17 @@ class ThreadPool::Crew {
   void serve(int thread) {
     for (uint32_t seen = round_; !is_dismissed_; seen = round_) {
       work(thread);
-      if (!spin_until([&] { return round_.load(std::memory_order_relaxed) != seen; })) round_.wait(seen);
+      while (!spin_until([&] { return round_.load(std::memory_order_relaxed) != seen; })) {
+        if (!is_on_call_.load(std::memory_order_relaxed)) round_.wait(seen);
+      }
     }
+  }
+
+  /// The rest of the next task, but no more than half of what is left.
+  int64_t pieces_to_claim(const Share& share, int64_t left) const {
+    const int64_t pieces = pieces_.load(std::memory_order_relaxed);
+    const int64_t next = std::max<int64_t>(share.end.load(std::memory_order_relaxed) - left, 0);
+    return std::min(pieces - next % pieces, (left + 1) / 2);
   }
 
   void work(int thread) {
@@ -110,32 +122,45 @@ class ThreadPool::Crew {
     for (size_t i = 0; i < shares_.size(); ++i) {
       Share& share = shares_[(thread + i) % shares_.size()];
       for (int64_t left = share.left.load(std::memory_order_relaxed); left > 0;) {
-        if (!share.left.compare_exchange_weak(left, left - 1, std::memory_order_acquire, std::memory_order_relaxed)) {
+        const int64_t count = pieces_to_claim(share, left);
+        if (!share.left.compare_exchange_weak(left, left - count, std::memory_order_acquire,
+                                              std::memory_order_relaxed)) {
           continue;
         }
-        perform(share.end - left--, thread);
-        ++done;
+        perform(share.end.load(std::memory_order_relaxed) - left, count, thread);
+        left -= count;
+        done += count;
       }
     }
     if (done > 0) unfinished_.fetch_sub(done, std::memory_order_release);
   }
 
-  void perform(int64_t task, int thread) {
+  /// A claim that was sized by an earlier loop's description may span tasks.
+  void perform(int64_t first, int64_t count, int thread) {
+    const int64_t pieces = pieces_.load(std::memory_order_relaxed);
+    for (int64_t task = first / pieces; task * pieces < first + count; ++task) {
+      const int64_t start = first - task * pieces;
+      perform({task, std::max<int64_t>(start, 0), std::min(start + count, pieces), pieces}, thread);
+    }
+  }
+
+  void perform(const Portion& portion, int thread) {
     try {
-      call_(body_, task, thread);
+      (*call_)(portion, thread);
     } catch (...) {
       const std::lock_guard lock(failure_mutex_);
-      if (failure_ && failed_task_ < task) return;
+      if (failure_ && failed_task_ < portion.task) return;
       failure_ = std::current_exception();
-      failed_task_ = task;
+      failed_task_ = portion.task;
     }
   }
 
   std::vector<Share> shares_;
-  const void* body_ = nullptr;
-  Call call_ = nullptr;
+  const Call* call_ = nullptr;
+  std::atomic<int64_t> pieces_ = 1;
   alignas(64) std::atomic<int64_t> unfinished_ = 0;
   alignas(64) std::atomic<uint32_t> round_ = 0;
+  std::atomic<bool> is_on_call_ = false;
   std::atomic<bool> is_dismissed_ = false;
   std::mutex failure_mutex_;
   std::exception_ptr failure_;
@@ -151,6 +176,10 @@ ThreadPool::~ThreadPool() {
   if (!crew_->is_in_this_process()) std::ignore = crew_.release();
 }
 
-void ThreadPool::share(int64_t count, const void* body, Call call) { crew_->run(count, body, call); }
+ThreadPool::OnCall::OnCall(ThreadPool& pool) : pool_(pool) { pool_.crew_->set_on_call(true); }
+
+ThreadPool::OnCall::~OnCall() { pool_.crew_->set_on_call(false); }
+
+void ThreadPool::share(int64_t count, int64_t pieces, Call call) { crew_->run(count, pieces, call); }
 
 }  // namespace lowbeam::cpu

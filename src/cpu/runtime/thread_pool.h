@@ -1,9 +1,28 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <utility>
+
+#include "base/checked.h"
+#include "base/function_ref.h"
 
 namespace lowbeam::cpu {
+
+/// The pieces of a task from `first` up to `end`, out of `pieces`.
+struct Portion {
+  int64_t task;
+  int64_t first;
+  int64_t end;
+  int64_t pieces;
+
+  /// Where it starts among the task's items, and how many it has, which may be none. Cuts fall on a `multiple`.
+  std::pair<int64_t, int64_t> of(int64_t items, int64_t multiple) const {
+    const auto cut = [&](int64_t piece) { return std::min(round_up(items * piece / pieces, multiple), items); };
+    return {cut(first), cut(end) - cut(first)};
+  }
+};
 
 /// Threads for parallel loops. One caller at a time may use it, and that caller is thread 0.
 ///
@@ -11,6 +30,18 @@ namespace lowbeam::cpu {
 /// tasks, never for threads, so one that is asleep or descheduled only costs its help.
 class ThreadPool {
  public:
+  /// While one of these lives, threads do not go to sleep between loops. Waking one can take milliseconds.
+  class OnCall {
+   public:
+    explicit OnCall(ThreadPool& pool);
+    ~OnCall();
+    OnCall(const OnCall&) = delete;
+    OnCall& operator=(const OnCall&) = delete;
+
+   private:
+    ThreadPool& pool_;
+  };
+
   explicit ThreadPool(int threads);
   ~ThreadPool();
   ThreadPool(const ThreadPool&) = delete;
@@ -21,19 +52,25 @@ class ThreadPool {
   /// Calls `body(task, thread)` for each task below `count`. If any throw, the lowest one's exception is passed on.
   template <class Body>
   void run(int64_t count, const Body& body) {
-    if (count > 1 && size_ > 1) {
-      share(count, &body,
-            [](const void* erased, int64_t task, int thread) { (*static_cast<const Body*>(erased))(task, thread); });
+    run(count, 1, [&](const Portion& portion, int thread) { body(portion.task, thread); });
+  }
+
+  /// The same for tasks that can be cut into `pieces`, at some cost: calls `body(portion, thread)`. A portion is a
+  /// whole task until the work runs short. Then they get smaller, so that all threads finish together.
+  template <class Body>
+  void run(int64_t count, int64_t pieces, const Body& body) {
+    if (count * pieces > 1 && size_ > 1) {
+      share(count, pieces, body);
     } else {
-      for (int64_t task = 0; task < count; ++task) body(task, 0);
+      for (int64_t task = 0; task < count; ++task) body(Portion{task, 0, pieces, pieces}, 0);
     }
   }
 
  private:
-  using Call = void (*)(const void* body, int64_t task, int thread);
+  using Call = FunctionRef<void(const Portion&, int thread)>;
   class Crew;
 
-  void share(int64_t count, const void* body, Call call);
+  void share(int64_t count, int64_t pieces, Call call);
 
   int size_;
   std::unique_ptr<Crew> crew_;

@@ -16,6 +16,11 @@ Graph build(const std::function<std::vector<Value>(Builder&)>& body) {
   return std::move(builder).finish(std::move(outputs));
 }
 
+Value linear(Builder& b, Value x, const std::string& name, int64_t columns) {
+  const Value weight = b.transpose(b.weight(name, {kF32, {columns, x.size(-1)}}));
+  return b.emit(ir::Linear{}, {x, weight, b.weight(name + ".bias", {kF32, {columns}})});
+}
+
 int count(const Graph& graph, std::string_view name) {
   return static_cast<int>(std::ranges::count(graph.nodes, name, [](Value node) { return ir::name_of(node.op()); }));
 }

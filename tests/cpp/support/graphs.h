@@ -20,6 +20,9 @@ inline Expr length() { return Expr::symbol("length", {0, 512}); }
 
 Graph build(const std::function<std::vector<Value>(Builder&)>& body);
 
+/// A layer with a weight and a bias of its own.
+Value linear(Builder& b, Value x, const std::string& name, int64_t columns = 12);
+
 /// How many nodes have this name in the text form.
 int count(const Graph& graph, std::string_view name);
 

@@ -1,0 +1,54 @@
+#include "cpu/product.h"
+
+namespace lowbeam::cpu {
+
+Product::Product(Lowering& lowering, const plan::Task& task)
+    : dtype_(task.group.product.input(1).dtype()),
+      depth_(lowering.size(task.group.product.input(1).size(-2))),
+      columns_(lowering.size(task.group.product.input(1).size(-1))),
+      epilogue_(lowering, task) {
+  const ir::Value right = task.group.product.input(1);
+  if (right.is<ir::Weight>() && right.rank() <= 3) {
+    packed_buffer_ = lowering.packed(right, Layout::kPanels);
+  } else {
+    unpacked_ = lowering.matrices(task.view_of(right));
+  }
+}
+
+Panels Product::panels(const Frame& frame, Columns columns) const {
+  const Panels all{frame.buffers[packed_buffer_.value()], dtype_, frame[depth_], frame.kernels.panel_width};
+  return all.after(columns.matrix, frame[columns_]).from(columns.first);
+}
+
+const void* Product::address_of(const Frame& frame, Columns columns) const {
+  return packed_buffer_ && columns.first < frame[columns_] ? panels(frame, columns).data : nullptr;
+}
+
+void Product::compute(const Frame& frame, Scratch& scratch, const Matrix& left, Columns right, const Block& block,
+                      const void* next) const {
+  if (block.rows == 0) return;
+  const auto take = [&](int64_t row, int64_t rows, const Matrix& strip) {
+    epilogue_.run(frame, scratch, {block.first_row + row, rows, block.first_column, block.columns}, strip);
+  };
+  Scratch::Scope scope(scratch);
+  const Epilogue epilogue{take, epilogue_.as_finish(frame, scope, block), epilogue_.companions(frame, block)};
+  if (packed_buffer_) {
+    multiply(frame.kernels, scratch, left, panels(frame, right), block.rows, block.columns, next, epilogue);
+  } else {
+    multiply(frame.kernels, scratch, left, unpacked_.at(frame, right.matrix).from(0, right.first), block.rows,
+             block.columns, frame[depth_], epilogue);
+  }
+}
+
+plan::View with_float_rows(Lowering& lowering, const plan::Task& task, ir::Value operand) {
+  const plan::View& view = task.view_of(operand);
+  return view.dtype == DType::kF32 && view.has_dense_rows() ? view : staged(lowering, task, operand);
+}
+
+plan::View staged(Lowering& lowering, const plan::Task& task, ir::Value operand) {
+  plan::View copy = lowering.temporary({DType::kF32, operand.shape()});
+  lower_map(lowering, {{}, {{operand, task.view_of(operand)}}, copy});
+  return copy;
+}
+
+}  // namespace lowbeam::cpu

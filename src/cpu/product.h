@@ -1,0 +1,48 @@
+#pragma once
+
+#include "cpu/fused_program.h"
+#include "cpu/kernels/gemm.h"
+
+namespace lowbeam::cpu {
+
+/// A task's product but for its left factor: the right-hand matrices, and the epilogue. The matrices are packed
+/// beforehand if they are a weight, and else on the way.
+class Product {
+ public:
+  /// Some columns of one of the right-hand matrices.
+  struct Columns {
+    int64_t matrix;
+    int64_t first;
+  };
+
+  Product(Lowering& lowering, const plan::Task& task);
+
+  /// Of one matrix.
+  int64_t columns(const Frame& frame) const { return frame[columns_]; }
+  const FusedProgram& epilogue() const { return epilogue_; }
+
+  /// Where these columns lie packed, for fetching them ahead of time; null if they are not packed, or past the end.
+  const void* address_of(const Frame& frame, Columns columns) const;
+
+  /// Computes and stores a block of the result, from the rows at `left`. `next` is an `address_of`.
+  void compute(const Frame& frame, Scratch& scratch, const Matrix& left, Columns right, const Block& block,
+               const void* next) const;
+
+ private:
+  Panels panels(const Frame& frame, Columns columns) const;
+
+  DType dtype_;
+  Size depth_;
+  Size columns_;
+  std::optional<int> packed_buffer_;
+  Matrices unpacked_;
+  FusedProgram epilogue_;
+};
+
+/// Where an operand lies as float32 with dense rows. If it does not yet, adds a step that copies it.
+plan::View with_float_rows(Lowering& lowering, const plan::Task& task, ir::Value operand);
+
+/// A dense float32 copy, made by a step that this adds.
+plan::View staged(Lowering& lowering, const plan::Task& task, ir::Value operand);
+
+}  // namespace lowbeam::cpu

@@ -1,0 +1,192 @@
+// A 3x3 convolution by Winograd's method. A task transforms a few tiles of the input, multiplies them by a band of the
+// filters, and transforms the products back, all within L2.
+#include <algorithm>
+
+#include "cpu/kernels/winograd.h"
+#include "cpu/product.h"
+#include "cpu/thread_memos.h"
+
+namespace lowbeam::cpu {
+namespace {
+
+constexpr int64_t kBand = WinogradFilters::kBand;
+constexpr int kMostPlanes = 36;
+
+class WinogradStep : public Step {
+ public:
+  WinogradStep(Lowering& lowering, const plan::Task& task, const plan::View& input, Layout layout)
+      : tile_(winograd_tile(layout)),
+        channels_(input.shape.back().constant_term()),
+        columns_(task.result.shape.back().constant_term()),
+        padding_(task.group.product.as<ir::PatchProduct>()->window.before),
+        pictures_(lowering.matrices(input.axes(0, 3))),
+        height_(lowering.size(task.result.shape[1])),
+        width_(lowering.size(task.result.shape[2])),
+        filters_(lowering.packed(task.group.product.input(1), layout)),
+        epilogue_(lowering, task),
+        zeros_(channels_) {}
+
+  void run(const Frame& frame) const override {
+    /// Each block of tiles reads all the filters again, and must stay in L2 meanwhile.
+    constexpr int64_t kMostTiles = 30;
+    const Grid grid{ceil_quotient(frame[height_], tile_), ceil_quotient(frame[width_], tile_)};
+    const int64_t tiles = pictures_.count(frame) * grid.down * grid.across;
+    const int64_t threads = frame.pool.size();
+    const int64_t blocks = round_up(ceil_quotient(tiles, kMostTiles), tiles > threads * kMostTiles ? threads : 1);
+    const int64_t bands = ceil_quotient(columns_, kBand);
+    const WinogradFilters filters{reinterpret_cast<float*>(frame.buffers[filters_]), tile_, channels_,
+                                  frame.kernels.panel_width};
+    const ThreadMemos memos(frame, filters.planes() * plane_size(kMostTiles, channels_));
+
+    frame.pool.run(blocks * bands, [&](int64_t task, int thread) {
+      const int64_t block = task / bands;
+      const int64_t first = tiles * block / blocks;
+      const int64_t count = tiles * (block + 1) / blocks - first;
+      float* inputs = memos.get(thread, block, [&](float* floats) {
+        for (int64_t i = 0; i < count; ++i) {
+          transform_input(frame, grid.place_of(first + i), planes_at(floats + i * channels_, count, channels_));
+        }
+      });
+      Scratch& scratch = frame.scratch[thread];
+      Scratch::Scope scope(scratch);
+      auto* products = scope.take<float>(filters.planes() * plane_size(count, kBand));
+      const int64_t column = task % bands * kBand;
+      multiply_planes(frame.kernels, planes_at(inputs, count, channels_), filters, column,
+                      planes_at(products, count, kBand), count);
+      for (int64_t done = 0; done < count;) {
+        const Place place = grid.place_of(first + done);
+        const int64_t neighbours = std::min(count - done, grid.across - place.column);
+        store(frame, scratch, planes_at(products + done * kBand, count, kBand), place, neighbours, column);
+        done += neighbours;
+      }
+    });
+  }
+
+ private:
+  /// Counted in tiles.
+  struct Place {
+    int64_t picture;
+    int64_t row;
+    int64_t column;
+  };
+
+  struct Grid {
+    int64_t down;
+    int64_t across;
+
+    Place place_of(int64_t tile) const { return {tile / across / down, tile / across % down, tile % across}; }
+  };
+
+  /// An odd number of cache lines, so that the planes of one tile do not meet in one set of the cache.
+  static int64_t plane_size(int64_t tiles, int64_t channels) { return round_up(tiles * channels, 32) + 16; }
+
+  Square planes_at(float* data, int64_t tiles, int64_t channels) const {
+    return {data, (tile_ + 2) * plane_size(tiles, channels), plane_size(tiles, channels)};
+  }
+
+  void transform_input(const Frame& frame, const Place& place, const Square& planes) const {
+    const Matrix picture = pictures_.at(frame, place.picture);
+    const int64_t top = place.row * tile_ - padding_[0];
+    const int64_t left = place.column * tile_ - padding_[1];
+    std::array<const float*, kMostPlanes> pixels{};
+    const float** pixel = pixels.data();
+    for (int64_t y = top; y < top + tile_ + 2; ++y) {
+      for (int64_t x = left; x < left + tile_ + 2; ++x) {
+        const bool is_inside = y >= 0 && y < frame[pictures_.rows.size] && x >= 0 && x < frame[pictures_.columns.size];
+        *pixel++ = is_inside ? picture.at<float>(y, x) : zeros_.data();
+      }
+    }
+    frame.kernels.winograd[tile_].input(pixels.data(), planes, channels_);
+  }
+
+  /// Finishes `count` tiles that lie side by side, for the band of filters that starts at `column`.
+  void store(const Frame& frame, Scratch& scratch, const Square& products, const Place& place, int64_t count,
+             int64_t column) const {
+    const int64_t line_size = count * tile_ * kBand;
+    Scratch::Scope scope(scratch);
+    auto* lines = scope.take<float>(tile_ * line_size);
+    std::array<const float*, kMostPlanes> planes{};
+    for (int64_t i = 0; i < count; ++i) {
+      for (int plane = 0; plane < (tile_ + 2) * (tile_ + 2); ++plane) {
+        planes[plane] = products.data + plane * products.column_stride + i * kBand;
+      }
+      frame.kernels.winograd[tile_].output(planes.data(), {lines + i * tile_ * kBand, line_size, kBand}, kBand);
+    }
+    const int64_t top = place.row * tile_;
+    const int64_t left = place.column * tile_;
+    for (int64_t y = top; y < std::min(top + tile_, frame[height_]); ++y, lines += line_size) {
+      const Block block{(place.picture * frame[height_] + y) * frame[width_] + left,
+                        std::min(count * tile_, frame[width_] - left), column, std::min(kBand, columns_ - column)};
+      epilogue_.run(frame, scratch, block, {lines, DType::kF32, kBand, 1});
+    }
+  }
+
+  int tile_;
+  int64_t channels_;
+  int64_t columns_;
+  ir::Axes padding_;
+  /// Their elements are pixels.
+  Matrices pictures_;
+  Size height_;
+  Size width_;
+  int filters_;
+  FusedProgram epilogue_;
+  std::vector<float> zeros_;
+};
+
+bool suits_winograd(ir::Value product) {
+  const ir::PatchProduct& op = *product.as<ir::PatchProduct>();
+  const ir::Value filters = product.input(1);
+  return op.groups == 1 && op.size == ir::Axes{3, 3} && op.window.stride == ir::Axes{1, 1} &&
+         op.window.dilation == ir::Axes{1, 1} && filters.is<ir::Weight>() && filters.dtype() == DType::kF32 &&
+         product.input(0).size(-1).is_constant() && product.size(-1).is_constant() &&
+         product.input(0).size(-1).constant_term() >= WinogradFilters::kLeastChannels;
+}
+
+/// The layout of the filters that should be quickest for one picture, by a count of multiplications and their like.
+Layout best_layout(ir::Value product, int64_t panel_width) {
+  /// With fewer rows than this, a product waits for its weights.
+  constexpr int64_t kLeastRows = 16;
+  /// For transforming one number.
+  constexpr int64_t kTransformCost = 12;
+  /// Transformed filters are up to four times as large. Beyond this, memory counts for more than speed.
+  constexpr int64_t kMostBytes = 40 << 20;
+  const auto side = [&](int axis) {
+    constexpr int64_t kTypical = 32;
+    constexpr int64_t kLarge = 1024;
+    const sym::Range range = product.size(axis).range();
+    return std::min({std::max(kTypical, range.min), range.max, kLarge});
+  };
+  const int64_t channels = product.input(0).size(-1).constant_term();
+  const int64_t filters = product.size(-1).constant_term();
+
+  Layout best = Layout::kPanels;
+  int64_t least = 9 * std::max(side(1) * side(2), kLeastRows) * channels * round_up(filters, panel_width);
+  for (const Layout layout : {Layout::kWinograd2, Layout::kWinograd4}) {
+    const WinogradFilters stored{nullptr, winograd_tile(layout), channels, panel_width};
+    const int64_t tiles = ceil_quotient(side(1), stored.tile) * ceil_quotient(side(2), stored.tile);
+    const int64_t columns = round_up(filters, kBand);
+    const int64_t cost = stored.planes() * (std::max(tiles, kLeastRows) * channels * columns +
+                                            kTransformCost * tiles * (channels + columns));
+    if (cost >= least || stored.size_in_bytes(filters) > kMostBytes) continue;
+    best = layout;
+    least = cost;
+  }
+  return best;
+}
+
+}  // namespace
+
+bool lower_winograd(Lowering& lowering, const plan::Task& task) {
+  const ir::Value product = task.group.product;
+  const Layout layout =
+      suits_winograd(product) ? best_layout(product, lowering.kernels().panel_width) : Layout::kPanels;
+  if (layout == Layout::kPanels) return false;
+  const plan::View input = with_float_rows(lowering, task, product.input(0));
+  // The count is the direct method's, so that profiles can be compared.
+  lowering.add(std::make_unique<WinogradStep>(lowering, task, input, layout), task,
+               2 * sym::product(product.shape()) * product.input(1).size(1), "winograd:");
+  return true;
+}
+
+}  // namespace lowbeam::cpu
