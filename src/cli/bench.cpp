@@ -34,14 +34,17 @@ std::string rate(double flops, double seconds) {
 }
 
 void print_profile(Engine& engine, std::span<const Tensor> inputs, double budget) {
-  std::vector<KernelTiming> kernels;
+  std::vector<KernelTiming> kernels = engine.profile(inputs);
+  std::vector<std::vector<double>> times(kernels.size());
   const size_t calls = time_calls(budget, [&] {
                          const std::vector<KernelTiming> call = engine.profile(inputs);
-                         for (size_t i = 0; i < kernels.size(); ++i) kernels[i].seconds += call[i].seconds;
-                         if (kernels.empty()) kernels = call;
+                         for (size_t i = 0; i < call.size(); ++i) times[i].push_back(call[i].seconds);
                        }).size();
   double total = 0;
-  for (KernelTiming& kernel : kernels) total += kernel.seconds /= static_cast<double>(calls);
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    std::ranges::sort(times[i]);
+    total += kernels[i].seconds = times[i][calls / 2];
+  }
   std::ranges::stable_sort(kernels, std::greater(), &KernelTiming::seconds);
 
   Table rows = {{"ms", "share", "GFLOP/s", "kernel", "result", "module"}};
@@ -51,7 +54,7 @@ void print_profile(Engine& engine, std::span<const Tensor> inputs, double budget
                     std::string(name_of(kernel.dtype)) + bracketed(kernel.shape),
                     kernel.origin.module.empty() ? kernel.origin.line : kernel.origin.module});
   }
-  print_table(fmt::format("Kernels, as the mean of {} calls", calls), rows, ">>><<<");
+  print_table(fmt::format("Kernels, as the median of {} calls", calls), rows, ">>><<<");
 }
 
 }  // namespace
