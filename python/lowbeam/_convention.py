@@ -30,6 +30,7 @@ class CallingConvention:
         if not record["signature"] and len(keywords.context) == 1:
             self._positions += keywords.context
         self.inputs, self._outputs = record["inputs"], record["outputs"]
+        self._gives_only_tensors = all(leaf["kind"] == "tensor" for leaf in self._outputs)
         self.output = Structure.parse(record["output_spec"])
         if (positional.leaf_count() + keywords.leaf_count(), self.output.leaf_count()) != (
             len(self.inputs),
@@ -59,7 +60,9 @@ class CallingConvention:
         return tensors
 
     def result(self, outputs: list[Any]) -> Any:
-        return self.output.build(iter(self.result_leaves(outputs, lambda output: output.item(), _as_complex)))
+        if not self._gives_only_tensors:
+            outputs = self.result_leaves(outputs, lambda output: output.item(), _as_complex)
+        return self.output.build(iter(outputs))
 
     def result_leaves(
         self, outputs: list[Any], as_number: Callable[[Any], Any], as_complex: Callable[[Any], Any]
@@ -88,11 +91,13 @@ class CallingConvention:
             advice = f"; pass {', '.join(map(repr, by_keyword))} by keyword, as at export" if by_keyword else ""
             raise Error(f"the model takes {len(self._positions)} positional arguments, but got {len(args)}{advice}")
         given = dict(zip(self._positions, args, strict=False))
-        for name in kwargs.keys() & given.keys():
-            raise Error(f"argument {name!r} is given both by position and by keyword")
-        given |= kwargs
-        for name in given.keys() - self._parameters.keys():
-            raise Error(f"the model was exported with no argument named {name!r}; it takes {self._names()}")
+        for name, value in kwargs.items():
+            if name in given:
+                raise Error(f"argument {name!r} is given both by position and by keyword")
+            given[name] = value
+        for name in given:
+            if name not in self._parameters:
+                raise Error(f"the model was exported with no argument named {name!r}; it takes {self._names()}")
         return given
 
     def _is_none(self, index: int) -> bool:

@@ -36,7 +36,10 @@ class Engine:
         has_torch = has_numpy = False
         arrays = []
         for (name, kind, value), is_written in zip(inputs, self._written, strict=False):
-            if kind == "number":
+            if kind == "tensor" and (capsule := _capsule_of(torch, value)) is not None:
+                has_torch = True
+                arrays.append(capsule)
+            elif kind == "number":
                 arrays.append(_from_integer(name, value))
             elif torch is not None and isinstance(value, torch.Tensor):
                 has_torch = True
@@ -64,6 +67,16 @@ class Engine:
 
     def __repr__(self) -> str:
         return f"<lowbeam.Engine ({', '.join(self._native.input_types)})>"
+
+
+def _capsule_of(torch: Any, value: Any) -> Any:
+    """The quickest way in, for an ordinary tensor. None for anything that needs a closer look."""
+    if torch is None or type(value) is not torch.Tensor or not value.is_cpu or value.is_complex() or value.is_neg():
+        return None
+    try:
+        return torch.to_dlpack(value)
+    except (BufferError, RuntimeError):
+        return None
 
 
 def _from_integer(name: str, value: Any) -> Any:

@@ -47,7 +47,10 @@ class Structure:
             leaves.append(value)
             return
         for child, (key, item) in zip(self.children, self._items(value, place), strict=True):
-            child.flatten(item, f"{place}[{key!r}]", leaves)
+            if child.kind is None:
+                leaves.append(item)
+            else:
+                child.flatten(item, f"{place}[{key!r}]", leaves)
 
     def build(self, leaves: Iterator[Any]) -> Any:
         """A class that is not registered in this process becomes a dict if its fields have names, else a tuple."""
@@ -73,6 +76,8 @@ class Structure:
         return isinstance(keys, list) and len(keys) == len(self.children) and all(isinstance(k, str) for k in keys)
 
     def _items(self, value: Any, place: str) -> list[tuple[Any, Any]]:
+        if self.kind in _SEQUENCES and type(value) in (tuple, list) and len(value) == len(self.children):
+            return list(enumerate(value))
         if isinstance(value, Mapping) and self._has_keys():
             if set(value) != set(self.context):
                 raise Error(f"{place} has the keys {list(value)}, but the model was exported with {self.context}")

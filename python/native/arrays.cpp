@@ -20,12 +20,12 @@ nb::dlpack::dtype dlpack_type(DType dtype) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }
 
-template <class Framework>
+template <class... Framework>
 nb::object to_array(const Tensor& tensor) {
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const nb::capsule owner(new Bytes(tensor.bytes()), [](void* bytes) noexcept { delete static_cast<Bytes*>(bytes); });
-  return nb::cast(nb::ndarray<Framework>(tensor.data<void>(), shape.size(), shape.data(), owner, nullptr,
-                                         dlpack_type(tensor.dtype())));
+  return nb::cast(nb::ndarray<Framework...>(tensor.data<void>(), shape.size(), shape.data(), owner, nullptr,
+                                            dlpack_type(tensor.dtype())));
 }
 
 }  // namespace
@@ -44,7 +44,10 @@ Tensor tensor_from(nb::handle object) {
   return {*dtype, shape, std::move(strides), bytes};
 }
 
-nb::object to_torch(const Tensor& tensor) { return to_array<nb::pytorch>(tensor); }
+// A bare capsule spares torch the questions that it asks of any other array, which take longer than a small model.
+nb::object to_torch(const Tensor& tensor) {
+  return nb::module_::import_("torch").attr("from_dlpack")(to_array<>(tensor));
+}
 
 nb::object to_numpy(const Tensor& tensor) {
   if (tensor.dtype() == DType::kBF16) fail("an output is bfloat16, which NumPy lacks; pass torch tensors instead");
