@@ -8,7 +8,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 # Lets checkouts in different folders share compiled objects.
 export CCACHE_BASEDIR := $(CURDIR)
 
-CPP_FILES = $(shell find src python tests -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find src python tests benchmarks -name '*.cpp' -o -name '*.h')
 TEST_OPTIONS := -Ccmake.define.LOWBEAM_TESTS=ON -Cbuild.targets=lowbeam -Cbuild.targets=_native
 
 .PHONY: build demo test test-full bench lint format packages
@@ -36,7 +36,10 @@ test-full: test
 	python -m pytest -m slow
 
 bench: build
-	python benchmarks/against_eager.py
+	cmake --build $(BUILD) --target lowbeam_products
+	$(BUILD)/lowbeam_products
+	python benchmarks/against_itself.py
+	python benchmarks/against_peers.py
 
 lint: build
 	tools/install_packages.sh clang-format-14 clang-tidy-22

@@ -26,6 +26,23 @@ TEST(ThreadPool, RunsEachTaskOnceAndOneAtATimeOnEachThread) {
   }
 }
 
+TEST(ThreadPool, PortionsCoverEachItemOnce) {
+  constexpr int64_t kItems = 50;
+  for (const int threads : {1, 2, 16}) {
+    ThreadPool pool(threads);
+    const ThreadPool::OnCall on_call(pool);
+    for (int64_t round = 0; round < 300; ++round) {
+      const int64_t count = round % 7;
+      std::vector<int> runs(count * kItems);
+      pool.run(count, 1 + round % 11, [&](const Portion& portion, int /*thread*/) {
+        const auto [first, items] = portion.of(kItems, 6);
+        for (int64_t i = first; i < first + items; ++i) ++runs.at(portion.task * kItems + i);
+      });
+      ASSERT_EQ(runs, std::vector<int>(count * kItems, 1));
+    }
+  }
+}
+
 TEST(ThreadPool, PassesOnTheFirstTasksError) {
   ThreadPool pool(4);
   const auto failing = [](int64_t task, int /*thread*/) {

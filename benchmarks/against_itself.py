@@ -1,0 +1,85 @@
+"""What should not change the engine's speed, what should, and what a call costs."""
+
+from __future__ import annotations
+
+import gc
+import os
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import lowbeam
+import torch
+import workloads
+from torch import nn
+from turns import Match, one_turn
+from workloads import WORKLOADS, Workload
+
+ROUNDS = 15
+
+
+def turn_of(engine: lowbeam.Engine, workload: Workload) -> Callable[[], float]:
+    return partial(one_turn, partial(engine, **next(iter(workload.calls.values()))))
+
+
+def compare_forms(model: str, written_out: Callable[[str], Workload] | None) -> None:
+    torch.manual_seed(0)
+    workload = WORKLOADS[model]()
+    program = workload.export()
+    forms = {"plain": program, "decomposed": program.run_decompositions()}
+    if written_out:
+        forms["attention written out"] = written_out("eager").export()
+    match = Match({name: turn_of(lowbeam.compile(form), workload) for name, form in forms.items()}, ROUNDS)
+    for name in list(forms)[1:]:
+        print(f"{model}, {name}: {match.ratio(name, 'plain'):.2f} of the plain form's time", flush=True)
+
+
+def resident_bytes() -> int:
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+def compare_dtypes() -> None:
+    turns, memory = {}, {}
+    for name, dtype in [("float32", torch.float32), ("bfloat16", torch.bfloat16)]:
+        workload = workloads.flux(dtype)
+        program = workload.export()
+        before = resident_bytes()
+        turns[name] = turn_of(lowbeam.compile(program), workload)
+        turns[name]()
+        memory[name] = resident_bytes() - before
+    ratio = Match(turns, ROUNDS).ratio("bfloat16", "float32")
+    print(f"FLUX in bfloat16: {ratio:.2f} of float32's time, {memory['bfloat16'] / memory['float32']:.2f} of its memory")
+
+
+def compare_threads() -> None:
+    workload = workloads.distilbert()
+    program = workload.export()
+    turns = {str(threads): turn_of(lowbeam.compile(program, threads=threads), workload) for threads in (1, 2)}
+    print(f"DistilBERT: two threads are {Match(turns, ROUNDS).ratio('1', '2'):.2f} times as fast as one")
+
+
+def time_a_small_call() -> None:
+    model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64))
+    x = torch.randn(1, 64)
+    engine = lowbeam.compile(torch.export.export(model, (x,)))
+    match = Match({"lowbeam": partial(one_turn, lambda: engine(x)), "eager": partial(one_turn, lambda: model(x))}, ROUNDS)
+    print(f"Three layers of width 64: {1e6 * match.seconds('lowbeam'):.1f} µs a call, eager {1e6 * match.seconds('eager'):.1f}")
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    torch.set_grad_enabled(False)
+    time_a_small_call()
+    compare_threads()
+    compare_dtypes()
+    compare_forms("DistilBERT", workloads.distilbert)
+    compare_forms("Whisper-tiny encoder", workloads.whisper)
+    compare_forms("SmolLM2-135M", workloads.smollm)
+    for model in ("FLUX, two blocks", "Swin-T", "ResNet-50"):
+        compare_forms(model, None)
+
+
+if __name__ == "__main__":
+    main()

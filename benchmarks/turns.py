@@ -1,0 +1,34 @@
+"""A machine's speed drifts, so rivals take turns, and the figure to trust is the median of each round's ratio."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+SECONDS_PER_TURN = 0.3
+
+
+def one_turn(call: Callable[[], Any]) -> float:
+    """The median time of a warm call."""
+    call()
+    times: list[float] = []
+    end = time.perf_counter() + SECONDS_PER_TURN
+    while (start := time.perf_counter()) < end or not times:
+        call()
+        times.append(time.perf_counter() - start)
+    time.sleep(0.1)  # lets its threads stop spinning
+    return statistics.median(times)
+
+
+class Match:
+    def __init__(self, turns: Mapping[str, Callable[[], float]], rounds: int) -> None:
+        """Each turn gives its seconds."""
+        self._rounds = [{name: turn() for name, turn in turns.items()} for _ in range(rounds)]
+
+    def seconds(self, name: str) -> float:
+        return statistics.median(times[name] for times in self._rounds)
+
+    def ratio(self, name: str, other: str) -> float:
+        return statistics.median(times[name] / times[other] for times in self._rounds)
