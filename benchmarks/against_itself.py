@@ -50,7 +50,9 @@ def compare_dtypes() -> None:
         turns[name]()
         memory[name] = resident_bytes() - before
     ratio = Match(turns, ROUNDS).ratio("bfloat16", "float32")
-    print(f"FLUX in bfloat16: {ratio:.2f} of float32's time, {memory['bfloat16'] / memory['float32']:.2f} of its memory")
+    print(
+        f"FLUX in bfloat16: {ratio:.2f} of float32's time, {memory['bfloat16'] / memory['float32']:.2f} of its memory"
+    )
 
 
 def compare_threads() -> None:
@@ -64,8 +66,12 @@ def time_a_small_call() -> None:
     model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64))
     x = torch.randn(1, 64)
     engine = lowbeam.compile(torch.export.export(model, (x,)))
-    match = Match({"lowbeam": partial(one_turn, lambda: engine(x)), "eager": partial(one_turn, lambda: model(x))}, ROUNDS)
-    print(f"Three layers of width 64: {1e6 * match.seconds('lowbeam'):.1f} µs a call, eager {1e6 * match.seconds('eager'):.1f}")
+    match = Match(
+        {"lowbeam": partial(one_turn, lambda: engine(x)), "eager": partial(one_turn, lambda: model(x))}, ROUNDS
+    )
+    print(
+        f"Three layers of width 64: {1e6 * match.seconds('lowbeam'):.1f} µs a call, eager {1e6 * match.seconds('eager'):.1f}"
+    )
 
 
 def main() -> None:

@@ -85,7 +85,9 @@ def print_rows(model: str, contenders: list[str], stack: ExitStack) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=[""], help="parts of the names of the models to time")
-    parser.add_argument("--without", action="append", default=[], choices=list(CONTENDERS)[1:-1], help="a peer to leave out")
+    parser.add_argument(
+        "--without", action="append", default=[], choices=list(CONTENDERS)[1:-1], help="a peer to leave out"
+    )
     arguments = parser.parse_args()
     contenders = [name for name in CONTENDERS if name not in arguments.without]
 

@@ -66,7 +66,11 @@ def onnx_runtime_fused(source: Source) -> Runner:
 def open_vino(source: Source) -> Runner:
     import openvino
 
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+    }
     request = openvino.Core().compile_model(source.onnx_file(), "CPU", settings).create_infer_request()
     return lambda **call: request.infer(_arrays(call), share_inputs=True, share_outputs=True).to_tuple()
 
@@ -75,7 +79,9 @@ def aot_inductor(source: Source) -> Runner:
     from torch._inductor import aoti_compile_and_package, aoti_load_package
 
     settings = {"freezing": True, "force_disable_caches": True}
-    path = aoti_compile_and_package(source.program, package_path=str(source.folder / "model.pt2"), inductor_configs=settings)
+    path = aoti_compile_and_package(
+        source.program, package_path=str(source.folder / "model.pt2"), inductor_configs=settings
+    )
     return aoti_load_package(path)
 
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "cpu/preparation.h"
 #include "cpu/runtime/processors.h"
 #include "cpu/session.h"
 #include "cpu/target.h"
@@ -12,7 +13,6 @@
 #include "ir/text.h"
 #include "passes/pipeline.h"
 #include "passes/prepare_weights.h"
-#include "reference/evaluate.h"
 
 namespace lowbeam {
 namespace {
@@ -95,7 +95,7 @@ class Engine::Compiled {
 
  private:
   cpu::Weights load_weights(const Model& model) {
-    const std::vector<Tensor> prepared = reference::evaluate(preparation_, {}, model.weights);
+    const std::vector<Tensor> prepared = cpu::run_preparation(preparation_, model.weights, session.pool().size());
     return {plan, [&](const ir::Weight& weight) { return prepared[passes::prepared_index(weight)]; }, session.pool()};
   }
 
@@ -121,7 +121,7 @@ class Engine::Compiled {
 
 Engine::Engine(const Model& model, std::optional<int> threads)
     : compiled_(std::make_unique<Compiled>(model, checked_thread_count(threads),
-                                           passes::prepare_weights(optimize_for_cpu(model)))) {}
+                                           passes::prepare_weights(optimize_for_cpu(model), passes::Folding::kAll))) {}
 
 Engine::~Engine() = default;
 

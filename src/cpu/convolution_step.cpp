@@ -1,7 +1,6 @@
-// Convolutions on channels-last pictures, each with the rest of its group as an epilogue.
+// A convolution on channels-last pictures, with the rest of its group as an epilogue.
 #include <algorithm>
 
-#include "cpu/kernels/convert.h"
 #include "cpu/patches.h"
 #include "cpu/product.h"
 #include "cpu/thread_memos.h"
@@ -42,9 +41,7 @@ class ConvolutionStep : public Step {
       const Block block{row, std::min(rows, pixels - row), group * columns + column, std::min(width, columns - column)};
       Scratch& scratch = frame.scratch[thread];
       float* patches = memos.get(thread, task / across, [&](float* floats) {
-        patches_.for_each_run(frame, scratch, row, block.rows, [&](const Patches::Run& run) {
-          write_out(frame, run, group, {floats, DType::kF32, depth, 1});
-        });
+        patches_.write_out(frame, scratch, {row, block.rows, group * frame[channels_], frame[channels_]}, floats);
       });
       filters_.compute(frame, scratch, {patches, DType::kF32, depth, 1}, {group, column}, block,
                        filters_.address_of(frame, {group, column + width}));
@@ -52,27 +49,6 @@ class ConvolutionStep : public Step {
   }
 
  private:
-  void write_out(const Frame& frame, const Patches::Run& run, int64_t group, const Matrix& patches) const {
-    const int64_t channels = frame[channels_];
-    const int64_t line_length = patches_.width() * channels;
-    const int64_t pixel_step = patches_.pixel_step(frame);
-    const int64_t tap_step = patches_.tap_step(frame);
-    const int64_t pieces = tap_step == channels ? 1 : run.taps;
-    const int64_t piece_length = tap_step == channels ? run.taps * channels : channels;
-    Matrix target = patches.from(run.first, 0);
-    for (const float* line : run.lines) {
-      for (int64_t pixel = 0; (line == nullptr || run.taps < patches_.width()) && pixel < run.pixels; ++pixel) {
-        std::fill_n(target.at<float>(pixel), line_length, 0.0F);
-      }
-      for (int64_t piece = 0; line != nullptr && piece < pieces; ++piece) {
-        const Matrix source{const_cast<float*>(line), DType::kF32, pixel_step, 1};
-        convert(frame.kernels, source.from(0, piece * tap_step + group * channels),
-                target.from(0, (run.first_tap + piece) * channels), run.pixels, piece_length);
-      }
-      target = target.from(0, line_length);
-    }
-  }
-
   int64_t groups_;
   /// Those of one group.
   Size channels_;
@@ -80,62 +56,12 @@ class ConvolutionStep : public Step {
   Product filters_;
 };
 
-/// Each channel has one filter of its own, so vectors run along the channels and the input is read where it lies.
-class DepthwiseStep : public Step {
- public:
-  DepthwiseStep(Lowering& lowering, const plan::Task& task, const plan::View& input, const plan::View& filters)
-      : patches_(lowering, input, task.group.product),
-        filters_(lowering.matrices(filters)),
-        epilogue_(lowering, task) {}
-
-  void run(const Frame& frame) const override {
-    constexpr int64_t kGrain = 1 << 13;
-    const int64_t pixels = patches_.count(frame);
-    const int64_t channels = frame[filters_.columns.size];
-    const int64_t rows = ceil_quotient(kGrain, channels);
-    const Matrix filters = filters_.at(frame, 0);
-    frame.pool.run(ceil_quotient(pixels, rows), [&](int64_t task, int thread) {
-      const Block block{task * rows, std::min(rows, pixels - task * rows), 0, channels};
-      Scratch& scratch = frame.scratch[thread];
-      Scratch::Scope scope(scratch);
-      const Matrix sums{scope.take<float>(rows * channels), DType::kF32, channels, 1};
-      const std::optional<Finish> finish = epilogue_.as_finish(frame, scope, block);
-      Tap* taps = scope.take<Tap>(patches_.taps());
-      patches_.for_each_run(frame, scratch, block.first_row, block.rows, [&](const Patches::Run& run) {
-        size_t count = 0;
-        for (int64_t line = 0; line < std::ssize(run.lines); ++line) {
-          for (int64_t tap = 0; run.lines[line] != nullptr && tap < run.taps; ++tap) {
-            taps[count++] = {run.lines[line] + tap * patches_.tap_step(frame),
-                             filters.at<float>(line * patches_.width() + run.first_tap + tap)};
-          }
-        }
-        frame.kernels.depthwise({taps, count}, patches_.pixel_step(frame),
-                                finish.value_or(Finish{{}, sums}).from(run.first), run.pixels, channels);
-      });
-      if (!finish) epilogue_.run(frame, scratch, block, sums);
-    });
-  }
-
- private:
-  Patches patches_;
-  Matrices filters_;
-  FusedProgram epilogue_;
-};
-
 }  // namespace
 
 void lower_convolution(Lowering& lowering, const plan::Task& task) {
-  if (lower_winograd(lowering, task)) return;
-  const ir::Value product = task.group.product;
-  const ir::Value filters = product.input(1);
-  const plan::View input = with_float_rows(lowering, task, product.input(0));
-  const sym::Expr flops = 2 * sym::product(product.shape()) * filters.size(1);
-  if (filters.size(0) == product.as<ir::PatchProduct>()->groups) {
-    lowering.add(std::make_unique<ConvolutionStep>(lowering, task, input), task, flops);
-    return;
-  }
-  const plan::View wide = with_float_rows(lowering, task, filters);
-  lowering.add(std::make_unique<DepthwiseStep>(lowering, task, input, wide), task, flops);
+  if (lower_winograd(lowering, task) || lower_depthwise(lowering, task) || lower_narrow_groups(lowering, task)) return;
+  const plan::View input = with_float_rows(lowering, task, task.group.product.input(0));
+  lowering.add(std::make_unique<ConvolutionStep>(lowering, task, input), task, convolution_flops(task.group.product));
 }
 
 }  // namespace lowbeam::cpu

@@ -1,5 +1,7 @@
 // Gather and scatter. Both move items between a list, which has one for each position in the indices, and a table,
 // which the indices point into. An item is what the table holds along its remaining axes.
+#include <algorithm>
+
 #include "base/element_math.h"
 #include "base/index.h"
 #include "cpu/kernels/convert.h"
@@ -7,6 +9,11 @@
 
 namespace lowbeam::cpu {
 namespace {
+
+Matrix shifted(Matrix matrix, int64_t elements) {
+  matrix.data = static_cast<std::byte*>(matrix.data) + elements * size_of(matrix.dtype);
+  return matrix;
+}
 
 class Items {
  public:
@@ -32,27 +39,57 @@ class Items {
   int64_t count(const Frame& frame) const { return places_.elements(frame); }
   int64_t item_size(const Frame& frame) const { return in_table_.elements(frame); }
 
-  /// Calls `visit(in the table, in the list, rows, columns)` for each matrix of the item at this position.
-  void visit_item(const Frame& frame, int64_t position, const auto& visit) const {
-    const int64_t column = position % frame[places_.columns.size];
-    const int64_t line = position / frame[places_.columns.size];
-    const int64_t row = line % frame[places_.rows.size];
-    const int64_t matrix = line / frame[places_.rows.size];
+  /// Neighbouring items, or, if an item has several matrices, the same one of each.
+  struct Run {
+    /// Before any shift.
+    Matrix table;
+    /// Where each lies in the table, in elements.
+    std::span<const int64_t> shifts;
+    Matrix list;
+    /// Elements from one to the next in the list.
+    int64_t step;
+    int64_t rows;
+    int64_t columns;
 
-    int64_t table_shift = 0;
-    for (const auto& [values, axis] : indices_) {
-      const int64_t index = *values.at(frame, matrix).template at<int64_t>(row, column);
-      table_shift += checked_index(index, frame[axis.size], wraps_) * frame[axis.stride];
-    }
-    const int64_t list_shift =
-        places_.start(frame, matrix) + row * frame[places_.rows.stride] + column * frame[places_.columns.stride];
-    for (int64_t part = 0; part < in_table_.count(frame); ++part) {
-      visit(in_table_.at(frame, part, table_shift), in_list_.at(frame, part, list_shift), frame[in_table_.rows.size],
-            frame[in_table_.columns.size]);
+    Matrix in_table(size_t index) const { return shifted(table, shifts[index]); }
+    Matrix in_list(size_t index) const { return shifted(list, static_cast<int64_t>(index) * step); }
+  };
+
+  void for_each_run(const Frame& frame, int64_t first, int64_t end, const auto& visit) const {
+    std::array<int64_t, kLongestRun> room;  // NOLINT(*-member-init)
+    for (int64_t position = first; position < end;) {
+      const int64_t column = position % frame[places_.columns.size];
+      const int64_t line = position / frame[places_.columns.size];
+      const int64_t row = line % frame[places_.rows.size];
+      const int64_t matrix = line / frame[places_.rows.size];
+      const auto shifts =
+          std::span(room).first(std::min({kLongestRun, end - position, frame[places_.columns.size] - column}));
+
+      std::ranges::fill(shifts, 0);
+      for (const auto& [values, axis] : indices_) {
+        add_shifts(values.at(frame, matrix).from(row, column), frame[axis.size], frame[axis.stride], shifts);
+      }
+      const int64_t step = frame[places_.columns.stride];
+      const int64_t list_shift = places_.start(frame, matrix) + row * frame[places_.rows.stride] + column * step;
+      for (int64_t part = 0; part < in_table_.count(frame); ++part) {
+        visit(Run{in_table_.at(frame, part), shifts, in_list_.at(frame, part, list_shift), step,
+                  frame[in_table_.rows.size], frame[in_table_.columns.size]});
+      }
+      position += std::ssize(shifts);
     }
   }
 
  private:
+  static constexpr int64_t kLongestRun = 256;
+
+  void add_shifts(const Matrix& indices, int64_t size, int64_t stride, std::span<int64_t> shifts) const {
+    const auto* index = indices.at<int64_t>(0);
+    for (int64_t& shift : shifts) {
+      shift += (*index >= 0 && *index < size ? *index : checked_index(*index, size, wraps_)) * stride;
+      index += indices.column_stride;
+    }
+  }
+
   struct Index {
     Matrices values;
     Matrices::Axis table_axis;
@@ -75,19 +112,31 @@ class GatherStep : public Step {
   void run(const Frame& frame) const override {
     constexpr int64_t kGrain = 1 << 13;
     /// Finding an item costs about as much as copying this many elements.
-    constexpr int64_t kOverhead = 32;
+    constexpr int64_t kOverhead = 4;
     const int64_t count = items_.count(frame);
     const int64_t share = ceil_quotient(kGrain, items_.item_size(frame) + kOverhead);
     frame.pool.run(ceil_quotient(count, share), [&](int64_t task, int /*thread*/) {
-      for (int64_t position = task * share; position < std::min(count, (task + 1) * share); ++position) {
-        items_.visit_item(frame, position, [&](const Matrix& table, const Matrix& list, int64_t rows, int64_t columns) {
-          convert(frame.kernels, table, list, rows, columns);
-        });
-      }
+      items_.for_each_run(frame, task * share, std::min(count, (task + 1) * share), [&](const Items::Run& run) {
+        if (run.rows == 1 && run.columns <= kFewColumns) return copy_short_items(run);
+        for (size_t i = 0; i < run.shifts.size(); ++i)
+          convert(frame.kernels, run.in_table(i), run.in_list(i), run.rows, run.columns);
+      });
     });
   }
 
  private:
+  static constexpr int64_t kFewColumns = 12;
+
+  static void copy_short_items(const Items::Run& run) {
+    with_element_type(run.table.dtype, [&]<class T>(T /*zero*/) {
+      for (int64_t column = 0; column < run.columns; ++column) {
+        const T* from = run.table.at<T>(0, column);
+        T* to = run.list.at<T>(0, column);
+        for (int64_t i = 0; i < std::ssize(run.shifts); ++i) to[i * run.step] = from[run.shifts[i]];
+      }
+    });
+  }
+
   Items items_;
 };
 
@@ -100,11 +149,12 @@ class ScatterStep : public Step {
                task.view_of(node.input(1))) {}
 
   void run(const Frame& frame) const override {
-    for (int64_t position = 0, count = items_.count(frame); position < count; ++position) {
-      items_.visit_item(frame, position, [&](const Matrix& table, const Matrix& list, int64_t rows, int64_t columns) {
-        scatter_.combines ? combine(list, table, rows, columns) : convert(frame.kernels, list, table, rows, columns);
-      });
-    }
+    items_.for_each_run(frame, 0, items_.count(frame), [&](const Items::Run& run) {
+      for (size_t i = 0; i < run.shifts.size(); ++i) {
+        scatter_.combines ? combine(run.in_list(i), run.in_table(i), run.rows, run.columns)
+                          : convert(frame.kernels, run.in_list(i), run.in_table(i), run.rows, run.columns);
+      }
+    });
   }
 
  private:

@@ -57,7 +57,10 @@ void lower_map(Lowering& lowering, const plan::Task& task);
 void lower_scan(Lowering& lowering, const plan::Task& task);
 void lower_scatter(Lowering& lowering, const plan::Task& task);
 void lower_sort(Lowering& lowering, const plan::Task& task);
-/// Gives false, and does nothing, for a convolution that the direct method suits better.
+
+// Special convolutions. Each gives false, and does nothing, for one that it does not suit.
+bool lower_depthwise(Lowering& lowering, const plan::Task& task);
+bool lower_narrow_groups(Lowering& lowering, const plan::Task& task);
 bool lower_winograd(Lowering& lowering, const plan::Task& task);
 
 }  // namespace lowbeam::cpu

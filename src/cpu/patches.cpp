@@ -1,5 +1,9 @@
 #include "cpu/patches.h"
 
+#include <algorithm>
+
+#include "cpu/kernels/convert.h"
+
 namespace lowbeam::cpu {
 
 Patches::Patches(Lowering& lowering, const plan::View& input, ir::Value product)
@@ -19,6 +23,27 @@ Patches::Patches(Lowering& lowering, const plan::View& input, ir::Value product)
       }
     }
   }
+}
+
+void Patches::write_out(const Frame& frame, Scratch& scratch, const Block& block, float* patches) const {
+  const int64_t channels = block.columns;
+  const int64_t line_length = width_ * channels;
+  const bool taps_touch = tap_step(frame) == channels;
+  for_each_run(frame, scratch, block.first_row, block.rows, [&](const Run& run) {
+    Matrix target = Matrix{patches, DType::kF32, taps() * channels, 1}.from(run.first, 0);
+    for (const float* line : run.lines) {
+      for (int64_t pixel = 0; (line == nullptr || run.taps < width_) && pixel < run.pixels; ++pixel) {
+        std::fill_n(target.at<float>(pixel), line_length, 0.0F);
+      }
+      const Matrix source{const_cast<float*>(line), DType::kF32, pixel_step(frame), 1};
+      const int64_t taps_at_once = taps_touch ? run.taps : 1;
+      for (int64_t tap = 0; line != nullptr && tap < run.taps; tap += taps_at_once) {
+        convert(frame.kernels, source.from(0, tap * tap_step(frame) + block.first_column),
+                target.from(0, (run.first_tap + tap) * channels), run.pixels, taps_at_once * channels);
+      }
+      target = target.from(0, line_length);
+    }
+  });
 }
 
 Patches::Run Patches::run_from(const Frame& frame, int64_t pixel, std::span<const float*> lines) const {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/tensor.h"
-#include "cpu/lowering.h"
+#include "cpu/fused_program.h"
 
 namespace lowbeam::cpu {
 
@@ -44,6 +44,9 @@ class Patches {
     }
   }
 
+  /// Writes the patches of a block, whose rows are pixels and whose columns are channels: by pixel, tap and channel.
+  void write_out(const Frame& frame, Scratch& scratch, const Block& block, float* patches) const;
+
  private:
   struct Axis {
     Size length;
@@ -62,5 +65,10 @@ class Patches {
   /// Where each line lies in the window, along all spatial axes but the last.
   std::vector<Extents> lines_;
 };
+
+/// By the direct method, whichever is used, so that profiles can be compared.
+inline sym::Expr convolution_flops(ir::Value product) {
+  return 2 * sym::product(product.shape()) * product.input(1).size(1);
+}
 
 }  // namespace lowbeam::cpu

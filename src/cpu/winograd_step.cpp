@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/kernels/winograd.h"
+#include "cpu/patches.h"
 #include "cpu/product.h"
 #include "cpu/thread_memos.h"
 
@@ -183,9 +184,8 @@ bool lower_winograd(Lowering& lowering, const plan::Task& task) {
       suits_winograd(product) ? best_layout(product, lowering.kernels().panel_width) : Layout::kPanels;
   if (layout == Layout::kPanels) return false;
   const plan::View input = with_float_rows(lowering, task, product.input(0));
-  // The count is the direct method's, so that profiles can be compared.
-  lowering.add(std::make_unique<WinogradStep>(lowering, task, input, layout), task,
-               2 * sym::product(product.shape()) * product.input(1).size(1), "winograd:");
+  lowering.add(std::make_unique<WinogradStep>(lowering, task, input, layout), task, convolution_flops(product),
+               "winograd:");
   return true;
 }
 

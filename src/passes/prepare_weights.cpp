@@ -9,28 +9,22 @@ namespace {
 
 /// A result may be this large whatever it is made from: tables of positions and masks are.
 constexpr int64_t kSmallBytes = 1 << 18;
-/// Folding runs on the reference evaluator, which would take seconds over a larger product.
 constexpr int64_t kMaxMultiplications = 1 << 26;
 
 /// Such a node costs no memory at run time, and would as a prepared weight.
 bool is_free(Value node) { return node.is<ir::Constant>() || node.is<ir::Broadcast>(); }
 
-bool can_fold(Value node) {
-  const bool is_slow = node.is<ir::Attention>() || node.is<ir::Convolution>() || node.is<ir::PatchProduct>() ||
-                       node.is<ir::GroupedMatMul>();
-  if (node.is<ir::Input>() || ir::is_control(node.op()) || is_slow || !ir::is_static(ir::sizes_in(node))) {
-    return false;
-  }
-  if (!node.is<ir::MatMul>() && !node.is<ir::Linear>()) return true;
-  return (sym::product(node.shape()) * node.input().size(-1)).constant_term() <= kMaxMultiplications;
+bool can_fold(Value node, Folding folding) {
+  return !node.is<ir::Input>() && !ir::is_control(node.op()) && ir::is_static(ir::sizes_in(node)) &&
+         (folding == Folding::kAll || !is_heavy(node));
 }
 
 /// For each value that can be computed beforehand, about how many bytes of weights go into it.
-ir::PerValue<std::optional<int64_t>> find_foldable(const ir::Graph& graph) {
+ir::PerValue<std::optional<int64_t>> find_foldable(const ir::Graph& graph, Folding folding) {
   ir::PerValue<std::optional<int64_t>> foldable(graph);
   for (const Value node : graph.nodes) {
     if (!std::ranges::all_of(node.inputs(), [&](Value input) { return foldable[input].has_value(); }) ||
-        !can_fold(node))
+        !can_fold(node, folding))
       continue;
     const int64_t own = node.type().size_in_bytes().constant_term();
     int64_t beneath = node.is<ir::Weight>() ? own : 0;
@@ -42,8 +36,16 @@ ir::PerValue<std::optional<int64_t>> find_foldable(const ir::Graph& graph) {
 
 }  // namespace
 
-PreparedGraph prepare_weights(const ir::Graph& graph) {
-  const ir::PerValue<std::optional<int64_t>> foldable = find_foldable(graph);
+bool is_heavy(Value node) {
+  if (node.is<ir::MatMul>() || node.is<ir::Linear>()) {
+    return (sym::product(node.shape()) * node.input().size(-1)).constant_term() > kMaxMultiplications;
+  }
+  return node.is<ir::Attention>() || node.is<ir::Convolution>() || node.is<ir::PatchProduct>() ||
+         node.is<ir::GroupedMatMul>();
+}
+
+PreparedGraph prepare_weights(const ir::Graph& graph, Folding folding) {
+  const ir::PerValue<std::optional<int64_t>> foldable = find_foldable(graph, folding);
   const auto is_prepared = [&](Value node) { return foldable[node] && !is_free(node); };
   ir::PerValue<bool> is_read_by_main(graph);
   for (const Value output : graph.outputs) is_read_by_main[output] = true;

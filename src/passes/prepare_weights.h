@@ -15,8 +15,13 @@ struct PreparedGraph {
   ir::Graph main;
 };
 
+/// Whether the reference evaluator might take seconds over this node, whose sizes are static.
+bool is_heavy(ir::Value node);
+
+enum class Folding : uint8_t { kLight, kAll };
+
 /// Never folds what would make a weight much larger, such as a broadcast or a widening cast.
-PreparedGraph prepare_weights(const ir::Graph& graph);
+PreparedGraph prepare_weights(const ir::Graph& graph, Folding folding = Folding::kLight);
 
 /// Which output of the preparation a weight of the main graph stands for.
 size_t prepared_index(const ir::Weight& weight);

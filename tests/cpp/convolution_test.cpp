@@ -32,6 +32,14 @@ TEST_P(Convolution, StridesRuleWinogradOut) {
   EXPECT_TRUE(engine_agrees(graph, {{}}, 1e-5));
 }
 
+TEST_P(Convolution, NarrowAndWideGroups) {
+  for (const auto& [channels, filters] : {std::pair(4, 4), std::pair(1, 2), std::pair(7, 19), std::pair(2, 33)}) {
+    const ir::Sliding window{{1, 1}, {1, 1 + filters % 2}, {1, 2}, {1, 0}};
+    EXPECT_TRUE(
+        engine_agrees(convolution({2, 3 * channels, 4, 9}, {3 * filters, channels, 3, 2}, window, 3), {{}}, 1e-5));
+  }
+}
+
 TEST_P(Convolution, DepthwiseWithAnyNumberOfChannels) {
   for (const int channels : {3, 24, 83}) {
     const ir::Sliding window{{1, 1 + channels % 2}, {1, 1}, {1, 2}, {1, 2}};

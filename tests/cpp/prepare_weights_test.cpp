@@ -31,6 +31,17 @@ TEST(PrepareWeights, NeitherBlowsUpNorWidensLargeWeights) {
   EXPECT_EQ(count(main, "add") + count(main, "cast"), 2);
 }
 
+TEST(PrepareWeights, HeavyArithmeticIsFoldedOnlyOnRequest) {
+  const Graph graph = build([](Builder& b) {
+    const Value table = b.weight("table", {kF32, {9, 4}});
+    const Value mixed = b.emit(ir::Attention{}, {table, b.mul(table, 0.5), table});
+    return std::vector{b.matmul(b.input("x", {kF32, {batch(), 9}}), mixed), b.add(table, 1.0), mixed};
+  });
+  EXPECT_EQ(count(passes::prepare_weights(graph).main, "attention"), 1);
+  EXPECT_EQ(count(passes::prepare_weights(graph, passes::Folding::kAll).main, "attention"), 0);
+  EXPECT_TRUE(engine_agrees(graph, {{3}}, 1e-5));
+}
+
 TEST(PrepareWeights, RestoresARearrangedWeight) {
   const Graph graph = build([](Builder& b) {
     return std::vector{b.permute(b.reshape(b.transpose(b.weight("w", {kF32, {4, 6}})), {2, 3, 4}), {1, 2, 0})};

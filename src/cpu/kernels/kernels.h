@@ -80,6 +80,9 @@ struct PanelProduct {
   Companions companions{};
   /// Takes the result in the place of `c`. It needs a float32 `b`, and columns that fill whole vectors.
   const Finish* finish = nullptr;
+  /// A row of `a` may be several runs of `depth`, with `gap` elements between them. `b` has rows for all.
+  int64_t runs = 1;
+  int64_t gap = 0;
 };
 using PanelKernel = void (*)(const PanelProduct&);
 

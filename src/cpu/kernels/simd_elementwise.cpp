@@ -17,7 +17,6 @@ HWY_INLINE Vector neg(Vector x) { return hn::Neg(x); }
 HWY_INLINE Vector abs(Vector x) { return hn::Abs(x); }
 HWY_INLINE Vector sqrt(Vector x) { return hn::Sqrt(x); }
 HWY_INLINE Vector rsqrt(Vector x) { return hn::Div(splat(1), hn::Sqrt(x)); }
-HWY_INLINE Vector tanh(Vector x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(kFloats, x)); }
 
 /// Highway's own is defined up to 104 only, where it has reached infinity, and turns NaN into 0.
 HWY_INLINE Vector exp(Vector x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kFloats, hn::Min(x, splat(104.0F)))); }
@@ -48,6 +47,21 @@ struct Sigmoid {
   template <int kCount>
   HWY_INLINE Batch<kCount> operator()(const Batch<kCount>& x) const {
     return each<div>(splat_batch<kCount>(1), one_plus_exp(each<neg>(x)));
+  }
+};
+
+/// Near 0, where the formula with an exponential cancels, the series takes over.
+HWY_INLINE Vector choose_tanh(Vector x, Vector by_series, Vector by_formula) {
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.35F)), by_series, hn::CopySign(by_formula, x));
+}
+
+struct Tanh {
+  template <int kCount>
+  HWY_INLINE Batch<kCount> operator()(const Batch<kCount>& x) const {
+    const Batch<kCount> series =
+        polynomial(each<mul>(x, x), -1382.0F / 155925, 62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F);
+    const Batch<kCount> falling = each<div>(splat_batch<kCount>(-2), one_plus_exp(each<mul>(each<abs>(x), 2.0F)));
+    return each<choose_tanh>(x, each<mul>(series, x), each<add>(falling, 1.0F));
   }
 };
 
@@ -105,7 +119,7 @@ void install(Kernels& kernels) {
   unaries[UnaryKind::kSqrt] = unary<sqrt>;
   unaries[UnaryKind::kRsqrt] = unary<rsqrt>;
   unaries[UnaryKind::kExp] = unary<exp>;
-  unaries[UnaryKind::kTanh] = unary<tanh>;
+  unaries[UnaryKind::kTanh] = in_batches<Tanh>;
   unaries[UnaryKind::kErf] = unary<erf>;
   unaries[UnaryKind::kSigmoid] = in_batches<Sigmoid>;
   kernels.silu = in_batches<Silu>;

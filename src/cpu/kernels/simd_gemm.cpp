@@ -53,7 +53,11 @@ class Tile {
  public:
   static void multiply(const PanelProduct& product, const Place& place) {
     Tile tile(product, place);
-    tile.add_products(product.depth, place.ahead);
+    for (int64_t run = 1;; ++run) {
+      tile.add_products(product.depth, place.ahead);
+      if (run == product.runs) break;
+      for (const float*& a : tile.a_) a += product.gap;
+    }
     tile.store(product, {place.row, place.column});
   }
 

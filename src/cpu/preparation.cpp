@@ -1,0 +1,58 @@
+#include "cpu/preparation.h"
+
+#include <algorithm>
+
+#include "cpu/session.h"
+#include "ir/builder.h"
+#include "passes/prepare_weights.h"
+#include "reference/evaluate.h"
+
+namespace lowbeam::cpu {
+namespace {
+
+using ir::Value;
+
+ir::Graph with_outputs_where(const ir::Graph& graph, const auto& is_wanted) {
+  ir::Builder b;
+  ir::PerValue<Value> copies(graph);
+  for (const Value node : graph.nodes) copies[node] = b.emit_from(node, copies.of(node.inputs()));
+  std::vector<Value> outputs;
+  for (const Value output : graph.outputs) {
+    if (is_wanted(output)) outputs.push_back(copies[output]);
+  }
+  return std::move(b).finish(outputs);
+}
+
+std::vector<Tensor> run_once(const ir::Graph& graph, const ir::Weights& originals, int threads) {
+  const passes::PreparedGraph parts = passes::prepare_weights(graph, passes::Folding::kLight);
+  const std::vector<Tensor> prepared = reference::evaluate(parts.preparation, {}, originals);
+  const Plan plan = make_plan(parts.main);
+  Session session(plan, threads);
+  const Weights weights(
+      plan, [&](const ir::Weight& weight) { return prepared[passes::prepared_index(weight)]; }, session.pool());
+  return session.run(weights, {}, {}, {});
+}
+
+}  // namespace
+
+std::vector<Tensor> run_preparation(const ir::Graph& preparation, const ir::Weights& weights, int threads) {
+  if (std::ranges::none_of(preparation.nodes, passes::is_heavy)) return reference::evaluate(preparation, {}, weights);
+  ir::PerValue<bool> is_heavy(preparation);
+  for (const Value node : preparation.nodes) {
+    is_heavy[node] = passes::is_heavy(node) ||
+                     std::ranges::any_of(node.inputs(), [&](Value input) -> bool { return is_heavy[input]; });
+  }
+  const std::vector<Tensor> heavy = run_once(
+      with_outputs_where(preparation, [&](Value output) -> bool { return is_heavy[output]; }), weights, threads);
+  const std::vector<Tensor> light = reference::evaluate(
+      with_outputs_where(preparation, [&](Value output) { return !is_heavy[output]; }), {}, weights);
+
+  std::vector<Tensor> outputs;
+  outputs.reserve(preparation.outputs.size());
+  auto next_heavy = heavy.begin();
+  auto next_light = light.begin();
+  for (const Value output : preparation.outputs) outputs.push_back(*(is_heavy[output] ? next_heavy : next_light)++);
+  return outputs;
+}
+
+}  // namespace lowbeam::cpu
