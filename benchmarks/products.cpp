@@ -7,7 +7,7 @@
 #include "api/engine.h"
 #include "cpu/runtime/processors.h"
 #include "ir/builder.h"
-#include "limits.h"
+#include "machine_limits.h"
 
 namespace lowbeam::benchmarks {
 namespace {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import inspect
 import json
 from collections.abc import Mapping, Sequence
@@ -47,7 +48,7 @@ class Captured:
     def _import(self) -> _native.Model:
         samples = _torch_private.example_tensors(self.program)
         return _native.Model.from_program(
-            json.dumps(_torch_private.serialized(self.program)).encode(),
+            _as_json(self.program),
             {name: _on_host(tensor) for name, tensor in self.weights().items() if _torch_private.has_data(tensor)},
             self.size_names,
             self.signature,
@@ -117,6 +118,17 @@ def tensor_inputs(program: ExportedProgram) -> list[torch.fx.Node]:
 def as_real(tensor: torch.Tensor) -> torch.Tensor:
     """lowbeam holds a complex tensor as a real one, with a last axis for its two parts."""
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def _as_json(program: ExportedProgram) -> bytes:
+    """So many short-lived objects would set off a sweep of all of PyTorch's, which takes longer than compiling."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return json.dumps(_torch_private.serialized(program)).encode()
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _on_host(tensor: torch.Tensor) -> torch.Tensor:

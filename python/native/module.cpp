@@ -164,6 +164,7 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
   using namespace lowbeam::python;  // NOLINT(google-build-using-namespace)
   using nanobind::arg;
 
+  nanobind::set_leak_warnings(false);  // an engine that lives until the interpreter exits is no fault
   define_error(module);
   module.attr("__version__") = LOWBEAM_VERSION;
   nanobind::class_<Engine>(module, "Engine")

@@ -90,6 +90,17 @@ TEST(Schedule, PicturesChangeLayoutOnlyAtTheEnds) {
       "copy, winograd:patch_product+mul+max, patch_product+mul+max, patch_product+mul+max, matmul+mul+max+add, copy");
 }
 
+TEST(Schedule, TokensMadeByAConvolutionKeepTheirLayout) {
+  const Graph graph = build([](Builder& b) {
+    const Value picture = b.input("x", {kF32, {batch(), 3, 2 * length() + 2, 6}});
+    const ir::Convolution op{{{2, 2}, {1, 1}, {0, 0}, {0, 0}}};
+    ir::Array x = ir::Array(b, b.emit(op, {picture, b.weight("patch", {kF32, {12, 3, 2, 2}})})).merge(2, 2).transpose();
+    for (const char* layer : {"0", "1"}) x = x + x.sibling(linear(b, x, layer));
+    return std::vector<Value>{x};
+  });
+  EXPECT_EQ(kernels_of(graph), "copy, patch_product, matmul+add+add, matmul+add+add");
+}
+
 TEST(Schedule, ACacheIsUpdatedWhereItLies) {
   const auto plan_for = [](bool reads_old_cache) {
     const Graph graph = build([&](Builder& b) {

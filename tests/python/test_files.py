@@ -181,3 +181,11 @@ def test_random_damage_never_crashes(command, tmp_path):
             assert "bug in lowbeam" not in done.stderr
             statuses.add(done.returncode)
     assert statuses == {0, 1}
+
+
+def test_filters_in_winograds_domain_are_saved_as_they_came(command, tmp_path):
+    model, x = nn.Conv2d(16, 24, 3, padding=1), torch.randn(1, 16, 20, 20)
+    lowbeam.compile(model, (x,)).save(tmp_path / "m.lbe")
+    assert "winograd:" in command.output("bench", tmp_path / "m.lbe", "--profile", "--seconds", 0)
+    assert any(torch.equal(saved, model.weight) for saved in load_file(tmp_path / "m.lbe").values())
+    assert_same(lowbeam.load(tmp_path / "m.lbe")(x), model(x))
