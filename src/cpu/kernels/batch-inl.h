@@ -7,6 +7,7 @@
 #define LOWBEAM_BATCH_INL_H
 #endif
 
+#include <concepts>
 #include <numbers>
 
 #include "cpu/kernels/vector-inl.h"
@@ -18,6 +19,11 @@ template <int kCount>
 struct Batch {
   static constexpr int64_t kLength = kCount * kLanes;
   Vector vectors[kCount];
+
+  // An implicit constructor would not be compiled for this instruction set, and NEON's vectors need that.
+  HWY_INLINE Batch() {}  // NOLINT(modernize-use-equals-default,*-member-init)
+  template <std::same_as<Vector>... Vectors>
+  HWY_INLINE Batch(Vectors... given) : vectors{given...} {}  // NOLINT(*-explicit-*)
 };
 
 template <int kCount>
@@ -65,7 +71,7 @@ HWY_INLINE void map_batches(float* out, int64_t length, Function function, const
   for (; i + Wide::kLength <= length; i += Wide::kLength) store(function(load_batch<4>(x + i)), out + i);
   if (i == length) return;
   map(
-      out + i, length - i, [&](Vector value) HWY_ATTR { return function(Batch<1>{{value}}).vectors[0]; }, x + i);
+      out + i, length - i, [&](Vector value) HWY_ATTR { return function(Batch<1>(value)).vectors[0]; }, x + i);
 }
 
 HWY_INLINE Vector add(Vector a, Vector b) { return hn::Add(a, b); }

@@ -13,11 +13,11 @@ HWY_BEFORE_NAMESPACE();
 namespace lowbeam::cpu::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE Vector second(Vector /*first*/, Vector value) { return value; }
+HWY_INLINE Vector second(const Vector& /*unset*/, Vector value) { return value; }
 
 template <class Place>
-HWY_INLINE typename Place::Values compute(const Matrix& first, std::span<const Link> links, const Place& place) {
-  typename Place::Values x{};
+HWY_INLINE Place::Values compute(const Matrix& first, std::span<const Link> links, const Place& place) {
+  typename Place::Values x;
   place.template combine<second>(x, first);
   follow(x, links, place);
   return x;

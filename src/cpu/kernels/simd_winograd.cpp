@@ -25,18 +25,18 @@ template <>
 struct Transforms<2> {
   static HWY_INLINE Batch<4> input(const Batch<4>& pixels) {
     const Vector* d = pixels.vectors;
-    return {{sub(d[0], d[2]), add(d[2], d[1]), sub(d[2], d[1]), sub(d[3], d[1])}};
+    return {sub(d[0], d[2]), add(d[2], d[1]), sub(d[2], d[1]), sub(d[3], d[1])};
   }
 
   static HWY_INLINE Batch<4> filter(const Batch<3>& taps) {
     const Vector* g = taps.vectors;
     const Vector even = add(g[0], g[2]);
-    return {{g[0], times(0.5F, add(even, g[1])), times(0.5F, sub(even, g[1])), g[2]}};
+    return {g[0], times(0.5F, add(even, g[1])), times(0.5F, sub(even, g[1])), g[2]};
   }
 
   static HWY_INLINE Batch<2> output(const Batch<4>& products) {
     const Vector* m = products.vectors;
-    return {{add(m[0], add(m[1], m[2])), add(sub(m[1], m[2]), m[3])}};
+    return {add(m[0], add(m[1], m[2])), add(sub(m[1], m[2]), m[3])};
   }
 };
 
@@ -54,9 +54,12 @@ struct Transforms<4> {
     const Vector odd_a = times_plus(-kBb, d[1], d[3]);
     const Vector even_b = times_plus(-kAa, d[2], d[4]);
     const Vector odd_b = times_plus(-kAa, d[1], d[3]);
-    return {{times_plus(-kAa, times_plus(-kBb, d[0], d[2]), even_a), times_plus(kA, odd_a, even_a),
-             times_plus(-kA, odd_a, even_a), times_plus(kB, odd_b, even_b), times_plus(-kB, odd_b, even_b),
-             times_plus(-kAa, odd_a, times_plus(-kBb, d[3], d[5]))}};
+    return {times_plus(-kAa, times_plus(-kBb, d[0], d[2]), even_a),
+            times_plus(kA, odd_a, even_a),
+            times_plus(-kA, odd_a, even_a),
+            times_plus(kB, odd_b, even_b),
+            times_plus(-kB, odd_b, even_b),
+            times_plus(-kAa, odd_a, times_plus(-kBb, d[3], d[5]))};
   }
 
   static HWY_INLINE Batch<6> filter(const Batch<3>& taps) {
@@ -66,7 +69,7 @@ struct Transforms<4> {
     };
     constexpr float kAtA = 2 * kAa * (kAa - kBb);
     constexpr float kAtB = 2 * kBb * (kBb - kAa);
-    return {{div(g[0], splat(kAa * kBb)), at(kA, kAtA), at(-kA, kAtA), at(kB, kAtB), at(-kB, kAtB), g[2]}};
+    return {div(g[0], splat(kAa * kBb)), at(kA, kAtA), at(-kA, kAtA), at(kB, kAtB), at(-kB, kAtB), g[2]};
   }
 
   static HWY_INLINE Batch<4> output(const Batch<6>& products) {
@@ -75,9 +78,9 @@ struct Transforms<4> {
     const Vector odd_a = sub(m[1], m[2]);
     const Vector even_b = add(m[3], m[4]);
     const Vector odd_b = sub(m[3], m[4]);
-    return {{add(m[0], add(even_a, even_b)), times_plus(kA, odd_a, times(kB, odd_b)),
-             times_plus(kAa, even_a, times(kBb, even_b)),
-             times_plus(kA * kAa, odd_a, times_plus(kB * kBb, odd_b, m[5]))}};
+    return {add(m[0], add(even_a, even_b)), times_plus(kA, odd_a, times(kB, odd_b)),
+            times_plus(kAa, even_a, times(kBb, even_b)),
+            times_plus(kA * kAa, odd_a, times_plus(kB * kBb, odd_b, m[5]))};
   }
 };
 
