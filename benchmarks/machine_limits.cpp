@@ -16,6 +16,7 @@ constexpr int64_t kVectorBytes = 16;
 #endif
 using Vector = float __attribute__((vector_size(kVectorBytes)));
 
+constexpr int64_t kLanes = kVectorBytes / sizeof(float);
 constexpr int64_t kTasks = 256;
 
 /// Makes the compiler produce the vector, and forget what it holds.
@@ -55,7 +56,7 @@ double Limits::flops_per_second() {
       }
     }
   });
-  return static_cast<double>(kTasks * rounds * kSums * 2 * (kVectorBytes / 4)) / seconds;
+  return static_cast<double>(kTasks * rounds * kSums * 2 * kLanes) / seconds;
 }
 
 double Limits::bytes_per_second() {

@@ -17,6 +17,8 @@ BESIDE_CORE_ATEN = {
     "view_as_complex.default",
 }
 
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+
 
 def cpu(source, folder):
     return lowbeam.compile(source)

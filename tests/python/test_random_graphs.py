@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 from support import ROOT, assert_same
 
 COUNT = 120
+BREAK_IREE = {2, 4, 8, 9, 12, 13, 20, 26, 27, 28, 32}
 
 
 @pytest.fixture(scope="module")
@@ -41,5 +42,10 @@ def test_mlir_opt_verifies_them(graphs, tmp_path):
 
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 40))])
-def test_iree_agrees_with_the_reference(seed, graphs, tmp_path):
+def test_iree_agrees_with_the_reference(seed, graphs, tmp_path, request):
+    if seed in BREAK_IREE:
+        from iree.compiler import CompilerToolError
+
+        reason = "IREE's own passes break a loop or a reshape that mlir-opt verifies"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=CompilerToolError, strict=True))
     check(consumers.linalg, graphs, seed, tmp_path)
