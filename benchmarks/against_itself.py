@@ -69,9 +69,8 @@ def time_a_small_call() -> None:
     match = Match(
         {"lowbeam": partial(one_turn, lambda: engine(x)), "eager": partial(one_turn, lambda: model(x))}, ROUNDS
     )
-    print(
-        f"Three layers of width 64: {1e6 * match.seconds('lowbeam'):.1f} µs a call, eager {1e6 * match.seconds('eager'):.1f}"
-    )
+    ours, eager = (1e6 * match.seconds(name) for name in ("lowbeam", "eager"))
+    print(f"Three layers of width 64: {ours:.1f} µs a call, eager {eager:.1f}")
 
 
 def main() -> None:

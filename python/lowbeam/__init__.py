@@ -3,8 +3,18 @@
 Importing lowbeam does not import torch, and files run without it.
 """
 
-from lowbeam._api import compile, decompose, export, load
+from lowbeam._api import compile, decompose, export, load, optimize, register_decomposition
 from lowbeam._engine import Engine
 from lowbeam._native import Error, __version__
 
-__all__ = ["Engine", "Error", "__version__", "compile", "decompose", "export", "load"]
+__all__ = [
+    "Engine",
+    "Error",
+    "__version__",
+    "compile",
+    "decompose",
+    "export",
+    "load",
+    "optimize",
+    "register_decomposition",
+]

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from lowbeam import _native
+from lowbeam._arrays import Weights, weight_sources
 from lowbeam._engine import Engine
 from lowbeam._native import Error
+from lowbeam._options import Options, check_integer
+from lowbeam._progress import debugging, step
 
 if TYPE_CHECKING:
     import torch
 
-    from lowbeam._capture import Captured
+    from lowbeam._tracing.capture import Captured
 
 Path: TypeAlias = "str | os.PathLike[str]"
 Source: TypeAlias = "torch.nn.Module | torch.export.ExportedProgram | Path"
+Examples: TypeAlias = "Sequence[tuple[Any, ...] | Mapping[str, Any]]"
+Module = TypeVar("Module", bound="torch.nn.Module")
 
 
 def compile(
@@ -26,8 +31,11 @@ def compile(
     kwargs: Mapping[str, Any] | None = None,
     *,
     dynamic_shapes: Any = None,
+    examples: Examples = (),
     device: str | torch.device = "cpu",
     threads: int | None = None,
+    weights: Weights | None = None,
+    **options: Any,
 ) -> Engine:
     """Compiles a model, once for all the sizes that it was exported for.
 
@@ -35,24 +43,77 @@ def compile(
         source: A module, an exported program, or the path of a `.pt2` file or an engine file.
         args: For a module, the positional arguments of an example call.
         kwargs: For a module, the keyword arguments of that call.
-        dynamic_shapes: For a module, the sizes that may vary, as `torch.export.export` takes them. A plain string
-            may stand for a `Dim` of that name.
+        dynamic_shapes: For a module, the sizes that may vary, by argument and axis: `{"x": {0: "batch"}}`. A size is a
+            string or a `Dim`.
+        examples: For a module, further calls, each a tuple of arguments or a dict of keywords. Any size that differs
+            between the calls may vary.
         device: Where the engine runs. Only "cpu" exists.
         threads: By default, one for each processor that this process may use.
+        weights: In place of the model's own, which may then be on the meta device: a state dict; the path of a
+            safetensors file, of an index of shards, or of their folder; or a list of those.
+        options: Those of the `torch.compile` backend. With `require_full_compilation=False`, operators that lowbeam
+            cannot take stay in PyTorch.
 
     Raises:
         Error: If the model cannot be compiled. The message lists every obstacle.
     """
-    if str(device) != "cpu":
-        raise Error(f"there is no engine for the device {str(device)!r}; use 'cpu'")
-    if threads is not None:
-        _check_integer("threads", threads)
-    return Engine(_model(_open(source, args, kwargs, dynamic_shapes)).compile(threads))
+    is_split_asked = bool(options.get("torch_executed_ops") or options.get("dryrun")) or "min_block_size" in options
+    given = {"require_full_compilation": not is_split_asked, "device": device, "threads": threads} | options
+    chosen = Options.parse(given, ("args", "kwargs", "dynamic_shapes", "examples", "weights"))
+    with debugging(chosen.debug):
+        opened = _open(source, args, kwargs, dynamic_shapes, examples, weights)
+        if isinstance(opened, _native.Model):
+            if chosen.torch_executed_ops or chosen.dryrun:
+                raise Error("a file runs without PyTorch, so torch_executed_ops and dryrun need a module or a program")
+        elif chosen.dryrun or not chosen.require_full_compilation:
+            from lowbeam._hybrid.partition import placed
+            from lowbeam._hybrid.partitioned_engine import PartitionedEngine
+
+            if weights is not None:
+                raise Error("weights= does not go with partitioning; load the weights into the module first")
+            placement = placed(opened, chosen)
+            if placement.steps:
+                return PartitionedEngine(placement, threads)
+            opened = placement.source
+        with step("compiling"):
+            return Engine(_model(opened, weights).compile(threads))
 
 
-def load(path: Path, *, device: str | torch.device = "cpu", threads: int | None = None) -> Engine:
-    """Opens an engine file, or a `.pt2` file, for this processor. `device` and `threads` are as for `compile`."""
-    return compile(os.fsdecode(path), device=device, threads=threads)
+def load(
+    path: Path, *, device: str | torch.device = "cpu", threads: int | None = None, weights: Weights | None = None
+) -> Engine:
+    """Opens an engine file, or a `.pt2` file, for this processor. The other arguments are as for `compile`."""
+    return compile(os.fsdecode(path), device=device, threads=threads, weights=weights)
+
+
+def optimize(module: Module, dynamic_shapes: Any = None, **options: Any) -> Module:
+    """Gives a stand-in that has the module's attributes and methods, and compiles it at the first call.
+
+    It compiles again for a call that no earlier compile can take, and follows changes to the module's weights.
+
+    Args:
+        dynamic_shapes: As for `compile`. By default, every size that the model lets vary does.
+        options: Those of the `torch.compile` backend.
+    """
+    from lowbeam._hybrid.optimize import stand_in
+
+    optimized: Module = stand_in(module, dynamic_shapes, Options.parse(options, ("dynamic_shapes",)))
+    return optimized
+
+
+def register_decomposition(op: Any, function: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """Defines an operator, for every target, by a PyTorch function of the same arguments. It is also a decorator.
+
+    Args:
+        op: What `torch.library.custom_op` gave, an overload or a packet from `torch.ops`, or the name of one.
+    """
+    from lowbeam._tracing.decompositions import register
+
+    def decorate(definition: Callable[..., Any]) -> Callable[..., Any]:
+        register(op, definition)
+        return definition
+
+    return decorate if function is None else decorate(function)
 
 
 def export(
@@ -62,6 +123,8 @@ def export(
     kwargs: Mapping[str, Any] | None = None,
     *,
     dynamic_shapes: Any = None,
+    examples: Examples = (),
+    weights: Weights | None = None,
     decompose: Sequence[str] = (),
     opset: int | None = None,
     runtime: str | None = None,
@@ -75,7 +138,7 @@ def export(
     A warning says where the file is less precise than the model.
 
     Args:
-        source: With `args`, `kwargs` and `dynamic_shapes`, as for `compile`.
+        source: With `args`, `kwargs`, `dynamic_shapes`, `examples` and `weights`, as for `compile`.
         decompose: Composites to write out even where the target has them, such as "attention".
         opset: For ONNX, from 18 to 23; 20 by default.
         runtime: For ONNX, whom the file must suit: "onnxruntime", the default, or "tensorrt".
@@ -88,17 +151,19 @@ def export(
         Error: If the target cannot express the model. The message lists every obstacle, and nothing is written.
     """
     if opset is not None:
-        _check_integer("opset", opset)
-    notes = _model(_open(source, args, kwargs, dynamic_shapes)).export(
-        os.fsencode(path),
-        decompose=_strings("decompose", decompose),
-        opset=opset,
-        runtime=None if runtime is None else str(runtime),
-        input_names=_strings("input_names", input_names),
-        output_names=_strings("output_names", output_names),
-        external_data=bool(external_data),
-        parameters=os.fsencode(parameters or ""),
-    )
+        check_integer("opset", opset)
+    opened = _open(source, args, kwargs, dynamic_shapes, examples, weights)
+    with step(f"writing {os.fsdecode(path)!r}"):
+        notes = _model(opened, weights).export(
+            os.fsencode(path),
+            decompose=_strings("decompose", decompose),
+            opset=opset,
+            runtime=None if runtime is None else str(runtime),
+            input_names=_strings("input_names", input_names),
+            output_names=_strings("output_names", output_names),
+            external_data=bool(external_data),
+            parameters=os.fsencode(parameters or ""),
+        )
     for note in notes:
         warnings.warn(note, stacklevel=2)
 
@@ -109,52 +174,55 @@ def decompose(
     kwargs: Mapping[str, Any] | None = None,
     *,
     dynamic_shapes: Any = None,
+    examples: Examples = (),
     ops: Sequence[Any] | None = None,
 ) -> torch.fx.GraphModule:
     """Gives the model as a graph of Core ATen operators, called like the model, with its sizes still symbolic.
 
     Args:
-        source: With `args`, `kwargs` and `dynamic_shapes`, as for `compile`.
+        source: With `args`, `kwargs`, `dynamic_shapes` and `examples`, as for `compile`.
         ops: If given, only these operators are replaced, and the rest of the graph stays as it is. Each is an overload
             or a packet from `torch.ops`, the name of one, or "attention" for all of that family.
 
     Raises:
         Error: If an operator cannot be replaced, or a listed one would remain.
     """
-    opened = _open(source, args, kwargs, dynamic_shapes)
+    opened = _open(source, args, kwargs, dynamic_shapes, examples)
     if ops is None:
-        from lowbeam._fx_module import graph_module
+        from lowbeam._fx.module import graph_module
 
         return graph_module(opened)
     if isinstance(opened, _native.Model):
         raise Error("ops needs a module or an exported program, as it keeps the rest of PyTorch's own graph")
-    from lowbeam._splice import splice
+    from lowbeam._fx.splice import splice
 
     return splice(opened, ops)
 
 
 def _open(
-    source: Source, args: Sequence[Any], kwargs: Mapping[str, Any] | None, sizes: Any
+    source: Source,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None,
+    sizes: Any,
+    examples: Examples,
+    weights: Weights | None = None,
 ) -> _native.Model | Captured:
-    has_example = bool(kwargs) or sizes is not None or not isinstance(args, Sequence) or len(args) > 0
+    parts = (args, examples, () if kwargs is None else kwargs)
+    has_example = sizes is not None or any(not isinstance(part, Sequence | Mapping) or len(part) for part in parts)
     if isinstance(source, str | os.PathLike):
         if has_example:
             raise Error("a file fixes its own inputs and sizes; leave out args, kwargs and dynamic_shapes")
-        return _native.Model.load(os.fsencode(source))
+        with step(f"reading {os.fsdecode(source)!r}"):
+            return _native.Model.load(os.fsencode(source), weight_sources(weights))
     try:
-        from lowbeam._capture import capture
+        from lowbeam._tracing.source import capture
     except ImportError as error:
         raise Error(f"source must be a path, since torch cannot be imported: {error}") from error
-    return capture(source, args, kwargs, sizes, has_example)
+    return capture(source, args, kwargs, sizes, examples, has_example)
 
 
-def _model(opened: _native.Model | Captured) -> _native.Model:
-    return opened if isinstance(opened, _native.Model) else opened.model()
-
-
-def _check_integer(name: str, value: object) -> None:
-    if not isinstance(value, int) or abs(value) >= 2**31:
-        raise Error(f"{name} must be a small integer or None, not {value!r}")
+def _model(opened: _native.Model | Captured, weights: Weights | None) -> _native.Model:
+    return opened if isinstance(opened, _native.Model) else opened.imported(weight_sources(weights))[1]
 
 
 def _strings(name: str, values: Sequence[str] | None) -> list[str]:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from lowbeam._native import Error
+from lowbeam._native import Error, Mismatch
+from lowbeam._objects import MARK, Objects
 from lowbeam._structure import Structure
 
 
 class CallingConvention:
     def __init__(self, text: str) -> None:
+        self.has_objects = MARK in text
         try:
             self._read(json.loads(text))
         except (ValueError, KeyError, TypeError, RecursionError) as error:
@@ -30,6 +32,9 @@ class CallingConvention:
         if not record["signature"] and len(keywords.context) == 1:
             self._positions += keywords.context
         self.inputs, self._outputs = record["inputs"], record["outputs"]
+        leaves = list(enumerate(self.inputs))
+        self.graph_inputs = [(i, leaf["name"], leaf["kind"]) for i, leaf in leaves if leaf["kind"] != "constant"]
+        self._constants = [(i, leaf["name"], leaf["value"]) for i, leaf in leaves if leaf["kind"] == "constant"]
         self._gives_only_tensors = all(leaf["kind"] == "tensor" for leaf in self._outputs)
         self.output = Structure.parse(record["output_spec"])
         if (positional.leaf_count() + keywords.leaf_count(), self.output.leaf_count()) != (
@@ -38,31 +43,32 @@ class CallingConvention:
         ):
             raise ValueError("it does not match the graph")
 
-    def tensors(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, str, Any]]:
-        """The name, kind and value of each input of the graph. The other inputs must be as they were at export."""
+    def leaves(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], Objects | None]:
+        """The value of each of `inputs`, and the objects that `result` will need. Constants must be as at export."""
         given = self._bind(args, kwargs)
+        objects = Objects() if self.has_objects else None
         leaves: list[Any] = []
         for name, structure in self._parameters.items():
             if name not in given and not (structure.kind is None and self._is_none(len(leaves))):
-                raise Error(f"argument {name!r} is missing; the model takes {self._names()}")
-            structure.flatten(given.get(name), name, leaves)
+                raise Mismatch(f"argument {name!r} is missing; the model takes {self._names()}")
+            structure.flatten(objects.pack(given.get(name)) if objects else given.get(name), name, leaves)
 
-        tensors = []
-        for leaf, value in zip(self.inputs, leaves, strict=True):
-            if leaf["kind"] != "constant":
-                tensors.append((leaf["name"], leaf["kind"], value))
-            elif not _is_same_constant(value, leaf["value"]):
+        for index, name, exported in self._constants:
+            if (value := leaves[index]) is not exported and not _is_same_constant(value, exported):
                 shown = repr(value) if isinstance(value, int | float | str | None) else type(value).__name__
-                raise Error(
-                    f"input {leaf['name']!r} is {shown}, but exporting fixed it at {leaf['value']!r}; "
+                raise Mismatch(
+                    f"input {name!r} is {shown}, but exporting fixed it at {exported!r}; "
                     "export the model again with the new value"
                 )
-        return tensors
+        return leaves, objects
 
-    def result(self, outputs: list[Any]) -> Any:
-        if not self._gives_only_tensors:
-            outputs = self.result_leaves(outputs, lambda output: output.item(), _as_complex)
-        return self.output.build(iter(outputs))
+    def outputs(self, arrays: list[Any]) -> list[Any]:
+        """The leaves of the result, from an engine's outputs."""
+        return arrays if self._gives_only_tensors else self.result_leaves(arrays, lambda x: x.item(), _as_complex)
+
+    def result(self, leaves: Iterable[Any], objects: Objects | None) -> Any:
+        outcome = self.output.build(iter(leaves))
+        return objects.unpacked_outcome(outcome) if objects else outcome
 
     def result_leaves(
         self, outputs: list[Any], as_number: Callable[[Any], Any], as_complex: Callable[[Any], Any]
@@ -116,4 +122,6 @@ def _as_complex(pairs: Any) -> Any:
 
 
 def _is_same_constant(value: object, exported: object) -> bool:
-    return isinstance(value, int | float | str | None) and (value == exported or repr(value) == repr(exported))
+    """1, 1.0 and True are equal, but promote differently."""
+    is_same_type = isinstance(value, type(exported)) and isinstance(value, bool) == isinstance(exported, bool)
+    return is_same_type and (value == exported or repr(value) == repr(exported))

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lowbeam._native import Error
+from lowbeam._native import Mismatch
 
 _SEQUENCES = {"builtins.tuple": tuple, "builtins.list": list, "collections.namedtuple": tuple}
 _MAPPINGS = {"builtins.dict": dict, "collections.OrderedDict": OrderedDict}
@@ -78,20 +78,22 @@ class Structure:
     def _items(self, value: Any, place: str) -> list[tuple[Any, Any]]:
         if self.kind in _SEQUENCES and type(value) in (tuple, list) and len(value) == len(self.children):
             return list(enumerate(value))
-        if isinstance(value, Mapping) and self._has_keys():
+        if (type(value) is dict and self.kind in _MAPPINGS) or (isinstance(value, Mapping) and self._has_keys()):
+            if list(value) == self.context:
+                return list(value.items())
             if set(value) != set(self.context):
-                raise Error(f"{place} has the keys {list(value)}, but the model was exported with {self.context}")
+                raise Mismatch(f"{place} has the keys {list(value)}, but the model was exported with {self.context}")
             return [(key, value[key]) for key in self.context]
         if self.kind not in _SEQUENCES | _MAPPINGS and type(value) is _registered_class(self.kind):
             from lowbeam._torch_private import take_apart
 
             value, context = take_apart(value)
             if json.loads(json.dumps(context, default=str)) != self.context:
-                raise Error(f"{place} has the fields {context}, but the model was exported with {self.context}")
+                raise Mismatch(f"{place} has the fields {context}, but the model was exported with {self.context}")
         elif not isinstance(value, tuple | list) or self._has_keys():
-            raise Error(f"{place} is {type(value).__name__}, but the model was exported with {self.kind} there")
+            raise Mismatch(f"{place} is {type(value).__name__}, but the model was exported with {self.kind} there")
         if len(value) != len(self.children):
-            raise Error(f"{place} has {len(value)} items, but the model was exported with {len(self.children)}")
+            raise Mismatch(f"{place} has {len(value)} items, but the model was exported with {len(self.children)}")
         return list(enumerate(value))
 
 

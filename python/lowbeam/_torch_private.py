@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import torch
@@ -41,6 +44,7 @@ def serialized(program: ExportedProgram) -> Any:
     # Files cannot hold these functions of a size, for no better reason than that this set lacks them.
     unlisted = {math.ceil, math.floor, round, operator.abs, torch.sym_sum} - serialize._SYM_OPS
     serialize._SYM_OPS.update(unlisted)
+    vars(program.graph_module)["print_readable"] = lambda **_: ""  # or it is printed for a log that nobody reads
     try:
         parts = {
             "graph_module": serializer.serialize(program.graph_module),
@@ -53,6 +57,7 @@ def serialized(program: ExportedProgram) -> Any:
         raise Error(f"PyTorch cannot serialise the exported program: {error}") from error
     finally:
         serialize._SYM_OPS.difference_update(unlisted)
+        del vars(program.graph_module)["print_readable"]
 
 
 def _described(spec: Any) -> dict[str, Any]:
@@ -92,15 +97,185 @@ def has_data(value: object) -> bool:
     )
 
 
-def example_tensors(program: ExportedProgram) -> list[torch.Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(program.example_inputs) if isinstance(leaf, torch.Tensor)]
+def memory_of(tensor: torch.Tensor) -> int:
+    """Equal for tensors that share storage, fake ones too."""
+    return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
 
 
-def pair_with_shapes(example: Any, dynamic_shapes: Any, visit: Callable[[Any, Any], Any]) -> None:
-    """Calls `visit` with each leaf of the example and what `dynamic_shapes` says of it."""
+def library_path() -> str:
+    """Of a shared library that links PyTorch's OpenMP runtime."""
+    return str(torch._C.__file__)
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def slots_of(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
+    """The very dicts that hold its children, its parameters and its buffers."""
+    return module._modules, module._parameters, module._buffers
+
+
+def hooks_of(module: torch.nn.Module) -> tuple[dict[int, Any], ...]:
+    return module._forward_pre_hooks, module._forward_hooks
+
+
+def expression_of(size: Any) -> Any:
+    """A symbolic size or number in sympy, with all that tracing has found out about it."""
+    expression, ranges = size.node.expr, size.node.shape_env.var_to_range
+    fixed = {s: ranges[s].lower for s in expression.free_symbols if s in ranges and ranges[s].is_singleton()}
+    return expression.xreplace(fixed)
+
+
+def dim_hint(dim: Any) -> str | None:
+    """Which of `Dim.AUTO`, `Dim.DYNAMIC` and `Dim.STATIC` it is, by name."""
+    return str(dim.type.name) if type(dim).__name__ == "_DimHint" else None
+
+
+def dim_derivation(dim: Any) -> tuple[Any, Callable[[int], int]] | None:
+    """Of a `Dim` such as `2 * half`, `half` and the function."""
+    return (dim.root, dim.fn) if hasattr(dim, "root") else None
+
+
+@contextlib.contextmanager
+def observing_sizes(
+    size: torch.SymInt, on_branch: Callable[[Any, FrameType], None], on_fixing: Callable[[Any], None]
+) -> Iterator[None]:
+    """Reports each condition on sizes that Python code tests, and each symbol that becomes a constant."""
+    shapes = size.node.shape_env
+    evaluate, replace = shapes.evaluate_sym_node, shapes._set_replacement
+
+    def observed_evaluate(node: Any, *args: Any, **kwargs: Any) -> Any:
+        frame: Any = sys._getframe()
+        for _ in range(6):
+            if (frame := frame.f_back).f_code.co_name == "__bool__":
+                on_branch(torch.SymBool(node), frame.f_back)
+                break
+        return evaluate(node, *args, **kwargs)
+
+    def observed_replace(symbol: Any, replacement: Any, *args: Any, **kwargs: Any) -> None:
+        if replacement.is_number:
+            on_fixing(symbol)
+        replace(symbol, replacement, *args, **kwargs)
+
+    shapes.evaluate_sym_node, shapes._set_replacement = observed_evaluate, observed_replace
+    try:
+        yield
+    finally:
+        del shapes.evaluate_sym_node, shapes._set_replacement
+
+
+def traced_values(size: torch.SymInt) -> dict[Any, Any]:
+    """What each symbol of the trace was in the example."""
+    shapes = size.node.shape_env
+    return dict(shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val)
+
+
+def traced_guards(size: torch.SymInt) -> list[Any]:
+    """The conditions on the inputs' sizes that the trace has recorded."""
+    shapes = size.node.shape_env
+    return [shapes.replace(guard.expr) for guard in (*shapes.guards, *shapes.deferred_runtime_asserts.get(None, ()))]
+
+
+def require_equal(a: torch.SymInt, b: torch.SymInt) -> None:
+    torch._check(a == b)
+
+
+@contextlib.contextmanager
+def shape_rule(operators: list[Any], rule: Callable[..., Any]) -> Iterator[None]:
+    """Tracing keeps these composite operators whole, but runs their definitions to find shapes. `rule` does instead."""
+    from torch._decomp import decomposition_table
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    def kernel(definition: Callable[..., Any]) -> Callable[..., Any]:
+        is_fake = torch._subclasses.fake_tensor.is_fake
+        return lambda *args: (rule if is_fake(args[0]) and get_proxy_mode() is None else definition)(*args)
+
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    places: list[tuple[Any, Any]] = [
+        place for op in operators for place in ((op.py_kernels, key), (decomposition_table, op))
+    ]
+    definitions = [(table, entry, table[entry]) for table, entry in places if entry in table]
+    try:
+        for table, entry, definition in definitions:
+            table[entry] = kernel(definition)
+        for op in operators:
+            op._dispatch_cache.clear()
+        yield
+    finally:
+        for table, entry, definition in definitions:
+            table[entry] = definition
+        for op in operators:
+            op._dispatch_cache.clear()
+
+
+def overload_for(function: Any, args: Any, kwargs: Any) -> Any:
+    """The overload that a call to an operator's packet means. Any other function is itself."""
+    if not isinstance(function, torch._ops.OpOverloadPacket):
+        return function
+    return getattr(function, torch._C._jit_resolve_packet(function._qualified_op_name, *args, **kwargs))
+
+
+def overload_of_custom_op(op: Any) -> Any:
+    return getattr(op, "_opoverload", op)
+
+
+def dynamo_example(node: torch.fx.Node) -> Any:
+    return node.meta.get("example_value")
+
+
+def is_dynamo_buffer(placeholder: torch.fx.Node) -> bool:
+    source = getattr(placeholder.meta.get("grapharg"), "source", None)
+    return source is not None and "._buffers[" in (source.name() if callable(source.name) else source.name)
+
+
+def as_users_write_it(target: Any) -> Any:
+    """Dynamo's markers of an autocast region would be traced again without taking effect."""
+    modes = torch.amp.autocast_mode
+    if target is modes._enter_autocast:
+        return lambda *settings: torch.autocast(*settings).__enter__()
+    return (lambda region: region.__exit__(None, None, None)) if target is modes._exit_autocast else target
+
+
+def grad_mode_left_by(graph: torch.fx.Graph) -> bool | None:
+    switches = graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+    return bool(switches[-1].args[0]) if switches else None
+
+
+def writes(target: Any) -> bool:
+    return hasattr(target, "overloadpacket") and bool(target._schema.is_mutable)
+
+
+def leaves_of(value: Any) -> list[Any]:
+    return pytree.tree_leaves(value)
+
+
+def with_leaves(value: Any, leaves: list[Any]) -> Any:
+    return pytree.tree_unflatten(leaves, pytree.tree_structure(value))
+
+
+def shapes_for(arguments: dict[str, Any], specs: list[Any]) -> Any:
+    """`dynamic_shapes` as PyTorch takes it, from what it says of each leaf."""
     from torch.export.dynamic_shapes import _tree_map_with_path
 
-    _tree_map_with_path(lambda _path, value, axes: visit(value, axes), example, dynamic_shapes, tree_name="inputs")
+    remaining = iter(specs)
+    return _tree_map_with_path(lambda _path, _leaf: next(remaining), arguments)
+
+
+def children_of(value: Any) -> dict[Any, Any] | None:
+    """By key, index or field; None for what PyTorch takes for a leaf."""
+    if pytree.tree_is_leaf(value):
+        return None
+    children, _ = pytree.tree_flatten_with_path(value, is_leaf=lambda child: child is not value)
+    return {getattr(key, "key", getattr(key, "idx", getattr(key, "name", key))): child for (key,), child in children}
+
+
+def map_children(value: Any, change: Callable[[Any], Any]) -> Any:
+    """None for what PyTorch takes for a leaf."""
+    if (node := pytree.SUPPORTED_NODES.get(pytree._get_node_type(value))) is None:
+        return None
+    children, context = node.flatten_fn(value)
+    return node.unflatten_fn([change(child) for child in children], context)
 
 
 def set_signature(graph: torch.fx.Graph, parameters: dict[str, Structure], result: Structure) -> None:
@@ -129,7 +304,7 @@ def decompositions_of(targets: set[Any]) -> dict[Any, Callable[..., Any]]:
 def axes_by_stride(example: torch.Tensor) -> list[int]:
     """From the outermost axis in memory to the innermost, at the sizes of the trace."""
     strides: list[Any] = list(example.stride())
-    hints = [stride if isinstance(stride, int) else stride.node.hint for stride in strides]
+    hints = [stride if isinstance(stride, int) else stride.node.hint or sys.maxsize for stride in strides]
     return sorted(range(example.dim()), key=lambda axis: -hints[axis])
 
 

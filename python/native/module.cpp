@@ -11,10 +11,14 @@
 #include "api/engine.h"
 #include "api/export.h"
 #include "arrays.h"
+#include "aten/calling_convention.h"
 #include "aten/operators.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "cpu/runtime/open_mp.h"
+#include "formats/checkpoint.h"
 #include "graphs.h"
+#include "watch.h"
 
 namespace lowbeam::python {
 namespace {
@@ -24,19 +28,55 @@ namespace nb = nanobind;
 /// Paths cross as bytes, since a file's name need not be UTF-8.
 std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
-Model load_model(const nb::bytes& path) {
+/// Each source is the path of a checkpoint, or a dict of arrays.
+std::vector<NamedTensor> weights_from(const nb::list& sources) {
+  std::vector<NamedTensor> weights;
+  for (const nb::handle source : sources) {
+    if (nb::isinstance<nb::bytes>(source)) {
+      std::ranges::move(formats::read_checkpoint(string_of(nb::cast<nb::bytes>(source))), std::back_inserter(weights));
+      continue;
+    }
+    for (const auto [key, array] : nb::cast<nb::dict>(source)) {
+      const auto name = nb::cast<std::string>(key);
+      try {
+        weights.push_back({name, tensor_from(array)});
+      } catch (const Error& error) {
+        fail("weight {}: {}", in_quotes(name), error.what());
+      }
+    }
+  }
+  return weights;
+}
+
+nb::dict read_weights(const nb::list& sources) {
+  nb::dict weights;
+  for (const NamedTensor& weight : weights_from(sources))
+    weights[weight.name.c_str()] = to_torch(weight.tensor.dense());
+  return weights;
+}
+
+Model load_model(const nb::bytes& path, const nb::list& sources) {
   const std::string name = string_of(path);
+  const std::vector<NamedTensor> given = weights_from(sources);
   const nb::gil_scoped_release release;
-  return Model::load(name);
+  return Model::load(name, given);
+}
+
+std::string calling_convention(const nb::bytes& json, std::vector<std::string> signature) {
+  formats::ExportedProgram program = formats::read_exported_program({json.c_str(), json.size()});
+  program.signature = std::move(signature);
+  return aten::calling_convention_of(program);
 }
 
 Model import_model(const nb::bytes& json, const nb::dict& weights, std::map<std::string, std::string> size_names,
-                   std::vector<std::string> signature, const nb::list& samples) {
+                   std::vector<std::string> signature, const nb::list& samples, const nb::list& sources) {
   formats::ExportedProgram program = formats::read_exported_program({json.c_str(), json.size()});
   program.size_names = std::move(size_names);
   program.signature = std::move(signature);
   program.weight = [&](const std::string& name) {
-    if (!weights.contains(name.c_str())) fail("it is a meta or fake tensor, or another that has no data of its own");
+    if (!weights.contains(name.c_str())) {
+      fail("it is a meta or fake tensor, or another that has no data of its own; give its value with weights=");
+    }
     return tensor_from(weights[name.c_str()]);
   };
   try {
@@ -44,7 +84,7 @@ Model import_model(const nb::bytes& json, const nb::dict& weights, std::map<std:
   } catch (const Error&) {
     program.sample_inputs.clear();  // the importer has more to say about such an input
   }
-  return Model::import(program);
+  return Model::import(program, weights_from(sources));
 }
 
 std::vector<std::string> export_to(const Model& model, const nb::bytes& path, std::vector<std::string> decompose,
@@ -71,9 +111,31 @@ nb::object copy_of_weight(const Model& model, const std::string& name) {
   return to_torch(model.weights.at(name).copy());
 }
 
-std::unique_ptr<Engine> compile(const Model& model, std::optional<int> threads) {
+std::unique_ptr<Engine> compile(const Model& model, std::optional<int> threads,
+                                const std::optional<nb::bytes>& lender) {
+  cpu::BorrowedThreads borrowed = lender ? cpu::open_mp_threads_of(string_of(*lender)) : nullptr;
   const nb::gil_scoped_release release;
-  return std::make_unique<Engine>(model, threads);
+  return std::make_unique<Engine>(model, threads, std::move(borrowed));
+}
+
+std::vector<std::string> state_names(const Model& model) {
+  std::vector<std::string> names;
+  for (const ir::Value input : ir::written_inputs(model.graph)) {
+    if (const std::string name = ir::weight_name(input); !name.empty()) names.push_back(name);
+  }
+  return names;
+}
+
+void update_weights(Engine& engine, const nb::list& sources, bool is_strict) {
+  const std::vector<NamedTensor> given = weights_from(sources);
+  const nb::gil_scoped_release release;
+  engine.update_weights(given, is_strict ? Strangers::kRefuse : Strangers::kIgnore);
+}
+
+void make_watch(Watch* place, const nb::list& arrays) {
+  std::vector<Tensor> tensors;
+  for (const nb::handle array : arrays) tensors.push_back(tensor_from(array));
+  new (place) Watch(std::move(tensors));
 }
 
 nb::list run(Engine& engine, const nb::list& arrays, bool gives_torch) {
@@ -139,14 +201,14 @@ std::map<std::string, std::string> operator_schemas() {
   return schemas;
 }
 
-void define_error(nb::module_& module) {
-  PyObject* type =
-      PyErr_NewExceptionWithDoc("lowbeam.Error", "The base of everything that lowbeam raises.", nullptr, nullptr);
-  module.attr("Error") = nb::handle(type);
+template <class Thrown>
+PyObject* define_error(nb::module_& module, const std::string& name, const char* meaning, PyObject* base) {
+  PyObject* type = PyErr_NewExceptionWithDoc(("lowbeam." + name).c_str(), meaning, base, nullptr);
+  module.attr(name.c_str()) = nb::handle(type);
   const auto translate = [](const std::exception_ptr& thrown, void* error_type) {
     try {
       std::rethrow_exception(thrown);
-    } catch (const Error& error) {
+    } catch (const Thrown& error) {
       // A message may quote a damaged file, and so not be UTF-8.
       const nb::object message =
           nb::steal(PyUnicode_DecodeUTF8(error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "replace"));
@@ -154,6 +216,7 @@ void define_error(nb::module_& module) {
     }
   };
   nb::register_exception_translator(translate, type);
+  return type;
 }
 
 }  // namespace
@@ -165,11 +228,14 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
   using nanobind::arg;
 
   nanobind::set_leak_warnings(false);  // an engine that lives until the interpreter exits is no fault
-  define_error(module);
+  PyObject* error = define_error<Error>(module, "Error", "The base of everything that lowbeam raises.", nullptr);
+  define_error<Mismatch>(module, "Mismatch", "A call that the model was not exported for.", error);
+  define_error<SharedInputs>(module, "SharedInputs", "An input that is written to shares its memory.", error);
   module.attr("__version__") = LOWBEAM_VERSION;
   nanobind::class_<Engine>(module, "Engine")
       .def("run", run)
       .def("save", save)
+      .def("update_weights", update_weights)
       .def("state", state)
       .def("reset_state", reset_state)
       .def_prop_ro("written_inputs", written_inputs)
@@ -179,11 +245,15 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
   nanobind::class_<Model>(module, "Model")
       .def_static("load", load_model)
       .def_static("from_program", import_model)
-      .def("compile", compile, arg("threads").none())
+      .def("compile", compile, arg("threads").none(), arg("lender").none() = nanobind::none())
       .def("export", export_to, arg("path"), arg("decompose"), arg("opset").none(), arg("runtime").none(),
            arg("input_names"), arg("output_names"), arg("external_data"), arg("parameters"))
       .def("fx_graph", fx_graph)
       .def("copy_of_weight", copy_of_weight)
+      .def_prop_ro("state_names", state_names)
       .def_ro("calling_convention", &Model::calling_convention);
+  nanobind::class_<Watch>(module, "Watch").def("__init__", make_watch).def("changed", &Watch::changed);
+  module.def("read_weights", read_weights);
+  module.def("calling_convention", calling_convention);
   module.def("operator_schemas", operator_schemas);
 }

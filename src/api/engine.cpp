@@ -1,5 +1,6 @@
 #include "api/engine.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -30,12 +31,13 @@ int checked_thread_count(std::optional<int> requested) {
 
 class Engine::Compiled {
  public:
-  Compiled(const Model& model, int threads, const passes::PreparedGraph& prepared)
+  Compiled(const Model& model, int threads, cpu::BorrowedThreads borrowed, const passes::PreparedGraph& prepared)
       : signature(prepared.main),
         calling_convention(model.calling_convention),
         plan(cpu::make_plan(prepared.main)),
-        session(plan, threads),
+        session(plan, threads, std::move(borrowed)),
         imported_(model.graph),
+        weight_names_(model.weight_names),
         preparation_(prepared.preparation),
         weights_(load_weights(model)) {
     for (const Tensor& sample : model.sample_inputs) sample_inputs_.push_back(sample.copy());
@@ -76,6 +78,21 @@ class Engine::Compiled {
     state = std::move(fresh);
   }
 
+  void update_weights(std::span<const NamedTensor> given, Strangers strangers) {
+    const ir::Weights fresh = match_weights(given, imported_, weight_names_, strangers);
+    const std::map<size_t, Tensor> prepared = prepare_again(fresh);
+    for (const auto& [name, tensor] : fresh) {
+      if (kept_.contains(name)) kept_.at(name) = cpu::owned_copy(tensor, session.pool());
+    }
+    for (size_t i = 0; i < plan.weights.size(); ++i) {
+      const auto elements = prepared.find(passes::prepared_index(plan.weights[i].weight));
+      if (elements != prepared.end()) weights_.set(i, elements->second, session.pool());
+    }
+    for (const NamedTensor& buffer : state) {
+      if (fresh.contains(buffer.name)) buffer.tensor.copy_from(fresh.at(buffer.name));
+    }
+  }
+
   void save(const std::string& path) const {
     std::vector<formats::PendingTensor> pending;
     for (const ir::Value node : imported_.nodes) {
@@ -83,7 +100,8 @@ class Engine::Compiled {
       if (name.empty()) continue;
       pending.push_back({name, node.dtype(), ir::static_sizes(node.shape()), [this, name] { return original(name); }});
     }
-    formats::write_engine_file(path, {ir::print(imported_), calling_convention, sample_inputs_}, std::move(pending));
+    formats::write_engine_file(path, {ir::print(imported_), calling_convention, sample_inputs_, weight_names_},
+                               std::move(pending));
   }
 
   const ir::Signature signature;
@@ -99,6 +117,26 @@ class Engine::Compiled {
     return {plan, [&](const ir::Weight& weight) { return prepared[passes::prepared_index(weight)]; }, session.pool()};
   }
 
+  /// Those outputs of the preparation that depend on any of the `fresh` weights, by their numbers.
+  std::map<size_t, Tensor> prepare_again(ir::Weights fresh) {
+    ir::PerValue<bool> is_stale(preparation_);
+    const auto stale = [&](ir::Value node) -> bool { return is_stale[node]; };
+    for (const ir::Value node : preparation_.nodes) {
+      is_stale[node] = fresh.contains(ir::weight_name(node)) || std::ranges::any_of(node.inputs(), stale);
+    }
+    const ir::Graph part = passes::with_outputs_where(preparation_, stale);
+    for (const ir::Value node : part.nodes) {
+      const std::string name = ir::weight_name(node);
+      if (!name.empty() && !fresh.contains(name)) fresh.emplace(name, original(name));
+    }
+    const std::vector<Tensor> outputs = cpu::run_preparation(part, fresh, session.pool().size());
+    std::map<size_t, Tensor> numbered;
+    for (size_t i = 0; i < preparation_.outputs.size(); ++i) {
+      if (stale(preparation_.outputs[i])) numbered.emplace(i, outputs[numbered.size()]);
+    }
+    return numbered;
+  }
+
   /// How one of the plan's weights is made from the originals.
   ir::Value preparation_of(size_t index) const {
     return preparation_.outputs[passes::prepared_index(plan.weights[index].weight)];
@@ -111,6 +149,7 @@ class Engine::Compiled {
   }
 
   ir::Graph imported_;
+  WeightNames weight_names_;
   ir::Graph preparation_;
   cpu::Weights weights_;
   /// Each original weight is either one of the plan's, rearranged, or kept as it came.
@@ -119,8 +158,8 @@ class Engine::Compiled {
   std::vector<Tensor> sample_inputs_;
 };
 
-Engine::Engine(const Model& model, std::optional<int> threads)
-    : compiled_(std::make_unique<Compiled>(model, checked_thread_count(threads),
+Engine::Engine(const Model& model, std::optional<int> threads, cpu::BorrowedThreads borrowed)
+    : compiled_(std::make_unique<Compiled>(model, checked_thread_count(threads), std::move(borrowed),
                                            passes::prepare_weights(optimize_for_cpu(model), passes::Folding::kAll))) {}
 
 Engine::~Engine() = default;
@@ -161,7 +200,15 @@ std::vector<KernelTiming> Engine::profile(std::span<const Tensor> inputs) {
   return timings;
 }
 
-void Engine::save(const std::string& path) const { compiled_->save(path); }
+void Engine::update_weights(std::span<const NamedTensor> given, Strangers strangers) {
+  const std::lock_guard lock(compiled_->mutex);
+  compiled_->update_weights(given, strangers);
+}
+
+void Engine::save(const std::string& path) const {
+  const std::lock_guard lock(compiled_->mutex);
+  compiled_->save(path);
+}
 
 const ir::Signature& Engine::signature() const { return compiled_->signature; }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "api/model.h"
+#include "cpu/runtime/thread_pool.h"
 #include "ir/signature.h"
 
 namespace lowbeam {
@@ -27,7 +28,7 @@ struct KernelTiming {
 class Engine {
  public:
   /// By default it has a thread for each processor that the process may use.
-  explicit Engine(const Model& model, std::optional<int> threads = std::nullopt);
+  explicit Engine(const Model& model, std::optional<int> threads = std::nullopt, cpu::BorrowedThreads borrowed = {});
   ~Engine();
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
@@ -42,6 +43,10 @@ class Engine {
   std::vector<NamedTensor> state() const;
   /// Sets them to the given values, and the others to what they were at export.
   void reset_state(std::span<const NamedTensor> given = {});
+
+  /// Replaces some weights, by the model's names for them, and redoes what was made from those. A buffer that is
+  /// written to starts anew from its given value. If the weights are refused, none is replaced.
+  void update_weights(std::span<const NamedTensor> given, Strangers strangers = Strangers::kRefuse);
 
   /// The file holds the state as it was at export.
   void save(const std::string& path) const;

@@ -2,6 +2,7 @@
 
 #include "aten/calling_convention.h"
 #include "aten/import.h"
+#include "aten/weight_ties.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/engine_file.h"
@@ -13,9 +14,9 @@
 namespace lowbeam {
 namespace {
 
-Model from_engine_file(const formats::EngineFile& file) {
-  const auto& [graph, calling_convention, sample_inputs] = file.description;
-  Model model{ir::parse(graph), {}, calling_convention, sample_inputs};
+Model from_engine_file(const formats::EngineFile& file, std::span<const NamedTensor> given) {
+  const auto& [graph, calling_convention, sample_inputs, weight_names] = file.description;
+  Model model{ir::parse(graph), {}, calling_convention, sample_inputs, weight_names};
   for (const NamedTensor& weight : file.weights) model.weights.emplace(weight.name, weight.tensor);
   for (const ir::Value node : model.graph.nodes) {
     const std::string name = ir::weight_name(node);
@@ -25,29 +26,42 @@ Model from_engine_file(const formats::EngineFile& file) {
       fail("the engine file is damaged: it has no weight {} of type {}", in_quotes(name), node.type().str());
     }
   }
+  for (const auto& [name, tensor] : match_weights(given, model.graph, weight_names, Strangers::kIgnore)) {
+    model.weights[name] = tensor;
+  }
   return model;
 }
 
-Model from_file(const Bytes& file) {
+Model from_file(const Bytes& file, std::span<const NamedTensor> given) {
   const formats::FileKind kind = formats::kind_of(file.text());
-  if (kind == formats::FileKind::kZip) return Model::import(formats::read_pt2(file));
+  if (kind == formats::FileKind::kZip) return Model::import(formats::read_pt2(file), given);
   if (kind == formats::FileKind::kSafetensors) {
     if (const std::optional<formats::EngineFile> engine = formats::read_engine_file(file)) {
-      return from_engine_file(*engine);
+      return from_engine_file(*engine, given);
     }
   }
   fail("this is {}; lowbeam takes a .pt2 file from torch.export.save, or an engine file of its own",
        formats::describe(kind));
 }
 
+WeightNames names_in_graph(WeightNames ties, const ir::Weights& used) {
+  WeightNames used_as;
+  for (const auto& [name, tensor] : used) used_as.emplace(ties.emplace(name, name).first->second, name);
+  for (auto& [name, tie] : ties) tie = used.contains(name) ? name : used_as[tie];
+  return ties;
+}
+
 }  // namespace
 
-Model Model::import(const formats::ExportedProgram& program) {
-  auto [graph, weights] = aten::import_program(program);
+Model Model::import(const formats::ExportedProgram& program, std::span<const NamedTensor> given) {
+  const WeightNames ties = aten::find_ties(program);
+  auto [graph, weights] =
+      given.empty() ? aten::import_program(program) : aten::import_program(with_weights(program, given, ties));
+  WeightNames names = names_in_graph(ties, weights);
   const ir::Signature signature(graph);  // throws if the inputs do not determine every size
   const bool has_samples = program.sample_inputs.size() == signature.caller_count();
   return {std::move(graph), std::move(weights), aten::calling_convention_of(program),
-          has_samples ? program.sample_inputs : std::vector<Tensor>()};
+          has_samples ? program.sample_inputs : std::vector<Tensor>(), std::move(names)};
 }
 
 std::vector<NamedTensor> Model::initial_state() const {
@@ -65,10 +79,10 @@ std::vector<bool> Model::complex_outputs() const {
   return flags;
 }
 
-Model Model::load(const std::string& path) {
+Model Model::load(const std::string& path, std::span<const NamedTensor> given) {
   try {
     const Bytes file = Bytes::map_file(path);
-    Model model = from_file(file);
+    Model model = from_file(file, given);
     file.give_back_pages();
     return model;
   } catch (const Error& error) {
@@ -79,7 +93,8 @@ Model Model::load(const std::string& path) {
 void Model::save(const std::string& path) const {
   std::vector<formats::PendingTensor> pending;
   for (const auto& [name, tensor] : weights) pending.push_back(formats::PendingTensor::of({name, tensor}));
-  formats::write_engine_file(path, {ir::print(graph), calling_convention, sample_inputs}, std::move(pending));
+  formats::write_engine_file(path, {ir::print(graph), calling_convention, sample_inputs, weight_names},
+                             std::move(pending));
 }
 
 }  // namespace lowbeam

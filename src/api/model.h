@@ -1,8 +1,10 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
+#include "api/given_weights.h"
 #include "formats/exported_program.h"
 #include "ir/graph.h"
 
@@ -17,13 +19,15 @@ struct Model {
   std::string calling_convention;
   /// One for each input that is not state, or none.
   std::vector<Tensor> sample_inputs;
+  WeightNames weight_names{};
 
   /// What each input that is state starts as, under the input's name.
   std::vector<NamedTensor> initial_state() const;
 
-  static Model import(const formats::ExportedProgram& program);
+  /// The `given` weights stand in for the program's own, which then need have no data.
+  static Model import(const formats::ExportedProgram& program, std::span<const NamedTensor> given = {});
   /// A .pt2 or an engine file, whatever its name.
-  static Model load(const std::string& path);
+  static Model load(const std::string& path, std::span<const NamedTensor> given = {});
 
   /// For each output, whether it stands for complex numbers.
   std::vector<bool> complex_outputs() const;

@@ -66,7 +66,7 @@ GuardReader::GuardReader(const formats::ExportedProgram& program, std::function<
   const std::vector<std::string> paths = leaf_paths(program);
   size_t leaf = 0;
   for (const formats::Port& port : program.inputs) {
-    if (port.role != "user_input" && port.role != "constant_input") continue;
+    if (port.is_weight()) continue;
     inputs_by_path_.emplace(fmt::format("flat_args_{}", leaf), port.argument.text);
     if (leaf < paths.size()) inputs_by_path_.emplace(paths[leaf], port.argument.text);
     ++leaf;

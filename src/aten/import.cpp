@@ -52,8 +52,7 @@ class Importer {
     }
     require(shared_.sizes.requirements_on_integers(shared_.obstacles));
     for (const Port& port : program_.inputs) {
-      const bool is_weight = port.role != "user_input" && port.role != "constant_input";
-      if (is_weight && is_needed(port)) import_port(port, "weight " + in_quotes(port.name));
+      if (port.is_weight() && is_needed(port)) import_port(port, "weight " + in_quotes(port.name));
     }
     if (expected_.draws_random_numbers) declare_random_seed();
     scope_.import_calls();

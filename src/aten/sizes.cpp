@@ -30,7 +30,7 @@ sym::Range range_of(const formats::ExportedProgram& program, const std::string& 
                          found->second.max.value_or(sym::kUnbounded)};
   if (range.min > range.max) fail("the range of the size {} is empty", printable(symbol));
   // Tracing assumes 2 or more, and records that where the user said nothing. PyTorch runs such a graph on 0 and 1 too.
-  return {range.min == 2 ? 0 : range.min, range.max};
+  return {range.min == 2 && range.max > 2 ? 0 : range.min, range.max};
 }
 
 ir::Requirement from_guard(Expr condition) { return {condition, {"a guard that torch.export recorded", "", ""}}; }

@@ -13,9 +13,26 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// Inputs that a program was not exported for. Exporting it again, for these, may help.
+class Mismatch : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Inputs that share memory, though the program writes to one of them.
+class SharedInputs : public Error {
+ public:
+  using Error::Error;
+};
+
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
   throw Error(fmt::format(format, std::forward<Args>(args)...));
+}
+
+template <class... Args>
+[[noreturn]] void mismatch(fmt::format_string<Args...> format, Args&&... args) {
+  throw Mismatch(fmt::format(format, std::forward<Args>(args)...));
 }
 
 /// A broken invariant: lowbeam's fault, not the user's.

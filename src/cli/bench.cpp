@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "cli/progress.h"
 #include "cli/table.h"
 
 namespace lowbeam::cli {
@@ -61,9 +62,9 @@ void print_profile(Engine& engine, std::span<const Tensor> inputs, double budget
 
 void bench(const Arguments& arguments) {
   const Clock::time_point start = Clock::now();
-  const Model model = Model::load(arguments.model);
+  const Model model = given_model(arguments);
   const std::vector<Tensor> inputs = resized_inputs(model, arguments);
-  Engine engine(model, arguments.threads);
+  Engine engine = with_progress("compiling", [&] { return Engine(model, arguments.threads); });
   const double loading = seconds_since(start);
 
   double flops = 0;

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "api/export.h"
 
@@ -12,6 +13,7 @@ namespace lowbeam::cli {
 
 struct Arguments {
   std::string model;
+  std::vector<std::string> weights;
   std::string inputs;
   std::string output;
   std::optional<int> threads;

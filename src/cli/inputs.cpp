@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "cli/progress.h"
+#include "formats/checkpoint.h"
 #include "formats/tensor_file.h"
 #include "ir/signature.h"
 
@@ -50,6 +52,15 @@ sym::Bindings chosen_sizes(const Model& model, const Arguments& arguments, const
 }
 
 }  // namespace
+
+Model given_model(const Arguments& arguments) {
+  const Progress progress("reading the model");
+  std::vector<NamedTensor> weights;
+  for (const std::string& path : arguments.weights) {
+    std::ranges::move(formats::read_checkpoint(path), std::back_inserter(weights));
+  }
+  return Model::load(arguments.model, weights);
+}
 
 std::vector<Tensor> given_inputs(const Model& model, const Arguments& arguments) {
   if (!has_inputs(model, arguments)) {

@@ -7,6 +7,9 @@
 
 namespace lowbeam::cli {
 
+/// With the weights that `--weights` gives.
+Model given_model(const Arguments& arguments);
+
 /// Those of the file that `--inputs` names, or else the model's samples.
 std::vector<Tensor> given_inputs(const Model& model, const Arguments& arguments);
 

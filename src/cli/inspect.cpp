@@ -6,6 +6,7 @@
 #include "api/engine.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/inputs.h"
 #include "cli/table.h"
 #include "ir/text.h"
 
@@ -70,7 +71,7 @@ void print_weights(const ir::Weights& weights) {
 }  // namespace
 
 void inspect(const Arguments& arguments) {
-  const Model model = Model::load(arguments.model);
+  const Model model = given_model(arguments);
   if (arguments.shows_ir) {
     fmt::print("{}", ir::print(arguments.is_optimized ? optimize_for_cpu(model) : model.graph));
     return;

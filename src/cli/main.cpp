@@ -44,6 +44,10 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
   const auto command = [&](const char* name, const char* description, void (*action)(const Arguments&)) {
     CLI::App* subcommand = app.add_subcommand(name, description);
     subcommand->add_option("model", arguments.model, "A .pt2 file or an engine file")->required();
+    subcommand
+        ->add_option("--weights", arguments.weights,
+                     "Weights in place of the model's own: a .safetensors file, an index of shards, or their folder")
+        ->allow_extra_args(false);
     subcommand->callback([&arguments, action] { action(arguments); });
     return subcommand;
   };

@@ -5,6 +5,7 @@
 #include "api/engine.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "cli/progress.h"
 #include "formats/tensor_file.h"
 
 namespace lowbeam::cli {
@@ -22,11 +23,12 @@ std::string first_values(const Tensor& tensor) {
 }  // namespace
 
 void run(const Arguments& arguments) {
-  const Model model = Model::load(arguments.model);
+  const Model model = given_model(arguments);
   const std::vector<Tensor> inputs = given_inputs(model, arguments);
   ir::Signature(model.graph).bind(inputs);  // bad inputs are refused before the weights are read
 
-  std::vector<Tensor> results = Engine(model, arguments.threads).run(inputs);
+  Engine engine = with_progress("compiling", [&] { return Engine(model, arguments.threads); });
+  std::vector<Tensor> results = with_progress("running", [&] { return engine.run(inputs); });
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (model.graph.inputs[i].as<ir::Input>()->written) results.push_back(inputs[i]);
   }

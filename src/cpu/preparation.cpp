@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "cpu/session.h"
-#include "ir/builder.h"
 #include "passes/prepare_weights.h"
 #include "reference/evaluate.h"
 
@@ -11,17 +10,7 @@ namespace lowbeam::cpu {
 namespace {
 
 using ir::Value;
-
-ir::Graph with_outputs_where(const ir::Graph& graph, const auto& is_wanted) {
-  ir::Builder b;
-  ir::PerValue<Value> copies(graph);
-  for (const Value node : graph.nodes) copies[node] = b.emit_from(node, copies.of(node.inputs()));
-  std::vector<Value> outputs;
-  for (const Value output : graph.outputs) {
-    if (is_wanted(output)) outputs.push_back(copies[output]);
-  }
-  return std::move(b).finish(outputs);
-}
+using passes::with_outputs_where;
 
 std::vector<Tensor> run_once(const ir::Graph& graph, const ir::Weights& originals, int threads) {
   const passes::PreparedGraph parts = passes::prepare_weights(graph, passes::Folding::kLight);

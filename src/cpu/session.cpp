@@ -6,9 +6,9 @@
 
 namespace lowbeam::cpu {
 
-Session::Session(const Plan& plan, int threads)
+Session::Session(const Plan& plan, int threads, BorrowedThreads borrowed)
     : plan_(plan),
-      pool_(threads),
+      pool_(threads, std::move(borrowed)),
       scratch_(threads),
       arenas_(plan.segments.size()),
       sizes_(plan.sizes.size()),

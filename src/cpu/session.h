@@ -13,7 +13,7 @@ namespace lowbeam::cpu {
 /// What changes while a plan runs: threads, the arena, and the sizes of the last call. It serves one caller at a time.
 class Session {
  public:
-  Session(const Plan& plan, int threads);
+  Session(const Plan& plan, int threads, BorrowedThreads borrowed = {});
 
   ThreadPool& pool() { return pool_; }
 

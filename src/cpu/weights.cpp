@@ -89,14 +89,18 @@ Weights::Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)
   const Bytes all = Bytes::allocate(total);
   int64_t used = 0;
   for (const WeightBuffer& buffer : plan.weights) {
-    const Bytes& memory = memory_.emplace_back(all.slice(used, stored_size(plan, buffer)));
-    used += memory.size();
-    const Tensor elements = source(buffer.weight);
-    switch (buffer.layout) {
-      case Layout::kDense: copy_in_pieces(elements, memory, pool); break;
-      case Layout::kPanels: pack_in_pieces(plan, buffer.weight.type, elements, memory, pool); break;
-      default: transform_in_bands(plan.kernels, elements, winograd_filters(plan, buffer, memory.data()), pool);
-    }
+    used += memory_.emplace_back(all.slice(used, stored_size(plan, buffer))).size();
+    set(memory_.size() - 1, source(buffer.weight), pool);
+  }
+}
+
+void Weights::set(size_t index, const Tensor& elements, ThreadPool& pool) {
+  const WeightBuffer& buffer = plan_.weights[index];
+  const Bytes& memory = memory_[index];
+  switch (buffer.layout) {
+    case Layout::kDense: copy_in_pieces(elements, memory, pool); break;
+    case Layout::kPanels: pack_in_pieces(plan_, buffer.weight.type, elements, memory, pool); break;
+    default: transform_in_bands(plan_.kernels, elements, winograd_filters(plan_, buffer, memory.data()), pool);
   }
 }
 

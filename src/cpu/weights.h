@@ -14,6 +14,9 @@ class Weights {
   /// Reads the source a small piece at a time, and gives each piece's pages back if it is a mapped file.
   Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, ThreadPool& pool);
 
+  /// Gives one of `plan.weights` new elements, of its type. No call may be under way.
+  void set(size_t index, const Tensor& elements, ThreadPool& pool);
+
   /// Sets the address of each weight buffer.
   void place(std::span<std::byte*> buffers) const;
 

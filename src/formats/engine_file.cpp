@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/json.h"
 
 namespace lowbeam::formats {
 namespace {
@@ -14,6 +15,7 @@ constexpr std::string_view kVersion = "1";
 constexpr const char* kVersionKey = "lowbeam.version";
 constexpr const char* kGraphKey = "lowbeam.graph";
 constexpr const char* kConventionKey = "lowbeam.calling_convention";
+constexpr const char* kOtherNamesKey = "lowbeam.other_weight_names";
 constexpr std::string_view kSamplePrefix = "lowbeam.sample.";
 
 std::string sample_name(size_t index) { return fmt::format("{}{}", kSamplePrefix, index); }
@@ -40,6 +42,25 @@ void check(const Metadata& metadata, std::string_view name, const Bytes& bytes) 
   }
 }
 
+/// Those that are not stored under their own.
+std::string other_names_json(const std::map<std::string, std::string>& names) {
+  std::vector<std::string> members;
+  for (const auto& [name, stored_as] : names) {
+    if (name != stored_as) members.push_back(json_string(name) + ":" + json_string(stored_as));
+  }
+  return "{" + join(members, std::identity(), ",") + "}";
+}
+
+std::map<std::string, std::string> read_weight_names(Metadata& metadata, std::span<const NamedTensor> weights) {
+  std::map<std::string, std::string> names;
+  for (const NamedTensor& weight : weights) names[weight.name] = weight.name;
+  if (!metadata.contains(kOtherNamesKey)) return names;
+  check(metadata, kOtherNamesKey, Bytes::copy_of(metadata[kOtherNamesKey]));
+  const JsonDocument others(metadata[kOtherNamesKey], kOtherNamesKey);
+  for (const auto& [name, stored_as] : others.root().members()) names.emplace(name, stored_as.string());
+  return names;
+}
+
 }  // namespace
 
 std::optional<EngineFile> read_engine_file(const Bytes& file) {
@@ -52,10 +73,11 @@ std::optional<EngineFile> read_engine_file(const Bytes& file) {
   for (const char* key : {kGraphKey, kConventionKey}) check(metadata, key, Bytes::copy_of(metadata[key]));
   for (const NamedTensor& stored : tensors) check(metadata, stored.name, stored.tensor.bytes());
 
-  EngineFile engine{{metadata[kGraphKey], metadata[kConventionKey], {}}, {}};
+  EngineFile engine{{metadata[kGraphKey], metadata[kConventionKey], {}, {}}, {}};
   std::vector<Tensor>& samples = engine.description.sample_inputs;
   while (const Tensor* sample = find_tensor(tensors, sample_name(samples.size()))) samples.push_back(*sample);
   std::erase_if(tensors, [](const NamedTensor& tensor) { return tensor.name.starts_with(kSamplePrefix); });
+  engine.description.weight_names = read_weight_names(metadata, tensors);
   engine.weights = std::move(tensors);
   return engine;
 }
@@ -64,14 +86,15 @@ void write_engine_file(const std::string& path, const EngineDescription& descrip
                        std::vector<PendingTensor> weights) {
   Metadata metadata = {{kVersionKey, std::string(kVersion)},
                        {kGraphKey, description.graph},
-                       {kConventionKey, description.calling_convention}};
-  for (const char* key : {kGraphKey, kConventionKey}) {
+                       {kConventionKey, description.calling_convention},
+                       {kOtherNamesKey, other_names_json(description.weight_names)}};
+  for (const char* key : {kGraphKey, kConventionKey, kOtherNamesKey}) {
     metadata[checksum_key(key)] = checksum(Bytes::copy_of(metadata[key]));
   }
 
   std::vector<PendingTensor> tensors = std::move(weights);
   for (const PendingTensor& weight : tensors) {
-    if (weight.name.starts_with(kSamplePrefix) || weight.name == kGraphKey || weight.name == kConventionKey) {
+    if (weight.name.starts_with(kSamplePrefix) || metadata.contains(weight.name)) {
       fail("engine files reserve the name {}; rename that weight", in_quotes(weight.name));
     }
   }

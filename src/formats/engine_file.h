@@ -1,6 +1,7 @@
 // The engine file (.lbe), which docs/engine-files.md specifies. Every version ever released must stay readable.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +17,8 @@ struct EngineDescription {
   /// How Python's arguments and results map onto the graph's, as JSON.
   std::string calling_convention;
   std::vector<Tensor> sample_inputs;
+  /// For each weight of the model, the name that it is stored under, or none if it is unused.
+  std::map<std::string, std::string> weight_names;
 };
 
 struct EngineFile {

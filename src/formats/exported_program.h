@@ -87,6 +87,9 @@ struct Port {
   Argument argument;
   /// The name that the user knows: a weight's, or a constant input's.
   std::string name;
+
+  /// Of an input.
+  bool is_weight() const { return role != "user_input" && role != "constant_input"; }
 };
 
 struct RecordedRange {

@@ -104,7 +104,7 @@ class WeightStore {
     const Extents shape = static_integers(meta["sizes"].items());
     const Bytes& storage = payload(folder + record["path_name"].string());
     if (storage.size() == 0 && element_count(shape) != 0) {
-      fail("it was saved without data, as a meta or fake tensor; export a model that holds real weights");
+      fail("it was saved without data, as a meta or fake tensor; give its value with --weights or weights=");
     }
     const Tensor flat = flat_tensor(code.dtype(), storage);
     const Extents strides = static_integers(meta["strides"].items());

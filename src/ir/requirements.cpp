@@ -37,8 +37,8 @@ std::vector<Requirement> requirements_after(const Graph& graph, Value binder) { 
 void check(std::span<const Requirement> requirements, const sym::Bindings& sizes) {
   for (const auto& [condition, origin, reason] : requirements) {
     if (sizes.evaluate(condition) != 0) continue;
-    fail("{} needs {}, but the inputs have {}{}", origin.str(), in_words(condition), sizes.describe(condition),
-         reason.empty() ? "" : ": " + printable(reason));
+    mismatch("{} needs {}, but the inputs have {}{}", origin.str(), in_words(condition), sizes.describe(condition),
+             reason.empty() ? "" : ": " + printable(reason));
   }
 }
 
@@ -49,7 +49,7 @@ SizeBinder::SizeBinder(const Graph& graph, Value binder)
 
 void SizeBinder::bind(int64_t value, sym::Bindings& sizes) const {
   if (!symbol_->range.contains(value)) {
-    fail("{} gives {}, which must be {}", origin_.str(), value, describe(symbol_->range));
+    mismatch("{} gives {}, which must be {}", origin_.str(), value, describe(symbol_->range));
   }
   sizes.bind(*symbol_, value);
   check(requirements_, sizes);

@@ -53,8 +53,8 @@ std::string Signature::input_names() const {
 }
 
 void Signature::refuse_shape(size_t input, const Tensor& tensor, const std::string& because) const {
-  fail("input {} has shape {}, but {}; it was exported as {}", in_quotes(inputs_[input].name),
-       bracketed(tensor.shape()), because, shape_str(inputs_[input].type.shape));
+  mismatch("input {} has shape {}, but {}; it was exported as {}", in_quotes(inputs_[input].name),
+           bracketed(tensor.shape()), because, shape_str(inputs_[input].type.shape));
 }
 
 void Signature::check_types(std::span<const Tensor> tensors) const {
@@ -64,8 +64,8 @@ void Signature::check_types(std::span<const Tensor> tensors) const {
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const Type& type = inputs_[i].type;
     if (tensors[i].dtype() != type.dtype) {
-      fail("input {} is {}, but the model was exported for {}; convert it first", in_quotes(inputs_[i].name),
-           name_of(tensors[i].dtype()), name_of(type.dtype));
+      mismatch("input {} is {}, but the model was exported for {}; convert it first", in_quotes(inputs_[i].name),
+               name_of(tensors[i].dtype()), name_of(type.dtype));
     }
     if (tensors[i].shape().size() != type.shape.size()) {
       refuse_shape(i, tensors[i], fmt::format("its rank must be {}", type.shape.size()));
@@ -113,8 +113,9 @@ void Signature::check_writable(std::span<const Tensor> tensors) const {
       is_shared |= other != i && tensors[i].may_overlap(tensors[other]);
     }
     if (is_shared) {
-      fail("the model writes to input {}, which shares memory with itself or another input; pass a clone",
-           in_quotes(inputs_[i].name));
+      throw SharedInputs(
+          fmt::format("the model writes to input {}, which shares memory with itself or another input; pass a clone",
+                      in_quotes(inputs_[i].name)));
     }
   }
 }

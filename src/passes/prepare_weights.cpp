@@ -76,6 +76,17 @@ PreparedGraph prepare_weights(const ir::Graph& graph, Folding folding) {
   return {std::move(preparation).finish(prepared), std::move(main).finish(in_main.of(graph.outputs))};
 }
 
+ir::Graph with_outputs_where(const ir::Graph& preparation, FunctionRef<bool(Value)> is_wanted) {
+  ir::Builder b;
+  ir::PerValue<Value> copies(preparation);
+  for (const Value node : preparation.nodes) copies[node] = b.emit_from(node, copies.of(node.inputs()));
+  std::vector<Value> outputs;
+  for (const Value output : preparation.outputs) {
+    if (is_wanted(output)) outputs.push_back(copies[output]);
+  }
+  return std::move(b).finish(outputs);
+}
+
 size_t prepared_index(const ir::Weight& weight) { return std::stoul(weight.name); }
 
 std::optional<std::string> rearranged_weight(Value prepared) {

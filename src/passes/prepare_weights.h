@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "base/function_ref.h"
 #include "ir/graph.h"
 
 namespace lowbeam::passes {
@@ -22,6 +23,9 @@ enum class Folding : uint8_t { kLight, kAll };
 
 /// Never folds what would make a weight much larger, such as a broadcast or a widening cast.
 PreparedGraph prepare_weights(const ir::Graph& graph, Folding folding = Folding::kLight);
+
+/// The part of a preparation that makes just some of its outputs.
+ir::Graph with_outputs_where(const ir::Graph& preparation, FunctionRef<bool(ir::Value)> is_wanted);
 
 /// Which output of the preparation a weight of the main graph stands for.
 size_t prepared_index(const ir::Weight& weight);

@@ -47,7 +47,8 @@ bool spin_until(const auto& is_done) {
 // description only when all tasks are done. So a thread that arrives late, even loops late, does no harm.
 class ThreadPool::Crew {
  public:
-  explicit Crew(int size) : shares_(size) {
+  Crew(int size, BorrowedThreads borrowed) : shares_(size), borrowed_(std::move(borrowed)) {
+    if (borrowed_) return;
     try {
       for (int thread = 1; thread < size; ++thread) helpers_.emplace_back([this, thread] { serve(thread); });
     } catch (const std::system_error& error) {
@@ -76,8 +77,12 @@ class ThreadPool::Crew {
       shares_[thread].end.store(end, std::memory_order_relaxed);
       shares_[thread].left.store(end - std::exchange(start, end), std::memory_order_release);
     }
-    wake();
-    work(0);
+    if (borrowed_ && is_in_this_process()) {
+      borrowed_(static_cast<int>(shares_.size()), [this](int thread) { work(thread); });
+    } else {
+      wake();
+      work(0);
+    }
     while (!spin_until([this] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
     }
     if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
@@ -156,6 +161,7 @@ class ThreadPool::Crew {
   }
 
   std::vector<Share> shares_;
+  BorrowedThreads borrowed_;
   const Call* call_ = nullptr;
   std::atomic<int64_t> pieces_ = 1;
   alignas(64) std::atomic<int64_t> unfinished_ = 0;
@@ -169,7 +175,8 @@ class ThreadPool::Crew {
   std::vector<std::thread> helpers_;
 };
 
-ThreadPool::ThreadPool(int threads) : size_(threads), crew_(std::make_unique<Crew>(threads)) {}
+ThreadPool::ThreadPool(int threads, BorrowedThreads borrowed)
+    : size_(threads), crew_(std::make_unique<Crew>(threads, std::move(borrowed))) {}
 
 ThreadPool::~ThreadPool() {
   // Joining a thread of another process would never return.

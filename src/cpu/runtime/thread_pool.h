@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <utility>
 
@@ -24,6 +25,10 @@ struct Portion {
   }
 };
 
+/// Has up to `threads` threads of another library, the caller among them, each call `work` with a number of its own
+/// below that, and waits for them.
+using BorrowedThreads = std::function<void(int threads, FunctionRef<void(int thread)> work)>;
+
 /// Threads for parallel loops. One caller at a time may use it, and that caller is thread 0.
 ///
 /// Each thread starts on a run of neighbouring tasks, and then helps the others with theirs. The caller waits for
@@ -42,7 +47,8 @@ class ThreadPool {
     ThreadPool& pool_;
   };
 
-  explicit ThreadPool(int threads);
+  /// It starts threads of its own unless it can borrow them.
+  explicit ThreadPool(int threads, BorrowedThreads borrowed = {});
   ~ThreadPool();
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;

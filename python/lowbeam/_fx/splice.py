@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import json
-import operator
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import fx
 
-from lowbeam import _native, _torch_private
-from lowbeam._capture import Captured, tensor_inputs
-from lowbeam._fx_emitter import Emitter
-from lowbeam._fx_module import device_of
-from lowbeam._ir import Graph
+from lowbeam import _torch_private
+from lowbeam._fx.emitter import Emitter
+from lowbeam._fx.ir import Graph
+from lowbeam._fx.module import device_of, refuse_objects
 from lowbeam._native import Error
+from lowbeam._tracing.capture import Captured, tensor_inputs
+from lowbeam._tracing.operators import all_nodes, is_named, operator_names
+from lowbeam._tracing.pieces import Cutter
 
 aten = torch.ops.aten
 
@@ -31,17 +31,18 @@ _COMPOSITES = {
 
 
 def splice(source: Captured, ops: Sequence[Any]) -> fx.GraphModule:
-    names = _operator_names(ops)
+    names = operator_names(ops)
+    refuse_objects(source.convention())
 
     def listed(graph: fx.Graph) -> list[fx.Node]:
-        return [node for node in graph.nodes if any(_is_named(node.target, name) for name in names)]
+        return [node for node in graph.nodes if any(is_named(node.target, name) for name in names)]
 
     for name in names:
-        if not any(_is_named(node.target, name) for node in _all_nodes(source.program.graph_module)):
+        if not any(is_named(node.target, name) for node in all_nodes(source.program.graph_module)):
             warnings.warn(f"the graph has no {name}, so there is none to decompose", stacklevel=3)
 
     module: fx.GraphModule = source.program.module()
-    composites = [composite for op, composite in _COMPOSITES.items() if any(_is_named(op, name) for name in names)]
+    composites = [composite for op, composite in _COMPOSITES.items() if any(is_named(op, name) for name in names)]
     splicer = _Splicer(source, module.graph, composites)
     obstacles = []
     for original, node in zip(listed(source.program.graph), listed(module.graph), strict=True):
@@ -51,42 +52,10 @@ def splice(source: Captured, ops: Sequence[Any]) -> fx.GraphModule:
             obstacles.append(str(error))
     if obstacles:
         raise Error("\n".join(dict.fromkeys(obstacles)))
-    if left := {str(node.target) for node in _all_nodes(module) if any(_is_named(node.target, name) for name in names)}:
+    if left := {str(node.target) for node in all_nodes(module) if any(is_named(node.target, name) for name in names)}:
         raise Error(f"{', '.join(sorted(left))} would remain: a replacement needs it, or it is inside a subgraph")
     module.recompile()
     return module
-
-
-def _operator_names(ops: Sequence[Any]) -> list[str]:
-    if not isinstance(ops, list | tuple | set | frozenset):
-        raise Error(f"ops must be a list of operators, not {ops!r}")
-    names = [str(op).removeprefix("torch.ops.").replace("::", ".") for op in ops]
-    return [name if name == "attention" or _has_namespace(name) else _in_aten(name) for name in names]
-
-
-def _has_namespace(name: str) -> bool:
-    namespace, _, rest = name.partition(".")
-    return bool(rest) and hasattr(getattr(torch.ops, namespace), rest.partition(".")[0])
-
-
-def _in_aten(name: str) -> str:
-    if not _has_namespace(f"aten.{name}"):
-        raise Error(f"PyTorch has no operator named {name!r}")
-    return f"aten.{name}"
-
-
-def _is_named(target: Any, name: str) -> bool:
-    if not hasattr(target, "overloadpacket"):
-        return False
-    return (
-        "scaled_dot_product" in str(target)
-        if name == "attention"
-        else name in (str(target), str(target.overloadpacket))
-    )
-
-
-def _all_nodes(module: fx.GraphModule) -> Iterator[fx.Node]:
-    return (node for part in module.modules() if isinstance(part, fx.GraphModule) for node in part.graph.nodes)
 
 
 class _Splicer:
@@ -97,21 +66,18 @@ class _Splicer:
 
     def __init__(self, source: Captured, graph: fx.Graph, composites: list[str]) -> None:
         self._graph, self._composites, self._device = graph, composites, device_of(source)
-        self._record = _torch_private.serialized(source.program)
-        calls = [n for n in source.program.graph.nodes if n.op == "call_function" and n.target is not operator.getitem]
-        self._calls = dict(zip(calls, self._record["graph_module"]["graph"]["nodes"], strict=True))
-        placeholders = source.program.graph.find_nodes(op="placeholder")
-        users = placeholders[len(placeholders) - len(source.program.graph_signature.user_inputs) :]
-        twins = dict(zip(users, graph.find_nodes(op="placeholder"), strict=True))
-        self._model_inputs = {node.name: twins[node] for node in tensor_inputs(source.program)}
+        self._cutter = Cutter(source)
+        twins = dict(zip(self._cutter.user_inputs, graph.find_nodes(op="placeholder"), strict=True))
+        self._model_inputs = {node: twins[node] for node in tensor_inputs(source.program)}
 
     def replace(self, original: fx.Node, node: fx.Node) -> None:
         """`original` is the node's twin in the exported program, whose names the records use."""
         operands = zip(_nodes_in(original), _nodes_in(node), strict=True)
-        inputs = self._model_inputs | {a.name: b for a, b in operands if isinstance(a.meta.get("val"), torch.Tensor)}
+        inputs = self._model_inputs | {a: b for a, b in operands if isinstance(a.meta.get("val"), torch.Tensor)}
         has_several = isinstance(original.meta.get("val"), tuple | list)
         results = {user.args[1]: user for user in original.users if user.users} if has_several else {None: original}
-        piece = Graph(self._import(original, list(inputs), [result.name for result in results.values()]))
+        cut = self._cutter.piece([original], list(inputs), list(results.values()))
+        piece = Graph(cut.model({}).fx_graph(self._composites))
 
         is_complex = any(
             n.meta["val"].is_complex()
@@ -133,26 +99,6 @@ class _Splicer:
             if old.users:
                 old.replace_all_uses_with(replacements[None if old is node else old.args[1]])
             self._graph.erase_node(old)
-
-    def _import(self, original: fx.Node, inputs: list[str], outputs: list[str]) -> dict[str, Any]:
-        module, call = self._record["graph_module"], self._calls[original]
-        wanted = {*inputs, *outputs, *(operand.name for operand in original.all_input_nodes)}
-        tables = ("tensor_values", "sym_int_values", "sym_bool_values")
-        graph = {table: {name: v for name, v in module["graph"][table].items() if name in wanted} for table in tables}
-        ends = {
-            side: [{"as_tensor": {"name": name}} for name in names]
-            for side, names in (("inputs", inputs), ("outputs", outputs))
-        }
-        piece = {
-            "graph": graph | ends | {"nodes": [call]},
-            "signature": {
-                "input_specs": [{"user_input": {}}] * len(inputs),
-                "output_specs": [{"user_output": {}}] * len(outputs),
-            },
-            "module_call_graph": module["module_call_graph"][:1],
-        }
-        text = json.dumps(self._record | {"graph_module": piece, "guards_code": []}).encode()
-        return _native.Model.from_program(text, {}, {}, [], []).fx_graph(self._composites)
 
 
 def _nodes_in(node: fx.Node) -> list[fx.Node]:

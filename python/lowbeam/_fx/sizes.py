@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from lowbeam._ir import Symbol
+from lowbeam._fx.ir import Symbol
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,

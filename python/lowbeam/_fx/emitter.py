@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import fx
 
-from lowbeam._fx_loops import extract_loop
-from lowbeam._fx_sizes import Sizes
-from lowbeam._ir import Graph, Node
+from lowbeam._fx.ir import Graph, Node
+from lowbeam._fx.loops import extract_loop
+from lowbeam._fx.sizes import Sizes
 
 aten = torch.ops.aten
 

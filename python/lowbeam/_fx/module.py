@@ -11,11 +11,12 @@ import torch
 from torch import fx
 
 from lowbeam import _native, _torch_private
-from lowbeam._capture import Captured, as_real, tensor_inputs
+from lowbeam._arrays import as_real
 from lowbeam._convention import CallingConvention
-from lowbeam._fx_emitter import Emitter
-from lowbeam._ir import Graph
+from lowbeam._fx.emitter import Emitter
+from lowbeam._fx.ir import Graph
 from lowbeam._native import Error
+from lowbeam._tracing.capture import Captured, tensor_inputs
 
 aten = torch.ops.aten
 
@@ -28,6 +29,7 @@ def graph_module(source: _native.Model | Captured) -> fx.GraphModule:
     else:
         model, live, device = source, {}, torch.device("cpu")
     convention = CallingConvention(model.calling_convention)
+    refuse_objects(convention)
     graph = fx.Graph()
     inputs = _add_arguments(graph, convention)
     weights: dict[str, Any] = {}
@@ -55,6 +57,11 @@ def graph_module(source: _native.Model | Captured) -> fx.GraphModule:
     )
     graph.output(leaves)
     return fx.GraphModule(weights | emitter.modules, graph)
+
+
+def refuse_objects(convention: CallingConvention) -> None:
+    if convention.has_objects:
+        raise Error("an FX graph cannot take or return Python objects, such as caches; pass and return their tensors")
 
 
 def device_of(source: Captured) -> torch.device:

@@ -1,0 +1,1 @@
+"""The FX target: graphs of Core ATen operators, made from the IR."""

@@ -1,0 +1,1 @@
+"""Engines that run among PyTorch's own operators: partitioned programs, `optimize` and the `torch.compile` backend."""

@@ -1,0 +1,73 @@
+"""A partition, compiled for one set of weights."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+
+from lowbeam import _native, _torch_private
+from lowbeam._arrays import as_array, weight_sources
+from lowbeam._hybrid.partition import Partition, Stage
+from lowbeam._progress import step
+
+_RANDOM_SEED = "random_seed"
+
+
+class Assembly:
+    def __init__(
+        self, partition: Partition, weights: Mapping[str, Any], threads: int | None, volatile: Collection[str] = ()
+    ) -> None:
+        """Engines pack the weights, but for the `volatile` and the written ones, which they read at each call."""
+        unpacked = {*volatile, *partition.written_weights}
+        self.threads = torch.get_num_threads() if threads is None else threads
+        self._graph = partition.graph.forward
+        with step("compiling"):
+            self._engines = [_Engine(stage, weights, self.threads, unpacked) for stage in partition.stages]
+        self.packed = {name for engine in self._engines for name in engine.packed}
+
+    def run(self, weights: Mapping[str, Any], leaves: list[Any]) -> Any:
+        if not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu"):
+            return self._graph(self._engines, weights, *leaves)
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):  # the graph has its own casts
+            return self._graph(self._engines, weights, *leaves)
+
+    def update(self, weights: Mapping[str, Any]) -> None:
+        with step("updating weights"):
+            for engine in self._engines:
+                if own := {name: weights[name] for name in engine.packed if name in weights}:
+                    engine.native.update_weights(weight_sources(own), True)
+
+
+class _Engine:
+    def __init__(self, stage: Stage, weights: Mapping[str, Any], threads: int, unpacked: set[str]) -> None:
+        piece = stage.piece
+        self._unpacked = [name for name in piece.weights if name in unpacked]
+        model = piece.model(weights, self._unpacked)
+        if written := [name for name in model.state_names if name in piece.weights]:
+            self._unpacked += written
+            model = piece.model(weights, self._unpacked)
+        self.packed = [name for name in piece.weights if name not in self._unpacked]
+        self.native: _native.Engine = model.compile(threads, os.fsencode(_torch_private.library_path()))
+        self._is_random = _RANDOM_SEED in model.state_names
+        kinds = [(name, "complex" if weights[name].is_complex() else "tensor") for name in self._unpacked]
+        self._inputs = list(zip([*stage.inputs, *kinds], self.native.written_inputs, strict=False))
+        self._written = [index for index, (_, is_written) in enumerate(self._inputs) if is_written]
+        self._other_outputs = [(index, kind) for index, kind in enumerate(stage.outputs) if kind != "tensor"]
+
+    def run(self, weights: Mapping[str, Any], *values: Any) -> list[Any]:
+        values += tuple(weights[name] for name in self._unpacked)
+        arrays = [
+            as_array(torch, name, kind, value, is_written)
+            for ((name, kind), is_written), value in zip(self._inputs, values, strict=True)
+        ]
+        if self._is_random:  # so that torch.manual_seed counts, and no two engines draw the same numbers
+            self.native.reset_state({_RANDOM_SEED: torch.randint(2**40, ())})
+        outputs = self.native.run(arrays, True)
+        for index in self._written:
+            torch.autograd.graph.increment_version(values[index])
+        for index, kind in self._other_outputs:
+            outputs[index] = outputs[index].item() if kind == "number" else torch.view_as_complex(outputs[index])
+        return outputs

@@ -1,0 +1,120 @@
+"""The backend that `torch.compile(model, backend="lowbeam")` finds by its entry point."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import torch
+from torch import fx
+
+from lowbeam import _torch_private
+from lowbeam._hybrid.optimize import NEEDS_GRADIENTS
+from lowbeam._hybrid.variants import ExportError, Variants
+from lowbeam._native import Error, SharedInputs
+from lowbeam._options import Options
+from lowbeam._tracing.dynamic_shapes import Axes, Size
+from lowbeam._tracing.tracee import interpreted
+
+
+def backend(
+    graph: fx.GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Callable[..., Any]:
+    """Errors wait for the call, where Dynamo neither wraps nor suppresses them. There is nothing for `mode` to tune."""
+    try:
+        return _Graph(graph, inputs, Options.parse(options or {})).call
+    except Error as error:
+        message = str(error)
+
+    def refuse(*_: Any) -> NoReturn:
+        raise Error(message)
+
+    return refuse
+
+
+class _Graph:
+    """Dynamo passes everything as an argument. This sorts the arguments, and has the rest done as for any module."""
+
+    def __init__(self, graph: fx.GraphModule, inputs: Sequence[Any], options: Options) -> None:
+        results = (_torch_private.dynamo_example(node) for node in graph.graph.output_node().all_input_nodes)
+        if torch.is_grad_enabled() and any(torch.is_tensor(result) and result.requires_grad for result in results):
+            raise Error(NEEDS_GRADIENTS)
+        self._graph, self._options = graph, options
+        self._grad_mode = _torch_private.grad_mode_left_by(graph.graph)
+        self._is_in_pytorch = False
+
+        placeholders = graph.graph.find_nodes(op="placeholder")
+        examples = [_torch_private.dynamo_example(node) for node in placeholders]
+        self._weights = {
+            node.name: index
+            for index, (node, given) in enumerate(zip(placeholders, inputs, strict=True))
+            if (isinstance(given, torch.nn.Parameter) or _torch_private.is_dynamo_buffer(node))
+            and not _dynamic_axes(examples[index])
+        }
+        self._floats = {index for index, node in enumerate(placeholders) if _is_float(node, examples[index])}
+        axis_of = {name: (i, axis) for i, x in enumerate(examples) for axis, name in _dynamic_axes(x).items()}
+        names = {index: _name_of(x) for index, x in enumerate(examples) if isinstance(x, torch.SymInt)}
+        self._sizes = {index: axis_of[name] for index, name in names.items() if name in axis_of}
+        self._inputs = sorted(set(range(len(inputs))) - set(self._weights.values()) - self._sizes.keys())
+
+        def axes_of(index: int) -> Axes:
+            axes = {0: names[index]} if index in names else _dynamic_axes(examples[index])
+            return {axis: Size(name if name.isidentifier() else None, must_vary=False) for axis, name in axes.items()}
+
+        dynamic = [axes_of(index) for index in self._inputs]
+        self._variants = Variants(lambda _: [dynamic, [{} for _ in dynamic]], options)
+
+    def call(self, *args: Any) -> Any:
+        if self._is_in_pytorch:
+            return self._graph(*args)
+        weights = {name: args[index] for name, index in self._weights.items()}
+        inputs = tuple([args[index].item() if index in self._floats else args[index] for index in self._inputs])
+        try:
+            result = self._variants.call(lambda: _Module(weights, self._run), weights, inputs, {})
+        except (ExportError, SharedInputs) as error:
+            if self._options.require_full_compilation:
+                raise
+            warnings.warn(f"lowbeam leaves a whole graph to PyTorch: {error}", stacklevel=2)
+            self._is_in_pytorch = True
+            return self._graph(*args)
+        if self._grad_mode is not None:
+            torch.set_grad_enabled(self._grad_mode)
+        return result
+
+    def _run(self, module: torch.nn.Module, inputs: Sequence[Any]) -> Any:
+        args = dict(zip(self._inputs, inputs, strict=True))
+        args |= {index: getattr(module, name) for name, index in self._weights.items()}
+        args |= {index: args[tensor].size(axis) for index, (tensor, axis) in self._sizes.items()}
+        args |= {index: SimpleNamespace(item=lambda value=args[index]: value) for index in self._floats}
+        return interpreted(self._graph)(*(args[index] for index in range(len(args))))
+
+
+class _Module(torch.nn.Module):
+    def __init__(self, weights: dict[str, torch.Tensor], run: Callable[[torch.nn.Module, Sequence[Any]], Any]) -> None:
+        super().__init__()
+        self._run = run
+        for name, weight in weights.items():
+            setattr(self, name, weight) if isinstance(weight, torch.nn.Parameter) else self.register_buffer(
+                name, weight
+            )
+
+    def forward(self, *inputs: Any) -> Any:
+        return self._run(self, inputs)
+
+
+def _name_of(size: Any) -> str:
+    return str(_torch_private.expression_of(size))
+
+
+def _dynamic_axes(example: Any) -> dict[int, str]:
+    sizes = enumerate(example.shape) if isinstance(example, torch.Tensor) else ()
+    symbolic = ((axis, size) for axis, size in sizes if isinstance(size, torch.SymInt))
+    return {axis: _name_of(size) for axis, size in symbolic if not _torch_private.expression_of(size).is_number}
+
+
+def _is_float(placeholder: fx.Node, example: Any) -> bool:
+    """Dynamo wraps in a tensor any float that might vary. Few do, and many operators need theirs to be constant."""
+    is_scalar = isinstance(example, torch.Tensor) and example.dim() == 0 and example.dtype == torch.float64
+    return is_scalar and all(user.op == "call_method" and user.target == "item" for user in placeholder.users)

@@ -1,0 +1,98 @@
+"""What `lowbeam.compile` gives for a model of which some operators stay in PyTorch."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import torch
+
+from lowbeam import _native
+from lowbeam._arrays import Weights, weight_sources
+from lowbeam._engine import Engine
+from lowbeam._hybrid.assembly import Assembly
+from lowbeam._hybrid.partition import partition
+from lowbeam._hybrid.placement import Placement
+from lowbeam._native import Error
+
+
+class PartitionedEngine(Engine):
+    """It takes torch tensors only, and cannot be saved."""
+
+    def __init__(self, placement: Placement, threads: int | None) -> None:
+        self._partition = partition(placement)
+        weights = placement.source.weights()
+        self._assembly = Assembly(self._partition, weights, threads)
+        used = {*self._partition.pytorch_weights, *(name for s in self._partition.stages for name in s.piece.weights)}
+        live = (used - self._assembly.packed) | self._partition.pytorch_weights
+        clones = {id(weights[name]): _owned(weights[name]) for name in live}
+        self._weights = {name: clones[id(weights[name])] for name in live}
+        self._tied = {name: [other for other in used if weights[other] is weight] for name, weight in weights.items()}
+        self._types = {name: (w.shape, w.dtype) for name, w in weights.items() if isinstance(w, torch.Tensor)}
+        self._initial_state = {name: self._weights[name].clone() for name in self._partition.written_weights}
+        self._lock = threading.Lock()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        convention = self._partition.convention
+        leaves, objects = convention.leaves(args, kwargs)
+        with self._lock:
+            return convention.result(self._assembly.run(self._weights, leaves), objects)
+
+    @property
+    def engine_count(self) -> int:
+        return self._partition.engine_count
+
+    @property
+    def pytorch_operators(self) -> list[str]:
+        return list(self._partition.pytorch_operators)
+
+    def update_weights(self, weights: Weights, *, strict: bool = True) -> None:
+        fresh = self._fitted(weights, strict)
+        self._replace(fresh)
+        self._initial_state |= {name: fresh[name].clone() for name in fresh.keys() & self._initial_state.keys()}
+
+    def state(self) -> dict[str, Any]:
+        with self._lock:
+            return {name: self._weights[name].clone() for name in self._initial_state}
+
+    def reset_state(self, values: Mapping[str, Any] | None = None) -> None:
+        if odd := [name for name in values or () if name not in self._initial_state]:
+            raise Error(f"the model writes to no buffer named {odd[0]!r}")
+        self._replace(self._fitted([self._initial_state, values or {}], True))
+
+    @property
+    def threads(self) -> int:
+        return self._assembly.threads
+
+    def save(self, path: object) -> NoReturn:
+        raise Error("a file cannot hold the operators that run in PyTorch; see lowbeam.register_decomposition")
+
+    def __repr__(self) -> str:
+        return f"<lowbeam engine in {self.engine_count} parts, around {self.pytorch_operators}>"
+
+    def _fitted(self, weights: Weights, strict: bool) -> dict[str, torch.Tensor]:
+        """Under the names that the graph reads them by, and in its dtypes."""
+        fresh = {}
+        for name, given in _native.read_weights(weight_sources(weights)).items():
+            if name not in self._types:
+                if strict:
+                    raise Error(f"the model has no weight named {name!r}; strict=False ignores such names")
+                continue
+            shape, dtype = self._types[name]
+            tensor = torch.view_as_complex(given) if dtype.is_complex and given.shape == (*shape, 2) else given
+            if tensor.shape != shape or tensor.is_floating_point() != dtype.is_floating_point:
+                types = f"{dtype}{list(shape)} in the model, but is given as {tensor.dtype}{list(tensor.shape)}"
+                raise Error(f"the weight {name!r} is {types}")
+            fresh.update(dict.fromkeys(self._tied[name], tensor.to(dtype)))
+        return fresh
+
+    def _replace(self, fresh: Mapping[str, torch.Tensor]) -> None:
+        with self._lock:
+            self._assembly.update(fresh)
+            for name in fresh.keys() & self._weights.keys():
+                self._weights[name].copy_(fresh[name])
+
+
+def _owned(weight: Any) -> Any:
+    return weight.detach().clone() if isinstance(weight, torch.Tensor) else weight

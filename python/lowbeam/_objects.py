@@ -1,0 +1,160 @@
+"""Python objects among a model's arguments and results, such as a cache of keys and values.
+
+`torch.export` takes only containers of tensors and plain values. So an object is packed as a dict of its attributes,
+and any other value, a dtype say, as a string that names it. What a call changes in the objects that it was given
+comes back beside its result, and is put into the caller's own.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from lowbeam._native import Error
+
+MARK = "<lowbeam "
+_CLASS, _CONSTANT, _SAME = f"{MARK}class> ", f"{MARK}constant> ", f"{MARK}object> "
+_CLASS_KEY, _RESULT_KEY, _CHANGES_KEY = "__class__", "__result__", "__changes__"
+_CACHES = "transformers.cache_utils"
+
+_plain_types: set[type] = {bool, int, float, str, type(None), np.ndarray}
+_name_of_constant: dict[tuple[type, Any], str] = {}
+_constant_named: dict[str, Any] = {}
+
+
+class Objects:
+    """The objects of one call, numbered as they are met."""
+
+    def __init__(self) -> None:
+        self._objects: dict[str, Any] = {}
+        self._numbers: dict[int, str] = {}
+
+    def pack(self, value: Any) -> Any:
+        if type(value) in _plain_types:
+            return value
+        if (container := _map_container(value, self.pack)) is not None:
+            return container
+        if _is_traced(value):
+            _plain_types.add(type(value))
+            return value
+        if isinstance(value, np.generic):
+            return value.item()
+        if id(value) in self._numbers:
+            return _SAME + self._numbers[id(value)]
+        if callable(value) or not hasattr(value, "__dict__") or isinstance(value, enum.Enum | ModuleType):
+            return _CONSTANT + _name_of(value)
+        number = self._add(str(len(self._objects)), value)
+        return {_CLASS_KEY: f"{_CLASS}{_name_of(type(value))} {number}", **self._pack_attributes(value)}
+
+    def unpack(self, value: Any) -> Any:
+        """An object of a class that this process has not met stays a dict."""
+        if isinstance(value, str):
+            if value.startswith(_SAME):
+                return self._objects.get(value.removeprefix(_SAME))
+            return _named(value.removeprefix(_CONSTANT)) if value.startswith(_CONSTANT) else value
+        if type(value) in _plain_types:
+            return value
+        if type(value) is not dict or not isinstance(value.get(_CLASS_KEY), str):
+            container = _map_container(value, self.unpack)
+            return value if container is None else container
+        name, _, number = value[_CLASS_KEY].removeprefix(_CLASS).rpartition(" ")
+        made: Any = object.__new__(cls) if isinstance(cls := _named(name), type) else {}
+        self._add(number, made)
+        attributes = made if type(made) is dict else vars(made)
+        attributes.update({key: self.unpack(item) for key, item in value.items() if key != _CLASS_KEY})
+        return made
+
+    def packed_outcome(self, call: Callable[[], Any]) -> Any:
+        """The result of the call, with what it did to the objects that are known so far."""
+        before = {number: self._pack_attributes(known) for number, known in self._objects.items()}
+        result, changes = self.pack(call()), {}
+        for number, old in before.items():
+            new = self._pack_attributes(self._objects[number])
+            if changed := {key: item for key, item in new.items() if key not in old or not _is_same(item, old[key])}:
+                changes[number] = changed
+        return {_RESULT_KEY: result, _CHANGES_KEY: changes} if changes else result
+
+    def unpacked_outcome(self, outcome: Any) -> Any:
+        """Makes the changes, and gives the result."""
+        if type(outcome) is not dict or _CHANGES_KEY not in outcome:
+            return self.unpack(outcome)
+        result = self.unpack(outcome[_RESULT_KEY])
+        for number, changed in outcome[_CHANGES_KEY].items():
+            vars(self._objects[number]).update(self.unpack(changed))
+        return result
+
+    def _add(self, number: str, value: Any) -> str:
+        self._objects[number], self._numbers[id(value)] = value, number
+        return number
+
+    def _pack_attributes(self, value: Any) -> dict[str, Any]:
+        return {key: self.pack(item) for key, item in vars(value).items()}
+
+
+def is_packed_object(value: object) -> bool:
+    return type(value) is dict and _CLASS_KEY in value
+
+
+def _is_traced(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool)
+
+
+def _map_container(value: Any, change: Callable[[Any], Any]) -> Any:
+    """None if it is no container. One of a class that PyTorch does not know becomes a plain one."""
+    if type(value) not in (dict, list, tuple) and "torch" in sys.modules and type(value).__module__ != _CACHES:
+        from lowbeam._torch_private import map_children
+
+        if (mapped := map_children(value, change)) is not None:
+            return mapped
+    if isinstance(value, Mapping):
+        return {key: change(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(change, value))
+    return None
+
+
+def _is_same(new: Any, old: Any) -> bool:
+    if type(new) is not type(old):
+        return False
+    if isinstance(new, dict):
+        return list(new) == list(old) and all(map(_is_same, new.values(), old.values()))
+    if isinstance(new, Sequence) and not isinstance(new, str):
+        return len(new) == len(old) and all(map(_is_same, new, old))
+    return new is old or (isinstance(new, int | float | str) and new == old)
+
+
+def _name_of(value: Any) -> str:
+    key = (type(value), value)
+    try:
+        if key in _name_of_constant:
+            return _name_of_constant[key]
+    except TypeError:
+        raise Error(f"a {type(value).__name__} can be neither an argument nor a result of a compiled model") from None
+    name = f"{value.__module__}.{value.__qualname__}" if hasattr(value, "__qualname__") else repr(value)
+    while name in _constant_named:
+        name += "'"
+    _name_of_constant[key], _constant_named[name] = name, value
+    return name
+
+
+def _named(name: str) -> Any:
+    """The name may come from a file, so it finds only what this process has packed, and a few harmless values."""
+    if name in _constant_named:
+        return _constant_named[name]
+    module, _, member = name.rpartition(".")
+    with contextlib.suppress(KeyError):
+        if name == "device(type='cpu')":
+            return sys.modules["torch"].device("cpu")
+        found = vars(sys.modules[module])[member]
+        if module == "torch" and isinstance(found, sys.modules["torch"].dtype):
+            return found
+        if module == _CACHES and isinstance(found, type) and found.__module__ == _CACHES:
+            return found
+    return name

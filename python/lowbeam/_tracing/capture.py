@@ -1,0 +1,90 @@
+"""From an exported program to lowbeam's IR."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from lowbeam import _native, _torch_private
+from lowbeam._arrays import on_host
+from lowbeam._convention import CallingConvention
+from lowbeam._native import Error
+from lowbeam._tracing.decompositions import without_unknown_operators
+
+
+@dataclass(frozen=True)
+class Captured:
+    """An exported program, with what it does not record itself."""
+
+    program: ExportedProgram
+    size_names: dict[str, str]
+    signature: list[str]
+    example_leaves: list[Any]
+    more_guards: list[str] = field(default_factory=list)
+
+    def weights(self) -> dict[str, Any]:
+        return {**self.program.state_dict, **self.program.constants}
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        """As a `.pt2` file holds it."""
+        # So many short-lived objects would set off a sweep of all of PyTorch's, which takes longer than compiling.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            record: dict[str, Any] = _torch_private.serialized(self.program)
+        finally:
+            if was_collecting:
+                gc.enable()
+        return record | {"guards_code": [*record["guards_code"], *self.more_guards]}
+
+    def convention(self) -> CallingConvention:
+        return CallingConvention(_native.calling_convention(json.dumps(self.record).encode(), self.signature))
+
+    def imported(self, given: Sequence[Any] = ()) -> tuple[Captured, _native.Model]:
+        """The model, and the program that it was made from: this one, unless that had to be decomposed.
+
+        `given` is from `weight_sources`.
+        """
+        try:
+            return self, self._import(given)
+        except Error:
+            program = without_unknown_operators(self.program)
+            if program is None:
+                raise
+            decomposed = replace(self, program=program)
+            with contextlib.suppress(Error):  # what is wrong is best said of the program as the user knows it
+                return decomposed, decomposed._import(given)
+            raise
+
+    def _import(self, given: Sequence[Any]) -> _native.Model:
+        return _native.Model.from_program(
+            json.dumps(self.record).encode(),
+            with_data(self.weights()),
+            self.size_names,
+            self.signature,
+            [on_host(leaf) for leaf in self.example_leaves if _torch_private.has_data(leaf)],
+            list(given),
+        )
+
+
+def with_data(weights: dict[str, Any]) -> dict[str, torch.Tensor]:
+    return {name: on_host(tensor) for name, tensor in weights.items() if _torch_private.has_data(tensor)}
+
+
+def user_inputs(program: ExportedProgram) -> list[torch.fx.Node]:
+    """The placeholder of each leaf of the arguments."""
+    placeholders = program.graph.find_nodes(op="placeholder")
+    return list(placeholders[len(placeholders) - len(program.graph_signature.user_inputs) :])
+
+
+def tensor_inputs(program: ExportedProgram) -> list[torch.fx.Node]:
+    return [node for node in user_inputs(program) if isinstance(node.meta.get("val"), torch.Tensor)]

@@ -1,0 +1,167 @@
+"""Exports a module so that every size that should vary does, or says which line stands in the way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.export import Dim, ExportedProgram
+
+from lowbeam import _torch_private
+from lowbeam._native import Error
+from lowbeam._progress import logger, step
+from lowbeam._tracing import failures
+from lowbeam._tracing.capture import Captured
+from lowbeam._tracing.decompositions import with_registered
+from lowbeam._tracing.dynamic_shapes import Axes, Size, shape_of
+from lowbeam._tracing.example import Example, resized
+from lowbeam._tracing.recurrent import any_number_of_steps
+from lowbeam._tracing.size_one import branches_that_matter
+from lowbeam._tracing.tracee import Tracee
+
+
+def export(module: torch.nn.Module, example: Example, sizes: list[Axes]) -> tuple[Captured, list[str]]:
+    """Also gives notes of where the program takes fewer sizes than were asked for."""
+    with step(f"exporting {type(module).__name__}"):
+        return _Export(module, example, sizes).run()
+
+
+def small_sizes(example: Example, sizes: list[Axes]) -> int:
+    """How many of the dynamic ones are too small to be traced as they are."""
+    return sum(len(_growth(leaf, axes)) for leaf, axes in zip(example.leaves, sizes, strict=True))
+
+
+class _Export:
+    def __init__(self, module: torch.nn.Module, example: Example, sizes: list[Axes]) -> None:
+        self._example, self._sizes = example, sizes
+        self._tracee = Tracee(module, example, sizes)
+        self._seen = self._tracee.observations
+        self._guards: list[str] = []
+        self._notes: list[str] = []
+
+    def run(self) -> tuple[Captured, list[str]]:
+        self._check_example()
+        with torch.no_grad(), torch.autocast("cpu", enabled=False), failures.quiet_pytorch():
+            module = self._tracee.as_module()
+            program = self._trace(module)
+            self._check_ranges(program)
+            self._check_size_one(module, program)
+        names = _torch_private.size_names(program)
+        for place, size in self._dynamic():
+            if size.name and place in self._seen.sizes and (symbol := self._traced(place)).is_symbol:
+                names.setdefault(str(symbol), size.name)
+        samples = [
+            _as_tensor(leaf) if axes else leaf for leaf, axes in zip(self._example.leaves, self._sizes, strict=True)
+        ]
+        parameters = self._example.positional_parameters()
+        return Captured(with_registered(program), names, parameters, samples, self._guards), self._notes
+
+    def _dynamic(self) -> Iterator[tuple[tuple[int, int], Size]]:
+        """The axes of tensors and the ints, by leaf and axis. A float is no size: it is traced as a tensor."""
+        for index, axes in enumerate(self._sizes):
+            if type(self._example.leaves[index]) is not float:
+                yield from (((index, axis), size) for axis, size in axes.items())
+
+    def _length(self, place: tuple[int, int]) -> int:
+        return int(shape_of(self._example.leaves[place[0]])[place[1]])
+
+    def _traced(self, place: tuple[int, int]) -> Any:
+        return _torch_private.expression_of(self._seen.sizes[place])
+
+    def _describe(self, place: tuple[int, int]) -> str:
+        index, axis = place
+        where, name = self._example.places[index], self._sizes[index][axis].name
+        where = f"axis {axis} of {where}" if torch.is_tensor(self._example.leaves[index]) else where
+        return f"{name!r} ({where})" if name else where
+
+    def _in_guard(self, place: tuple[int, int]) -> str:
+        index, axis = place
+        return f"L['flat_args_{index}']" + (f".size()[{axis}]" if torch.is_tensor(self._example.leaves[index]) else "")
+
+    def _check_example(self) -> None:
+        first_of: dict[str, tuple[int, int]] = {}
+        for place, size in self._dynamic():
+            length = self._length(place)
+            if size.name and length != self._length(first := first_of.setdefault(size.name, place)):
+                raise Error(
+                    f"in the example {self._describe(first)} is {self._length(first)}, but {self._describe(place)} is "
+                    f"{length}; sizes with one name must be equal"
+                )
+            if (size.max is not None and length > size.max) or (size.min is not None and 2 < size.min > length):
+                raise Error(f"in the example {self._describe(place)} is {length}, which is outside its range")
+
+    def _trace(self, module: torch.nn.Module) -> ExportedProgram:
+        pairs = list(zip(self._example.leaves, self._sizes, strict=True))
+        traced = self._example.with_leaves([_stand_in(leaf, axes) for leaf, axes in pairs])
+        shapes = _torch_private.shapes_for(traced.arguments, [_for_pytorch(leaf, axes) for leaf, axes in pairs])
+        # Only a `Dim` makes PyTorch refuse guards. Otherwise they are better than assertions, as they simplify sizes.
+        has_dims = any(size.dim for _, size in self._dynamic())
+        try:
+            with any_number_of_steps():
+                return torch.export.export(
+                    module,
+                    *traced.as_call(),
+                    dynamic_shapes=shapes if any(self._sizes) else None,
+                    strict=False,
+                    prefer_deferred_runtime_asserts_over_guards=has_dims,
+                )
+        except Exception as error:
+            remedy = "give an example whose dynamic sizes are all 2 or more"
+            is_grown = small_sizes(self._example, self._sizes) > 0
+            raise failures.explained(self._tracee.error or error, remedy if is_grown else None) from None
+
+    def _check_ranges(self, program: ExportedProgram) -> None:
+        for place, size in self._dynamic():
+            if place not in self._seen.sizes or (traced := self._traced(place)).is_number:
+                line = self._seen.fixed_at.get(self._seen.symbols.get(place))
+                fixed = int(self._traced(place)) if place in self._seen.sizes else self._length(place)
+                cause = f"{self._describe(place)} is dynamic, but the model works only where it is {fixed}"
+                if size.must_vary or fixed != self._length(place):
+                    raise failures.refusal(
+                        cause, line, "leave it out of dynamic_shapes, or make this code take any size"
+                    )
+                logger.debug("%s, at %s", cause, line)
+                continue
+            if size.min and size.min <= 2 and not size.dim:
+                self._guards.append(f"{self._in_guard(place)} >= {min(size.min, self._length(place))}")
+            found = program.range_constraints.get(traced)
+            if size.max is not None and found is not None and found.upper < size.max:
+                self._notes.append(f"the model takes {self._describe(place)} up to {found.upper}, not {size.max}")
+
+    def _check_size_one(self, module: torch.nn.Module, program: ExportedProgram) -> None:
+        for branch in branches_that_matter(module, program, self._example, self._seen):
+            cause = f"the model takes another path when {' and '.join(map(self._describe, branch.places))} is 1"
+            remedy = "use lowbeam.optimize, which compiles each path that a call takes"
+            if branch.is_known_to_differ and all(self._length(place) == 1 for place in branch.places):
+                raise failures.refusal(cause, branch.line, remedy)
+            self._guards.append(" or ".join(f"{self._in_guard(place)} != 1" for place in branch.places))
+            if branch.may_be_reached:
+                self._notes.append(f"{cause}, at {branch.line}, so that size will be refused; {remedy}")
+
+
+def _growth(leaf: Any, axes: Axes) -> dict[int, int]:
+    """PyTorch fixes any size that is 0 or 1 in the example. These lengths are the least that it leaves dynamic."""
+    least = {}
+    for axis, size in axes.items() if torch.is_tensor(leaf) else ():
+        derivation = _torch_private.dim_derivation(size.dim)
+        least[axis] = max(derivation[1](2), 2) if derivation else 2
+    return {axis: length for axis, length in least.items() if leaf.size(axis) < length}
+
+
+def _as_tensor(leaf: Any) -> Any:
+    return torch.tensor(leaf, dtype=torch.float64) if type(leaf) is float else leaf
+
+
+def _stand_in(leaf: Any, axes: Axes) -> Any:
+    """A tensor of its own, since PyTorch makes one input of a tensor that is passed twice. Values do not matter."""
+    if not torch.is_tensor(leaf):
+        return _as_tensor(leaf) if axes else leaf
+    leaf = resized(leaf.detach(), _growth(leaf, axes))
+    return leaf.new_empty_strided(leaf.shape, leaf.stride()) if leaf.layout == torch.strided else leaf
+
+
+def _for_pytorch(leaf: Any, axes: Axes) -> Any:
+    hint: Any = Dim.AUTO
+    dims = {axis: size.dim or hint(min=size.min, max=size.max) for axis, size in axes.items()}
+    return dims if torch.is_tensor(leaf) else dims.get(0) if type(leaf) is int else None

@@ -1,0 +1,87 @@
+"""What to tell a user when `torch.export` fails: the model's line and one remedy."""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from types import FrameType
+
+from lowbeam._native import Error
+from lowbeam._progress import logger
+
+_LIBRARIES = {"lowbeam", "mpmath", "sympy", "torch"} | sys.stdlib_module_names
+_LONGEST_SUMMARY = 300
+
+# By a part of the name or the message of what PyTorch raises.
+_REMEDIES = {
+    ("GuardOnDataDependent", "DataDependentOutput"): (
+        "write the choice with torch.where or torch.cond, or use torch.compile(model, backend='lowbeam'), "
+        "which splits the model there"
+    ),
+    (".numpy()", "data pointer"): "compute this with torch operators, or outside the model",
+    ("no fake impl", "register_fake"): "give the operator a definition with lowbeam.register_decomposition",
+    ("Constraints violated",): "name the sizes with plain strings, and tracing will find their ranges and relations",
+}
+_LAST_REMEDY = "check that the model runs on this example in eager PyTorch"
+
+
+def explained(error: BaseException, remedy: str | None = None) -> Error:
+    logger.debug("torch.export raised this:", exc_info=error)
+    description = f"{type(error).__name__} {error}"
+    known = next((text for signs, text in _REMEDIES.items() if any(sign in description for sign in signs)), None)
+    line = line_among(reversed(list(traceback.walk_tb(error.__traceback__))))
+    return refusal(summary_of(error), line, known or remedy or _LAST_REMEDY)
+
+
+def refusal(cause: str, line: str | None, remedy: str) -> Error:
+    where = f"\n  at {line}" if line else ""
+    return Error(f"torch.export cannot capture the model: {cause}{where}\n  remedy: {remedy}")
+
+
+def summary_of(error: BaseException) -> str:
+    if "DataDependent" in type(error).__name__:
+        return "what the code does next depends on a tensor's values"
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+    summary = lines[1].removeprefix("- ") if lines[0].startswith("Constraints violated") and lines[1:] else lines[0]
+    return summary if len(summary) <= _LONGEST_SUMMARY else summary[:_LONGEST_SUMMARY] + "..."
+
+
+def is_of_the_model(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
+
+
+def line_among(frames: Iterable[tuple[FrameType, int]]) -> str | None:
+    """The first that is the model's own code, going outwards."""
+    for frame, number in frames:
+        if is_of_the_model(frame):
+            path = frame.f_code.co_filename
+            code = linecache.getline(path, number).strip()
+            return f"{os.path.basename(path)}:{number}, in {frame.f_code.co_name}" + (f": {code}" if code else "")
+    return None
+
+
+@contextlib.contextmanager
+def quiet_pytorch() -> Iterator[None]:
+    """It logs pages of advice and traceback before it raises."""
+    names = (
+        "torch._subclasses.fake_tensor",
+        "torch.fx.experimental.symbolic_shapes",
+        "torch.fx.experimental.recording",
+    )
+    loggers = [] if logger.isEnabledFor(logging.DEBUG) else [logging.getLogger(name) for name in names]
+
+    def is_asked_for(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.WARNING
+
+    for noisy in loggers:
+        noisy.addFilter(is_asked_for)
+    try:
+        yield
+    finally:
+        for noisy in loggers:
+            noisy.removeFilter(is_asked_for)

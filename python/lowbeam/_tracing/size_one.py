@@ -1,0 +1,133 @@
+"""Tracing takes every dynamic size for 2 or more, so code that treats 1 apart is captured with its other branch only.
+
+Most such branches are shortcuts that give the same answer. Running the model and the program at size 1 tells which.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from lowbeam import _torch_private
+from lowbeam._progress import logger
+from lowbeam._tracing.example import Example, resized
+from lowbeam._tracing.tracee import Observations
+
+
+@dataclass(frozen=True)
+class Branch:
+    """The program is not known to be right when all these sizes, by leaf and axis, are 1."""
+
+    places: list[tuple[int, int]]
+    line: str | None
+    is_known_to_differ: bool = False
+    may_be_reached: bool = True
+    """False if the guards seem to rule such sizes out anyway."""
+
+
+def branches_that_matter(
+    module: torch.nn.Module, program: ExportedProgram, example: Example, seen: Observations
+) -> Iterator[Branch]:
+    sizes = {place: _torch_private.expression_of(size) for place, size in seen.sizes.items()}
+    sizes = {place: size for place, size in sizes.items() if torch.is_tensor(example.leaves[place[0]])}
+    place_of = {size: place for place, size in reversed(sizes.items()) if size.is_symbol}
+    if not place_of:
+        return
+    any_size = next(iter(seen.sizes.values()))
+    traced, guards = _torch_private.traced_values(any_size), _torch_private.traced_guards(any_size)
+
+    tried: set[frozenset[Any]] = set()
+    for tested, line in seen.branches.values():
+        condition = _torch_private.expression_of(tested)
+        if condition in guards or ~condition in guards:
+            continue
+        symbols = frozenset(condition.free_symbols & place_of.keys())
+        for ones in [*(frozenset({symbol}) for symbol in symbols), symbols]:
+            if any(earlier <= ones for earlier in tried):
+                continue
+            values = _within_guards(traced, ones, guards)
+            if _holds(condition, values or traced | dict.fromkeys(ones, 1)) == _holds(condition, traced):
+                continue
+            tried.add(ones)
+            places = sorted(place_of[symbol] for symbol in ones)
+            if values is None:
+                yield Branch(places, line, may_be_reached=False)
+                continue
+            agrees = _agree(module, program, example, {place: int(size.subs(values)) for place, size in sizes.items()})
+            logger.debug("the model treats size 1 apart at %s; agreement with the program there: %s", line, agrees)
+            if not agrees:
+                yield Branch(places, line, is_known_to_differ=agrees is False)
+
+
+def _holds(condition: Any, values: dict[Any, Any]) -> bool | None:
+    try:
+        return bool(condition.subs(values))
+    except (ZeroDivisionError, TypeError):
+        return None
+
+
+def _within_guards(traced: dict[Any, Any], ones: frozenset[Any], guards: list[Any]) -> dict[Any, Any] | None:
+    """Values with those symbols at 1. A size that is tied to one of them, as a mask's is, shrinks by as much."""
+    values, moved = traced | dict.fromkeys(ones, 1), set(ones)
+    while broken := [guard for guard in guards if guard.free_symbols & moved and not _holds(guard, values)]:
+        symbols = broken[0].free_symbols & traced.keys()
+        shift = min(values[symbol] - traced[symbol] for symbol in symbols & moved)
+        followers = {symbol: traced[symbol] + shift for symbol in symbols - moved}
+        if not followers or min(followers.values()) < 1:
+            return None
+        values |= followers
+        moved |= followers.keys()
+    return values
+
+
+def _agree(
+    module: torch.nn.Module, program: ExportedProgram, example: Example, lengths: dict[tuple[int, int], int]
+) -> bool | None:
+    """None if they cannot both be run."""
+    weights = {**program.state_dict, **program.constants}
+    specs = [spec for spec in program.graph_signature.input_specs if spec.target is not None]
+
+    def leaves() -> list[Any]:
+        torch.manual_seed(0)
+        return [
+            _telling(resized(leaf, {axis: n for (i, axis), n in lengths.items() if i == index}))
+            if torch.is_tensor(leaf)
+            else leaf
+            for index, leaf in enumerate(example.leaves)
+        ]
+
+    def own(weight: torch.Tensor) -> torch.Tensor:
+        return weight if isinstance(weight, torch.nn.Parameter) else weight.clone()
+
+    try:
+        with torch.random.fork_rng([]):
+            buffers = {name: own(buffer) for name, buffer in module.named_buffers()}
+            outcome = torch.func.functional_call(module, buffers, *example.with_leaves(leaves()).as_call())
+            actual = program.graph_module(*(own(weights[str(spec.target)]) for spec in specs), *leaves())
+        expected = _torch_private.leaves_of(outcome)
+        return len(actual) == len(expected) and all(map(_are_close, actual, expected))
+    except Exception as error:
+        logger.debug("the model or its program does not run at size 1:", exc_info=error)
+        return None
+
+
+def _telling(tensor: torch.Tensor) -> torch.Tensor:
+    """On all zeros or all ones, different formulas may well agree."""
+    is_dull = tensor.is_floating_point() and bool((tensor == tensor.flatten()[:1]).all())
+    return tensor + torch.rand_like(tensor) if is_dull else tensor.clone()
+
+
+def _are_close(actual: Any, expected: Any) -> bool:
+    if not (torch.is_tensor(actual) and torch.is_tensor(expected)):
+        return type(actual) is type(expected) and bool(actual == expected)
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return False
+    if not expected.is_floating_point() or expected.numel() == 0:
+        return torch.equal(actual, expected)
+    share = max(1e-4, 8 * torch.finfo(expected.dtype).eps)
+    typical = float(expected.nan_to_num(0, 0, 0).abs().median())
+    return torch.allclose(actual, expected, share, share * typical, equal_nan=True)

@@ -1,0 +1,127 @@
+"""The module that `torch.export` is given in place of the user's, and what it notices while it is traced."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import itertools
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import torch
+
+from lowbeam import _torch_private
+from lowbeam._native import Error
+from lowbeam._objects import Objects
+from lowbeam._tracing import failures
+from lowbeam._tracing.decompositions import applying_registered
+from lowbeam._tracing.dynamic_shapes import Axes, shape_of
+from lowbeam._tracing.example import Example, Parameter
+
+
+@dataclass
+class Observations:
+    sizes: dict[tuple[int, int], Any] = field(default_factory=dict)
+    """The symbolic value of each dynamic size, by leaf and axis."""
+    symbols: dict[tuple[int, int], Any] = field(default_factory=dict)
+    """What those were to begin with."""
+    fixed_at: dict[Any, str | None] = field(default_factory=dict)
+    """The line that made a constant of a symbol."""
+    branches: dict[Any, tuple[torch.SymBool, str | None]] = field(default_factory=dict)
+    """Each condition on sizes that the model's own code tested, and where it first did."""
+
+    def note_branch(self, condition: torch.SymBool, frame: FrameType) -> None:
+        if failures.is_of_the_model(frame) and (key := _torch_private.expression_of(condition)) not in self.branches:
+            self.branches[key] = condition, _models_line()
+
+    def note_fixing(self, symbol: Any) -> None:
+        self.fixed_at.setdefault(symbol, _models_line())
+
+
+class Tracee:
+    """Calls a module with the example's packed arguments, and packs what comes of it."""
+
+    def __init__(self, module: torch.nn.Module, example: Example, sizes: list[Axes]) -> None:
+        self._module, self._example, self._sizes = module, example, sizes
+        self._autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+        self.observations = Observations()
+        self.error: Exception | None = None
+
+    def as_module(self) -> torch.nn.Module:
+        """One with the model's own attributes, so that weights keep their names, and a parameter for each argument."""
+
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            arguments = dict(zip(self._example.arguments, args, strict=False)) | kwargs
+            return self._run(_torch_private.leaves_of({name: arguments[name] for name in self._example.arguments}))
+
+        parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in self._example.arguments]
+        forward.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        members = {"forward": property(lambda _: forward), "__call__": staticmethod(forward)}
+        twin: torch.nn.Module = object.__new__(type(type(self._module).__name__, (torch.nn.Module,), members))
+        object.__setattr__(twin, "__dict__", vars(self._module))
+        return twin
+
+    def _run(self, leaves: list[Any]) -> Any:
+        with self._observing(leaves), applying_registered():
+            pairs = zip(leaves, self._example.leaves, strict=True)
+            leaves = [leaf.item() if type(given) is float and torch.is_tensor(leaf) else leaf for leaf, given in pairs]
+            objects = Objects()
+            args, kwargs = objects.unpack(self._example.with_leaves(leaves).as_call())
+            return objects.packed_outcome(lambda: self._call_model(args, kwargs))
+
+    def _call_model(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call: Callable[..., Any] = self._module
+        if isinstance(self._module, torch.fx.GraphModule):
+            call = interpreted(self._module)
+        try:
+            # The graph shows autocast's casts only if the region begins inside it.
+            with torch.autocast("cpu", self._autocast) if self._autocast else contextlib.nullcontext():
+                return call(*args, **kwargs)
+        except Exception as error:
+            self.error = error
+            raise Error("the model raised an exception") from None  # on its own, PyTorch would print the graph
+
+    def _observing(self, leaves: list[Any]) -> contextlib.AbstractContextManager[None]:
+        """Also makes one size of those with one name."""
+        seen = self.observations
+        symbolic: dict[tuple[int, int], torch.SymInt] = {}
+        named: dict[str, torch.SymInt] = {}
+        for index, (leaf, axes) in enumerate(zip(leaves, self._sizes, strict=True)):
+            for axis, size in axes.items():
+                if not isinstance(value := next(iter(shape_of(leaf)[axis:]), None), torch.SymInt):
+                    continue
+                if size.name and not size.dim and named.setdefault(size.name, value) is not value:
+                    _torch_private.require_equal(value, named[size.name])
+                symbolic[index, axis] = value
+        if not symbolic:  # as when it is run on real tensors
+            return contextlib.nullcontext()
+        seen.sizes = symbolic
+        seen.symbols = {place: _torch_private.expression_of(value) for place, value in symbolic.items()}
+        return _torch_private.observing_sizes(next(iter(symbolic.values())), seen.note_branch, seen.note_fixing)
+
+
+class _Interpreter(torch.fx.Interpreter):
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        return _torch_private.as_users_write_it(target)(*args, **kwargs)
+
+
+def interpreted(module: torch.fx.GraphModule) -> Callable[..., Any]:
+    """So that each node keeps the line and the module that it first came from."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        interpreter = _Interpreter(module)
+        interpreter.extra_traceback = False
+        with torch.fx.traceback.preserve_node_meta():
+            return interpreter.run(*inspect.signature(module.forward).bind(*args, **kwargs).args)
+
+    return call
+
+
+def _models_line() -> str | None:
+    frames = traceback.walk_stack(sys._getframe())
+    inside = itertools.takewhile(lambda entry: entry[0].f_code is not Tracee._run.__code__, frames)
+    return failures.line_among(inside)

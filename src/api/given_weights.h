@@ -1,0 +1,29 @@
+// Weights that the user gives by name, in place of a model's own.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+
+#include "formats/exported_program.h"
+#include "ir/graph.h"
+
+namespace lowbeam {
+
+/// For each weight of the model, its name in the graph: its own, that of one that it is tied to, or, if the graph does
+/// not use it, none.
+using WeightNames = std::map<std::string, std::string>;
+
+/// What becomes of a given name that the model does not have. Checkpoints often hold more than one model needs.
+enum class Strangers : uint8_t { kRefuse, kIgnore };
+
+/// The given tensors that the graph uses, under its names for them, and with floats converted to its dtypes.
+/// Throws at a wrong type, at tied weights that differ, and if the model has none of the names.
+ir::Weights match_weights(std::span<const NamedTensor> given, const ir::Graph& graph, const WeightNames& names,
+                          Strangers strangers);
+
+/// The program, with the given tensors for weights where there are any. `ties` is from `aten::find_ties`.
+formats::ExportedProgram with_weights(formats::ExportedProgram program, std::span<const NamedTensor> given,
+                                      const WeightNames& ties);
+
+}  // namespace lowbeam
