@@ -39,6 +39,7 @@ bench: build
 	cmake --build $(BUILD) --target lowbeam_products
 	$(BUILD)/lowbeam_products
 	python benchmarks/against_itself.py
+	python benchmarks/inside_pytorch.py
 	python benchmarks/against_peers.py
 
 lint: build

@@ -27,19 +27,19 @@ def serialized(program: ExportedProgram) -> Any:
     serializer: Any = serialize.GraphModuleSerializer(program.graph_signature, program.module_call_graph)
     serialize_outputs = serializer.serialize_outputs
 
-    def without_unread_sizes(node: torch.fx.Node) -> Any:
-        """PyTorch fails on a symbolic int among an operator's several results, so those that nothing reads become 0."""
+    def without_unread_oddities(node: torch.fx.Node) -> Any:
+        """PyTorch fails on a symbolic int, or a rare dtype, among an operator's results. Unread ones are replaced."""
         results = node.meta.get("val")
         if not isinstance(results, tuple | list):
             return serialize_outputs(node)
         read = {user.args[1] for user in node.users if user.users}
-        node.meta["val"] = [0 if isinstance(r, torch.SymInt) and i not in read else r for i, r in enumerate(results)]
+        node.meta["val"] = [result if i in read else _harmless(result) for i, result in enumerate(results)]
         try:
             return serialize_outputs(node)
         finally:
             node.meta["val"] = results
 
-    serializer.serialize_outputs = without_unread_sizes  # the class is final
+    serializer.serialize_outputs = without_unread_oddities  # the class is final
     serializer.serialize_treespec = lambda spec: json.dumps([1, _described(spec)])
     # Files cannot hold these functions of a size, for no better reason than that this set lacks them.
     unlisted = {math.ceil, math.floor, round, operator.abs, torch.sym_sum} - serialize._SYM_OPS
@@ -58,6 +58,12 @@ def serialized(program: ExportedProgram) -> Any:
     finally:
         serialize._SYM_OPS.difference_update(unlisted)
         del vars(program.graph_module)["print_readable"]
+
+
+def _harmless(result: Any) -> Any:
+    if isinstance(result, torch.Tensor) and result.dtype == torch.uint64:
+        return torch.empty(0)
+    return 0 if isinstance(result, torch.SymInt) else result
 
 
 def _described(spec: Any) -> dict[str, Any]:
@@ -107,8 +113,11 @@ def library_path() -> str:
     return str(torch._C.__file__)
 
 
-def version_of(tensor: torch.Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
+def versions_of(tensors: list[torch.Tensor]) -> list[int]:
+    try:
+        return list(map(operator.attrgetter("_version"), tensors))
+    except RuntimeError:
+        return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
 
 
 def slots_of(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:

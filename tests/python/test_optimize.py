@@ -36,6 +36,7 @@ def test_it_keeps_the_modules_attributes_and_compiles_once():
         (lambda model: setattr(model[0], "bias", nn.Parameter(torch.ones(4))), 1),
         (lambda model: setattr(model[0], "bias", None), 2),
         (lambda model: setattr(model[1], "negative_slope", 0.5), 2),
+        (lambda model: setattr(model[0].weight, "data", model[0].weight.data.t()), 2),
         (lambda model: model.append(nn.Tanh()), 2),
         (lambda model: model[0].register_forward_hook(lambda module, args, result: result + 1), 2),
         (lambda model: setattr(model[2], "weight", model[0].weight), 2),

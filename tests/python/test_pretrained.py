@@ -40,6 +40,12 @@ def test_the_demo_agrees_with_pytorch(demo, capsys):
     assert "POSITIVE NEGATIVE POSITIVE NEGATIVE" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_generate_gives_pytorchs_tokens(name, capsys):
+    assert runpy.run_path(str(ROOT / "examples/generate_text.py"))["main"](["--model", name, "--tokens", "24"]) == 0
+    assert "lowbeam compiled 2 times" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("consumer", [consumers.onnx, openvino, consumers.linalg])
 def test_consumer_gives_pytorchs_logits(consumer, exported, tmp_path):
     model, program = exported

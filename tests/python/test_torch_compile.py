@@ -153,9 +153,10 @@ class Counter(nn.Module):
 
 def test_state_lives_in_the_module(steps):
     run, twin = compiled(model := Counter()), copy.deepcopy(model)
-    for x in torch.randn(5, 3):
+    for x in torch.randn(8, 3):
+        steps()
         assert_same([run(x), *model.buffers()], [twin(x), *twin.buffers()])
-    assert steps().count("compiling") == 2
+    assert steps() == []
 
 
 def test_views_and_strides_survive_a_graph_break():
@@ -211,6 +212,7 @@ def test_a_call_that_needs_gradients_is_refused():
     with torch.enable_grad():
         with pytest.raises(lowbeam.Error, match=r"this call needs gradients.*torch\.no_grad"):
             run(x)
+        assert_same(compiled(lambda x: model(x).detach())(x), model(x))
         model.requires_grad_(False)
         assert_same(run(x), model(x))
 

@@ -73,10 +73,11 @@ def test_forward_takes_any_keywords(shapes):
     assert_same(engine(x := torch.randn(5), scale=3, shift=x + 1), 4 * x + 1)
 
 
-def test_guards_that_always_hold_do_not_stop_the_export():
-    model = Function(lambda x: nn.functional.avg_pool2d(x, 3, 2, ceil_mode=True).flatten().view(1, -1))
-    engine = lowbeam.compile(model, (torch.randn(1, 6, 8),), dynamic_shapes=({1: Dim("h"), 2: Dim("w")},))
-    assert_same(engine(x := torch.randn(1, 9, 7)), model(x))
+@pytest.mark.parametrize("size", [Dim("n"), 2 * Dim("pairs")])
+def test_guards_that_always_hold_do_not_stop_the_export(size):
+    model = Function(lambda x: x.sin() if (x.shape[0] ** 3 - x.shape[0]) % 3 == 0 else x)
+    engine = lowbeam.compile(model, (torch.randn(4),), dynamic_shapes={0: size})
+    assert_same(engine(x := torch.randn(10)), x.sin())
 
 
 @pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU, nn.RNN])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -39,8 +39,7 @@ class _Graph:
 
     def __init__(self, graph: fx.GraphModule, inputs: Sequence[Any], options: Options) -> None:
         results = (_torch_private.dynamo_example(node) for node in graph.graph.output_node().all_input_nodes)
-        if torch.is_grad_enabled() and any(torch.is_tensor(result) and result.requires_grad for result in results):
-            raise Error(NEEDS_GRADIENTS)
+        self._stops_gradients = _requires_grad(inputs) and not _requires_grad(results)
         self._graph, self._options = graph, options
         self._grad_mode = _torch_private.grad_mode_left_by(graph.graph)
         self._is_in_pytorch = False
@@ -67,9 +66,12 @@ class _Graph:
         self._variants = Variants(lambda _: [dynamic, [{} for _ in dynamic]], options)
 
     def call(self, *args: Any) -> Any:
+        # Not every release of Dynamo traces again when a parameter's requires_grad changes.
+        if torch.is_grad_enabled() and not self._stops_gradients and _requires_grad(args):
+            raise Error(NEEDS_GRADIENTS)
         if self._is_in_pytorch:
             return self._graph(*args)
-        weights = {name: args[index] for name, index in self._weights.items()}
+        weights = dict(zip(self._weights, map(args.__getitem__, self._weights.values()), strict=True))
         inputs = tuple([args[index].item() if index in self._floats else args[index] for index in self._inputs])
         try:
             result = self._variants.call(lambda: _Module(weights, self._run), weights, inputs, {})
@@ -102,6 +104,10 @@ class _Module(torch.nn.Module):
 
     def forward(self, *inputs: Any) -> Any:
         return self._run(self, inputs)
+
+
+def _requires_grad(values: Iterable[Any]) -> bool:
+    return any(isinstance(value, torch.Tensor) and value.requires_grad for value in values)
 
 
 def _name_of(size: Any) -> str:

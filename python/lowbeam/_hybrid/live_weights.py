@@ -19,18 +19,21 @@ Tensors = Mapping[str, torch.Tensor]
 
 
 class LiveAssemblies:
-    """An assembly for each set of weights, as one graph may serve many modules. Each goes when its weights do."""
+    """An assembly for each set of weights, as one graph may serve many modules. Each goes when its weights do.
+
+    A set is known by its addresses. It is for the caller to notice other strides at the same address.
+    """
 
     def __init__(self, partition: Partition, weights: Tensors, threads: int | None) -> None:
         self._partition, self._threads = partition, threads
         self._types = _types_of(weights)
         self._watched = list(dict.fromkeys(name for stage in partition.stages for name in stage.piece.weights))
         self._volatile: set[str] = set()
-        self._entries: dict[tuple[Any, ...], _Entry] = {}
-        self._last_key: tuple[Any, ...] = ()
+        self._entries: dict[tuple[int, ...], _Entry] = {}
+        self._last_key: tuple[int, ...] = ()
 
     def assembly_for(self, weights: Tensors) -> Assembly:
-        tensors = [weights[name] for name in self._watched]
+        tensors = list(map(weights.__getitem__, self._watched))
         key = _key_of(tensors)
         entry = self._entries.get(key)
         if entry is None:
@@ -46,7 +49,7 @@ class LiveAssemblies:
             self._entries[key] = entry
         return entry.assembly
 
-    def _build(self, weights: Tensors, key: tuple[Any, ...]) -> Assembly:
+    def _build(self, weights: Tensors, key: tuple[int, ...]) -> Assembly:
         for old_key, entry in list(self._entries.items()):
             if entry.key_now() != old_key:
                 del self._entries[old_key]
@@ -76,24 +79,24 @@ class _Entry:
     def __init__(self, assembly: Assembly, tensors: list[torch.Tensor], on_death: Any) -> None:
         self.assembly = assembly
         self._owners = [weakref.ref(tensor, on_death) for tensor in tensors]
-        self._versions = list(map(_torch_private.version_of, tensors))
+        self._versions = _torch_private.versions_of(tensors)
         # This keeps their memory alive, so no other tensor can turn up at one of the addresses in the key.
         self._watch = _native.Watch([as_real(tensor.detach()) for tensor in tensors])
 
-    def key_now(self) -> tuple[Any, ...]:
+    def key_now(self) -> tuple[int, ...]:
         return _key_of([tensor for owner in self._owners if (tensor := owner()) is not None])
 
     def changed(self, tensors: list[torch.Tensor]) -> set[int]:
         """A write through `.data` or NumPy bumps no version, and only the fingerprint can show it."""
-        changed, versions = set(self._watch.changed()), list(map(_torch_private.version_of, tensors))
+        changed, versions = set(self._watch.changed()), _torch_private.versions_of(tensors)
         if versions != self._versions:
             changed |= {index for index, old in enumerate(self._versions) if versions[index] != old}
             self._versions = versions
         return changed
 
 
-def _key_of(tensors: list[torch.Tensor]) -> tuple[Any, ...]:
-    return tuple([(tensor.data_ptr(), tensor.stride()) for tensor in tensors])
+def _key_of(tensors: list[torch.Tensor]) -> tuple[int, ...]:
+    return tuple(map(torch.Tensor.data_ptr, tensors))
 
 
 def _types_of(weights: Tensors) -> list[Any]:
