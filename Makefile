@@ -1,6 +1,7 @@
 # Every target first installs what is missing: Debian packages, then a Python environment in $(VENV).
 VENV ?= .venv
 PYTHON ?= python3
+GPU_PYTHON ?= python3.12
 BUILD := build/release
 SANITIZED := build/sanitized
 
@@ -8,10 +9,10 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 # Lets checkouts in different folders share compiled objects.
 export CCACHE_BASEDIR := $(CURDIR)
 
-CPP_FILES = $(shell find src python tests benchmarks -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find src python tests benchmarks -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 TEST_OPTIONS := -Ccmake.define.LOWBEAM_TESTS=ON -Cbuild.targets=lowbeam -Cbuild.targets=_native
 
-.PHONY: build demo test test-full bench lint format packages
+.PHONY: build demo test test-full bench gpu-kit gpu-check lint format packages
 .NOTPARALLEL:
 
 build: packages $(VENV)/installed
@@ -41,6 +42,13 @@ bench: build
 	python benchmarks/against_itself.py
 	python benchmarks/inside_pytorch.py
 	python benchmarks/against_peers.py
+
+gpu-kit: build
+	tools/make_gpu_kit.sh $(GPU_PYTHON)
+
+# The one target that installs nothing.
+gpu-check:
+	python3 tools/gpu_check.py
 
 lint: build
 	tools/install_packages.sh clang-format-14 clang-tidy-22

@@ -108,17 +108,17 @@ def smollm(attention: str = "sdpa") -> Workload:
     )
 
 
-def flux(dtype: torch.dtype = torch.float32) -> Workload:
+def flux(dtype: torch.dtype = torch.float32, image: int = 256, text: int = 64) -> Workload:
     inputs = {
-        "hidden_states": torch.randn(1, 256, 64, dtype=dtype),
-        "encoder_hidden_states": torch.randn(1, 64, 4096, dtype=dtype),
+        "hidden_states": torch.randn(1, image, 64, dtype=dtype),
+        "encoder_hidden_states": torch.randn(1, text, 4096, dtype=dtype),
         "pooled_projections": torch.randn(1, 768, dtype=dtype),
         "timestep": torch.rand(1, dtype=dtype),
-        "img_ids": torch.randint(16, (256, 3)).float(),
-        "txt_ids": torch.zeros(64, 3),
+        "img_ids": torch.randint(16, (image, 3)).float(),
+        "txt_ids": torch.zeros(text, 3),
     }
     net = diffusers.FluxTransformer2DModel(num_layers=1, num_single_layers=1).to(dtype)
-    return Workload(FirstOutput(net), {"256 + 64 tokens": {"inputs": inputs}})
+    return Workload(FirstOutput(net), {f"{image} + {text} tokens": {"inputs": inputs}})
 
 
 def vae() -> Workload:

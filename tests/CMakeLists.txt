@@ -29,3 +29,13 @@ target_link_libraries(lowbeam_tests PRIVATE test_support GTest::gtest_main rapid
 include(GoogleTest)
 gtest_discover_tests(lowbeam_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
   PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=2000")
+
+if(LOWBEAM_CUDA)
+  add_subdirectory(simulator)
+  add_executable(lowbeam_cuda_tests cpp/cuda_engine_test.cpp cpp/cuda_layouts_test.cpp cpp/cuda_plan_test.cpp)
+  target_link_libraries(lowbeam_cuda_tests PRIVATE test_support lowbeam_cuda GTest::gtest_main)
+  add_dependencies(lowbeam_cuda_tests simulated_gpu)
+  set(folder ${PROJECT_BINARY_DIR}/simulator)
+  gtest_discover_tests(lowbeam_cuda_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+    PROPERTIES ENVIRONMENT "LOWBEAM_CUDA_PATH=${folder}" ENVIRONMENT_MODIFICATION "LOWBEAM_CACHE=set:${folder}/cache")
+endif()

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-INCLUDE_FOLDERS = [ROOT / "src", ROOT / "tests/cpp", ROOT / "python/native", ROOT / "benchmarks"]
+INCLUDE_FOLDERS = [ROOT / "src", ROOT / "tests/cpp", ROOT / "tests", ROOT / "python/native", ROOT / "benchmarks"]
 PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "lowbeam/tidy"
 # From version 21 on it skips system headers, and is several times as fast.
 TIDY = "clang-tidy-22"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from lowbeam import _native
 from lowbeam._arrays import Weights, weight_sources
+from lowbeam._devices import compiled
 from lowbeam._engine import Engine
 from lowbeam._native import Error
 from lowbeam._options import Options, check_integer
@@ -47,12 +48,12 @@ def compile(
             string or a `Dim`.
         examples: For a module, further calls, each a tuple of arguments or a dict of keywords. Any size that differs
             between the calls may vary.
-        device: Where the engine runs. Only "cpu" exists.
+        device: Where the engine runs: "cpu", "cuda" or "cuda:N".
         threads: By default, one for each processor that this process may use.
         weights: In place of the model's own, which may then be on the meta device: a state dict; the path of a
             safetensors file, of an index of shards, or of their folder; or a list of those.
         options: Those of the `torch.compile` backend. With `require_full_compilation=False`, operators that lowbeam
-            cannot take stay in PyTorch.
+            cannot take stay in PyTorch. With `tf32=True`, float32 products on a GPU may round their factors to TF32.
 
     Raises:
         Error: If the model cannot be compiled. The message lists every obstacle.
@@ -73,17 +74,22 @@ def compile(
                 raise Error("weights= does not go with partitioning; load the weights into the module first")
             placement = placed(opened, chosen)
             if placement.steps:
-                return PartitionedEngine(placement, threads)
+                return PartitionedEngine(placement, chosen)
             opened = placement.source
         with step("compiling"):
-            return Engine(_model(opened, weights).compile(threads))
+            return Engine(compiled(_model(opened, weights), chosen))
 
 
 def load(
-    path: Path, *, device: str | torch.device = "cpu", threads: int | None = None, weights: Weights | None = None
+    path: Path,
+    *,
+    device: str | torch.device = "cpu",
+    threads: int | None = None,
+    weights: Weights | None = None,
+    tf32: bool = False,
 ) -> Engine:
-    """Opens an engine file, or a `.pt2` file, for this processor. The other arguments are as for `compile`."""
-    return compile(os.fsdecode(path), device=device, threads=threads, weights=weights)
+    """Opens an engine file, or a `.pt2` file, for that device. The other arguments are as for `compile`."""
+    return compile(os.fsdecode(path), device=device, threads=threads, weights=weights, tf32=tf32)
 
 
 def optimize(module: Module, dynamic_shapes: Any = None, **options: Any) -> Module:

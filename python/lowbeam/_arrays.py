@@ -31,6 +31,11 @@ def as_real(tensor: Any) -> Any:
     return sys.modules["torch"].view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
+def without_waiting(tensor: Any) -> Any:
+    """Asked for its memory, a CUDA tensor would tie its stream to the default one, and needs its GPU to be current."""
+    return sys.modules["torch"].to_dlpack(tensor) if tensor.is_cuda else tensor
+
+
 def on_host(tensor: Any) -> Any:
     return as_real(tensor.detach().cpu().resolve_neg())
 
@@ -59,7 +64,9 @@ def _as_weight(name: str, value: Any) -> Any:
 
 def _capsule_of(torch: Any, value: Any) -> Any:
     """The quickest way in, for an ordinary tensor. None for anything that needs a closer look."""
-    if torch is None or type(value) is not torch.Tensor or not value.is_cpu or value.is_complex() or value.is_neg():
+    if torch is None or type(value) is not torch.Tensor or value.is_complex() or value.is_neg():
+        return None
+    if not (value.is_cpu or value.is_cuda):
         return None
     try:
         return torch.to_dlpack(value)
@@ -74,8 +81,8 @@ def _from_integer(name: str, value: Any) -> Any:
 
 
 def _from_torch(name: str, tensor: Any, is_complex: bool, is_written: bool) -> Any:
-    if not tensor.is_cpu:
-        raise Error(f"input {name!r} is on {tensor.device}, but the engine runs on the CPU; move it there")
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise Error(f"input {name!r} is on {tensor.device}; move it to the engine's device")
     if is_complex != tensor.is_complex():
         raise Mismatch(f"input {name!r} is {tensor.dtype}, but must be {'complex' if is_complex else 'real'}")
     if tensor.requires_grad:
@@ -84,7 +91,7 @@ def _from_torch(name: str, tensor: Any, is_complex: bool, is_written: bool) -> A
         if is_written:
             raise Error(f"the model writes to input {name!r}, which is a negated or conjugated view; pass a clone")
         tensor = tensor.resolve_neg().resolve_conj()
-    return sys.modules["torch"].view_as_real(tensor) if is_complex else tensor
+    return without_waiting(as_real(tensor))
 
 
 def _from_numpy(name: str, value: Any, is_complex: bool, is_written: bool) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 from lowbeam import _native
 from lowbeam._arrays import Weights, as_array, weight_sources
 from lowbeam._convention import CallingConvention
+from lowbeam._devices import current_stream
 from lowbeam._progress import step
 
 
@@ -26,11 +27,13 @@ class Engine:
         self._native = native
         self._convention = CallingConvention(native.calling_convention)
         self._written = native.written_inputs
+        self._gpu = native.gpu
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes what the model takes, and returns what it returns.
 
-        The result holds torch tensors if any input is one, and NumPy arrays otherwise. It carries no gradients.
+        The result holds torch tensors if any input is one, and NumPy arrays otherwise. It is on the GPU if any
+        input is, and carries no gradients.
         """
         leaves, objects = self._convention.leaves(args, kwargs)
         torch = sys.modules.get("torch")
@@ -39,7 +42,8 @@ class Engine:
             for (index, name, kind), is_written in zip(self._convention.graph_inputs, self._written, strict=False)
         ]
         gives_torch = torch is not None and _gives_torch(torch, leaves)
-        return self._convention.result(self._convention.outputs(self._native.run(arrays, gives_torch)), objects)
+        outputs = self._native.run(arrays, gives_torch, current_stream(self._gpu))
+        return self._convention.result(self._convention.outputs(outputs), objects)
 
     def update_weights(self, weights: Weights, *, strict: bool = True) -> None:
         """Replaces some or all of the weights, and redoes whatever was folded or packed from them.
@@ -56,12 +60,14 @@ class Engine:
             self._native.update_weights(weight_sources(weights), bool(strict))
 
     def state(self) -> dict[str, Any]:
-        """A copy of each buffer that the model writes to: a torch tensor if torch is imported, else a NumPy array."""
+        """A host copy of each buffer that the model writes to: a torch tensor if torch is imported, else an array."""
         return self._native.state("torch" in sys.modules)
 
     def reset_state(self, values: Mapping[str, Any] | None = None) -> None:
         """Sets those buffers to `values`, and any that it leaves out to what they were at export."""
-        self._native.reset_state({str(name): value for name, value in (values or {}).items()})
+        self._native.reset_state(
+            {str(name): x.cpu() if getattr(x, "is_cuda", False) else x for name, x in (values or {}).items()}
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes an engine file, which suits any processor and every later release. Its state is that at export."""
@@ -71,6 +77,10 @@ class Engine:
     @property
     def threads(self) -> int:
         return self._native.threads
+
+    @property
+    def device(self) -> str:
+        return "cpu" if self._gpu is None else f"cuda:{self._gpu}"
 
     @property
     def engine_count(self) -> int:

@@ -8,16 +8,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from lowbeam._native import Error
+from lowbeam._native import Error, gpu_named
 
-# The engine keeps the model's own dtypes, has 64-bit types, accumulates in float32 and has no TF32.
-_FLAGS_WITHOUT_EFFECT = (
-    "disable_tf32",
-    "truncate_double",
-    "truncate_long_and_double",
-    "use_explicit_typing",
-    "use_fp32_acc",
-)
+# The engine keeps the model's own dtypes, has 64-bit types, and accumulates in float32.
+_FLAGS_WITHOUT_EFFECT = ("truncate_double", "truncate_long_and_double", "use_explicit_typing", "use_fp32_acc")
 
 
 @dataclass(frozen=True)
@@ -28,17 +22,24 @@ class Options:
     dryrun: bool | str | os.PathLike[str] = False
     debug: bool = False
     threads: int | None = None
+    device: Any = None
+    """If None, where the tensors are."""
+    tf32: bool = False
 
     @staticmethod
     def parse(given: Mapping[str, Any], other_names: Collection[str] = ()) -> Options:
         """`other_names` are the caller's own parameters, one of which a wrong name may have been meant for."""
         own = [field.name for field in fields(Options)]
-        known = [*own, "device", "enabled_precisions", *_FLAGS_WITHOUT_EFFECT]
+        known = [*own, "disable_tf32", "enabled_precisions", *_FLAGS_WITHOUT_EFFECT]
         for name, value in given.items():
             if name not in known:
                 nearest = difflib.get_close_matches(str(name), [*known, *other_names], 1, cutoff=0)
                 raise Error(f"there is no option named {name!r}; did you mean {nearest[0]!r}?")
             _check(name, value)
+        if "disable_tf32" in given:
+            if given.get("tf32") == given["disable_tf32"]:
+                raise Error("tf32 and disable_tf32 contradict each other; give just one")
+            given = {**given, "tf32": not given["disable_tf32"]}
         options = Options(**{name: given[name] for name in own if name in given})
         if options.require_full_compilation and options.torch_executed_ops:
             raise Error("torch_executed_ops leaves operators to PyTorch, which require_full_compilation forbids")
@@ -53,8 +54,7 @@ def check_integer(name: str, value: object) -> None:
 def _check(name: str, value: Any) -> None:
     is_collection = isinstance(value, list | tuple | set | frozenset)
     if name == "device":
-        if str(value).partition(":")[0] != "cpu":
-            raise Error(f"there is no engine for the device {str(value)!r}; use 'cpu'")
+        gpu_named(str(value))
     elif name in ("threads", "min_block_size"):
         if name != "threads" or value is not None:
             check_integer(name, value)

@@ -24,24 +24,34 @@ template <class... Framework>
 nb::object to_array(const Tensor& tensor) {
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const nb::capsule owner(new Bytes(tensor.bytes()), [](void* bytes) noexcept { delete static_cast<Bytes*>(bytes); });
+  const std::optional<int> gpu = tensor.bytes().gpu();
   return nb::cast(nb::ndarray<Framework...>(tensor.data<void>(), shape.size(), shape.data(), owner, nullptr,
-                                            dlpack_type(tensor.dtype())));
+                                            dlpack_type(tensor.dtype()),
+                                            gpu ? nb::device::cuda::value : nb::device::cpu::value, gpu.value_or(0)));
 }
 
 }  // namespace
 
-Tensor tensor_from(nb::handle object) {
-  using Array = nb::ndarray<nb::ro, nb::device::cpu>;
+Tensor tensor_anywhere_from(nb::handle object) {
+  using Array = nb::ndarray<nb::ro>;
   const auto array = std::make_shared<Array>();
   const bool is_array = nb::try_cast(object, *array, /*convert=*/false);
   const auto* dtype = is_array ? std::ranges::find(kAllDTypes, array->dtype(), dlpack_type) : kAllDTypes.end();
-  if (dtype == kAllDTypes.end()) {
-    fail("it must be a dense tensor in host memory, of floats, signed integers, uint8 or bool");
-  }
+  if (dtype == kAllDTypes.end()) fail("it must be a dense tensor of floats, signed integers, uint8 or bool");
+  const bool is_on_gpu = array->device_type() == nb::device::cuda::value;
+  const bool is_on_host =
+      array->device_type() == nb::device::cpu::value || array->device_type() == nb::device::cuda_host::value;
+  if (!is_on_gpu && !is_on_host) fail("it must be in the memory of the host or of an NVIDIA GPU");
   const Extents shape(array->shape_ptr(), array->shape_ptr() + array->ndim());
   Extents strides(array->stride_ptr(), array->stride_ptr() + array->ndim());
   const Bytes bytes(const_cast<void*>(array->data()), Tensor::bytes_spanned(*dtype, shape, strides), array);
-  return {*dtype, shape, std::move(strides), bytes};
+  return {*dtype, shape, std::move(strides), is_on_gpu ? bytes.on_gpu(array->device_id()) : bytes};
+}
+
+Tensor tensor_from(nb::handle object) {
+  Tensor tensor = tensor_anywhere_from(object);
+  if (tensor.bytes().gpu()) fail("it must be in host memory");
+  return tensor;
 }
 
 // A bare capsule spares torch the questions that it asks of any other array, which take longer than a small model.

@@ -6,10 +6,12 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "api/engine.h"
 #include "api/export.h"
+#include "api/gpu.h"
 #include "arrays.h"
 #include "aten/calling_convention.h"
 #include "aten/operators.h"
@@ -111,11 +113,17 @@ nb::object copy_of_weight(const Model& model, const std::string& name) {
   return to_torch(model.weights.at(name).copy());
 }
 
-std::unique_ptr<Engine> compile(const Model& model, std::optional<int> threads,
-                                const std::optional<nb::bytes>& lender) {
-  cpu::BorrowedThreads borrowed = lender ? cpu::open_mp_threads_of(string_of(*lender)) : nullptr;
+std::unique_ptr<Engine> compile(const Model& model, std::optional<int> gpu, bool allows_tf32,
+                                std::optional<int> threads, const std::optional<nb::bytes>& lender) {
+  Device device{gpu, allows_tf32, threads, lender ? cpu::open_mp_threads_of(string_of(*lender)) : nullptr};
   const nb::gil_scoped_release release;
-  return std::make_unique<Engine>(model, threads, std::move(borrowed));
+  return std::make_unique<Engine>(model, std::move(device));
+}
+
+void look_for_cuda(const nb::list& folders) {
+  std::vector<std::string> paths;
+  for (const nb::handle folder : folders) paths.push_back(string_of(nb::cast<nb::bytes>(folder)));
+  look_for_cuda_in(paths);
 }
 
 std::vector<std::string> state_names(const Model& model) {
@@ -132,17 +140,17 @@ void update_weights(Engine& engine, const nb::list& sources, bool is_strict) {
   engine.update_weights(given, is_strict ? Strangers::kRefuse : Strangers::kIgnore);
 }
 
-void make_watch(Watch* place, const nb::list& arrays) {
+void make_watch(Watch* place, const nb::list& arrays, uintptr_t stream) {
   std::vector<Tensor> tensors;
-  for (const nb::handle array : arrays) tensors.push_back(tensor_from(array));
-  new (place) Watch(std::move(tensors));
+  for (const nb::handle array : arrays) tensors.push_back(tensor_anywhere_from(array));
+  new (place) Watch(std::move(tensors), stream);
 }
 
-nb::list run(Engine& engine, const nb::list& arrays, bool gives_torch) {
+nb::list run(Engine& engine, const nb::list& arrays, bool gives_torch, uintptr_t stream) {
   std::vector<Tensor> inputs;
   for (const nb::handle array : arrays) {
     try {
-      inputs.push_back(tensor_from(array));
+      inputs.push_back(tensor_anywhere_from(array));
     } catch (const Error& error) {
       fail("input {}: {}", in_quotes(engine.signature().inputs().at(inputs.size()).name), error.what());
     }
@@ -150,7 +158,8 @@ nb::list run(Engine& engine, const nb::list& arrays, bool gives_torch) {
   std::vector<Tensor> outputs;
   {
     const nb::gil_scoped_release release;
-    outputs = engine.run(inputs);
+    const auto is_on_gpu = [](const Tensor& input) { return input.bytes().gpu().has_value(); };
+    outputs = engine.run(inputs, {stream, std::ranges::any_of(inputs, is_on_gpu)});
   }
   nb::list results;
   for (const Tensor& output : outputs) results.append(gives_torch ? to_torch(output) : to_numpy(output));
@@ -241,11 +250,12 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
       .def_prop_ro("written_inputs", written_inputs)
       .def_prop_ro("calling_convention", &Engine::calling_convention)
       .def_prop_ro("input_types", input_types)
+      .def_prop_ro("gpu", &Engine::gpu)
       .def_prop_ro("threads", &Engine::threads);
   nanobind::class_<Model>(module, "Model")
       .def_static("load", load_model)
       .def_static("from_program", import_model)
-      .def("compile", compile, arg("threads").none(), arg("lender").none() = nanobind::none())
+      .def("compile", compile, arg("gpu").none(), arg("tf32"), arg("threads").none(), arg("lender").none())
       .def("export", export_to, arg("path"), arg("decompose"), arg("opset").none(), arg("runtime").none(),
            arg("input_names"), arg("output_names"), arg("external_data"), arg("parameters"))
       .def("fx_graph", fx_graph)
@@ -253,6 +263,8 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
       .def_prop_ro("state_names", state_names)
       .def_ro("calling_convention", &Model::calling_convention);
   nanobind::class_<Watch>(module, "Watch").def("__init__", make_watch).def("changed", &Watch::changed);
+  module.def("gpu_named", [](const std::string& name) { return gpu_named(name); });
+  module.def("look_for_cuda", look_for_cuda);
   module.def("read_weights", read_weights);
   module.def("calling_convention", calling_convention);
   module.def("operator_schemas", operator_schemas);

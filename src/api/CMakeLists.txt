@@ -1,4 +1,10 @@
 lowbeam_library(api
-  SOURCES engine.cpp export.cpp given_weights.cpp model.cpp
+  SOURCES cpu_backend.cpp device.cpp engine.cpp export.cpp given_weights.cpp model.cpp
   PUBLIC lowbeam_formats lowbeam_ir lowbeam_runtime
   PRIVATE lowbeam_aten lowbeam_cpu lowbeam_linalg lowbeam_onnx lowbeam_reference)
+if(LOWBEAM_CUDA)
+  target_sources(lowbeam_api PRIVATE gpu.cpp gpu_backend.cpp)
+  target_link_libraries(lowbeam_api PRIVATE lowbeam_cuda)
+else()
+  target_sources(lowbeam_api PRIVATE without_cuda.cpp)
+endif()

@@ -4,11 +4,11 @@
 #include <map>
 #include <mutex>
 
+#include "api/backend.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "cpu/preparation.h"
 #include "cpu/runtime/processors.h"
-#include "cpu/session.h"
 #include "cpu/target.h"
 #include "formats/engine_file.h"
 #include "ir/text.h"
@@ -27,54 +27,73 @@ int checked_thread_count(std::optional<int> requested) {
   return *requested;
 }
 
+/// Heavy arithmetic on weights alone is done beforehand only by the engine that the graph is legal for, the CPU's.
+passes::PreparedGraph prepare(const Model& model, std::optional<int> gpu) {
+  if (!gpu) return passes::prepare_weights(optimize_for_cpu(model), passes::Folding::kAll);
+  return passes::prepare_weights(passes::optimize(model.graph, gpu_target(*gpu)), passes::Folding::kLight);
+}
+
 }  // namespace
 
 class Engine::Compiled {
  public:
-  Compiled(const Model& model, int threads, cpu::BorrowedThreads borrowed, const passes::PreparedGraph& prepared)
+  Compiled(const Model& model, Device device, const passes::PreparedGraph& prepared)
       : signature(prepared.main),
         calling_convention(model.calling_convention),
-        plan(cpu::make_plan(prepared.main)),
-        session(plan, threads, std::move(borrowed)),
+        threads(checked_thread_count(device.threads)),
+        gpu(device.gpu),
         imported_(model.graph),
         weight_names_(model.weight_names),
-        preparation_(prepared.preparation),
-        weights_(load_weights(model)) {
+        preparation_(prepared.preparation) {
+    const std::vector<Tensor> elements = cpu::run_preparation(preparation_, model.weights, threads);
+    const WeightSource source = [&](const ir::Weight& weight) { return elements[passes::prepared_index(weight)]; };
+    backend = gpu ? make_gpu_backend(prepared.main, source, device)
+                  : make_cpu_backend(prepared.main, source, threads, std::move(device.borrowed));
+    stored_ = backend->weights();
+
     for (const Tensor& sample : model.sample_inputs) sample_inputs_.push_back(sample.copy());
-    for (size_t i = 0; i < plan.weights.size(); ++i) {
+    for (size_t i = 0; i < stored_.size(); ++i) {
       const std::optional<std::string> name = passes::rearranged_weight(preparation_of(i));
-      if (name && weights_.can_read_back(i)) recoverable_.emplace(*name, i);
+      if (name && backend->can_read_back(i)) recoverable_.emplace(*name, i);
     }
     for (const auto& [name, tensor] : model.weights) {
-      if (!recoverable_.contains(name)) kept_.emplace(name, cpu::owned_copy(tensor, session.pool()));
+      if (!recoverable_.contains(name)) kept_.emplace(name, backend->kept_copy(tensor));
     }
     reset_state();
   }
 
   /// The caller holds `mutex`.
-  std::vector<Tensor> run(std::span<const Tensor> given, std::span<double> step_seconds = {}) {
+  std::vector<Tensor> run(std::span<const Tensor> given, const Call& call, std::span<double> step_seconds = {}) {
     std::vector<Tensor> with_state;
     if (!state.empty() && given.size() == signature.caller_count()) {
       with_state.assign(given.begin(), given.end());
       for (const NamedTensor& buffer : state) with_state.push_back(buffer.tensor);
       given = with_state;
     }
-    return session.run(weights_, given, signature.bind(given), step_seconds);
+    const sym::Bindings sizes = signature.bind(given);
+    for (size_t i = 0; i < given.size(); ++i) {
+      if (const std::optional<int> place = given[i].bytes().gpu(); place && place != gpu) {
+        mismatch("input {} is on {}, but the engine runs on {}; move it there", in_quotes(signature.inputs()[i].name),
+                 name_of_device(place), name_of_device(gpu));
+      }
+    }
+    return backend->run(given, sizes, call, step_seconds);
   }
 
   void reset_state(std::span<const NamedTensor> given = {}) {
     std::vector<NamedTensor> fresh;
     for (const ir::Input& input : signature.inputs()) {
-      if (!input.buffer.empty()) fresh.push_back({input.buffer, original(input.buffer).copy()});
+      if (!input.buffer.empty()) fresh.push_back({input.buffer, original(input.buffer)});
     }
     for (const NamedTensor& value : given) {
-      const Tensor* buffer = find_tensor(fresh, value.name);
-      if (buffer == nullptr) fail("the model writes to no buffer named {}", in_quotes(value.name));
-      if (buffer->type_str() != value.tensor.type_str()) {
-        fail("the buffer {} is {}, not {}", in_quotes(value.name), buffer->type_str(), value.tensor.type_str());
+      const auto buffer = std::ranges::find(fresh, value.name, &NamedTensor::name);
+      if (buffer == fresh.end()) fail("the model writes to no buffer named {}", in_quotes(value.name));
+      if (buffer->tensor.type_str() != value.tensor.type_str()) {
+        fail("the buffer {} is {}, not {}", in_quotes(value.name), buffer->tensor.type_str(), value.tensor.type_str());
       }
-      buffer->copy_from(value.tensor);
+      buffer->tensor = value.tensor;
     }
+    for (NamedTensor& buffer : fresh) buffer.tensor = backend->as_state(buffer.tensor);
     state = std::move(fresh);
   }
 
@@ -82,14 +101,14 @@ class Engine::Compiled {
     const ir::Weights fresh = match_weights(given, imported_, weight_names_, strangers);
     const std::map<size_t, Tensor> prepared = prepare_again(fresh);
     for (const auto& [name, tensor] : fresh) {
-      if (kept_.contains(name)) kept_.at(name) = cpu::owned_copy(tensor, session.pool());
+      if (kept_.contains(name)) kept_.at(name) = backend->kept_copy(tensor);
     }
-    for (size_t i = 0; i < plan.weights.size(); ++i) {
-      const auto elements = prepared.find(passes::prepared_index(plan.weights[i].weight));
-      if (elements != prepared.end()) weights_.set(i, elements->second, session.pool());
+    for (size_t i = 0; i < stored_.size(); ++i) {
+      const auto elements = prepared.find(passes::prepared_index(stored_[i]));
+      if (elements != prepared.end()) backend->set_weight(i, elements->second);
     }
-    for (const NamedTensor& buffer : state) {
-      if (fresh.contains(buffer.name)) buffer.tensor.copy_from(fresh.at(buffer.name));
+    for (NamedTensor& buffer : state) {
+      if (fresh.contains(buffer.name)) buffer.tensor = backend->as_state(fresh.at(buffer.name));
     }
   }
 
@@ -106,17 +125,14 @@ class Engine::Compiled {
 
   const ir::Signature signature;
   const std::string calling_convention;
-  const cpu::Plan plan;
-  cpu::Session session;
+  const int threads;
+  const std::optional<int> gpu;
+  /// It goes after the backend, which waits for the call that may still be writing to it.
   std::vector<NamedTensor> state;
+  std::unique_ptr<Backend> backend;
   std::mutex mutex;
 
  private:
-  cpu::Weights load_weights(const Model& model) {
-    const std::vector<Tensor> prepared = cpu::run_preparation(preparation_, model.weights, session.pool().size());
-    return {plan, [&](const ir::Weight& weight) { return prepared[passes::prepared_index(weight)]; }, session.pool()};
-  }
-
   /// Those outputs of the preparation that depend on any of the `fresh` weights, by their numbers.
   std::map<size_t, Tensor> prepare_again(ir::Weights fresh) {
     ir::PerValue<bool> is_stale(preparation_);
@@ -129,7 +145,7 @@ class Engine::Compiled {
       const std::string name = ir::weight_name(node);
       if (!name.empty() && !fresh.contains(name)) fresh.emplace(name, original(name));
     }
-    const std::vector<Tensor> outputs = cpu::run_preparation(part, fresh, session.pool().size());
+    const std::vector<Tensor> outputs = cpu::run_preparation(part, fresh, threads);
     std::map<size_t, Tensor> numbered;
     for (size_t i = 0; i < preparation_.outputs.size(); ++i) {
       if (stale(preparation_.outputs[i])) numbered.emplace(i, outputs[numbered.size()]);
@@ -137,42 +153,41 @@ class Engine::Compiled {
     return numbered;
   }
 
-  /// How one of the plan's weights is made from the originals.
-  ir::Value preparation_of(size_t index) const {
-    return preparation_.outputs[passes::prepared_index(plan.weights[index].weight)];
-  }
+  /// How one of the stored weights is made from the originals.
+  ir::Value preparation_of(size_t index) const { return preparation_.outputs[passes::prepared_index(stored_[index])]; }
 
   Tensor original(const std::string& name) const {
     if (kept_.contains(name)) return kept_.at(name);
     const size_t index = recoverable_.at(name);
-    return passes::restore_original(preparation_of(index), weights_.read_back(index));
+    return passes::restore_original(preparation_of(index), backend->read_back(index));
   }
 
   ir::Graph imported_;
   WeightNames weight_names_;
   ir::Graph preparation_;
-  cpu::Weights weights_;
-  /// Each original weight is either one of the plan's, rearranged, or kept as it came.
+  std::vector<ir::Weight> stored_;
+  /// Each original weight is either a stored one, rearranged, or kept as it came.
   std::map<std::string, size_t> recoverable_;
   ir::Weights kept_;
   std::vector<Tensor> sample_inputs_;
 };
 
-Engine::Engine(const Model& model, std::optional<int> threads, cpu::BorrowedThreads borrowed)
-    : compiled_(std::make_unique<Compiled>(model, checked_thread_count(threads), std::move(borrowed),
-                                           passes::prepare_weights(optimize_for_cpu(model), passes::Folding::kAll))) {}
+Engine::Engine(const Model& model, Device device) {
+  const passes::PreparedGraph prepared = prepare(model, device.gpu);
+  compiled_ = std::make_unique<Compiled>(model, std::move(device), prepared);
+}
 
 Engine::~Engine() = default;
 
-std::vector<Tensor> Engine::run(std::span<const Tensor> inputs) {
+std::vector<Tensor> Engine::run(std::span<const Tensor> inputs, const Call& call) {
   const std::lock_guard lock(compiled_->mutex);
-  return compiled_->run(inputs);
+  return compiled_->run(inputs, call);
 }
 
 std::vector<NamedTensor> Engine::state() const {
   const std::lock_guard lock(compiled_->mutex);
   std::vector<NamedTensor> copies = compiled_->state;
-  for (NamedTensor& buffer : copies) buffer.tensor = buffer.tensor.copy();
+  for (NamedTensor& buffer : copies) buffer.tensor = compiled_->backend->from_state(buffer.tensor);
   return copies;
 }
 
@@ -183,10 +198,10 @@ void Engine::reset_state(std::span<const NamedTensor> given) {
 
 std::vector<KernelTiming> Engine::profile(std::span<const Tensor> inputs) {
   const std::lock_guard lock(compiled_->mutex);
-  const std::vector<cpu::StepInfo>& steps = compiled_->plan.infos;
+  const std::vector<plan::StepInfo>& steps = compiled_->backend->outline().infos;
   std::vector<double> seconds(steps.size());
-  compiled_->run(inputs, seconds);
-  const sym::Bindings& sizes = compiled_->session.bindings();
+  compiled_->run(inputs, {}, seconds);
+  const sym::Bindings& sizes = compiled_->backend->bindings();
   std::vector<KernelTiming> timings;
   for (size_t i = 0; i < steps.size(); ++i) {
     const auto& [kernel, origin, result, flops] = steps[i];
@@ -214,9 +229,11 @@ const ir::Signature& Engine::signature() const { return compiled_->signature; }
 
 const std::string& Engine::calling_convention() const { return compiled_->calling_convention; }
 
-int Engine::threads() const { return compiled_->session.pool().size(); }
+int Engine::threads() const { return compiled_->threads; }
 
-const std::string& Engine::instruction_set() const { return compiled_->plan.kernels.instruction_set; }
+std::optional<int> Engine::gpu() const { return compiled_->gpu; }
+
+const std::string& Engine::processor() const { return compiled_->backend->processor(); }
 
 ir::Graph optimize_for_cpu(const Model& model) { return passes::optimize(model.graph, cpu::target()); }
 

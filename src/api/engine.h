@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "api/device.h"
 #include "api/model.h"
-#include "cpu/runtime/thread_pool.h"
 #include "ir/signature.h"
 
 namespace lowbeam {
@@ -23,23 +23,23 @@ struct KernelTiming {
   double flops;
 };
 
-/// A model compiled for this processor, once for all sizes. It owns its weights: the model and its source may change or
+/// A model compiled for one device, once for all sizes. It owns its weights: the model and its source may change or
 /// go. Any thread may call it; calls take turns.
 class Engine {
  public:
-  /// By default it has a thread for each processor that the process may use.
-  explicit Engine(const Model& model, std::optional<int> threads = std::nullopt, cpu::BorrowedThreads borrowed = {});
+  explicit Engine(const Model& model, Device device = {});
   ~Engine();
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
   /// The inputs may have any strides, and those that the model writes to are changed. State is the engine's own, unless
-  /// it is given after them. The outputs are dense, and share memory with nothing.
-  std::vector<Tensor> run(std::span<const Tensor> inputs);
+  /// it is given after them. The outputs are dense, and share memory with nothing. An engine on a GPU takes inputs
+  /// from that GPU or from the host.
+  std::vector<Tensor> run(std::span<const Tensor> inputs, const Call& call = {});
   /// Runs once, and says where the time went.
   std::vector<KernelTiming> profile(std::span<const Tensor> inputs);
 
-  /// A copy of the buffers that the model writes to, as they are now, by the model's names for them.
+  /// A copy, on the host, of the buffers that the model writes to, as they are now, by the model's names for them.
   std::vector<NamedTensor> state() const;
   /// Sets them to the given values, and the others to what they were at export.
   void reset_state(std::span<const NamedTensor> given = {});
@@ -54,7 +54,9 @@ class Engine {
   const ir::Signature& signature() const;
   const std::string& calling_convention() const;
   int threads() const;
-  const std::string& instruction_set() const;
+  std::optional<int> gpu() const;
+  /// Such as "AVX2" or "NVIDIA H100".
+  const std::string& processor() const;
 
  private:
   class Compiled;

@@ -56,7 +56,7 @@ ir::Graph optimize_for_fx(const Model& model, const std::vector<std::string>& de
     const auto* norm = node.as<ir::Norm>();
     if (node.is<ir::Scatter>()) return emit::scatters_rows(node);
     if (node.is<ir::Scan>()) return node.as<ir::Scan>()->kind == ReduceKind::kSum;
-    if (node.is<ir::Attention>() || node.is<ir::Pool>() || node.is<ir::PatchProduct>() ||
+    if (node.is<ir::Attention>() || node.is<ir::Pool>() || node.is<ir::QuarterTurn>() || node.is<ir::PatchProduct>() ||
         node.is<ir::GroupedMatMul>()) {
       return false;
     }

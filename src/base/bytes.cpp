@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
@@ -70,6 +71,12 @@ Bytes Bytes::map_file(const std::string& path) {
   Bytes bytes(data, status.st_size, own_mapping(data, status.st_size));
   bytes.is_mapped_file_ = true;
   return bytes;
+}
+
+bool Bytes::is_unshared() const {
+  if (owner_.use_count() != 1) return false;
+  std::atomic_thread_fence(std::memory_order_acquire);  // the last other owner may have been in another thread
+  return true;
 }
 
 Bytes Bytes::slice(int64_t offset, int64_t size) const {

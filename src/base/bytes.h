@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -23,9 +24,20 @@ class Bytes {
   /// The whole file, read-only.
   static Bytes map_file(const std::string& path);
 
+  /// The same addresses, taken for those of a GPU. The host must not read or write them.
+  Bytes on_gpu(int index) const {
+    Bytes bytes = *this;
+    bytes.gpu_ = index;
+    return bytes;
+  }
+  std::optional<int> gpu() const { return gpu_ < 0 ? std::nullopt : std::optional(gpu_); }
+
   std::byte* data() const { return data_; }
   int64_t size() const { return size_; }
   std::string_view text() const { return {reinterpret_cast<const char*>(data_), static_cast<size_t>(size_)}; }
+
+  /// Whether this is the last copy or slice of its memory, so that nothing else can read or write that any more.
+  bool is_unshared() const;
 
   /// Throws if the slice does not lie inside.
   Bytes slice(int64_t offset, int64_t size) const;
@@ -37,6 +49,7 @@ class Bytes {
   std::byte* data_ = nullptr;
   int64_t size_ = 0;
   std::shared_ptr<const void> owner_;
+  int gpu_ = -1;
   bool is_mapped_file_ = false;
 };
 

@@ -75,6 +75,7 @@ Tensor::Tensor(DType dtype, Extents shape, Extents strides, const Bytes& bytes)
       strides_(std::move(strides)),
       bytes_(bytes.slice(0, bytes_spanned(dtype, shape_, strides_))) {
   if (reinterpret_cast<uintptr_t>(bytes_.data()) % size_of(dtype) == 0) return;
+  if (bytes_.gpu()) fail("a tensor on a GPU starts at an address that is no multiple of its elements' size");
   const Bytes misaligned = std::exchange(bytes_, Bytes::copy_of(bytes_.text()));
   misaligned.give_back_pages();
 }

@@ -19,7 +19,8 @@ inline constexpr int kMaxRank = 16;
 int64_t element_count(std::span<const int64_t> shape);
 Extents dense_strides(std::span<const int64_t> shape);
 
-/// An array in host memory. Copies and views share the elements. Strides count elements and are never negative.
+/// An array. Copies and views share the elements. Strides count elements and are never negative.
+/// Of one whose bytes are on a GPU, nothing that reads or writes elements may be asked.
 class Tensor {
  public:
   Tensor() = default;

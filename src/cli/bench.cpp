@@ -64,7 +64,7 @@ void bench(const Arguments& arguments) {
   const Clock::time_point start = Clock::now();
   const Model model = given_model(arguments);
   const std::vector<Tensor> inputs = resized_inputs(model, arguments);
-  Engine engine = with_progress("compiling", [&] { return Engine(model, arguments.threads); });
+  Engine engine = with_progress("compiling", [&] { return Engine(model, arguments.device); });
   const double loading = seconds_since(start);
 
   double flops = 0;
@@ -78,8 +78,8 @@ void bench(const Arguments& arguments) {
     rows.push_back({engine.signature().inputs()[i].name, inputs[i].type_str()});
   }
   print_table("Inputs", rows, "<<");
-  fmt::print("Compiled in {} ms for {}, with {}\n", milliseconds(loading), engine.instruction_set(),
-             counted(engine.threads(), "thread"));
+  fmt::print("Compiled in {} ms for {}{}\n", milliseconds(loading), engine.processor(),
+             engine.gpu() ? "" : ", with " + counted(engine.threads(), "thread"));
   fmt::print("Latency: median {} ms, best {} ms, worst {} ms in {} calls{}\n", milliseconds(median),
              milliseconds(times.front()), milliseconds(times.back()), times.size(),
              flops == 0 ? "" : fmt::format("; {} GFLOP/s", rate(flops, median)));

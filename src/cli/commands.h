@@ -3,10 +3,10 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "api/device.h"
 #include "api/export.h"
 
 namespace lowbeam::cli {
@@ -16,12 +16,15 @@ struct Arguments {
   std::vector<std::string> weights;
   std::string inputs;
   std::string output;
-  std::optional<int> threads;
+  Device device;
 
   ExportOptions exporting;
 
   bool shows_ir = false;
   bool is_optimized = false;
+  bool shows_cuda = false;
+
+  std::vector<int> architectures;
 
   std::map<std::string, int64_t> sizes;
   double seconds = 2;
@@ -29,6 +32,7 @@ struct Arguments {
 };
 
 void compile(const Arguments& arguments);
+void precompile(const Arguments& arguments);
 void run(const Arguments& arguments);
 void inspect(const Arguments& arguments);
 void bench(const Arguments& arguments);

@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 
 #include "api/export.h"
+#include "api/gpu.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/progress.h"
@@ -12,6 +14,13 @@ void compile(const Arguments& arguments) {
   const auto notes =
       with_progress("compiling", [&] { return export_model(model, arguments.output, arguments.exporting); });
   for (const std::string& note : notes) fmt::print(stderr, "lowbeam: note: {}\n", note);
+}
+
+void precompile(const Arguments& arguments) {
+  const Model model = given_model(arguments);
+  const size_t count = with_progress("compiling", [&] { return precompile_for_gpus(model, arguments.architectures); });
+  fmt::print("Compiled {} for {}\n", counted(static_cast<int64_t>(count), "kernel"),
+             join(arguments.architectures, [](int architecture) { return fmt::format("sm_{}", architecture); }));
 }
 
 }  // namespace lowbeam::cli

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "api/engine.h"
+#include "api/gpu.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
@@ -72,6 +73,10 @@ void print_weights(const ir::Weights& weights) {
 
 void inspect(const Arguments& arguments) {
   const Model model = given_model(arguments);
+  if (arguments.shows_cuda) {
+    fmt::print("{}", describe_gpu_plan(model));
+    return;
+  }
   if (arguments.shows_ir) {
     fmt::print("{}", ir::print(arguments.is_optimized ? optimize_for_cpu(model) : model.graph));
     return;

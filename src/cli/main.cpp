@@ -26,6 +26,14 @@ void add_size(Arguments& arguments, const std::string& assignment) {
   arguments.sizes[assignment.substr(0, equals)] = value;
 }
 
+void set_device(Arguments& arguments, const std::string& name) {
+  try {
+    arguments.device.gpu = gpu_named(name);
+  } catch (const Error& error) {
+    throw CLI::ValidationError("--device", error.what());
+  }
+}
+
 void add_export_options(CLI::App& command, ExportOptions& options) {
   const auto add_list = [&](const char* name, std::vector<std::string>& list, const char* description) {
     command.add_option(name, list, description)->delimiter(',')->allow_extra_args(false);
@@ -56,9 +64,12 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
                            "Tensors by name, in an .npz or .safetensors file (default: the model's sample inputs)");
     subcommand
         ->add_option_function<int>(
-            "--threads", [&](int threads) { arguments.threads = threads; }, "Default: one for each usable processor")
+            "--threads", [&](int threads) { arguments.device.threads = threads; },
+            "Default: one for each usable processor")
         ->check(CLI::Range(1, 1024));
-    subcommand->add_option("--device", "Where to run")->check(CLI::IsMember({"cpu"}));
+    subcommand->add_option_function<std::string>(
+        "--device", [&](const std::string& name) { set_device(arguments, name); }, "cpu (default), cuda or cuda:N");
+    subcommand->add_flag("--tf32", arguments.device.allows_tf32, "On a GPU, let float32 products round to TF32");
   };
 
   CLI::App* compiling = command("compile", "Write an engine file, ONNX or MLIR", compile);
@@ -68,6 +79,12 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
         return is_export_name(path) ? "" : "the name must end in .lbe, .onnx or .mlir";
       });
   add_export_options(*compiling, arguments.exporting);
+
+  command("precompile", "Put a model's CUDA kernels into the cache, without a GPU", precompile)
+      ->add_option("--sm", arguments.architectures, "The GPUs' architectures, such as 80,90")
+      ->required()
+      ->delimiter(',')
+      ->allow_extra_args(false);
 
   CLI::App* running = command("run", "Run a model once", run);
   add_call_options(running);
@@ -81,6 +98,8 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
   CLI::App* inspecting = command("inspect", "Show a model's inputs, sizes, outputs, operators and weights", inspect);
   CLI::Option* ir = inspecting->add_flag("--ir", arguments.shows_ir, "Print the graph instead");
   inspecting->add_flag("--optimized", arguments.is_optimized, "With --ir: the graph after the passes")->needs(ir);
+  inspecting->add_flag("--cuda", arguments.shows_cuda, "Print the CUDA engine's steps and kernels instead")
+      ->excludes(ir);
 
   CLI::App* timing = command("bench", "Measure a model's latency", bench);
   add_call_options(timing);

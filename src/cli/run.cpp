@@ -27,7 +27,7 @@ void run(const Arguments& arguments) {
   const std::vector<Tensor> inputs = given_inputs(model, arguments);
   ir::Signature(model.graph).bind(inputs);  // bad inputs are refused before the weights are read
 
-  Engine engine = with_progress("compiling", [&] { return Engine(model, arguments.threads); });
+  Engine engine = with_progress("compiling", [&] { return Engine(model, arguments.device); });
   std::vector<Tensor> results = with_progress("running", [&] { return engine.run(inputs); });
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (model.graph.inputs[i].as<ir::Input>()->written) results.push_back(inputs[i]);

@@ -13,7 +13,7 @@ namespace lowbeam::cpu {
 /// A plan in the making. A step asks it for the sizes and buffers that it needs, and is then added.
 class Lowering {
  public:
-  explicit Lowering(std::vector<plan::Buffer> buffers);
+  Lowering(const ir::Graph& graph, std::vector<plan::Buffer> buffers);
 
   const Kernels& kernels() const { return plan_.kernels; }
   Size size(sym::Expr expr);
@@ -29,20 +29,14 @@ class Lowering {
   void add(std::unique_ptr<const Step> step, const plan::Task& task, sym::Expr flops = 0,
            const std::string& method = "");
   void add(std::unique_ptr<const Step> step, const plan::Bundle& bundle, sym::Expr flops);
-  /// Ends the current segment with a read of this element, and gives its number. Later steps go into a new one.
-  int end_segment(const plan::View& verdict);
-  Segment& segment(int number) { return plan_.segments[number]; }
+  void add_control(const plan::Task& task);
 
   Plan finish() &&;
 
  private:
   Plan plan_;
-  std::vector<plan::Buffer> buffers_;
+  plan::Outliner outliner_;
   std::unordered_map<sym::Expr, Size> sizes_;
-  /// Of the buffers that some step reads or writes as they are.
-  std::map<int, plan::Lifetime> lifetimes_;
-  /// The segment that first uses each of them.
-  std::map<int, size_t> first_segments_;
   std::map<std::pair<int, Layout>, int> packed_by_value_;
 };
 

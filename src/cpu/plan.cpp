@@ -29,26 +29,12 @@ void lower_work(Lowering& lowering, const plan::Bundle& bundle) {
 }  // namespace
 
 Plan make_plan(const ir::Graph& graph) {
-  plan::Schedule schedule = plan::schedule(graph);
-  Lowering lowering(std::move(schedule.buffers));
-  std::vector<int> loop_starts;
+  plan::Schedule schedule = plan::schedule(graph, plan::Epilogues::kAny);
+  Lowering lowering(graph, std::move(schedule.buffers));
   for (const plan::Bundle& bundle : plan::bundle_siblings(std::move(schedule.tasks))) {
-    const plan::Task& task = bundle[0][0];
-    if (task.role == plan::Task::Role::kWork) {
-      lower_work(lowering, bundle);
-      continue;
-    }
-    const int ended = lowering.end_segment(task.operands.front().second);
-    if (task.role == plan::Task::Role::kBindSize) lowering.segment(ended).binder.emplace(graph, task.headline());
-    if (task.role == plan::Task::Role::kLoopStart) loop_starts.push_back(ended);
-    if (task.role != plan::Task::Role::kLoopEnd) continue;
-    const Segment::Branch branch{.if_true = loop_starts.back() + 1, .if_false = ended + 1};
-    lowering.segment(loop_starts.back()).branch = lowering.segment(ended).branch = branch;
-    loop_starts.pop_back();
+    bundle[0][0].role == plan::Task::Role::kWork ? lower_work(lowering, bundle) : lowering.add_control(bundle[0][0]);
   }
-  Plan plan = std::move(lowering).finish();
-  for (const ir::Value input : graph.inputs) plan.is_written.push_back(input.as<ir::Input>()->written);
-  return plan;
+  return std::move(lowering).finish();
 }
 
 }  // namespace lowbeam::cpu

@@ -11,19 +11,23 @@ Session::Session(const Plan& plan, int threads, BorrowedThreads borrowed)
       pool_(threads, std::move(borrowed)),
       scratch_(threads),
       arenas_(plan.segments.size()),
+      outputs_(plan.output_count),
       sizes_(plan.sizes.size()),
-      buffers_(plan.buffer_count) {
+      buffers_(plan.buffers.size()) {
   // Steps only ever read these.
   for (const auto& [buffer, value] : plan.constants) {
     buffers_[buffer] = static_cast<std::byte*>(const_cast<void*>(value.data()));
   }
 }
 
-void Session::resize(const Segment& segment, Arena& arena) {
+void Session::resize(int segment) {
+  Arena& arena = arenas_[segment];
   arena.laid_out_for.reset();  // so that a failure below is not taken for success by the next call
-  for (size_t i = segment.first_size; i < segment.end_size; ++i) sizes_[i] = bindings_.evaluate(plan_.sizes[i]);
+  for (size_t i = plan_.size_bounds[segment]; i < plan_.size_bounds[segment + 1]; ++i) {
+    sizes_[i] = bindings_.evaluate(plan_.sizes[i]);
+  }
   std::vector<int64_t> offsets(buffers_.size(), -1);
-  const int64_t needed = segment.memory.lay_out(bindings_, offsets);
+  const int64_t needed = plan_.segments[segment].memory.lay_out(bindings_, offsets);
   if (arena.bytes.data() == nullptr || needed > arena.bytes.size()) {
     arena.bytes = {};
     arena.bytes = Bytes::allocate(needed);
@@ -36,7 +40,7 @@ void Session::resize(const Segment& segment, Arena& arena) {
 
 int Session::run_segment(int index, std::span<double> step_seconds) {
   using Clock = std::chrono::steady_clock;
-  const Segment& segment = plan_.segments[index];
+  const plan::Segment& segment = plan_.segments[index];
   const Frame frame{plan_.kernels, sizes_, buffers_, pool_, scratch_};
   for (size_t i = segment.first_step; i < segment.end_step; ++i) {
     const Clock::time_point start = step_seconds.empty() ? Clock::time_point() : Clock::now();
@@ -47,9 +51,10 @@ int Session::run_segment(int index, std::span<double> step_seconds) {
     }
     if (!step_seconds.empty()) step_seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
   }
-  if (segment.binder) segment.binder->bind(*segment.verdict.at(frame, 0).at<int64_t>(0), bindings_);
-  if (!segment.branch) return index + 1;
-  return *segment.verdict.at(frame, 0).at<uint8_t>(0) != 0 ? segment.branch->if_true : segment.branch->if_false;
+  if (!segment.verdict) return index + 1;
+  const plan::View& verdict = *segment.verdict;
+  return segment.conclude(buffers_[verdict.buffer] + bindings_.evaluate(verdict.offset) * size_of(verdict.dtype),
+                          bindings_);
 }
 
 std::vector<Tensor> Session::run(const Weights& weights, std::span<const Tensor> inputs, const sym::Bindings& sizes,
@@ -63,14 +68,13 @@ std::vector<Tensor> Session::run(const Weights& weights, std::span<const Tensor>
         (inputs[i].is_dense() ? inputs[i] : dense_copies.emplace_back(i, inputs[i].copy()).second).bytes().data();
   }
 
-  std::vector<Tensor> outputs(plan_.outputs.size());
+  std::vector<Tensor> outputs(plan_.output_count);
   for (int index = 0; index < std::ssize(plan_.segments); index = run_segment(index, step_seconds)) {
-    const Segment& segment = plan_.segments[index];
-    if (arenas_[index].laid_out_for != bindings_) resize(segment, arenas_[index]);
-    for (const int buffer : segment.outputs) {
+    if (arenas_[index].laid_out_for != bindings_) resize(index);
+    for (const int buffer : plan_.segments[index].outputs) {
+      const ir::Type& type = plan_.buffers[buffer].type;
       const size_t output = buffer - inputs.size();
-      outputs[output] =
-          Tensor::uninitialized(plan_.outputs[output].dtype, bindings_.evaluate(plan_.outputs[output].shape));
+      outputs[output] = outputs_[output].uninitialized(type.dtype, bindings_.evaluate(type.shape));
       buffers_[buffer] = outputs[output].bytes().data();
     }
   }

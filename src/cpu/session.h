@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/tensor.h"
+#include "cpu/output_memory.h"
 #include "cpu/plan.h"
 #include "cpu/weights.h"
 
@@ -31,7 +32,7 @@ class Session {
     std::optional<sym::Bindings> laid_out_for;
   };
 
-  void resize(const Segment& segment, Arena& arena);
+  void resize(int segment);
   /// Gives the number of the segment that comes next.
   int run_segment(int index, std::span<double> step_seconds);
 
@@ -39,6 +40,7 @@ class Session {
   ThreadPool pool_;
   std::vector<Scratch> scratch_;
   std::vector<Arena> arenas_;
+  std::vector<OutputMemory> outputs_;
   sym::Bindings bindings_;
   std::vector<int64_t> sizes_;
   std::vector<std::byte*> buffers_;

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "cpu/kernels/kernels.h"
@@ -76,16 +75,6 @@ class Step {
  public:
   virtual ~Step() = default;
   virtual void run(const Frame& frame) const = 0;
-};
-
-/// What profiles and errors say of a step.
-struct StepInfo {
-  /// "matmul+add+gelu", or "matmul|matmul" for two that run side by side.
-  std::string kernel;
-  ir::Origin origin;
-  ir::Type result;
-  /// Those of its matrix products; other arithmetic is not counted.
-  sym::Expr flops;
 };
 
 }  // namespace lowbeam::cpu

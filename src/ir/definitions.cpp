@@ -56,6 +56,12 @@ Value define(Builder& b, const Norm& op, Inputs in) {
   return b.mul(x, b.broadcast(factor, x.shape()));
 }
 
+Value define(Builder& b, const QuarterTurn& op, Inputs in) {
+  const Array pairs =
+      Array(b, in[0]).regroup(in[0].rank() - 1, 1, {sym::floor_div(in[0].size(-1), 2 * op.span), 2, op.span});
+  return concat({-pairs.slice(-2, 1, 1), pairs.slice(-2, 0, 1)}, -2).reshape(in[0].shape());
+}
+
 Value define(Builder& b, const Attention& op, Inputs in) {
   Value scores = b.mul(wide_product(b, in[0], b.transpose(in[1])), op.scale);
   if (in.size() > 3) {

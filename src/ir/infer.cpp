@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/checked.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "ir/loops.h"
@@ -181,6 +182,13 @@ class Rules {
     return rows_of_floats();
   }
 
+  Type operator()(const QuarterTurn& op) {
+    check_count(1, 1);
+    const Type& x = rows_of_floats();
+    check(op.span > 0 && sym::mod(x.shape.back(), checked_mul(op.span, 2)) == 0, "a row must hold whole pairs of runs");
+    return x;
+  }
+
   Type operator()(const Norm& /*op*/) {
     check_count(1, 3);
     const Type& x = rows_of_floats();
@@ -231,7 +239,8 @@ class Rules {
     const Expr channels = sym::floor_div(weight.size(1), sym::product(size));
     check(channels * sym::product(size) == weight.size(1), "the weight does not match the window");
     check_groups(op.groups, x.size(-1), channels, weight.size(0) * weight.size(2));
-    return {compute_type(x.dtype()), joined(joined({x.size(0)}, spatial), {weight.size(0) * weight.size(2)})};
+    check(op.dtype == x.dtype() || op.dtype == compute_type(x.dtype()), "it cannot give this dtype");
+    return {op.dtype, joined(joined({x.size(0)}, spatial), {weight.size(0) * weight.size(2)})};
   }
 
   Type operator()(const Pool& op) {

@@ -289,6 +289,15 @@ struct Norm {
   bool operator==(const Norm&) const = default;
 };
 
+/// The heart of rotary embeddings: along the last axis, each two runs (a, b) of `span` elements become (-b, a).
+struct QuarterTurn {
+  static constexpr std::string_view kName = "quarter_turn";
+  int64_t span = 1;
+
+  static void fields(auto& self, auto visit) { visit("span", self.span); }
+  bool operator==(const QuarterTurn&) const = default;
+};
+
 /// (query [batch..., L, D], key [batch..., S, D], value [batch..., S, E], then optionally mask [batch..., L, S]).
 /// A float mask is added to the scaled scores; a bool mask hides those where it is false.
 struct Attention {
@@ -339,16 +348,18 @@ struct Convolution {
   bool operator==(const Convolution&) const = default;
 };
 
-/// A convolution as an engine runs it: (x [N, spatial..., C], weight [M, K, O / M]) gives [N, spatial..., O] in the
-/// compute type. The weight has a column for each output channel, in M matrices of equal width, and a column runs
-/// through the window and then through the channels of its group.
+/// A convolution as an engine runs it: (x [N, spatial..., C], weight [M, K, O / M]) gives [N, spatial..., O], with
+/// dtypes as in a matmul. The weight has a column for each output channel, in M matrices of equal width, and a column
+/// runs through the window and then through the channels of its group.
 struct PatchProduct {
   static constexpr std::string_view kName = "patch_product";
   Axes size;
   Sliding window;
   int groups = 1;
+  DType dtype{};
   static void fields(auto& self, auto visit) {
-    visit("size", self.size), Sliding::fields(self.window, visit), visit("groups", self.groups);
+    visit("size", self.size), Sliding::fields(self.window, visit);
+    visit("groups", self.groups), visit("dtype", self.dtype);
   }
   bool operator==(const PatchProduct&) const = default;
 };
@@ -374,13 +385,14 @@ struct GroupedMatMul : NoAttributes {
 using Op =
     std::variant<Input, Weight, Constant, SizeValue, Iota, Unary, Binary, Cast, Select, Reshape, Permute, Broadcast,
                  Slice, Concat, Gather, Scatter, Scan, ArgSort, Reduce, MatMul, BindSize, Carried, Loop, Final, Linear,
-                 Gelu, Softmax, Norm, Attention, Convolution, PatchProduct, Pool, GroupedMatMul>;
+                 Gelu, Softmax, Norm, QuarterTurn, Attention, Convolution, PatchProduct, Pool, GroupedMatMul>;
 
 template <class T, class... Candidates>
 concept OneOf = (std::is_same_v<T, Candidates> || ...);
 
 template <class T>
-concept CompositeOp = OneOf<T, Linear, Gelu, Softmax, Norm, Attention, Convolution, PatchProduct, Pool, GroupedMatMul>;
+concept CompositeOp =
+    OneOf<T, Linear, Gelu, Softmax, Norm, QuarterTurn, Attention, Convolution, PatchProduct, Pool, GroupedMatMul>;
 
 template <class T>
 concept ControlOp = OneOf<T, BindSize, Carried, Loop, Final>;

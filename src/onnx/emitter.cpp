@@ -293,7 +293,7 @@ class Emitter {
                                scalar({node.dtype(), element_count(size)})});
   }
 
-  template <ir::OneOf<ir::PatchProduct, ir::GroupedMatMul> T>
+  template <ir::OneOf<ir::QuarterTurn, ir::PatchProduct, ir::GroupedMatMul> T>
   Id operator()(const T& /*op*/, Value /*node*/) {
     bug("{} was not expanded", T::kName);
   }

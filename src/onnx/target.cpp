@@ -44,7 +44,7 @@ bool is_legal_composite(Value node, const Options& options) {
   if (node.dtype() == DType::kF64) return false;  // ONNX's attributes are float32, and so are most of these kernels
   if (node.is<ir::Convolution>()) return is_float(node.dtype());
   if (node.is<ir::Pool>()) return is_float(node.dtype()) && has_native_pool(node);
-  if (node.is<ir::PatchProduct>() || node.is<ir::GroupedMatMul>()) return false;
+  if (node.is<ir::QuarterTurn>() || node.is<ir::PatchProduct>() || node.is<ir::GroupedMatMul>()) return false;
   if (const auto* norm = node.as<ir::Norm>()) {
     return options.opset >= (norm->centered ? 17 : 23) && (norm->centered || node.inputs().size() < 3);
   }

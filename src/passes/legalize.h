@@ -17,6 +17,8 @@ struct Target {
   std::vector<Rule> adjustments{};
   /// An engine's graph is reshaped to save work, even beyond what its author would recognise.
   bool is_engine = false;
+  /// That makes sizes depend on data, which pays only where the host need not wait for them.
+  bool skips_padding = false;
 };
 
 /// Replaces what the target cannot run by the target's lowerings, or else by definitions.

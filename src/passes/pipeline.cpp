@@ -34,7 +34,7 @@ ir::Graph optimize(const ir::Graph& imported, const Target& target) {
   run("raise_attention", raise_attention);
   if (target.is_engine) {
     run("drop_unread_rows", drop_unread_rows);
-    run("skip_padding", skip_padding);
+    if (target.skips_padding) run("skip_padding", skip_padding);
     run("share_heads", share_heads);
   }
   run("legalize", [&](const ir::Graph& raised) { return legalize(raised, target); });

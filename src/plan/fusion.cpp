@@ -7,7 +7,9 @@ namespace {
 
 using ir::Value;
 
-bool is_row_operation(Value node) { return node.is<ir::Norm>() || node.is<ir::Softmax>() || node.is<ir::Reduce>(); }
+bool is_row_operation(Value node) {
+  return node.is<ir::Norm>() || node.is<ir::Softmax>() || node.is<ir::QuarterTurn>() || node.is<ir::Reduce>();
+}
 
 bool is_product(Value node) {
   return node.is<ir::MatMul>() || node.is<ir::PatchProduct>() || node.is<ir::GroupedMatMul>();
@@ -42,9 +44,10 @@ ir::PerValue<bool> find_epilogues(const ir::Graph& graph) {
 bool Group::works_on_rows() const { return std::ranges::any_of(members, is_row_operation); }
 
 // From the outputs back: a node joins the group that holds all of its readers, if there is one and it has room.
-std::vector<Group> fuse(const ir::Graph& graph, const ir::Loops& loops) {
+std::vector<Group> fuse(const ir::Graph& graph, const ir::Loops& loops, Epilogues epilogues) {
   constexpr int kStored = -1;
-  const ir::PerValue<bool> follows_product = find_epilogues(graph);
+  const ir::PerValue<bool> follows_product =
+      epilogues == Epilogues::kAny ? find_epilogues(graph) : ir::PerValue<bool>(graph);
   ir::PerValue<std::optional<int>> reader(graph);
   for (const Value output : graph.outputs) reader[output] = kStored;
 

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "plan/in_place.h"
 
 namespace lowbeam::plan {
@@ -21,7 +22,7 @@ class Scheduler {
         views_(graph),
         next_buffers_(graph) {}
 
-  Schedule run() && {
+  Schedule run(Epilogues epilogues) && {
     for (const Value input : graph_.inputs) views_[input] = allocate(Buffer::Kind::kInput, input.type());
     const std::vector<Value> written = ir::written_inputs(graph_);
     const std::span results = std::span(graph_.outputs).first(graph_.outputs.size() - written.size());
@@ -35,7 +36,7 @@ class Scheduler {
 
     number_stages(ir::Loops::kOutside);
     std::for_each(graph_.nodes.rbegin(), graph_.nodes.rend(), [this](Value node) { wish_for_operands(node); });
-    for (const Group& group : fuse(graph_, loops_)) groups_[group.root()] = group;
+    for (const Group& group : fuse(graph_, loops_, epilogues)) groups_[group.root()] = group;
     schedule_body(ir::Loops::kOutside);
     for (size_t i = 0; i < outputs.size(); ++i) copy(results[i], outputs[i]);
     update(written, new_values, 0);
@@ -231,6 +232,12 @@ Value Task::headline() const {
   return group.product ? group.product : group.root();
 }
 
-Schedule schedule(const ir::Graph& graph) { return Scheduler(graph).run(); }
+std::string Task::name() const {
+  if (group.members.empty()) return "copy";
+  return join(
+      group.members, [](Value node) { return ir::name_of(node.op()); }, "+");
+}
+
+Schedule schedule(const ir::Graph& graph, Epilogues epilogues) { return Scheduler(graph).run(epilogues); }
 
 }  // namespace lowbeam::plan

@@ -36,6 +36,8 @@ struct Task {
   const View& view_of(Value operand) const;
   /// The node that says most about the task: its matmul, or its last.
   Value headline() const;
+  /// "matmul+add+gelu"
+  std::string name() const;
 };
 
 struct Schedule {
@@ -47,6 +49,6 @@ struct Schedule {
 
 /// Views become strides in their readers. A value is written where it is wanted next if it can be: into an output,
 /// into its part of a concat, or already permuted. Tasks take operands and results of any strides.
-Schedule schedule(const ir::Graph& graph);
+Schedule schedule(const ir::Graph& graph, Epilogues epilogues);
 
 }  // namespace lowbeam::plan

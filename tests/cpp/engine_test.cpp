@@ -86,5 +86,18 @@ TEST(Engine, TakesCallsFromSeveralThreads) {
   }
 }
 
+TEST(Engine, ALargeOutputsMemoryIsUsedAgainOnlyOnceItIsDropped) {
+  const Graph graph = build([](Builder& b) { return std::vector{b.add(b.input("x", {kF32, {1 << 20}}), 1.0)}; });
+  Engine engine({graph, {}, "", {}});
+  const auto call = [&](double x) { return engine.run(std::vector{Tensor::filled({kF32, x}, {1 << 20})})[0]; };
+  const Tensor kept = call(1).sliced(0, 5, 1);
+  const void* dropped = call(2).data<void>();
+  const Tensor again = call(3);
+  const Tensor further = call(4);
+  EXPECT_EQ(again.data<void>(), dropped);
+  EXPECT_EQ((std::vector{kept.at(0).to_double(), again.at(5).to_double(), further.at(5).to_double()}),
+            (std::vector{2.0, 4.0, 5.0}));
+}
+
 }  // namespace
 }  // namespace lowbeam::testing

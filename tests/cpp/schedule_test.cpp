@@ -128,7 +128,7 @@ TEST(Schedule, WhatNoTurnChangesIsComputedBeforeTheLoop) {
   EXPECT_TRUE(engine_agrees(graph, {{3, 7}, {0, 1}}, 1e-5));
   const cpu::Plan plan = plan_of(graph);
   ASSERT_EQ(plan.segments.size(), 3);
-  const auto product = std::ranges::find(plan.infos, "matmul+add", &cpu::StepInfo::kernel);
+  const auto product = std::ranges::find(plan.infos, "matmul+add", &plan::StepInfo::kernel);
   EXPECT_LT(product - plan.infos.begin(), plan.segments[0].end_step);
 }
 
@@ -158,7 +158,7 @@ TEST(Schedule, TheArenaDoesNotGrowWithDepth) {
   sym::Bindings sizes;
   sizes.bind(*batch().as_atom(), 4);
   sizes.bind(*length().as_atom(), 100);
-  std::vector<int64_t> offsets(plan.buffer_count);
+  std::vector<int64_t> offsets(plan.buffers.size());
   EXPECT_EQ(plan.segments.at(0).memory.lay_out(sizes, offsets), 2 * 4 * 100 * 12 * sizeof(float));
 }
 

@@ -19,15 +19,21 @@ class Command:
 
     path = os.environ.get("LOWBEAM_COMMAND", str(Path(sys.executable).with_name("lowbeam")))
 
-    def run(self, *arguments):
+    def __init__(self):
         # Nothing is on the PATH, so it cannot be leaning on a compiler or on Python.
-        environment = {
+        self.environment = {
             "PATH": "",
             "ASAN_OPTIONS": "exitcode=99:allocator_may_return_null=1",
             "UBSAN_OPTIONS": "exitcode=99",
         }
+        places = ("HOME", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "XDG_CACHE_HOME")
+        self.environment |= {name: os.environ[name] for name in places if name in os.environ}
+
+    def run(self, *arguments):
         command = [self.path, *map(str, arguments)]
-        return subprocess.run(command, capture_output=True, text=True, errors="replace", env=environment, timeout=60)
+        return subprocess.run(
+            command, capture_output=True, text=True, errors="replace", env=self.environment, timeout=300
+        )
 
     def output(self, *arguments):
         done = self.run(*arguments)

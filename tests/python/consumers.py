@@ -3,6 +3,7 @@
 import os
 import subprocess
 
+import gpu
 import lowbeam
 import torch
 from torch.utils._pytree import tree_leaves
@@ -22,6 +23,18 @@ HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 def cpu(source, folder):
     return lowbeam.compile(source)
+
+
+def cuda(source, folder):
+    gpu.require()
+    engine = lowbeam.compile(source, device="cuda")
+    return lambda *args, **kwargs: gpu.back(engine(*gpu.there(args), **gpu.there(kwargs)))
+
+
+def check_with_nvrtc(source, command, folder):
+    gpu.require()
+    lowbeam.export(source, folder / "m.lbe")
+    assert command.output("precompile", folder / "m.lbe", "--sm", "80,90").endswith(" for sm_80, sm_90\n")
 
 
 def fx(source, folder):

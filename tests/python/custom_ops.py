@@ -8,7 +8,7 @@ def define(name, has_fake=True):
     """Each test that registers a decomposition needs an operator of its own."""
 
     def soft_clip(x: torch.Tensor, bound: float) -> torch.Tensor:
-        return torch.from_numpy(x.numpy().clip(-bound, bound) + 0.1 * x.numpy())
+        return torch.from_numpy(x.cpu().numpy().clip(-bound, bound)).to(x.device) + 0.1 * x
 
     op = torch.library.custom_op(f"testing::{name}", soft_clip, mutates_args=())
     if has_fake:

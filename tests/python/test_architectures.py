@@ -1,5 +1,6 @@
 """Tiny versions of deployed architectures, as .pt2 files given to the native command."""
 
+import consumers
 import pytest
 import timm
 import torch
@@ -108,15 +109,29 @@ class Tensors(nn.Module):
         ]
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
-def test_the_command_gives_pytorchs_answer(name, command, tmp_path):
+def exported(name):
     model, calls = ARCHITECTURES[name]()
     model = Tensors(model).eval().requires_grad_(False)
     for parameter in model.parameters():  # libraries start with zeros and ones, which would hide mistakes
         parameter.add_(0.03 * torch.randn_like(parameter))
     varies = [len({call[0].shape[axis] for call in calls}) > 1 for axis in range(calls[0][0].dim())]
     sizes = {axis: Dim.DYNAMIC for axis, is_dynamic in enumerate(varies) if is_dynamic}
-    torch.export.save(torch.export.export(model, calls[0], dynamic_shapes=(sizes,)), tmp_path / "m.pt2")
+    return model, calls, torch.export.export(model, calls[0], dynamic_shapes=(sizes,))
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_the_cuda_engine_gives_pytorchs_answer(name, command, tmp_path):
+    model, calls, program = exported(name)
+    run = consumers.cuda(program, tmp_path)
+    for call in [*calls, calls[0]]:
+        assert_same(run(*call), model(*call), 2e-4)
+    consumers.check_with_nvrtc(program, command, tmp_path)
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_the_command_gives_pytorchs_answer(name, command, tmp_path):
+    model, calls, program = exported(name)
+    torch.export.save(program, tmp_path / "m.pt2")
     command.output("compile", tmp_path / "m.pt2", "-o", tmp_path / "m.lbe")
     for (x,) in calls:
         save_file({"x": x}, tmp_path / "in.safetensors")

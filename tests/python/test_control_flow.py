@@ -106,7 +106,8 @@ def engine_file(source, folder):
 
 
 @pytest.mark.parametrize(
-    "consumer", [engine_file, consumers.fx, consumers.onnx, pytest.param(consumers.linalg, marks=pytest.mark.slow)]
+    "consumer",
+    [engine_file, consumers.cuda, consumers.fx, consumers.onnx, pytest.param(consumers.linalg, marks=pytest.mark.slow)],
 )
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_each_path_gives_pytorchs_answer(function, consumer, tmp_path, request):
@@ -122,7 +123,7 @@ def test_each_path_gives_pytorchs_answer(function, consumer, tmp_path, request):
         assert_same(run(x), program.module()(x))
 
 
-@pytest.mark.parametrize("consumer", [consumers.cpu, consumers.fx, consumers.onnx])
+@pytest.mark.parametrize("consumer", [consumers.cpu, consumers.cuda, consumers.fx, consumers.onnx])
 @pytest.mark.parametrize(
     "make",
     [

@@ -86,7 +86,7 @@ def complex_parts(x):
     return torch.view_as_real(z)
 
 
-@pytest.mark.parametrize("consumer", [consumers.cpu, consumers.fx, consumers.onnx])
+@pytest.mark.parametrize("consumer", [consumers.cpu, consumers.cuda, consumers.fx, consumers.onnx])
 @pytest.mark.parametrize(
     "function",
     [

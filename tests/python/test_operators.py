@@ -341,6 +341,7 @@ def exported(name, dtype):
 
 CONSUMERS = [
     consumers.cpu,
+    consumers.cuda,
     consumers.fx,
     consumers.onnx_18,
     consumers.onnx_23,
@@ -377,6 +378,12 @@ def test_operators_agree_with_eager(name, dtype, consumer, tmp_path, request):
 def test_mlir_opt_verifies_the_operators(name, dtype, tmp_path):
     lowbeam.export(exported(name, dtype)[1], tmp_path / "m.mlir")
     consumers.verify_mlir(tmp_path / "m.mlir")
+
+
+@pytest.mark.slow
+@each_case
+def test_nvrtc_compiles_the_operators(name, dtype, command, tmp_path):
+    consumers.check_with_nvrtc(exported(name, dtype)[1], command, tmp_path)
 
 
 def test_fused_attention_operators_give_their_first_result():

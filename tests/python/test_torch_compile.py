@@ -77,7 +77,8 @@ def test_the_options_of_torch_tensorrt():
     ("options", "message"),
     [
         ({"min_blocksize": 2}, "no option named 'min_blocksize'; did you mean 'min_block_size'"),
-        ({"device": "cuda:0"}, "no engine for the device 'cuda:0'"),
+        ({"device": "mps"}, "no engine for the device 'mps'"),
+        ({"tf32": True, "disable_tf32": True}, "contradict each other"),
         ({"debug": "yes"}, "debug must be True or False"),
         ({"enabled_precisions": torch.half}, "must be a set of dtypes"),
         ({"torch_executed_ops": {"aten.sine"}}, "no operator named 'aten.sine'"),

@@ -4,34 +4,39 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from lowbeam import _native, _torch_private
+from lowbeam import _torch_private
 from lowbeam._arrays import as_array, weight_sources
+from lowbeam._devices import compiled, current_stream
 from lowbeam._hybrid.partition import Partition, Stage
+from lowbeam._options import Options
 from lowbeam._progress import step
+from lowbeam._tracing import autocast
 
 _RANDOM_SEED = "random_seed"
 
 
 class Assembly:
     def __init__(
-        self, partition: Partition, weights: Mapping[str, Any], threads: int | None, volatile: Collection[str] = ()
+        self, partition: Partition, weights: Mapping[str, Any], options: Options, volatile: Collection[str] = ()
     ) -> None:
         """Engines pack the weights, but for the `volatile` and the written ones, which they read at each call."""
         unpacked = {*volatile, *partition.written_weights}
-        self.threads = torch.get_num_threads() if threads is None else threads
+        self.threads = torch.get_num_threads() if options.threads is None else options.threads
+        options = replace(options, threads=self.threads)
         self._graph = partition.graph.forward
         with step("compiling"):
-            self._engines = [_Engine(stage, weights, self.threads, unpacked) for stage in partition.stages]
+            self._engines = [_Engine(stage, weights, options, unpacked) for stage in partition.stages]
         self.packed = {name for engine in self._engines for name in engine.packed}
 
     def run(self, weights: Mapping[str, Any], leaves: list[Any]) -> Any:
-        if not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu"):
+        if not torch.is_grad_enabled() and not autocast.settings():
             return self._graph(self._engines, weights, *leaves)
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):  # the graph has its own casts
+        with torch.no_grad(), autocast.suspended():  # the graph has its own casts
             return self._graph(self._engines, weights, *leaves)
 
     def update(self, weights: Mapping[str, Any]) -> None:
@@ -42,7 +47,7 @@ class Assembly:
 
 
 class _Engine:
-    def __init__(self, stage: Stage, weights: Mapping[str, Any], threads: int, unpacked: set[str]) -> None:
+    def __init__(self, stage: Stage, weights: Mapping[str, Any], options: Options, unpacked: set[str]) -> None:
         piece = stage.piece
         self._unpacked = [name for name in piece.weights if name in unpacked]
         model = piece.model(weights, self._unpacked)
@@ -50,7 +55,11 @@ class _Engine:
             self._unpacked += written
             model = piece.model(weights, self._unpacked)
         self.packed = [name for name in piece.weights if name not in self._unpacked]
-        self.native: _native.Engine = model.compile(threads, os.fsencode(_torch_private.library_path()))
+        self.native = compiled(model, options, os.fsencode(_torch_private.library_path()))
+        self._gpu = self.native.gpu
+        # An engine's outputs are all on its GPU or all on the host, wherever the program would have put each.
+        devices = enumerate(stage.devices) if self._gpu is not None else ()
+        self._devices = [(index, device) for index, device in devices if device is not None]
         self._is_random = _RANDOM_SEED in model.state_names
         kinds = [(name, "complex" if weights[name].is_complex() else "tensor") for name in self._unpacked]
         self._inputs = list(zip([*stage.inputs, *kinds], self.native.written_inputs, strict=False))
@@ -64,8 +73,10 @@ class _Engine:
             for ((name, kind), is_written), value in zip(self._inputs, values, strict=True)
         ]
         if self._is_random:  # so that torch.manual_seed counts, and no two engines draw the same numbers
-            self.native.reset_state({_RANDOM_SEED: torch.randint(2**40, ())})
-        outputs = self.native.run(arrays, True)
+            self.native.reset_state({_RANDOM_SEED: torch.randint(2**40, (), device="cpu")})
+        outputs = self.native.run(arrays, True, current_stream(self._gpu))
+        for index, device in self._devices:
+            outputs[index] = outputs[index].to(device)
         for index in self._written:
             torch.autograd.graph.increment_version(values[index])
         for index, kind in self._other_outputs:

@@ -9,10 +9,12 @@ from typing import Any
 import torch
 
 from lowbeam import _native, _torch_private
-from lowbeam._arrays import as_real
+from lowbeam._arrays import as_real, without_waiting
+from lowbeam._devices import current_stream
 from lowbeam._hybrid.assembly import Assembly
 from lowbeam._hybrid.partition import Partition
 from lowbeam._native import Mismatch
+from lowbeam._options import Options
 from lowbeam._progress import logger
 
 Tensors = Mapping[str, torch.Tensor]
@@ -24,8 +26,8 @@ class LiveAssemblies:
     A set is known by its addresses. It is for the caller to notice other strides at the same address.
     """
 
-    def __init__(self, partition: Partition, weights: Tensors, threads: int | None) -> None:
-        self._partition, self._threads = partition, threads
+    def __init__(self, partition: Partition, weights: Tensors, options: Options) -> None:
+        self._partition, self._options = partition, options
         self._types = _types_of(weights)
         self._watched = list(dict.fromkeys(name for stage in partition.stages for name in stage.piece.weights))
         self._volatile: set[str] = set()
@@ -58,7 +60,7 @@ class LiveAssemblies:
         moved = zip(self._watched, key, self._last_key, strict=False)
         self._make_volatile({name: weights[name] for name, new, old in moved if new != old})
 
-        assembly = Assembly(self._partition, weights, self._threads, self._volatile)
+        assembly = Assembly(self._partition, weights, self._options, self._volatile)
         self._watched = [name for name in self._watched if name in assembly.packed]
         tensors = [weights[name] for name in self._watched]
         self._last_key = key = _key_of(tensors)
@@ -80,15 +82,16 @@ class _Entry:
         self.assembly = assembly
         self._owners = [weakref.ref(tensor, on_death) for tensor in tensors]
         self._versions = _torch_private.versions_of(tensors)
+        self._gpu = next((tensor.device.index for tensor in tensors if tensor.is_cuda), None)
         # This keeps their memory alive, so no other tensor can turn up at one of the addresses in the key.
-        self._watch = _native.Watch([as_real(tensor.detach()) for tensor in tensors])
+        self._watch = _native.Watch([without_waiting(as_real(x.detach())) for x in tensors], current_stream(self._gpu))
 
     def key_now(self) -> tuple[int, ...]:
         return _key_of([tensor for owner in self._owners if (tensor := owner()) is not None])
 
     def changed(self, tensors: list[torch.Tensor]) -> set[int]:
         """A write through `.data` or NumPy bumps no version, and only the fingerprint can show it."""
-        changed, versions = set(self._watch.changed()), _torch_private.versions_of(tensors)
+        changed, versions = set(self._watch.changed(current_stream(self._gpu))), _torch_private.versions_of(tensors)
         if versions != self._versions:
             changed |= {index for index, old in enumerate(self._versions) if versions[index] != old}
             self._versions = versions

@@ -26,11 +26,12 @@ from lowbeam._tracing.pieces import Cutter, Piece
 
 @dataclass(frozen=True)
 class Stage:
-    """A piece, with the name and kind of each input, and the kind of each output."""
+    """A piece, with the name and kind of each input, and the kind and the device of each output."""
 
     piece: Piece
     inputs: list[tuple[str, str]]
     outputs: list[str]
+    devices: list[torch.device | None]
 
 
 @dataclass(frozen=True)
@@ -220,7 +221,8 @@ class _Joiner:
         inputs = [(node.name, _kind_of(node)) for node in call.inputs]
         if is_checker:
             inputs = [(name, kind.replace("complex", "tensor")) for name, kind in inputs]
-        return Stage(piece, inputs, [_kind_of(node) for node in call.outputs])
+        devices = [getattr(kinds.example_of(node), "device", None) for node in call.outputs]
+        return Stage(piece, inputs, [_kind_of(node) for node in call.outputs], devices)
 
 
 def _kind_of(node: fx.Node) -> str:
@@ -243,7 +245,7 @@ def _unusual_order(example: Any) -> list[int] | None:
 
 def _laid_out(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
     """Code that follows may rely on eager PyTorch's strides: a `view` does."""
-    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
 
 
 def _checked(value: Any, name: str, dtype: torch.dtype) -> torch.Tensor:
@@ -261,4 +263,4 @@ def _check_unshared(written: torch.Tensor, name: str, inputs: list[Any]) -> None
 
 
 def _bytes_like(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.empty((), dtype=torch.uint8).expand(tensor.shape)
+    return torch.empty((), dtype=torch.uint8, device="cpu").expand(tensor.shape)

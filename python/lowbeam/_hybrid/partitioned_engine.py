@@ -10,20 +10,23 @@ import torch
 
 from lowbeam import _native
 from lowbeam._arrays import Weights, weight_sources
+from lowbeam._devices import gpu_named
 from lowbeam._engine import Engine
 from lowbeam._hybrid.assembly import Assembly
 from lowbeam._hybrid.partition import partition
 from lowbeam._hybrid.placement import Placement
 from lowbeam._native import Error
+from lowbeam._options import Options
 
 
 class PartitionedEngine(Engine):
     """It takes torch tensors only, and cannot be saved."""
 
-    def __init__(self, placement: Placement, threads: int | None) -> None:
+    def __init__(self, placement: Placement, options: Options) -> None:
         self._partition = partition(placement)
         weights = placement.source.weights()
-        self._assembly = Assembly(self._partition, weights, threads)
+        self._assembly = Assembly(self._partition, weights, options)
+        self._gpu = gpu_named(options.device)
         used = {*self._partition.pytorch_weights, *(name for s in self._partition.stages for name in s.piece.weights)}
         live = (used - self._assembly.packed) | self._partition.pytorch_weights
         clones = {id(weights[name]): _owned(weights[name]) for name in live}
@@ -54,7 +57,7 @@ class PartitionedEngine(Engine):
 
     def state(self) -> dict[str, Any]:
         with self._lock:
-            return {name: self._weights[name].clone() for name in self._initial_state}
+            return {name: self._weights[name].to("cpu", copy=True) for name in self._initial_state}
 
     def reset_state(self, values: Mapping[str, Any] | None = None) -> None:
         if odd := [name for name in values or () if name not in self._initial_state]:

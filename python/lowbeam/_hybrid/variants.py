@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from lowbeam._hybrid.partition import Partition, partition, placed
 from lowbeam._native import Error, Mismatch
 from lowbeam._options import Options
 from lowbeam._progress import debugging, logger
+from lowbeam._tracing import autocast
 from lowbeam._tracing.dynamic_shapes import Axes, Size, is_number
 from lowbeam._tracing.example import Example
 from lowbeam._tracing.export import export
@@ -61,7 +62,7 @@ class Variants:
         kwargs: dict[str, Any],
     ) -> Any:
         """`weights` are the module's, as they are now."""
-        form = len(args), frozenset(kwargs), torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+        form = len(args), frozenset(kwargs), autocast.settings()
         reason = None
         with self._lock:
             for index, variant in enumerate(self._variants):
@@ -97,6 +98,9 @@ class Variants:
         kwargs: dict[str, Any],
     ) -> tuple[_Variant, Any]:
         example = Example.of(module, args, kwargs)
+        options = replace(
+            self._options, device=self._options.device or _device_of([*example.leaves, *weights.values()])
+        )
         failure: Error | None = None
         for sizes in self._with_varying_numbers(example, form):
             try:
@@ -110,7 +114,7 @@ class Variants:
                 placement = placed(captured, self._options)
                 parts = partition(placement)
                 constants = {name: x for name, x in placement.source.weights().items() if name not in weights}
-                assemblies = LiveAssemblies(parts, {**weights, **constants}, self._options.threads)
+                assemblies = LiveAssemblies(parts, {**weights, **constants}, options)
                 variant = _Variant(form, parts, constants, assemblies)
                 return variant, variant.call(weights, args, kwargs)
             except (ExportError, Mismatch) as error:
@@ -131,3 +135,13 @@ class Variants:
                 if sizes not in tried:
                     tried.append(sizes)
                     yield sizes
+
+
+def _device_of(values: Iterable[Any]) -> str:
+    """Some tensors of a model on a GPU, such as counters, may be on the CPU."""
+    gpus = sorted({str(value.device) for value in values if isinstance(value, torch.Tensor) and value.is_cuda})
+    if len(gpus) > 1:
+        raise Error(
+            f"the model's tensors are on {' and '.join(gpus)}, but an engine runs on one GPU; optimize each part"
+        )
+    return gpus[0] if gpus else "cpu"

@@ -11,7 +11,7 @@ from torch.export import Dim, ExportedProgram
 from lowbeam import _torch_private
 from lowbeam._native import Error
 from lowbeam._progress import logger, step
-from lowbeam._tracing import failures
+from lowbeam._tracing import autocast, failures
 from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.decompositions import with_registered
 from lowbeam._tracing.dynamic_shapes import Axes, Size, shape_of
@@ -42,7 +42,7 @@ class _Export:
 
     def run(self) -> tuple[Captured, list[str]]:
         self._check_example()
-        with torch.no_grad(), torch.autocast("cpu", enabled=False), failures.quiet_pytorch():
+        with torch.no_grad(), autocast.suspended(), failures.quiet_pytorch():
             module = self._tracee.as_module()
             program = self._trace(module)
             self._check_ranges(program)

@@ -92,7 +92,7 @@ def _agree(
     specs = [spec for spec in program.graph_signature.input_specs if spec.target is not None]
 
     def leaves() -> list[Any]:
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         return [
             _telling(resized(leaf, {axis: n for (i, axis), n in lengths.items() if i == index}))
             if torch.is_tensor(leaf)
@@ -118,7 +118,7 @@ def _agree(
 def _telling(tensor: torch.Tensor) -> torch.Tensor:
     """On all zeros or all ones, different formulas may well agree."""
     is_dull = tensor.is_floating_point() and bool((tensor == tensor.flatten()[:1]).all())
-    return tensor + torch.rand_like(tensor) if is_dull else tensor.clone()
+    return tensor + torch.rand_like(tensor, device="cpu").to(tensor.device) if is_dull else tensor.clone()
 
 
 def _are_close(actual: Any, expected: Any) -> bool:

@@ -17,7 +17,7 @@ import torch
 from lowbeam import _torch_private
 from lowbeam._native import Error
 from lowbeam._objects import Objects
-from lowbeam._tracing import failures
+from lowbeam._tracing import autocast, failures
 from lowbeam._tracing.decompositions import applying_registered
 from lowbeam._tracing.dynamic_shapes import Axes, shape_of
 from lowbeam._tracing.example import Example, Parameter
@@ -47,7 +47,7 @@ class Tracee:
 
     def __init__(self, module: torch.nn.Module, example: Example, sizes: list[Axes]) -> None:
         self._module, self._example, self._sizes = module, example, sizes
-        self._autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+        self._autocast = autocast.settings()
         self.observations = Observations()
         self.error: Exception | None = None
 
@@ -79,7 +79,7 @@ class Tracee:
             call = interpreted(self._module)
         try:
             # The graph shows autocast's casts only if the region begins inside it.
-            with torch.autocast("cpu", self._autocast) if self._autocast else contextlib.nullcontext():
+            with autocast.region(self._autocast, enabled=True):
                 return call(*args, **kwargs)
         except Exception as error:
             self.error = error

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "api/device.h"
 #include "ir/builder.h"
 #include "support/tensors.h"
 
@@ -33,7 +34,9 @@ ir::Weights random_weights(Random& random, const Graph& graph);
 /// Whether the reference evaluator gives the same for both, at a few sizes.
 ::testing::AssertionResult computes_the_same(const Graph& actual, const Graph& expected, double tolerance = 0);
 
-/// Whether the CPU engine gives what the reference evaluator does, at each of these sizes.
+/// Whether an engine gives what the reference evaluator does, at each of these sizes.
+::testing::AssertionResult engine_agrees(const Graph& graph, const std::vector<Extents>& sizes, double tolerance,
+                                         const Device& device);
 ::testing::AssertionResult engine_agrees(const Graph& graph, const std::vector<Extents>& sizes, double tolerance,
                                          int threads = 2);
 

@@ -15,7 +15,7 @@ inline cpu::Plan plan_of(const Graph& graph) {
 
 /// The passes over memory that the engine makes.
 inline std::string kernel_names(const Graph& graph) {
-  return join(plan_of(graph).infos, [](const cpu::StepInfo& step) { return step.kernel; });
+  return join(plan_of(graph).infos, [](const plan::StepInfo& step) { return step.kernel; });
 }
 
 }  // namespace lowbeam::testing

@@ -1,14 +1,13 @@
-#include "cpu/channels_last.h"
+#include "passes/channels_last.h"
 
 #include <algorithm>
 
 #include "ir/array.h"
 
-namespace lowbeam::cpu {
+namespace lowbeam::passes {
 namespace {
 
 using ir::Array;
-using ir::Value;
 
 ir::Axes to_channels_last(int rank) { return ir::moving_order(rank, 1, rank - 1); }
 
@@ -53,7 +52,7 @@ std::optional<ir::Op> reordered(ir::Op op, const ir::Axes& order) {
 }
 
 /// `filters` is [O, window..., C / groups].
-Array product_of(const ir::Convolution& op, Array x, Array filters) {
+Array product_of(const ir::Convolution& op, Array x, Array filters, DType dtype) {
   const std::vector<int64_t> size = ir::static_sizes({filters.shape().begin() + 1, filters.shape().end() - 1});
   const auto all_are = [](const auto& list, int value) { return std::ranges::count(list, value) == std::ssize(list); };
   const ir::Expr count = filters.size(0);
@@ -64,24 +63,28 @@ Array product_of(const ir::Convolution& op, Array x, Array filters) {
     for (int axis = 0; axis < std::ssize(size); ++axis) {
       x = x.slice(axis + 1, 0, op.window.count(axis, x.size(axis + 1), 1), op.window.stride[axis]);
     }
-    return matmul(x, filters.transpose(), DType::kF32);
+    return matmul(x, filters.transpose(), dtype);
   }
   const int matrices = is_depthwise ? 1 : op.groups;
   const Array stack = filters.regroup(0, 1, {matrices, sym::floor_div(count, matrices)}).transpose();
-  return x.sibling(x.builder().emit(ir::PatchProduct{{size.begin(), size.end()}, op.window, op.groups}, {x, stack}));
+  return x.sibling(
+      x.builder().emit(ir::PatchProduct{{size.begin(), size.end()}, op.window, op.groups, dtype}, {x, stack}));
 }
 
 }  // namespace
 
-Value convolve_channels_last(passes::Rewriter& b, Value node) {
-  const auto* op = node.as<ir::Convolution>();
-  if (op == nullptr || compute_type(node.dtype()) != DType::kF32 || !ir::is_static(node.input(1).shape())) return {};
-  Array result = product_of(*op, {b, channels_last(b, node.input(0))}, {b, channels_last(b, node.input(1))});
-  if (node.inputs().size() > 2) result = result + Array(b, node.input(2)).widened();
-  return result.cast(node.dtype()).move_axis(-1, 1);
+Rule convolve_channels_last(bool is_rounded) {
+  return [is_rounded](Rewriter& b, Value node) -> Value {
+    const auto* op = node.as<ir::Convolution>();
+    if (op == nullptr || compute_type(node.dtype()) != DType::kF32 || !ir::is_static(node.input(1).shape())) return {};
+    Array result = product_of(*op, {b, channels_last(b, node.input(0))}, {b, channels_last(b, node.input(1))},
+                              is_rounded ? node.dtype() : DType::kF32);
+    if (node.inputs().size() > 2) result = result.widened() + Array(b, node.input(2)).widened();
+    return result.cast(node.dtype()).move_axis(-1, 1);
+  };
 }
 
-Value stay_channels_last(passes::Rewriter& b, Value node) {
+Value stay_channels_last(Rewriter& b, Value node) {
   if (std::ranges::none_of(node.inputs(), is_from_channels_last)) return {};
   if (const auto* permute = node.as<ir::Permute>()) {
     return b.permute(node.input().input(), ir::permuted(node.input().as<ir::Permute>()->order, permute->order));
@@ -98,4 +101,4 @@ Value stay_channels_last(passes::Rewriter& b, Value node) {
   return b.permute(b.emit(*op, inputs), ir::inverse_of(order));
 }
 
-}  // namespace lowbeam::cpu
+}  // namespace lowbeam::passes

@@ -1,0 +1,34 @@
+"""Where an engine runs. A GPU is known by its number, and the CPU by None."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from lowbeam import _native
+from lowbeam._options import Options
+
+
+def gpu_named(device: object) -> int | None:
+    """A bare "cuda" is PyTorch's current one."""
+    gpu = _native.gpu_named(str(device))
+    return int(cuda.current_device()) if str(device) == "cuda" and (cuda := _pytorchs_cuda()) else gpu
+
+
+def current_stream(gpu: int | None) -> int:
+    """PyTorch's, as a `cudaStream_t`; else the default one."""
+    return 0 if gpu is None or (cuda := _pytorchs_cuda()) is None else int(cuda.current_stream(gpu).cuda_stream)
+
+
+def compiled(model: _native.Model, options: Options, lender: bytes | None = None) -> _native.Engine:
+    """`lender` is a loaded library whose OpenMP threads the engine is to use."""
+    gpu = gpu_named(options.device or "cpu")
+    if gpu is not None:
+        _native.look_for_cuda([os.fsencode(folder) for folder in sys.path if folder and os.path.isabs(folder)])
+    return model.compile(gpu, options.tf32, options.threads, lender)
+
+
+def _pytorchs_cuda() -> Any:
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch is not None and torch.cuda.is_initialized() else None

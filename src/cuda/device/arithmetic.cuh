@@ -1,0 +1,82 @@
+// Each kind of elementwise operation, on the types that `wide` gives. `base/element_math.h` is the host's twin.
+#pragma once
+
+#include "elements.cuh"
+
+// clang-format off
+template <class T> T op_floor(T x) { return floor(x); }
+template <class T> T op_ceil(T x) { return ceil(x); }
+template <class T> T op_round(T x) { return rint(x); }
+template <class T> T op_trunc(T x) { return trunc(x); }
+template <class T> T op_sqrt(T x) { return sqrt(x); }
+template <class T> T op_rsqrt(T x) { return rsqrt(x); }
+template <class T> T op_exp(T x) { return exp(x); }
+template <class T> T op_expm1(T x) { return expm1(x); }
+template <class T> T op_log(T x) { return log(x); }
+template <class T> T op_log1p(T x) { return log1p(x); }
+template <class T> T op_sin(T x) { return sin(x); }
+template <class T> T op_cos(T x) { return cos(x); }
+template <class T> T op_tan(T x) { return tan(x); }
+template <class T> T op_atan(T x) { return atan(x); }
+template <class T> T op_tanh(T x) { return tanh(x); }
+template <class T> T op_erf(T x) { return erf(x); }
+template <class T> T op_sigmoid(T x) { return 1 / (1 + exp(-x)); }
+template <class T> T op_neg(T x) { return -x; }
+template <class T> T op_abs(T x) { return fabs(x); }
+
+template <class T> T op_add(T a, T b) { return a + b; }
+template <class T> T op_sub(T a, T b) { return a - b; }
+template <class T> T op_mul(T a, T b) { return a * b; }
+template <class T> T op_div(T a, T b) { return a / b; }
+template <class T> T op_rem(T a, T b) { return fmod(a, b); }
+template <class T> T op_pow(T a, T b) { return pow(a, b); }
+template <class T> T op_min(T a, T b) { return a < b || a != a ? a : b; }
+template <class T> T op_max(T a, T b) { return a > b || a != a ? a : b; }
+template <class T> T op_and(T a, T b) { return a & b; }
+template <class T> T op_or(T a, T b) { return a | b; }
+template <class T> T op_xor(T a, T b) { return a ^ b; }
+
+template <class T> bool op_equal(T a, T b) { return a == b; }
+template <class T> bool op_not_equal(T a, T b) { return a != b; }
+template <class T> bool op_less(T a, T b) { return a < b; }
+template <class T> bool op_less_equal(T a, T b) { return a <= b; }
+// clang-format on
+
+inline bool op_not(bool x) { return !x; }
+inline i64 op_not(i64 x) { return ~x; }
+
+// Integers wrap. A zero divisor is the caller's to report.
+inline i64 op_neg(i64 x) { return static_cast<i64>(0 - static_cast<u64>(x)); }
+inline i64 op_abs(i64 x) { return x < 0 ? op_neg(x) : x; }
+inline i64 op_add(i64 a, i64 b) { return static_cast<i64>(static_cast<u64>(a) + static_cast<u64>(b)); }
+inline i64 op_sub(i64 a, i64 b) { return static_cast<i64>(static_cast<u64>(a) - static_cast<u64>(b)); }
+inline i64 op_mul(i64 a, i64 b) { return static_cast<i64>(static_cast<u64>(a) * static_cast<u64>(b)); }
+inline i64 op_div(i64 a, i64 b) { return b == -1 || b == 0 ? op_neg(a) : a / b; }
+inline i64 op_rem(i64 a, i64 b) { return b == -1 || b == 0 ? 0 : a % b; }
+
+inline i64 op_pow(i64 base, i64 exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  i64 result = 1;
+  for (auto rest = static_cast<u64>(exponent); rest != 0; rest >>= 1, base = op_mul(base, base)) {
+    if ((rest & 1) != 0) result = op_mul(result, base);
+  }
+  return result;
+}
+
+template <class T>
+T op_gelu(T x) {
+  return T(0.5) * x * (1 + erf(x * T(0.70710678118654752)));
+}
+
+template <class T>
+T op_gelu_tanh(T x) {
+  return T(0.5) * x * (1 + tanh(T(0.79788456080286536) * (x + T(0.044715) * x * x * x)));
+}
+
+// The steps of reductions, as values.
+// clang-format off
+struct by_sum { template <class T> T operator()(T a, T b) const { return op_add(a, b); } };
+struct by_product { template <class T> T operator()(T a, T b) const { return op_mul(a, b); } };
+struct by_min { template <class T> T operator()(T a, T b) const { return op_min(a, b); } };
+struct by_max { template <class T> T operator()(T a, T b) const { return op_max(a, b); } };
+// clang-format on

@@ -1,0 +1,142 @@
+// The types that elements are stored in, and how they are loaded, converted and stored. This includes no header, since
+// parsing one would take longer than compiling most kernels.
+#pragma once
+
+using u8 = unsigned char;
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+
+struct f16 {
+  unsigned short bits;
+};
+struct bf16 {
+  unsigned short bits;
+};
+/// True unless 0.
+struct flag {
+  u8 byte;
+};
+
+template <class A, class B>
+constexpr bool kIsSame = false;
+template <class T>
+constexpr bool kIsSame<T, T> = true;
+template <class T>
+constexpr bool kIsFloat = kIsSame<T, f32> || kIsSame<T, f64>;
+
+/// The low bytes of `from`, as a `To`.
+template <class To, class From>
+To from_bits(From from) {
+  static_assert(sizeof(To) <= sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+inline f32 infinity() { return from_bits<f32>(0x7F800000U); }
+
+#ifdef __CUDA_ARCH__
+inline f32 from_half(unsigned short bits) {
+  f32 value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+inline unsigned short to_half(f32 value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+inline unsigned short to_bfloat(f32 value) {
+  unsigned short bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+#endif
+
+// To the type that arithmetic is done in.
+inline f32 wide(f16 x) { return from_half(x.bits); }
+inline f32 wide(bf16 x) { return from_bits<f32>(static_cast<unsigned>(x.bits) << 16); }
+inline f32 wide(f32 x) { return x; }
+inline f64 wide(f64 x) { return x; }
+inline bool wide(flag x) { return x.byte != 0; }
+template <class Integer>
+i64 wide(Integer x) {
+  return x;
+}
+
+/// From such a type, as `cast_element` does on the host.
+template <class To, class From>
+To narrow(From x) {
+  if constexpr (kIsSame<To, flag>) {
+    return {x != From{}};
+  } else if constexpr (kIsSame<To, f16>) {
+    return {to_half(static_cast<f32>(x))};
+  } else if constexpr (kIsSame<To, bf16>) {
+    return {to_bfloat(static_cast<f32>(x))};
+  } else if constexpr (kIsFloat<From> && !kIsFloat<To>) {
+    return static_cast<To>(x >= -0x1p63F && x < 0x1p63F ? static_cast<i64>(x) : static_cast<i64>(1ULL << 63));
+  } else {
+    return static_cast<To>(x);
+  }
+}
+
+/// Neighbouring elements, which move in accesses of up to 16 bytes.
+template <class T, int kWidth>
+struct alignas(sizeof(T) * kWidth < 16 ? sizeof(T) * kWidth : 16) Pack {
+  T at[kWidth];
+};
+
+template <int kBytes>
+struct alignas(kBytes < 16 ? kBytes : 16) Words {
+  unsigned at[kBytes / 4];
+};
+
+// Given whole words, the compiler does not split an access into one for each element.
+template <int kWidth, class T>
+Pack<T, kWidth> load(const T* from) {
+  if constexpr (sizeof(T) * kWidth < 4) {
+    return *reinterpret_cast<const Pack<T, kWidth>*>(from);
+  } else {
+    return from_bits<Pack<T, kWidth>>(*reinterpret_cast<const Words<sizeof(T) * kWidth>*>(from));
+  }
+}
+
+/// The kernel must not read what it has stored.
+template <int kWidth, class T>
+void store(T* to, const Pack<T, kWidth>& pack) {
+  if constexpr (sizeof(T) * kWidth < 4) {
+    *reinterpret_cast<Pack<T, kWidth>*>(to) = pack;
+#ifdef __CUDA_ARCH__
+  } else if constexpr (sizeof(T) * kWidth >= 16) {  // the compiler splits some of these even so
+    const auto words = from_bits<Words<sizeof(T) * kWidth>>(pack);
+    for (int i = 0; i < sizeof(T) * kWidth / 4; i += 4) {
+      asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to) + 4 * i),
+                   "r"(words.at[i]), "r"(words.at[i + 1]), "r"(words.at[i + 2]), "r"(words.at[i + 3]));
+    }
+#endif
+  } else {
+    *reinterpret_cast<Words<sizeof(T) * kWidth>*>(to) = from_bits<Words<sizeof(T) * kWidth>>(pack);
+  }
+}
+
+inline u64 thread_number() { return static_cast<u64>(blockIdx.x) * blockDim.x + threadIdx.x; }
+
+/// Splits the index along the innermost axis off a position.
+inline i64 split_off(u64& position, u64 size) {
+  const u64 index = position % size;
+  position /= size;
+  return static_cast<i64>(index);
+}
+
+/// In host memory. The host looks at it once the kernel has finished.
+struct Fault {
+  i64 has_happened;
+  i64 index;
+};

@@ -1,0 +1,53 @@
+// Attention for a single query, as in a step of decoding. A block has one head.
+#pragma once
+
+#include "teams.cuh"
+
+template <class T>
+struct Matrix {
+  const T* first;
+  i64 row_stride;
+  i64 column_stride;
+
+  f32 operator()(i64 row, i64 column) const { return wide(first[row * row_stride + column * column_stride]); }
+};
+
+/// `masked` makes a score of a key's number and its scaled product. `scores` has room for one for each key.
+template <int kThreads, class T, class Masked>
+void attend_once(Row<const T> query, Matrix<T> keys, Matrix<T> values, i64 count, i64 depth, i64 width, f32 scale,
+                 Masked masked, bool blind_gives_zero, f32* scores, Row<T> out) {
+  constexpr int kPerKey = 8;
+  f32 top = -infinity();
+  for (i64 first = 0; first < count; first += kThreads / kPerKey) {
+    const i64 key = first + threadIdx.x / kPerKey;
+    f32 product = 0;
+    for (i64 i = threadIdx.x % kPerKey; i < depth && key < count; i += kPerKey)
+      product += wide(query[i]) * keys(key, i);
+    product = across_team<kPerKey>(product, by_sum());
+    if (key < count && threadIdx.x % kPerKey == 0) top = op_max(top, scores[key] = masked(key, product * scale));
+  }
+  top = across_team<kThreads>(top, by_max());  // which also waits for all scores
+  f32 total = 0;
+  for (i64 key = threadIdx.x; key < count; key += kThreads) total += scores[key] = exp(scores[key] - top);
+  total = across_team<kThreads>(total, by_sum());
+  const bool gives_zero = count == 0 || (blind_gives_zero && top == -infinity());
+
+  // A lane has a column, and a warp its share of the keys.
+  constexpr int kWarps = kThreads / kWarp;
+  __shared__ f32 sums[kWarps][kWarp];
+  const int warp = threadIdx.x / kWarp;
+  const int lane = threadIdx.x % kWarp;
+  for (i64 first = 0; first < width; first += kWarp) {
+    const i64 column = first + lane;
+    f32 sum = 0;
+#pragma unroll 4
+    for (i64 key = column < width ? warp : count; key < count; key += kWarps) sum += scores[key] * values(key, column);
+    sums[warp][lane] = sum;
+    __syncthreads();
+    if (warp == 0 && column < width) {
+      for (int other = 1; other < kWarps; ++other) sum += sums[other][lane];
+      out[column] = narrow<T>(gives_zero ? 0 : sum / total);
+    }
+    __syncthreads();
+  }
+}

@@ -1,0 +1,69 @@
+// Scans and sorts. A block has one row.
+#pragma once
+
+#include "teams.cuh"
+
+/// Each thread totals a stretch, and then goes through it again, starting from the stretches before.
+template <int kTeam, class T, class Total, class Step>
+void scan_row(Row<const T> in, Row<T> out, i64 length, Total nothing, Step step) {
+  __shared__ Total totals[kTeam];
+  const i64 share = (length + kTeam - 1) / kTeam;
+  const i64 first = threadIdx.x * share;
+  const i64 end = op_min(first + share, length);
+  Total total = nothing;
+  for (i64 i = first; i < end; ++i) total = step(total, static_cast<Total>(wide(in[i])));
+  totals[threadIdx.x] = total;
+  __syncthreads();
+  total = nothing;
+  for (unsigned member = 0; member < threadIdx.x; ++member) total = step(total, totals[member]);
+  for (i64 i = first; i < end; ++i) {
+    total = step(total, static_cast<Total>(wide(in[i])));
+    out[i] = narrow<T>(total);
+  }
+}
+
+/// Of positions in a row. NaN is the greatest, and equal elements keep their order.
+template <bool kIsDescending, class T>
+bool comes_first(Row<const T> keys, i64 i, i64 j) {
+  const auto a = wide(keys[i]);
+  const auto b = wide(keys[j]);
+  if (a < b || (b != b && a == a)) return !kIsDescending;
+  return b < a || (a != a && b == b) ? kIsDescending : i < j;
+}
+
+/// One pass over the row for each position that is wanted.
+template <int kTeam, bool kIsDescending, class T>
+void select_from_row(Row<const T> keys, i64 length, Row<i64> out, i64 count) {
+  constexpr i64 kNone = -1;
+  const auto earlier = [&](i64 i, i64 j) {
+    return j == kNone || (i != kNone && comes_first<kIsDescending>(keys, i, j)) ? i : j;
+  };
+  for (i64 place = 0, last = kNone; place < count; ++place) {
+    i64 best = kNone;
+    for (i64 i = threadIdx.x; i < length; i += kTeam) {
+      if (last == kNone || comes_first<kIsDescending>(keys, last, i)) best = earlier(i, best);
+    }
+    last = across_team<kTeam>(best, earlier);
+    if (threadIdx.x == 0) out[place] = last;
+  }
+}
+
+/// A bitonic network in the form whose comparisons all point one way, so that the length needs no padding.
+template <int kTeam, bool kIsDescending, class T>
+void sort_row(Row<const T> keys, i64 length, Row<i64> out, i64 count, i64* order) {
+  for (i64 i = threadIdx.x; i < length; i += kTeam) order[i] = i;
+  __syncthreads();
+  for (i64 half = 1; half < length; half *= 2) {
+    for (i64 gap = half; gap > 0; gap /= 2) {
+      for (i64 i = threadIdx.x; i < length; i += kTeam) {
+        const i64 j = i ^ (gap == half ? 2 * half - 1 : gap);
+        if (j < i || j >= length || comes_first<kIsDescending>(keys, order[i], order[j])) continue;
+        const i64 later = order[i];
+        order[i] = order[j];
+        order[j] = later;
+      }
+      __syncthreads();
+    }
+  }
+  for (i64 i = threadIdx.x; i < count; i += kTeam) out[i] = order[i];
+}

@@ -1,0 +1,45 @@
+// A team is the threads that share a row: a power of two of them. One larger than a warp is a whole block.
+#pragma once
+
+#include "arithmetic.cuh"
+
+constexpr int kWarp = 32;
+
+template <class T>
+T from_other_lane(T value, int distance) {
+  if constexpr (kIsSame<T, bool>) {
+    return __shfl_xor_sync(0xFFFFFFFFU, static_cast<int>(value), distance) != 0;
+  } else {
+    return __shfl_xor_sync(0xFFFFFFFFU, value, distance);
+  }
+}
+
+/// Gives every member the values of all, combined. Every thread of the block must call it.
+template <int kTeam, class T, class Step>
+T across_team(T value, Step step) {
+  for (int distance = (kTeam < kWarp ? kTeam : kWarp) / 2; distance > 0; distance /= 2) {
+    value = step(value, from_other_lane(value, distance));
+  }
+  if constexpr (kTeam > kWarp) {
+    __shared__ T of_warp[kTeam / kWarp];
+    __syncthreads();  // the last call's may still be being read
+    if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp] = value;
+    __syncthreads();
+    value = of_warp[0];
+    for (int warp = 1; warp < kTeam / kWarp; ++warp) value = step(value, of_warp[warp]);
+  }
+  return value;
+}
+
+template <class T>
+struct Row {
+  T* first;
+  i64 stride;
+
+  T& operator[](i64 index) const { return first[index * stride]; }
+};
+
+template <class T>
+Row<T> row_at(T* first, i64 stride) {
+  return {first, stride};
+}

@@ -1,0 +1,19 @@
+#include "cuda/nvidia/driver.h"
+
+#include "base/error.h"
+
+namespace lowbeam::cuda {
+
+const Library& driver() {
+  static const Library library("libcuda.so.1", "install NVIDIA's driver, or use the device 'cpu'");
+  return library;
+}
+
+void check(CUresult status, const char* call) {
+  if (status == CUDA_SUCCESS) return;
+  const char* meaning = nullptr;
+  if (LOWBEAM_FROM(driver(), cuGetErrorString)(status, &meaning) != CUDA_SUCCESS) meaning = "an unknown error";
+  fail("CUDA's {} failed with {}: {}", call, static_cast<int>(status), meaning);
+}
+
+}  // namespace lowbeam::cuda

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace lowbeam::cuda {
+
+/// The file for one compiled kernel, in `LOWBEAM_CACHE` or else in the user's cache folder. Processes may share it.
+/// A cache that is damaged or cannot be written costs time and nothing else.
+class CachedKernel {
+ public:
+  /// `recipe` is all that the binary depends on.
+  explicit CachedKernel(std::string_view recipe);
+
+  std::optional<std::string> read() const;
+  void write(std::string_view binary) const;
+
+ private:
+  /// Empty if there is no cache.
+  std::string path_;
+};
+
+}  // namespace lowbeam::cuda

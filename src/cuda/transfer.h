@@ -1,0 +1,34 @@
+// Moving whole tensors to, from and within a GPU, which must be current.
+#pragma once
+
+#include "base/tensor.h"
+#include "cuda/nvidia/gpu.h"
+
+namespace lowbeam::cuda {
+
+/// Dense and uninitialised, for work on this stream.
+Tensor tensor_on(const Gpu& gpu, Stream stream, DType dtype, const Extents& shape);
+
+/// Whether kernels can take it as an input: it is on a GPU, dense, and aligned for accesses of 16 bytes.
+bool is_ready(const Tensor& tensor);
+
+/// The two have one dtype and shape. Each is on that GPU, with any strides, or on the host; if it is only one, that on
+/// the GPU is dense. A copy to the host waits for the stream, and the host's memory is free to change on return.
+void copy(Gpu& gpu, Stream stream, const Tensor& to, const Tensor& from);
+
+/// Small pieces of a GPU's memory, which one kernel brings to the host.
+class Samples {
+ public:
+  Samples(Gpu& gpu, std::span<const Bytes> pieces);
+
+  /// All of them, one after another, as they are once the stream has come this far.
+  const Bytes& read(Stream stream) const;
+
+ private:
+  Gpu& gpu_;
+  int64_t count_;
+  Bytes list_;
+  Bytes gathered_;
+};
+
+}  // namespace lowbeam::cuda

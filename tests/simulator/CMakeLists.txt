@@ -1,0 +1,15 @@
+# One library, under the names of all five. LOWBEAM_CUDA_PATH points lowbeam at its folder.
+add_library(simulated_gpu SHARED blas.cpp dnn.cpp dnn_operations.cpp kernels.cpp machine.cpp)
+target_include_directories(simulated_gpu PRIVATE ..)
+target_link_libraries(simulated_gpu PRIVATE lowbeam_base cuda_headers ${CMAKE_DL_LIBS})
+target_link_options(simulated_gpu PRIVATE -Wl,-Bsymbolic)
+target_compile_options(simulated_gpu PRIVATE -O1)
+target_compile_definitions(simulated_gpu PRIVATE
+  LOWBEAM_HOST_COMPILER="${CMAKE_CXX_COMPILER}" LOWBEAM_ROOT="${PROJECT_SOURCE_DIR}")
+
+set(folder ${PROJECT_BINARY_DIR}/simulator)
+set_target_properties(simulated_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder})
+file(MAKE_DIRECTORY ${folder})
+foreach(name libcuda.so.1 libcudnn.so.9 libcublasLt.so.${cuda_major} libcudart.so.${cuda_major} libnvrtc.so.${cuda_major})
+  file(CREATE_LINK libsimulated_gpu.so ${folder}/${name} SYMBOLIC)
+endforeach()

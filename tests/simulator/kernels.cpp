@@ -1,0 +1,187 @@
+// NVRTC, modules and launches. A "binary" is the source itself, which the host's compiler builds at its first launch.
+#include <dlfcn.h>
+#include <nvrtc.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+#include <deque>
+#include <filesystem>
+#include <fstream>
+#include <vector>
+
+#include "base/error.h"
+#include "simulator/block.h"
+#include "simulator/machine.h"
+
+namespace lowbeam::simulator {
+namespace {
+
+struct Module {
+  std::string source;
+  std::string name{};
+  const SimulatedKernel* kernel = nullptr;
+};
+
+std::deque<Module> modules;
+
+/// All at once, since starting the compiler takes longer than a kernel does.
+void build_modules() {
+  static int serial = 0;
+  const std::string stem =
+      std::filesystem::temp_directory_path() / fmt::format("lowbeam-kernels-{}-{}", getpid(), serial++);
+  std::ofstream file(stem + ".cpp");
+  file << "#include \"dialect.cuh\"\n";
+  for (size_t i = 0; i < modules.size(); ++i) {
+    const auto& [source, name, kernel] = modules[i];
+    if (kernel != nullptr) continue;
+    constexpr std::string_view kBounds = "__launch_bounds__(";
+    const size_t bounds = source.find(kBounds);
+    file << fmt::format("#define {0} kernel_{1}\n{2}#undef {0}\n", name, i, source)
+         << fmt::format("extern \"C\" const SimulatedKernel entry_{0} = simulated<kernel_{0}>(kernel_{0}, {1});\n", i,
+                        bounds == std::string::npos ? 1024 : std::stoi(source.substr(bounds + kBounds.size())));
+  }
+  file.close();
+  const std::string command = fmt::format(
+      "'{0}' -std=c++17 -w -shared -fPIC -Wl,-Bsymbolic -fno-gnu-unique -ffp-contract=off -fsanitize=alignment,bounds "
+      "-fsanitize-undefined-trap-on-error -I'{1}/tests/simulator' -I'{1}/src/cuda/device' '{2}.cpp' -o '{2}.so'",
+      LOWBEAM_HOST_COMPILER, LOWBEAM_ROOT, stem);
+  require(std::system(command.c_str()) == 0, "kernels compile");  // NOLINT(bugprone-command-processor)
+  void* library = dlopen((stem + ".so").c_str(), RTLD_NOW);
+  require(library != nullptr, "compiled kernels load");
+  for (size_t i = 0; i < modules.size(); ++i) {
+    if (modules[i].kernel != nullptr) continue;
+    modules[i].kernel = static_cast<const SimulatedKernel*>(dlsym(library, fmt::format("entry_{}", i).c_str()));
+  }
+  for (const char* extension : {".cpp", ".so"}) std::filesystem::remove(stem + extension);
+}
+
+/// Runs the threads of a launch. Those that meet are coroutines, whose order turns round at each meeting.
+class Launch {
+ public:
+  Launch(const SimulatedKernel& kernel, void** arguments, unsigned threads) : kernel_(kernel), arguments_(arguments) {
+    block_.size.x = threads;
+    block_.meet = meet;
+    current = this;
+  }
+
+  void run_block(unsigned index) {
+    const unsigned last = block_.size.x - 1;
+    block_.index.x = index;
+    round_ = waiting_ = 0;
+    begin(last);
+    has_coroutines_ = waiting_ > 0;
+    for (unsigned thread = last; thread-- > 0;) {
+      block_.thread.x = thread;
+      has_coroutines_ ? begin(thread) : kernel_.run(&block_, arguments_);
+    }
+    while (waiting_ > 0) {
+      require(waiting_ == block_.size.x, "all threads of a block meet, or none");
+      waiting_ = 0, ++round_;
+      for (unsigned i = 0; i <= last; ++i) resume(round_ % 2 == 0 ? last - i : i);
+    }
+    has_coroutines_ = true;
+  }
+
+ private:
+  struct Coroutine {
+    ucontext_t context;
+    std::array<unsigned long long, 2> offers;
+    std::array<char, 64 << 10> stack;
+  };
+
+  static unsigned long long meet(unsigned long long offer, unsigned partner) {
+    require(current->has_coroutines_, "all threads of a block meet, or none");
+    const unsigned round = current->round_;
+    Coroutine& own = coroutines[current->block_.thread.x];
+    own.offers[round % 2] = offer;
+    ++current->waiting_;
+    swapcontext(&own.context, &current->scheduler_);
+    return coroutines[partner].offers[round % 2];
+  }
+
+  void begin(unsigned thread) {
+    Coroutine& own = coroutines[thread];
+    getcontext(&own.context);
+    own.context.uc_stack = {own.stack.data(), 0, own.stack.size()};
+    own.context.uc_link = &scheduler_;
+    makecontext(
+        &own.context, [] { current->kernel_.run(&current->block_, current->arguments_); }, 0);
+    resume(thread);
+  }
+
+  void resume(unsigned thread) {
+    block_.thread.x = thread;
+    swapcontext(&scheduler_, &coroutines[thread].context);
+  }
+
+  static inline Launch* current = nullptr;
+  static inline std::array<Coroutine, 1024> coroutines;
+
+  const SimulatedKernel& kernel_;
+  void** arguments_;
+  SimulatedBlock block_{};
+  ucontext_t scheduler_{};
+  unsigned round_ = 0;
+  unsigned waiting_ = 0;
+  bool has_coroutines_ = true;
+};
+
+std::string& source_of(nvrtcProgram program) { return *reinterpret_cast<std::string*>(program); }
+
+}  // namespace
+
+// clang-format off
+SIMULATED nvrtcResult nvrtcVersion(int* major, int* minor) { return *major = *minor = 0, NVRTC_SUCCESS; }
+SIMULATED nvrtcResult nvrtcDestroyProgram(nvrtcProgram* program) { return delete &source_of(*program), NVRTC_SUCCESS; }
+SIMULATED nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t* size) { return *size = source_of(program).size() + 1, NVRTC_SUCCESS; }
+SIMULATED nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char* binary) { return std::strcpy(binary, source_of(program).c_str()), NVRTC_SUCCESS; }
+// clang-format on
+
+SIMULATED nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const char*, int,
+                                         const char* const*, const char* const*) {
+  *program = reinterpret_cast<nvrtcProgram>(new std::string(source));
+  return NVRTC_SUCCESS;
+}
+
+SIMULATED nvrtcResult nvrtcCompileProgram(nvrtcProgram, int, const char* const*) {
+  const Lock lock;
+  ++counter("compiles");
+  return NVRTC_SUCCESS;
+}
+
+SIMULATED CUresult cuModuleLoadData(CUmodule* module, const void* binary) {
+  const Lock lock;
+  *module = reinterpret_cast<CUmodule>(&modules.emplace_back(Module{static_cast<const char*>(binary)}));
+  return has_context() ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+SIMULATED CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  const Lock lock;
+  reinterpret_cast<Module*>(module)->name = name;
+  *function = reinterpret_cast<CUfunction>(module);
+  return CUDA_SUCCESS;
+}
+
+SIMULATED CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned,
+                                  unsigned, unsigned, CUstream stream, void** arguments, void**) {
+  const Lock lock;
+  const Module& module = *reinterpret_cast<Module*>(function);
+  if (module.kernel == nullptr) build_modules();
+  const SimulatedKernel& kernel = *module.kernel;
+  if (blocks == 0 || threads == 0 || static_cast<int>(threads) > kernel.block_limit) return CUDA_ERROR_INVALID_VALUE;
+  std::vector<int64_t> values(kernel.argument_count);
+  for (size_t i = 0; i < values.size(); ++i) std::memcpy(&values[i], arguments[i], sizeof(int64_t));
+  enqueue(stream, [&kernel, blocks, threads, values]() mutable {
+    std::vector<void*> addresses;
+    addresses.reserve(values.size());
+    for (int64_t& value : values) addresses.push_back(&value);
+    Launch launch(kernel, addresses.data(), threads);
+    for (unsigned block = blocks; block-- > 0;) launch.run_block(block);
+  });
+  ++counter("launches");
+  return CUDA_SUCCESS;
+}
+
+}  // namespace lowbeam::simulator

@@ -1,0 +1,45 @@
+// A GPU in software, behind the interfaces of NVIDIA's libraries, so that the whole CUDA engine runs in the tests.
+//
+// It is stricter than the real thing. Work runs only when it is waited for; the host crashes if it touches the GPU's
+// memory; new memory is full of NaNs; and whatever the headers forbid aborts.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <string>
+
+#include "base/dtype.h"
+
+#define SIMULATED extern "C" __attribute__((visibility("default")))
+
+namespace lowbeam::simulator {
+
+void require(bool holds, const char* rule);
+
+/// Each entry point holds one.
+class Lock {
+ public:
+  Lock();
+
+ private:
+  std::lock_guard<std::recursive_mutex> guard_;
+};
+
+bool has_context();
+
+/// Puts the work on the stream, or into the graph that the stream is capturing.
+void enqueue(CUstream stream, std::function<void()> work);
+
+/// Whether these bytes lie within one allocation.
+bool is_on_gpu(const void* first, int64_t size);
+
+/// Tests read these counts, and set "refusals" to have the libraries refuse every problem.
+int64_t& counter(const std::string& name);
+
+double read(const void* array, DType dtype, int64_t index);
+void write(void* array, DType dtype, int64_t index, double value);
+
+}  // namespace lowbeam::simulator

@@ -1,0 +1,100 @@
+"""Everything that needs a real GPU, in under ten minutes. It needs no network, and goes on after a failure.
+
+    python3 tools/gpu_check.py [tests] [sanitizer] [benchmark]
+
+It uses build/gpu-kit if there is one (`make gpu-kit`), and otherwise the lowbeam that is installed.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+KIT = ROOT / "build/gpu-kit"
+SECONDS = 580
+PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+FILES = [f"tests/python/test_{name}.py" for name in ("cuda", "operators", "control_flow", "mutation")]
+TESTS = [*PYTEST, *FILES, "-k", "cuda", "-m", "not slow"]
+SANITIZED = [*PYTEST, *FILES, "-k", "kind_of_mask or one_place or (cuda and sorting-float32) or (cuda and flux)"]
+FIRST_CALL = """import lowbeam, torch
+x = torch.ones(2, 8)
+print(f"torch {torch.__version__}; the CPU engine gives", lowbeam.compile(torch.nn.Softmax(1), (x,))(x)[0, 0], flush=True)
+print("the CUDA engine gives", lowbeam.compile(torch.nn.Softmax(1), (x,), device="cuda")(x.cuda())[0, 0])"""
+
+
+def passes(title: str, command: list[str], seconds: float) -> bool:
+    start = time.monotonic()
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        child = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log, start_new_session=True)
+        try:
+            outcome = "failed" if child.wait(seconds) else "passed"
+        except subprocess.TimeoutExpired:
+            os.killpg(child.pid, signal.SIGKILL)
+            outcome = "ran out of time"
+        log.seek(0)
+        print(f"{log.read()}==== {title}: {outcome} in {time.monotonic() - start:.0f} s\n", flush=True)
+    return outcome == "passed"
+
+
+def install_kit(folder: str) -> None:
+    options = ["--quiet", "--no-index", "--no-deps", "--no-compile", "--target", folder]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, *KIT.glob("*.whl")], check=True)
+    for name, first in (("PYTHONPATH", folder), ("LD_LIBRARY_PATH", str(KIT / "lib"))):
+        os.environ[name] = os.pathsep.join(filter(None, [first, os.environ.get(name)]))
+    os.environ |= {"LOWBEAM_COMMAND": f"{folder}/bin/lowbeam", "VIRTUAL_ENV": sys.prefix}
+
+
+def check(parts: list[str]) -> bool:
+    end = time.monotonic() + SECONDS
+    first = [
+        ("importing the tests", [*TESTS, "--collect-only", "-qq"]),
+        ("importing the benchmark", [sys.executable, "benchmarks/on_gpu.py", "--help"]),
+        ("a first call", [sys.executable, "-c", FIRST_CALL]),
+    ]
+    checks = [("tests", TESTS + (["-n", "8"] if importlib.util.find_spec("xdist") else []))] * ("tests" in parts)
+    for tool in ("memcheck", "racecheck") * ("sanitizer" in parts):
+        sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
+        options = [
+            "--tool",
+            tool,
+            "--error-exitcode",
+            "9",
+            "--kernel-name",
+            "kns=lowbeam_",
+            "--report-api-errors",
+            "no",
+        ]
+        checks.append((tool, ["env", sanitizer, *options, *SANITIZED]))
+
+    with ThreadPoolExecutor() as pool:
+        if not all(list(pool.map(lambda each: passes(*each, 120), first))):
+            return False
+        results = list(pool.map(lambda each: passes(*each, 170), checks))
+    if "benchmark" in parts:
+        results.append(passes("benchmark", [sys.executable, "benchmarks/on_gpu.py"], end - time.monotonic()))
+    return all(results)
+
+
+def main() -> int:
+    known = ["tests", "sanitizer", "benchmark"]
+    if not set(sys.argv[1:]) <= set(known):
+        print(__doc__, file=sys.stderr)
+        return 2
+    os.environ |= {"PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": "2"}
+    with tempfile.TemporaryDirectory() as folder:
+        if KIT.exists():
+            install_kit(folder)
+        return int(not check(sys.argv[1:] or known))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
