@@ -20,7 +20,10 @@ TOKENS = 64
 def compare_entrances() -> None:
     workload = workloads.distilbert()
     model, call = workload.model.eval(), workload.calls["1x128"]
-    runners = {"engine": lowbeam.compile(model, kwargs=call), "dynamo": torch.compile(model, backend="lowbeam")}
+    runners: dict[str, Any] = {
+        "engine": lowbeam.compile(model, kwargs=call),
+        "dynamo": torch.compile(model, backend="lowbeam"),
+    }
     match = Match({name: partial(one_turn, partial(run, **call)) for name, run in runners.items()}, 4 * ROUNDS)
     print(f"DistilBERT at 1x128: torch.compile takes {match.ratio('dynamo', 'engine'):.3f} of lowbeam.compile's time")
 
@@ -39,9 +42,10 @@ def compare_generation(name: str) -> None:
     first = seconds(optimized)
     assert torch.equal(optimized.generate(**prompt, **settings), model.generate(**prompt, **settings))
     match = Match({"lowbeam": partial(seconds, optimized), "eager": partial(seconds, model)}, ROUNDS // 2)
+    ours, eager = (TOKENS / match.seconds(side) for side in ("lowbeam", "eager"))
     print(
-        f"{name}: {TOKENS / match.seconds('lowbeam'):.0f} tokens a second, eager {TOKENS / match.seconds('eager'):.0f}, "
-        f"{match.ratio('eager', 'lowbeam'):.2f}x; {optimized.compile_count} compiles in a first call of {first:.0f} s"
+        f"{name}: {ours:.0f} tokens a second, eager {eager:.0f}, {match.ratio('eager', 'lowbeam'):.2f}x; "
+        f"{optimized.compile_count} compiles in a first call of {first:.0f} s"
     )
 
 

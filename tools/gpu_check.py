@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -26,12 +27,13 @@ FILES = [f"tests/python/test_{name}.py" for name in ("cuda", "operators", "contr
 TESTS = [*PYTEST, *FILES, "-k", "cuda", "-m", "not slow"]
 SANITIZED = [*PYTEST, *FILES, "-k", "kind_of_mask or one_place or (cuda and sorting-float32) or (cuda and flux)"]
 FIRST_CALL = """import lowbeam, torch
-x = torch.ones(2, 8)
-print(f"torch {torch.__version__}; the CPU engine gives", lowbeam.compile(torch.nn.Softmax(1), (x,))(x)[0, 0], flush=True)
-print("the CUDA engine gives", lowbeam.compile(torch.nn.Softmax(1), (x,), device="cuda")(x.cuda())[0, 0])"""
+model, x = torch.nn.Softmax(1), torch.ones(2, 8)
+print(f"torch {torch.__version__}; the CPU engine gives", lowbeam.compile(model, (x,))(x)[0, 0])
+print("the CUDA engine gives", lowbeam.compile(model, (x,), device="cuda")(x.cuda())[0, 0])"""
 
 
-def passes(title: str, command: list[str], seconds: float) -> bool:
+def passes(seconds: float, check: tuple[str, list[str]]) -> bool:
+    title, command = check
     start = time.monotonic()
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         child = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log, start_new_session=True)
@@ -53,7 +55,7 @@ def install_kit(folder: str) -> None:
     os.environ |= {"LOWBEAM_COMMAND": f"{folder}/bin/lowbeam", "VIRTUAL_ENV": sys.prefix}
 
 
-def check(parts: list[str]) -> bool:
+def all_pass(parts: list[str]) -> bool:
     end = time.monotonic() + SECONDS
     first = [
         ("importing the tests", [*TESTS, "--collect-only", "-qq"]),
@@ -76,11 +78,11 @@ def check(parts: list[str]) -> bool:
         checks.append((tool, ["env", sanitizer, *options, *SANITIZED]))
 
     with ThreadPoolExecutor() as pool:
-        if not all(list(pool.map(lambda each: passes(*each, 120), first))):
+        if not all(list(pool.map(partial(passes, 120), first))):
             return False
-        results = list(pool.map(lambda each: passes(*each, 170), checks))
+        results = list(pool.map(partial(passes, 170), checks))
     if "benchmark" in parts:
-        results.append(passes("benchmark", [sys.executable, "benchmarks/on_gpu.py"], end - time.monotonic()))
+        results.append(passes(end - time.monotonic(), ("benchmark", [sys.executable, "benchmarks/on_gpu.py"])))
     return all(results)
 
 
@@ -93,7 +95,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         if KIT.exists():
             install_kit(folder)
-        return int(not check(sys.argv[1:] or known))
+        return int(not all_pass(sys.argv[1:] or known))
 
 
 if __name__ == "__main__":

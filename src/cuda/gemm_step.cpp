@@ -91,16 +91,16 @@ void lower_gemm(Lowering& lowering, const plan::Task& whole) {
     }
     std::vector<View> operands = {result};
     for (const Value factor : {right, product.input(0)}) {
-      operands.push_back(operand_for_library(lowering, task, factor, as_stack(product, factor), &has_either_order));
+      operands.push_back(operand_for_library(lowering, task, factor, as_stack(product, factor), has_either_order));
     }
     if (has_bias) {
       const auto suits = [](const View& bias) { return bias.has_dense_rows() && is_aligned(bias.offset, bias.dtype); };
       operands.push_back(operand_for_library(lowering, task, product.input(2), {product.size(-1)}, suits));
     }
-    if (residual) operands.push_back(operand_for_library(lowering, task, residual, result.shape, &is_row_major));
+    if (residual) operands.push_back(operand_for_library(lowering, task, residual, result.shape, is_row_major));
     add_library_step(lowering, task, operands, problem_of, 2 * sym::product(product.shape()) * right.size(-2));
   };
-  with_result_for_library(lowering, whole, as_stack(product, product), &is_row_major, lower);
+  with_result_for_library(lowering, whole, as_stack(product, product), is_row_major, lower);
 }
 
 }  // namespace lowbeam::cuda

@@ -16,7 +16,7 @@ void add_library_step(Lowering& lowering, const plan::Task& task, const std::vec
                       ProblemOf problem_of, sym::Expr flops);
 
 /// Says whether a library can take a view as it is, which has the shape that it wants.
-using Suits = FunctionRef<bool(const plan::View&)>;
+using Suits = bool (*)(const plan::View&);
 
 /// The task's operand in this shape: where it lies if that suits, and else in a dense copy, which the task then reads.
 plan::View operand_for_library(Lowering& lowering, plan::Task& task, ir::Value operand, const ir::Shape& shape,

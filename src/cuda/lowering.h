@@ -56,10 +56,10 @@ class Lowering {
 
 // One for each kind of step.
 void lower_attention(Lowering& lowering, const plan::Task& task);
-void lower_convolution(Lowering& lowering, const plan::Task& task);
+void lower_convolution(Lowering& lowering, const plan::Task& whole);
 void lower_fused(Lowering& lowering, const plan::Task& task);
 void lower_gather(Lowering& lowering, const plan::Task& task);
-void lower_gemm(Lowering& lowering, const plan::Task& task);
+void lower_gemm(Lowering& lowering, const plan::Task& whole);
 void lower_one_query(Lowering& lowering, const plan::Task& task);
 void lower_scan(Lowering& lowering, const plan::Task& task);
 void lower_scatter(Lowering& lowering, const plan::Task& task);

@@ -20,5 +20,5 @@ def test_a_folder_includes_only_what_it_links(name):
         return next(folder.name for folder in path.parents if folder in FOLDERS.values())
 
     files = [path for path in FOLDERS[name].rglob("*") if path.suffix in (".h", ".cpp") and library_of(path) == name]
-    headers = {header for path in files for header in re.findall(r'#include "(.+)"', path.read_text())}
+    headers = {header for path in files for header in re.findall(r'#include "(.+\.h)"', path.read_text())}
     assert name in {library_of(ROOT / "src" / header) for header in headers} <= reachable(name)

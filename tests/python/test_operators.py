@@ -392,12 +392,13 @@ def test_fused_attention_operators_give_their_first_result():
             aten._scaled_dot_product_flash_attention(q, k, v, is_causal=True)[0],
             aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, is_causal=True)[0],
             aten._scaled_dot_product_efficient_attention(q, k, v, None, False, is_causal=True)[0],
+            aten._scaled_dot_product_cudnn_attention(q, k, v, None, False, is_causal=True)[0],
         )
 
     calls = [tuple(torch.randn(1, 2, length, 8) for _ in range(3)) for length in (5, 1, 67)]
     engine = lowbeam.compile(Function(fused), calls[0], dynamic_shapes={"args": ({2: Dim("length", max=99)},) * 3})
     for call in calls:
-        assert_same(engine(*call), [sdpa(*call, is_causal=True)] * 3)
+        assert_same(engine(*call), [sdpa(*call, is_causal=True)] * 4)
 
 
 def test_a_named_result_keeps_its_class():

@@ -19,7 +19,9 @@ void for_each_index(const Extents& sizes, const auto& visit) {
   Extents index(sizes.size());
   for (int64_t left = element_count(sizes); left > 0; --left) {
     visit(index);
-    for (size_t axis = sizes.size(); axis-- > 0 && ++index[axis] == sizes[axis];) index[axis] = 0;
+    for (size_t axis = sizes.size(); axis-- > 0; index[axis] = 0) {
+      if (++index[axis] < sizes[axis]) break;
+    }
   }
 }
 

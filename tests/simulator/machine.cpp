@@ -89,7 +89,8 @@ CUresult allocate(CUdeviceptr* address, int64_t size) {
 CUresult release(CUdeviceptr address) {
   const Allocation gone = allocations.at(address);
   allocations.erase(address);
-  mmap(gone.pages, gone.page_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
+  mprotect(gone.pages, gone.page_bytes, PROT_NONE);
+  madvise(gone.pages, gone.page_bytes, MADV_DONTNEED);
   counter("bytes") -= gone.size;
   return CUDA_SUCCESS;
 }

@@ -22,8 +22,8 @@ namespace {
 constexpr int kRegisters = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) ? 32 : 16;
 constexpr int kTileRows = 6;
 constexpr int64_t kPanelWidth = 2 * kLanes;
-/// Steps of depth in one turn of the loop.
-constexpr int64_t kUnroll = 4;
+/// Steps of depth in one turn of the loop, which then has 96 multiply-adds.
+constexpr int64_t kUnroll = kRegisters == 32 ? 4 : 8;
 constexpr int64_t kCacheLine = 64;
 
 constexpr int most_vectors(int64_t rows) { return 4 * rows + 5 <= kRegisters ? 4 : 2; }
@@ -80,7 +80,7 @@ class Tile {
       for (int64_t offset = 0; offset < ahead.length; offset += kCacheLine) {
         for (int i = 0; i < kPanels; ++i) prefetch(ahead.start + offset + i * ahead.stride);
       }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int64_t k = 0; k < kUnroll; ++k) add_outer_product(k);
       advance(kUnroll);
     }

@@ -92,8 +92,7 @@ auto add_input(const Graph& graph, const Strided& array, size_t operand) {
   return graph->tensor(describe(tensor, array, operand));
 }
 
-// Releases differ in which of these steps refuses a graph, and in the code that they give. So any failure counts as a
-// refusal; CUDNN_FRONTEND_LOG_INFO=1 and CUDNN_FRONTEND_LOG_FILE=stderr show the reason.
+// Releases differ in which of these steps refuses a graph, and in the code that they give. So any failure is a refusal.
 std::optional<Solution> solution_of(const Graph& graph, const std::shared_ptr<void>& handle,
                                     const std::vector<fe::NumericalNote_t>& barred) {
   const auto passes = [](const auto& step) { return outcome_of(step).is_good(); };
