@@ -8,11 +8,12 @@ from __future__ import annotations
 import argparse
 import multiprocessing
 import os
+import sys
 import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, wait
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -121,7 +122,7 @@ def print_table(workers: dict[str, ProcessPoolExecutor], compiling: dict[str, st
         print("|", " | ".join([row, *worker.submit(timed_cells).result(), compiling[row]]), "|", flush=True)
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=[""], help="parts of the names of the rows to time")
     parts = parser.parse_args().models
@@ -129,7 +130,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         caches = {row: str(Path(folder, str(number))) for number, row in enumerate(workers)}
         cold = {row: worker.submit(prepare_ours, row, caches[row]) for row, worker in workers.items()}
-        wait(cold.values())
+        for row, error in [(row, preparing.exception()) for row, preparing in cold.items()]:
+            if error:
+                print(f"lowbeam fails on {row}: {error!r}")
+                del workers[row]
         warm = {row: new_worker().submit(compile_again, row, caches[row]) for row in workers}
         compiling = {row: f"{cold[row].result():.2f} s / {warm[row].result():.2f} s" for row in workers}
         print_table(workers, compiling)  # so that there is something to show if autotuning runs out of time
@@ -137,7 +141,8 @@ def main() -> None:
             if error := tuning.exception():
                 print(f"torch.compile fails on {row}: {' '.join(str(error).split())[:200]}")
         print_table(workers, compiling)
+    return int(len(workers) < len(cold))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

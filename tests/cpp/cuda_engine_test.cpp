@@ -158,6 +158,12 @@ TEST_F(CudaEngine, WhatTheLibrariesRefuseIsDoneByItsDefinition) {
   }
 }
 
+TEST_F(CudaEngine, AGpuWithoutMemoryPoolsWillDo) {
+  const Model model = model_of(layers());
+  Engine engine(model, {.gpu = 1});
+  for (int call = 0; call < 3; ++call) expect_right(engine, model, {2, 3});
+}
+
 TEST_F(CudaEngine, Tf32IsOnlyOnRequest) {
   const Model model = model_of(layers());
   for (const bool allows_tf32 : {false, true}) {

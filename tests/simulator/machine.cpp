@@ -164,13 +164,13 @@ SIMULATED int64_t* simulated_counter(const char* name) {
 SIMULATED CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
 SIMULATED CUresult cuGetErrorString(CUresult, const char** text) { return give(text, "a simulated error"); }
 SIMULATED CUresult cuDriverGetVersion(int* version) { return give(version, CUDA_VERSION); }
-SIMULATED CUresult cuDeviceGetCount(int* count) { return give(count, 1); }
+SIMULATED CUresult cuDeviceGetCount(int* count) { return give(count, 2); }
 SIMULATED CUresult cuDeviceGet(CUdevice* device, int index) { return give(device, index); }
 SIMULATED CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return give(bytes, kMemory); }
 SIMULATED CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give(context, nullptr); }
 SIMULATED CUresult cuCtxPushCurrent(CUcontext) { return give(&contexts, contexts + 1); }
 SIMULATED CUresult cuCtxPopCurrent(CUcontext*) { return give(&contexts, contexts - 1); }
-SIMULATED CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps*) { return give(pool, nullptr); }
+SIMULATED CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps*) { return give(pool, reinterpret_cast<CUmemoryPool>(&allocations)); }
 SIMULATED CUresult cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute, void*) { return CUDA_SUCCESS; }
 SIMULATED CUresult cuMemPoolTrimTo(CUmemoryPool, size_t) { return CUDA_SUCCESS; }
 SIMULATED CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }  // events may still name it
@@ -183,7 +183,9 @@ SIMULATED CUresult cuDeviceGetName(char* name, int size, CUdevice) {
   return CUDA_SUCCESS;
 }
 
-SIMULATED CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+// The second GPU is the first without memory pools.
+SIMULATED CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  if (attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) return give(value, device == 0);
   return give(value, attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0);
 }
 

@@ -111,7 +111,7 @@ Gpu::Gpu(int index) : index_(index) {
   LOWBEAM_DRIVER(cuDevicePrimaryCtxRetain, &context, device);
   context_ = context;
   const Current current(*this);
-  pool_ = make_pool(device);
+  if (attribute_of(device, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0) pool_ = make_pool(device);
 }
 
 Bytes Gpu::owned(void* address, int64_t size, auto release) const {
@@ -128,7 +128,7 @@ Bytes Gpu::allocate(int64_t size) const {
   CUdeviceptr address = 0;
   const auto attempt = [&] { return LOWBEAM_FROM(driver(), cuMemAlloc)(&address, std::max<int64_t>(size, 1)); };
   CUresult status = attempt();
-  if (status == CUDA_ERROR_OUT_OF_MEMORY) {
+  if (status == CUDA_ERROR_OUT_OF_MEMORY && pool_ != nullptr) {
     LOWBEAM_DRIVER(cuMemPoolTrimTo, static_cast<CUmemoryPool>(pool_), 0);
     status = attempt();
   }
@@ -137,6 +137,11 @@ Bytes Gpu::allocate(int64_t size) const {
 }
 
 Bytes Gpu::allocate_on(Stream stream, int64_t size) const {
+  if (pool_ == nullptr) {
+    const Bytes plain = allocate(size);
+    const auto wait = [stream, plain](void* /*own*/) { LOWBEAM_RELEASE(cuStreamSynchronize, native(stream)); };
+    return owned(plain.data(), size, wait).on_gpu(index_);
+  }
   CUdeviceptr address = 0;
   check_allocation(LOWBEAM_FROM(driver(), cuMemAllocFromPoolAsync)(&address, std::max<int64_t>(size, 1),
                                                                    static_cast<CUmemoryPool>(pool_), native(stream)),

@@ -62,6 +62,7 @@ class Gpu {
   std::string name_;
   int architecture_ = 0;
   void* context_ = nullptr;
+  /// Some virtual GPUs have none.
   void* pool_ = nullptr;
   std::mutex mutex_;
   /// By their text.
