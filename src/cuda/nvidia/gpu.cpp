@@ -114,7 +114,7 @@ Gpu::Gpu(int index) : index_(index) {
   if (attribute_of(device, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0) pool_ = make_pool(device);
 }
 
-Bytes Gpu::owned(void* address, int64_t size, auto release) const {
+Bytes Gpu::owned(void* address, int64_t size, const auto& release) const {
   const auto in_context = [context = static_cast<CUcontext>(context_), release](void* own) {
     if (LOWBEAM_FROM(driver(), cuCtxPushCurrent)(context) != CUDA_SUCCESS) return;
     release(own);

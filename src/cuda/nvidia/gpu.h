@@ -56,7 +56,7 @@ class Gpu {
  private:
   explicit Gpu(int index);
 
-  Bytes owned(void* address, int64_t size, auto release) const;
+  Bytes owned(void* address, int64_t size, const auto& release) const;
 
   int index_;
   std::string name_;
