@@ -1,7 +1,8 @@
 """The CUDA engine, on whichever GPU `gpu.py` gives. The operator table and the loops have their own files."""
 
+import contextlib
 import copy
-import ctypes.util
+import ctypes
 import os
 
 import consumers
@@ -171,8 +172,10 @@ def test_the_command(tagger_file, command, tmp_path):
     assert "__global__ void" in command.output("inspect", tagger_file[1], "--cuda")
 
 
-@pytest.mark.skipif(ctypes.util.find_library("cuda") is not None, reason="this machine has a driver")
 def test_without_a_driver_it_says_so(tagger_file, command):
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libcuda.so.1")
+        pytest.skip("this machine has a driver")
     message = command.refusal("run", tagger_file[1], "--device", "cuda")
     assert "needs libcuda.so.1, but it was not found; install NVIDIA's driver" in message
 
