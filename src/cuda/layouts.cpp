@@ -4,6 +4,7 @@
 #include <bit>
 #include <numeric>
 
+#include "base/checked.h"
 #include "ir/shapes.h"
 
 namespace lowbeam::cuda {
@@ -40,7 +41,7 @@ std::optional<Strided> heads_of(const Placed& array) {
   for (size_t axis = 0; axis < array.sizes.size(); ++axis)
     span = std::max(span, array.sizes[axis] * array.strides[axis]);
   for (size_t axis = 0; axis + 1 < array.sizes.size(); ++axis) {
-    if (array.sizes[axis] == 1) heads.strides[axis] = (span + granule - 1) / granule * granule;
+    if (array.sizes[axis] == 1) heads.strides[axis] = round_up(span, granule);
     if (heads.strides[axis] == 0 || heads.strides[axis] % granule != 0) return std::nullopt;
   }
   const bool fits = std::ranges::all_of(array.sizes, is_in_range) && is_in_range(span);

@@ -15,8 +15,7 @@ namespace {
 constexpr uint64_t kMostWorkspace = 32 << 20;
 
 const Library& cublas() {
-  static const Library library(fmt::format("libcublasLt.so.{}", kCudaMajor),
-                               fmt::format("install PyTorch for CUDA {0}, or the CUDA {0} toolkit", kCudaMajor));
+  static const Library library = from_toolkit("cublasLt");
   return library;
 }
 

@@ -21,8 +21,7 @@ namespace {
 #include "device_headers.inc"  // kHeaderNames and kHeaderTexts
 
 const Library& nvrtc() {
-  static const Library library(fmt::format("libnvrtc.so.{}", kCudaMajor),
-                               fmt::format("install PyTorch for CUDA {0}, or the CUDA {0} toolkit", kCudaMajor));
+  static const Library library = from_toolkit("nvrtc");
   return library;
 }
 

@@ -21,8 +21,7 @@ const Library& cudnn() {
 const std::string kRuntimeFile = fmt::format("libcudart.so.{}", kCudaMajor);
 
 const Library& runtime() {
-  static const Library library(kRuntimeFile,
-                               fmt::format("install PyTorch for CUDA {0}, or the CUDA {0} toolkit", kCudaMajor));
+  static const Library library = from_toolkit("cudart");
   return library;
 }
 

@@ -9,6 +9,11 @@ const Library& driver() {
   return library;
 }
 
+Library from_toolkit(std::string_view name) {
+  return {fmt::format("lib{}.so.{}", name, kCudaMajor),
+          fmt::format("install PyTorch for CUDA {0}, or the CUDA {0} toolkit", kCudaMajor)};
+}
+
 void check(CUresult status, const char* call) {
   if (status == CUDA_SUCCESS) return;
   const char* meaning = nullptr;

@@ -13,6 +13,9 @@ inline constexpr int kCudaMajor = CUDA_VERSION / 1000;
 
 const Library& driver();
 
+/// Opens one of the CUDA toolkit's libraries, such as "nvrtc", in the version of the headers.
+Library from_toolkit(std::string_view name);
+
 /// Throws unless the status is success.
 void check(CUresult status, const char* call);
 
