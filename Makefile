@@ -42,6 +42,7 @@ bench: build
 	python benchmarks/against_itself.py
 	python benchmarks/inside_pytorch.py
 	python benchmarks/against_peers.py
+	python benchmarks/quantized.py
 
 gpu-kit: build
 	tools/make_gpu_kit.sh $(GPU_PYTHON)

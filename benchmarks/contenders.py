@@ -41,7 +41,7 @@ def _arrays(call: dict[str, Any]) -> list[Any]:
     return [tensor.numpy() for tensor in tree_leaves(call)]
 
 
-def _session_of(path: str) -> Runner:
+def session_of(path: str) -> Runner:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -60,7 +60,7 @@ def onnx_runtime_fused(source: Source) -> Runner:
     fused, _counts = optimize_for_ort(onnx_ir.load(source.onnx_file()))
     path = source.folder / "fused.onnx"
     onnx_ir.save(fused, path, external_data="fused.data")
-    return _session_of(str(path))
+    return session_of(str(path))
 
 
 def open_vino(source: Source) -> Runner:
@@ -87,7 +87,7 @@ def aot_inductor(source: Source) -> Runner:
 
 CONTENDERS: dict[str, Callable[[Source], Runner]] = {
     "lowbeam": lambda source: lowbeam.compile(source.program, threads=torch.get_num_threads()),
-    "ONNX Runtime": lambda source: _session_of(source.onnx_file()),
+    "ONNX Runtime": lambda source: session_of(source.onnx_file()),
     "ONNX Runtime, fused": onnx_runtime_fused,
     "OpenVINO": open_vino,
     "AOTInductor": aot_inductor,

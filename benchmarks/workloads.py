@@ -100,12 +100,15 @@ def smollm(attention: str = "sdpa") -> Workload:
         tie_word_embeddings=True,
         attn_implementation=attention,
     )
+    return decoding(transformers.LlamaForCausalLM(config))
+
+
+def decoding(net: nn.Module) -> Workload:
+    """For a model with the sizes of SmolLM2-135M."""
     past = [(torch.randn(1, 3, 128, 64), torch.randn(1, 3, 128, 64)) for _ in range(30)]
     length = {2: Dim("past", max=2047)}
     calls = {"1 token after 128": {"token": torch.tensor([[7]]), "past": past}}
-    return Workload(
-        DecodeStep(transformers.LlamaForCausalLM(config)), calls, {"token": None, "past": [(length, length)] * 30}
-    )
+    return Workload(DecodeStep(net), calls, {"token": None, "past": [(length, length)] * 30})
 
 
 def flux(dtype: torch.dtype = torch.float32, image: int = 256, text: int = 64) -> Workload:

@@ -17,6 +17,8 @@ add_executable(lowbeam_tests
   cpp/half_test.cpp
   cpp/ir_test.cpp
   cpp/prepare_weights_test.cpp
+  cpp/quantized_graph_test.cpp
+  cpp/quantized_kernel_test.cpp
   cpp/raise_test.cpp
   cpp/random_graph_test.cpp
   cpp/runtime_test.cpp

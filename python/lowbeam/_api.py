@@ -12,7 +12,7 @@ from lowbeam._arrays import Weights, weight_sources
 from lowbeam._devices import compiled
 from lowbeam._engine import Engine
 from lowbeam._native import Error
-from lowbeam._options import Options, check_integer
+from lowbeam._options import Options, check_integer, quantized
 from lowbeam._progress import debugging, step
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def compile(
     device: str | torch.device = "cpu",
     threads: int | None = None,
     weights: Weights | None = None,
+    quantize: str | None = None,
     **options: Any,
 ) -> Engine:
     """Compiles a model, once for all the sizes that it was exported for.
@@ -52,6 +53,8 @@ def compile(
         threads: By default, one for each processor that this process may use.
         weights: In place of the model's own, which may then be on the meta device: a state dict; the path of a
             safetensors file, of an index of shards, or of their folder; or a list of those.
+        quantize: "int8", "int8-weights" or "int4-weights", to quantize the large float weights, and for "int8" also
+            what they multiply. It needs no calibration data, and changes the answer a little.
         options: Those of the `torch.compile` backend. With `require_full_compilation=False`, operators that lowbeam
             cannot take stay in PyTorch. With `tf32=True`, float32 products on a GPU may round their factors to TF32.
 
@@ -59,7 +62,8 @@ def compile(
         Error: If the model cannot be compiled. The message lists every obstacle.
     """
     is_split_asked = bool(options.get("torch_executed_ops") or options.get("dryrun")) or "min_block_size" in options
-    given = {"require_full_compilation": not is_split_asked, "device": device, "threads": threads} | options
+    given = {"require_full_compilation": not is_split_asked, "device": device, "threads": threads}
+    given |= {"quantize": quantize, **options}
     chosen = Options.parse(given, ("args", "kwargs", "dynamic_shapes", "examples", "weights"))
     with debugging(chosen.debug):
         opened = _open(source, args, kwargs, dynamic_shapes, examples, weights)
@@ -131,6 +135,7 @@ def export(
     dynamic_shapes: Any = None,
     examples: Examples = (),
     weights: Weights | None = None,
+    quantize: str | None = None,
     decompose: Sequence[str] = (),
     opset: int | None = None,
     runtime: str | None = None,
@@ -144,9 +149,9 @@ def export(
     A warning says where the file is less precise than the model.
 
     Args:
-        source: With `args`, `kwargs`, `dynamic_shapes`, `examples` and `weights`, as for `compile`.
+        source: With `args`, `kwargs`, `dynamic_shapes`, `examples`, `weights` and `quantize`, as for `compile`.
         decompose: Composites to write out even where the target has them, such as "attention".
-        opset: For ONNX, from 18 to 23; 20 by default.
+        opset: For ONNX, from 18 to 23; by default 20, or 21 for weights that are quantized in groups.
         runtime: For ONNX, whom the file must suit: "onnxruntime", the default, or "tensorrt".
         input_names: For ONNX, new names for the first tensor inputs.
         output_names: For ONNX, new names for the first outputs.
@@ -158,9 +163,10 @@ def export(
     """
     if opset is not None:
         check_integer("opset", opset)
+    chosen = Options.parse({"quantize": quantize})
     opened = _open(source, args, kwargs, dynamic_shapes, examples, weights)
     with step(f"writing {os.fsdecode(path)!r}"):
-        notes = _model(opened, weights).export(
+        notes = quantized(_model(opened, weights), chosen).export(
             os.fsencode(path),
             decompose=_strings("decompose", decompose),
             opset=opset,

@@ -40,6 +40,21 @@ def on_host(tensor: Any) -> Any:
     return as_real(tensor.detach().cpu().resolve_neg())
 
 
+def wrapped_in(value: Any) -> list[str]:
+    """The names of the tensors inside a tensor subclass, such as a weight that torchao has quantized."""
+    return list(value.__tensor_flatten__()[0]) if hasattr(value, "__tensor_flatten__") else []
+
+
+def unwrapped(weights: Mapping[Any, Any]) -> dict[str, Any]:
+    """The weights, and each tensor inside one as "outer.inner"."""
+    flat = {}
+    for name, value in weights.items():
+        flat[str(name)] = value
+        if inner := wrapped_in(value):
+            flat |= unwrapped({f"{name}.{part}": getattr(value, part) for part in inner})
+    return flat
+
+
 def weight_sources(weights: Weights | None) -> list[bytes | dict[str, Any]]:
     """Each is the path of a checkpoint, or arrays by name."""
     sources = [] if weights is None else weights if isinstance(weights, list | tuple) else [weights]
@@ -47,7 +62,7 @@ def weight_sources(weights: Weights | None) -> list[bytes | dict[str, Any]]:
         if not isinstance(source, str | os.PathLike | Mapping):
             raise Error(f"weights must be a path, a state dict or a list of those, not {type(source).__name__}")
     return [
-        {str(name): _as_weight(name, value) for name, value in source.items()}
+        {name: _as_weight(name, value) for name, value in unwrapped(source).items() if not wrapped_in(value)}
         if isinstance(source, Mapping)
         else os.fsencode(source)
         for source in sources

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from lowbeam import _native
-from lowbeam._options import Options
+from lowbeam._options import Options, quantized
 
 
 def gpu_named(device: object) -> int | None:
@@ -26,7 +26,7 @@ def compiled(model: _native.Model, options: Options, lender: bytes | None = None
     gpu = gpu_named(options.device or "cpu")
     if gpu is not None:
         _native.look_for_cuda([os.fsencode(folder) for folder in sys.path if folder and os.path.isabs(folder)])
-    return model.compile(gpu, options.tf32, options.threads, lender)
+    return quantized(model, options).compile(gpu, options.tf32, options.threads, lender)
 
 
 def _pytorchs_cuda() -> Any:

@@ -30,6 +30,7 @@ class Model:
     def from_program(
         json: bytes,
         weights: dict[str, Any],
+        wrapped: dict[str, list[str]],
         size_names: dict[str, str],
         signature: list[str],
         samples: list[Any],
@@ -48,6 +49,7 @@ class Model:
         external_data: bool,
         parameters: bytes,
     ) -> list[str]: ...
+    def quantized(self, scheme: str, /) -> Model: ...
     def fx_graph(self, decompose: list[str], /) -> dict[str, Any]: ...
     def copy_of_weight(self, name: str, /) -> Any: ...
     @property

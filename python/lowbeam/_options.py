@@ -8,10 +8,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from lowbeam._native import Error, gpu_named
+from lowbeam._native import Error, Model, gpu_named
 
 # The engine keeps the model's own dtypes, has 64-bit types, and accumulates in float32.
 _FLAGS_WITHOUT_EFFECT = ("truncate_double", "truncate_long_and_double", "use_explicit_typing", "use_fp32_acc")
+_SCHEMES = ("int8", "int8-weights", "int4-weights")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Options:
     device: Any = None
     """If None, where the tensors are."""
     tf32: bool = False
+    quantize: str | None = None
 
     @staticmethod
     def parse(given: Mapping[str, Any], other_names: Collection[str] = ()) -> Options:
@@ -46,6 +48,10 @@ class Options:
         return options
 
 
+def quantized(model: Model, options: Options) -> Model:
+    return model if options.quantize is None else model.quantized(options.quantize)
+
+
 def check_integer(name: str, value: object) -> None:
     if not isinstance(value, int) or abs(value) >= 2**31:
         raise Error(f"{name} must be a small integer, not {value!r}")
@@ -58,6 +64,9 @@ def _check(name: str, value: Any) -> None:
     elif name in ("threads", "min_block_size"):
         if name != "threads" or value is not None:
             check_integer(name, value)
+    elif name == "quantize":
+        if value is not None and value not in _SCHEMES:
+            raise Error(f"quantize must be None or one of {', '.join(map(repr, _SCHEMES))}, not {value!r}")
     elif name == "torch_executed_ops":
         if not is_collection:
             raise Error(f"{name} must be a set of operators or of their names, not {value!r}")

@@ -70,8 +70,10 @@ std::string calling_convention(const nb::bytes& json, std::vector<std::string> s
   return aten::calling_convention_of(program);
 }
 
-Model import_model(const nb::bytes& json, const nb::dict& weights, std::map<std::string, std::string> size_names,
-                   std::vector<std::string> signature, const nb::list& samples, const nb::list& sources) {
+Model import_model(const nb::bytes& json, const nb::dict& weights,
+                   const std::map<std::string, std::vector<std::string>>& wrapped,
+                   std::map<std::string, std::string> size_names, std::vector<std::string> signature,
+                   const nb::list& samples, const nb::list& sources) {
   formats::ExportedProgram program = formats::read_exported_program({json.c_str(), json.size()});
   program.size_names = std::move(size_names);
   program.signature = std::move(signature);
@@ -80,6 +82,9 @@ Model import_model(const nb::bytes& json, const nb::dict& weights, std::map<std:
       fail("it is a meta or fake tensor, or another that has no data of its own; give its value with weights=");
     }
     return tensor_from(weights[name.c_str()]);
+  };
+  program.wrapped_in = [&](const std::string& name) {
+    return wrapped.contains(name) ? wrapped.at(name) : std::vector<std::string>();
   };
   try {
     for (const nb::handle sample : samples) program.sample_inputs.push_back(tensor_from(sample));
@@ -103,6 +108,11 @@ std::vector<std::string> export_to(const Model& model, const nb::bytes& path, st
                               parameters.size() == 0 ? std::nullopt : std::optional(string_of(parameters))};
   const nb::gil_scoped_release release;
   return export_model(model, name, options);
+}
+
+Model quantized(const Model& model, const std::string& scheme) {
+  const nb::gil_scoped_release release;
+  return model.quantized(scheme);
 }
 
 nb::dict fx_graph(const Model& model, const std::vector<std::string>& decompose) {
@@ -258,6 +268,7 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
       .def("compile", compile, arg("gpu").none(), arg("tf32"), arg("threads").none(), arg("lender").none())
       .def("export", export_to, arg("path"), arg("decompose"), arg("opset").none(), arg("runtime").none(),
            arg("input_names"), arg("output_names"), arg("external_data"), arg("parameters"))
+      .def("quantized", quantized)
       .def("fx_graph", fx_graph)
       .def("copy_of_weight", copy_of_weight)
       .def_prop_ro("state_names", state_names)

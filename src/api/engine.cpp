@@ -7,6 +7,7 @@
 #include "api/backend.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "cpu/integer_layers.h"
 #include "cpu/preparation.h"
 #include "cpu/runtime/processors.h"
 #include "cpu/target.h"
@@ -44,6 +45,7 @@ class Engine::Compiled {
         gpu(device.gpu),
         imported_(model.graph),
         weight_names_(model.weight_names),
+        narrowing_(model.narrowing),
         preparation_(prepared.preparation) {
     const std::vector<Tensor> elements = cpu::run_preparation(preparation_, model.weights, threads);
     const WeightSource source = [&](const ir::Weight& weight) { return elements[passes::prepared_index(weight)]; };
@@ -57,6 +59,7 @@ class Engine::Compiled {
       if (name && backend->can_read_back(i)) recoverable_.emplace(*name, i);
     }
     for (const auto& [name, tensor] : model.weights) {
+      types_.emplace(name, ir::type_of(tensor));
       if (!recoverable_.contains(name)) kept_.emplace(name, backend->kept_copy(tensor));
     }
     reset_state();
@@ -98,7 +101,10 @@ class Engine::Compiled {
   }
 
   void update_weights(std::span<const NamedTensor> given, Strangers strangers) {
-    const ir::Weights fresh = match_weights(given, imported_, weight_names_, strangers);
+    const auto stored = [this](const std::string& name) {
+      return types_.contains(name) ? std::optional(original(name)) : std::nullopt;
+    };
+    const ir::Weights fresh = narrowing_.match(given, imported_, weight_names_, strangers, stored);
     const std::map<size_t, Tensor> prepared = prepare_again(fresh);
     for (const auto& [name, tensor] : fresh) {
       if (kept_.contains(name)) kept_.at(name) = backend->kept_copy(tensor);
@@ -114,13 +120,12 @@ class Engine::Compiled {
 
   void save(const std::string& path) const {
     std::vector<formats::PendingTensor> pending;
-    for (const ir::Value node : imported_.nodes) {
-      const std::string name = ir::weight_name(node);
-      if (name.empty()) continue;
-      pending.push_back({name, node.dtype(), ir::static_sizes(node.shape()), [this, name] { return original(name); }});
+    for (const auto& [name, type] : types_) {
+      pending.push_back({name, type.dtype, ir::static_sizes(type.shape), [this, key = name] { return original(key); }});
     }
-    formats::write_engine_file(path, {ir::print(imported_), calling_convention, sample_inputs_, weight_names_},
-                               std::move(pending));
+    formats::write_engine_file(
+        path, {ir::print(imported_), calling_convention, sample_inputs_, weight_names_, narrowing_.record(imported_)},
+        std::move(pending));
   }
 
   const ir::Signature signature;
@@ -164,8 +169,10 @@ class Engine::Compiled {
 
   ir::Graph imported_;
   WeightNames weight_names_;
+  Narrowing narrowing_;
   ir::Graph preparation_;
   std::vector<ir::Weight> stored_;
+  std::map<std::string, ir::Type> types_;
   /// Each original weight is either a stored one, rearranged, or kept as it came.
   std::map<std::string, size_t> recoverable_;
   ir::Weights kept_;
@@ -236,5 +243,13 @@ std::optional<int> Engine::gpu() const { return compiled_->gpu; }
 const std::string& Engine::processor() const { return compiled_->backend->processor(); }
 
 ir::Graph optimize_for_cpu(const Model& model) { return passes::optimize(model.graph, cpu::target()); }
+
+std::vector<passes::Layer> layers_on_cpu(const Model& model) {
+  std::vector<passes::Layer> layers;
+  passes::Target target = cpu::target();
+  target.absorptions = {cpu::absorb_quantized_factors(&layers)};
+  passes::optimize(model.graph, target);
+  return layers;
+}
 
 }  // namespace lowbeam

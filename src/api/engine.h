@@ -9,6 +9,7 @@
 #include "api/device.h"
 #include "api/model.h"
 #include "ir/signature.h"
+#include "passes/integer_products.h"
 
 namespace lowbeam {
 
@@ -65,5 +66,8 @@ class Engine {
 
 /// The graph that an engine would run. Throws where making the engine would, and reads no weight.
 ir::Graph optimize_for_cpu(const Model& model);
+
+/// Empty for a model that has no int8 or uint8 at all.
+std::vector<passes::Layer> layers_on_cpu(const Model& model);
 
 }  // namespace lowbeam

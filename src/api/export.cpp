@@ -30,10 +30,10 @@ std::vector<std::string> export_model(const Model& model, const std::string& pat
     fail("a parameter file goes with .mlir only, and its name must end in .safetensors");
   }
   if (path.ends_with(".onnx")) {
-    return onnx::write_model(
-        model.graph, model.weights, path,
-        {options.opset.value_or(onnx::Options().opset), runtime_named(options.runtime.value_or("onnxruntime")),
-         options.input_names, options.output_names, decompositions, options.external_data});
+    return onnx::write_model(model.graph, model.weights, path,
+                             {options.opset.value_or(onnx::default_opset(model.graph)),
+                              runtime_named(options.runtime.value_or("onnxruntime")), options.input_names,
+                              options.output_names, decompositions, options.external_data});
   }
   if (options.opset || options.runtime || !options.input_names.empty() || !options.output_names.empty() ||
       options.external_data) {
@@ -57,7 +57,7 @@ ir::Graph optimize_for_fx(const Model& model, const std::vector<std::string>& de
     if (node.is<ir::Scatter>()) return emit::scatters_rows(node);
     if (node.is<ir::Scan>()) return node.as<ir::Scan>()->kind == ReduceKind::kSum;
     if (node.is<ir::Attention>() || node.is<ir::Pool>() || node.is<ir::QuarterTurn>() || node.is<ir::PatchProduct>() ||
-        node.is<ir::GroupedMatMul>()) {
+        node.is<ir::GroupedMatMul>() || ir::is_quantization(node.op())) {
       return false;
     }
     return !decompositions.contains(node) && (norm == nullptr || norm->centered);

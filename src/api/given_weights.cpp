@@ -26,11 +26,6 @@ std::string missing_prefix(std::span<const NamedTensor> given, const WeightNames
        names.empty() ? "are none" : "such as " + in_quotes(names.begin()->first));
 }
 
-bool are_equal(const Tensor& a, const Tensor& b) {
-  return a.type_str() == b.type_str() && ((a.bytes().data() == b.bytes().data() && a.strides() == b.strides()) ||
-                                          a.dense().bytes().text() == b.dense().bytes().text());
-}
-
 /// Keyed by what `names` makes of their names. Of two with one name, the later counts.
 ir::Weights renamed(std::span<const NamedTensor> given, const WeightNames& names, Strangers strangers) {
   const std::string prefix = strangers == Strangers::kIgnore ? missing_prefix(given, names) : "";
@@ -69,17 +64,25 @@ Tensor converted(const Tensor& tensor, DType dtype) {
 
 }  // namespace
 
+bool are_equal(const Tensor& a, const Tensor& b) {
+  return a.type_str() == b.type_str() && ((a.bytes().data() == b.bytes().data() && a.strides() == b.strides()) ||
+                                          a.dense().bytes().text() == b.dense().bytes().text());
+}
+
+Tensor as_given(const std::string& name, const Tensor& tensor, const ir::Type& type) {
+  Tensor result = converted(tensor, type.dtype);
+  if (result.type_str() != type.str()) {
+    fail("the weight {} is {} in the model, but is given as {}", in_quotes(name), type.str(), tensor.type_str());
+  }
+  return result;
+}
+
 ir::Weights match_weights(std::span<const NamedTensor> given, const ir::Graph& graph, const WeightNames& names,
                           Strangers strangers) {
   ir::Weights weights = renamed(given, names, strangers);
   for (const ir::Value node : graph.nodes) {
     const auto found = weights.find(ir::weight_name(node));
-    if (found == weights.end()) continue;
-    const Tensor tensor = std::exchange(found->second, converted(found->second, node.dtype()));
-    if (found->second.type_str() != node.type().str()) {
-      fail("the weight {} is {} in the model, but is given as {}", in_quotes(found->first), node.type().str(),
-           tensor.type_str());
-    }
+    if (found != weights.end()) found->second = as_given(found->first, found->second, node.type());
   }
   return weights;
 }
@@ -94,6 +97,7 @@ formats::ExportedProgram with_weights(formats::ExportedProgram program, std::spa
   program.weight = [own = program.weight, weights = renamed(given, ties, Strangers::kIgnore), ties,
                     dtypes](const std::string& name) mutable {
     const auto found = ties.contains(name) ? weights.find(ties.at(name)) : weights.end();
+    if (found != weights.end() && !dtypes.contains(name)) return found->second;  // it is wrapped in another
     if (found != weights.end()) return found->second = converted(found->second, dtypes.at(name).dtype());
     try {
       return own(name);

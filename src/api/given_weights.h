@@ -17,6 +17,11 @@ using WeightNames = std::map<std::string, std::string>;
 /// What becomes of a given name that the model does not have. Checkpoints often hold more than one model needs.
 enum class Strangers : uint8_t { kRefuse, kIgnore };
 
+bool are_equal(const Tensor& a, const Tensor& b);
+
+/// A given weight, with floats converted to the type's dtype. Throws if it is then of another type.
+Tensor as_given(const std::string& name, const Tensor& tensor, const ir::Type& type);
+
 /// The given tensors that the graph uses, under its names for them, and with floats converted to its dtypes.
 /// Throws at a wrong type, at tied weights that differ, and if the model has none of the names.
 ir::Weights match_weights(std::span<const NamedTensor> given, const ir::Graph& graph, const WeightNames& names,

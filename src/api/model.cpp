@@ -10,12 +10,14 @@
 #include "formats/pt2.h"
 #include "ir/signature.h"
 #include "ir/text.h"
+#include "passes/quantize.h"
+#include "passes/raise_quantizers.h"
 
 namespace lowbeam {
 namespace {
 
 Model from_engine_file(const formats::EngineFile& file, std::span<const NamedTensor> given) {
-  const auto& [graph, calling_convention, sample_inputs, weight_names] = file.description;
+  const auto& [graph, calling_convention, sample_inputs, weight_names, quantization] = file.description;
   Model model{ir::parse(graph), {}, calling_convention, sample_inputs, weight_names};
   for (const NamedTensor& weight : file.weights) model.weights.emplace(weight.name, weight.tensor);
   for (const ir::Value node : model.graph.nodes) {
@@ -26,8 +28,14 @@ Model from_engine_file(const formats::EngineFile& file, std::span<const NamedTen
       fail("the engine file is damaged: it has no weight {} of type {}", in_quotes(name), node.type().str());
     }
   }
-  for (const auto& [name, tensor] : match_weights(given, model.graph, weight_names, Strangers::kIgnore)) {
-    model.weights[name] = tensor;
+  model.narrowing = Narrowing(quantization, model.weights);
+  for (const std::string& name : model.narrowing.ingredients()) model.weight_names.emplace(name, name);
+  const auto stored = [&](const std::string& name) {
+    return model.weights.contains(name) ? std::optional(model.weights.at(name)) : std::nullopt;
+  };
+  for (const auto& [name, tensor] :
+       model.narrowing.match(given, model.graph, model.weight_names, Strangers::kIgnore, stored)) {
+    if (model.weights.contains(name)) model.weights[name] = tensor;
   }
   return model;
 }
@@ -51,6 +59,18 @@ WeightNames names_in_graph(WeightNames ties, const ir::Weights& used) {
   return ties;
 }
 
+/// Takes a new graph, and quantizes the weights that it does.
+void adopt(Model& model, ir::Graph graph, const std::set<std::string>& frozen) {
+  model.graph = std::move(graph);
+  model.narrowing.narrow(model.graph, model.weights, frozen);
+  for (const auto& [name, tensor] : model.weights) model.weight_names.emplace(name, name);
+  const std::vector<std::string> ingredients = model.narrowing.ingredients();
+  const std::set<std::string> is_ingredient(ingredients.begin(), ingredients.end());
+  for (auto& [name, stored_as] : model.weight_names) {
+    if (!model.weights.contains(stored_as) && !is_ingredient.contains(stored_as)) stored_as.clear();
+  }
+}
+
 }  // namespace
 
 Model Model::import(const formats::ExportedProgram& program, std::span<const NamedTensor> given) {
@@ -60,8 +80,20 @@ Model Model::import(const formats::ExportedProgram& program, std::span<const Nam
   WeightNames names = names_in_graph(ties, weights);
   const ir::Signature signature(graph);  // throws if the inputs do not determine every size
   const bool has_samples = program.sample_inputs.size() == signature.caller_count();
-  return {std::move(graph), std::move(weights), aten::calling_convention_of(program),
-          has_samples ? program.sample_inputs : std::vector<Tensor>(), std::move(names)};
+  const passes::RaisedQuantizers raised = passes::raise_quantizers(graph, weights);
+  Model model{{},
+              std::move(weights),
+              aten::calling_convention_of(program),
+              has_samples ? program.sample_inputs : std::vector<Tensor>(),
+              std::move(names)};
+  adopt(model, raised.graph, raised.frozen);
+  return model;
+}
+
+Model Model::quantized(std::string_view scheme) const {
+  Model model = *this;
+  adopt(model, passes::quantize(graph, passes::scheme_named(scheme)), {});
+  return model;
 }
 
 std::vector<NamedTensor> Model::initial_state() const {
@@ -93,8 +125,9 @@ Model Model::load(const std::string& path, std::span<const NamedTensor> given) {
 void Model::save(const std::string& path) const {
   std::vector<formats::PendingTensor> pending;
   for (const auto& [name, tensor] : weights) pending.push_back(formats::PendingTensor::of({name, tensor}));
-  formats::write_engine_file(path, {ir::print(graph), calling_convention, sample_inputs, weight_names},
-                             std::move(pending));
+  formats::write_engine_file(
+      path, {ir::print(graph), calling_convention, sample_inputs, weight_names, narrowing.record(graph)},
+      std::move(pending));
 }
 
 }  // namespace lowbeam

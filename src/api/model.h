@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "api/given_weights.h"
+#include "api/narrowing.h"
 #include "formats/exported_program.h"
 #include "ir/graph.h"
 
@@ -20,6 +20,7 @@ struct Model {
   /// One for each input that is not state, or none.
   std::vector<Tensor> sample_inputs;
   WeightNames weight_names{};
+  Narrowing narrowing{};
 
   /// What each input that is state starts as, under the input's name.
   std::vector<NamedTensor> initial_state() const;
@@ -28,6 +29,9 @@ struct Model {
   static Model import(const formats::ExportedProgram& program, std::span<const NamedTensor> given = {});
   /// A .pt2 or an engine file, whatever its name.
   static Model load(const std::string& path, std::span<const NamedTensor> given = {});
+
+  /// With its large float weights quantized: `scheme` is "int8", "int8-weights" or "int4-weights".
+  Model quantized(std::string_view scheme) const;
 
   /// For each output, whether it stands for complex numbers.
   std::vector<bool> complex_outputs() const;

@@ -104,6 +104,10 @@ class Importer {
       }
       if (!program_.tensors.contains(name)) fail("only tensors and integers can be dynamic inputs");
       b.set_origin({});
+      if (port.is_weight() && !program_.wrapped_in(port.name).empty()) {
+        scope_.bind(name, import_wrapped(port));
+        return;
+      }
       const formats::RecordedTensor& recorded = program_.tensors.at(name);
       const ir::Type type = as_real(shared_.sizes.type(program_, name), recorded);
       const Array memory(b, port.role == "user_input"
@@ -118,9 +122,26 @@ class Importer {
     return externals_.emplace_back(name, shared_.aliases.allocate(value)).second;
   }
 
+  /// The names and the values of the tensors inside a weight, by turns. The program records no types for them.
+  List import_wrapped(const Port& outer) {
+    List parts;
+    for (const std::string& name : program_.wrapped_in(outer.name)) {
+      Port inner = outer;
+      inner.name += "." + name;
+      inner.argument.text += "_" + name;
+      parts.emplace_back(name);
+      if (!program_.wrapped_in(inner.name).empty()) {
+        parts.emplace_back(import_wrapped(inner));
+        continue;
+      }
+      parts.emplace_back(import_weight(inner, ir::type_of(program_.weight(inner.name))));
+    }
+    return parts;
+  }
+
   Value import_weight(const Port& port, const ir::Type& type) {
     const Tensor tensor = program_.weight(port.name);
-    if (type != ir::Type{tensor.dtype(), Shape(tensor.shape().begin(), tensor.shape().end())}) {
+    if (type != ir::type_of(tensor)) {
       fail("its data is {}, but the graph expects {}", tensor.type_str(), type.str());
     }
     // Tied weights become one, under the first of their names.

@@ -19,6 +19,10 @@ bool is_placement(std::string_view name) {
          name == "non_blocking";
 }
 
+bool has_named_arguments(std::string_view target) {
+  return target.starts_with("aten.") || target.starts_with("quantized_decomposed.") || target.starts_with("torchao.");
+}
+
 Argument parse_default(Scanner& in) {
   if (in.accept("None")) return {};
   if (in.accept("False")) return {Kind::kBool, 0};
@@ -62,7 +66,7 @@ Schema Schema::parse(std::string_view text) {
 
 std::vector<const Argument*> Schema::bind(const formats::Call& call, size_t skipped_at_end) const {
   constexpr int64_t kStrided = 7;
-  const bool by_position = !call.target.starts_with("aten.");
+  const bool by_position = !has_named_arguments(call.target);
   std::vector<const Argument*> bound(parameters.size());
   size_t position = 0;
   for (const auto& [name, argument] : std::span(call.arguments).first(call.arguments.size() - skipped_at_end)) {

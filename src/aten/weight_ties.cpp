@@ -70,6 +70,10 @@ Ties find_ties(const formats::ExportedProgram& program) {
   std::vector<const Port*> without_data;
   for (const Port& port : program.inputs) {
     if (!port.is_weight() || !program.tensors.contains(port.argument.text)) continue;
+    if (const std::vector<std::string> parts = program.wrapped_in(port.name); !parts.empty()) {
+      for (const std::string& part : parts) ties[port.name + "." + part] = port.name + "." + part;
+      continue;
+    }
     ties[port.name] = port.name;
     try {
       const Tensor tensor = program.weight(port.name);

@@ -15,6 +15,10 @@ inline constexpr std::array kAllDTypes = {DType::kBool, DType::kU8,  DType::kI8,
 constexpr bool is_float(DType dtype) { return dtype >= DType::kF16; }
 constexpr bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
 constexpr bool is_integer(DType dtype) { return dtype != DType::kBool && !is_float(dtype); }
+constexpr bool is_byte(DType dtype) { return dtype == DType::kU8 || dtype == DType::kI8; }
+
+/// For int8 or uint8.
+constexpr int lowest_byte(DType dtype) { return dtype == DType::kI8 ? -128 : 0; }
 
 constexpr int64_t size_of(DType dtype) {
   constexpr std::array kSizes = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8};

@@ -14,6 +14,7 @@ namespace lowbeam::cli {
 struct Arguments {
   std::string model;
   std::vector<std::string> weights;
+  std::string quantize;
   std::string inputs;
   std::string output;
   Device device;

@@ -59,7 +59,8 @@ Model given_model(const Arguments& arguments) {
   for (const std::string& path : arguments.weights) {
     std::ranges::move(formats::read_checkpoint(path), std::back_inserter(weights));
   }
-  return Model::load(arguments.model, weights);
+  const Model model = Model::load(arguments.model, weights);
+  return arguments.quantize.empty() ? model : model.quantized(arguments.quantize);
 }
 
 std::vector<Tensor> given_inputs(const Model& model, const Arguments& arguments) {

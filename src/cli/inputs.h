@@ -7,7 +7,7 @@
 
 namespace lowbeam::cli {
 
-/// With the weights that `--weights` gives.
+/// With the weights that `--weights` gives, and quantized as `--quantize` says.
 Model given_model(const Arguments& arguments);
 
 /// Those of the file that `--inputs` names, or else the model's samples.

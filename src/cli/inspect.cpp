@@ -49,6 +49,17 @@ void print_operators(const ir::Graph& imported, const ir::Graph& optimized) {
   print_table("Operators", rows, "<>>");
 }
 
+void print_layers(const std::vector<passes::Layer>& layers) {
+  Table rows;
+  for (const auto& [origin, arithmetic, reason] : layers) {
+    rows.push_back(
+        {origin.module.empty() ? origin.line : origin.module, origin.op, std::string(arithmetic), std::string(reason)});
+  }
+  print_table(fmt::format("Layers on the CPU: {} of {} multiply integers",
+                          std::ranges::count(layers, "int8", &passes::Layer::arithmetic), layers.size()),
+              rows, "<<<<");
+}
+
 void print_weights(const ir::Weights& weights) {
   constexpr size_t kListed = 5;
   std::vector<std::pair<std::string, Tensor>> largest(weights.begin(), weights.end());
@@ -83,6 +94,7 @@ void inspect(const Arguments& arguments) {
   }
   print_signature(model.graph);
   print_operators(model.graph, optimize_for_cpu(model));
+  print_layers(layers_on_cpu(model));
   print_weights(model.weights);
 }
 

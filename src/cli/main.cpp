@@ -56,6 +56,9 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
         ->add_option("--weights", arguments.weights,
                      "Weights in place of the model's own: a .safetensors file, an index of shards, or their folder")
         ->allow_extra_args(false);
+    subcommand
+        ->add_option("--quantize", arguments.quantize, "Quantize the large float weights, and for int8 their inputs")
+        ->check(CLI::IsMember({"int8", "int8-weights", "int4-weights"}));
     subcommand->callback([&arguments, action] { action(arguments); });
     return subcommand;
   };

@@ -4,6 +4,7 @@
 #include "cpu/patches.h"
 #include "cpu/product.h"
 #include "cpu/thread_memos.h"
+#include "ir/quantization.h"
 
 namespace lowbeam::cpu {
 namespace {
@@ -15,7 +16,11 @@ class ConvolutionStep : public Step {
       : groups_(task.group.product.as<ir::PatchProduct>()->groups),
         channels_(lowering.size(sym::floor_div(input.shape.back(), groups_))),
         patches_(lowering, input, task.group.product),
-        filters_(lowering, task) {}
+        filters_(lowering, task) {
+    if (const ir::Value left = task.group.product.input(0); ir::is_factor(left)) {
+      zeros_ = lowering.matrices(task.view_of(left.input(2)).axes(0, 2));
+    }
+  }
 
   void run(const Frame& frame) const override {
     constexpr int64_t kPatchBytes = 160 << 10;
@@ -32,7 +37,9 @@ class ConvolutionStep : public Step {
     const int64_t width =
         Blocking::of(frame.kernels, 1, columns, depth, ceil_quotient(frame.tasks_wanted(), down * groups_)).columns;
     const int64_t across = ceil_quotient(columns, width);
-    const ThreadMemos memos(frame, rows * depth);
+    const int64_t stride = IntegerRows::stride_for(frame.kernels, depth);
+    const ThreadMemos<float> memos(frame, zeros_ ? 0 : rows * depth);
+    const ThreadMemos<uint32_t> integer_memos(frame, zeros_ ? rows * stride : 0);
 
     frame.pool.run(groups_ * down * across, [&](int64_t task, int thread) {
       const int64_t column = task % across * width;
@@ -40,6 +47,13 @@ class ConvolutionStep : public Step {
       const int64_t group = task / across / down;
       const Block block{row, std::min(rows, pixels - row), group * columns + column, std::min(width, columns - column)};
       Scratch& scratch = frame.scratch[thread];
+      if (zeros_) {
+        uint32_t* words = integer_memos.get(thread, task / across, [&](uint32_t* fresh) {
+          prepare_rows(frame, scratch, {row, block.rows, 0, frame[channels_]}, {fresh, stride});
+        });
+        filters_.compute(frame, scratch, IntegerRows{words, stride}, {group, column}, block);
+        return;
+      }
       float* patches = memos.get(thread, task / across, [&](float* floats) {
         patches_.write_out(frame, scratch, {row, block.rows, group * frame[channels_], frame[channels_]}, floats);
       });
@@ -49,18 +63,39 @@ class ConvolutionStep : public Step {
   }
 
  private:
+  /// Padding is the zero point, which each picture may have of its own.
+  void prepare_rows(const Frame& frame, Scratch& scratch, const Block& block, const IntegerRows& rows) const {
+    const int64_t depth = patches_.taps() * block.columns;
+    const int64_t per_picture = patches_.pixels_per_picture(frame);
+    Scratch::Scope scope(scratch);
+    auto* bytes = scope.take<uint8_t>(block.rows * depth);
+    for (int64_t done = 0, count = 0; done < block.rows; done += count) {
+      const int64_t pixel = block.first_row + done;
+      count = std::min(block.rows - done, per_picture - pixel % per_picture);
+      const Matrix zeros = zeros_.value().at(frame, 0);
+      auto* zero = zeros.at<uint8_t>(pixel / per_picture);
+      patches_.write_out(frame, scratch, {pixel, count, 0, block.columns}, bytes, *zero);
+      frame.kernels.quantized.prepare_rows({bytes, zeros.dtype, depth, 1}, {zero, zeros.dtype, 0, 1}, rows.from(done),
+                                           count, depth);
+    }
+  }
+
   int64_t groups_;
   /// Those of one group.
   Size channels_;
   Patches patches_;
   Product filters_;
+  /// If the input is integers, a column of their zero points, by picture. There is then one group.
+  std::optional<Matrices> zeros_;
 };
 
 }  // namespace
 
 void lower_convolution(Lowering& lowering, const plan::Task& task) {
   if (lower_winograd(lowering, task) || lower_depthwise(lowering, task) || lower_narrow_groups(lowering, task)) return;
-  const plan::View input = with_float_rows(lowering, task, task.group.product.input(0));
+  const ir::Value left = task.group.product.input(0);
+  plan::View input = ir::is_factor(left) ? task.view_of(left.input()) : with_float_rows(lowering, task, left);
+  if (!input.has_dense_rows()) input = staged(lowering, left.input(), input, input.dtype);
   lowering.add(std::make_unique<ConvolutionStep>(lowering, task, input), task, convolution_flops(task.group.product));
 }
 

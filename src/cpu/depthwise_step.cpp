@@ -31,7 +31,7 @@ class DepthwiseStep : public Step {
         size_t count = 0;
         for (int64_t line = 0; line < std::ssize(run.lines); ++line) {
           for (int64_t tap = 0; run.lines[line] != nullptr && tap < run.taps; ++tap) {
-            taps[count++] = {run.lines[line] + tap * patches_.tap_step(frame),
+            taps[count++] = {static_cast<const float*>(run.lines[line]) + tap * patches_.tap_step(frame),
                              filters.at<float>(line * patches_.width() + run.first_tap + tap)};
           }
         }

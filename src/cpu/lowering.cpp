@@ -1,10 +1,20 @@
 #include "cpu/lowering.h"
 
 #include "base/text.h"
+#include "cpu/integer_layers.h"
 
 namespace lowbeam::cpu {
 
+namespace {
+
 using Kind = plan::Buffer::Kind;
+
+std::string prefix_of(const plan::Task& task) {
+  const std::string_view arithmetic = task.group.product ? arithmetic_of(task.group.product) : "float";
+  return arithmetic == "float" ? "" : std::string(arithmetic) + ":";
+}
+
+}  // namespace
 
 Lowering::Lowering(const ir::Graph& graph, std::vector<plan::Buffer> buffers) : outliner_(graph, std::move(buffers)) {
   plan_.kernels = Kernels::select();
@@ -42,7 +52,7 @@ int Lowering::packed(ir::Value weight, Layout layout) {
 void Lowering::add(std::unique_ptr<const Step> step, const plan::Task& task, sym::Expr flops,
                    const std::string& method) {
   plan::StepInfo info = plan::StepInfo::of(task, flops);
-  info.kernel.insert(0, method);
+  info.kernel.insert(0, method + prefix_of(task));
   plan_.steps.push_back(std::move(step));
   outliner_.add_step(std::move(info));
 }
@@ -50,7 +60,7 @@ void Lowering::add(std::unique_ptr<const Step> step, const plan::Task& task, sym
 void Lowering::add(std::unique_ptr<const Step> step, const plan::Bundle& bundle, sym::Expr flops) {
   plan::StepInfo info = plan::StepInfo::of(bundle[0][0], flops);
   const auto name_of_band = [](const plan::Band& band) { return join(band, std::mem_fn(&plan::Task::name), "+"); };
-  info.kernel = join(bundle, name_of_band, "|");
+  info.kernel = prefix_of(bundle[0][0]) + join(bundle, name_of_band, "|");
   plan_.steps.push_back(std::move(step));
   outliner_.add_step(std::move(info));
 }

@@ -1,6 +1,7 @@
 #include "cpu/patches.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "cpu/kernels/convert.h"
 
@@ -25,17 +26,18 @@ Patches::Patches(Lowering& lowering, const plan::View& input, ir::Value product)
   }
 }
 
-void Patches::write_out(const Frame& frame, Scratch& scratch, const Block& block, float* patches) const {
+void Patches::write_out(const Frame& frame, Scratch& scratch, const Block& block, void* patches, uint8_t fill) const {
+  const DType dtype = pictures_.dtype;
   const int64_t channels = block.columns;
   const int64_t line_length = width_ * channels;
   const bool taps_touch = tap_step(frame) == channels;
   for_each_run(frame, scratch, block.first_row, block.rows, [&](const Run& run) {
-    Matrix target = Matrix{patches, DType::kF32, taps() * channels, 1}.from(run.first, 0);
-    for (const float* line : run.lines) {
+    Matrix target = Matrix{patches, dtype, taps() * channels, 1}.from(run.first, 0);
+    for (void* line : run.lines) {
       for (int64_t pixel = 0; (line == nullptr || run.taps < width_) && pixel < run.pixels; ++pixel) {
-        std::fill_n(target.at<float>(pixel), line_length, 0.0F);
+        std::memset(target.at(pixel), fill, line_length * size_of(dtype));
       }
-      const Matrix source{const_cast<float*>(line), DType::kF32, pixel_step(frame), 1};
+      const Matrix source{line, dtype, pixel_step(frame), 1};
       const int64_t taps_at_once = taps_touch ? run.taps : 1;
       for (int64_t tap = 0; line != nullptr && tap < run.taps; tap += taps_at_once) {
         convert(frame.kernels, source.from(0, tap * tap_step(frame) + block.first_column),
@@ -46,7 +48,7 @@ void Patches::write_out(const Frame& frame, Scratch& scratch, const Block& block
   });
 }
 
-Patches::Run Patches::run_from(const Frame& frame, int64_t pixel, std::span<const float*> lines) const {
+Patches::Run Patches::run_from(const Frame& frame, int64_t pixel, std::span<void*> lines) const {
   const size_t last = axes_.size() - 1;
   std::array<int64_t, kMaxRank> place{};
   for (size_t axis = axes_.size(); axis-- > 0; pixel /= frame[axes_[axis].places]) {
@@ -61,7 +63,7 @@ Patches::Run Patches::run_from(const Frame& frame, int64_t pixel, std::span<cons
   // Near an edge each pixel is a run of its own.
   const int64_t inside = taps < width_ ? 1 : (room - (width_ - 1) * dilation - 1) / window_.stride[last] + 1;
 
-  const float* picture = pictures_.at(frame, 0).at<float>(0, pixel);
+  auto* picture = pictures_.at(frame, 0).at<std::byte>(0, pixel);
   for (size_t line = 0; line < lines.size(); ++line) {
     int64_t offset = (start + first_tap * dilation) * frame[axes_[last].step];
     bool is_inside = taps > 0;
@@ -70,7 +72,7 @@ Patches::Run Patches::run_from(const Frame& frame, int64_t pixel, std::span<cons
       is_inside &= position >= 0 && position < frame[axes_[axis].length];
       offset += position * frame[axes_[axis].step];
     }
-    lines[line] = is_inside ? picture + offset : nullptr;
+    lines[line] = is_inside ? picture + offset * size_of(pictures_.dtype) : nullptr;
   }
   return {0, std::min(inside, frame[axes_[last].places] - place[last]), first_tap, taps, lines};
 }

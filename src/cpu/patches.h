@@ -18,13 +18,14 @@ class Patches {
     int64_t first_tap;
     int64_t taps;
     /// For each line, the channels of the first pixel's first such tap; null for a line in the padding.
-    std::span<const float* const> lines;
+    std::span<void* const> lines;
   };
 
-  /// `input` is float32, with dense channels.
+  /// `input` has dense channels.
   Patches(Lowering& lowering, const plan::View& input, ir::Value product);
 
   int64_t count(const Frame& frame) const { return frame[count_]; }
+  int64_t pixels_per_picture(const Frame& frame) const { return count(frame) / frame[pictures_.columns.size]; }
   int64_t width() const { return width_; }
   int64_t taps() const { return width_ * std::ssize(lines_); }
   /// Elements from one pixel's input to the next one's, and from one tap of a line to the next.
@@ -34,7 +35,7 @@ class Patches {
   template <class Visit>
   void for_each_run(const Frame& frame, Scratch& scratch, int64_t first, int64_t pixels, Visit visit) const {
     Scratch::Scope scope(scratch);
-    const std::span lines(scope.take<const float*>(std::ssize(lines_)), lines_.size());
+    const std::span lines(scope.take<void*>(std::ssize(lines_)), lines_.size());
     for (int64_t done = 0; done < pixels;) {
       Run run = run_from(frame, first + done, lines);
       run.first = done;
@@ -45,7 +46,8 @@ class Patches {
   }
 
   /// Writes the patches of a block, whose rows are pixels and whose columns are channels: by pixel, tap and channel.
-  void write_out(const Frame& frame, Scratch& scratch, const Block& block, float* patches) const;
+  /// They have the input's dtype, and each byte of the padding is `fill`.
+  void write_out(const Frame& frame, Scratch& scratch, const Block& block, void* patches, uint8_t fill = 0) const;
 
  private:
   struct Axis {
@@ -54,7 +56,7 @@ class Patches {
     Size places;
   };
 
-  Run run_from(const Frame& frame, int64_t pixel, std::span<const float*> lines) const;
+  Run run_from(const Frame& frame, int64_t pixel, std::span<void*> lines) const;
 
   ir::Sliding window_;
   int64_t width_;

@@ -8,8 +8,11 @@
 
 namespace lowbeam::cpu {
 
-/// How a weight is stored: as it is, in a GEMM's panels, or transformed for Winograd tiles of 2x2 or 4x4.
-enum class Layout : uint8_t { kDense, kPanels, kWinograd2, kWinograd4 };
+/// How a weight is stored: as it is, in a GEMM's panels, in narrow panels of 8 or 4 bits, or transformed for Winograd
+/// tiles of 2x2 or 4x4.
+enum class Layout : uint8_t { kDense, kPanels, kBytes, kNibbles, kWinograd2, kWinograd4 };
+
+constexpr int narrow_bits(Layout layout) { return layout == Layout::kBytes ? 8 : layout == Layout::kNibbles ? 4 : 0; }
 
 constexpr int winograd_tile(Layout layout) {
   return layout == Layout::kWinograd4 ? 4 : layout == Layout::kWinograd2 ? 2 : 0;

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "cpu/session.h"
+#include "cpu/target.h"
+#include "passes/pipeline.h"
 #include "passes/prepare_weights.h"
 #include "reference/evaluate.h"
 
@@ -12,14 +14,15 @@ namespace {
 using ir::Value;
 using passes::with_outputs_where;
 
-std::vector<Tensor> run_once(const ir::Graph& graph, const ir::Weights& originals, int threads) {
+std::vector<Tensor> run_once(const ir::Graph& graph, const ir::Weights& originals, std::span<const Tensor> inputs,
+                             int threads) {
   const passes::PreparedGraph parts = passes::prepare_weights(graph, passes::Folding::kLight);
   const std::vector<Tensor> prepared = reference::evaluate(parts.preparation, {}, originals);
   const Plan plan = make_plan(parts.main);
   Session session(plan, threads);
   const Weights weights(
       plan, [&](const ir::Weight& weight) { return prepared[passes::prepared_index(weight)]; }, session.pool());
-  return session.run(weights, {}, {}, {});
+  return session.run(weights, inputs, {}, {});
 }
 
 }  // namespace
@@ -32,7 +35,7 @@ std::vector<Tensor> run_preparation(const ir::Graph& preparation, const ir::Weig
                      std::ranges::any_of(node.inputs(), [&](Value input) -> bool { return is_heavy[input]; });
   }
   const std::vector<Tensor> heavy = run_once(
-      with_outputs_where(preparation, [&](Value output) -> bool { return is_heavy[output]; }), weights, threads);
+      with_outputs_where(preparation, [&](Value output) -> bool { return is_heavy[output]; }), weights, {}, threads);
   const std::vector<Tensor> light = reference::evaluate(
       with_outputs_where(preparation, [&](Value output) { return !is_heavy[output]; }), {}, weights);
 
@@ -42,6 +45,10 @@ std::vector<Tensor> run_preparation(const ir::Graph& preparation, const ir::Weig
   auto next_light = light.begin();
   for (const Value output : preparation.outputs) outputs.push_back(*(is_heavy[output] ? next_heavy : next_light)++);
   return outputs;
+}
+
+std::vector<Tensor> compute(const ir::Graph& graph, std::span<const Tensor> inputs, int threads) {
+  return run_once(passes::optimize(graph, target()), {}, inputs, threads);
 }
 
 }  // namespace lowbeam::cpu

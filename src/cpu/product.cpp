@@ -1,5 +1,7 @@
 #include "cpu/product.h"
 
+#include "ir/quantization.h"
+
 namespace lowbeam::cpu {
 
 Product::Product(Lowering& lowering, const plan::Task& task)
@@ -8,7 +10,9 @@ Product::Product(Lowering& lowering, const plan::Task& task)
       columns_(lowering.size(task.group.product.input(1).size(-1))),
       epilogue_(lowering, task) {
   const ir::Value right = task.group.product.input(1);
-  if (right.is<ir::Weight>() && right.rank() <= 3) {
+  if (ir::is_factor(right)) {
+    quantized_.emplace(lowering, task);
+  } else if (right.is<ir::Weight>() && right.rank() <= 3) {
     packed_buffer_ = lowering.packed(right, Layout::kPanels);
   } else {
     unpacked_ = lowering.matrices(task.view_of(right));
@@ -32,7 +36,10 @@ void Product::compute(const Frame& frame, Scratch& scratch, const Matrix& left, 
   };
   Scratch::Scope scope(scratch);
   const Epilogue epilogue{take, epilogue_.as_finish(frame, scope, block), epilogue_.companions(frame, block)};
-  if (packed_buffer_) {
+  if (quantized_) {
+    multiply(frame.kernels, scratch, left, quantized_->panels(frame, scope, right.matrix, right.first, block.columns),
+             block.rows, block.columns, epilogue);
+  } else if (packed_buffer_) {
     multiply(frame.kernels, scratch, left, panels(frame, right), block.rows, block.columns, next, epilogue);
   } else {
     multiply(frame.kernels, scratch, left, unpacked_.at(frame, right.matrix).from(0, right.first), block.rows,
@@ -40,14 +47,26 @@ void Product::compute(const Frame& frame, Scratch& scratch, const Matrix& left, 
   }
 }
 
-plan::View with_float_rows(Lowering& lowering, const plan::Task& task, ir::Value operand) {
-  const plan::View& view = task.view_of(operand);
-  return view.dtype == DType::kF32 && view.has_dense_rows() ? view : staged(lowering, task, operand);
+void Product::compute(const Frame& frame, Scratch& scratch, const IntegerRows& left, Columns right,
+                      const Block& block) const {
+  if (block.rows == 0) return;
+  const auto take = [&](int64_t row, int64_t rows, const Matrix& strip) {
+    epilogue_.run(frame, scratch, {block.first_row + row, rows, block.first_column, block.columns}, strip);
+  };
+  Scratch::Scope scope(scratch);
+  multiply(frame.kernels, scratch, left,
+           quantized_.value().panels(frame, scope, right.matrix, right.first, block.columns), block.rows, block.columns,
+           {take, std::nullopt, epilogue_.companions(frame, block)});
 }
 
-plan::View staged(Lowering& lowering, const plan::Task& task, ir::Value operand) {
-  plan::View copy = lowering.temporary({DType::kF32, operand.shape()});
-  lower_map(lowering, {{}, {{operand, task.view_of(operand)}}, copy});
+plan::View with_float_rows(Lowering& lowering, const plan::Task& task, ir::Value operand) {
+  const plan::View& view = task.view_of(operand);
+  return view.dtype == DType::kF32 && view.has_dense_rows() ? view : staged(lowering, operand, view, DType::kF32);
+}
+
+plan::View staged(Lowering& lowering, ir::Value operand, const plan::View& view, DType dtype) {
+  plan::View copy = lowering.temporary({dtype, view.shape});
+  lower_map(lowering, {{}, {{operand, view}}, copy});
   return copy;
 }
 

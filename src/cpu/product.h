@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cpu/fused_program.h"
-#include "cpu/kernels/gemm.h"
+#include "cpu/quantized_factor.h"
 
 namespace lowbeam::cpu {
 
@@ -19,6 +19,7 @@ class Product {
 
   /// Of one matrix.
   int64_t columns(const Frame& frame) const { return frame[columns_]; }
+  bool is_quantized() const { return quantized_.has_value(); }
   const FusedProgram& epilogue() const { return epilogue_; }
 
   /// Where these columns lie packed, for fetching them ahead of time; null if they are not packed, or past the end.
@@ -27,6 +28,8 @@ class Product {
   /// Computes and stores a block of the result, from the rows at `left`. `next` is an `address_of`.
   void compute(const Frame& frame, Scratch& scratch, const Matrix& left, Columns right, const Block& block,
                const void* next) const;
+  /// The same for a product of two quantized factors.
+  void compute(const Frame& frame, Scratch& scratch, const IntegerRows& left, Columns right, const Block& block) const;
 
  private:
   Panels panels(const Frame& frame, Columns columns) const;
@@ -36,13 +39,14 @@ class Product {
   Size columns_;
   std::optional<int> packed_buffer_;
   Matrices unpacked_;
+  std::optional<QuantizedFactor> quantized_;
   FusedProgram epilogue_;
 };
 
 /// Where an operand lies as float32 with dense rows. If it does not yet, adds a step that copies it.
 plan::View with_float_rows(Lowering& lowering, const plan::Task& task, ir::Value operand);
 
-/// A dense float32 copy, made by a step that this adds.
-plan::View staged(Lowering& lowering, const plan::Task& task, ir::Value operand);
+/// A dense copy, made by a step that this adds.
+plan::View staged(Lowering& lowering, ir::Value operand, const plan::View& view, DType dtype);
 
 }  // namespace lowbeam::cpu

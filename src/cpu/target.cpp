@@ -1,6 +1,8 @@
 #include "cpu/target.h"
 
+#include "cpu/integer_layers.h"
 #include "ir/array.h"
+#include "ir/quantization.h"
 #include "passes/channels_last.h"
 #include "passes/row_forms.h"
 
@@ -19,6 +21,7 @@ bool has_kernel(const ir::PatchProduct& op, Value node) {
 
 bool is_legal(Value node) {
   if (!passes::has_row_form(node)) return false;
+  if (ir::is_quantization(node.op())) return ir::is_factor(node);
   if (node.is<ir::Convolution>() || node.is<ir::Pool>() || node.is<ir::QuarterTurn>()) return false;
   if (const auto* product = node.as<ir::PatchProduct>(); product != nullptr && !has_kernel(*product, node))
     return false;
@@ -49,6 +52,7 @@ const passes::Target& target() {
       .is_legal = is_legal,
       .lowerings = {passes::in_compute_type, sum_columns, passes::reduce_rows, passes::multiply_and_sum},
       .adjustments = {passes::convolve_channels_last(/*is_rounded=*/false), passes::stay_channels_last},
+      .absorptions = {absorb_quantized_factors()},
       .is_engine = true,
       .skips_padding = true};
   return cpu;

@@ -6,32 +6,33 @@
 
 namespace lowbeam::cpu {
 
-/// Floats that each thread keeps from one task of a loop to the next. A thread mostly gets neighbouring tasks, so what
+/// Numbers that each thread keeps from one task of a loop to the next. A thread mostly gets neighbouring tasks, so what
 /// those have in common is made about once for each thread, with no barrier in between.
+template <class T>
 class ThreadMemos {
  public:
   ThreadMemos(const Frame& frame, int64_t size)
       : scope_(frame.scratch[0]),
         size_(round_up(size, 16)),
-        floats_(scope_.take<float>(frame.pool.size() * size_)),
+        numbers_(scope_.take<T>(frame.pool.size() * size_)),
         keys_(scope_.take<int64_t>(frame.pool.size())) {
     std::fill_n(keys_, frame.pool.size(), -1);
   }
 
-  /// Calls `make(floats)` first, unless the thread last asked for the same key.
-  float* get(int thread, int64_t key, const auto& make) const {
-    float* floats = floats_ + thread * size_;
+  /// Calls `make(numbers)` first, unless the thread last asked for the same key.
+  T* get(int thread, int64_t key, const auto& make) const {
+    T* numbers = numbers_ + thread * size_;
     if (keys_[thread] != key) {
-      make(floats);
+      make(numbers);
       keys_[thread] = key;
     }
-    return floats;
+    return numbers;
   }
 
  private:
   Scratch::Scope scope_;
   int64_t size_;
-  float* floats_;
+  T* numbers_;
   int64_t* keys_;
 };
 

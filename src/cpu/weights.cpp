@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/kernels/narrow_panels.h"
 #include "cpu/kernels/winograd.h"
 #include "ir/shapes.h"
 
@@ -13,6 +14,12 @@ constexpr int64_t kPieceBytes = 1 << 20;
 
 Panels panels_of(const Plan& plan, const ir::Type& type, void* data = nullptr) {
   return {data, type.dtype, type.shape.end()[-2].constant_term(), plan.kernels.panel_width};
+}
+
+NarrowPanels narrow_panels_of(const Plan& plan, const WeightBuffer& buffer, std::byte* data = nullptr) {
+  const ir::Type& type = buffer.weight.type;
+  return {reinterpret_cast<uint32_t*>(data), type.dtype, narrow_bits(buffer.layout),
+          type.shape.end()[-2].constant_term(), plan.kernels.panel_width};
 }
 
 /// Matrices, rows and columns.
@@ -29,6 +36,9 @@ int64_t stored_size(const Plan& plan, const WeightBuffer& buffer) {
     case Layout::kDense: return round_up(type.size_in_bytes().constant_term(), 64);
     case Layout::kPanels:
       return round_up(as_stack(type)[0] * panels_of(plan, type).size_in_bytes(as_stack(type)[2]), 64);
+    case Layout::kBytes:
+    case Layout::kNibbles:
+      return round_up(as_stack(type)[0] * narrow_panels_of(plan, buffer).word_count(as_stack(type)[2]) * 4, 64);
     default: return winograd_filters(plan, buffer).size_in_bytes(as_stack(type)[2]);
   }
 }
@@ -36,6 +46,8 @@ int64_t stored_size(const Plan& plan, const WeightBuffer& buffer) {
 Matrix as_matrix(const Tensor& tensor) {
   return {tensor.data<void>(), tensor.dtype(), tensor.strides().end()[-2], tensor.strides().back()};
 }
+
+int64_t matrix_count(const Tensor& stack) { return stack.rank() == 2 ? 1 : stack.shape()[0]; }
 
 Tensor matrix_of(const Tensor& stack, int64_t index) { return stack.rank() == 2 ? stack : stack.sliced(0, index, 1); }
 
@@ -60,13 +72,20 @@ void copy_in_pieces(const Tensor& source, const Bytes& memory, ThreadPool& pool)
             [&](int64_t start, const Tensor& piece) { to.sliced(0, start, piece.shape()[0]).copy_from(piece); });
 }
 
-void pack_in_pieces(const Plan& plan, const ir::Type& type, const Tensor& stack, const Bytes& memory,
-                    ThreadPool& pool) {
-  for (int64_t i = 0; i < as_stack(type)[0]; ++i) {
-    const Panels panels = panels_of(plan, type, memory.data()).after(i, stack.shape().back());
+/// `all` is panels of either kind.
+void pack_in_pieces(const Kernels& kernels, const Tensor& stack, const auto& all, ThreadPool& pool) {
+  for (int64_t i = 0; i < matrix_count(stack); ++i) {
+    const auto panels = all.after(i, stack.shape().back());
     in_pieces(matrix_of(stack, i), stack.rank() - 1, panels.width, pool, [&](int64_t column, const Tensor& piece) {
-      pack(plan.kernels, as_matrix(piece), panels.from(column), piece.shape().back());
+      pack(kernels, as_matrix(piece), panels.from(column), piece.shape().back());
     });
+  }
+}
+
+void unpack_all(const Kernels& kernels, const auto& all, const Tensor& stack) {
+  const int64_t columns = stack.shape().back();
+  for (int64_t i = 0; i < matrix_count(stack); ++i) {
+    unpack(kernels, all.after(i, columns), as_matrix(matrix_of(stack, i)), columns);
   }
 }
 
@@ -99,7 +118,13 @@ void Weights::set(size_t index, const Tensor& elements, ThreadPool& pool) {
   const Bytes& memory = memory_[index];
   switch (buffer.layout) {
     case Layout::kDense: copy_in_pieces(elements, memory, pool); break;
-    case Layout::kPanels: pack_in_pieces(plan_, buffer.weight.type, elements, memory, pool); break;
+    case Layout::kPanels:
+      pack_in_pieces(plan_.kernels, elements, panels_of(plan_, buffer.weight.type, memory.data()), pool);
+      break;
+    case Layout::kBytes:
+    case Layout::kNibbles:
+      pack_in_pieces(plan_.kernels, elements, narrow_panels_of(plan_, buffer, memory.data()), pool);
+      break;
     default: transform_in_bands(plan_.kernels, elements, winograd_filters(plan_, buffer, memory.data()), pool);
   }
 }
@@ -116,9 +141,10 @@ Tensor Weights::read_back(size_t index) const {
   const int last = static_cast<int>(shape.size()) - 1;
   const ir::Axes order = ir::moving_order(last + 1, last, last - 1);
   Tensor stack = Tensor::uninitialized(type.dtype, ir::permuted(shape, order)).permuted(order);
-  const Panels panels = panels_of(plan_, type, memory_[index].data());
-  for (int64_t i = 0; i < as_stack(type)[0]; ++i) {
-    unpack(plan_.kernels, panels.after(i, shape.back()), as_matrix(matrix_of(stack, i)), shape.back());
+  if (plan_.weights[index].layout == Layout::kPanels) {
+    unpack_all(plan_.kernels, panels_of(plan_, type, memory_[index].data()), stack);
+  } else {
+    unpack_all(plan_.kernels, narrow_panels_of(plan_, plan_.weights[index], memory_[index].data()), stack);
   }
   return stack;
 }

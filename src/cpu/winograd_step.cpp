@@ -37,7 +37,7 @@ class WinogradStep : public Step {
     const int64_t bands = ceil_quotient(columns_, kBand);
     const WinogradFilters filters{reinterpret_cast<float*>(frame.buffers[filters_]), tile_, channels_,
                                   frame.kernels.panel_width};
-    const ThreadMemos memos(frame, filters.planes() * plane_size(kMostTiles, channels_));
+    const ThreadMemos<float> memos(frame, filters.planes() * plane_size(kMostTiles, channels_));
 
     frame.pool.run(blocks * bands, [&](int64_t task, int thread) {
       const int64_t block = task / bands;

@@ -4,18 +4,23 @@
 
 #include <algorithm>
 
+#include "base/checked.h"
 #include "base/error.h"
+#include "base/nibbles.h"
 #include "base/text.h"
 #include "formats/json.h"
 
 namespace lowbeam::formats {
 namespace {
 
-constexpr std::string_view kVersion = "1";
+constexpr std::string_view kVersion = "2";
+/// It differs only in having no quantization.
+constexpr std::string_view kFirstVersion = "1";
 constexpr const char* kVersionKey = "lowbeam.version";
 constexpr const char* kGraphKey = "lowbeam.graph";
 constexpr const char* kConventionKey = "lowbeam.calling_convention";
 constexpr const char* kOtherNamesKey = "lowbeam.other_weight_names";
+constexpr const char* kQuantizationKey = "lowbeam.quantization";
 constexpr std::string_view kSamplePrefix = "lowbeam.sample.";
 
 std::string sample_name(size_t index) { return fmt::format("{}{}", kSamplePrefix, index); }
@@ -61,12 +66,54 @@ std::map<std::string, std::string> read_weight_names(Metadata& metadata, std::sp
   return names;
 }
 
+std::string strings_json(const auto& strings) { return "[" + join(strings, json_string, ",") + "]"; }
+
+/// Also makes the tensors that are to be nibbles so.
+std::string write_quantization(const QuantizationRecord& record, std::vector<PendingTensor>& weights) {
+  std::vector<std::string> nibbles;
+  for (PendingTensor& weight : weights) {
+    if (!record.nibbles.contains(weight.name)) continue;
+    nibbles.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":{}}})", json_string(weight.name), name_of(weight.dtype),
+                                  bracketed(weight.shape)));
+    weight = {weight.name, DType::kU8, {ceil_quotient(element_count(weight.shape), 2)}, [make = weight.make] {
+                return packed_nibbles(make());
+              }};
+  }
+  const auto recipe_json = [](const auto& recipe) {
+    return fmt::format(R"({{"graph":{},"names":{}}})", json_string(recipe.first), strings_json(recipe.second));
+  };
+  return fmt::format(R"({{"recipes":[{}],"frozen":{},"nibbles":{{{}}}}})", join(record.recipes, recipe_json, ","),
+                     strings_json(record.frozen), join(nibbles, std::identity(), ","));
+}
+
+/// Also unpacks the tensors that are nibbles.
+QuantizationRecord read_quantization(Metadata& metadata, std::vector<NamedTensor>& weights) {
+  check(metadata, kQuantizationKey, Bytes::copy_of(metadata[kQuantizationKey]));
+  const JsonDocument document(metadata[kQuantizationKey], kQuantizationKey);
+  QuantizationRecord record;
+  for (const Json recipe : document.root()["recipes"].items()) {
+    std::vector<std::string>& names = record.recipes.emplace_back(recipe["graph"].string(), 0).second;
+    for (const Json name : recipe["names"].items()) names.push_back(name.string());
+  }
+  for (const Json name : document.root()["frozen"].items()) record.frozen.insert(name.string());
+  for (NamedTensor& weight : weights) {
+    const Json type = document.root()["nibbles"][weight.name];
+    if (type.is_null()) continue;
+    const Tensor packed = weight.tensor;
+    const DType dtype = dtype_named(type["dtype"].string()).value_or(DType::kBool);
+    weight.tensor = unpacked_nibbles(packed, dtype, type["shape"].integers());
+    packed.bytes().give_back_pages();
+    record.nibbles.insert(weight.name);
+  }
+  return record;
+}
+
 }  // namespace
 
 std::optional<EngineFile> read_engine_file(const Bytes& file) {
   auto [tensors, metadata] = read_safetensors(file);
   if (!metadata.contains(kVersionKey)) return std::nullopt;
-  if (metadata[kVersionKey] != kVersion) {
+  if (metadata[kVersionKey] != kVersion && metadata[kVersionKey] != kFirstVersion) {
     fail("the engine file has format version {}, and this release reads up to version {}; upgrade lowbeam",
          printable(metadata[kVersionKey]), kVersion);
   }
@@ -78,6 +125,7 @@ std::optional<EngineFile> read_engine_file(const Bytes& file) {
   while (const Tensor* sample = find_tensor(tensors, sample_name(samples.size()))) samples.push_back(*sample);
   std::erase_if(tensors, [](const NamedTensor& tensor) { return tensor.name.starts_with(kSamplePrefix); });
   engine.description.weight_names = read_weight_names(metadata, tensors);
+  if (metadata[kVersionKey] != kFirstVersion) engine.description.quantization = read_quantization(metadata, tensors);
   engine.weights = std::move(tensors);
   return engine;
 }
@@ -87,8 +135,9 @@ void write_engine_file(const std::string& path, const EngineDescription& descrip
   Metadata metadata = {{kVersionKey, std::string(kVersion)},
                        {kGraphKey, description.graph},
                        {kConventionKey, description.calling_convention},
-                       {kOtherNamesKey, other_names_json(description.weight_names)}};
-  for (const char* key : {kGraphKey, kConventionKey, kOtherNamesKey}) {
+                       {kOtherNamesKey, other_names_json(description.weight_names)},
+                       {kQuantizationKey, write_quantization(description.quantization, weights)}};
+  for (const char* key : {kGraphKey, kConventionKey, kOtherNamesKey, kQuantizationKey}) {
     metadata[checksum_key(key)] = checksum(Bytes::copy_of(metadata[key]));
   }
 

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,15 @@
 #include "formats/safetensors.h"
 
 namespace lowbeam::formats {
+
+struct QuantizationRecord {
+  /// How some stored weights were made: a graph, in its text form, and the names of its outputs.
+  std::vector<std::pair<std::string, std::vector<std::string>>> recipes;
+  /// The weights whose values the graph relies on.
+  std::set<std::string> frozen;
+  /// Those that the file holds two elements to a byte.
+  std::set<std::string> nibbles;
+};
 
 struct EngineDescription {
   /// The graph as it was imported, in its text form.
@@ -19,6 +29,7 @@ struct EngineDescription {
   std::vector<Tensor> sample_inputs;
   /// For each weight of the model, the name that it is stored under, or none if it is unused.
   std::map<std::string, std::string> weight_names;
+  QuantizationRecord quantization{};
 };
 
 struct EngineFile {

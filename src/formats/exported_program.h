@@ -121,6 +121,10 @@ struct ExportedProgram : RecordedGraph {
   /// Finds a weight by name; a complex one has a last axis for its parts.
   /// Throws if its data cannot be had, so unused weights do no harm.
   std::function<Tensor(const std::string&)> weight;
+  /// Of a weight that wraps other tensors, as torchao's do, their names. Each is a weight, named "outer.inner".
+  std::function<std::vector<std::string>(const std::string&)> wrapped_in = [](const std::string& /*name*/) {
+    return std::vector<std::string>();
+  };
   /// What no file records: the user's names for symbols, and all the positional parameters of `forward`.
   std::map<std::string, std::string> size_names;
   std::vector<std::string> signature;

@@ -41,6 +41,7 @@ enum class Opcode : uint8_t {
   kSetItems = 'u',
   kEmptyDict = '}',
   kProto = 0x80,
+  kNewObj = 0x81,
   kTuple1 = 0x85,
   kTuple2 = 0x86,
   kTuple3 = 0x87,
@@ -95,8 +96,11 @@ Extents integers(const Object& sequence) {
   return values;
 }
 
+/// Whether objects other than tensors and containers are refused, or passed over unmade.
+enum class Strangers : uint8_t { kRefuse, kSkip };
+
 /// What calling `function` would build.
-Object built_by(const std::string& function, const Object& arguments) {
+Object built_by(const std::string& function, const Object& arguments, Strangers strangers) {
   if (function == "collections.OrderedDict") return {Kind::kDict};
   if (function == "torch._utils._rebuild_parameter" || function == "torch._utils._rebuild_parameter_with_state") {
     return item(arguments, 0, Kind::kTensor);
@@ -113,7 +117,10 @@ Object built_by(const std::string& function, const Object& arguments) {
   // A tensor with attributes, which torch.export leaves on its examples: (function, class, arguments, attributes).
   if (function == "torch._tensor._rebuild_from_type_v2" && item(arguments, 1, Kind::kGlobal).text == "torch.Tensor" &&
       item(arguments, 0, Kind::kGlobal).text != function) {
-    return built_by(item(arguments, 0, Kind::kGlobal).text, item(arguments, 2, Kind::kSequence));
+    return built_by(item(arguments, 0, Kind::kGlobal).text, item(arguments, 2, Kind::kSequence), strangers);
+  }
+  if (strangers == Strangers::kSkip) {  // a subclass is its attributes
+    return function == "torch._tensor._rebuild_from_type_v2" ? item(arguments, 3, Kind::kDict) : Object();
   }
   if (function == "__builtin__.set" || function == "builtins.set") return {};
   if (function.ends_with("_rebuild_meta_tensor_no_storage") || function.ends_with("_reconstruct_fake_tensor")) {
@@ -124,8 +131,9 @@ Object built_by(const std::string& function, const Object& arguments) {
 
 class Unpickler {
  public:
-  Unpickler(const ZipReader& archive, std::string folder)
+  Unpickler(const ZipReader& archive, std::string folder, Strangers strangers)
       : archive_(archive),
+        strangers_(strangers),
         folder_(std::move(folder)),
         pickle_(archive.read(folder_ + "data.pkl")),
         rest_(pickle_.text()) {}
@@ -175,6 +183,7 @@ class Unpickler {
       case Opcode::kGlobal: push_global({line(), line()}); break;
       case Opcode::kStackGlobal: push_global(pop_names()); break;
       case Opcode::kBinPersId: push(storage(*pop())); break;
+      case Opcode::kNewObj:
       case Opcode::kReduce: call(); break;
       case Opcode::kBuild: pop(); break;  // attributes, such as a state dict's _metadata
       default:
@@ -251,7 +260,7 @@ class Unpickler {
 
   void call() {
     const std::vector<Object*> call = pop_many(2);
-    push(built_by(call[0]->text, *call[1]));
+    push(built_by(call[0]->text, *call[1], strangers_));
   }
 
   /// `id` is ("storage", type, key, device, element count).
@@ -270,11 +279,13 @@ class Unpickler {
     if (object.kind == Kind::kTensor) found_.push_back({name, object.tensor});
     for (size_t i = 0; i < object.items.size(); ++i) {
       const bool has_key = object.kind == Kind::kDict && i % 2 == 1;
-      collect(*object.items[i], has_key ? object.items[i - 1]->text : name, depth + 1);
+      const std::string outer = strangers_ == Strangers::kSkip && !name.empty() ? name + "." : "";
+      collect(*object.items[i], has_key ? outer + object.items[i - 1]->text : name, depth + 1);
     }
   }
 
   const ZipReader& archive_;
+  Strangers strangers_;
   std::string folder_;
   Bytes pickle_;
   std::string_view rest_;
@@ -287,15 +298,20 @@ class Unpickler {
   int64_t visited_ = 0;
 };
 
-}  // namespace
-
-std::vector<NamedTensor> read_saved_tensors(const Bytes& file) {
+std::vector<NamedTensor> read_archive(const Bytes& file, Strangers strangers) {
   if (file.size() == 0) return {};
   const ZipReader archive(file);
   for (const std::string& name : archive.names()) {
-    if (name.ends_with("/data.pkl")) return Unpickler(archive, name.substr(0, name.rfind('/') + 1)).tensors();
+    if (name.ends_with("/data.pkl"))
+      return Unpickler(archive, name.substr(0, name.rfind('/') + 1), strangers).tensors();
   }
   refuse_damaged();
 }
+
+}  // namespace
+
+std::vector<NamedTensor> read_saved_tensors(const Bytes& file) { return read_archive(file, Strangers::kRefuse); }
+
+std::vector<NamedTensor> read_wrapped_tensors(const Bytes& file) { return read_archive(file, Strangers::kSkip); }
 
 }  // namespace lowbeam::formats

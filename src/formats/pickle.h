@@ -11,4 +11,7 @@ namespace lowbeam::formats {
 /// container is refused.
 std::vector<NamedTensor> read_saved_tensors(const Bytes& file);
 
+/// The tensors among the attributes of a saved tensor subclass, each named by its path. All else is passed over.
+std::vector<NamedTensor> read_wrapped_tensors(const Bytes& file);
+
 }  // namespace lowbeam::formats

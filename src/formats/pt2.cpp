@@ -96,6 +96,7 @@ class WeightStore {
 
   Tensor find(const std::string& name) {
     if (pickled_.contains(name)) return pickled_.at(name);
+    if (wrapped_.contains(name)) return wrapped_.at(name);
     if (!raw_.contains(name)) fail("its data is missing from the file");
     const auto& [folder, record] = raw_.at(name);
     if (record["use_pickle"].boolean()) fail("it is a tensor subclass or a custom object, which lowbeam cannot read");
@@ -110,6 +111,27 @@ class WeightStore {
     const Extents strides = static_integers(meta["strides"].items());
     const int64_t offset = meta["storage_offset"]["as_int"].integer();
     return code.is_complex() ? complex_view(flat, shape, strides, offset) : flat.view(shape, strides, offset);
+  }
+
+  /// After this, `find` knows the wrapped tensors.
+  std::vector<std::string> wrapped_in(const std::string& name) {
+    if (const auto raw = raw_.find(name); raw != raw_.end() && raw->second.record["use_pickle"].boolean()) {
+      try {
+        const Bytes& pickle = payload(raw->second.folder + raw->second.record["path_name"].string());
+        for (const NamedTensor& inner : read_wrapped_tensors(pickle)) {
+          if (!inner.name.empty()) wrapped_.emplace(name + "." + inner.name, inner.tensor);
+        }
+      } catch (const Error&) {
+        return {};  // `find` refuses it, if it is needed
+      }
+    }
+    const std::string prefix = name + ".";
+    std::vector<std::string> names;
+    for (auto next = wrapped_.lower_bound(prefix); next != wrapped_.end() && next->first.starts_with(prefix); ++next) {
+      const std::string part = next->first.substr(prefix.size(), next->first.find('.', prefix.size()) - prefix.size());
+      if (names.empty() || names.back() != part) names.push_back(part);
+    }
+    return names;
   }
 
  private:
@@ -129,6 +151,7 @@ class WeightStore {
   std::vector<JsonDocument> configs_;
   std::map<std::string, Raw> raw_;
   std::map<std::string, Tensor> pickled_;
+  std::map<std::string, Tensor> wrapped_;
   std::map<std::string, Bytes> payloads_;
 };
 
@@ -149,9 +172,9 @@ ExportedProgram read_pt2(const Bytes& file) {
   const Layout layout = find_layout(archive);
   ExportedProgram program = read_exported_program(archive.read(layout.program).text());
   program.sample_inputs = read_sample_inputs(archive, layout.sample_inputs);
-  program.weight = [store = std::make_shared<WeightStore>(archive, layout)](const std::string& name) {
-    return store->find(name);
-  };
+  const auto store = std::make_shared<WeightStore>(archive, layout);
+  program.weight = [store](const std::string& name) { return store->find(name); };
+  program.wrapped_in = [store](const std::string& name) { return store->wrapped_in(name); };
   return program;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ir/indexing.h"
+#include "ir/quantization.h"
 #include "ir/sliding.h"
 
 namespace lowbeam::ir {
@@ -96,6 +97,41 @@ Value define(Builder& b, const GroupedMatMul& /*op*/, Inputs in) {
   const Array rows = arange(b, in[0].size(0));
   const Array group = (Array(b, in[2]) <= rows.unsqueeze(1)).cast(DType::kI64).sum({1}).squeeze({1});
   return gather(pad(matmul({b, in[0]}, {b, in[1]}, compute_type(in[0].dtype())), 0, 0, 1), {group, rows});
+}
+
+/// The operands of a quantization, with each axis that has blocks split in two, so that they broadcast.
+Arrays split_blocks(Builder& b, Inputs in) {
+  Arrays operands = arrays_of(b, {in.begin(), in.end()});
+  for (int axis = in[0].rank() - 1; axis >= 0; --axis) {
+    const Expr count = block_count(in, axis);
+    if (count == 1 || count == in[0].size(axis)) continue;
+    operands[0] = operands[0].regroup(axis, 1, {count, sym::floor_div(in[0].size(axis), count)});
+    for (Array& parameter : std::span(operands).subspan(1)) parameter = parameter.unsqueeze(axis + 1);
+  }
+  return operands;
+}
+
+Value define(Builder& b, const Quantize& op, Inputs in) {
+  const Arrays operands = split_blocks(b, in);
+  const DType dtype = in[0].dtype();
+  const Array steps =
+      op.by_reciprocal ? operands[0] * (1 / operands[1]).cast(dtype) : operands[0] / operands[1].cast(dtype);
+  const Array zero = operands[2].cast(dtype);
+  const Array level = in[2].number() == 0  ? round(steps)
+                      : op.adds_zero_first ? round(steps + zero)
+                                           : round(steps) + zero;
+  return clamp(level, op.min, op.max).cast(op.dtype).reshape(in[0].shape());
+}
+
+Value define(Builder& b, const Dequantize& op, Inputs in) {
+  Arrays operands = split_blocks(b, in);
+  for (Array& operand : operands) operand = operand.cast(compute_type(op.dtype));
+  const Array steps = in[2].number() == 0 ? operands[0] : operands[0] - operands[2];
+  return (steps * operands[1]).cast(op.dtype).reshape(in[0].shape());
+}
+
+Value define(Builder& b, const RoundRows& /*op*/, Inputs in) {
+  return rounded_to_bytes({b, in[0]}, {in[0].rank() - 1});
 }
 
 }  // namespace

@@ -92,6 +92,10 @@ struct Requirement {
   std::string reason{};
 };
 
+inline Type type_of(const Tensor& tensor) {
+  return {tensor.dtype(), Shape(tensor.shape().begin(), tensor.shape().end())};
+}
+
 /// The elements behind a graph's `Weight` nodes, by name.
 using Weights = std::map<std::string, Tensor, std::less<>>;
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "ir/loops.h"
+#include "ir/quantization.h"
 
 namespace lowbeam::ir {
 namespace {
@@ -177,7 +178,8 @@ class Rules {
     return in_[0].type();
   }
 
-  Type operator()(const Softmax& /*op*/) {
+  template <OneOf<Softmax, RoundRows> T>
+  Type operator()(const T& /*op*/) {
     check_count(1, 1);
     return rows_of_floats();
   }
@@ -257,6 +259,20 @@ class Rules {
     return {weight.dtype(), {in_[0].size(0), weight.size(2)}};
   }
 
+  Type operator()(const Quantize& op) {
+    check_blocks();
+    check(is_float(in_[0].dtype()), "it takes floats");
+    check_levels(op.dtype, op.min, op.max);
+    return {op.dtype, in_[0].shape()};
+  }
+
+  Type operator()(const Dequantize& op) {
+    check_blocks();
+    check(is_float(op.dtype), "it gives floats");
+    check_levels(in_[0].dtype(), op.min, op.max);
+    return {op.dtype, in_[0].shape()};
+  }
+
  private:
   [[noreturn]] void refuse(std::string_view why) const {
     const std::string operands = join(in_, [](Value input) { return input.type().str(); });
@@ -307,6 +323,26 @@ class Rules {
     }
     const int kept = in_[0].rank() - static_cast<int>(indices.size());
     return {in_[0].dtype(), joined(indices[0].shape(), trailing(in_[0].shape(), kept))};
+  }
+
+  void check_levels(DType dtype, int min, int max) const {
+    const auto holds = [&](int level) { return Scalar(dtype, level).to_integer() == level; };
+    if (!is_integer(dtype) || min > max || !holds(min) || !holds(max)) {
+      refuse(fmt::format("{} has no integers from {} to {}", lowbeam::name_of(dtype), min, max));
+    }
+  }
+
+  void check_blocks() const {
+    check_count(3, 3);
+    check(is_float(in_[1].dtype()) && in_[2].dtype() != DType::kBool, "the scale must be float, and the zero a number");
+    check(in_[1].rank() == in_[0].rank() && in_[2].rank() == in_[0].rank(), "the operands must have one rank");
+    for (int axis = 0; axis < in_[0].rank(); ++axis) {
+      const Expr count = block_count(in_, axis);
+      const Expr size = in_[0].size(axis);
+      check(in_[2].size(axis) == 1 || in_[2].size(axis) == count, "scale and zero must have the same blocks");
+      check(count == 1 || count == size || (count.is_constant() && count != 0 && sym::mod(size, count) == 0),
+            "the blocks must divide each axis evenly");
+    }
   }
 
   void check_groups(int groups, Expr channels, Expr channels_of_group, Expr filters) {

@@ -39,6 +39,12 @@ bool is_view(const Op& op) { return holds<Reshape, Permute, Broadcast, Slice>(op
 
 bool is_elementwise(const Op& op) { return holds<Unary, Binary, Cast, Select, Gelu>(op); }
 
+bool has_levels(const Op& op) { return holds<Quantize, Dequantize>(op); }
+
+bool is_quantization(const Op& op) { return holds<Quantize, Dequantize, RoundRows>(op); }
+
+bool is_product(const Op& op) { return holds<MatMul, Linear, PatchProduct, GroupedMatMul>(op); }
+
 std::string_view name_of(const Op& op) {
   return std::visit(
       []<class T>(const T& held) {

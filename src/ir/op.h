@@ -382,17 +382,63 @@ struct GroupedMatMul : NoAttributes {
   static constexpr std::string_view kName = "grouped_matmul";
 };
 
-using Op =
-    std::variant<Input, Weight, Constant, SizeValue, Iota, Unary, Binary, Cast, Select, Reshape, Permute, Broadcast,
-                 Slice, Concat, Gather, Scatter, Scan, ArgSort, Reduce, MatMul, BindSize, Carried, Loop, Final, Linear,
-                 Gelu, Softmax, Norm, QuarterTurn, Attention, Convolution, PatchProduct, Pool, GroupedMatMul>;
+/// (x, scale, zero): clamp(round(x / scale) + zero, min, max), as integers. Each step is done in the dtype of x.
+///
+/// Scale and zero have the rank of x, and any dtypes. Along each axis they have one element, or one for each of some
+/// number of equal blocks, so a scale may serve a tensor, a channel, a token or a group.
+struct Quantize {
+  static constexpr std::string_view kName = "quantize";
+  int min = 0;
+  int max = 0;
+  DType dtype{};
+  /// Libraries differ in these two, and so in which way a value near a tie goes. The reciprocal is taken in the
+  /// scale's own dtype.
+  bool by_reciprocal = false;
+  bool adds_zero_first = false;
+
+  static void fields(auto& self, auto visit) {
+    visit("min", self.min), visit("max", self.max), visit("dtype", self.dtype);
+    visit("by_reciprocal", self.by_reciprocal), visit("adds_zero_first", self.adds_zero_first);
+  }
+  bool operator==(const Quantize&) const = default;
+};
+
+/// (integers, scale, zero): (integers - zero) * scale, with blocks as above. The integers lie from `min` to `max`.
+struct Dequantize {
+  static constexpr std::string_view kName = "dequantize";
+  int min = 0;
+  int max = 0;
+  DType dtype{};
+  /// In an engine's graph, a factor is never computed. Only products read it, and they take its operands instead.
+  bool is_factor = false;
+
+  static void fields(auto& self, auto visit) {
+    visit("min", self.min), visit("max", self.max), visit("dtype", self.dtype), visit("is_factor", self.is_factor);
+  }
+  bool operator==(const Dequantize&) const = default;
+};
+
+/// Quantizes each row to uint8, on levels that span just that row, and dequantizes it.
+struct RoundRows {
+  static constexpr std::string_view kName = "round_rows";
+  /// As for a `Dequantize`.
+  bool is_factor = false;
+
+  static void fields(auto& self, auto visit) { visit("is_factor", self.is_factor); }
+  bool operator==(const RoundRows&) const = default;
+};
+
+using Op = std::variant<Input, Weight, Constant, SizeValue, Iota, Unary, Binary, Cast, Select, Reshape, Permute,
+                        Broadcast, Slice, Concat, Gather, Scatter, Scan, ArgSort, Reduce, MatMul, BindSize, Carried,
+                        Loop, Final, Linear, Gelu, Softmax, Norm, QuarterTurn, Attention, Convolution, PatchProduct,
+                        Pool, GroupedMatMul, Quantize, Dequantize, RoundRows>;
 
 template <class T, class... Candidates>
 concept OneOf = (std::is_same_v<T, Candidates> || ...);
 
 template <class T>
-concept CompositeOp =
-    OneOf<T, Linear, Gelu, Softmax, Norm, QuarterTurn, Attention, Convolution, PatchProduct, Pool, GroupedMatMul>;
+concept CompositeOp = OneOf<T, Linear, Gelu, Softmax, Norm, QuarterTurn, Attention, Convolution, PatchProduct, Pool,
+                            GroupedMatMul, Quantize, Dequantize, RoundRows>;
 
 template <class T>
 concept ControlOp = OneOf<T, BindSize, Carried, Loop, Final>;
@@ -404,6 +450,12 @@ bool is_view(const Op& op);
 bool is_always_kept(const Op& op);
 /// Each element of the result depends on the same element of each operand.
 bool is_elementwise(const Op& op);
+/// A `Quantize` or a `Dequantize`.
+bool has_levels(const Op& op);
+/// One of those, or a `RoundRows`.
+bool is_quantization(const Op& op);
+/// It sums over the last axis of its first operand, or over that axis in a window.
+bool is_product(const Op& op);
 
 /// "reshape"; for a unary or binary operation, the name of its kind.
 std::string_view name_of(const Op& op);

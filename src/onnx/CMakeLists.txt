@@ -1,5 +1,5 @@
 lowbeam_library(onnx
-  SOURCES emitter.cpp graph.cpp serialize.cpp target.cpp
+  SOURCES emitter.cpp graph.cpp quantization.cpp serialize.cpp target.cpp
   PUBLIC lowbeam_emit
-  PRIVATE protozero)
+  PRIVATE lowbeam_reference protozero)
 target_compile_definitions(lowbeam_onnx PRIVATE LOWBEAM_VERSION="${PROJECT_VERSION}")

@@ -3,10 +3,13 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/nibbles.h"
 #include "base/text.h"
 #include "ir/infer.h"
 #include "ir/loops.h"
+#include "ir/quantization.h"
 #include "onnx/export.h"
+#include "onnx/quantization.h"
 #include "onnx/sizes.h"
 #include "onnx/target.h"
 #include "passes/match.h"
@@ -293,7 +296,24 @@ class Emitter {
                                scalar({node.dtype(), element_count(size)})});
   }
 
-  template <ir::OneOf<ir::QuarterTurn, ir::PatchProduct, ir::GroupedMatMul> T>
+  Id operator()(const ir::Quantize& op, Value node) {
+    const Id integers = with_levels("QuantizeLinear", whole(node.input()), node, /*in_nibbles=*/false);
+    if (op.max - op.min == 255) return integers;
+    return graph_.node("Clip", {integers, scalar({op.dtype, op.min}), scalar({op.dtype, op.max})});
+  }
+
+  // Runtimes have kernels for 4-bit weights in blocks only.
+  Id operator()(const ir::Dequantize& /*op*/, Value node) {
+    const Value zero = node.input(2);
+    const bool is_known = zero.is<ir::Constant>() || zero.is<ir::Weight>();
+    const bool in_nibbles = ScaleLayout::of(node).value().block_size != 0 && ir::reads_nibbles(node) &&
+                            node.input().is<ir::Weight>() && is_known && fits_nibbles(elements_of(zero));
+    const Id integers = in_nibbles ? graph_.nibbles(program_.weight_name(node.input()), program_.weight(node.input()))
+                                   : whole(node.input());
+    return with_levels("DequantizeLinear", integers, node, in_nibbles);
+  }
+
+  template <ir::OneOf<ir::QuarterTurn, ir::PatchProduct, ir::GroupedMatMul, ir::RoundRows> T>
   Id operator()(const T& /*op*/, Value /*node*/) {
     bug("{} was not expanded", T::kName);
   }
@@ -356,6 +376,38 @@ class Emitter {
       entry->second = graph_.initializer(program_.weight_name(node), data.view(ir::static_sizes(shape), strides));
     }
     return entry->second;
+  }
+
+  /// Of a constant or a weight.
+  Tensor elements_of(Value node) const {
+    if (node.is<ir::Weight>()) return program_.weight(node);
+    return Tensor::filled(node.as<ir::Constant>()->value, ir::static_sizes(node.shape()));
+  }
+
+  /// A `QuantizeLinear` or `DequantizeLinear` of `x`, with the node's scale and zero.
+  Id with_levels(const std::string& op, Id x, Value node, bool in_nibbles) {
+    const ScaleLayout layout = ScaleLayout::of(node).value();
+    const ir::Shape shape = layout.shape(node);
+    const auto parameter = [&](Value value, DType dtype, bool is_nibbles) {
+      if (!value.is<ir::Constant>() && !value.is<ir::Weight>()) {
+        const Id flat = layout.block_size != 0
+                            ? whole(value)
+                            : graph_.node("Reshape", {whole(value),
+                                                      graph_.integers(ir::is_single(value) ? Extents() : Extents{-1})});
+        return cast(sym::product(value.shape()) == sym::product(shape) ? flat : expanded(flat, value.dtype(), shape),
+                    value.dtype(), dtype);
+      }
+      const Tensor elements = layout.lay_out(node, elements_of(value), dtype);
+      const std::string name = value.is<ir::Weight>() ? program_.weight_name(value) : "zero_point";
+      return is_nibbles              ? graph_.nibbles(name, elements)
+             : elements.count() == 1 ? graph_.constant(elements)
+                                     : graph_.initializer(name, elements);
+    };
+    Attributes attributes;
+    if (layout.axis) attributes.push_back({"axis", *layout.axis});
+    if (layout.block_size != 0) attributes.push_back({"block_size", layout.block_size});
+    const Id scale = parameter(node.input(1), DType::kF32, false);
+    return graph_.node(op, {x, scale, parameter(node.input(2), node.input(2).dtype(), in_nibbles)}, attributes);
   }
 
   Id scalar(Scalar value) { return graph_.constant(Tensor::filled(value, {})); }
@@ -431,6 +483,14 @@ class Emitter {
 };
 
 }  // namespace
+
+int default_opset(const ir::Graph& imported) {
+  const auto has_blocks = [](Value node) {
+    return node.is<ir::Dequantize>() && ScaleLayout::of(node).value_or(ScaleLayout()).block_size != 0 &&
+           ir::weight_beneath(node.input());
+  };
+  return std::ranges::any_of(imported.nodes, has_blocks) ? kOpsetOfBlocks : Options().opset;
+}
 
 std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights, const std::string& path,
                                      const Options& options) {

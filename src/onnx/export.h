@@ -25,6 +25,9 @@ struct Options {
   bool external_data = false;
 };
 
+/// 20, or 21 for a model that is quantized in groups.
+int default_opset(const ir::Graph& imported);
+
 /// Gives a note for each way in which the file is less precise than the model.
 std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights, const std::string& path,
                                      const Options& options);

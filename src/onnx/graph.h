@@ -44,6 +44,8 @@ struct TensorInfo {
   std::optional<ir::Type> type{};
   /// For an initializer.
   std::optional<Tensor> data{};
+  /// Whether that is to be INT4 or UINT4.
+  bool is_nibbles = false;
 };
 
 /// ONNX's number for a dtype.
@@ -59,6 +61,11 @@ class Graph : public Body {
   Graph(const std::vector<std::string>& input_names, const std::vector<std::string>& output_names);
 
   Id initializer(const std::string& name, Tensor data);
+  Id nibbles(const std::string& name, Tensor data) {
+    const Id id = initializer(name, std::move(data));
+    (*this)[id].is_nibbles = true;
+    return id;
+  }
   /// Equal constants are shared.
   Id constant(const Tensor& data);
   Id integers(const std::vector<int64_t>& values);

@@ -6,6 +6,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/nibbles.h"
 #include "base/output_file.h"
 #include "onnx/graph.h"
 
@@ -114,10 +115,18 @@ std::string field_header(uint32_t field, int64_t size) {
 
 struct Initializer {
   Tensor data;
+  bool is_nibbles;
   /// Its whole field in the graph, but for the elements of an inline one.
   std::string header;
   /// Where it is in the data file, if it is.
   std::optional<int64_t> offset;
+
+  int64_t size() const { return is_nibbles ? ceil_quotient(data.count(), 2) : data.dense_size(); }
+  int64_t type_code() const {
+    constexpr int64_t kUint4 = 21;
+    constexpr int64_t kInt4 = 22;
+    return !is_nibbles ? element_type(data.dtype()) : data.dtype() == DType::kU8 ? kUint4 : kInt4;
+  }
 };
 
 std::vector<Initializer> lay_out_initializers(const Graph& graph, const std::optional<std::string>& data_file) {
@@ -125,12 +134,13 @@ std::vector<Initializer> lay_out_initializers(const Graph& graph, const std::opt
   int64_t end = 0;
   for (const TensorInfo& tensor : graph.tensors) {
     if (!tensor.data) continue;
-    Initializer& initializer = initializers.emplace_back(Initializer{*tensor.data, "", std::nullopt});
-    const int64_t size = initializer.data.dense_size();
+    Initializer& initializer =
+        initializers.emplace_back(Initializer{*tensor.data, tensor.is_nibbles, "", std::nullopt});
+    const int64_t size = initializer.size();
     std::string fields;
     Message message(fields);
     for (const int64_t extent : initializer.data.shape()) message.add_int64(tensor_field::kDims, extent);
-    message.add_int64(tensor_field::kType, element_type(initializer.data.dtype()));
+    message.add_int64(tensor_field::kType, initializer.type_code());
     message.add_string(tensor_field::kName, tensor.name);
     if (data_file && size > kLargestInlineBytes) {
       initializer.offset = round_up(end, size >= 16 * kExternalAlignment ? kExternalAlignment : 64);
@@ -165,8 +175,8 @@ void serialize(const Graph& graph, const std::string& path, int opset, bool exte
   const std::string structure = structure_of(graph, graph, "main");
   const auto size_with = [&](const std::vector<Initializer>& initializers) {
     int64_t size = std::ssize(structure);
-    for (const auto& [data, header, offset] : initializers) {
-      size += std::ssize(header) + (offset ? 0 : data.dense_size());
+    for (const Initializer& initializer : initializers) {
+      size += std::ssize(initializer.header) + (initializer.offset ? 0 : initializer.size());
     }
     return size;
   };
@@ -184,7 +194,8 @@ void serialize(const Graph& graph, const std::string& path, int opset, bool exte
     file.write(initializer.header);
     OutputFile& home = initializer.offset ? data_file.value() : file;
     if (initializer.offset) home.seek(*initializer.offset);
-    emit::stream_elements(initializer.data, [&](std::string_view piece) { home.write(piece); });
+    emit::stream_elements(initializer.is_nibbles ? packed_nibbles(initializer.data) : initializer.data,
+                          [&](std::string_view piece) { home.write(piece); });
   }
   if (data_file) data_file->commit();
   file.commit();

@@ -7,6 +7,8 @@
 
 #include "emit/lowerings.h"
 #include "ir/array.h"
+#include "onnx/quantization.h"
+#include "passes/dequantized.h"
 #include "passes/match.h"
 
 namespace lowbeam::onnx {
@@ -40,6 +42,7 @@ bool has_native_pool(Value node) {
 
 bool is_legal_composite(Value node, const Options& options) {
   if (options.decompositions.contains(node)) return false;
+  if (ir::is_quantization(node.op())) return has_native_quantization(node, options);
   if (node.is<ir::Linear>() || node.is<ir::Softmax>()) return true;
   if (node.dtype() == DType::kF64) return false;  // ONNX's attributes are float32, and so are most of these kernels
   if (node.is<ir::Convolution>()) return is_float(node.dtype());
@@ -60,6 +63,7 @@ bool is_legal(Value node, const Options& options) {
   if (options.runtime == Runtime::kTensorRt) {
     return !is_integer(node.dtype()) || !(node.is(kNot) || node.is(kAnd) || node.is(kOr) || node.is(kXor));
   }
+  if (adds_to_integer_product(node)) return false;
   return node.dtype() != DType::kF64 || !(node.is(kCos) || node.is(kTan) || node.is(kAtan) || node.is(kSigmoid));
 }
 
@@ -118,6 +122,7 @@ Value keep_nan_in_windows(Rewriter& b, Value node) {
   const bool is_pool = pool != nullptr && pool->kind == ReduceKind::kMax && has_native_pool(node);
   const bool is_scatter = scatter != nullptr && scatter->combines && scatter->kind >= ReduceKind::kMin;
   if (!is_float(node.dtype()) || (!is_pool && !is_scatter)) return {};
+  if (is_pool && passes::as_dequantized(b, node)) return {};  // integers have no NaN
   std::vector<Value> inputs = node.inputs();
   for (Value& input : std::span(inputs).first(is_pool ? 1 : 2)) input = is_nan(Array(b, input)).cast(DType::kF32);
   const ir::Op any = is_pool ? node.op() : ir::Scatter{true, ReduceKind::kMax, scatter->wraps};
@@ -165,9 +170,11 @@ Value guard_by_mask(Rewriter& b, Value node) {
 passes::Target target(const Options& options) {
   return {.name = options.runtime == Runtime::kTensorRt ? "TensorRT" : "ONNX",
           .is_legal = [&options](Value node) { return is_legal(node, options); },
-          .lowerings = {respell_missing, emit::scatter_as_rows, emit::scan_by_doubling},
+          .lowerings = {respell_missing, emit::scatter_as_rows, emit::scan_by_doubling, dequantize_in_float32,
+                        subtract_negation},
           .adjustments = {keep_nan_in_extrema, keep_nan_in_windows, guard_by_mask,
-                          [&options](Rewriter& b, Value node) { return sort_nan_last(b, node, options.runtime); }}};
+                          [&options](Rewriter& b, Value node) { return sort_nan_last(b, node, options.runtime); }},
+          .absorptions = quantized_product_rules(options)};
 }
 
 }  // namespace lowbeam::onnx

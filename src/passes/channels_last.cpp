@@ -45,7 +45,7 @@ std::optional<ir::Op> reordered(ir::Op op, const ir::Axes& order) {
     }
   } else if (auto* reshape = std::get_if<ir::Reshape>(&op)) {
     reshape->shape = ir::permuted(reshape->shape, order);
-  } else if (!ir::is_elementwise(op)) {
+  } else if (!ir::is_elementwise(op) && !ir::has_levels(op)) {
     return std::nullopt;
   }
   return op;

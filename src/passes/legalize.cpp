@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "ir/definitions.h"
 #include "ir/obstacles.h"
+#include "passes/dequantized.h"
 
 namespace lowbeam::passes {
 
@@ -14,7 +15,9 @@ ir::Graph legalize(const ir::Graph& graph, const Target& target) {
     }
     return ir::is_composite(node.op()) ? ir::expand(b, node) : Value();
   };
-  return rewrite(target.adjustments.empty() ? graph : rewrite_once(graph, target.adjustments), {&lower, 1});
+  ir::Graph adjusted = target.adjustments.empty() ? graph : rewrite_once(graph, target.adjustments);
+  if (!target.absorptions.empty() && has_bytes(adjusted)) adjusted = rewrite_once(adjusted, target.absorptions);
+  return rewrite(adjusted, {&lower, 1});
 }
 
 void check_legal(const ir::Graph& graph, const Target& target) {

@@ -15,6 +15,8 @@ struct Target {
   std::vector<Rule> lowerings;
   /// Respellings that leave the node in place, in other company. Each node meets them once, before all else.
   std::vector<Rule> adjustments{};
+  /// Each node meets these once, after the adjustments. They let a product take the integers of quantized factors.
+  std::vector<Rule> absorptions{};
   /// An engine's graph is reshaped to save work, even beyond what its author would recognise.
   bool is_engine = false;
   /// That makes sizes depend on data, which pays only where the host need not wait for them.

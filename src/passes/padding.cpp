@@ -79,7 +79,8 @@ class PaddingFinder {
     std::vector<Ignored> operands(node.inputs().size());
     const Ignored own = padding_.ignored[node];
     // An integer that stands in for padding might be divided by.
-    if (!own || !is_float(node.dtype())) return operands;
+    const bool rounds_to_bytes = is_byte(node.dtype()) && (node.is<ir::Quantize>() || node.is<ir::Cast>());
+    if (!own || (!is_float(node.dtype()) && !rounds_to_bytes)) return operands;
     const std::optional<OperandAxes> batch = trace_axis(node, own->batch);
     const std::optional<OperandAxes> token = trace_axis(node, own->token);
     for (size_t i = 0; batch && token && i < operands.size(); ++i) {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ir/verify.h"
+#include "passes/dequantized.h"
 #include "passes/drop_unread_rows.h"
 #include "passes/raise_attention.h"
 #include "passes/raise_norms.h"
@@ -30,6 +31,7 @@ ir::Graph optimize(const ir::Graph& imported, const Target& target) {
   };
 
   run("simplify", simplify);
+  if (has_bytes(graph)) run("look_up_integers", look_up_integers);
   run("raise_norms", raise_norms);
   run("raise_attention", raise_attention);
   if (target.is_engine) {

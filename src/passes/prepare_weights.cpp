@@ -15,6 +15,7 @@ constexpr int64_t kMaxMultiplications = 1 << 26;
 bool is_free(Value node) { return node.is<ir::Constant>() || node.is<ir::Broadcast>(); }
 
 bool can_fold(Value node, Folding folding) {
+  if (node.is<ir::Dequantize>()) return false;  // a target that has kept it wants the integers
   return !node.is<ir::Input>() && !ir::is_control(node.op()) && ir::is_static(ir::sizes_in(node)) &&
          (folding == Folding::kAll || !is_heavy(node));
 }

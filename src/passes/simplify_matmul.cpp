@@ -5,12 +5,16 @@
 namespace lowbeam::passes {
 namespace {
 
+/// No view may come between such a product and its operands, or a back end would not find their integers.
+bool is_quantized(Value product) { return product.input(1).is<ir::Dequantize>(); }
+
 // reshape(matmul(x, y)) -> matmul(reshape(x), reshape(y)), where only rows or batches are regrouped. The reshapes
 // then cancel against those that made the operands, and what follows the product can be fused with it.
 Value reshape_before_product(Rewriter& b, Value node) {
   if (!node.is<ir::Reshape>()) return {};
   const Value product = node.input();
   if ((!product.is<ir::MatMul>() && !product.is<ir::Linear>()) || !b.is_sole_use(product)) return {};
+  if (is_quantized(product)) return {};
   std::vector<Value> inputs = product.inputs();
   const bool is_batched = inputs[1].rank() > 2;
   const int kept = is_batched ? 2 : 1;
@@ -27,7 +31,7 @@ Value reshape_before_product(Rewriter& b, Value node) {
 
 // matmul(x, broadcast(w)) -> matmul(x, w), where every batch has the same matrix.
 Value share_matrix(Rewriter& b, Value node) {
-  if (!node.is<ir::MatMul>() || node.input(1).rank() == 2) return {};
+  if (!node.is<ir::MatMul>() || node.input(1).rank() == 2 || is_quantized(node)) return {};
   const Value matrices = unbroadcast(node.input(1));
   const ir::Shape matrix = ir::trailing(node.input(1).shape(), 2);
   if (matrices.shape() != ir::padded(matrix, matrices.rank())) return {};

@@ -18,6 +18,21 @@ bool has_leading_tokens(const Padding& padding, Value node) {
   return node.rank() > 2 && padding.ignored[node] == TokenAxes{};
 }
 
+/// Whether it is a quantization whose scale and zero are each token's own, or the same for all.
+bool quantizes_tokens(Value node) {
+  return ir::has_levels(node.op()) && node.rank() > 2 && std::ranges::all_of(node.inputs(), [&](Value operand) {
+           const ir::Expr count = operand.size(0) * operand.size(1);
+           return count == 1 || count == node.size(0) * node.size(1);
+         });
+}
+
+ir::Op with_one_token_axis(ir::Op op) {
+  if (auto* reduce = std::get_if<ir::Reduce>(&op)) {
+    for (int& axis : reduce->axes) --axis;
+  }
+  return op;
+}
+
 /// Gathering costs about a hundredth of a layer, which a batch without padding does not win back.
 bool pays(const ir::Graph& graph, const Padding& padding) {
   int balance = 0;
@@ -78,16 +93,16 @@ class Packer {
 
   void rebuild(Value node) {
     b_.set_origin_like(node);
-    const bool is_elementwise = ir::is_elementwise(node.op());
+    const bool packs_all = ir::is_elementwise(node.op()) || quantizes_tokens(node);
     const bool follows_packed =
-        (is_elementwise || node.is<ir::Norm>()) &&
+        (packs_all || node.is<ir::Norm>() || node.is<ir::Reduce>() || node.is<ir::RoundRows>()) &&
         std::ranges::any_of(node.inputs(), [&](Value input) { return static_cast<bool>(packed_[input]); });
     const bool packs = has_leading_tokens(padding_, node) && (is_projection(node) || follows_packed);
     std::vector<Value> operands;
     for (const Value input : node.inputs()) {
-      operands.push_back(packs && (is_elementwise || operands.empty()) ? packed(input) : whole(input));
+      operands.push_back(packs && (packs_all || operands.empty()) ? packed(input) : whole(input));
     }
-    (packs ? packed_ : whole_)[node] = b_.emit(node.op(), operands);
+    (packs ? packed_ : whole_)[node] = b_.emit(packs ? with_one_token_axis(node.op()) : node.op(), operands);
   }
 
   Value whole(Value value) {
@@ -97,6 +112,7 @@ class Packer {
 
   Value packed(Value value) {
     if (packed_[value]) return packed_[value];
+    if (value.is<ir::RoundRows>()) return packed_[value] = b_.emit_from(value, {packed(value.input())});
     const ir::Shape shape = ir::spliced(value.shape(), 0, 2, live_[0].shape());
     if (const auto* constant = value.as<ir::Constant>()) return b_.constant(constant->value, shape);
     const Array source(b_, unbroadcast(whole_[value]));

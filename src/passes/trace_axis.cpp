@@ -18,6 +18,15 @@ std::optional<OperandAxes> through_reshape(Value node, int axis) {
   return std::nullopt;
 }
 
+std::optional<OperandAxes> through_blocks(Value node, int axis) {
+  OperandAxes axes;
+  for (const Value operand : node.inputs()) {
+    if (operand.size(axis) != 1 && operand.size(axis) != node.size(axis)) return std::nullopt;
+    axes.push_back(operand.size(axis) == node.size(axis) ? std::optional(axis) : std::nullopt);
+  }
+  return axes;
+}
+
 /// Whether the axis is one that the node works along.
 bool mixes_positions(Value node, int axis) {
   if (const auto* slice = node.as<ir::Slice>()) return axis == slice->axis;
@@ -25,7 +34,7 @@ bool mixes_positions(Value node, int axis) {
   if (const auto* reduce = node.as<ir::Reduce>()) return std::ranges::count(reduce->axes, axis) != 0;
   if (node.is<ir::Attention>() && node.as<ir::Attention>()->causal && axis == node.rank() - 2) return true;
   const bool works_on_rows = node.is<ir::MatMul>() || node.is<ir::Linear>() || node.is<ir::Norm>() ||
-                             node.is<ir::Softmax>() || node.is<ir::Attention>();
+                             node.is<ir::Softmax>() || node.is<ir::RoundRows>() || node.is<ir::Attention>();
   return works_on_rows ? axis == node.rank() - 1 : !ir::is_elementwise(node.op());
 }
 
@@ -37,6 +46,7 @@ std::optional<OperandAxes> trace_axis(Value node, int axis) {
   if (node.is<ir::Broadcast>()) {
     return OperandAxes{node.input().size(axis) == node.size(axis) ? std::optional(axis) : std::nullopt};
   }
+  if (ir::has_levels(node.op())) return through_blocks(node, axis);
   if (mixes_positions(node, axis)) return std::nullopt;
 
   OperandAxes axes(node.inputs().size(), axis);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/quantization.h"
+
 namespace lowbeam::plan {
 namespace {
 
@@ -11,13 +13,12 @@ bool is_row_operation(Value node) {
   return node.is<ir::Norm>() || node.is<ir::Softmax>() || node.is<ir::QuarterTurn>() || node.is<ir::Reduce>();
 }
 
-bool is_product(Value node) {
-  return node.is<ir::MatMul>() || node.is<ir::PatchProduct>() || node.is<ir::GroupedMatMul>();
-}
+/// A linear layer has its bias for an epilogue already.
+bool takes_epilogue(Value node) { return ir::is_product(node.op()) && !node.is<ir::Linear>(); }
 
 bool computes(Value node) {
   return !ir::is_view(node.op()) && !node.is<ir::Input>() && !node.is<ir::Weight>() && !node.is<ir::Constant>() &&
-         !node.is<ir::Concat>() && !ir::is_control(node.op());
+         !node.is<ir::Concat>() && !ir::is_control(node.op()) && !ir::is_factor(node);
 }
 
 /// Whether the node can take its operands a tile at a time, as they are made.
@@ -34,7 +35,7 @@ ir::PerValue<bool> find_epilogues(const ir::Graph& graph) {
   const auto passes_on = [&](Value input) { return follows_product[input] && !must_be_whole[input]; };
   for (const Value node : graph.nodes) {
     follows_product[node] =
-        is_product(node) || (ir::is_elementwise(node.op()) && std::ranges::any_of(node.inputs(), passes_on));
+        takes_epilogue(node) || (ir::is_elementwise(node.op()) && std::ranges::any_of(node.inputs(), passes_on));
   }
   return follows_product;
 }
@@ -67,7 +68,7 @@ std::vector<Group> fuse(const ir::Graph& graph, const ir::Loops& loops, Epilogue
         groups.emplace_back();
       }
       groups[home].members.push_back(node);
-      if (is_product(node)) groups[home].product = node;
+      if (takes_epilogue(node)) groups[home].product = node;
     }
     for (const Value input : node.inputs()) {
       reader[input] = reads_tiles(node) && reader[input].value_or(home) == home ? home : kStored;

@@ -23,8 +23,8 @@ struct Group {
 /// Whether a device's products can apply any elementwise nodes to their results. If not, each is a group of its own.
 enum class Epilogues : uint8_t { kNone, kAny };
 
-/// Every node that computes something is in exactly one group: not so inputs, weights, constants, views, concats
-/// and control nodes. No group crosses the edge of a loop.
+/// Every node that computes something is in exactly one group: not so inputs, weights, constants, views, concats,
+/// quantized factors and control nodes. No group crosses the edge of a loop.
 /// No node is computed twice. The groups come in the order of their roots.
 std::vector<Group> fuse(const ir::Graph& graph, const ir::Loops& loops, Epilogues epilogues);
 

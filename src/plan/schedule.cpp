@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "ir/quantization.h"
 #include "plan/in_place.h"
 
 namespace lowbeam::plan {
@@ -165,12 +166,19 @@ class Scheduler {
     for (const Value member : task.group.members) {
       if (member.is<ir::Scatter>()) copy(member.input(0), destination(member));
       for (const Value input : std::span(member.inputs()).subspan(member.is<ir::Scatter>() ? 1 : 0)) {
-        const bool is_listed = std::ranges::count(task.operands, input, &std::pair<Value, View>::first) != 0;
-        if (!is_listed && views_[input].buffer >= 0) task.operands.emplace_back(input, views_[input]);
+        add_operand(task, input);
       }
     }
     task.result = views_[task.group.root()] = destination(task.group.root());
     schedule_.tasks.push_back(std::move(task));
+  }
+
+  void add_operand(Task& task, Value value) {
+    if (ir::is_factor(value)) {
+      for (const Value part : value.inputs()) add_operand(task, part);
+    }
+    const bool is_listed = std::ranges::count(task.operands, value, &std::pair<Value, View>::first) != 0;
+    if (!is_listed && views_[value].buffer >= 0) task.operands.emplace_back(value, views_[value]);
   }
 
   /// Finds the place of a node that computes nothing. A node inside a group has none.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/quantization.h"
+
 namespace lowbeam::plan {
 namespace {
 
@@ -11,8 +13,9 @@ constexpr size_t kReach = 12;
 /// Null unless the task multiplies by a weight.
 Value left_factor(const Task& task) {
   const Value product = task.group.product;
-  const bool has_weight = product && product.is<ir::MatMul>() && product.input(1).is<ir::Weight>();
-  return has_weight && product.input(1).rank() == 2 ? product.input(0) : Value();
+  if (!product || !product.is<ir::MatMul>()) return {};
+  const Value right = ir::is_factor(product.input(1)) ? product.input(1).input() : product.input(1);
+  return right.is<ir::Weight>() && right.rank() == 2 ? product.input(0) : Value();
 }
 
 bool reads(const Task& task, int buffer) {

@@ -14,7 +14,7 @@ import torch
 from torch.export import ExportedProgram
 
 from lowbeam import _native, _torch_private
-from lowbeam._arrays import on_host
+from lowbeam._arrays import on_host, unwrapped, wrapped_in
 from lowbeam._convention import CallingConvention
 from lowbeam._native import Error
 from lowbeam._tracing.decompositions import without_unknown_operators
@@ -68,7 +68,7 @@ class Captured:
     def _import(self, given: Sequence[Any]) -> _native.Model:
         return _native.Model.from_program(
             json.dumps(self.record).encode(),
-            with_data(self.weights()),
+            *with_data(self.weights()),
             self.size_names,
             self.signature,
             [on_host(leaf) for leaf in self.example_leaves if _torch_private.has_data(leaf)],
@@ -76,8 +76,13 @@ class Captured:
         )
 
 
-def with_data(weights: dict[str, Any]) -> dict[str, torch.Tensor]:
-    return {name: on_host(tensor) for name, tensor in weights.items() if _torch_private.has_data(tensor)}
+def with_data(weights: dict[str, Any]) -> tuple[dict[str, torch.Tensor], dict[str, list[str]]]:
+    """The plain tensors, and the names of those that each subclass wraps."""
+    weights = unwrapped(weights)
+    return (
+        {name: on_host(tensor) for name, tensor in weights.items() if _torch_private.has_data(tensor)},
+        {name: inner for name, tensor in weights.items() if (inner := wrapped_in(tensor))},
+    )
 
 
 def user_inputs(program: ExportedProgram) -> list[torch.fx.Node]:

@@ -42,8 +42,8 @@ class Piece:
             "signature": module["signature"] | {"input_specs": [spec for _, spec in ports]},
         }
         text = json.dumps(self.record | {"graph_module": module}).encode()
-        own = with_data({name: weights[name] for name in self.weights})
-        return _native.Model.from_program(text, own, self.size_names, [], [], [])
+        own, wrapped = with_data({name: weights[name] for name in self.weights})
+        return _native.Model.from_program(text, own, wrapped, self.size_names, [], [], [])
 
 
 class Cutter:

@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 
 from lowbeam import _torch_private
 from lowbeam._native import Error
-from lowbeam._tracing import dynamic_shapes
+from lowbeam._tracing import brevitas, dynamic_shapes
 from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.decompositions import with_registered
 from lowbeam._tracing.example import Example
@@ -50,7 +50,8 @@ def capture(
     sizes = [inferred | declared for inferred, declared in pairs]
 
     alike = [first, *(_in_the_form_of(first, other) for other in others)]
-    captured, notes = export(source, min(alike, key=lambda example: small_sizes(example, sizes)), sizes)
+    with brevitas.inference_mode(source, lambda: source(*calls[0][0], **calls[0][1])):
+        captured, notes = export(source, min(alike, key=lambda example: small_sizes(example, sizes)), sizes)
     for note in dict.fromkeys(notes):
         warnings.warn(note, stacklevel=4)
     return captured

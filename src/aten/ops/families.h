@@ -33,6 +33,7 @@ void define_normalization(Operators& ops);
 void define_padding(Operators& ops);
 void define_patches(Operators& ops);
 void define_pooling(Operators& ops);
+void define_quantization(Operators& ops);
 void define_random(Operators& ops);
 void define_ranges(Operators& ops);
 void define_recurrent(Operators& ops);
@@ -48,14 +49,14 @@ void define_transcendental(Operators& ops);
 void define_unary(Operators& ops);
 
 inline constexpr std::array kFamilies = {
-    define_activation,  define_arithmetic,     define_attention,  define_channel_norm, define_comparison,
-    define_contraction, define_control,        define_conversion, define_convolution,  define_counting,
-    define_creation,    define_cumulative,     define_diagonal,   define_digits,       define_distance,
-    define_embedding,   define_grid_sample,    define_indexing,   define_joining,      define_loss,
-    define_matmul,      define_normalization,  define_padding,    define_patches,      define_pooling,
-    define_random,      define_ranges,         define_recurrent,  define_reduction,    define_reshaping,
-    define_resize,      define_scalar,         define_scatter,    define_slicing,      define_sorting,
-    define_strided,     define_transcendental, define_unary,
+    define_activation,   define_arithmetic,    define_attention,      define_channel_norm, define_comparison,
+    define_contraction,  define_control,       define_conversion,     define_convolution,  define_counting,
+    define_creation,     define_cumulative,    define_diagonal,       define_digits,       define_distance,
+    define_embedding,    define_grid_sample,   define_indexing,       define_joining,      define_loss,
+    define_matmul,       define_normalization, define_padding,        define_patches,      define_pooling,
+    define_quantization, define_random,        define_ranges,         define_recurrent,    define_reduction,
+    define_reshaping,    define_resize,        define_scalar,         define_scatter,      define_slicing,
+    define_sorting,      define_strided,       define_transcendental, define_unary,
 };
 
 inline constexpr std::array kComplexFamilies = {define_complex, define_fourier};

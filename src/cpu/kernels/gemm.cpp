@@ -30,21 +30,14 @@ int64_t even_piece(int64_t total, int64_t limit, int64_t multiple) {
   return total == 0 ? multiple : round_up(ceil_quotient(total, ceil_quotient(total, limit)), multiple);
 }
 
-/// Some neighbouring rows of `b`, in panels.
-struct Slab {
-  Matrix first_panel;
-  int64_t panel_stride;
-  Lookahead ahead{};
-};
-
-Companions from_row(Companions companions, int64_t row) {
-  for (Companion& companion : companions) companion.start += row * companion.row_stride;
-  return companions;
+Panels float_panels(const Kernels& kernels, Scratch::Scope& scope, int64_t depth, int64_t columns) {
+  return {scope.take<float>(round_up(columns, kernels.panel_width) * depth), DType::kF32, depth, kernels.panel_width};
 }
 
-/// `slab_of(start, length, scope)` gives the rows of `b` from `start` on.
+}  // namespace
+
 void multiply_slabs(const Kernels& kernels, Scratch& scratch, const Matrix& a, int64_t rows, int64_t columns,
-                    int64_t depth, const auto& slab_of, const Epilogue& epilogue) {
+                    int64_t depth, SlabSource slab_of, const Epilogue& epilogue) {
   if (rows == 0 || columns == 0) return;
   const int64_t width = round_up(columns, kernels.panel_width);
   const int64_t thickness = even_piece(depth, kMaxDepth, 16);
@@ -90,12 +83,6 @@ void multiply_slabs(const Kernels& kernels, Scratch& scratch, const Matrix& a, i
   }
 }
 
-Panels float_panels(const Kernels& kernels, Scratch::Scope& scope, int64_t depth, int64_t columns) {
-  return {scope.take<float>(round_up(columns, kernels.panel_width) * depth), DType::kF32, depth, kernels.panel_width};
-}
-
-}  // namespace
-
 void pack(const Kernels& kernels, const Matrix& from, const Panels& to, int64_t columns) {
   for (int64_t column = 0; column < columns; column += to.width) {
     const int64_t width = std::min(to.width, columns - column);
@@ -135,6 +122,12 @@ Blocking Blocking::of(const Kernels& kernels, int64_t rows, int64_t columns, int
   }
   block.pieces = pieces();
   return block;
+}
+
+Blocking Blocking::of_few_rows(const Kernels& kernels, int64_t rows, int64_t columns, int64_t depth, int64_t parts) {
+  constexpr int64_t kWidest = 1024;
+  const int64_t width = std::max(ceil_quotient(columns, parts), kLeastWork / (rows * depth + 1) + 1);
+  return {std::max<int64_t>(rows, 1), round_up(std::min(width, kWidest), kernels.panel_width)};
 }
 
 void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Panels& b, int64_t rows, int64_t columns,

@@ -40,6 +40,9 @@ struct Blocking {
   /// rows enough, each of `threads` gets its own, which it then mostly has in its cache from the step before.
   static Blocking of(const Kernels& kernels, int64_t rows, int64_t columns, int64_t depth, int64_t parts,
                      int64_t threads = 1);
+
+  /// Wide blocks of all the rows, for quantized weights. They stream by so quickly that starting a block costs much.
+  static Blocking of_few_rows(const Kernels& kernels, int64_t rows, int64_t columns, int64_t depth, int64_t parts);
 };
 
 /// What becomes of a product.
@@ -51,8 +54,21 @@ struct Epilogue {
   Companions companions{};
 };
 
-/// Computes a * b, where `a` is float32 with dense rows. `next` is null, or where the panels lie that will be wanted
-/// next.
+/// Some neighbouring rows of `b`, in panels.
+struct Slab {
+  Matrix first_panel;
+  int64_t panel_stride;
+  Lookahead ahead{};
+};
+
+/// Gives the rows of `b` from `start` on, which is a multiple of 16.
+using SlabSource = FunctionRef<Slab(int64_t start, int64_t length, Scratch::Scope& scope)>;
+
+/// Computes a * b, where `a` is float32 with dense rows, from a few hundred rows of `b` at a time.
+void multiply_slabs(const Kernels& kernels, Scratch& scratch, const Matrix& a, int64_t rows, int64_t columns,
+                    int64_t depth, SlabSource slab_of, const Epilogue& epilogue);
+
+/// The same for a `b` in panels. `next` is null, or where the panels lie that will be wanted next.
 void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Panels& b, int64_t rows, int64_t columns,
               const void* next, const Epilogue& epilogue);
 

@@ -62,6 +62,11 @@ struct Companion {
 };
 using Companions = std::array<Companion, 2>;
 
+inline Companions from_row(Companions companions, int64_t row) {
+  for (Companion& companion : companions) companion.start += row * companion.row_stride;
+  return companions;
+}
+
 /// c = a * b, or c += a * b. `b` is in panels: `panel_width` columns side by side, row after row.
 struct PanelProduct {
   const float* a;
@@ -118,6 +123,31 @@ struct WinogradKernels {
   Transform input = nullptr;
   Transform filter = nullptr;
   Transform output = nullptr;
+};
+
+struct QuantizedPanels;
+struct IntegerRows;
+
+/// For a quantized right factor (`quantized_gemm.h`). Each `out` is float32, and has room for whole panels.
+struct QuantizedKernels {
+  /// The most rows that `multiply_floats` takes.
+  static constexpr int64_t kFewRows = 4;
+
+  /// Dequantizes some rows of the first panel. `start` and `length` are multiples of 8.
+  void (*widen)(const QuantizedPanels& b, int64_t start, int64_t length, float* out) = nullptr;
+  /// `work` has room for twice the floats of `a`, at the padded depth.
+  void (*multiply_floats)(const Matrix& a, const QuantizedPanels& b, const Matrix& out, int64_t rows, int64_t columns,
+                          float* work) = nullptr;
+
+  /// How many integers of a left factor a word holds.
+  int64_t integers_per_word = 0;
+  int64_t tile_rows = 0;
+  /// `bytes` has dense rows. `zeros` has one column, of the same dtype.
+  void (*prepare_rows)(const Matrix& bytes, const Matrix& zeros, const IntegerRows& to, int64_t rows,
+                       int64_t depth) = nullptr;
+  /// `b` has one group.
+  void (*multiply_integers)(const IntegerRows& a, const QuantizedPanels& b, const Matrix& out, int64_t rows,
+                            int64_t columns, const Companions& companions) = nullptr;
 };
 
 /// Indexed by an enumeration.
@@ -180,6 +210,7 @@ struct Kernels {
 
   /// By the dtype of `b`: float32, float16 or bfloat16.
   ByDType<PanelKernel> multiply;
+  QuantizedKernels quantized;
   /// Floats in a vector.
   int64_t lanes = 0;
   int64_t panel_width = 0;

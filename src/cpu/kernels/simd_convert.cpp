@@ -1,4 +1,5 @@
-// Widening and narrowing of half precision, and transposition.
+// Widening and narrowing of half precision and of bytes, and transposition.
+#include "base/element.h"
 #include "cpu/kernels/install.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -40,6 +41,15 @@ HWY_INLINE void store(Vector value, Float16* out) {
 }
 #endif
 
+/// A float that no int32 can hold is a multiple of 256, or NaN, and so gives 0.
+template <std::integral Byte>
+HWY_INLINE void store(Vector value, Byte* out) {
+  const Vector small = hn::IfThenElseZero(hn::Lt(hn::Abs(value), splat(0x1p31F)), value);
+  const hn::Rebind<uint8_t, Floats> bytes;
+  hn::StoreU(hn::TruncateTo(bytes, hn::BitCast(kWords, hn::ConvertTo(kIntegers, small))), bytes,
+             reinterpret_cast<uint8_t*>(out));
+}
+
 template <class To>
 void from_float(const Matrix& from, const Matrix& to, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row) {
@@ -47,7 +57,7 @@ void from_float(const Matrix& from, const Matrix& to, int64_t rows, int64_t colu
     To* target = to.at<To>(row);
     int64_t i = 0;
     for (; i + kLanes <= columns; i += kLanes) store(load(source + i), target + i);
-    for (; i < columns; ++i) target[i] = To(source[i]);
+    for (; i < columns; ++i) target[i] = cast_element<To>(source[i]);
   }
 }
 
@@ -93,6 +103,10 @@ void install(Kernels& kernels) {
   kernels.convert_dense[DType::kF32][DType::kF32] = to_float<float>;
   kernels.convert_dense[DType::kF16][DType::kF32] = to_float<Float16>;
   kernels.convert_dense[DType::kBF16][DType::kF32] = to_float<BFloat16>;
+  kernels.convert_dense[DType::kI8][DType::kF32] = to_float<int8_t>;
+  kernels.convert_dense[DType::kU8][DType::kF32] = to_float<uint8_t>;
+  kernels.convert_dense[DType::kF32][DType::kI8] = from_float<int8_t>;
+  kernels.convert_dense[DType::kF32][DType::kU8] = from_float<uint8_t>;
   kernels.convert_dense[DType::kF32][DType::kBF16] = from_float<BFloat16>;
 #if LOWBEAM_NATIVE_FLOAT16
   kernels.convert_dense[DType::kF32][DType::kF16] = from_float<Float16>;

@@ -15,6 +15,7 @@ namespace {
 
 HWY_INLINE Vector neg(Vector x) { return hn::Neg(x); }
 HWY_INLINE Vector abs(Vector x) { return hn::Abs(x); }
+[[maybe_unused]] HWY_INLINE Vector round(Vector x) { return hn::Round(x); }
 HWY_INLINE Vector sqrt(Vector x) { return hn::Sqrt(x); }
 HWY_INLINE Vector rsqrt(Vector x) { return hn::Div(splat(1), hn::Sqrt(x)); }
 
@@ -116,6 +117,9 @@ void install(Kernels& kernels) {
   ByKind<UnaryKind>& unaries = kernels.unary[DType::kF32];
   unaries[UnaryKind::kNeg] = unary<neg>;
   unaries[UnaryKind::kAbs] = unary<abs>;
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128  // those add a half, and so round twice
+  unaries[UnaryKind::kRound] = unary<round>;
+#endif
   unaries[UnaryKind::kSqrt] = unary<sqrt>;
   unaries[UnaryKind::kRsqrt] = unary<rsqrt>;
   unaries[UnaryKind::kExp] = unary<exp>;

@@ -11,35 +11,19 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/kernels/links-inl.h"
+#include "cpu/kernels/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lowbeam::cpu::HWY_NAMESPACE {
 namespace {
 
-// A panel is 2 vectors wide, so 6 rows of one panel are 12 sums. With a row of b and a factor that is 15 of AVX2's 16
-// registers. A tile that has the registers takes two panels: that halves its loads of a, and memory gives two streams
-// faster than one.
-constexpr int kRegisters = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) ? 32 : 16;
+// 6 rows of one panel are 12 sums. With a row of b and a factor that is 15 of AVX2's 16 registers. A tile that has the
+// registers takes two panels: that halves its loads of a, and memory gives two streams faster than one.
 constexpr int kTileRows = 6;
-constexpr int64_t kPanelWidth = 2 * kLanes;
 /// Steps of depth in one turn of the loop, which then has 96 multiply-adds.
 constexpr int64_t kUnroll = kRegisters == 32 ? 4 : 8;
-constexpr int64_t kCacheLine = 64;
 
 constexpr int most_vectors(int64_t rows) { return 4 * rows + 5 <= kRegisters ? 4 : 2; }
-
-/// Hides how a value came about. Left to itself, GCC gives each of the unrolled loop's addresses a variable, and
-/// spills.
-template <class T>
-HWY_INLINE T opaque(T value) {
-  asm("" : "+r"(value));
-  return value;
-}
-
-/// Into L2.
-HWY_INLINE void prefetch(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(*-int-to-ptr)
-}
 
 /// Where a tile lies in its product, and what it fetches: there the length is that for each turn of the loop.
 struct Place {
@@ -130,18 +114,6 @@ constexpr auto tiles_by_size(std::integer_sequence<int, kIndex...> /*heights*/) 
                                &Tile<kIndex + 1, most_vectors(kIndex + 1), Stored>::multiply}...};
 }
 
-/// One tile's worth: few enough lines to be on their way at once, while the tile is computed.
-HWY_INLINE void fetch(const Companions& companions, const Place& place, int64_t columns) {
-  constexpr int64_t kFloatBytes = sizeof(float);
-  for (const auto& [start, row_stride] : companions) {
-    if (start == 0) return;
-    for (int64_t offset = 0; offset < columns * kFloatBytes; offset += kCacheLine) {
-      const uintptr_t top = start + place.row * row_stride + place.column * kFloatBytes + offset;
-      for (int64_t row = 0; row < kTileRows; ++row) prefetch(top + row * row_stride);
-    }
-  }
-}
-
 // A tile's rows of `a` stay in L1 while the panels stream from L2. Each tile also fetches its share of the next `b`,
 // so that the wait for memory hides behind the arithmetic.
 template <class Stored>
@@ -161,7 +133,7 @@ void multiply(const PanelProduct& product) {
     for (place.column = 0; place.column < product.columns; place.column += widest) {
       const int64_t width = std::min(widest, product.columns - place.column);
       place.ahead.start = ahead.start + place.column / kPanelWidth * ahead.stride + index * turns * place.ahead.length;
-      fetch(product.companions, place, width);
+      fetch(product.companions, place.row, kTileRows, place.column, width);
       kTiles[height - 1][(width - 1) / kLanes](product, place);
     }
     place.row += height;

@@ -1,4 +1,4 @@
-// The float32 operations on whole rows: sums, norms and softmax.
+// The float32 operations on whole rows: sums, extrema, norms and softmax.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -60,6 +60,28 @@ void sum(const Row& row) {
   *static_cast<float*>(row.out) = static_cast<float>(sum_of(static_cast<const float*>(row.in[0]), row.length));
 }
 
+template <bool kIsMax>
+void extremum(const Row& row) {
+  const auto* x = static_cast<const float*>(row.in[0]);
+  constexpr float kNothing = kIsMax ? kMinusInfinity : -kMinusInfinity;
+  Batch<2> best = splat_batch<2>(kNothing);
+  auto is_nan = hn::IsNaN(best.vectors[0]);
+  const auto take = [&](Vector& so_far, Vector next) HWY_ATTR {
+    so_far = kIsMax ? hn::Max(so_far, next) : hn::Min(so_far, next);
+    is_nan = hn::Or(is_nan, hn::IsNaN(next));
+  };
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= row.length; i += 2 * kLanes) {
+    take(best.vectors[0], load(x + i));
+    take(best.vectors[1], load(x + i + kLanes));
+  }
+  for (; i + kLanes <= row.length; i += kLanes) take(best.vectors[0], load(x + i));
+  if (i < row.length) take(best.vectors[0], load_few(x + i, row.length - i, kNothing));
+  take(best.vectors[0], best.vectors[1]);
+  const float found = kIsMax ? max_of_lanes(best.vectors[0]) : -max_of_lanes(hn::Neg(best.vectors[0]));
+  *static_cast<float*>(row.out) = hn::AllFalse(kFloats, is_nan) ? found : std::numeric_limits<float>::quiet_NaN();
+}
+
 template <bool kCentered>
 void norm(const Row& row) {
   const auto* x = static_cast<const float*>(row.in[0]);
@@ -88,6 +110,8 @@ void softmax(const Row& row) {
 
 void install(Kernels& kernels) {
   kernels.reduce[DType::kF32][ReduceKind::kSum] = sum;
+  kernels.reduce[DType::kF32][ReduceKind::kMin] = extremum<false>;
+  kernels.reduce[DType::kF32][ReduceKind::kMax] = extremum<true>;
   kernels.layer_norm = norm<true>;
   kernels.rms_norm = norm<false>;
   kernels.softmax = softmax;

@@ -10,10 +10,12 @@
 #include <hwy/highway.h>
 
 #include <array>
+#include <concepts>
 #include <cstring>
 #include <type_traits>
 
 #include "base/half.h"
+#include "cpu/kernels/matrix.h"
 
 // Elsewhere Highway emulates float16, and gets infinity, NaN and rounding wrong.
 #undef LOWBEAM_NATIVE_FLOAT16
@@ -27,9 +29,11 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using Floats = hn::ScalableTag<float>;
 using Words = hn::RebindToUnsigned<Floats>;
+using Integers = hn::RebindToSigned<Floats>;
 using Vector = hn::Vec<Floats>;
 constexpr Floats kFloats;
 constexpr Words kWords;
+constexpr Integers kIntegers;
 constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(kFloats));
 
 HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
@@ -53,6 +57,21 @@ HWY_INLINE Vector load(const Float16* x) {
   const Vector magnitude = hn::IfThenElse(hn::Lt(finite, splat(65536.0F)), finite, hn::Or(aligned, hn::Inf(kFloats)));
   return hn::CopySign(magnitude, hn::BitCast(kFloats, hn::ShiftLeft<16>(bits)));
 #endif
+}
+
+template <std::integral Byte>
+HWY_INLINE Vector load(const Byte* x) {
+  return hn::ConvertTo(kFloats, hn::PromoteTo(kIntegers, hn::LoadU(hn::Rebind<Byte, Floats>(), x)));
+}
+
+/// From a matrix of any dtype that has a `load`.
+HWY_INLINE Vector load(const Matrix& matrix, int64_t row, int64_t column) {
+  const int64_t index = row * matrix.row_stride + column;
+  if (matrix.dtype == DType::kF32) return load(static_cast<const float*>(matrix.data) + index);
+  if (matrix.dtype == DType::kBF16) return load(static_cast<const BFloat16*>(matrix.data) + index);
+  if (matrix.dtype == DType::kU8) return load(static_cast<const uint8_t*>(matrix.data) + index);
+  if (matrix.dtype == DType::kI8) return load(static_cast<const int8_t*>(matrix.data) + index);
+  return load(static_cast<const Float16*>(matrix.data) + index);
 }
 
 HWY_INLINE void store(Vector value, float* out) { hn::StoreU(value, kFloats, out); }

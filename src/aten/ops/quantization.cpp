@@ -1,0 +1,274 @@
+// PT2E's `quantized_decomposed` operators, torchao's affine ones, and ATen's own fake quantization.
+#include <limits>
+
+#include "aten/dims.h"
+#include "aten/ops/families.h"
+#include "base/text.h"
+
+namespace lowbeam::aten {
+namespace {
+
+using Limit = std::optional<int64_t>;
+
+struct Levels {
+  int min;
+  int max;
+
+  /// A limit that is left out is the dtype's own.
+  static Levels of(DType dtype, Limit min, Limit max) {
+    if (!is_integer(dtype) || dtype == DType::kI64) fail("quantizing to {} is not supported", name_of(dtype));
+    const int64_t count = int64_t{1} << (8 * size_of(dtype));
+    const int64_t lowest = dtype == DType::kU8 ? 0 : -count / 2;
+    if (min.value_or(lowest) < lowest || max.value_or(lowest) >= lowest + count) {
+      fail("its limits lie outside those of {}", name_of(dtype));
+    }
+    return {static_cast<int>(min.value_or(lowest)), static_cast<int>(max.value_or(lowest + count - 1))};
+  }
+};
+
+/// A scale and a zero point with one element for each block, in any shape.
+struct Grid {
+  Array scale;
+  MaybeArray zero;
+  Shape blocks;
+
+  std::vector<Value> operands(Array x, DType integers) const {
+    Builder& b = x.builder();
+    const auto shaped = [&](Array parameter) {
+      return parameter.reshape(parameter.count() == 1 ? Shape(x.rank(), 1) : blocks);
+    };
+    return {x, shaped(scale), zero ? shaped(*zero).value() : b.constant({integers, 0}, Shape(x.rank(), 1))};
+  }
+};
+
+/// PyTorch takes these as Python numbers, so the scale is a float64.
+Grid per_tensor(Array x, const Operand& scale, const Operand& zero) {
+  return {x.sibling(scale.value).cast(DType::kF64), x.sibling(zero.value), Shape(x.rank(), 1)};
+}
+
+Grid per_channel(Array x, Array scale, const MaybeArray& zero, int64_t axis) {
+  const int position = x.position_of(static_cast<int>(axis));
+  return {scale, zero, ir::with_size(Shape(x.rank(), 1), position, x.size(position))};
+}
+
+Grid per_token(Array x, Array scale, Array zero) {
+  return {scale, zero, ir::with_size(x.shape(), x.position_of(-1), 1)};
+}
+
+Shape block_counts(Array x, const Shape& block) {
+  if (std::ssize(block) != x.rank()) fail("its block has {} axes, and the tensor {}", block.size(), x.rank());
+  Shape counts;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (block[axis] == 0) fail("its block is empty");
+    counts.push_back(block[axis] == x.size(axis) ? 1 : sym::floor_div(x.size(axis), block[axis]));
+  }
+  return counts;
+}
+
+Grid per_group(Array x, Array scale, const MaybeArray& zero, Expr group_size) {
+  const Shape block = ir::with_size(Shape(x.rank(), 1), x.position_of(-1), sym::min(group_size, x.size(-1)));
+  return {scale, zero, block_counts(x, block)};
+}
+
+/// All of these multiply by the reciprocal, in the dtype that the tensor and its scale promote to.
+Array quantize(Array x, const Grid& grid, Levels levels, DType dtype, bool adds_zero_first = false) {
+  x = x.cast(result_type({x, grid.scale}));
+  const ir::Quantize op{levels.min, levels.max, dtype, /*by_reciprocal=*/true, adds_zero_first};
+  return x.sibling(x.builder().emit(op, grid.operands(x, dtype)));
+}
+
+Array dequantize(Array integers, const Grid& grid, Levels levels, MaybeDType dtype) {
+  const ir::Dequantize op{levels.min, levels.max, dtype.value_or(DType::kF32)};
+  return integers.sibling(integers.builder().emit(op, grid.operands(integers, integers.dtype())));
+}
+
+Array fake_quantize(Array x, const Grid& grid, int64_t min, int64_t max) {
+  const DType dtype = min >= 0 && max <= 255 ? DType::kU8 : min >= -128 && max <= 127 ? DType::kI8 : DType::kI32;
+  const Levels levels = Levels::of(dtype, min, max);
+  const Grid single{grid.scale.cast(DType::kF32), grid.zero, grid.blocks};
+  const bool has_float_zero = grid.zero && is_float(grid.zero->dtype());
+  return dequantize(quantize(x.widened(), single, levels, dtype, has_float_zero), single, levels, x.dtype());
+}
+
+/// The least and the greatest element along these axes, or 0 if that lies beyond them.
+struct Extent {
+  Array low;
+  Array high;
+
+  static Extent of(Array x, const Axes& axes) { return {minimum(x.min(axes), 0), maximum(x.max(axes), 0)}; }
+
+  Arrays symmetric(Levels levels, double epsilon, int zero) const {
+    const Array scale = maximum(maximum(-low, high) / ((double{1} * levels.max - levels.min) / 2), epsilon);
+    return {scale, scale.filled(zero)};
+  }
+
+  Arrays asymmetric(Levels levels, double epsilon) const {
+    const Array scale = maximum((high - low) / (double{1} * levels.max - levels.min), epsilon);
+    return {scale, clamp(levels.min - round(low / scale), levels.min, levels.max)};
+  }
+};
+
+/// A scale and a zero point, with the types that the program records.
+Arrays as_recorded(Site& site, Arrays results) {
+  const std::vector<ir::Type> types = site.result_types();
+  for (size_t i = 0; i < results.size(); ++i)
+    results[i] = results[i].cast(types.at(i).dtype).reshape(types.at(i).shape);
+  return results;
+}
+
+Arrays choose_affine(Array x, const std::string& mapping, const Shape& block, Levels levels, double epsilon) {
+  const Shape counts = block_counts(x, block);
+  Axes within;
+  for (int axis = 0, place = 0; axis < std::ssize(block); ++axis, ++place) {
+    if (block[axis] == 1) continue;
+    if (counts[axis] != 1) x = x.regroup(place++, 1, {counts[axis], block[axis]});
+    within.push_back(place);
+  }
+  const Extent extent = Extent::of(x, within);
+  const int middle = static_cast<int>((int64_t{levels.max} + levels.min + 1) / 2);
+  if (mapping == "ASYMMETRIC") return extent.asymmetric(levels, epsilon);
+  if (mapping == "SYMMETRIC") return extent.symmetric(levels, epsilon, middle);
+  if (mapping != "SYMMETRIC_NO_CLIPPING_ERR") fail("the mapping {} is not supported", in_quotes(mapping));
+  const Array below = extent.low / levels.min;
+  const Array above = extent.high / levels.max;
+  return {maximum(where(below > above, below, above), epsilon), below.filled(middle)};
+}
+
+void define_decomposed(Operators& ops) {
+  ops.define(
+      "quantized_decomposed.quantize_per_tensor.default | quantized_decomposed.quantize_per_tensor.tensor "
+      "(input, scale, zero_point, quant_min, quant_max, dtype)",
+      [](Array x, Operand scale, Operand zero, int64_t min, int64_t max, DType dtype) {
+        Grid grid = per_tensor(x, scale, zero);
+        grid.scale = grid.scale.reshape({});  // so that it does not promote
+        return quantize(x.widened(), grid, Levels::of(dtype, min, max), dtype);
+      });
+  ops.define(
+      "quantized_decomposed.dequantize_per_tensor.default | quantized_decomposed.dequantize_per_tensor.tensor "
+      "(input, scale, zero_point, quant_min, quant_max, dtype, out_dtype=None)",
+      [](Array x, Operand scale, Operand zero, int64_t min, int64_t max, DType dtype, MaybeDType result) {
+        return dequantize(x, per_tensor(x, scale, zero), Levels::of(dtype, min, max), result);
+      });
+  ops.define(
+      "quantized_decomposed.quantize_per_channel.default(input, scales, zero_points, axis, quant_min, quant_max, "
+      "dtype)",
+      [](Array x, Array scale, Array zero, int64_t axis, int64_t min, int64_t max, DType dtype) {
+        return quantize(x.widened(), per_channel(x, scale, zero, axis), Levels::of(dtype, min, max), dtype);
+      });
+  ops.define(
+      "quantized_decomposed.dequantize_per_channel.default(input, scales, zero_points, axis, quant_min, quant_max, "
+      "dtype, out_dtype=None)",
+      [](Array x, Array scale, MaybeArray zero, int64_t axis, int64_t min, int64_t max, DType dtype,
+         MaybeDType result) {
+        return dequantize(x, per_channel(x, scale, zero, axis), Levels::of(dtype, min, max), result);
+      });
+  ops.define("quantized_decomposed.quantize_per_token.default(input, scales, zero_points, quant_min, quant_max, dtype)",
+             [](Array x, Array scale, Array zero, int64_t min, int64_t max, DType dtype) {
+               return quantize(x, per_token(x, scale, zero), Levels::of(dtype, min, max), dtype, true);
+             });
+  ops.define(
+      "quantized_decomposed.dequantize_per_token.default(input, scales, zero_points, quant_min, quant_max, dtype, "
+      "output_dtype=None)",
+      [](Array x, Array scale, Array zero, int64_t min, int64_t max, DType dtype, MaybeDType result) {
+        return dequantize(x, per_token(x, scale, zero), Levels::of(dtype, min, max), result);
+      });
+  ops.define(
+      "quantized_decomposed.quantize_per_channel_group.default(input, scales, zero_points, quant_min, quant_max, "
+      "dtype, group_size=128)",
+      [](Array x, Array scale, Array zero, int64_t min, int64_t max, DType dtype, Expr group_size) {
+        return quantize(x, per_group(x, scale, zero, group_size), Levels::of(dtype, min, max), dtype, true);
+      });
+  ops.define(
+      "quantized_decomposed.dequantize_per_channel_group.default(input, scales, zero_points, quant_min, quant_max, "
+      "dtype, group_size=128, output_dtype=None)",
+      [](Array x, Array scale, MaybeArray zero, int64_t min, int64_t max, DType dtype, Expr group_size,
+         MaybeDType result) {
+        return dequantize(x, per_group(x, scale, zero, group_size), Levels::of(dtype, min, max), result);
+      });
+  ops.define("quantized_decomposed.convert_element_type.no_fuse(input, dtype)",
+             [](Array x, DType dtype) { return x.cast(dtype); });
+}
+
+void define_choices(Operators& ops) {
+  ops.define("quantized_decomposed.choose_qparams.tensor(input, quant_min, quant_max, eps, dtype)",
+             [](Site& site, Array x, int64_t min, int64_t max, double epsilon, DType dtype) {
+               const Extent extent = Extent::of(x.widened().flatten(), {0});
+               return as_recorded(site, extent.asymmetric(Levels::of(dtype, min, max), epsilon));
+             });
+  ops.define("quantized_decomposed.choose_qparams_symmetric.tensor(input, quant_min, quant_max, eps, dtype)",
+             [](Site& site, Array x, int64_t min, int64_t max, double epsilon, DType dtype) {
+               const Extent extent = Extent::of(x.widened().flatten(), {0});
+               return as_recorded(
+                   site, extent.symmetric(Levels::of(dtype, min, max), epsilon, dtype == DType::kU8 ? 128 : 0));
+             });
+  ops.define("quantized_decomposed.choose_qparams_per_token.default(input, dtype)", [](Site& site, Array x, Ignored) {
+    const Array largest = abs(x).max({x.position_of(-1)});
+    const Array scale = maximum(x.dtype() == DType::kF16 ? largest.widened() : largest, 1e-5) / 127;
+    return as_recorded(site, {scale, scale.filled(0)});
+  });
+  ops.define(
+      "quantized_decomposed.choose_qparams_per_token_asymmetric.default | "
+      "quantized_decomposed._choose_qparams_per_token_asymmetric_impl.default (input, dtype)",
+      [](Site& site, Array x, Ignored) {
+        const Extent extent = Extent::of(x, {x.position_of(-1)});
+        const Array scale = extent.asymmetric({-128, 127}, std::numeric_limits<float>::epsilon())[0];
+        const Array low = extent.low / scale;
+        const Array high = extent.high / scale;
+        const Array zero = where((-128 + low) + (127 + high) > 0, -128 - low, 127 - high);
+        return as_recorded(site, {scale, round(clamp(zero, -128, 127))});
+      });
+  ops.define(
+      "torchao.choose_qparams_affine.default(input, mapping_type, block_size, target_dtype, quant_min=None, "
+      "quant_max=None, eps=None, scale_dtype=None, zero_point_dtype=None, keepdim=False)",
+      [](Site& site, Array x, std::string mapping, Shape block, DType dtype, Limit min, Limit max,
+         std::optional<double> epsilon, Ignored, Ignored, Ignored) {
+        const double least_normal = x.dtype() == DType::kF16 ? 0x1p-14 : std::numeric_limits<float>::min();
+        return as_recorded(
+            site, choose_affine(x, mapping, block, Levels::of(dtype, min, max), epsilon.value_or(least_normal)));
+      });
+}
+
+}  // namespace
+
+void define_quantization(Operators& ops) {
+  define_decomposed(ops);
+  define_choices(ops);
+  ops.define(
+      "torchao.quantize_affine.default(input, block_size, scale, zero_point, output_dtype, quant_min=None, "
+      "quant_max=None)",
+      [](Array x, Shape block, Array scale, MaybeArray zero, DType dtype, Limit min, Limit max) {
+        return quantize(x, {scale.at_least(1), zero, block_counts(x, block)}, Levels::of(dtype, min, max), dtype);
+      });
+  ops.define(
+      "torchao.dequantize_affine.default(input, block_size, scale, zero_point, input_dtype, quant_min=None, "
+      "quant_max=None, output_dtype=None)",
+      [](Array x, Shape block, Array scale, MaybeArray zero, Ignored, Limit min, Limit max, MaybeDType result) {
+        return dequantize(x, {scale, zero, block_counts(x, block)}, Levels::of(x.dtype(), min, max), result);
+      });
+
+  // A weight that wraps other tensors comes as a list of their names and values, by turns.
+  ops.define("export.access_subclass_inner_tensor.default(src_subclass_tensor, attr)",
+             [](List parts, std::string name) {
+               for (size_t i = 0; i + 1 < parts.size(); i += 2) {
+                 if (parts[i].as<std::string>() != nullptr && *parts[i].as<std::string>() == name) return parts[i + 1];
+               }
+               fail("it takes a weight that wraps a tensor named {}", in_quotes(name));
+             });
+
+  ops.define(
+      "fake_quantize_per_tensor_affine | fake_quantize_per_tensor_affine.tensor_qparams "
+      "(self, scale, zero_point, quant_min, quant_max)",
+      [](Array x, Operand scale, Operand zero, int64_t min, int64_t max) {
+        return fake_quantize(x, per_tensor(x, scale, zero), min, max);
+      });
+  ops.define("fake_quantize_per_channel_affine(self, scale, zero_point, axis, quant_min, quant_max)",
+             [](Array x, Array scale, Array zero, int64_t axis, int64_t min, int64_t max) {
+               return fake_quantize(x, per_channel(x, scale, zero, axis), min, max);
+             });
+  ops.define("_weight_int8pack_mm(self, mat2, scales)", [](Array x, Array weight, Array scale) {
+    const Levels levels = Levels::of(weight.dtype(), {}, {});
+    return ir::matmul(x, dequantize(weight, per_channel(weight, scale, {}, 0), levels, x.dtype()).transpose());
+  });
+}
+
+}  // namespace lowbeam::aten

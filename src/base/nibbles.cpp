@@ -1,0 +1,49 @@
+#include "base/nibbles.h"
+
+#include "base/checked.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace lowbeam {
+
+bool fits_nibbles(const Tensor& tensor) {
+  if (!is_byte(tensor.dtype())) return false;
+  const Tensor dense = tensor.dense();
+  const auto lowest = static_cast<uint8_t>(lowest_nibble(tensor.dtype()));
+  uint8_t bits = 0;
+  for (const uint8_t byte : std::span(dense.data<uint8_t>(), dense.count()))
+    bits |= static_cast<uint8_t>(byte - lowest);
+  return bits < 16;
+}
+
+Tensor packed_nibbles(const Tensor& tensor) {
+  const Tensor dense = tensor.dense();
+  const int64_t count = dense.count();
+  Tensor packed = Tensor::uninitialized(DType::kU8, {ceil_quotient(count, 2)});
+  const auto* from = dense.data<uint8_t>();
+  auto* to = packed.data<uint8_t>();
+  for (int64_t i = 0; i < count / 2; ++i) to[i] = static_cast<uint8_t>((from[2 * i] & 15) | from[2 * i + 1] << 4);
+  if (count % 2 != 0) to[count / 2] = from[count - 1] & 15;
+  return packed;
+}
+
+Tensor unpacked_nibbles(const Tensor& packed, DType dtype, const Extents& shape) {
+  const int64_t count = element_count(shape);
+  if (!is_byte(dtype) || packed.dtype() != DType::kU8 || packed.shape() != Extents{ceil_quotient(count, 2)}) {
+    fail("{} cannot hold the nibbles of {}{}", packed.type_str(), name_of(dtype), bracketed(shape));
+  }
+  Tensor tensor = Tensor::uninitialized(dtype, shape);
+  const auto widened = [sign = -lowest_nibble(dtype)](int nibble) {
+    return static_cast<uint8_t>((nibble ^ sign) - sign);
+  };
+  const auto* from = packed.data<uint8_t>();
+  auto* to = tensor.data<uint8_t>();
+  for (int64_t i = 0; i < count / 2; ++i) {
+    to[2 * i] = widened(from[i] & 15);
+    to[2 * i + 1] = widened(from[i] >> 4);
+  }
+  if (count % 2 != 0) to[count - 1] = widened(from[count / 2] & 15);
+  return tensor;
+}
+
+}  // namespace lowbeam

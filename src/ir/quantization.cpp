@@ -1,0 +1,41 @@
+#include "ir/quantization.h"
+
+#include "base/nibbles.h"
+
+namespace lowbeam::ir {
+
+Arrays spanning_levels(Array x, const Axes& axes, int max, DType scale_dtype) {
+  const Array low = minimum(x.min(axes), 0);
+  const Array scale = maximum((maximum(x.max(axes), 0) - low) / max, kLeastScale).cast(scale_dtype);
+  return {scale, round(-low / scale.widened()).cast(DType::kU8)};
+}
+
+Array round_trip(Array x, const Quantize& op, Array scale, Array zero, DType dtype) {
+  Builder& b = x.builder();
+  return {b, b.emit(Dequantize{op.min, op.max, dtype}, {b.emit(op, {x, scale, zero}), scale, zero})};
+}
+
+Array rounded_to_bytes(Array x, const Axes& axes) {
+  const Arrays levels = spanning_levels(x.widened(), axes, 255, DType::kF32);
+  return round_trip(x.widened(), {0, 255, DType::kU8, /*by_reciprocal=*/true}, levels[0], levels[1], x.dtype());
+}
+
+Value weight_beneath(Value value) {
+  while (is_view(value.op())) value = value.input();
+  return value.is<Weight>() ? value : Value();
+}
+
+bool reads_nibbles(Value node) {
+  const auto* op = node.as<Dequantize>();
+  return op != nullptr && fits_nibbles(node.input().dtype(), op->min, op->max) && weight_beneath(node.input());
+}
+
+std::set<std::string> nibble_weights(const Graph& graph) {
+  std::set<std::string> names;
+  for (const Value node : graph.nodes) {
+    if (reads_nibbles(node)) names.insert(weight_name(weight_beneath(node.input())));
+  }
+  return names;
+}
+
+}  // namespace lowbeam::ir
