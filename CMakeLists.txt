@@ -28,7 +28,7 @@ include(cmake/cuda.cmake)
 include(cmake/library.cmake)
 
 # Lowest layer first: a folder may use those before it.
-foreach(folder base sym ir reference formats aten passes plan cpu cuda emit onnx linalg api cli)
+foreach(folder base sym ir reference formats aten passes plan cpu cuda emit onnx linalg api check inspect cli)
   if(LOWBEAM_CUDA OR NOT folder STREQUAL cuda)
     add_subdirectory(src/${folder})
   endif()

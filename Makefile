@@ -23,7 +23,7 @@ demo: build
 	python examples/classify_sentences.py
 
 test: build
-	tools/install_packages.sh mlir-19-tools
+	tools/install_packages.sh chromium mlir-19-tools
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
 	python -m pytest -m "not slow"

@@ -21,7 +21,7 @@ from torch.utils._pytree import tree_leaves
 from turns import Match, one_turn
 from workloads import Workload, decoding, on_text, sentences
 
-ROUNDS = 9
+ROUNDS = 21
 SCHEMES = (None, "int8", "int8-weights", "int4-weights")
 Built = tuple[Runner, int]
 """With the bytes of its files."""

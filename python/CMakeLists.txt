@@ -3,8 +3,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS native/arrays.cpp native/graphs.cpp native/module.cpp native/watch.cpp)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS
+  native/arrays.cpp native/diagnosis.cpp native/graphs.cpp native/module.cpp native/watch.cpp)
 target_compile_options(nanobind-static PRIVATE -w)
-target_link_libraries(_native PRIVATE lowbeam_api lowbeam_aten xxhash)
+target_link_libraries(_native PRIVATE lowbeam_aten lowbeam_check lowbeam_inspect lowbeam_reference xxhash)
 target_compile_definitions(_native PRIVATE LOWBEAM_VERSION="${PROJECT_VERSION}")
 install(TARGETS _native LIBRARY DESTINATION lowbeam)

@@ -10,6 +10,7 @@ target_link_libraries(lowbeam_random_graphs PRIVATE test_support)
 
 add_executable(lowbeam_tests
   cpp/attention_kernel_test.cpp
+  cpp/check_test.cpp
   cpp/convolution_test.cpp
   cpp/elementwise_kernel_test.cpp
   cpp/engine_test.cpp
@@ -26,7 +27,7 @@ add_executable(lowbeam_tests
   cpp/simplify_test.cpp
   cpp/sym_test.cpp
   cpp/unread_work_test.cpp)
-target_link_libraries(lowbeam_tests PRIVATE test_support GTest::gtest_main rapidcheck)
+target_link_libraries(lowbeam_tests PRIVATE test_support lowbeam_check GTest::gtest_main rapidcheck)
 
 include(GoogleTest)
 gtest_discover_tests(lowbeam_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES

@@ -5,24 +5,20 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from lowbeam import _native
-from lowbeam._arrays import Weights, weight_sources
+from lowbeam._arrays import Weights
 from lowbeam._devices import compiled
 from lowbeam._engine import Engine
 from lowbeam._native import Error
 from lowbeam._options import Options, check_integer, quantized
 from lowbeam._progress import debugging, step
+from lowbeam._sources import Examples, Path, Source, model_of, opened_source, precision_of, strings
 
 if TYPE_CHECKING:
     import torch
 
-    from lowbeam._tracing.capture import Captured
-
-Path: TypeAlias = "str | os.PathLike[str]"
-Source: TypeAlias = "torch.nn.Module | torch.export.ExportedProgram | Path"
-Examples: TypeAlias = "Sequence[tuple[Any, ...] | Mapping[str, Any]]"
 Module = TypeVar("Module", bound="torch.nn.Module")
 
 
@@ -37,6 +33,8 @@ def compile(
     threads: int | None = None,
     weights: Weights | None = None,
     quantize: str | None = None,
+    precision: str | torch.dtype | None = None,
+    keep_float32: Sequence[str] = (),
     **options: Any,
 ) -> Engine:
     """Compiles a model, once for all the sizes that it was exported for.
@@ -55,6 +53,8 @@ def compile(
             safetensors file, of an index of shards, or of their folder; or a list of those.
         quantize: "int8", "int8-weights" or "int4-weights", to quantize the large float weights, and for "int8" also
             what they multiply. It needs no calibration data, and changes the answer a little.
+        precision: "float16" or "bfloat16", to narrow a float32 model. Its inputs and outputs keep their dtypes.
+        keep_float32: Modules that compute in float32 in a half-precision model, by path or pattern: "layers.*.mlp".
         options: Those of the `torch.compile` backend. With `require_full_compilation=False`, operators that lowbeam
             cannot take stay in PyTorch. With `tf32=True`, float32 products on a GPU may round their factors to TF32.
 
@@ -64,9 +64,12 @@ def compile(
     is_split_asked = bool(options.get("torch_executed_ops") or options.get("dryrun")) or "min_block_size" in options
     given = {"require_full_compilation": not is_split_asked, "device": device, "threads": threads}
     given |= {"quantize": quantize, **options}
-    chosen = Options.parse(given, ("args", "kwargs", "dynamic_shapes", "examples", "weights"))
+    chosen = Options.parse(
+        given, ("args", "kwargs", "dynamic_shapes", "examples", "weights", "precision", "keep_float32")
+    )
+    floats = precision_of(precision, keep_float32)
     with debugging(chosen.debug):
-        opened = _open(source, args, kwargs, dynamic_shapes, examples, weights)
+        opened = opened_source(source, args, kwargs, dynamic_shapes, examples, weights)
         if isinstance(opened, _native.Model):
             if chosen.torch_executed_ops or chosen.dryrun:
                 raise Error("a file runs without PyTorch, so torch_executed_ops and dryrun need a module or a program")
@@ -77,11 +80,13 @@ def compile(
             if weights is not None:
                 raise Error("weights= does not go with partitioning; load the weights into the module first")
             placement = placed(opened, chosen)
+            if placement.steps and any(floats):
+                raise Error("precision and keep_float32 do not go with partitioning; cast the module's parts instead")
             if placement.steps:
                 return PartitionedEngine(placement, chosen)
             opened = placement.source
         with step("compiling"):
-            return Engine(compiled(_model(opened, weights), chosen))
+            return Engine(compiled(model_of(opened, weights).with_precision(*floats), chosen))
 
 
 def load(
@@ -136,6 +141,8 @@ def export(
     examples: Examples = (),
     weights: Weights | None = None,
     quantize: str | None = None,
+    precision: str | torch.dtype | None = None,
+    keep_float32: Sequence[str] = (),
     decompose: Sequence[str] = (),
     opset: int | None = None,
     runtime: str | None = None,
@@ -149,7 +156,8 @@ def export(
     A warning says where the file is less precise than the model.
 
     Args:
-        source: With `args`, `kwargs`, `dynamic_shapes`, `examples`, `weights` and `quantize`, as for `compile`.
+        source: With `args`, `kwargs`, `dynamic_shapes`, `examples`, `weights`, `quantize`, `precision` and
+            `keep_float32`, as for `compile`.
         decompose: Composites to write out even where the target has them, such as "attention".
         opset: For ONNX, from 18 to 23; by default 20, or 21 for weights that are quantized in groups.
         runtime: For ONNX, whom the file must suit: "onnxruntime", the default, or "tensorrt".
@@ -164,15 +172,16 @@ def export(
     if opset is not None:
         check_integer("opset", opset)
     chosen = Options.parse({"quantize": quantize})
-    opened = _open(source, args, kwargs, dynamic_shapes, examples, weights)
+    floats = precision_of(precision, keep_float32)
+    opened = opened_source(source, args, kwargs, dynamic_shapes, examples, weights)
     with step(f"writing {os.fsdecode(path)!r}"):
-        notes = quantized(_model(opened, weights), chosen).export(
+        notes = quantized(model_of(opened, weights).with_precision(*floats), chosen).export(
             os.fsencode(path),
-            decompose=_strings("decompose", decompose),
+            decompose=strings("decompose", decompose),
             opset=opset,
             runtime=None if runtime is None else str(runtime),
-            input_names=_strings("input_names", input_names),
-            output_names=_strings("output_names", output_names),
+            input_names=strings("input_names", input_names),
+            output_names=strings("output_names", output_names),
             external_data=bool(external_data),
             parameters=os.fsencode(parameters or ""),
         )
@@ -199,7 +208,7 @@ def decompose(
     Raises:
         Error: If an operator cannot be replaced, or a listed one would remain.
     """
-    opened = _open(source, args, kwargs, dynamic_shapes, examples)
+    opened = opened_source(source, args, kwargs, dynamic_shapes, examples)
     if ops is None:
         from lowbeam._fx.module import graph_module
 
@@ -209,35 +218,3 @@ def decompose(
     from lowbeam._fx.splice import splice
 
     return splice(opened, ops)
-
-
-def _open(
-    source: Source,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any] | None,
-    sizes: Any,
-    examples: Examples,
-    weights: Weights | None = None,
-) -> _native.Model | Captured:
-    parts = (args, examples, () if kwargs is None else kwargs)
-    has_example = sizes is not None or any(not isinstance(part, Sequence | Mapping) or len(part) for part in parts)
-    if isinstance(source, str | os.PathLike):
-        if has_example:
-            raise Error("a file fixes its own inputs and sizes; leave out args, kwargs and dynamic_shapes")
-        with step(f"reading {os.fsdecode(source)!r}"):
-            return _native.Model.load(os.fsencode(source), weight_sources(weights))
-    try:
-        from lowbeam._tracing.source import capture
-    except ImportError as error:
-        raise Error(f"source must be a path, since torch cannot be imported: {error}") from error
-    return capture(source, args, kwargs, sizes, examples, has_example)
-
-
-def _model(opened: _native.Model | Captured, weights: Weights | None) -> _native.Model:
-    return opened if isinstance(opened, _native.Model) else opened.imported(weight_sources(weights))[1]
-
-
-def _strings(name: str, values: Sequence[str] | None) -> list[str]:
-    if isinstance(values, str) or not all(isinstance(value, str) for value in values or ()):
-        raise Error(f"{name} must be a list of strings, not {values!r}")
-    return list(values or ())

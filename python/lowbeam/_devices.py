@@ -21,11 +21,16 @@ def current_stream(gpu: int | None) -> int:
     return 0 if gpu is None or (cuda := _pytorchs_cuda()) is None else int(cuda.current_stream(gpu).cuda_stream)
 
 
+def find_cuda() -> None:
+    """Lets NVIDIA's libraries be found in this environment's wheels."""
+    _native.look_for_cuda([os.fsencode(folder) for folder in sys.path if folder and os.path.isabs(folder)])
+
+
 def compiled(model: _native.Model, options: Options, lender: bytes | None = None) -> _native.Engine:
     """`lender` is a loaded library whose OpenMP threads the engine is to use."""
     gpu = gpu_named(options.device or "cpu")
     if gpu is not None:
-        _native.look_for_cuda([os.fsencode(folder) for folder in sys.path if folder and os.path.isabs(folder)])
+        find_cuda()
     return quantized(model, options).compile(gpu, options.tf32, options.threads, lender)
 
 

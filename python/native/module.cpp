@@ -3,6 +3,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
@@ -18,8 +19,10 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "cpu/runtime/open_mp.h"
+#include "diagnosis.h"
 #include "formats/checkpoint.h"
 #include "graphs.h"
+#include "ir/obstacles.h"
 #include "watch.h"
 
 namespace lowbeam::python {
@@ -221,20 +224,30 @@ std::map<std::string, std::string> operator_schemas() {
 }
 
 template <class Thrown>
-PyObject* define_error(nb::module_& module, const std::string& name, const char* meaning, PyObject* base) {
-  PyObject* type = PyErr_NewExceptionWithDoc(("lowbeam." + name).c_str(), meaning, base, nullptr);
-  module.attr(name.c_str()) = nb::handle(type);
-  const auto translate = [](const std::exception_ptr& thrown, void* error_type) {
+void translate(PyObject* type) {
+  const auto raise = [](const std::exception_ptr& thrown, void* error_type) {
     try {
       std::rethrow_exception(thrown);
     } catch (const Thrown& error) {
       // A message may quote a damaged file, and so not be UTF-8.
       const nb::object message =
           nb::steal(PyUnicode_DecodeUTF8(error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "replace"));
-      PyErr_SetObject(static_cast<PyObject*>(error_type), message.ptr());
+      const nb::object raised = nb::handle(static_cast<PyObject*>(error_type))(message);
+      if constexpr (std::is_same_v<Thrown, ir::Obstructed>) {
+        raised.attr("failed_import") = nb::cast(error, nb::rv_policy::copy);
+      }
+      PyErr_SetObject(static_cast<PyObject*>(error_type), raised.ptr());
     }
   };
-  nb::register_exception_translator(translate, type);
+  nb::register_exception_translator(raise, type);
+}
+
+/// `name` is where pickle can find it.
+template <class Thrown>
+PyObject* define_error(nb::module_& module, const std::string& name, const char* meaning, PyObject* base) {
+  PyObject* type = PyErr_NewExceptionWithDoc(name.c_str(), meaning, base, nullptr);
+  module.attr(name.substr(name.rfind('.') + 1).c_str()) = nb::handle(type);
+  translate<Thrown>(type);
   return type;
 }
 
@@ -247,9 +260,12 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
   using nanobind::arg;
 
   nanobind::set_leak_warnings(false);  // an engine that lives until the interpreter exits is no fault
-  PyObject* error = define_error<Error>(module, "Error", "The base of everything that lowbeam raises.", nullptr);
-  define_error<Mismatch>(module, "Mismatch", "A call that the model was not exported for.", error);
-  define_error<SharedInputs>(module, "SharedInputs", "An input that is written to shares its memory.", error);
+  PyObject* error =
+      define_error<Error>(module, "lowbeam.Error", "The base of everything that lowbeam raises.", nullptr);
+  define_error<Mismatch>(module, "lowbeam._native.Mismatch", "A call that the model was not exported for.", error);
+  define_error<SharedInputs>(module, "lowbeam._native.SharedInputs", "An input that is written to shares its memory.",
+                             error);
+  translate<ir::Obstructed>(error);
   module.attr("__version__") = LOWBEAM_VERSION;
   nanobind::class_<Engine>(module, "Engine")
       .def("run", run)
@@ -268,12 +284,15 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
       .def("compile", compile, arg("gpu").none(), arg("tf32"), arg("threads").none(), arg("lender").none())
       .def("export", export_to, arg("path"), arg("decompose"), arg("opset").none(), arg("runtime").none(),
            arg("input_names"), arg("output_names"), arg("external_data"), arg("parameters"))
+      .def("with_precision", &Model::with_precision)
+      .def("save", [](const Model& model, const nb::bytes& path) { model.save(string_of(path)); })
       .def("quantized", quantized)
       .def("fx_graph", fx_graph)
       .def("copy_of_weight", copy_of_weight)
       .def_prop_ro("state_names", state_names)
       .def_ro("calling_convention", &Model::calling_convention);
   nanobind::class_<Watch>(module, "Watch").def("__init__", make_watch).def("changed", &Watch::changed);
+  define_diagnosis(module);
   module.def("gpu_named", [](const std::string& name) { return gpu_named(name); });
   module.def("look_for_cuda", look_for_cuda);
   module.def("read_weights", read_weights);

@@ -49,6 +49,8 @@ std::unique_ptr<Backend> make_cpu_backend(const ir::Graph& graph, const WeightSo
 
 // These throw if lowbeam was built without CUDA.
 
+/// For a GPU that has all of NVIDIA's libraries.
+const passes::Target& any_gpu_target();
 /// Also throws, saying what is missing, if that GPU cannot be used.
 const passes::Target& gpu_target(int gpu);
 /// `graph` is legal for that target.

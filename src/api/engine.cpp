@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "cpu/integer_layers.h"
+#include "cpu/plan.h"
 #include "cpu/preparation.h"
 #include "cpu/runtime/processors.h"
 #include "cpu/target.h"
@@ -120,6 +121,7 @@ class Engine::Compiled {
 
   void save(const std::string& path) const {
     std::vector<formats::PendingTensor> pending;
+    pending.reserve(types_.size());
     for (const auto& [name, type] : types_) {
       pending.push_back({name, type.dtype, ir::static_sizes(type.shape), [this, key = name] { return original(key); }});
     }
@@ -211,13 +213,13 @@ std::vector<KernelTiming> Engine::profile(std::span<const Tensor> inputs) {
   const sym::Bindings& sizes = compiled_->backend->bindings();
   std::vector<KernelTiming> timings;
   for (size_t i = 0; i < steps.size(); ++i) {
-    const auto& [kernel, origin, result, flops] = steps[i];
+    const auto& [kernel, origin, result, flops, covers] = steps[i];
     if (seconds[i] == 0) {  // it is in a branch that was not taken, where its sizes may be unknown
-      timings.push_back({kernel, origin, result.dtype, {}, 0, 0});
+      timings.push_back({kernel, origin, result.dtype, {}, 0, 0, covers});
       continue;
     }
     timings.push_back({kernel, origin, result.dtype, sizes.evaluate(result.shape), seconds[i],
-                       static_cast<double>(sizes.evaluate(flops))});
+                       static_cast<double>(sizes.evaluate(flops)), covers});
   }
   return timings;
 }
@@ -243,6 +245,16 @@ std::optional<int> Engine::gpu() const { return compiled_->gpu; }
 const std::string& Engine::processor() const { return compiled_->backend->processor(); }
 
 ir::Graph optimize_for_cpu(const Model& model) { return passes::optimize(model.graph, cpu::target()); }
+
+std::vector<KernelTiming> kernels_on_cpu(const ir::Graph& optimized) {
+  const ir::Graph main = passes::prepare_weights(optimized, passes::Folding::kAll).main;
+  const cpu::Plan plan = cpu::make_plan(main);
+  std::vector<KernelTiming> kernels;
+  kernels.reserve(plan.infos.size());
+  for (const plan::StepInfo& step : plan.infos)
+    kernels.push_back({step.kernel, step.origin, step.result.dtype, {}, 0, 0, step.covers});
+  return kernels;
+}
 
 std::vector<passes::Layer> layers_on_cpu(const Model& model) {
   std::vector<passes::Layer> layers;

@@ -22,6 +22,8 @@ struct KernelTiming {
   double seconds;
   /// Those of its matrix products.
   double flops;
+  /// The origins of all that it has fused.
+  std::vector<ir::Origin> covers{};
 };
 
 /// A model compiled for one device, once for all sizes. It owns its weights: the model and its source may change or
@@ -66,6 +68,9 @@ class Engine {
 
 /// The graph that an engine would run. Throws where making the engine would, and reads no weight.
 ir::Graph optimize_for_cpu(const Model& model);
+
+/// The kernels for such a graph, without shapes or times.
+std::vector<KernelTiming> kernels_on_cpu(const ir::Graph& optimized);
 
 /// Empty for a model that has no int8 or uint8 at all.
 std::vector<passes::Layer> layers_on_cpu(const Model& model);

@@ -103,6 +103,8 @@ class GpuBackend : public Backend {
 
 }  // namespace
 
+const passes::Target& any_gpu_target() { return cuda::target(); }
+
 const passes::Target& gpu_target(int gpu) {
   Gpu::numbered(gpu);
   return cuda::target();

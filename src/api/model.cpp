@@ -1,5 +1,7 @@
 #include "api/model.h"
 
+#include <algorithm>
+
 #include "aten/calling_convention.h"
 #include "aten/import.h"
 #include "aten/weight_ties.h"
@@ -8,8 +10,10 @@
 #include "formats/engine_file.h"
 #include "formats/file_kind.h"
 #include "formats/pt2.h"
+#include "ir/obstacles.h"
 #include "ir/signature.h"
 #include "ir/text.h"
+#include "passes/precision.h"
 #include "passes/quantize.h"
 #include "passes/raise_quantizers.h"
 
@@ -90,6 +94,31 @@ Model Model::import(const formats::ExportedProgram& program, std::span<const Nam
   return model;
 }
 
+Model Model::with_precision(std::string_view precision, const std::vector<std::string>& keep_float32) const {
+  if (precision.empty() && keep_float32.empty()) return *this;
+  const std::optional<DType> half = dtype_named(precision);
+  if (!precision.empty() && !is_half(half.value_or(DType::kF32))) {
+    fail("precision must be 'float16' or 'bfloat16', not {}", in_quotes(precision));
+  }
+  for (const std::string& pattern : keep_float32) {
+    const auto is_named = [&](ir::Value node) { return passes::is_within(node.origin().module, pattern); };
+    if (std::ranges::any_of(graph.nodes, is_named)) continue;
+    const auto example =
+        std::ranges::find_if(graph.nodes, [](ir::Value node) { return !node.origin().module.empty(); });
+    fail("keep_float32 has {}, which names no module that computes anything; {}", in_quotes(pattern),
+         example == graph.nodes.end() ? "'*' names the whole model"
+                                      : "one that does is " + in_quotes(example->origin().module));
+  }
+  Model model = *this;
+  adopt(model, half ? passes::narrow_floats(graph, *half, keep_float32) : passes::keep_float32(graph, keep_float32),
+        {});
+  for (const ir::Value node : model.graph.nodes) {
+    const std::string name = ir::weight_name(node);
+    if (!name.empty()) model.weights.at(name) = as_given(name, model.weights.at(name), node.type());
+  }
+  return model;
+}
+
 Model Model::quantized(std::string_view scheme) const {
   Model model = *this;
   adopt(model, passes::quantize(graph, passes::scheme_named(scheme)), {});
@@ -117,6 +146,8 @@ Model Model::load(const std::string& path, std::span<const NamedTensor> given) {
     Model model = from_file(file, given);
     file.give_back_pages();
     return model;
+  } catch (const ir::Obstructed& error) {
+    throw ir::Obstructed(fmt::format("{}: {}", printable(path), error.what()), error.obstacles, error.remains);
   } catch (const Error& error) {
     fail("{}: {}", printable(path), error.what());
   }

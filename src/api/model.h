@@ -30,6 +30,10 @@ struct Model {
   /// A .pt2 or an engine file, whatever its name.
   static Model load(const std::string& path, std::span<const NamedTensor> given = {});
 
+  /// `precision` is "float16" or "bfloat16", to narrow float32 layers, or empty. The modules that the patterns name
+  /// compute in float32 in any case. Throws at a pattern that names none.
+  Model with_precision(std::string_view precision, const std::vector<std::string>& keep_float32) const;
+
   /// With its large float weights quantized: `scheme` is "int8", "int8-weights" or "int4-weights".
   Model quantized(std::string_view scheme) const;
 

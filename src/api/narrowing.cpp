@@ -32,6 +32,7 @@ void require_finite(const Tensor& made, const std::string& source) {
 
 void follow(const passes::Recipe& recipe, FunctionRef<Tensor(const std::string&)> find, ir::Weights& made) {
   std::vector<Tensor> inputs;
+  inputs.reserve(recipe.graph.inputs.size());
   for (const ir::Value input : recipe.graph.inputs) inputs.push_back(find(name_of_input(input)));
   const std::vector<Tensor> outputs = cpu::compute(recipe.graph, inputs, cpu::usable_processors());
   for (const Tensor& input : inputs) input.bytes().give_back_pages();
@@ -115,7 +116,9 @@ ir::Weights Narrowing::match(std::span<const NamedTensor> given, const ir::Graph
   ir::Weights fresh = match_weights(given, graph, names, strangers);
   for (const std::string& name : frozen_) {
     const std::optional<Tensor> own = fresh.contains(name) ? stored(name) : std::nullopt;
-    if (own && !are_equal(*own, fresh.at(name) = as_given(name, fresh.at(name), ir::type_of(*own)))) {
+    if (!own) continue;
+    fresh.at(name) = as_given(name, fresh.at(name), ir::type_of(*own));
+    if (!are_equal(*own, fresh.at(name))) {
       mismatch(
           "the weight {} is a limit or a zero point of a quantizer, and the model was compiled for its old value; "
           "compile it again",

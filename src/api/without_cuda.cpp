@@ -22,6 +22,8 @@ size_t precompile_for_gpus(const Model& /*model*/, std::span<const int> /*archit
 
 GpuSampler make_gpu_sampler(std::span<const Bytes> /*pieces*/) { refuse(); }
 
+const passes::Target& any_gpu_target() { refuse(); }
+
 const passes::Target& gpu_target(int /*gpu*/) { refuse(); }
 
 std::unique_ptr<Backend> make_gpu_backend(const ir::Graph& /*graph*/, const WeightSource& /*source*/,

@@ -76,4 +76,27 @@ std::string calling_convention_of(const formats::ExportedProgram& program) {
       join(outputs, std::identity(), ","));
 }
 
+std::string plain_calling_convention(const ir::Graph& graph) {
+  const auto tuple_of = [](const std::string& children) {
+    return fmt::format(R"({{"type":"builtins.tuple","context":"null","children_spec":[{}]}})", children);
+  };
+  const auto leaves = [&](const std::vector<ir::Value>& values) {
+    return tuple_of(join(
+        values, [](ir::Value /*value*/) { return R"({"type":null,"context":null,"children_spec":[]})"; }, ","));
+  };
+  formats::ExportedProgram program;
+  program.input_spec =
+      "[1," + tuple_of(leaves(graph.inputs) + R"(,{"type":"builtins.dict","context":"[]","children_spec":[]})") + "]";
+  program.output_spec = "[1," + leaves(graph.outputs) + "]";
+  const auto port = [&](const char* role, const std::string& name) {
+    program.tensors[name] = {};
+    return Port{role, {.kind = Kind::kName, .text = name}, ""};
+  };
+  for (const ir::Value input : graph.inputs) {
+    program.inputs.push_back(port("user_input", program.parameter_names.emplace_back(input.as<ir::Input>()->name)));
+  }
+  program.outputs.assign(graph.outputs.size(), port("user_output", ""));
+  return calling_convention_of(program);
+}
+
 }  // namespace lowbeam::aten

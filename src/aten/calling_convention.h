@@ -3,6 +3,7 @@
 #include <string>
 
 #include "formats/exported_program.h"
+#include "ir/graph.h"
 
 namespace lowbeam::aten {
 
@@ -18,5 +19,8 @@ bool is_integer_input(const formats::ExportedProgram& program, const formats::Po
 
 /// Whether the graph has an output for this port. It has none for None or a string.
 bool is_computed_output(const formats::Port& port);
+
+/// That of a function which takes the graph's inputs one by one, and returns a tuple of its outputs.
+std::string plain_calling_convention(const ir::Graph& graph);
 
 }  // namespace lowbeam::aten

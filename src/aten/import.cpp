@@ -57,7 +57,12 @@ class Importer {
     if (expected_.draws_random_numbers) declare_random_seed();
     scope_.import_calls();
     import_outputs();
-    shared_.obstacles.report();
+    try {
+      shared_.obstacles.report();
+    } catch (ir::Obstructed& error) {
+      error.remains = remains();
+      throw;
+    }
 
     Effects found{{}, shared_.random_draws > 0};
     for (const auto& [name, memory] : externals_) {
@@ -82,6 +87,18 @@ class Importer {
   }
 
  private:
+  std::optional<ir::Obstructed::Remains> remains() {
+    outputs_.insert(outputs_.end(), shared_.unread.begin(), shared_.unread.end());
+    const ir::Graph graph = std::move(shared_.builder).finish(outputs_);
+    try {
+      ir::verify(graph);
+    } catch (const Error&) {
+      return std::nullopt;  // as when a loop was left open
+    }
+    return ir::Obstructed::Remains{graph,
+                                   static_cast<size_t>(std::ranges::count(program_.inputs, "user_input", &Port::role))};
+  }
+
   void require(const std::vector<ir::Requirement>& requirements) {
     for (const ir::Requirement& requirement : requirements) {
       shared_.attempt(requirement.origin, [&] { shared_.builder.require(requirement.condition); });

@@ -1,5 +1,7 @@
 #include "aten/origin.h"
 
+#include <algorithm>
+
 namespace lowbeam::aten {
 namespace {
 
@@ -9,12 +11,22 @@ std::string_view after_last(std::string_view text, std::string_view characters) 
   return text.substr(text.find_last_of(characters) + 1);
 }
 
-/// The stack is `key,path,class` for each module, joined by semicolons.
+/// The stack is `key,path,class` for each module, joined by semicolons. A path may hold both marks itself, and the key
+/// then repeats them; a class holds neither, and has a dot.
 std::string innermost_module(std::string_view stack) {
-  const std::string_view entry = after_last(stack, ";");
-  const size_t first = entry.find(',');
-  const size_t last = entry.rfind(',');
-  return first == last ? "" : std::string(entry.substr(first + 1, last - first - 1));
+  for (size_t end = stack.find(';'); end != kNowhere; end = stack.find(';', end + 1)) {
+    const std::string_view entry = stack.substr(0, end);
+    const std::string_view name = after_last(entry, ",");
+    if (std::ranges::count(entry, ',') < 2 || name.find('.') == kNowhere || name.find(';') != kNowhere) continue;
+    stack.remove_prefix(end + 1);
+    end = 0;
+  }
+  const std::string_view key_and_path = stack.substr(0, stack.rfind(','));
+  const auto commas = std::ranges::count(key_and_path, ',');
+  size_t start = 0;
+  for (auto skipped = commas % 2 == 1 ? commas / 2 + 1 : 1; skipped > 0; --skipped)
+    start = key_and_path.find(',', start) + 1;
+  return commas == 0 ? "" : std::string(key_and_path.substr(start));
 }
 
 /// Each frame starts `File "path", line 12, in forward`.

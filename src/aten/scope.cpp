@@ -56,6 +56,7 @@ void Scope::import_calls() {
       bind_results(call->results, is_region ? inline_region(*call) : import_call(*this, *call));
     };
     if (translation_.attempt(origin_of(*call), step)) continue;
+    note_unread_operands(*call);
     for (const Argument& result : call->results) stand_in_for(result);
   }
 }
@@ -131,6 +132,15 @@ Value Scope::as_recorded(Value reference, const formats::RecordedTensor& recorde
   const formats::RecordedTensor*& layout = translation_.aliases.layout(reference);
   if (layout == nullptr && reference == Aliases::root_of(reference)) layout = &recorded;
   return conform(translation_.builder, reference, type.shape);
+}
+
+void Scope::note_unread_operands(const Call& call) {
+  for (const auto& argument : call.arguments) {
+    for (const std::string& name : argument.second.names()) {
+      const Value* reference = items_.contains(name) ? items_.at(name).as<Value>() : nullptr;
+      if (reference != nullptr) translation_.unread.push_back(translation_.aliases.read(*reference));
+    }
+  }
 }
 
 void Scope::stand_in_for(const Argument& result) {

@@ -27,6 +27,8 @@ struct Translation {
   /// The state that random numbers are made from, and how many operators have drawn on it.
   Value random_seed;
   int64_t random_draws = 0;
+  /// The operands of the calls that failed.
+  std::vector<Value> unread;
 };
 
 /// The names of one graph: a program, or the body of a higher-order operator. Tensors are references (aliases.h).
@@ -58,6 +60,7 @@ class Scope {
   void import_calls();
 
  private:
+  void note_unread_operands(const formats::Call& call);
   /// The outputs of a subgraph on these inputs.
   List enter(const formats::RecordedGraph& body, const List& inputs, Mode mode);
   Item inline_region(const formats::Call& call);

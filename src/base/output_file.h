@@ -30,4 +30,10 @@ class OutputFile {
   std::FILE* file_ = nullptr;
 };
 
+inline void write_file(const std::string& path, std::string_view content) {
+  OutputFile file(path);
+  file.write(content);
+  file.commit();
+}
+
 }  // namespace lowbeam

@@ -4,11 +4,13 @@
 #include <chrono>
 
 #include "api/engine.h"
+#include "base/output_file.h"
+#include "base/table.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/progress.h"
-#include "cli/table.h"
+#include "inspect/inspection.h"
 
 namespace lowbeam::cli {
 namespace {
@@ -34,18 +36,24 @@ std::string rate(double flops, double seconds) {
   return flops == 0 ? "" : fmt::format("{:.1f}", flops / seconds / 1e9);
 }
 
-void print_profile(Engine& engine, std::span<const Tensor> inputs, double budget) {
+/// Each kernel has the median of its times.
+std::vector<KernelTiming> median_profile(Engine& engine, std::span<const Tensor> inputs, double budget) {
   std::vector<KernelTiming> kernels = engine.profile(inputs);
   std::vector<std::vector<double>> times(kernels.size());
   const size_t calls = time_calls(budget, [&] {
                          const std::vector<KernelTiming> call = engine.profile(inputs);
                          for (size_t i = 0; i < call.size(); ++i) times[i].push_back(call[i].seconds);
                        }).size();
-  double total = 0;
   for (size_t i = 0; i < kernels.size(); ++i) {
     std::ranges::sort(times[i]);
-    total += kernels[i].seconds = times[i][calls / 2];
+    kernels[i].seconds = times[i][calls / 2];
   }
+  return kernels;
+}
+
+void print_profile(std::vector<KernelTiming> kernels) {
+  double total = 0;
+  for (const KernelTiming& kernel : kernels) total += kernel.seconds;
   std::ranges::stable_sort(kernels, std::greater(), &KernelTiming::seconds);
 
   Table rows = {{"ms", "share", "GFLOP/s", "kernel", "result", "module"}};
@@ -55,7 +63,7 @@ void print_profile(Engine& engine, std::span<const Tensor> inputs, double budget
                     std::string(name_of(kernel.dtype)) + bracketed(kernel.shape),
                     kernel.origin.module.empty() ? kernel.origin.line : kernel.origin.module});
   }
-  print_table(fmt::format("Kernels, as the median of {} calls", calls), rows, ">>><<<");
+  fmt::print("{}", format_table("Kernels, each by its median", rows, ">>><<<"));
 }
 
 }  // namespace
@@ -77,13 +85,21 @@ void bench(const Arguments& arguments) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     rows.push_back({engine.signature().inputs()[i].name, inputs[i].type_str()});
   }
-  print_table("Inputs", rows, "<<");
+  fmt::print("{}", format_table("Inputs", rows, "<<"));
   fmt::print("Compiled in {} ms for {}{}\n", milliseconds(loading), engine.processor(),
              engine.gpu() ? "" : ", with " + counted(engine.threads(), "thread"));
   fmt::print("Latency: median {} ms, best {} ms, worst {} ms in {} calls{}\n", milliseconds(median),
              milliseconds(times.front()), milliseconds(times.back()), times.size(),
              flops == 0 ? "" : fmt::format("; {} GFLOP/s", rate(flops, median)));
-  if (arguments.profiles) print_profile(engine, inputs, arguments.seconds);
+  if (!arguments.profiles && arguments.html.empty() && arguments.trace.empty()) return;
+
+  const std::vector<KernelTiming> profile = median_profile(engine, inputs, arguments.seconds);
+  if (arguments.profiles) print_profile(profile);
+  if (!arguments.trace.empty()) write_file(arguments.trace, inspect::trace_of(profile));
+  if (!arguments.html.empty()) {
+    write_file(arguments.html,
+               inspect::Inspection::of(model, engine.gpu() ? "cuda" : "cpu").html(name_of_model(arguments), profile));
+  }
 }
 
 }  // namespace lowbeam::cli

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "check/sizes.h"
 #include "cli/progress.h"
 #include "formats/checkpoint.h"
 #include "formats/tensor_file.h"
@@ -14,21 +15,6 @@ namespace {
 
 bool has_inputs(const Model& model, const Arguments& arguments) {
   return !arguments.inputs.empty() || model.sample_inputs.size() == ir::Signature(model.graph).caller_count();
-}
-
-Tensor tiled(Tensor tensor, const Extents& shape) {
-  if (tensor.count() == 0) return Tensor::filled({tensor.dtype(), 0}, shape).dense();
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    Extents grown = tensor.shape();
-    const int64_t period = std::exchange(grown[axis], shape[axis]);
-    const Tensor result = Tensor::uninitialized(tensor.dtype(), grown);
-    for (int64_t start = 0; start < shape[axis]; start += period) {
-      const int64_t length = std::min(period, shape[axis] - start);
-      result.sliced(axis, start, length).copy_from(tensor.sliced(axis, 0, length));
-    }
-    tensor = result;
-  }
-  return tensor;
 }
 
 sym::Bindings chosen_sizes(const Model& model, const Arguments& arguments, const sym::Bindings& defaults) {
@@ -59,7 +45,7 @@ Model given_model(const Arguments& arguments) {
   for (const std::string& path : arguments.weights) {
     std::ranges::move(formats::read_checkpoint(path), std::back_inserter(weights));
   }
-  const Model model = Model::load(arguments.model, weights);
+  const Model model = Model::load(arguments.model, weights).with_precision(arguments.precision, arguments.keep_float32);
   return arguments.quantize.empty() ? model : model.quantized(arguments.quantize);
 }
 
@@ -89,13 +75,7 @@ std::vector<Tensor> resized_inputs(const Model& model, const Arguments& argument
       has_inputs(model, arguments) ? given_inputs(model, arguments) : std::vector<Tensor>();
   const sym::Bindings sizes =
       chosen_sizes(model, arguments, given.empty() ? sym::Bindings() : ir::Signature(model.graph).bind(given));
-  std::vector<Tensor> inputs;
-  inputs.reserve(model.graph.inputs.size());
-  for (const ir::Value input : model.graph.inputs) {
-    inputs.push_back(tiled(given.empty() ? Tensor::uninitialized(input.dtype(), {0}) : given[inputs.size()],
-                           sizes.evaluate(input.shape())));
-  }
-  return inputs;
+  return check::resized(model.graph, given, sizes);
 }
 
 }  // namespace lowbeam::cli

@@ -7,8 +7,13 @@
 
 namespace lowbeam::cli {
 
-/// With the weights that `--weights` gives, and quantized as `--quantize` says.
+/// With the weights that `--weights` gives, and as `--precision`, `--keep-float32` and `--quantize` say.
 Model given_model(const Arguments& arguments);
+
+/// That of its file, without the folders.
+inline std::string name_of_model(const Arguments& arguments) {
+  return arguments.model.substr(arguments.model.rfind('/') + 1);
+}
 
 /// Those of the file that `--inputs` names, or else the model's samples.
 std::vector<Tensor> given_inputs(const Model& model, const Arguments& arguments);

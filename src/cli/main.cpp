@@ -40,7 +40,7 @@ void add_export_options(CLI::App& command, ExportOptions& options) {
   };
   add_list("--decompose", options.decompose,
            "Composites to write out: attention,gelu,layer_norm,linear,rms_norm,softmax");
-  command.add_option("--opset", options.opset, "ONNX: from 18 to 23 (default: 20)");
+  command.add_option("--opset", options.opset, "ONNX: from 18 to 23 (default: 20, or 21 for quantized groups)");
   command.add_option("--runtime", options.runtime, "ONNX: onnxruntime (default) or tensorrt");
   add_list("--input-names", options.input_names, "ONNX: new names for the inputs");
   add_list("--output-names", options.output_names, "ONNX: new names for the outputs");
@@ -59,6 +59,12 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
     subcommand
         ->add_option("--quantize", arguments.quantize, "Quantize the large float weights, and for int8 their inputs")
         ->check(CLI::IsMember({"int8", "int8-weights", "int4-weights"}));
+    subcommand->add_option("--precision", arguments.precision, "Narrow a float32 model")
+        ->check(CLI::IsMember({"float16", "bfloat16"}));
+    subcommand
+        ->add_option("--keep-float32", arguments.keep_float32, "Modules to compute in float32, such as 'layers.*.mlp'")
+        ->delimiter(',')
+        ->allow_extra_args(false);
     subcommand->callback([&arguments, action] { action(arguments); });
     return subcommand;
   };
@@ -98,11 +104,18 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
         return formats::is_tensor_file_name(path) ? "" : "the name must end in .npz or .safetensors";
       });
 
-  CLI::App* inspecting = command("inspect", "Show a model's inputs, sizes, outputs, operators and weights", inspect);
+  CLI::App* inspecting =
+      command("inspect", "Show a model's obstacles, inputs, sizes, costs and weights", inspect_model);
+  inspecting->add_option("--target", arguments.target, "Whose obstacles to look for (default: cpu)")
+      ->check(CLI::IsMember({"cpu", "cuda", "onnx", "tensorrt", "linalg"}));
+  inspecting->add_flag("--json", arguments.shows_json, "Print JSON");
+  inspecting->add_option("--html", arguments.html, "Also write a page that shows the model");
   CLI::Option* ir = inspecting->add_flag("--ir", arguments.shows_ir, "Print the graph instead");
   inspecting->add_flag("--optimized", arguments.is_optimized, "With --ir: the graph after the passes")->needs(ir);
-  inspecting->add_flag("--cuda", arguments.shows_cuda, "Print the CUDA engine's steps and kernels instead")
-      ->excludes(ir);
+  CLI::Option* cuda =
+      inspecting->add_flag("--cuda", arguments.shows_cuda, "Print the CUDA engine's steps and kernels instead")
+          ->excludes(ir);
+  for (const char* name : {"--target", "--json", "--html"}) inspecting->get_option(name)->excludes(ir, cuda);
 
   CLI::App* timing = command("bench", "Measure a model's latency", bench);
   add_call_options(timing);
@@ -117,6 +130,18 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
   timing->add_option("--seconds", arguments.seconds, "How long to measure (default: 2)")
       ->check(CLI::Range(0.0, 3600.0));
   timing->add_flag("--profile", arguments.profiles, "Also show the time of each kernel");
+  timing->add_option("--html", arguments.html, "Write the page that inspect does, with the times");
+  timing->add_option("--trace", arguments.trace, "Write the times as a trace for Perfetto");
+
+  CLI::App* checking = command("check", "Hold an engine against the reference evaluator, at many sizes", check_model);
+  add_call_options(checking);
+  // The checker sets the precision last, and every other command sets it before it quantizes.
+  checking->get_option("--quantize")->excludes("--precision", "--keep-float32");
+  checking->add_option("--reproducer", arguments.reproducer, "An engine file for a few operations that show a fault");
+  checking
+      ->add_option("--gflop", arguments.gigaflops,
+                   "The most arithmetic for one call, beside the example's (default: 4)")
+      ->check(CLI::Range(0.0, 1e6));
 }
 
 int run_command_line(int argc, char** argv) {

@@ -59,6 +59,9 @@ void Lowering::add(std::unique_ptr<const Step> step, const plan::Task& task, sym
 
 void Lowering::add(std::unique_ptr<const Step> step, const plan::Bundle& bundle, sym::Expr flops) {
   plan::StepInfo info = plan::StepInfo::of(bundle[0][0], flops);
+  for (const plan::Band& band : bundle) {
+    for (const plan::Task& task : band) info.cover(task);
+  }
   const auto name_of_band = [](const plan::Band& band) { return join(band, std::mem_fn(&plan::Task::name), "+"); };
   info.kernel = prefix_of(bundle[0][0]) + join(bundle, name_of_band, "|");
   plan_.steps.push_back(std::move(step));

@@ -62,13 +62,16 @@ void write_resources(OutputFile& file, const std::vector<NamedTensor>& weights) 
 
 }  // namespace
 
+passes::Target target() {
+  return {"Linalg",
+          is_legal,
+          {accumulate_wide, convolve_then_add_bias, emit::scatter_as_rows, emit::scatter_by_comparing,
+           emit::scan_by_doubling, emit::sort_by_counting}};
+}
+
 void write_module(const ir::Graph& imported, const ir::Weights& weights, const std::string& path,
                   const std::string& parameters) {
-  const emit::Program program(imported, weights,
-                              {"Linalg",
-                               is_legal,
-                               {accumulate_wide, convolve_then_add_bias, emit::scatter_as_rows,
-                                emit::scatter_by_comparing, emit::scan_by_doubling, emit::sort_by_counting}});
+  const emit::Program program(imported, weights, target());
   const Module module = emit_module(program, !parameters.empty());
   OutputFile file(path);
   file.write(module.text);

@@ -2,9 +2,11 @@
 
 #include <string>
 
-#include "ir/graph.h"
+#include "passes/legalize.h"
 
 namespace lowbeam::linalg {
+
+passes::Target target();
 
 /// Writes MLIR with one function, `@main`, in Linalg on tensors. The weights are resources, and all dialects upstream.
 /// But if `parameters` names a safetensors file, the weights go there, as IREE's parameters in the scope "model".

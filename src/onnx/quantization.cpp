@@ -149,7 +149,7 @@ Value dequantize_in_float32(Rewriter& b, Value node) {
 
 std::vector<passes::Rule> quantized_product_rules(const Options& options) {
   std::vector<passes::Rule> rules = {
-      [&options](Rewriter& b, Value node) { return expose_factors(b, node, options.runtime); }};
+      [runtime = options.runtime](Rewriter& b, Value node) { return expose_factors(b, node, runtime); }};
   if (options.runtime == Runtime::kOnnxRuntime) rules.emplace_back(unsigned_activation);
   return rules;
 }

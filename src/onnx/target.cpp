@@ -169,11 +169,11 @@ Value guard_by_mask(Rewriter& b, Value node) {
 
 passes::Target target(const Options& options) {
   return {.name = options.runtime == Runtime::kTensorRt ? "TensorRT" : "ONNX",
-          .is_legal = [&options](Value node) { return is_legal(node, options); },
+          .is_legal = [options](Value node) { return is_legal(node, options); },
           .lowerings = {respell_missing, emit::scatter_as_rows, emit::scan_by_doubling, dequantize_in_float32,
                         subtract_negation},
           .adjustments = {keep_nan_in_extrema, keep_nan_in_windows, guard_by_mask,
-                          [&options](Rewriter& b, Value node) { return sort_nan_last(b, node, options.runtime); }},
+                          [options](Rewriter& b, Value node) { return sort_nan_last(b, node, options.runtime); }},
           .absorptions = quantized_product_rules(options)};
 }
 

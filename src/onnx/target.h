@@ -5,7 +5,6 @@
 
 namespace lowbeam::onnx {
 
-/// The target refers to `options`.
 passes::Target target(const Options& options);
 
 }  // namespace lowbeam::onnx

@@ -157,7 +157,7 @@ ir::Graph look_up_integers(const ir::Graph& graph) {
     const Value found = node.is<ir::Gather>() ? as_dequantized(b, node.input()) : Value();
     return found && ir::weight_beneath(found.input()) ? after_move(b, found, node) : Value();
   };
-  return rewrite_once(graph, {&rule, 1});
+  return has_bytes(graph) ? rewrite_once(graph, {&rule, 1}) : graph;
 }
 
 }  // namespace lowbeam::passes

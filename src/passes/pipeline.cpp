@@ -14,34 +14,52 @@
 
 namespace lowbeam::passes {
 
-ir::Graph optimize(const ir::Graph& imported, const Target& target) {
-  ir::Graph graph = imported;
-  // A pass is given a valid graph, so whatever goes wrong in it is not the user's doing.
-  const auto run = [&](std::string_view name, const auto& pass) {
-    try {
-      graph = pass(graph);
-      ir::verify(graph);
-      if (!std::ranges::equal(graph.inputs, imported.inputs, {}, &Value::op, &Value::op) ||
-          !std::ranges::equal(graph.outputs, imported.outputs, {}, &Value::type, &Value::type)) {
-        fail("it changed the graph's signature");
-      }
-    } catch (const Error& error) {
-      bug("in the pass {}: {}", name, error.what());
+namespace {
+
+std::vector<Pass> for_every_target() {
+  return {{"simplify", simplify},
+          {"look_up_integers", look_up_integers},
+          {"raise_norms", raise_norms},
+          {"raise_attention", raise_attention}};
+}
+
+ir::Graph run(ir::Graph graph, const std::vector<Pass>& passes) {
+  for (const Pass& pass : passes) graph = pass(graph);
+  return graph;
+}
+
+}  // namespace
+
+ir::Graph Pass::operator()(const ir::Graph& graph) const {
+  try {
+    ir::Graph result = apply(graph);
+    ir::verify(result);
+    if (!std::ranges::equal(result.inputs, graph.inputs, {}, &Value::op, &Value::op) ||
+        !std::ranges::equal(result.outputs, graph.outputs, {}, &Value::type, &Value::type)) {
+      fail("it changed the graph's signature");
     }
-  };
-
-  run("simplify", simplify);
-  if (has_bytes(graph)) run("look_up_integers", look_up_integers);
-  run("raise_norms", raise_norms);
-  run("raise_attention", raise_attention);
-  if (target.is_engine) {
-    run("drop_unread_rows", drop_unread_rows);
-    if (target.skips_padding) run("skip_padding", skip_padding);
-    run("share_heads", share_heads);
+    return result;
+  } catch (const Error& error) {
+    bug("in the pass {}: {}", name, error.what());
   }
-  run("legalize", [&](const ir::Graph& raised) { return legalize(raised, target); });
-  run("simplify", simplify);
+}
 
+ir::Graph canonical(const ir::Graph& imported) { return run(imported, for_every_target()); }
+
+std::vector<Pass> pipeline(const Target& target) {
+  std::vector<Pass> passes = for_every_target();
+  if (target.is_engine) {
+    passes.push_back({"drop_unread_rows", drop_unread_rows});
+    if (target.skips_padding) passes.push_back({"skip_padding", skip_padding});
+    passes.push_back({"share_heads", share_heads});
+  }
+  passes.push_back({"legalize", [target](const ir::Graph& raised) { return legalize(raised, target); }});
+  passes.push_back({"simplify", simplify});
+  return passes;
+}
+
+ir::Graph optimize(const ir::Graph& imported, const Target& target) {
+  ir::Graph graph = run(imported, pipeline(target));
   check_legal(graph, target);
   return graph;
 }

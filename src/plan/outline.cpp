@@ -4,6 +4,18 @@
 
 namespace lowbeam::plan {
 
+StepInfo StepInfo::of(const Task& task, Expr flops) {
+  StepInfo info{task.name(), task.headline().origin(), {task.result.dtype, task.result.shape}, flops};
+  info.cover(task);
+  return info;
+}
+
+void StepInfo::cover(const Task& task) {
+  for (const Value member : task.group.members) {
+    if (std::ranges::count(covers, member.origin()) == 0) covers.push_back(member.origin());
+  }
+}
+
 int Segment::conclude(const void* element, sym::Bindings& sizes) const {
   if (!binder) return *static_cast<const uint8_t*>(element) != 0 ? if_true : if_false;
   binder->bind(*static_cast<const int64_t*>(element), sizes);

@@ -20,10 +20,11 @@ struct StepInfo {
   ir::Type result;
   /// Those of its matrix products; other arithmetic is not counted.
   Expr flops;
+  /// The origins of the nodes that it computes.
+  std::vector<ir::Origin> covers{};
 
-  static StepInfo of(const Task& task, Expr flops = 0) {
-    return {task.name(), task.headline().origin(), {task.result.dtype, task.result.shape}, flops};
-  }
+  static StepInfo of(const Task& task, Expr flops = 0);
+  void cover(const Task& task);
 };
 
 /// Steps whose sizes are all known when the first of them starts. A plan has several only if sizes depend on the data,

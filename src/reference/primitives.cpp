@@ -5,6 +5,7 @@
 
 #include "base/element_math.h"
 #include "base/index.h"
+#include "ir/shapes.h"
 
 namespace lowbeam::reference {
 namespace {
@@ -25,6 +26,24 @@ std::vector<T> elements(const Tensor& tensor) {
     std::transform(dense.data<Stored>(), dense.data<Stored>() + result.size(), result.begin(), cast_element<T, Stored>);
   });
   return result;
+}
+
+/// In several sums at once, since `check` runs whole models through here.
+template <class T>
+T dot(const T* a, const T* b, int64_t length) {
+  constexpr int64_t kSums = 8;
+  std::array<T, kSums> sums{};
+  const auto add = [&](T& sum, int64_t k) {
+    sum = compute(BinaryKind::kAdd, sum, compute(BinaryKind::kMul, a[k], b[k]));
+  };
+  int64_t k = 0;
+  for (; k + kSums <= length; k += kSums) {
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kSums; ++i) add(sums[i], k + i);
+  }
+  for (; k < length; ++k) add(sums[0], k);
+  return std::accumulate(sums.begin() + 1, sums.end(), sums[0],
+                         [](T x, T y) { return compute(BinaryKind::kAdd, x, y); });
 }
 
 template <class T>
@@ -181,19 +200,15 @@ class Primitives {
   Tensor operator()(const ir::MatMul& /*op*/) const {
     const int64_t depth = in_[0].shape().back();
     const int64_t columns = shape_.back();
-    const bool is_batched = in_[1].rank() > 2;
+    const int rank = in_[1].rank();
+    const bool is_batched = rank > 2;
     return with_exact_type(dtype_, [&]<class T>(T /*zero*/) {
       const std::vector<T> a = elements<T>(in_[0]);
-      const std::vector<T> b = elements<T>(in_[1]);
+      const std::vector<T> b = elements<T>(in_[1].permuted(ir::moving_order(rank, rank - 1, rank - 2)));
       return generate([&](int64_t i) {
         const int64_t row = i / columns;
         const int64_t batch = is_batched ? row / shape_[shape_.size() - 2] : 0;
-        T sum{};
-        for (int64_t k = 0; k < depth; ++k) {
-          const T term = compute(BinaryKind::kMul, a[row * depth + k], b[(batch * depth + k) * columns + i % columns]);
-          sum = compute(BinaryKind::kAdd, sum, term);
-        }
-        return sum;
+        return dot(a.data() + row * depth, b.data() + (batch * columns + i % columns) * depth, depth);
       });
     });
   }

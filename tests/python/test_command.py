@@ -43,7 +43,7 @@ def test_run_prints_the_result_of_the_sample_inputs(saved, command, tmp_path):
 def test_inspect(saved, command):
     text = " ".join(command.output("inspect", saved[1]).split())
     assert "Inputs ids int64[ids_dim0, ids_dim1] mask float32[ids_dim0, ids_dim1]" in text
-    assert "Sizes ids_dim0 from 0 to 8 ids_dim1 from 1 to 32" in text
+    assert "Sizes ids_dim0: 0 to 8 ids_dim1: 1 to 32" in text
     assert "Outputs output_0 float32[ids_dim0, ids_dim1, 11]" in text
     assert "linear 1 0 matmul 1 2" in text
     assert "Weights: 4 tensors, 168 elements, 672 bytes" in text

@@ -28,7 +28,7 @@ def brevitas_program(model, x, monkeypatch):
 
 
 def each_layer_alone(program, x, is_level, first_step):
-    """A program in which each layer reads PyTorch's own levels of the layers before, with its inputs and PyTorch's levels.
+    """A program in which each layer reads PyTorch's levels of the layers before, with its inputs and those levels.
 
     A level is an integer that a quantizer gives. `first_step` makes the floats that it stands for.
     """

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -29,6 +29,11 @@ class Captured:
     signature: list[str]
     example_leaves: list[Any]
     more_guards: list[str] = field(default_factory=list)
+    eager: Callable[[list[Any]], list[Any]] | None = None
+    """The module that was exported, from leaves to leaves. It writes to copies of its buffers."""
+    eager_module: torch.nn.Module | None = None
+    size_one_lines: list[str] = field(default_factory=list)
+    """Where the model treats size 1 apart, with other results than the program."""
 
     def weights(self) -> dict[str, Any]:
         return {**self.program.state_dict, **self.program.constants}

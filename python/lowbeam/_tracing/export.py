@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,16 +16,22 @@ from lowbeam._tracing import autocast, failures
 from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.decompositions import with_registered
 from lowbeam._tracing.dynamic_shapes import Axes, Size, shape_of
+from lowbeam._tracing.eagerly import run_eagerly
 from lowbeam._tracing.example import Example, resized
 from lowbeam._tracing.recurrent import any_number_of_steps
-from lowbeam._tracing.size_one import branches_that_matter
+from lowbeam._tracing.size_one import Branch, branches_that_matter
 from lowbeam._tracing.tracee import Tracee
 
 
-def export(module: torch.nn.Module, example: Example, sizes: list[Axes]) -> tuple[Captured, list[str]]:
-    """Also gives notes of where the program takes fewer sizes than were asked for."""
+def export(
+    module: torch.nn.Module, example: Example, sizes: list[Axes], is_guarded: bool = True
+) -> tuple[Captured, list[str]]:
+    """Also gives notes of where the program takes fewer sizes than were asked for.
+
+    Unless `is_guarded`, the program takes a size of 1 even where it is known to be wrong there.
+    """
     with step(f"exporting {type(module).__name__}"):
-        return _Export(module, example, sizes).run()
+        return _Export(module, example, sizes).run(is_guarded)
 
 
 def small_sizes(example: Example, sizes: list[Axes]) -> int:
@@ -40,13 +47,15 @@ class _Export:
         self._guards: list[str] = []
         self._notes: list[str] = []
 
-    def run(self) -> tuple[Captured, list[str]]:
+    def run(self, is_guarded: bool) -> tuple[Captured, list[str]]:
         self._check_example()
         with torch.no_grad(), autocast.suspended(), failures.quiet_pytorch():
             module = self._tracee.as_module()
             program = self._trace(module)
             self._check_ranges(program)
-            self._check_size_one(module, program)
+            branches = list(branches_that_matter(module, program, self._example, self._seen))
+            for branch in branches if is_guarded else ():
+                self._rule_out(branch)
         names = _torch_private.size_names(program)
         for place, size in self._dynamic():
             if size.name and place in self._seen.sizes and (symbol := self._traced(place)).is_symbol:
@@ -55,7 +64,11 @@ class _Export:
             _as_tensor(leaf) if axes else leaf for leaf, axes in zip(self._example.leaves, self._sizes, strict=True)
         ]
         parameters = self._example.positional_parameters()
-        return Captured(with_registered(program), names, parameters, samples, self._guards), self._notes
+        eager = partial(run_eagerly, module, self._example)
+        lines = [branch.line for branch in branches if branch.line]
+        return Captured(
+            with_registered(program), names, parameters, samples, self._guards, eager, module, lines
+        ), self._notes
 
     def _dynamic(self) -> Iterator[tuple[tuple[int, int], Size]]:
         """The axes of tensors and the ints, by leaf and axis. A float is no size: it is traced as a tensor."""
@@ -129,15 +142,14 @@ class _Export:
             if size.max is not None and found is not None and found.upper < size.max:
                 self._notes.append(f"the model takes {self._describe(place)} up to {found.upper}, not {size.max}")
 
-    def _check_size_one(self, module: torch.nn.Module, program: ExportedProgram) -> None:
-        for branch in branches_that_matter(module, program, self._example, self._seen):
-            cause = f"the model takes another path when {' and '.join(map(self._describe, branch.places))} is 1"
-            remedy = "use lowbeam.optimize, which compiles each path that a call takes"
-            if branch.is_known_to_differ and all(self._length(place) == 1 for place in branch.places):
-                raise failures.refusal(cause, branch.line, remedy)
-            self._guards.append(" or ".join(f"{self._in_guard(place)} != 1" for place in branch.places))
-            if branch.may_be_reached:
-                self._notes.append(f"{cause}, at {branch.line}, so that size will be refused; {remedy}")
+    def _rule_out(self, branch: Branch) -> None:
+        cause = f"the model takes another path when {' and '.join(map(self._describe, branch.places))} is 1"
+        remedy = "use lowbeam.optimize, which compiles each path that a call takes"
+        if branch.is_known_to_differ and all(self._length(place) == 1 for place in branch.places):
+            raise failures.refusal(cause, branch.line, remedy)
+        self._guards.append(" or ".join(f"{self._in_guard(place)} != 1" for place in branch.places))
+        if branch.may_be_reached:
+            self._notes.append(f"{cause}, at {branch.line}, so that size will be refused; {remedy}")
 
 
 def _growth(leaf: Any, axes: Axes) -> dict[int, int]:

@@ -59,6 +59,11 @@ class Cutter:
         self.weight_names = {node: spec.target for node, spec in specs if spec.target is not None}
         self.user_inputs = user_inputs(source.program)
 
+    def origin_of(self, node: fx.Node) -> list[str]:
+        """Its operator, module and line, as the importer gives them."""
+        metadata = self._calls[node]["metadata"]
+        return _native.origin_of(str(node.target), metadata.get("nn_module_stack", ""), metadata.get("stack_trace", ""))
+
     def piece(self, nodes: Sequence[fx.Node], inputs: Sequence[fx.Node], outputs: Sequence[fx.Node]) -> Piece:
         """Weights that the nodes read need not be among the inputs. Nor need sizes, if the inputs determine them."""
         return self._cut(nodes, inputs, [(_argument(node), {"user_input": {}}) for node in inputs], outputs, [])

@@ -14,6 +14,7 @@ from torch.export import ExportedProgram
 
 from lowbeam import _torch_private
 from lowbeam._progress import logger
+from lowbeam._tracing.eagerly import run_eagerly, weights_to_run
 from lowbeam._tracing.example import Example, resized
 from lowbeam._tracing.tracee import Observations
 
@@ -88,8 +89,6 @@ def _agree(
     module: torch.nn.Module, program: ExportedProgram, example: Example, lengths: dict[tuple[int, int], int]
 ) -> bool | None:
     """None if they cannot both be run."""
-    weights = {**program.state_dict, **program.constants}
-    specs = [spec for spec in program.graph_signature.input_specs if spec.target is not None]
 
     def leaves() -> list[Any]:
         torch.default_generator.manual_seed(0)
@@ -100,15 +99,10 @@ def _agree(
             for index, leaf in enumerate(example.leaves)
         ]
 
-    def own(weight: torch.Tensor) -> torch.Tensor:
-        return weight if isinstance(weight, torch.nn.Parameter) else weight.clone()
-
     try:
         with torch.random.fork_rng([]):
-            buffers = {name: own(buffer) for name, buffer in module.named_buffers()}
-            outcome = torch.func.functional_call(module, buffers, *example.with_leaves(leaves()).as_call())
-            actual = program.graph_module(*(own(weights[str(spec.target)]) for spec in specs), *leaves())
-        expected = _torch_private.leaves_of(outcome)
+            expected = run_eagerly(module, example, leaves())
+            actual = program.graph_module(*weights_to_run(program), *leaves())
         return len(actual) == len(expected) and all(map(_are_close, actual, expected))
     except Exception as error:
         logger.debug("the model or its program does not run at size 1:", exc_info=error)

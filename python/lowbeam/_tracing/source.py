@@ -25,6 +25,7 @@ def capture(
     shapes: Any,
     examples: Sequence[Any],
     has_example: bool,
+    is_guarded: bool = True,
 ) -> Captured:
     if isinstance(source, ExportedProgram):
         if has_example:
@@ -51,7 +52,7 @@ def capture(
 
     alike = [first, *(_in_the_form_of(first, other) for other in others)]
     with brevitas.inference_mode(source, lambda: source(*calls[0][0], **calls[0][1])):
-        captured, notes = export(source, min(alike, key=lambda example: small_sizes(example, sizes)), sizes)
+        captured, notes = export(source, min(alike, key=lambda example: small_sizes(example, sizes)), sizes, is_guarded)
     for note in dict.fromkeys(notes):
         warnings.warn(note, stacklevel=4)
     return captured

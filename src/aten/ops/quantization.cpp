@@ -220,7 +220,7 @@ void define_choices(Operators& ops) {
   ops.define(
       "torchao.choose_qparams_affine.default(input, mapping_type, block_size, target_dtype, quant_min=None, "
       "quant_max=None, eps=None, scale_dtype=None, zero_point_dtype=None, keepdim=False)",
-      [](Site& site, Array x, std::string mapping, Shape block, DType dtype, Limit min, Limit max,
+      [](Site& site, Array x, const std::string& mapping, const Shape& block, DType dtype, Limit min, Limit max,
          std::optional<double> epsilon, Ignored, Ignored, Ignored) {
         const double least_normal = x.dtype() == DType::kF16 ? 0x1p-14 : std::numeric_limits<float>::min();
         return as_recorded(
@@ -236,19 +236,19 @@ void define_quantization(Operators& ops) {
   ops.define(
       "torchao.quantize_affine.default(input, block_size, scale, zero_point, output_dtype, quant_min=None, "
       "quant_max=None)",
-      [](Array x, Shape block, Array scale, MaybeArray zero, DType dtype, Limit min, Limit max) {
+      [](Array x, const Shape& block, Array scale, MaybeArray zero, DType dtype, Limit min, Limit max) {
         return quantize(x, {scale.at_least(1), zero, block_counts(x, block)}, Levels::of(dtype, min, max), dtype);
       });
   ops.define(
       "torchao.dequantize_affine.default(input, block_size, scale, zero_point, input_dtype, quant_min=None, "
       "quant_max=None, output_dtype=None)",
-      [](Array x, Shape block, Array scale, MaybeArray zero, Ignored, Limit min, Limit max, MaybeDType result) {
+      [](Array x, const Shape& block, Array scale, MaybeArray zero, Ignored, Limit min, Limit max, MaybeDType result) {
         return dequantize(x, {scale, zero, block_counts(x, block)}, Levels::of(x.dtype(), min, max), result);
       });
 
   // A weight that wraps other tensors comes as a list of their names and values, by turns.
   ops.define("export.access_subclass_inner_tensor.default(src_subclass_tensor, attr)",
-             [](List parts, std::string name) {
+             [](List parts, const std::string& name) {
                for (size_t i = 0; i + 1 < parts.size(); i += 2) {
                  if (parts[i].as<std::string>() != nullptr && *parts[i].as<std::string>() == name) return parts[i + 1];
                }

@@ -1,4 +1,4 @@
-#include "cli/table.h"
+#include "base/table.h"
 
 #include <fmt/core.h>
 
@@ -6,15 +6,15 @@
 
 #include "base/text.h"
 
-namespace lowbeam::cli {
+namespace lowbeam {
 
-void print_table(std::string_view title, const Table& rows, std::string_view alignments) {
-  if (rows.empty()) return;
+std::string format_table(std::string_view title, const Table& rows, std::string_view alignments) {
+  if (rows.empty()) return "";
   std::vector<size_t> widths(alignments.size());
   for (const std::vector<std::string>& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], printable(row[i]).size());
   }
-  fmt::print("{}\n", title);
+  std::string text = fmt::format("{}\n", title);
   for (const std::vector<std::string>& row : rows) {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
@@ -22,8 +22,9 @@ void print_table(std::string_view title, const Table& rows, std::string_view ali
       line +=
           alignments[i] == '<' ? fmt::format("  {:<{}}", cell, widths[i]) : fmt::format("  {:>{}}", cell, widths[i]);
     }
-    fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
+    text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
   }
+  return text;
 }
 
-}  // namespace lowbeam::cli
+}  // namespace lowbeam

@@ -1,0 +1,80 @@
+#include "inspect/contract.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "ir/requirements.h"
+
+namespace lowbeam::inspect {
+namespace {
+
+using sym::Expr;
+
+/// 0 or 1 if the range decides the condition.
+Expr within(Expr condition, const sym::Atom& symbol, sym::Range range) {
+  try {
+    return sym::substitute(condition, symbol, range.min == range.max ? range.min : Expr::symbol(symbol.text, range));
+  } catch (const Error&) {
+    return 0;  // it divides by zero there, which a call refuses too
+  }
+}
+
+/// Without the values at either end for which the condition provably fails.
+sym::Range narrowed(sym::Range range, Expr condition, const sym::Atom& symbol) {
+  constexpr int64_t kFar = int64_t{1} << 24;
+  for (int64_t step = kFar; step > 0; step /= 2) {
+    const int64_t next = range.min + step;
+    if (next <= range.max && within(condition, symbol, {range.min, next - 1}) == 0) range.min = next;
+  }
+  int64_t end = std::min(range.max, range.min + kFar);
+  if (within(condition, symbol, {end, range.max}) != 0) return range;
+  for (int64_t step = kFar; step > 0; step /= 2) {
+    if (end - step > range.min && within(condition, symbol, {end - step, range.max}) == 0) end -= step;
+  }
+  return {range.min, std::max(end - 1, range.min)};
+}
+
+std::string range_in_words(sym::Range range) {
+  if (range.max != sym::kUnbounded) return fmt::format("{} to {}", range.min, range.max);
+  return range.min <= 0 ? "any" : fmt::format("{} or more", range.min);
+}
+
+}  // namespace
+
+Contract Contract::of(const ir::Graph& graph) {
+  Contract contract{{}, ir::requirements_on_inputs(graph)};
+  for (const sym::Atom* symbol : ir::symbols_of(graph)) {
+    const auto is_its_own = [&](const ir::Requirement& r) {
+      return sym::symbols_in(r.condition) == std::vector{symbol};
+    };
+    const std::string subject = symbol->text + " to be ";
+    const auto quality = [&](const ir::Requirement& requirement) {
+      const std::string words = sym::in_words(requirement.condition);
+      return words.starts_with(subject) && words.find(symbol->text + "/", 1) == std::string::npos
+                 ? words.substr(subject.size())
+                 : "";
+    };
+    sym::Range range = symbol->range;
+    std::vector<std::string> words;
+    for (const ir::Requirement& requirement : contract.relations) {
+      if (!is_its_own(requirement)) continue;
+      if (quality(requirement).empty()) {
+        range = narrowed(range, requirement.condition, *symbol);
+      } else {
+        words.push_back(quality(requirement));
+      }
+    }
+    if (words.empty() || range_in_words(range) != "any") words.insert(words.begin(), range_in_words(range));
+    contract.sizes.push_back({symbol->text, range, join(words, std::identity())});
+    std::erase_if(contract.relations, [&](const ir::Requirement& requirement) {
+      return is_its_own(requirement) &&
+             (!quality(requirement).empty() || within(requirement.condition, *symbol, range) == 1);
+    });
+  }
+  return contract;
+}
+
+}  // namespace lowbeam::inspect

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "api/costs.h"
+#include "api/engine.h"
+#include "inspect/contract.h"
+#include "ir/obstacles.h"
+
+namespace lowbeam::inspect {
+
+/// A dry run: what a target would make of a model. It reads no weight.
+struct Inspection {
+  std::string target;
+  std::vector<ir::Obstacle> obstacles{};
+
+  /// As imported; with obstacles, as far as it could be, if at all.
+  std::optional<ir::Graph> graph{};
+  std::vector<ir::Value> inputs{};
+  /// Empty if the import met obstacles, as are the costs.
+  std::vector<ir::Value> outputs{};
+  Contract contract{};
+  std::optional<Costs> costs{};
+  std::optional<ir::Graph> optimized{};
+  std::vector<passes::Layer> layers{};
+  /// The largest first.
+  std::vector<ir::Weight> weights{};
+
+  /// `target` is as for `target_named`.
+  static Inspection of(const Model& model, std::string_view target);
+  static Inspection of(const ir::Obstructed& failed_import, std::string_view target);
+
+  bool is_unused(ir::Value input) const;
+  /// "max(a, b)" if there are several.
+  std::string peak_bytes() const;
+
+  std::string text() const;
+  std::string json() const;
+  /// One page that needs nothing else. It shows the times of a `profile`, if there is one.
+  std::string html(std::string_view title, std::span<const KernelTiming> profile = {}) const;
+};
+
+/// `"operator":…,"module":…,"line":…`
+std::string json_members(const ir::Origin& origin);
+
+/// One call in the Trace Event format, which Perfetto opens: the kernels, under the modules that they came from.
+std::string trace_of(std::span<const KernelTiming> profile);
+
+}  // namespace lowbeam::inspect
