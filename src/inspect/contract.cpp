@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -37,6 +38,28 @@ sym::Range narrowed(sym::Range range, Expr condition, const sym::Atom& symbol) {
   return {range.min, std::max(end - 1, range.min)};
 }
 
+/// A slice asks for `a == min(a, b)`, which people know as `b >= a`.
+Expr plainly(Expr condition) {
+  const sym::Atom* equality = condition.as_atom();
+  if (equality == nullptr || equality->kind != sym::Atom::Kind::kEqual) return condition;
+  for (const auto& [a, other] :
+       {std::pair(equality->left, equality->right), std::pair(equality->right, equality->left)}) {
+    const sym::Atom* least = other.as_atom();
+    if (least == nullptr || least->kind != sym::Atom::Kind::kMin) continue;
+    if (least->left == a) return 1 - sym::less(least->right, a);
+    if (least->right == a) return 1 - sym::less(least->left, a);
+  }
+  return condition;
+}
+
+/// The first of each condition.
+std::vector<ir::Requirement> distinct(std::vector<ir::Requirement> requirements) {
+  for (ir::Requirement& requirement : requirements) requirement.condition = plainly(requirement.condition);
+  std::unordered_set<Expr> seen;
+  std::erase_if(requirements, [&](const ir::Requirement& r) { return !seen.insert(r.condition).second; });
+  return requirements;
+}
+
 std::string range_in_words(sym::Range range) {
   if (range.max != sym::kUnbounded) return fmt::format("{} to {}", range.min, range.max);
   return range.min <= 0 ? "any" : fmt::format("{} or more", range.min);
@@ -45,7 +68,7 @@ std::string range_in_words(sym::Range range) {
 }  // namespace
 
 Contract Contract::of(const ir::Graph& graph) {
-  Contract contract{{}, ir::requirements_on_inputs(graph)};
+  Contract contract{{}, distinct(ir::requirements_on_inputs(graph))};
   for (const sym::Atom* symbol : ir::symbols_of(graph)) {
     const auto is_its_own = [&](const ir::Requirement& r) {
       return sym::symbols_in(r.condition) == std::vector{symbol};
@@ -70,8 +93,8 @@ Contract Contract::of(const ir::Graph& graph) {
     if (words.empty() || range_in_words(range) != "any") words.insert(words.begin(), range_in_words(range));
     contract.sizes.push_back({symbol->text, range, join(words, std::identity())});
     std::erase_if(contract.relations, [&](const ir::Requirement& requirement) {
-      return is_its_own(requirement) &&
-             (!quality(requirement).empty() || within(requirement.condition, *symbol, range) == 1);
+      return (is_its_own(requirement) && !quality(requirement).empty()) ||
+             within(requirement.condition, *symbol, range) == 1;
     });
   }
   return contract;

@@ -61,7 +61,7 @@ def test_the_sizes_in_words():
     sizes = (({0: Dim("length", max=512), 1: "height"}, {0: "rest"}),)
     report = lowbeam.inspect(Function(function), (torch.ones(3, 4), torch.ones(9, 1)), dynamic_shapes=sizes)
     assert [relation["condition"] for relation in report.relations] == ["rest >= length"]
-    assert "  length: 1 to 512\n  height: even\n" in str(report)
+    assert "  length: 1 to 512\n  height: 1 or more, even\n" in str(report)
 
 
 @pytest.mark.parametrize("target", ["cpu", "onnx", "linalg"])
