@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 
 #include "base/checked.h"
 #include "base/error.h"
@@ -23,6 +24,18 @@ constexpr int64_t kHugePage = 2 << 20;
 
 std::shared_ptr<const void> own_mapping(void* start, int64_t size) {
   return {start, [size](void* mapping) { munmap(mapping, size); }};
+}
+
+/// The owner of the bytes of a mapped file.
+struct MappedFile {
+  std::shared_ptr<const void> mapping;
+  std::string path;
+};
+
+void advise(const Bytes& bytes, int advice) {
+  if (!bytes.is_mapped_file() || bytes.size() == 0) return;
+  const auto into_page = static_cast<int64_t>(reinterpret_cast<uintptr_t>(bytes.data()) % sysconf(_SC_PAGESIZE));
+  madvise(bytes.data() - into_page, bytes.size() + into_page, advice);
 }
 
 int64_t distance_to_multiple(const void* address, int64_t multiple) {
@@ -68,7 +81,9 @@ Bytes Bytes::map_file(const std::string& path) {
   if (!is_regular) fail("this is {}, not a regular file", S_ISDIR(status.st_mode) ? "a directory" : "a pipe or device");
   if (data == nullptr) fail("the file is empty");
   if (data == MAP_FAILED) fail("cannot map the file: {}", std::strerror(cause));
-  Bytes bytes(data, status.st_size, own_mapping(data, status.st_size));
+  std::error_code no_working_folder;
+  MappedFile owner{own_mapping(data, status.st_size), std::filesystem::absolute(path, no_working_folder)};
+  Bytes bytes(data, status.st_size, std::make_shared<MappedFile>(std::move(owner)));
   bytes.is_mapped_file_ = true;
   return bytes;
 }
@@ -89,11 +104,15 @@ Bytes Bytes::slice(int64_t offset, int64_t size) const {
   return part;
 }
 
-void Bytes::give_back_pages() const {
-  if (!is_mapped_file_ || size_ == 0) return;
-  // Pages shared with a neighbour go too: the mapping is read-only, so they just come back when next read.
-  const int64_t into_page = static_cast<int64_t>(reinterpret_cast<uintptr_t>(data_) % sysconf(_SC_PAGESIZE));
-  madvise(data_ - into_page, size_ + into_page, MADV_DONTNEED);
+std::optional<PlaceInFile> Bytes::place() const {
+  if (!is_mapped_file_) return std::nullopt;
+  const auto* file = static_cast<const MappedFile*>(owner_.get());
+  return PlaceInFile{file->path, data_ - static_cast<const std::byte*>(file->mapping.get())};
 }
+
+void Bytes::read_ahead() const { advise(*this, MADV_WILLNEED); }
+
+// Pages shared with a neighbour go too: the mapping is read-only, so they just come back when next read.
+void Bytes::give_back_pages() const { advise(*this, MADV_DONTNEED); }
 
 }  // namespace lowbeam

@@ -9,6 +9,12 @@
 
 namespace lowbeam {
 
+struct PlaceInFile {
+  /// Absolute.
+  std::string path;
+  int64_t offset;
+};
+
 /// A run of memory that keeps its owner alive. Copies and slices share the memory.
 class Bytes {
  public:
@@ -42,6 +48,12 @@ class Bytes {
   /// Throws if the slice does not lie inside.
   Bytes slice(int64_t offset, int64_t size) const;
 
+  bool is_mapped_file() const { return is_mapped_file_; }
+  /// Where the bytes start, if they are of a mapped file.
+  std::optional<PlaceInFile> place() const;
+
+  /// Asks the system to read them from a mapped file in the background.
+  void read_ahead() const;
   /// Takes the pages of a mapped file out of this process's resident memory. They can still be read afterwards.
   void give_back_pages() const;
 

@@ -25,6 +25,12 @@ class SharedInputs : public Error {
   using Error::Error;
 };
 
+/// The caller stopped a call. It is no `Error`, so that nothing takes it for a fault of the model.
+class Interrupted : public std::runtime_error {
+ public:
+  Interrupted() : std::runtime_error("the call was interrupted") {}
+};
+
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
   throw Error(fmt::format(format, std::forward<Args>(args)...));
