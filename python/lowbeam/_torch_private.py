@@ -19,6 +19,8 @@ from torch.utils import _pytree as pytree
 from lowbeam._native import Error
 from lowbeam._structure import Structure
 
+# Serialising a program
+
 
 def serialized(program: ExportedProgram) -> Any:
     """The graph as a `.pt2` file holds it. `serialize` itself would also pickle the weights, and takes seconds."""
@@ -79,6 +81,9 @@ def _described(spec: Any) -> dict[str, Any]:
     return {**node, "children_spec": [_described(child) for child in children]}
 
 
+# Symbolic sizes
+
+
 def size_names(program: ExportedProgram) -> dict[str, str]:
     """The name of the `Dim` behind each symbol. Only a program that was exported in this process knows them."""
     examples = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
@@ -92,41 +97,6 @@ def size_names(program: ExportedProgram) -> dict[str, str]:
             if (name := given.get(place, place)).isidentifier():
                 names[str(symbol)] = name
     return names
-
-
-def has_data(value: object) -> bool:
-    """Whether it is a tensor with elements of its own: not a meta or fake one, nor a subclass that wraps others."""
-    return (
-        isinstance(value, torch.Tensor)
-        and not value.is_meta
-        and not torch._C._dispatch_keys(value).has(torch._C.DispatchKey.Python)
-    )
-
-
-def memory_of(tensor: torch.Tensor) -> int:
-    """Equal for tensors that share storage, fake ones too."""
-    return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
-
-
-def library_path() -> str:
-    """Of a shared library that links PyTorch's OpenMP runtime."""
-    return str(torch._C.__file__)
-
-
-def versions_of(tensors: list[torch.Tensor]) -> list[int]:
-    try:
-        return list(map(operator.attrgetter("_version"), tensors))
-    except RuntimeError:
-        return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
-
-
-def slots_of(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
-    """The very dicts that hold its children, its parameters and its buffers."""
-    return module._modules, module._parameters, module._buffers
-
-
-def hooks_of(module: torch.nn.Module) -> tuple[dict[int, Any], ...]:
-    return module._forward_pre_hooks, module._forward_hooks
 
 
 def expression_of(size: Any) -> Any:
@@ -190,6 +160,43 @@ def require_equal(a: torch.SymInt, b: torch.SymInt) -> None:
     torch._check(a == b)
 
 
+def axes_by_stride(example: torch.Tensor) -> list[int]:
+    """From the outermost axis in memory to the innermost, at the sizes of the trace."""
+    strides: list[Any] = list(example.stride())
+    hints = [stride if isinstance(stride, int) else stride.node.hint or sys.maxsize for stride in strides]
+    return sorted(range(example.dim()), key=lambda axis: -hints[axis])
+
+
+# Operators
+
+
+def writes(target: Any) -> bool:
+    return hasattr(target, "overloadpacket") and bool(target._schema.is_mutable)
+
+
+def is_view(target: Any) -> bool:
+    return any(result.alias_info for result in target._schema.returns)
+
+
+def overload_for(function: Any, args: Any, kwargs: Any) -> Any:
+    """The overload that a call to an operator's packet means. Any other function is itself."""
+    if not isinstance(function, torch._ops.OpOverloadPacket):
+        return function
+    return getattr(function, torch._C._jit_resolve_packet(function._qualified_op_name, *args, **kwargs))
+
+
+def overload_of_custom_op(op: Any) -> Any:
+    return getattr(op, "_opoverload", op)
+
+
+def decompositions_of(targets: set[Any]) -> dict[Any, Callable[..., Any]]:
+    """For each of the operators that PyTorch can express in others, the function that does."""
+    from torch._decomp import decomposition_table
+
+    tables = (torch.export.default_decompositions(), decomposition_table)
+    return {target: table[target] for table in reversed(tables) for target in targets if target in table}
+
+
 @contextlib.contextmanager
 def shape_rule(operators: list[Any], rule: Callable[..., Any]) -> Iterator[None]:
     """Tracing keeps these composite operators whole, but runs their definitions to find shapes. `rule` does instead."""
@@ -218,15 +225,7 @@ def shape_rule(operators: list[Any], rule: Callable[..., Any]) -> Iterator[None]
             op._dispatch_cache.clear()
 
 
-def overload_for(function: Any, args: Any, kwargs: Any) -> Any:
-    """The overload that a call to an operator's packet means. Any other function is itself."""
-    if not isinstance(function, torch._ops.OpOverloadPacket):
-        return function
-    return getattr(function, torch._C._jit_resolve_packet(function._qualified_op_name, *args, **kwargs))
-
-
-def overload_of_custom_op(op: Any) -> Any:
-    return getattr(op, "_opoverload", op)
+# Dynamo's graphs
 
 
 def dynamo_example(node: torch.fx.Node) -> Any:
@@ -251,8 +250,7 @@ def grad_mode_left_by(graph: torch.fx.Graph) -> bool | None:
     return bool(switches[-1].args[0]) if switches else None
 
 
-def writes(target: Any) -> bool:
-    return hasattr(target, "overloadpacket") and bool(target._schema.is_mutable)
+# Nested values
 
 
 def leaves_of(value: Any) -> list[Any]:
@@ -261,14 +259,6 @@ def leaves_of(value: Any) -> list[Any]:
 
 def with_leaves(value: Any, leaves: list[Any]) -> Any:
     return pytree.tree_unflatten(leaves, pytree.tree_structure(value))
-
-
-def shapes_for(arguments: dict[str, Any], specs: list[Any]) -> Any:
-    """`dynamic_shapes` as PyTorch takes it, from what it says of each leaf."""
-    from torch.export.dynamic_shapes import _tree_map_with_path
-
-    remaining = iter(specs)
-    return _tree_map_with_path(lambda _path, _leaf: next(remaining), arguments)
 
 
 def children_of(value: Any) -> dict[Any, Any] | None:
@@ -287,36 +277,6 @@ def map_children(value: Any, change: Callable[[Any], Any]) -> Any:
     return node.unflatten_fn([change(child) for child in children], context)
 
 
-def set_signature(graph: torch.fx.Graph, parameters: dict[str, Structure], result: Structure) -> None:
-    """Makes the graph take and return nested values, whose leaves are its placeholders and outputs."""
-    from torch.fx.graph import _PyTreeCodeGen, _PyTreeInfo
-
-    leaves = itertools.repeat(torch.empty(0))
-    arguments = pytree.tree_structure((tuple(structure.build(leaves) for structure in parameters.values()), {}))
-    graph.set_codegen(
-        _PyTreeCodeGen(_PyTreeInfo(list(parameters), arguments, pytree.tree_structure(result.build(leaves))))
-    )
-
-
-def is_view(target: Any) -> bool:
-    return any(result.alias_info for result in target._schema.returns)
-
-
-def decompositions_of(targets: set[Any]) -> dict[Any, Callable[..., Any]]:
-    """For each of the operators that PyTorch can express in others, the function that does."""
-    from torch._decomp import decomposition_table
-
-    tables = (torch.export.default_decompositions(), decomposition_table)
-    return {target: table[target] for table in reversed(tables) for target in targets if target in table}
-
-
-def axes_by_stride(example: torch.Tensor) -> list[int]:
-    """From the outermost axis in memory to the innermost, at the sizes of the trace."""
-    strides: list[Any] = list(example.stride())
-    hints = [stride if isinstance(stride, int) else stride.node.hint or sys.maxsize for stride in strides]
-    return sorted(range(example.dim()), key=lambda axis: -hints[axis])
-
-
 def registered_class(name: str) -> type | None:
     """The class that some imported module has registered under this name. Nothing is imported to find it."""
     if name.startswith("torch.return_types."):
@@ -331,3 +291,60 @@ def take_apart(value: object) -> tuple[list[Any], Any]:
 
 def put_together(cls: type, children: list[Any], context: Any) -> Any:
     return pytree.SUPPORTED_NODES[cls].unflatten_fn(children, context)
+
+
+def shapes_for(arguments: dict[str, Any], specs: list[Any]) -> Any:
+    """`dynamic_shapes` as PyTorch takes it, from what it says of each leaf."""
+    from torch.export.dynamic_shapes import _tree_map_with_path
+
+    remaining = iter(specs)
+    return _tree_map_with_path(lambda _path, _leaf: next(remaining), arguments)
+
+
+def set_signature(graph: torch.fx.Graph, parameters: dict[str, Structure], result: Structure) -> None:
+    """Makes the graph take and return nested values, whose leaves are its placeholders and outputs."""
+    from torch.fx.graph import _PyTreeCodeGen, _PyTreeInfo
+
+    leaves = itertools.repeat(torch.empty(0))
+    arguments = pytree.tree_structure((tuple(structure.build(leaves) for structure in parameters.values()), {}))
+    graph.set_codegen(
+        _PyTreeCodeGen(_PyTreeInfo(list(parameters), arguments, pytree.tree_structure(result.build(leaves))))
+    )
+
+
+# Tensors, modules and the library
+
+
+def has_data(value: object) -> bool:
+    """Whether it is a tensor with elements of its own: not a meta or fake one, nor a subclass that wraps others."""
+    return (
+        isinstance(value, torch.Tensor)
+        and not value.is_meta
+        and not torch._C._dispatch_keys(value).has(torch._C.DispatchKey.Python)
+    )
+
+
+def memory_of(tensor: torch.Tensor) -> int:
+    """Equal for tensors that share storage, fake ones too."""
+    return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
+
+
+def versions_of(tensors: list[torch.Tensor]) -> list[int]:
+    try:
+        return list(map(operator.attrgetter("_version"), tensors))
+    except RuntimeError:
+        return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+
+
+def slots_of(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
+    """The very dicts that hold its children, its parameters and its buffers."""
+    return module._modules, module._parameters, module._buffers
+
+
+def hooks_of(module: torch.nn.Module) -> tuple[dict[int, Any], ...]:
+    return module._forward_pre_hooks, module._forward_hooks
+
+
+def library_path() -> str:
+    """Of a shared library that links PyTorch's OpenMP runtime."""
+    return str(torch._C.__file__)
