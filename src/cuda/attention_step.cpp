@@ -108,7 +108,7 @@ class AttentionLowering {
     out.line("write_bias<{}>(mask, keys, {}, {}, {}, padded, {}, is_live);", team,
              op_.causal ? row.back() + " + 1" : "keys", literal({DType::kF32, op_.hidden_score}), to_bias,
              out.writing(peaks, row));
-    add(out, task, "attention_bias");
+    add_kernel(lowering_, std::move(out), task, "attention_bias");
     return {View::dense(bias.buffer, {type.dtype, as_heads(type.shape)}).sliced({3, 0, keys}),
             View::dense(peaks.buffer, {DType::kF32, as_heads(peaks.shape)})};
   }
@@ -135,13 +135,7 @@ class AttentionLowering {
     out.line("attend_dimly<{}, {}>({}, keys, values, {}, {}, {}, peak, {}, {});", keys.shape[3].str(),
              values.shape[3].str(), query, bias, out.size(keys.shape[2]), literal({DType::kF32, op_.scale}),
              literal({DType::kF32, if_blind}), to);
-    add(out, task, "attention_mend");
-  }
-
-  void add(KernelWriter& out, const plan::Task& task, const std::string& name) {
-    plan::StepInfo info = plan::StepInfo::of(task);
-    info.kernel = name;
-    add_kernels(lowering_, {std::move(out).finish(name)}, std::move(info));
+    add_kernel(lowering_, std::move(out), task, "attention_mend");
   }
 
   Lowering& lowering_;

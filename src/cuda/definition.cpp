@@ -37,7 +37,8 @@ Definition::Definition(Lowering& lowering, plan::Task task)
   const auto borrow = [&](const View& view) {
     plan::Buffer buffer = lowering.buffer(view.buffer);
     if (buffer.kind != Kind::kConstant) buffer.kind = Kind::kInput;
-    borrowed_.emplace_back(lowering.address_of(view).buffer, buffer);
+    lowering.use(view.buffer);
+    borrowed_.emplace_back(view.buffer, buffer);
   };
   for (const auto& [operand, view] : task_.operands) borrow(view);
   borrow(task_.result);

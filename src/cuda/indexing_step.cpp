@@ -79,13 +79,6 @@ class Items {
   View list_;
 };
 
-void add(Lowering& lowering, KernelWriter& out, const plan::Task& task, const std::string& suffix = "") {
-  plan::StepInfo info = plan::StepInfo::of(task);
-  info.kernel += suffix;
-  std::vector<Kernel> kernels = {std::move(out).finish(info.kernel)};
-  add_kernels(lowering, std::move(kernels), std::move(info));
-}
-
 /// The number of a position, counted from 1.
 std::string ticket_of(KernelWriter& out, const Items& items, const Items::Places& places) {
   return "static_cast<u64>(1 + " +
@@ -104,7 +97,7 @@ View elect_updates(Lowering& lowering, const plan::Task& task, const Items& item
     } else {
       out.line("atomicMax(reinterpret_cast<u64*>({}), {});", winner, ticket_of(out, items, places));
     }
-    add(lowering, out, task, is_clearing ? "_clear" : "_elect");
+    add_kernel(lowering, std::move(out), task, task.name() + (is_clearing ? "_clear" : "_elect"));
   }
   return winners;
 }
@@ -119,7 +112,7 @@ void lower_gather(Lowering& lowering, const plan::Task& task) {
   const Items::Places places = items.begin(out, items.width());
   const std::string from = out.reading(places.table, places.in_table);
   out.line("store({}, load<{}>({}));", out.writing(places.list, places.in_list), items.width(), from);
-  add(lowering, out, task);
+  add_kernel(lowering, std::move(out), plan::StepInfo::of(task));
 }
 
 // The result holds the base already.
@@ -143,7 +136,7 @@ void lower_scatter(Lowering& lowering, const plan::Task& task) {
   } else {
     out.line("store({}, load<{}>({}));", to, items.width(), from);
   }
-  add(lowering, out, task);
+  add_kernel(lowering, std::move(out), plan::StepInfo::of(task));
 }
 
 }  // namespace lowbeam::cuda

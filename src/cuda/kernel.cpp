@@ -53,6 +53,17 @@ void add_kernels(Lowering& lowering, std::vector<Kernel> kernels, plan::StepInfo
   lowering.add(std::make_unique<KernelStep>(std::move(kernels)), std::move(info));
 }
 
+void add_kernel(Lowering& lowering, KernelWriter out, plan::StepInfo info) {
+  Kernel kernel = std::move(out).finish(info.kernel);
+  add_kernels(lowering, {std::move(kernel)}, std::move(info));
+}
+
+void add_kernel(Lowering& lowering, KernelWriter out, const plan::Task& task, std::string name) {
+  plan::StepInfo info = plan::StepInfo::of(task);
+  info.kernel = std::move(name);
+  add_kernel(lowering, std::move(out), std::move(info));
+}
+
 std::string_view type_name(DType dtype) {
   constexpr std::array kNames = {"flag", "u8", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64"};
   return kNames[static_cast<size_t>(dtype)];

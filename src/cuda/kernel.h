@@ -84,6 +84,11 @@ class KernelWriter {
   int pointers_ = 0;
 };
 
+/// Adds a step that runs this one kernel, and names the kernel after it.
+void add_kernel(Lowering& lowering, KernelWriter out, plan::StepInfo info);
+/// The same, for one of the several kernels that a task needs.
+void add_kernel(Lowering& lowering, KernelWriter out, const plan::Task& task, std::string name);
+
 /// How many elements a thread can move at once along the last axis of all these views that are dense there, and a
 /// condition on the sizes for that. It is 1 if they can never be aligned.
 struct Packing {

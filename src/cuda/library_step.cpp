@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/checked.h"
 #include "cuda/definition.h"
 
 namespace lowbeam::cuda {
@@ -13,17 +14,16 @@ class LibraryStep : public Step {
  public:
   LibraryStep(Lowering& lowering, const plan::Task& task, const std::vector<View>& operands, ProblemOf problem_of)
       : operands_(operands), problem_of_(std::move(problem_of)), definition_(lowering, task) {
-    for (const View& operand : operands) addresses_.push_back(lowering.address_of(operand));
+    for (const View& operand : operands) lowering.use(operand.buffer);
   }
 
   Launch prepare(Context& context, const sym::Bindings& sizes) const override {
     std::vector<Placed> placed;
     std::vector<std::pair<int, int64_t>> places;
-    for (size_t i = 0; i < operands_.size(); ++i) {
-      const View& view = operands_[i];
-      placed.push_back(
-          {view.dtype, sizes.evaluate(view.shape), sizes.evaluate(view.strides), sizes.evaluate(view.offset)});
-      places.emplace_back(addresses_[i].buffer, sizes.evaluate(addresses_[i].bytes));
+    for (const View& view : operands_) {
+      const int64_t offset = sizes.evaluate(view.offset);
+      placed.push_back({view.dtype, sizes.evaluate(view.shape), sizes.evaluate(view.strides), offset});
+      places.emplace_back(view.buffer, checked_mul(offset, size_of(view.dtype)));
     }
     if (element_count(placed.front().sizes) == 0) return {};
     const std::optional<Problem> problem = problem_of_(placed);
@@ -40,7 +40,6 @@ class LibraryStep : public Step {
 
  private:
   std::vector<View> operands_;
-  std::vector<Address> addresses_;
   ProblemOf problem_of_;
   Definition definition_;
 };

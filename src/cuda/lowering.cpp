@@ -18,9 +18,13 @@ std::optional<Scalar> Lowering::constant_in(const plan::View& view) const {
   return held.kind == Kind::kConstant ? std::optional(held.source.as<ir::Constant>()->value) : std::nullopt;
 }
 
+void Lowering::use(int index) {
+  outliner_.use(index);
+  touches_call_ |= buffer(index).kind == Kind::kInput || buffer(index).kind == Kind::kOutput;
+}
+
 Address Lowering::address_of(const plan::View& view) {
-  outliner_.use(view.buffer);
-  touches_call_ |= buffer(view.buffer).kind == Kind::kInput || buffer(view.buffer).kind == Kind::kOutput;
+  use(view.buffer);
   return {view.buffer, view.offset * size_of(view.dtype)};
 }
 

@@ -20,7 +20,9 @@ class Lowering {
   /// A constant has no memory: kernels hold its value.
   std::optional<Scalar> constant_in(const plan::View& view) const;
 
-  /// That of the view's first element.
+  /// Says that the next step reads or writes this buffer.
+  void use(int index);
+  /// That of the view's first element, which the next step then uses.
   Address address_of(const plan::View& view);
   /// A new dense buffer in the arena.
   plan::View temporary(const ir::Type& type) { return outliner_.add_buffer({plan::Buffer::Kind::kScratch, type}); }

@@ -37,7 +37,7 @@ void lower_scan(Lowering& lowering, const plan::Task& task) {
   Rows rows(lowering, task, kBlock);
   rows.out.line("scan_row<{}>({}, {}, {}, wide({}), by_{}());", rows.team, rows.operand, rows.result, rows.length,
                 literal(identity_element(kind, total)), name_of(kind));
-  add_kernels(lowering, {std::move(rows.out).finish(task.name())}, plan::StepInfo::of(task));
+  add_kernel(lowering, std::move(rows.out), plan::StepInfo::of(task));
 }
 
 void lower_sort(Lowering& lowering, const plan::Task& task) {
@@ -51,7 +51,7 @@ void lower_sort(Lowering& lowering, const plan::Task& task) {
   } else {
     rows.out.line("sort_row{}, {});", call, rows.out.writing(lowering.temporary({DType::kI64, rows.shape}), rows.row));
   }
-  add_kernels(lowering, {std::move(rows.out).finish(task.name())}, plan::StepInfo::of(task));
+  add_kernel(lowering, std::move(rows.out), plan::StepInfo::of(task));
 }
 
 }  // namespace lowbeam::cuda

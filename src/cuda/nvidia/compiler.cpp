@@ -3,7 +3,6 @@
 #include <nvrtc.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <future>
 #include <thread>

@@ -160,6 +160,10 @@ Bytes Gpu::allocate_shared(int64_t size) const {
 
 void Gpu::load(std::span<const Source> sources) {
   const std::lock_guard lock(mutex_);
+  load_missing(sources);
+}
+
+void Gpu::load_missing(std::span<const Source> sources) {
   std::vector<Source> missing;
   std::ranges::copy_if(sources, std::back_inserter(missing),
                        [&](const Source& source) { return !functions_.contains(source.text); });
@@ -174,8 +178,8 @@ void Gpu::load(std::span<const Source> sources) {
 }
 
 Function Gpu::function(const Source& source) {
-  load({&source, 1});
   const std::lock_guard lock(mutex_);
+  if (!functions_.contains(source.text)) load_missing({&source, 1});
   return functions_.at(source.text);
 }
 

@@ -39,7 +39,6 @@ class Gpu {
   /// It lasts as long as the process. Throws, saying what is missing, if there is no such GPU.
   static Gpu& numbered(int index);
 
-  int index() const { return index_; }
   const std::string& name() const { return name_; }
 
   /// No work that uses it may be under way when it is dropped.
@@ -57,6 +56,8 @@ class Gpu {
   explicit Gpu(int index);
 
   Bytes owned(void* address, int64_t size, const auto& release) const;
+  /// The caller holds the mutex.
+  void load_missing(std::span<const Source> sources);
 
   int index_;
   std::string name_;

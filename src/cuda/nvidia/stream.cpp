@@ -1,6 +1,5 @@
 #include "cuda/nvidia/stream.h"
 
-#include "base/error.h"
 #include "cuda/nvidia/driver.h"
 
 namespace lowbeam::cuda {
