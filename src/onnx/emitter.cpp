@@ -1,17 +1,17 @@
+#include "onnx/emitter.h"
+
 #include <algorithm>
-#include <set>
+#include <array>
+#include <map>
 #include <utility>
 
 #include "base/error.h"
 #include "base/nibbles.h"
-#include "base/text.h"
-#include "ir/infer.h"
 #include "ir/loops.h"
 #include "ir/quantization.h"
-#include "onnx/export.h"
+#include "onnx/arithmetic.h"
 #include "onnx/quantization.h"
-#include "onnx/sizes.h"
-#include "onnx/target.h"
+#include "onnx/requirements.h"
 #include "passes/match.h"
 
 namespace lowbeam::onnx {
@@ -19,23 +19,6 @@ namespace {
 
 using ir::Value;
 using Attributes = std::vector<Attribute>;
-
-std::vector<std::string> with_given_names(std::vector<std::string> names, const std::vector<std::string>& given,
-                                          std::string_view what) {
-  if (given.size() > names.size()) {
-    fail("there are {} {} names, but the model has {}", given.size(), what, counted(std::ssize(names), what));
-  }
-  std::ranges::copy(given, names.begin());
-  return names;
-}
-
-Graph empty_graph(const ir::Graph& source, const Options& options) {
-  std::vector<std::string> inputs;
-  inputs.reserve(source.inputs.size());
-  for (const Value input : source.inputs) inputs.push_back(input.as<ir::Input>()->name);
-  return {with_given_names(inputs, options.input_names, "input"),
-          with_given_names(output_names(source), options.output_names, "output")};
-}
 
 std::vector<int64_t> unit_axes(const ir::Shape& shape) {
   std::vector<int64_t> axes;
@@ -59,35 +42,29 @@ Attributes sliding_attributes(const ir::Sliding& window, int first) {
 
 /// One call operator for each kind of node. Views, constants and weights are emitted only when something needs them
 /// whole, since ONNX's elementwise operators broadcast by themselves.
-class Emitter {
+class Emitter : private Arithmetic {
  public:
-  Emitter(const emit::Program& program, const Options& options)
-      : program_(program),
+  Emitter(const emit::Program& program, Runtime runtime, Graph& graph, Sizes& sizes)
+      : Arithmetic(graph, sizes, runtime),
+        program_(program),
         source_(program.graph()),
-        options_(options),
-        graph_(empty_graph(source_, options)),
-        sizes_(source_, graph_),
+        graph_(graph),
+        sizes_(sizes),
         loops_(source_),
         ids_(source_) {}
 
-  std::vector<std::string> write(const std::string& path) && {
+  std::set<std::string> run(const std::vector<std::string>& output_names) && {
     for (size_t i = 0; i < source_.inputs.size(); ++i) {
       ids_[source_.inputs[i]] = graph_.inputs[i];
       graph_[graph_.inputs[i]].type = source_.inputs[i].type();
     }
     emit_body(ir::Loops::kOutside);
-    for (const Value node : source_.nodes) {
-      if (node.dtype() == DType::kF64 && options_.runtime == Runtime::kTensorRt) {
-        notes_.insert("TensorRT computes float64 in float32");
-      }
-    }
-    const std::vector<std::string> names = with_given_names(output_names(source_), options_.output_names, "output");
-    for (size_t i = 0; i < names.size(); ++i) {
+    for (size_t i = 0; i < output_names.size(); ++i) {
       const Value output = source_.outputs[i];
-      graph_.add_output(i == 0 ? after_checks(output) : whole(output), names[i], output.type());
+      const Id result = i == 0 ? after_checks(graph_, sizes_, source_, whole(output), output.shape()) : whole(output);
+      graph_.add_output(result, output_names[i], output.type());
     }
-    serialize(graph_, path, options_.opset, options_.external_data);
-    return {notes_.begin(), notes_.end()};
+    return notes();
   }
 
   Id operator()(const ir::Input& /*op*/, Value /*node*/) { bug("an input was not declared"); }
@@ -410,95 +387,22 @@ class Emitter {
     return graph_.node(op, {x, scale, parameter(node.input(2), node.input(2).dtype(), in_nibbles)}, attributes);
   }
 
-  Id scalar(Scalar value) { return graph_.constant(Tensor::filled(value, {})); }
-
-  Id ones(DType dtype, ir::Expr length) {
-    return length.is_constant() ? graph_.constant(Tensor::filled({dtype, 1}, {length.constant_term()}))
-                                : expanded(scalar({dtype, 1}), dtype, {length});
-  }
-
-  Id expanded(Id x, DType dtype, const ir::Shape& shape) {
-    const DType wide = dtype == DType::kBF16 ? carrier(dtype) : dtype;
-    return shape.empty() ? x : cast(graph_.node("Expand", {cast(x, dtype, wide), sizes_.shape(shape)}), wide, dtype);
-  }
-
-  Id cast(Id x, DType from, DType to) { return from == to ? x : graph_.node("Cast", {x}, {{"to", element_type(to)}}); }
-
-  std::vector<Id> carried(std::vector<Id> ids, DType from, DType to) {
-    for (Id& id : ids) id = cast(id, from, to);
-    return ids;
-  }
-
-  /// The dtype in which the runtime can do arithmetic on this one. Casting the result back rounds or wraps it.
-  DType carrier(DType dtype) const {
-    if (dtype == DType::kBF16 && options_.runtime == Runtime::kOnnxRuntime) return DType::kF32;
-    return dtype < DType::kI32 ? DType::kI32 : dtype;
-  }
-
-  Id compute(const std::string& op, const std::vector<Id>& operands, DType dtype, Attributes attributes = {}) {
-    DType wide = carrier(dtype);
-    if (wide == DType::kBF16 && (op == "Sin" || op == "Cos" || op == "Tan" || op == "Atan" || op == "Conv" ||
-                                 op == "MaxPool" || op == "Round")) {
-      wide = DType::kF32;  // before opset 22
-    }
-    if (wide == DType::kF64 && op == "Erf" && options_.runtime == Runtime::kOnnxRuntime) {
-      wide = DType::kF32;
-      notes_.insert(
-          fmt::format("{} computes a float64 erf in float32, as ONNX Runtime has no other", graph_.origin.str()));
-    }
-    return cast(graph_.node(op, carried(operands, dtype, wide), std::move(attributes)), wide, dtype);
-  }
-
-  /// ONNX has no assertion. So an output is made to depend on an index that is out of range unless each requirement
-  /// holds, and the runtime's error then quotes the node's name. What nodes need for themselves is left to them.
-  Id after_checks(Value output) {
-    std::unordered_set<ir::Expr> implied;
-    for (const Value node : source_.nodes) {
-      for (const ir::Expr condition : ir::infer(node.op(), node.inputs()).conditions) implied.insert(condition);
-    }
-    const Id result = whole(output);
-    std::optional<Id> shape;
-    for (const auto& [condition, origin, reason] : source_.requirements) {
-      if (implied.contains(condition) || !sizes_.knows(condition)) continue;
-      graph_.origin = origin;
-      const Id zero = graph_.node("Gather", {graph_.integers({0}), sizes_(1 - condition)}, {},
-                                  "the sizes must satisfy " + condition.str());
-      shape = graph_.node("Add", {shape ? *shape : sizes_.shape(ir::padded(output.shape(), 1)), zero});
-    }
-    if (!shape) return result;
-    const Id checked = graph_.node("Reshape", {result, *shape}, {{"allowzero", 1}});
-    return output.rank() > 0 ? checked : graph_.node("Squeeze", {checked, graph_.integers({0})});
-  }
-
   const emit::Program& program_;
   const ir::Graph& source_;
-  const Options& options_;
-  Graph graph_;
-  Sizes sizes_;
+  Graph& graph_;
+  Sizes& sizes_;
   ir::Loops loops_;
   ir::PerValue<std::optional<Id>> ids_;
   /// By node and rank.
   std::map<std::pair<int, size_t>, Id> weights_;
-  std::set<std::string> notes_;
 };
 
 }  // namespace
 
-int default_opset(const ir::Graph& imported) {
-  const auto has_blocks = [](Value node) {
-    return node.is<ir::Dequantize>() && ScaleLayout::of(node).value_or(ScaleLayout()).block_size != 0 &&
-           ir::weight_beneath(node.input());
-  };
-  return std::ranges::any_of(imported.nodes, has_blocks) ? kOpsetOfBlocks : Options().opset;
-}
-
-std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights, const std::string& path,
-                                     const Options& options) {
-  if (options.opset < Options::kOldestOpset || options.opset > Options::kNewestOpset) {
-    fail("the opset must be from {} to {}, not {}", Options::kOldestOpset, Options::kNewestOpset, options.opset);
-  }
-  const emit::Program program(imported, weights, target(options));
-  return Emitter(program, options).write(path);
+std::set<std::string> emit_nodes(const emit::Program& program, Runtime runtime,
+                                 const std::vector<std::string>& output_names, Graph& graph) {
+  Sizes sizes(program.graph(), graph);
+  return Emitter(program, runtime, graph, sizes).run(output_names);
 }
 
 }  // namespace lowbeam::onnx

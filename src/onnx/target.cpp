@@ -1,7 +1,6 @@
 #include "onnx/target.h"
 
 #include <cmath>
-#include <limits>
 #include <numbers>
 #include <utility>
 
