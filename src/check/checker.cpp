@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "check/elements.h"
 #include "check/locate.h"
 #include "check/overflow.h"
 #include "ir/signature.h"
@@ -20,10 +21,6 @@ double spread_for(double tolerance) { return tolerance > 1e-3 ? 4 : 32; }
 
 std::string summary_of(const Difference& difference) {
   return fmt::format("output {}: {}", difference.tensor, difference.description);
-}
-
-bool has_infinity_or_nan(const Tensor& tensor) {
-  return !std::ranges::all_of(doubles_of(tensor), [](double value) { return std::isfinite(value); });
 }
 
 }  // namespace

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <limits>
 
-#include "base/element.h"
 #include "base/text.h"
+#include "check/elements.h"
 
 namespace lowbeam::check {
 namespace {
@@ -15,13 +15,13 @@ namespace {
 constexpr double kInfinite = std::numeric_limits<double>::infinity();
 
 /// The root of the mean square. A mask's huge numbers are left out, or they would excuse any error beside them.
-double typical_size(const std::vector<double>& values) {
+double typical_size(const Tensor& tensor) {
   constexpr double kHuge = 6e4;
   double ordinary = 0;
   double count = 0;
-  for (const double value : values) {
+  for_each_element(tensor, [&](int64_t /*position*/, double value) {
     if (std::abs(value) < kHuge) ordinary += value * value, ++count;
-  }
+  });
   return count == 0 ? 0 : std::sqrt(ordinary / count);
 }
 
@@ -36,18 +36,18 @@ Difference compare_one(const Tensor& actual, const Tensor& expected) {
   if (actual.shape() != expected.shape() || (!are_floats && actual.dtype() != expected.dtype())) {
     return {kInfinite, 0, fmt::format("it is {}, but should be {}", actual.type_str(), expected.type_str())};
   }
-  const std::vector<double> got = doubles_of(actual);
-  const std::vector<double> wanted = doubles_of(expected);
-  const double typical = typical_size(wanted);
+  std::vector<double> got(actual.count());
+  for_each_element(actual, [&](int64_t i, double value) { got[i] = value; });
+  const double typical = typical_size(expected);
   double worst = 0;
   int64_t place = 0;
-  for (int64_t i = 0; i < std::ssize(got); ++i) {
-    const bool is_same = actual.dtype() == DType::kI64 ? actual.at(i) == expected.at(i) : got[i] == wanted[i];
-    if (is_same || (std::isnan(got[i]) && std::isnan(wanted[i]))) continue;
-    const double share = std::abs(got[i] - wanted[i]) / (std::abs(wanted[i]) + typical + 1e-30);
+  for_each_element(expected, [&](int64_t i, double wanted) {
+    const bool is_same = actual.dtype() == DType::kI64 ? actual.at(i) == expected.at(i) : got[i] == wanted;
+    if (is_same || (std::isnan(got[i]) && std::isnan(wanted))) return;
+    const double share = std::abs(got[i] - wanted) / (std::abs(wanted) + typical + 1e-30);
     const double error = are_floats && std::isfinite(share) ? share : kInfinite;
     if (error > worst) worst = error, place = i;
-  }
+  });
   if (worst == 0) return {};
   const auto text = [&](const Tensor& tensor) {
     return are_floats ? fmt::format("{:.6g}", tensor.at(place).to_double()) : tensor.at(place).str();
@@ -58,16 +58,6 @@ Difference compare_one(const Tensor& actual, const Tensor& expected) {
 }
 
 }  // namespace
-
-std::vector<double> doubles_of(const Tensor& tensor) {
-  const Tensor dense = tensor.dense();
-  std::vector<double> values(dense.count());
-  with_element_type(dense.dtype(), [&]<class Stored>(Stored /*zero*/) {
-    std::transform(dense.data<Stored>(), dense.data<Stored>() + values.size(), values.begin(),
-                   cast_element<double, Stored>);
-  });
-  return values;
-}
 
 Difference compare(std::span<const Tensor> actual, std::span<const Tensor> expected) {
   if (actual.size() != expected.size()) {

@@ -23,7 +23,4 @@ Difference compare(std::span<const Tensor> actual, std::span<const Tensor> expec
 /// The error that rounding ordinarily stays below, by the coarsest float in the graph.
 double tolerance_of(const ir::Graph& graph);
 
-/// The elements in row-major order.
-std::vector<double> doubles_of(const Tensor& tensor);
-
 }  // namespace lowbeam::check

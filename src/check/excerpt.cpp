@@ -7,6 +7,7 @@
 
 #include "aten/calling_convention.h"
 #include "ir/builder.h"
+#include "ir/loops.h"
 #include "ir/quantization.h"
 #include "ir/requirements.h"
 #include "ir/signature.h"
@@ -29,8 +30,8 @@ Model with_graph(const Model& whole, ir::Graph graph, std::vector<Tensor> sample
 
 }  // namespace
 
-Recording::Recording(const Model& model, std::span<const Tensor> inputs)
-    : model_(model), inputs_(inputs.begin(), inputs.end()), is_operation_(model.graph), values_(model.graph) {
+Listing::Listing(const Model& model, std::span<const Tensor> inputs)
+    : model_(model), inputs_(inputs.begin(), inputs.end()), is_operation_(model.graph) {
   const ir::Loops loops(model.graph);
   for (const Value node : loops.body(ir::Loops::kOutside)) {
     const bool is_given = node.is<ir::Input>() || node.is<ir::Constant>() || ir::weight_beneath(node);
@@ -38,12 +39,9 @@ Recording::Recording(const Model& model, std::span<const Tensor> inputs)
     is_operation_[node] = true;
     operations_.push_back(node);
   }
-  const std::vector<Tensor> values = reference::evaluate(up_to(operations_).graph, inputs, model.weights);
-  for (size_t i = 0; i < values.size(); ++i) values_[operations_[i]] = values[i];
-  for (size_t i = 0; i < inputs.size(); ++i) values_[model.graph.inputs[i]] = inputs[i];
 }
 
-std::vector<Value> Recording::operands_of(Value operation) const {
+std::vector<Value> Listing::operands_of(Value operation) const {
   std::vector<Value> found;
   for (Value operand : operation.inputs()) {
     while (operand.is<ir::Broadcast>()) operand = operand.input();
@@ -52,7 +50,7 @@ std::vector<Value> Recording::operands_of(Value operation) const {
   return found;
 }
 
-Model Recording::up_to(const std::vector<Value>& outputs) const {
+Model Listing::up_to(const std::vector<Value>& outputs) const {
   ir::Builder b;
   passes::copy_requirements(model_.graph, b);
   ir::PerValue<Value> copies(model_.graph);
@@ -61,6 +59,13 @@ Model Recording::up_to(const std::vector<Value>& outputs) const {
     copies[node] = input != nullptr ? b.input(input->name, input->type) : b.emit_from(node, copies.of(node.inputs()));
   }
   return with_graph(model_, std::move(b).finish(copies.of(outputs)), inputs_);
+}
+
+Recording::Recording(const Model& model, std::span<const Tensor> inputs)
+    : Listing(model, inputs), values_(model.graph) {
+  const std::vector<Tensor> values = reference::evaluate(up_to(operations_).graph, inputs, model.weights);
+  for (size_t i = 0; i < values.size(); ++i) values_[operations_[i]] = values[i];
+  for (size_t i = 0; i < inputs.size(); ++i) values_[model.graph.inputs[i]] = inputs[i];
 }
 
 std::optional<Model> Recording::only(const std::vector<Value>& operations) const {

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "check/compare.h"
+#include "check/elements.h"
 #include "check/excerpt.h"
 #include "passes/precision.h"
 #include "reference/evaluate.h"
@@ -18,13 +18,44 @@ using ir::Value;
 
 constexpr double kLargestFloat16 = 65504;
 
-/// Adding to a mask's "lowest number" overflows, and is meant to.
-bool reads_mask(const Recording& recording, Value operation) {
-  return std::ranges::any_of(recording.values_of(recording.operands_of(operation)), [](const Tensor& operand) {
-    const std::vector<double> values = doubles_of(operand);
-    return std::ranges::count(values, -kLargestFloat16) != 0 ||
-           std::ranges::any_of(values, [](double x) { return x < -1e30; });
+/// What the two runs, as it is and in float64, have shown of one operation.
+struct Signs {
+  /// It holds a mask's "lowest number". Adding to that overflows, and is meant to.
+  bool is_mask = false;
+  /// Its float16 result, if that has an infinity or a NaN. No other is kept.
+  std::optional<Tensor> suspect;
+  /// In float64, it has a number that is too large for float16.
+  bool is_large = false;
+  /// The first of those infinities or NaNs for which float64 has a number, and that number.
+  std::optional<std::pair<double, double>> lost;
+};
+
+ir::PerValue<Signs> signs_of(const Listing& listing, const Model& model, std::span<const Tensor> inputs) {
+  const std::vector<Value>& operations = listing.operations();
+  const ir::Graph graph = listing.up_to(operations).graph;
+  ir::PerValue<Signs> signs(model.graph);
+  reference::stream_outputs(graph, inputs, model.weights, [&](size_t i, const Tensor& result) {
+    Signs& own = signs[operations[i]];
+    own.is_mask = any_element(result, [](double x) { return x == -kLargestFloat16 || x < -1e30; });
+    if (result.dtype() == DType::kF16 && has_infinity_or_nan(result)) own.suspect = result.dense();
   });
+  if (std::ranges::none_of(operations, [&](Value node) { return signs[node].suspect.has_value(); })) return signs;
+
+  reference::stream_outputs(passes::in_float64(graph), inputs, model.weights, [&](size_t i, const Tensor& truths) {
+    const Value node = operations[i];
+    if (node.dtype() != DType::kF16) return;
+    const bool is_masking = std::ranges::any_of(listing.operands_of(node), [&](Value x) { return signs[x].is_mask; });
+    Signs& own = signs[node];
+    for_each_element(truths, [&](int64_t position, double truth) {
+      if (!std::isfinite(truth) || (is_masking && truth < 0)) return;
+      own.is_large |= std::abs(truth) > kLargestFloat16;
+      if (!own.suspect || own.lost) return;
+      const auto got = cast_element<double>(own.suspect->data<Float16>()[position]);
+      if (!std::isfinite(got)) own.lost = {got, truth};
+    });
+    own.suspect.reset();
+  });
+  return signs;
 }
 
 struct Survey {
@@ -34,35 +65,22 @@ struct Survey {
 };
 
 Survey survey(const Model& model, std::span<const Tensor> inputs) {
-  const Recording recording(model, inputs);
-  const std::vector<Value>& operations = recording.operations();
-  const std::vector<Tensor> truths =
-      reference::evaluate(passes::in_float64(recording.up_to(operations).graph), inputs, model.weights);
+  const Listing listing(model, inputs);
+  const ir::PerValue<Signs> signs = signs_of(listing, model, inputs);
+  const auto is_large = [&](Value node) { return signs[node].is_large; };
   Survey found;
-  ir::PerValue<bool> is_large(model.graph);
-  for (size_t i = 0; i < operations.size(); ++i) {
-    const Value node = operations[i];
-    const std::vector<Value> operands = recording.operands_of(node);
-    if (std::ranges::any_of(operands, [&](Value operand) -> bool { return is_large[operand]; })) {
-      found.modules.push_back(node.origin().module);
-    }
-    if (node.dtype() != DType::kF16) continue;
-    const std::vector<double> got = doubles_of(recording.values_of({node})[0]);
-    const std::vector<double> truth = doubles_of(truths[i]);
-    const bool is_masking = reads_mask(recording, node);
-    for (size_t k = 0; k < got.size(); ++k) {
-      if (!std::isfinite(truth[k]) || (is_masking && truth[k] < 0)) continue;
-      is_large[node] = is_large[node] || std::abs(truth[k]) > kLargestFloat16;
-      if (found.first || std::isfinite(got[k])) continue;
-      found.first = Finding{"overflow", node.origin(), "",
-                            fmt::format("it gives {} where float64 gives {:.6g}", got[k], truth[k])};
-      found.modules.push_back(node.origin().module);
-      // What went before may have been rounded to 0.
-      for (const Value operand : std::isnan(got[k]) ? operands : std::vector<Value>()) {
-        found.modules.push_back(operand.origin().module);
-      }
-    }
-    if (is_large[node]) found.modules.push_back(node.origin().module);
+  for (const Value node : listing.operations()) {
+    const std::vector<Value> operands = listing.operands_of(node);
+    if (is_large(node) || std::ranges::any_of(operands, is_large)) found.modules.push_back(node.origin().module);
+    const auto& lost = signs[node].lost;
+    if (found.first || !lost) continue;
+    const auto [got, truth] = *lost;
+    found.first =
+        Finding{"overflow", node.origin(), "", fmt::format("it gives {} where float64 gives {:.6g}", got, truth)};
+    found.modules.push_back(node.origin().module);
+    if (!std::isnan(got)) continue;
+    // What went before may have been rounded to 0.
+    for (const Value operand : operands) found.modules.push_back(operand.origin().module);
   }
   return found;
 }

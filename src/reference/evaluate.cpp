@@ -21,10 +21,14 @@ class Evaluator {
         results_(graph),
         uses_left_(ir::count_uses(graph)) {}
 
-  std::vector<Tensor> run(std::span<const Tensor> inputs) && {
+  void run(std::span<const Tensor> inputs, FunctionRef<void(size_t, const Tensor&)> take) && {
+    ir::PerValue<std::vector<size_t>> places(graph_);
+    for (size_t i = 0; i < graph_.outputs.size(); ++i) places[graph_.outputs[i]].push_back(i);
     for (size_t i = 0; i < inputs.size(); ++i) results_[graph_.inputs[i]] = inputs[i];
-    run_body(ir::Loops::kOutside);
-    return use(graph_.outputs);
+    for (const ir::Value node : loops_.body(ir::Loops::kOutside)) {
+      run_node(node);
+      for (const size_t place : places[node]) take(place, use({node}).front());
+    }
   }
 
  private:
@@ -38,21 +42,19 @@ class Evaluator {
     return tensors;
   }
 
-  void run_body(int loop) {
-    for (const ir::Value node : loops_.body(loop)) {
-      if (const auto* weight = node.as<ir::Weight>()) {
-        if (!weights_.contains(weight->name)) fail("weight {} is missing", in_quotes(weight->name));
-        results_[node] = weights_.at(weight->name);
-      } else if (node.is<ir::BindSize>()) {
-        results_[node] = use(node.inputs()).front();
-        ir::SizeBinder(graph_, node).bind(results_[node].at(0).to_integer(), sizes_);
-      } else if (node.is<ir::Loop>()) {
-        run_loop(node);
-      } else if (const auto* last = node.as<ir::Final>()) {
-        results_[node] = results_[node.input().input(last->index)];
-      } else if (!node.is<ir::Input>()) {
-        results_[node] = evaluate_node(node, use(node.inputs()), sizes_);
-      }
+  void run_node(ir::Value node) {
+    if (const auto* weight = node.as<ir::Weight>()) {
+      if (!weights_.contains(weight->name)) fail("weight {} is missing", in_quotes(weight->name));
+      results_[node] = weights_.at(weight->name);
+    } else if (node.is<ir::BindSize>()) {
+      results_[node] = use(node.inputs()).front();
+      ir::SizeBinder(graph_, node).bind(results_[node].at(0).to_integer(), sizes_);
+    } else if (node.is<ir::Loop>()) {
+      run_loop(node);
+    } else if (const auto* last = node.as<ir::Final>()) {
+      results_[node] = results_[node.input().input(last->index)];
+    } else if (!node.is<ir::Input>()) {
+      results_[node] = evaluate_node(node, use(node.inputs()), sizes_);
     }
   }
 
@@ -60,7 +62,7 @@ class Evaluator {
     const std::vector<ir::Value> carried = ir::carried_by(loop);
     for (const ir::Value value : carried) results_[value] = results_[value.input()];
     while (results_[carried.front()].at(0).to_integer() != 0) {
-      run_body(loop.as<ir::Loop>()->loop);
+      for (const ir::Value node : loops_.body(loop.as<ir::Loop>()->loop)) run_node(node);
       const std::vector<Tensor> next = use(ir::next_of(loop));
       for (size_t i = 0; i < next.size(); ++i) results_[carried[i]] = next[i];
     }
@@ -88,11 +90,24 @@ ir::Graph definition_of(ir::Value composite) {
 }  // namespace
 
 std::vector<Tensor> evaluate(const ir::Graph& graph, std::span<const Tensor> inputs, const ir::Weights& weights) {
-  return Evaluator(graph, weights, ir::Signature(graph).bind(inputs)).run(inputs);
+  std::vector<Tensor> outputs(graph.outputs.size());
+  stream_outputs(graph, inputs, weights, [&](size_t place, const Tensor& output) { outputs[place] = output; });
+  return outputs;
+}
+
+void stream_outputs(const ir::Graph& graph, std::span<const Tensor> inputs, const ir::Weights& weights,
+                    FunctionRef<void(size_t, const Tensor&)> take) {
+  Evaluator(graph, weights, ir::Signature(graph).bind(inputs)).run(inputs, take);
 }
 
 Tensor evaluate_node(ir::Value node, std::span<const Tensor> operands, const sym::Bindings& sizes) {
-  if (ir::is_composite(node.op())) return Evaluator(definition_of(node), {}, sizes).run(operands).front();
+  if (ir::is_composite(node.op())) {
+    Tensor result;
+    Evaluator(definition_of(node), {}, sizes).run(operands, [&](size_t /*place*/, const Tensor& only) {
+      result = only;
+    });
+    return result;
+  }
   try {
     return evaluate_primitive(node, operands, sizes);
   } catch (const Error& error) {

@@ -198,6 +198,7 @@ class Primitives {
   }
 
   Tensor operator()(const ir::MatMul& /*op*/) const {
+    constexpr int64_t kCachedColumns = 16;  // all rows pass by these before the next are read
     const int64_t depth = in_[0].shape().back();
     const int64_t columns = shape_.back();
     const int rank = in_[1].rank();
@@ -205,11 +206,16 @@ class Primitives {
     return with_exact_type(dtype_, [&]<class T>(T /*zero*/) {
       const std::vector<T> a = elements<T>(in_[0]);
       const std::vector<T> b = elements<T>(in_[1].permuted(ir::moving_order(rank, rank - 1, rank - 2)));
-      return generate([&](int64_t i) {
-        const int64_t row = i / columns;
-        const int64_t batch = is_batched ? row / shape_[shape_.size() - 2] : 0;
-        return dot(a.data() + row * depth, b.data() + (batch * columns + i % columns) * depth, depth);
-      });
+      std::vector<T> result(element_count(shape_));
+      for (int64_t first = 0; first < columns; first += kCachedColumns) {
+        for (int64_t row = 0; row * columns < std::ssize(result); ++row) {
+          const T* matrix = b.data() + (is_batched ? row / shape_[shape_.size() - 2] : 0) * columns * depth;
+          for (int64_t column = first; column < std::min(first + kCachedColumns, columns); ++column) {
+            result[row * columns + column] = dot(a.data() + row * depth, matrix + column * depth, depth);
+          }
+        }
+      }
+      return rounded(result);
     });
   }
 
