@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lowbeam import _native
-from lowbeam._arrays import Weights
+from lowbeam._arrays import Weights, weight_sources
 from lowbeam._checking.consumers import consumer_of
 from lowbeam._checking.report import CheckReport
 from lowbeam._devices import find_cuda, gpu_named
@@ -33,16 +33,19 @@ def check(
     dynamic_shapes: Any = None,
     examples: Examples = (),
     target: str = "cpu",
+    weights: Weights | None = None,
     precision: str | torch.dtype | None = None,
     keep_float32: Sequence[str] = (),
     memory_budget: int = 2**30,
 ) -> CheckReport:
     """Holds a target against PyTorch at many sizes, and tracks down the first difference.
 
-    A module is also held against its exported program. A file is held against lowbeam's reference evaluator.
+    A module is also held against its exported program. A file, or a model that is given `weights`, is held against
+    lowbeam's reference evaluator.
 
     Args:
-        source: With `args`, `kwargs`, `dynamic_shapes`, `examples`, `precision` and `keep_float32`, as for `compile`.
+        source: With `args`, `kwargs`, `dynamic_shapes`, `examples`, `weights`, `precision` and `keep_float32`, as for
+            `compile`.
         target: "cpu", "cuda", "onnx", which runs on ONNX Runtime, or "linalg", which runs on IREE.
         memory_budget: About how many bytes a call may take, less the weights. It limits the largest sizes.
 
@@ -56,20 +59,22 @@ def check(
     floats, consumer = precision_of(precision, keep_float32), consumer_of(target)
     if (gpu := gpu_named("cuda" if target == "cuda" else "cpu")) is not None:
         find_cuda()
-    opened = opened_source(source, args, kwargs, dynamic_shapes, examples, is_guarded=False)
+    opened = opened_source(source, args, kwargs, dynamic_shapes, examples, weights, is_guarded=False)
     with step("checking"):
         if isinstance(opened, _native.Model):
             return _by_evaluator(_native.Checker(opened, target, gpu, consumer, *floats, None), memory_budget)
         from lowbeam._checking.against_pytorch import PyTorchJudge, example_arrays
 
-        captured, model = opened.imported()
+        captured, model = opened.imported(weight_sources(weights))
         checker = _native.Checker(model, target, gpu, consumer, *floats, example_arrays(captured))
         judge = PyTorchJudge(captured, checker)
-        if (
-            reason := "it draws other random numbers"
-            if "random_seed" in model.state_names
-            else judge.refusal_of_example()
-        ):
+        if weights is not None:
+            reason: str | None = "it does not have the given weights"
+        elif "random_seed" in model.state_names:
+            reason = "it draws other random numbers"
+        else:
+            reason = judge.refusal_of_example()
+        if reason:
             checker.set_judge(f"the reference evaluator, and not PyTorch: {reason}")
             return _by_evaluator(checker, memory_budget)
         checker.set_judge(judge.name)

@@ -184,6 +184,18 @@ def test_checking_changes_neither_the_model_nor_its_example(target, dtype):
     assert (model.total.tolist(), x.sum()) == ([1, 1, 1], 6)
 
 
+def test_given_weights_are_the_ones_that_are_checked(tmp_path):
+    loud, x = Loud().eval(), torch.randn(4, 8)
+    quiet = loud.state_dict() | {"up.weight": torch.eye(8)}
+    torch.export.save(torch.export.export(loud, (x,)), tmp_path / "m.pt2")
+    with torch.device("meta"):
+        hollow = Loud().eval()
+    for source in [(loud, (x,)), (hollow, (x.to("meta"),)), (tmp_path / "m.pt2",)]:
+        report = lowbeam.check(*source, weights=quiet, precision="float16")
+        assert str(report).startswith("Passed: cpu against the reference evaluator"), report
+        assert lowbeam.check(*source, weights=loud.state_dict(), precision="float16").finding.module == "shrink"
+
+
 def test_random_models_programs_and_files_have_their_own_judges(tmp_path, command):
     assert "Passed: cpu against the reference evaluator" in str(
         lowbeam.check(Function(torch.rand_like), (torch.ones(3),))

@@ -20,11 +20,20 @@ from lowbeam._tracing.failures import summary_of
 
 
 def example_arrays(source: Captured) -> list[Any] | None:
-    leaves = [on_host(x) if torch.is_tensor(x) and not x.is_complex() else x for x in source.example_leaves]
+    leaves = [_with_values(x) if torch.is_tensor(x) else x for x in source.example_leaves]
     convention = source.convention()
     if len(leaves) != len(convention.inputs):
         return None
     return [as_array(torch, name, kind, leaves[index], False) for index, name, kind in convention.graph_inputs]
+
+
+def _with_values(tensor: torch.Tensor) -> Any:
+    """One on the meta device has none. It gets random floats, or else ones, which are valid as ids and as a mask."""
+    if not tensor.is_meta:
+        return tensor if tensor.is_complex() else on_host(tensor)
+    if tensor.is_floating_point() or tensor.is_complex():
+        return torch.randn(tensor.shape, dtype=tensor.dtype, device="cpu", generator=torch.Generator().manual_seed(0))
+    return torch.ones_like(tensor, device="cpu")
 
 
 def _cause_of(error: Exception) -> str:
