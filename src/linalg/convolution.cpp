@@ -1,7 +1,5 @@
 #include "linalg/convolution.h"
 
-#include <algorithm>
-
 #include "base/text.h"
 #include "ir/shapes.h"
 #include "linalg/syntax.h"

@@ -1,6 +1,7 @@
 #include "passes/legalize.h"
 
-#include "base/error.h"
+#include <fmt/core.h>
+
 #include "ir/definitions.h"
 #include "ir/obstacles.h"
 #include "passes/dequantized.h"

@@ -1,6 +1,5 @@
 #include "passes/share_heads.h"
 
-#include "ir/shapes.h"
 #include "passes/rewrite.h"
 
 namespace lowbeam::passes {
