@@ -4,6 +4,7 @@ project(lowbeam VERSION 0.1.0 LANGUAGES C CXX)
 option(LOWBEAM_PYTHON "Build the Python extension" OFF)
 option(LOWBEAM_CUDA "Build the CUDA engine, if its headers are found" ON)
 option(LOWBEAM_TESTS "Build the C++ tests" OFF)
+option(LOWBEAM_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 option(LOWBEAM_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(LOWBEAM_WERROR "Treat warnings as errors" OFF)
 
@@ -23,12 +24,13 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
 endif()
 
+include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 include(cmake/library.cmake)
 
 # Lowest layer first: a folder may use those before it.
-foreach(folder base sym ir reference formats aten passes plan cpu cuda emit onnx linalg api check inspect cli)
+foreach(folder base sym ir reference formats aten passes plan cpu cuda emit onnx linalg api c_api check inspect cli)
   if(LOWBEAM_CUDA OR NOT folder STREQUAL cuda)
     add_subdirectory(src/${folder})
   endif()

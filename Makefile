@@ -2,22 +2,28 @@
 VENV ?= .venv
 PYTHON ?= python3
 GPU_PYTHON ?= python3.12
+DIST ?= dist
 BUILD := build/release
+RACED := build/thread-sanitized
 SANITIZED := build/sanitized
 
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 # Lets checkouts in different folders share compiled objects.
 export CCACHE_BASEDIR := $(CURDIR)
 
-CPP_FILES = $(shell find src python tests benchmarks -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
+CPP_FILES = $(shell find src include python tests benchmarks examples -regex '.*\.\(cpp\|h\|hpp\|cuh\)')
 TEST_OPTIONS := -Ccmake.define.LOWBEAM_TESTS=ON -Cbuild.targets=lowbeam -Cbuild.targets=_native
 
 .PHONY: build demo test test-full bench gpu-kit gpu-check lint format packages
+.PHONY: wheel test-threads test-aarch64
 .NOTPARALLEL:
 
 build: packages $(VENV)/installed
 	python -m pip install --quiet --no-build-isolation --no-deps --editable . -Cbuild-dir=$(BUILD) $(TEST_OPTIONS) \
 	  -Ccmake.define.LOWBEAM_WERROR=$(if $(CI),ON,OFF)
+
+wheel: packages $(VENV)/installed
+	python -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir $(DIST) . -Cbuild-dir=build/wheel
 
 demo: build
 	python examples/classify_sentences.py
@@ -28,7 +34,15 @@ test: build
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
 	python -m pytest -m "not slow"
 
-test-full: test
+test-threads: packages
+	cmake -S . -B $(RACED) -G Ninja -DLOWBEAM_TESTS=ON -DLOWBEAM_SANITIZE_THREADS=ON -DLOWBEAM_CUDA=OFF
+	cmake --build $(RACED) --target lowbeam_thread_tests
+	TSAN_OPTIONS=halt_on_error=1 $(RACED)/lowbeam_thread_tests --gtest_brief=1
+
+test-aarch64: packages
+	tools/test_aarch64.sh
+
+test-full: test test-threads test-aarch64
 	cmake -S . -B $(SANITIZED) -G Ninja -DLOWBEAM_TESTS=ON -DLOWBEAM_SANITIZE=ON
 	cmake --build $(SANITIZED)
 	ctest --test-dir $(SANITIZED) --parallel $$(nproc) --output-on-failure --no-tests=error
@@ -43,6 +57,9 @@ bench: build
 	python benchmarks/inside_pytorch.py
 	python benchmarks/against_peers.py
 	python benchmarks/quantized.py
+	python benchmarks/by_depth.py
+	python benchmarks/many_callers.py
+	python benchmarks/larger_than_memory.py
 
 gpu-kit: build
 	tools/make_gpu_kit.sh $(GPU_PYTHON)

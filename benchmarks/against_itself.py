@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import gc
-import os
 import warnings
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import lowbeam
 import torch
 import workloads
+from processes import memory_of
 from torch import nn
 from turns import Match, one_turn
 from workloads import WORKLOADS, Workload
@@ -37,7 +36,7 @@ def compare_forms(model: str, written_out: Callable[[str], Workload] | None) -> 
 
 def resident_bytes() -> int:
     gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+    return memory_of("self")["VmRSS"]
 
 
 def compare_dtypes() -> None:

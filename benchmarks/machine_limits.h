@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/bytes.h"
-#include "cpu/runtime/thread_pool.h"
+#include "cpu/runtime/crew.h"
 
 namespace lowbeam::benchmarks {
 
@@ -17,7 +17,7 @@ class Limits {
   double bytes_per_second();
 
  private:
-  cpu::ThreadPool pool_;
+  cpu::Crew crew_;
   Bytes memory_;
 };
 

@@ -111,8 +111,8 @@ def decoding(net: nn.Module) -> Workload:
     return Workload(DecodeStep(net), calls, {"token": None, "past": [(length, length)] * 30})
 
 
-def flux(dtype: torch.dtype = torch.float32, image: int = 256, text: int = 64) -> Workload:
-    inputs = {
+def flux_inputs(dtype: torch.dtype, image: int = 256, text: int = 64) -> dict[str, torch.Tensor]:
+    return {
         "hidden_states": torch.randn(1, image, 64, dtype=dtype),
         "encoder_hidden_states": torch.randn(1, text, 4096, dtype=dtype),
         "pooled_projections": torch.randn(1, 768, dtype=dtype),
@@ -120,6 +120,10 @@ def flux(dtype: torch.dtype = torch.float32, image: int = 256, text: int = 64) -
         "img_ids": torch.randint(16, (image, 3)).float(),
         "txt_ids": torch.zeros(text, 3),
     }
+
+
+def flux(dtype: torch.dtype = torch.float32, image: int = 256, text: int = 64) -> Workload:
+    inputs = flux_inputs(dtype, image, text)
     net = diffusers.FluxTransformer2DModel(num_layers=1, num_single_layers=1).to(dtype)
     return Workload(FirstOutput(net), {f"{image} + {text} tokens": {"inputs": inputs}})
 

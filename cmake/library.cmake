@@ -18,6 +18,10 @@ if(LOWBEAM_SANITIZE)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(${sanitizers})
 endif()
+if(LOWBEAM_SANITIZE_THREADS)
+  add_compile_options(-fsanitize=thread -O1 -g1)
+  add_link_options(-fsanitize=thread)
+endif()
 
 # lowbeam_library(NAME SOURCES files... PUBLIC libraries... PRIVATE libraries...) makes the library lowbeam_NAME.
 function(lowbeam_library name)

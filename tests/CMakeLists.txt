@@ -1,37 +1,43 @@
 add_compile_options(-O0) # the tests spend their time in the library, and build twice as fast
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-add_library(test_support STATIC cpp/support/graphs.cpp cpp/support/random_graph.cpp cpp/support/tensors.cpp)
-target_include_directories(test_support PUBLIC cpp)
-target_link_libraries(test_support PUBLIC lowbeam_api lowbeam_cpu lowbeam_reference GTest::gtest)
+add_library(test_tensors STATIC cpp/support/tensors.cpp)
+target_include_directories(test_tensors PUBLIC cpp)
+target_link_libraries(test_tensors PUBLIC lowbeam_base GTest::gtest)
+
+add_library(test_support STATIC cpp/support/graphs.cpp cpp/support/random_graph.cpp)
+target_link_libraries(test_support PUBLIC test_tensors lowbeam_api lowbeam_cpu lowbeam_reference)
 
 add_executable(lowbeam_random_graphs cpp/write_random_graphs.cpp)
 target_link_libraries(lowbeam_random_graphs PRIVATE test_support)
 
 add_executable(lowbeam_tests
-  cpp/attention_kernel_test.cpp
   cpp/check_test.cpp
   cpp/convolution_test.cpp
-  cpp/elementwise_kernel_test.cpp
   cpp/engine_test.cpp
-  cpp/gemm_kernel_test.cpp
-  cpp/half_test.cpp
   cpp/ir_test.cpp
   cpp/prepare_weights_test.cpp
   cpp/quantized_graph_test.cpp
-  cpp/quantized_kernel_test.cpp
   cpp/raise_test.cpp
   cpp/random_graph_test.cpp
-  cpp/runtime_test.cpp
   cpp/schedule_test.cpp
   cpp/simplify_test.cpp
   cpp/sym_test.cpp
   cpp/unread_work_test.cpp)
 target_link_libraries(lowbeam_tests PRIVATE test_support lowbeam_check GTest::gtest_main rapidcheck)
 
+# These two stand apart so that they can be built alone: for Arm, and with ThreadSanitizer.
+add_executable(lowbeam_kernel_tests cpp/attention_kernel_test.cpp cpp/elementwise_kernel_test.cpp
+  cpp/gemm_kernel_test.cpp cpp/half_test.cpp cpp/quantized_kernel_test.cpp)
+target_link_libraries(lowbeam_kernel_tests PRIVATE test_tensors lowbeam_kernels lowbeam_reference GTest::gtest_main)
+add_executable(lowbeam_thread_tests cpp/callers_test.cpp cpp/runtime_test.cpp)
+target_link_libraries(lowbeam_thread_tests PRIVATE test_support GTest::gtest_main)
+
 include(GoogleTest)
-gtest_discover_tests(lowbeam_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
-  PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=2000")
+foreach(tests lowbeam_tests lowbeam_kernel_tests lowbeam_thread_tests)
+  gtest_discover_tests(${tests} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+    PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=2000")
+endforeach()
 
 if(LOWBEAM_CUDA)
   add_subdirectory(simulator)

@@ -50,8 +50,7 @@ def passes(seconds: float, check: tuple[str, list[str]]) -> bool:
 def install_kit(folder: str) -> None:
     options = ["--quiet", "--no-index", "--no-deps", "--no-compile", "--target", folder]
     subprocess.run([sys.executable, "-m", "pip", "install", *options, *KIT.glob("*.whl")], check=True)
-    for name, first in (("PYTHONPATH", folder), ("LD_LIBRARY_PATH", str(KIT / "lib"))):
-        os.environ[name] = os.pathsep.join(filter(None, [first, os.environ.get(name)]))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
     os.environ |= {"LOWBEAM_COMMAND": f"{folder}/bin/lowbeam", "VIRTUAL_ENV": sys.prefix}
 
 

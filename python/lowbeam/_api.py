@@ -35,6 +35,7 @@ def compile(
     quantize: str | None = None,
     precision: str | torch.dtype | None = None,
     keep_float32: Sequence[str] = (),
+    memory_limit: int | str | None = None,
     **options: Any,
 ) -> Engine:
     """Compiles a model, once for all the sizes that it was exported for.
@@ -55,6 +56,8 @@ def compile(
             what they multiply. It needs no calibration data, and changes the answer a little.
         precision: "float16" or "bfloat16", to narrow a float32 model. Its inputs and outputs keep their dtypes.
         keep_float32: Modules that compute in float32 in a half-precision model, by path or pattern: "layers.*.mlp".
+        memory_limit: For a model larger than memory: the most for the engine to hold, in bytes or as "4GB". Weights
+            then stay in their files, which must not change, and are packed as they are used.
         options: Those of the `torch.compile` backend. With `require_full_compilation=False`, operators that lowbeam
             cannot take stay in PyTorch. With `tf32=True`, float32 products on a GPU may round their factors to TF32.
 
@@ -65,8 +68,9 @@ def compile(
     given = {"require_full_compilation": not is_split_asked, "device": device, "threads": threads}
     given |= {"quantize": quantize, **options}
     chosen = Options.parse(
-        given, ("args", "kwargs", "dynamic_shapes", "examples", "weights", "precision", "keep_float32")
+        given, ("args", "kwargs", "dynamic_shapes", "examples", "weights", "precision", "keep_float32", "memory_limit")
     )
+    limit = None if memory_limit is None else _native.bytes_named(str(memory_limit))
     floats = precision_of(precision, keep_float32)
     with debugging(chosen.debug):
         opened = opened_source(source, args, kwargs, dynamic_shapes, examples, weights)
@@ -82,11 +86,13 @@ def compile(
             placement = placed(opened, chosen)
             if placement.steps and any(floats):
                 raise Error("precision and keep_float32 do not go with partitioning; cast the module's parts instead")
+            if placement.steps and limit is not None:
+                raise Error("memory_limit does not go with partitioning, as PyTorch's operators would not keep to it")
             if placement.steps:
                 return PartitionedEngine(placement, chosen)
             opened = placement.source
         with step("compiling"):
-            return Engine(compiled(model_of(opened, weights).with_precision(*floats), chosen))
+            return Engine(compiled(model_of(opened, weights).with_precision(*floats), chosen, memory_limit=limit))
 
 
 def load(
@@ -96,9 +102,12 @@ def load(
     threads: int | None = None,
     weights: Weights | None = None,
     tf32: bool = False,
+    memory_limit: int | str | None = None,
 ) -> Engine:
     """Opens an engine file, or a `.pt2` file, for that device. The other arguments are as for `compile`."""
-    return compile(os.fsdecode(path), device=device, threads=threads, weights=weights, tf32=tf32)
+    return compile(
+        os.fsdecode(path), device=device, threads=threads, weights=weights, tf32=tf32, memory_limit=memory_limit
+    )
 
 
 def optimize(module: Module, dynamic_shapes: Any = None, **options: Any) -> Module:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 from typing import Any
 
 from lowbeam import _native
@@ -21,17 +22,25 @@ def current_stream(gpu: int | None) -> int:
     return 0 if gpu is None or (cuda := _pytorchs_cuda()) is None else int(cuda.current_stream(gpu).cuda_stream)
 
 
+def run(engine: _native.Engine, arrays: list[Any], gives_torch: bool, gpu: int | None) -> list[Any]:
+    """On PyTorch's stream, and so that Ctrl-C stops it."""
+    is_main_thread = threading.get_ident() == threading.main_thread().ident
+    return engine.run(arrays, gives_torch, current_stream(gpu), is_main_thread)
+
+
 def find_cuda() -> None:
     """Lets NVIDIA's libraries be found in this environment's wheels."""
     _native.look_for_cuda([os.fsencode(folder) for folder in sys.path if folder and os.path.isabs(folder)])
 
 
-def compiled(model: _native.Model, options: Options, lender: bytes | None = None) -> _native.Engine:
+def compiled(
+    model: _native.Model, options: Options, lender: bytes | None = None, memory_limit: int | None = None
+) -> _native.Engine:
     """`lender` is a loaded library whose OpenMP threads the engine is to use."""
     gpu = gpu_named(options.device or "cpu")
     if gpu is not None:
         find_cuda()
-    return quantized(model, options).compile(gpu, options.tf32, options.threads, lender)
+    return _native.Engine.compile(quantized(model, options), gpu, options.tf32, options.threads, memory_limit, lender)
 
 
 def _pytorchs_cuda() -> Any:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,8 @@ import numpy as np
 from lowbeam import _native
 from lowbeam._arrays import Weights, as_array, weight_sources
 from lowbeam._convention import CallingConvention
-from lowbeam._devices import current_stream
+from lowbeam._devices import compiled, run
+from lowbeam._options import Options
 from lowbeam._progress import step
 
 
@@ -20,7 +23,8 @@ class Engine:
     """A compiled model, made by `lowbeam.compile` or `lowbeam.load`.
 
     It owns a copy of the weights, and the state of the buffers that the model writes to.
-    Calls release the GIL; calls from several threads take turns.
+    Calls release the GIL. Those from several threads run at once, unless they would share that state: see `session`.
+    It can be pickled, and used in a forked child.
     """
 
     def __init__(self, native: _native.Engine) -> None:
@@ -42,11 +46,17 @@ class Engine:
             for (index, name, kind), is_written in zip(self._convention.graph_inputs, self._written, strict=False)
         ]
         gives_torch = torch is not None and _gives_torch(torch, leaves)
-        outputs = self._native.run(arrays, gives_torch, current_stream(self._gpu))
+        outputs = run(self._native, arrays, gives_torch, self._gpu)
         return self._convention.result(self._convention.outputs(outputs), objects)
 
+    def session(self) -> Engine:
+        """An engine that shares this one's weights and threads, and has state of its own, as it was at export."""
+        session = object.__new__(type(self))
+        session.__dict__ = self.__dict__ | {"_native": self._native.new_session()}
+        return session
+
     def update_weights(self, weights: Weights, *, strict: bool = True) -> None:
-        """Replaces some or all of the weights, and redoes whatever was folded or packed from them.
+        """Replaces some or all of the weights, for all sessions, and redoes whatever was folded or packed from them.
 
         Args:
             weights: A state dict; the path of a safetensors file, of an index of shards, or of their folder; or a list
@@ -65,9 +75,7 @@ class Engine:
 
     def reset_state(self, values: Mapping[str, Any] | None = None) -> None:
         """Sets those buffers to `values`, and any that it leaves out to what they were at export."""
-        self._native.reset_state(
-            {str(name): x.cpu() if getattr(x, "is_cuda", False) else x for name, x in (values or {}).items()}
-        )
+        self._native.reset_state(weight_sources(values))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes an engine file, which suits any processor and every later release. Its state is that at export."""
@@ -92,8 +100,27 @@ class Engine:
         """One entry for each node that partitioning has left to PyTorch."""
         return []
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        with tempfile.TemporaryDirectory() as folder:
+            engine, state = Path(folder, "engine.lbe"), Path(folder, "state.safetensors")
+            self._native.save(bytes(engine))
+            self._native.save_state(bytes(state))
+            return unpickled, (engine.read_bytes(), state.read_bytes(), self._native.settings)
+
     def __repr__(self) -> str:
         return f"<lowbeam.Engine ({', '.join(self._native.input_types)})>"
+
+
+def unpickled(engine_file: bytes, state_file: bytes, settings: Mapping[str, Any]) -> Engine:
+    """Pickles name this function, so it stays where it is, and goes on taking these arguments."""
+    with tempfile.TemporaryDirectory() as folder:
+        engine, state = Path(folder, "engine.lbe"), Path(folder, "state.safetensors")
+        engine.write_bytes(engine_file)
+        state.write_bytes(state_file)
+        options = Options(device=settings["device"], threads=settings["threads"], tf32=settings["tf32"])
+        native = compiled(_native.Model.load(bytes(engine), []), options, memory_limit=settings["memory_limit"])
+        native.reset_state([bytes(state)])
+    return Engine(native)
 
 
 def _gives_torch(torch: Any, leaves: list[Any]) -> bool:

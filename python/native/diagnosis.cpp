@@ -10,6 +10,7 @@
 #include "base/output_file.h"
 #include "check/checker.h"
 #include "inspect/inspection.h"
+#include "ir/signature.h"
 #include "reference/evaluate.h"
 
 namespace lowbeam::python {

@@ -4,13 +4,11 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
-#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
 #include <cstring>
 
-#include "api/engine.h"
+#include "api/device.h"
 #include "api/export.h"
 #include "api/gpu.h"
 #include "arrays.h"
@@ -18,40 +16,17 @@
 #include "aten/operators.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "cpu/runtime/open_mp.h"
 #include "diagnosis.h"
-#include "formats/checkpoint.h"
+#include "engine.h"
 #include "graphs.h"
 #include "ir/obstacles.h"
+#include "sources.h"
 #include "watch.h"
 
 namespace lowbeam::python {
 namespace {
 
 namespace nb = nanobind;
-
-/// Paths cross as bytes, since a file's name need not be UTF-8.
-std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-
-/// Each source is the path of a checkpoint, or a dict of arrays.
-std::vector<NamedTensor> weights_from(const nb::list& sources) {
-  std::vector<NamedTensor> weights;
-  for (const nb::handle source : sources) {
-    if (nb::isinstance<nb::bytes>(source)) {
-      std::ranges::move(formats::read_checkpoint(string_of(nb::cast<nb::bytes>(source))), std::back_inserter(weights));
-      continue;
-    }
-    for (const auto [key, array] : nb::cast<nb::dict>(source)) {
-      const auto name = nb::cast<std::string>(key);
-      try {
-        weights.push_back({name, tensor_from(array)});
-      } catch (const Error& error) {
-        fail("weight {}: {}", in_quotes(name), error.what());
-      }
-    }
-  }
-  return weights;
-}
 
 nb::dict read_weights(const nb::list& sources) {
   nb::dict weights;
@@ -126,13 +101,6 @@ nb::object copy_of_weight(const Model& model, const std::string& name) {
   return to_torch(model.weights.at(name).copy());
 }
 
-std::unique_ptr<Engine> compile(const Model& model, std::optional<int> gpu, bool allows_tf32,
-                                std::optional<int> threads, const std::optional<nb::bytes>& lender) {
-  Device device{gpu, allows_tf32, threads, lender ? cpu::open_mp_threads_of(string_of(*lender)) : nullptr};
-  const nb::gil_scoped_release release;
-  return std::make_unique<Engine>(model, std::move(device));
-}
-
 void look_for_cuda(const nb::list& folders) {
   std::vector<std::string> paths;
   for (const nb::handle folder : folders) paths.push_back(string_of(nb::cast<nb::bytes>(folder)));
@@ -147,70 +115,10 @@ std::vector<std::string> state_names(const Model& model) {
   return names;
 }
 
-void update_weights(Engine& engine, const nb::list& sources, bool is_strict) {
-  const std::vector<NamedTensor> given = weights_from(sources);
-  const nb::gil_scoped_release release;
-  engine.update_weights(given, is_strict ? Strangers::kRefuse : Strangers::kIgnore);
-}
-
 void make_watch(Watch* place, const nb::list& arrays, uintptr_t stream) {
   std::vector<Tensor> tensors;
   for (const nb::handle array : arrays) tensors.push_back(tensor_anywhere_from(array));
   new (place) Watch(std::move(tensors), stream);
-}
-
-nb::list run(Engine& engine, const nb::list& arrays, bool gives_torch, uintptr_t stream) {
-  std::vector<Tensor> inputs;
-  for (const nb::handle array : arrays) {
-    try {
-      inputs.push_back(tensor_anywhere_from(array));
-    } catch (const Error& error) {
-      fail("input {}: {}", in_quotes(engine.signature().inputs().at(inputs.size()).name), error.what());
-    }
-  }
-  std::vector<Tensor> outputs;
-  {
-    const nb::gil_scoped_release release;
-    const auto is_on_gpu = [](const Tensor& input) { return input.bytes().gpu().has_value(); };
-    outputs = engine.run(inputs, {stream, std::ranges::any_of(inputs, is_on_gpu)});
-  }
-  nb::list results;
-  for (const Tensor& output : outputs) results.append(gives_torch ? to_torch(output) : to_numpy(output));
-  return results;
-}
-
-nb::dict state(const Engine& engine, bool gives_torch) {
-  nb::dict buffers;
-  for (const NamedTensor& buffer : engine.state()) {
-    buffers[buffer.name.c_str()] = gives_torch ? to_torch(buffer.tensor) : to_numpy(buffer.tensor);
-  }
-  return buffers;
-}
-
-void reset_state(Engine& engine, const nb::dict& given) {
-  std::vector<NamedTensor> buffers;
-  for (const auto [name, array] : given) buffers.push_back({nb::cast<std::string>(name), tensor_from(array)});
-  engine.reset_state(buffers);
-}
-
-std::vector<bool> written_inputs(const Engine& engine) {
-  std::vector<bool> flags;
-  for (const ir::Input& input : engine.signature().inputs()) flags.push_back(input.written);
-  return flags;
-}
-
-void save(const Engine& engine, const nb::bytes& path) {
-  const std::string name = string_of(path);
-  const nb::gil_scoped_release release;
-  engine.save(name);
-}
-
-std::vector<std::string> input_types(const Engine& engine) {
-  std::vector<std::string> types;
-  for (const ir::Input& input : engine.signature().inputs()) {
-    if (input.buffer.empty()) types.push_back(input.name + ": " + input.type.str());
-  }
-  return types;
 }
 
 std::map<std::string, std::string> operator_schemas() {
@@ -267,21 +175,10 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
                              error);
   translate<ir::Obstructed>(error);
   module.attr("__version__") = LOWBEAM_VERSION;
-  nanobind::class_<Engine>(module, "Engine")
-      .def("run", run)
-      .def("save", save)
-      .def("update_weights", update_weights)
-      .def("state", state)
-      .def("reset_state", reset_state)
-      .def_prop_ro("written_inputs", written_inputs)
-      .def_prop_ro("calling_convention", &Engine::calling_convention)
-      .def_prop_ro("input_types", input_types)
-      .def_prop_ro("gpu", &Engine::gpu)
-      .def_prop_ro("threads", &Engine::threads);
+  define_engine(module);
   nanobind::class_<Model>(module, "Model")
       .def_static("load", load_model)
       .def_static("from_program", import_model)
-      .def("compile", compile, arg("gpu").none(), arg("tf32"), arg("threads").none(), arg("lender").none())
       .def("export", export_to, arg("path"), arg("decompose"), arg("opset").none(), arg("runtime").none(),
            arg("input_names"), arg("output_names"), arg("external_data"), arg("parameters"))
       .def("with_precision", &Model::with_precision)
@@ -294,6 +191,7 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
   nanobind::class_<Watch>(module, "Watch").def("__init__", make_watch).def("changed", &Watch::changed);
   define_diagnosis(module);
   module.def("gpu_named", [](const std::string& name) { return gpu_named(name); });
+  module.def("bytes_named", [](const std::string& text) { return bytes_named(text); });
   module.def("look_for_cuda", look_for_cuda);
   module.def("read_weights", read_weights);
   module.def("calling_convention", calling_convention);

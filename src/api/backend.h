@@ -1,19 +1,30 @@
-// What an engine needs of a device: a plan, its weights and a session.
+// What an engine needs of a device: a plan, its weights, and workers to run it.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "api/call_options.h"
 #include "api/device.h"
 #include "passes/legalize.h"
+#include "passes/prepare_weights.h"
 #include "plan/outline.h"
 
 namespace lowbeam {
 
-/// It serves one caller at a time.
+/// The working memory of a call. It serves one caller at a time.
+class Worker {
+ public:
+  virtual ~Worker() = default;
+
+  virtual std::vector<Tensor> run(const plan::Call& call, const CallOptions& options) = 0;
+  /// The sizes of the last call, with those that it found in the data.
+  virtual const sym::Bindings& bindings() const = 0;
+};
+
+/// Up to `most_workers` threads may be in it at once, unless a function says otherwise.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -22,30 +33,27 @@ class Backend {
   /// Such as "AVX2" or "NVIDIA H100".
   virtual const std::string& processor() const = 0;
 
-  /// A weight of the graph is among these once for each form that it is stored in.
-  virtual std::vector<ir::Weight> weights() const = 0;
-  virtual void set_weight(size_t index, const Tensor& elements) = 0;
-  virtual bool can_read_back(size_t index) const = 0;
-  virtual Tensor read_back(size_t index) const = 0;
+  virtual size_t most_workers() const = 0;
+  virtual std::unique_ptr<Worker> make_worker() = 0;
 
-  /// A dense copy of a host tensor, made without keeping the pages of a mapped file.
-  virtual Tensor kept_copy(const Tensor& tensor) = 0;
+  /// A weight of the model, as it was given.
+  virtual Tensor original(const std::string& name) const = 0;
+  /// Copies these in place of the originals, and redoes what was made from them. No other thread may be in it.
+  virtual void replace_weights(const ir::Weights& fresh) = 0;
+
   /// A copy of a host tensor where calls can write to it, and a copy of that back on the host.
   virtual Tensor as_state(const Tensor& tensor) = 0;
   virtual Tensor from_state(const Tensor& state) = 0;
+  /// Until the device is done with the calls that have returned. Any number of threads may ask.
+  virtual void wait() const noexcept {}
 
-  /// `inputs` have been checked against `sizes`. If `step_seconds` is not empty, each step's time is added to it.
-  virtual std::vector<Tensor> run(std::span<const Tensor> inputs, const sym::Bindings& sizes, const Call& call,
-                                  std::span<double> step_seconds) = 0;
-  /// The sizes of the last call, with those that it found in the data.
-  virtual const sym::Bindings& bindings() const = 0;
+  /// Before anything else in a forked child.
+  virtual void after_fork() {}
 };
 
-using WeightSource = std::function<Tensor(const ir::Weight&)>;
-
-/// `graph` is legal for `cpu::target()`.
-std::unique_ptr<Backend> make_cpu_backend(const ir::Graph& graph, const WeightSource& source, int threads,
-                                          cpu::BorrowedThreads borrowed);
+/// The graph is legal for `cpu::target()`, and the device has its number of threads.
+std::unique_ptr<Backend> make_cpu_backend(const passes::PreparedGraph& graph, const ir::Weights& originals,
+                                          const Device& device);
 
 // These throw if lowbeam was built without CUDA.
 
@@ -53,7 +61,8 @@ std::unique_ptr<Backend> make_cpu_backend(const ir::Graph& graph, const WeightSo
 const passes::Target& any_gpu_target();
 /// Also throws, saying what is missing, if that GPU cannot be used.
 const passes::Target& gpu_target(int gpu);
-/// `graph` is legal for that target.
-std::unique_ptr<Backend> make_gpu_backend(const ir::Graph& graph, const WeightSource& source, const Device& device);
+/// The graph is legal for that target.
+std::unique_ptr<Backend> make_gpu_backend(const passes::PreparedGraph& graph, const ir::Weights& originals,
+                                          const Device& device);
 
 }  // namespace lowbeam

@@ -1,50 +1,144 @@
+#include <limits>
+#include <tuple>
+#include <utility>
+
 #include "api/backend.h"
+#include "api/resident_weights.h"
+#include "api/spill.h"
+#include "cpu/packing.h"
+#include "cpu/runtime/crew.h"
+#include "cpu/runtime/interruption.h"
 #include "cpu/session.h"
+#include "cpu/streamed_weights.h"
+#include "cpu/weights.h"
 
 namespace lowbeam {
 namespace {
 
 class CpuBackend : public Backend {
  public:
-  CpuBackend(const ir::Graph& graph, const WeightSource& source, int threads, cpu::BorrowedThreads borrowed)
-      : plan_(cpu::make_plan(graph)),
-        session_(plan_, threads, std::move(borrowed)),
-        weights_(plan_, source, session_.pool()) {}
+  CpuBackend(const ir::Graph& graph, const Device& device)
+      : plan_(cpu::make_plan(graph)), crew_(std::make_unique<cpu::Crew>(device.threads.value(), device.borrowed)) {}
 
-  const plan::Outline& outline() const override { return plan_; }
+  const cpu::Plan& outline() const override { return plan_; }
   const std::string& processor() const override { return plan_.kernels.instruction_set; }
+  cpu::Crew& crew() const { return *crew_; }
+  virtual cpu::WeightSupply& supply() = 0;
+  std::unique_ptr<Worker> make_worker() override;
 
-  std::vector<ir::Weight> weights() const override {
-    std::vector<ir::Weight> all;
-    all.reserve(plan_.weights.size());
-    for (const cpu::WeightBuffer& buffer : plan_.weights) all.push_back(buffer.weight);
-    return all;
-  }
-  void set_weight(size_t index, const Tensor& elements) override { weights_.set(index, elements, session_.pool()); }
-  bool can_read_back(size_t index) const override { return weights_.can_read_back(index); }
-  Tensor read_back(size_t index) const override { return weights_.read_back(index); }
-
-  Tensor kept_copy(const Tensor& tensor) override { return cpu::owned_copy(tensor, session_.pool()); }
   Tensor as_state(const Tensor& tensor) override { return tensor.copy(); }
   Tensor from_state(const Tensor& state) override { return state.copy(); }
 
-  std::vector<Tensor> run(std::span<const Tensor> inputs, const sym::Bindings& sizes, const Call& /*call*/,
-                          std::span<double> step_seconds) override {
-    return session_.run(weights_, inputs, sizes, step_seconds);
+  // The child has threads of its own in any case: OpenMP's do not survive a fork.
+  void after_fork() override { crew_ = std::make_unique<cpu::Crew>(crew_->size()); }
+
+ private:
+  const cpu::Plan plan_;
+  std::unique_ptr<cpu::Crew> crew_;
+};
+
+class CpuWorker : public Worker {
+ public:
+  explicit CpuWorker(CpuBackend& backend) : backend_(backend), session_(backend.outline()) {}
+
+  std::vector<Tensor> run(const plan::Call& call, const CallOptions& options) override {
+    cpu::Interruption interruption(options.should_stop);
+    cpu::ThreadPool pool(backend_.crew(), options.should_stop ? &interruption : nullptr);
+    return session_.run(backend_.supply(), pool, call);
   }
   const sym::Bindings& bindings() const override { return session_.bindings(); }
 
  private:
-  const cpu::Plan plan_;
+  CpuBackend& backend_;
   cpu::Session session_;
-  cpu::Weights weights_;
+};
+
+std::unique_ptr<Worker> CpuBackend::make_worker() { return std::make_unique<CpuWorker>(*this); }
+
+/// All its weights are packed once, and any number of workers share them.
+class ResidentBackend : public CpuBackend, private WeightStore {
+ public:
+  ResidentBackend(const passes::PreparedGraph& graph, const ir::Weights& originals, const Device& device)
+      : CpuBackend(graph.main, device),
+        packed_(pack(prepared_weights(graph.preparation, originals, crew().size()))),
+        originals_(*this, graph.preparation, originals, crew().size()) {}
+
+  size_t most_workers() const override { return std::numeric_limits<size_t>::max(); }
+  cpu::WeightSupply& supply() override { return packed_; }
+
+  Tensor original(const std::string& name) const override { return originals_.original(name); }
+  void replace_weights(const ir::Weights& fresh) override { originals_.replace(fresh); }
+
+ private:
+  cpu::Weights pack(const WeightSource& source) const {
+    cpu::ThreadPool pool(crew());
+    return {outline(), source, pool};
+  }
+
+  size_t size() const final { return outline().weights.size(); }
+  const ir::Weight& weight(size_t index) const final { return outline().weights[index].weight; }
+  bool can_read_back(size_t index) const final { return packed_.can_read_back(index); }
+  Tensor read_back(size_t index) const final { return packed_.read_back(index); }
+
+  void set(size_t index, const Tensor& elements) final {
+    cpu::ThreadPool pool(crew());
+    packed_.set(index, elements, pool);
+  }
+
+  Tensor kept_copy(const Tensor& tensor) final {
+    cpu::ThreadPool pool(crew());
+    return cpu::owned_copy(tensor, pool);
+  }
+
+  cpu::Weights packed_;
+  ResidentWeights originals_;
+};
+
+/// Its weights stay in files. It has one worker, to which all of the limit goes.
+class StreamingBackend : public CpuBackend {
+ public:
+  StreamingBackend(const passes::PreparedGraph& graph, const ir::Weights& originals, const Device& device)
+      : CpuBackend(graph.main, device),
+        preparation_(graph.preparation),
+        limit_(device.memory_limit.value()),
+        streamed_(stream(spilled(originals))) {}
+
+  size_t most_workers() const override { return 1; }
+  cpu::WeightSupply& supply() override { return *streamed_; }
+
+  Tensor original(const std::string& name) const override { return streamed_->originals().at(name); }
+
+  void replace_weights(const ir::Weights& fresh) override {
+    ir::Weights originals = streamed_->originals();
+    for (const auto& [name, tensor] : spilled(fresh)) {
+      if (originals.contains(name)) originals.at(name) = tensor;
+    }
+    streamed_ = stream(std::move(originals));
+  }
+
+  // A call may have been halfway through changing what is kept, which therefore cannot even be destroyed.
+  void after_fork() override {
+    CpuBackend::after_fork();
+    std::unique_ptr<cpu::StreamedWeights> fresh = stream(streamed_->originals());
+    std::ignore = std::exchange(streamed_, std::move(fresh)).release();
+  }
+
+ private:
+  std::unique_ptr<cpu::StreamedWeights> stream(ir::Weights originals) const {
+    return std::make_unique<cpu::StreamedWeights>(outline(), preparation_, std::move(originals), limit_);
+  }
+
+  ir::Graph preparation_;
+  int64_t limit_;
+  std::unique_ptr<cpu::StreamedWeights> streamed_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cpu_backend(const ir::Graph& graph, const WeightSource& source, int threads,
-                                          cpu::BorrowedThreads borrowed) {
-  return std::make_unique<CpuBackend>(graph, source, threads, std::move(borrowed));
+std::unique_ptr<Backend> make_cpu_backend(const passes::PreparedGraph& graph, const ir::Weights& originals,
+                                          const Device& device) {
+  if (device.memory_limit) return std::make_unique<StreamingBackend>(graph, originals, device);
+  return std::make_unique<ResidentBackend>(graph, originals, device);
 }
 
 }  // namespace lowbeam

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "cpu/runtime/thread_pool.h"
+#include "cpu/runtime/borrowed_threads.h"
 
 namespace lowbeam {
 
@@ -18,18 +18,16 @@ struct Device {
   /// By default, one for each processor that the process may use.
   std::optional<int> threads{};
   cpu::BorrowedThreads borrowed{};
+  /// On the CPU, the most bytes for packed weights and the values of a call. Weights then stay in their files, and are
+  /// packed as they are used.
+  std::optional<int64_t> memory_limit{};
 };
 
 /// Of "cpu", "cuda" or "cuda:1". Throws at any other name.
 std::optional<int> gpu_named(std::string_view name);
 std::string name_of_device(std::optional<int> gpu);
 
-/// What a call to an engine on a GPU has besides its inputs.
-struct Call {
-  /// A `cudaStream_t`. The work follows what is on it, and the outputs are for use on it.
-  uintptr_t stream = 0;
-  /// Otherwise they are copied to the host, and the call waits for that.
-  bool leaves_outputs_on_gpu = false;
-};
+/// Of "4GB", "1.5 GiB", "512M" or "1000000". Throws at anything else.
+int64_t bytes_named(std::string_view text);
 
 }  // namespace lowbeam

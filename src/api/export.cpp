@@ -1,5 +1,6 @@
 #include "api/export.h"
 
+#include "api/dry_run.h"
 #include "api/engine.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -29,6 +30,7 @@ std::vector<std::string> export_model(const Model& model, const std::string& pat
   if (options.parameters && (!path.ends_with(".mlir") || !options.parameters->ends_with(".safetensors"))) {
     fail("a parameter file goes with .mlir only, and its name must end in .safetensors");
   }
+  if (options.memory_limit && !path.ends_with(".lbe")) fail("a memory limit goes with .lbe only");
   if (path.ends_with(".onnx")) {
     return onnx::write_model(model.graph, model.weights, path,
                              {options.opset.value_or(onnx::default_opset(model.graph)),
@@ -45,6 +47,10 @@ std::vector<std::string> export_model(const Model& model, const std::string& pat
   }
   if (!options.decompose.empty()) {
     fail("an engine file holds the graph as it was imported, so nothing can be decomposed in it");
+  }
+  if (options.memory_limit) {
+    Engine(model, {.threads = 1, .memory_limit = options.memory_limit}).save(path);
+    return {};
   }
   optimize_for_cpu(model);  // no engine file is written that would fail to load
   model.save(path);

@@ -22,6 +22,9 @@ struct ExportOptions {
 
   // For MLIR: a safetensors file for the weights, which become IREE's parameters.
   std::optional<std::string> parameters;
+
+  // For an engine file: it is checked to run within this, and refers to the checkpoints that weights are in.
+  std::optional<int64_t> memory_limit{};
 };
 
 /// Writes ONNX, MLIR or an engine file, as the extension says. Gives a note for each way in which the file is less

@@ -1,4 +1,5 @@
 #include "api/backend.h"
+#include "api/resident_weights.h"
 #include "cuda/session.h"
 #include "cuda/transfer.h"
 
@@ -7,23 +8,48 @@ namespace {
 
 using cuda::Gpu;
 
-class GpuBackend : public Backend {
+Tensor copied(Gpu& gpu, cuda::Stream stream, const Tensor& tensor, const std::optional<Tensor>& place = {}) {
+  Tensor copy = place ? *place : Tensor::uninitialized(tensor.dtype(), tensor.shape());
+  cuda::copy(gpu, stream, copy, tensor);
+  return copy;
+}
+
+class GpuWorker : public Worker {
+ public:
+  GpuWorker(Gpu& gpu, cuda::Session& session) : gpu_(gpu), session_(session) {}
+
+  std::vector<Tensor> run(const plan::Call& call, const CallOptions& options) override {
+    const Gpu::Current current(gpu_);
+    const auto stream = static_cast<cuda::Stream>(options.stream);
+    std::vector<Tensor> outputs = session_.run(call.inputs, call.sizes, stream, call.step_seconds);
+    if (options.leaves_outputs_on_gpu) return outputs;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      outputs[i] = copied(gpu_, stream, outputs[i], call.place_for(i, outputs[i].dtype(), outputs[i].shape()));
+    }
+    return outputs;
+  }
+
+  const sym::Bindings& bindings() const override { return session_.bindings(); }
+
+ private:
+  Gpu& gpu_;
+  cuda::Session& session_;
+};
+
+/// It has one worker: a call returns once its work is queued, so more would gain little.
+class GpuBackend : public Backend, private WeightStore {
  public:
   /// The GPU must be current.
-  GpuBackend(const ir::Graph& graph, const WeightSource& source, Gpu& gpu, bool allows_tf32)
+  GpuBackend(const passes::PreparedGraph& graph, const ir::Weights& originals, Gpu& gpu, const Device& device)
       : gpu_(gpu),
-        plan_(cuda::make_plan(graph)),
-        weights_(plan_, gpu, source),
-        session_(std::in_place, plan_, weights_, gpu, allows_tf32) {}
+        plan_(cuda::make_plan(graph.main)),
+        weights_(plan_, gpu, prepared_weights(graph.preparation, originals, device.threads.value())),
+        session_(std::in_place, plan_, weights_, gpu, device.allows_tf32),
+        originals_(*this, graph.preparation, originals, device.threads.value()) {}
 
   // cuDNN lets go of its resources on whichever GPU is current.
   ~GpuBackend() override {
-    try {
-      const Gpu::Current current(gpu_);
-      session_.reset();
-    } catch (const std::exception&) {
-      return;  // the driver has shut down, or this is a forked child
-    }
+    while_current([this] { session_.reset(); });
   }
   GpuBackend(const GpuBackend&) = delete;
   GpuBackend& operator=(const GpuBackend&) = delete;
@@ -31,30 +57,11 @@ class GpuBackend : public Backend {
   const plan::Outline& outline() const override { return plan_; }
   const std::string& processor() const override { return gpu_.name(); }
 
-  std::vector<ir::Weight> weights() const override {
-    std::vector<ir::Weight> all;
-    all.reserve(plan_.weights.size());
-    for (const cuda::WeightBuffer& buffer : plan_.weights) all.push_back(buffer.weight);
-    return all;
-  }
+  size_t most_workers() const override { return 1; }
+  std::unique_ptr<Worker> make_worker() override { return std::make_unique<GpuWorker>(gpu_, *session_); }
 
-  void set_weight(size_t index, const Tensor& elements) override {
-    const Idle idle(*this);
-    weights_.set(index, elements);
-  }
-
-  bool can_read_back(size_t /*index*/) const override { return true; }
-
-  Tensor read_back(size_t index) const override {
-    const Idle idle(*this);
-    return weights_.read_back(index);
-  }
-
-  Tensor kept_copy(const Tensor& tensor) override {
-    Tensor copy = tensor.copy();
-    tensor.bytes().give_back_pages();
-    return copy;
-  }
+  Tensor original(const std::string& name) const override { return originals_.original(name); }
+  void replace_weights(const ir::Weights& fresh) override { originals_.replace(fresh); }
 
   Tensor as_state(const Tensor& tensor) override {
     const Idle idle(*this);
@@ -66,20 +73,12 @@ class GpuBackend : public Backend {
 
   Tensor from_state(const Tensor& state) override {
     const Idle idle(*this);
-    return on_host(state, own_stream_.get());
+    return copied(gpu_, own_stream_.get(), state);
   }
 
-  std::vector<Tensor> run(std::span<const Tensor> inputs, const sym::Bindings& sizes, const Call& call,
-                          std::span<double> step_seconds) override {
-    const Gpu::Current current(gpu_);
-    const auto stream = static_cast<cuda::Stream>(call.stream);
-    std::vector<Tensor> outputs = session_->run(inputs, sizes, stream, step_seconds);
-    if (call.leaves_outputs_on_gpu) return outputs;
-    for (Tensor& output : outputs) output = on_host(output, stream);
-    return outputs;
+  void wait() const noexcept override {
+    while_current([this] { session_->wait(); });
   }
-
-  const sym::Bindings& bindings() const override { return session_->bindings(); }
 
  private:
   /// While one of these lives, the GPU is current and runs no call.
@@ -88,9 +87,33 @@ class GpuBackend : public Backend {
     Gpu::Current current;
   };
 
-  Tensor on_host(const Tensor& tensor, cuda::Stream stream) {
-    Tensor copy = Tensor::uninitialized(tensor.dtype(), tensor.shape());
-    cuda::copy(gpu_, stream, copy, tensor);
+  /// For cleaning up.
+  void while_current(const auto& action) const noexcept {
+    try {
+      const Gpu::Current current(gpu_);
+      action();
+    } catch (const std::exception&) {
+      return;  // the driver has shut down, or this is a forked child
+    }
+  }
+
+  size_t size() const final { return plan_.weights.size(); }
+  const ir::Weight& weight(size_t index) const final { return plan_.weights[index].weight; }
+  bool can_read_back(size_t /*index*/) const final { return true; }
+
+  void set(size_t index, const Tensor& elements) final {
+    const Idle idle(*this);
+    weights_.set(index, elements);
+  }
+
+  Tensor read_back(size_t index) const final {
+    const Idle idle(*this);
+    return weights_.read_back(index);
+  }
+
+  Tensor kept_copy(const Tensor& tensor) final {
+    Tensor copy = tensor.copy();
+    tensor.bytes().give_back_pages();
     return copy;
   }
 
@@ -99,6 +122,7 @@ class GpuBackend : public Backend {
   cuda::Weights weights_;
   cuda::OwnStream own_stream_;
   std::optional<cuda::Session> session_;
+  ResidentWeights originals_;
 };
 
 }  // namespace
@@ -110,10 +134,11 @@ const passes::Target& gpu_target(int gpu) {
   return cuda::target();
 }
 
-std::unique_ptr<Backend> make_gpu_backend(const ir::Graph& graph, const WeightSource& source, const Device& device) {
+std::unique_ptr<Backend> make_gpu_backend(const passes::PreparedGraph& graph, const ir::Weights& originals,
+                                          const Device& device) {
   Gpu& gpu = Gpu::numbered(device.gpu.value());
   const Gpu::Current current(gpu);
-  return std::make_unique<GpuBackend>(graph, source, gpu, device.allows_tf32);
+  return std::make_unique<GpuBackend>(graph, originals, gpu, device);
 }
 
 }  // namespace lowbeam

@@ -20,10 +20,17 @@
 namespace lowbeam {
 namespace {
 
-Model from_engine_file(const formats::EngineFile& file, std::span<const NamedTensor> given) {
-  const auto& [graph, calling_convention, sample_inputs, weight_names, quantization] = file.description;
+Model from_engine_file(const formats::EngineFile& file, const std::string& path, std::span<const NamedTensor> given) {
+  const auto& [graph, calling_convention, sample_inputs, weight_names, quantization, references] = file.description;
   Model model{ir::parse(graph), {}, calling_convention, sample_inputs, weight_names};
   for (const NamedTensor& weight : file.weights) model.weights.emplace(weight.name, weight.tensor);
+  if (!references.empty()) {
+    const ir::Weights replaced = match_weights(given, model.graph, model.weight_names, Strangers::kIgnore);
+    formats::Referrer referrer(path);
+    for (const auto& [name, reference] : references) {
+      model.weights.emplace(name, replaced.contains(name) ? replaced.at(name) : referrer.follow(reference));
+    }
+  }
   for (const ir::Value node : model.graph.nodes) {
     const std::string name = ir::weight_name(node);
     if (name.empty()) continue;
@@ -44,12 +51,12 @@ Model from_engine_file(const formats::EngineFile& file, std::span<const NamedTen
   return model;
 }
 
-Model from_file(const Bytes& file, std::span<const NamedTensor> given) {
+Model from_file(const Bytes& file, const std::string& path, std::span<const NamedTensor> given) {
   const formats::FileKind kind = formats::kind_of(file.text());
   if (kind == formats::FileKind::kZip) return Model::import(formats::read_pt2(file), given);
   if (kind == formats::FileKind::kSafetensors) {
     if (const std::optional<formats::EngineFile> engine = formats::read_engine_file(file)) {
-      return from_engine_file(*engine, given);
+      return from_engine_file(*engine, path, given);
     }
   }
   fail("this is {}; lowbeam takes a .pt2 file from torch.export.save, or an engine file of its own",
@@ -143,7 +150,7 @@ std::vector<bool> Model::complex_outputs() const {
 Model Model::load(const std::string& path, std::span<const NamedTensor> given) {
   try {
     const Bytes file = Bytes::map_file(path);
-    Model model = from_file(file, given);
+    Model model = from_file(file, path, given);
     file.give_back_pages();
     return model;
   } catch (const ir::Obstructed& error) {
@@ -153,12 +160,14 @@ Model Model::load(const std::string& path, std::span<const NamedTensor> given) {
   }
 }
 
+formats::EngineDescription Model::description() const {
+  return {ir::print(graph), calling_convention, sample_inputs, weight_names, narrowing.record(graph)};
+}
+
 void Model::save(const std::string& path) const {
   std::vector<formats::PendingTensor> pending;
   for (const auto& [name, tensor] : weights) pending.push_back(formats::PendingTensor::of({name, tensor}));
-  formats::write_engine_file(
-      path, {ir::print(graph), calling_convention, sample_inputs, weight_names, narrowing.record(graph)},
-      std::move(pending));
+  formats::write_engine_file(path, description(), std::move(pending));
 }
 
 }  // namespace lowbeam

@@ -40,6 +40,8 @@ struct Model {
   /// For each output, whether it stands for complex numbers.
   std::vector<bool> complex_outputs() const;
 
+  /// All of an engine file but the weights.
+  formats::EngineDescription description() const;
   /// Writes an engine file.
   void save(const std::string& path) const;
 };

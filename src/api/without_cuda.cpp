@@ -26,7 +26,7 @@ const passes::Target& any_gpu_target() { refuse(); }
 
 const passes::Target& gpu_target(int /*gpu*/) { refuse(); }
 
-std::unique_ptr<Backend> make_gpu_backend(const ir::Graph& /*graph*/, const WeightSource& /*source*/,
+std::unique_ptr<Backend> make_gpu_backend(const passes::PreparedGraph& /*graph*/, const ir::Weights& /*originals*/,
                                           const Device& /*device*/) {
   refuse();
 }

@@ -87,7 +87,7 @@ void bench(const Arguments& arguments) {
   }
   fmt::print("{}", format_table("Inputs", rows, "<<"));
   fmt::print("Compiled in {} ms for {}{}\n", milliseconds(loading), engine.processor(),
-             engine.gpu() ? "" : ", with " + counted(engine.threads(), "thread"));
+             engine.device().gpu ? "" : ", with " + counted(engine.threads(), "thread"));
   fmt::print("Latency: median {} ms, best {} ms, worst {} ms in {} calls{}\n", milliseconds(median),
              milliseconds(times.front()), milliseconds(times.back()), times.size(),
              flops == 0 ? "" : fmt::format("; {} GFLOP/s", rate(flops, median)));
@@ -97,8 +97,9 @@ void bench(const Arguments& arguments) {
   if (arguments.profiles) print_profile(profile);
   if (!arguments.trace.empty()) write_file(arguments.trace, inspect::trace_of(profile));
   if (!arguments.html.empty()) {
-    write_file(arguments.html,
-               inspect::Inspection::of(model, engine.gpu() ? "cuda" : "cpu").html(name_of_model(arguments), profile));
+    write_file(
+        arguments.html,
+        inspect::Inspection::of(model, engine.device().gpu ? "cuda" : "cpu").html(name_of_model(arguments), profile));
   }
 }
 

@@ -11,8 +11,9 @@ namespace lowbeam::cli {
 
 void compile(const Arguments& arguments) {
   const Model model = given_model(arguments);
-  const auto notes =
-      with_progress("compiling", [&] { return export_model(model, arguments.output, arguments.exporting); });
+  ExportOptions options = arguments.exporting;
+  options.memory_limit = arguments.device.memory_limit;
+  const auto notes = with_progress("compiling", [&] { return export_model(model, arguments.output, options); });
   for (const std::string& note : notes) fmt::print(stderr, "lowbeam: note: {}\n", note);
 }
 

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "api/dry_run.h"
 #include "api/gpu.h"
 #include "base/output_file.h"
 #include "cli/commands.h"

@@ -34,6 +34,18 @@ void set_device(Arguments& arguments, const std::string& name) {
   }
 }
 
+void add_memory_limit(CLI::App& command, Arguments& arguments) {
+  const auto set = [&arguments](const std::string& text) {
+    try {
+      arguments.device.memory_limit = bytes_named(text);
+    } catch (const Error& error) {
+      throw CLI::ValidationError("--memory-limit", error.what());
+    }
+  };
+  command.add_option_function<std::string>("--memory-limit", set,
+                                           "Such as 4GB. Weights stay in their files, and are packed as they are used");
+}
+
 void add_export_options(CLI::App& command, ExportOptions& options) {
   const auto add_list = [&](const char* name, std::vector<std::string>& list, const char* description) {
     command.add_option(name, list, description)->delimiter(',')->allow_extra_args(false);
@@ -79,6 +91,7 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
     subcommand->add_option_function<std::string>(
         "--device", [&](const std::string& name) { set_device(arguments, name); }, "cpu (default), cuda or cuda:N");
     subcommand->add_flag("--tf32", arguments.device.allows_tf32, "On a GPU, let float32 products round to TF32");
+    add_memory_limit(*subcommand, arguments);
   };
 
   CLI::App* compiling = command("compile", "Write an engine file, ONNX or MLIR", compile);
@@ -88,6 +101,7 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
         return is_export_name(path) ? "" : "the name must end in .lbe, .onnx or .mlir";
       });
   add_export_options(*compiling, arguments.exporting);
+  add_memory_limit(*compiling, arguments);
 
   command("precompile", "Put a model's CUDA kernels into the cache, without a GPU", precompile)
       ->add_option("--sm", arguments.architectures, "The GPUs' architectures, such as 80,90")

@@ -28,6 +28,7 @@ Size Lowering::size(sym::Expr expr) {
 
 Matrices Lowering::matrices(const plan::View& view) {
   outliner_.use(view.buffer);
+  buffers_of_steps_.back().insert(view.buffer);
   const auto axis = [&](int index) -> Matrices::Axis {
     // Nothing steps along an axis of size 1, and kernels are quickest with a stride of 1.
     if (index < 0 || view.shape[index] == 1) return {size(1), size(index == view.rank() - 1 ? 1 : 0)};
@@ -46,6 +47,7 @@ int Lowering::packed(ir::Value weight, Layout layout) {
     entry->second = outliner_.add_buffer({Kind::kWeight, weight.type(), weight}).buffer;
     plan_.weights.push_back({entry->second, *weight.as<ir::Weight>(), layout});
   }
+  buffers_of_steps_.back().insert(entry->second);
   return entry->second;
 }
 
@@ -53,8 +55,7 @@ void Lowering::add(std::unique_ptr<const Step> step, const plan::Task& task, sym
                    const std::string& method) {
   plan::StepInfo info = plan::StepInfo::of(task, flops);
   info.kernel.insert(0, method + prefix_of(task));
-  plan_.steps.push_back(std::move(step));
-  outliner_.add_step(std::move(info));
+  add_step(std::move(step), std::move(info));
 }
 
 void Lowering::add(std::unique_ptr<const Step> step, const plan::Bundle& bundle, sym::Expr flops) {
@@ -64,8 +65,28 @@ void Lowering::add(std::unique_ptr<const Step> step, const plan::Bundle& bundle,
   }
   const auto name_of_band = [](const plan::Band& band) { return join(band, std::mem_fn(&plan::Task::name), "+"); };
   info.kernel = prefix_of(bundle[0][0]) + join(bundle, name_of_band, "|");
+  add_step(std::move(step), std::move(info));
+}
+
+void Lowering::add_step(std::unique_ptr<const Step> step, plan::StepInfo info) {
   plan_.steps.push_back(std::move(step));
   outliner_.add_step(std::move(info));
+  buffers_of_steps_.emplace_back();
+}
+
+void Lowering::list_weights_of_steps() {
+  buffers_of_steps_.pop_back();
+  for (const plan::Segment& segment : plan_.segments) {
+    buffers_of_steps_.push_back(segment.verdict ? std::set{segment.verdict->buffer} : std::set<int>());
+  }
+  std::unordered_map<int, int> weight_in;
+  for (int weight = 0; weight < std::ssize(plan_.weights); ++weight) weight_in[plan_.weights[weight].buffer] = weight;
+  for (const std::set<int>& buffers : buffers_of_steps_) {
+    std::vector<int>& weights = plan_.weights_of_steps.emplace_back();
+    for (const int buffer : buffers) {
+      if (weight_in.contains(buffer)) weights.push_back(weight_in.at(buffer));
+    }
+  }
 }
 
 void Lowering::add_control(const plan::Task& task) {
@@ -82,6 +103,7 @@ Plan Lowering::finish() && {
     if (buffer.kind == Kind::kWeight) plan_.weights.push_back({index, *buffer.source.as<ir::Weight>(), Layout::kDense});
     if (buffer.kind == Kind::kConstant) plan_.constants.push_back({index, buffer.source.as<ir::Constant>()->value});
   }
+  list_weights_of_steps();
   return std::move(plan_);
 }
 

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -34,10 +35,15 @@ class Lowering {
   Plan finish() &&;
 
  private:
+  void add_step(std::unique_ptr<const Step> step, plan::StepInfo info);
+  void list_weights_of_steps();
+
   Plan plan_;
   plan::Outliner outliner_;
   std::unordered_map<sym::Expr, Size> sizes_;
   std::map<std::pair<int, Layout>, int> packed_by_value_;
+  /// The buffers of each step, the last being the one in the making.
+  std::vector<std::set<int>> buffers_of_steps_{1};
 };
 
 // One for each kind of step.

@@ -10,11 +10,14 @@ namespace lowbeam::cpu {
 /// model's logits is several percent of a call. So a large block is used again once its caller has let go of it.
 class OutputMemory {
  public:
+  /// Two, since a caller mostly holds one result until it has the next.
+  static constexpr int kBlocks = 2;
+
   Tensor uninitialized(DType dtype, const Extents& shape);
 
  private:
-  /// Two, since a caller mostly holds one result until it has the next. The later one comes first.
-  std::array<Bytes, 2> blocks_;
+  /// The later one comes first.
+  std::array<Bytes, kBlocks> blocks_;
 };
 
 }  // namespace lowbeam::cpu

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "cpu/runtime/crew.h"
 #include "cpu/session.h"
 #include "cpu/target.h"
+#include "cpu/weights.h"
 #include "passes/pipeline.h"
 #include "passes/prepare_weights.h"
 #include "reference/evaluate.h"
@@ -19,10 +21,11 @@ std::vector<Tensor> run_once(const ir::Graph& graph, const ir::Weights& original
   const passes::PreparedGraph parts = passes::prepare_weights(graph, passes::Folding::kLight);
   const std::vector<Tensor> prepared = reference::evaluate(parts.preparation, {}, originals);
   const Plan plan = make_plan(parts.main);
-  Session session(plan, threads);
-  const Weights weights(
-      plan, [&](const ir::Weight& weight) { return prepared[passes::prepared_index(weight)]; }, session.pool());
-  return session.run(weights, inputs, {}, {});
+  Crew crew(threads);
+  ThreadPool pool(crew);
+  Weights weights(
+      plan, [&](const ir::Weight& weight) { return prepared[passes::prepared_index(weight)]; }, pool);
+  return Session(plan).run(weights, pool, {inputs});
 }
 
 }  // namespace

@@ -7,40 +7,40 @@
 #include "base/tensor.h"
 #include "cpu/output_memory.h"
 #include "cpu/plan.h"
-#include "cpu/weights.h"
+#include "cpu/weight_supply.h"
+#include "plan/call.h"
 
 namespace lowbeam::cpu {
 
-/// What changes while a plan runs: threads, the arena, and the sizes of the last call. It serves one caller at a time.
+/// What changes while a plan runs: the arena, and the sizes of the last call. It serves one caller at a time.
 class Session {
  public:
-  Session(const Plan& plan, int threads, BorrowedThreads borrowed = {});
-
-  ThreadPool& pool() { return pool_; }
+  explicit Session(const Plan& plan);
 
   /// The sizes of the last call, with those that it found in the data.
   const sym::Bindings& bindings() const { return bindings_; }
 
-  /// `inputs` have been checked against `sizes`. If `step_seconds` is not empty, each step's time is added to it.
-  std::vector<Tensor> run(const Weights& weights, std::span<const Tensor> inputs, const sym::Bindings& sizes,
-                          std::span<double> step_seconds = {});
+  std::vector<Tensor> run(WeightSupply& weights, ThreadPool& pool, const plan::Call& call);
 
  private:
   /// The memory of one segment.
   struct Arena {
     Bytes bytes;
     std::optional<sym::Bindings> laid_out_for;
+    /// What the arena and the segment's outputs may take at those sizes.
+    int64_t footprint = 0;
   };
 
-  void resize(int segment);
+  void resize(int segment, WeightSupply& weights);
   /// Gives the number of the segment that comes next.
-  int run_segment(int index, std::span<double> step_seconds);
+  int run_segment(int index, WeightSupply& weights, ThreadPool& pool, std::span<double> step_seconds);
 
   const Plan& plan_;
-  ThreadPool pool_;
   std::vector<Scratch> scratch_;
   std::vector<Arena> arenas_;
   std::vector<OutputMemory> outputs_;
+  /// That of all the arenas.
+  int64_t footprint_ = 0;
   sym::Bindings bindings_;
   std::vector<int64_t> sizes_;
   std::vector<std::byte*> buffers_;

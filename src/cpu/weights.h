@@ -5,20 +5,21 @@
 
 #include "base/tensor.h"
 #include "cpu/plan.h"
+#include "cpu/weight_supply.h"
 
 namespace lowbeam::cpu {
 
-/// A plan's weights, copied into memory of their own in the order and layout that its steps read them.
-class Weights {
+/// All of a plan's weights, in memory of their own, in the order that its steps read them. Any number of sessions may
+/// share them.
+class Weights : public WeightSupply {
  public:
-  /// Reads the source a small piece at a time, and gives each piece's pages back if it is a mapped file.
+  /// Throws if they are more than the machine's memory.
   Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, ThreadPool& pool);
 
   /// Gives one of `plan.weights` new elements, of its type. No call may be under way.
   void set(size_t index, const Tensor& elements, ThreadPool& pool);
 
-  /// Sets the address of each weight buffer.
-  void place(std::span<std::byte*> buffers) const;
+  void place(std::span<std::byte*> buffers) const override;
 
   /// Not so after a transform that rounds.
   bool can_read_back(size_t index) const { return winograd_tile(plan_.weights[index].layout) == 0; }
@@ -30,8 +31,5 @@ class Weights {
   /// One for each of the plan's weight buffers.
   std::vector<Bytes> memory_;
 };
-
-/// A dense copy, made in the same frugal way.
-Tensor owned_copy(const Tensor& source, ThreadPool& pool);
 
 }  // namespace lowbeam::cpu

@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <charconv>
 
 #include "base/checked.h"
 #include "base/error.h"
@@ -13,14 +14,14 @@
 namespace lowbeam::formats {
 namespace {
 
-constexpr std::string_view kVersion = "2";
-/// It differs only in having no quantization.
-constexpr std::string_view kFirstVersion = "1";
+/// Version 2 added quantization, and version 3 references.
+constexpr int kVersion = 3;
 constexpr const char* kVersionKey = "lowbeam.version";
 constexpr const char* kGraphKey = "lowbeam.graph";
 constexpr const char* kConventionKey = "lowbeam.calling_convention";
 constexpr const char* kOtherNamesKey = "lowbeam.other_weight_names";
 constexpr const char* kQuantizationKey = "lowbeam.quantization";
+constexpr const char* kReferencesKey = "lowbeam.references";
 constexpr std::string_view kSamplePrefix = "lowbeam.sample.";
 
 std::string sample_name(size_t index) { return fmt::format("{}{}", kSamplePrefix, index); }
@@ -108,15 +109,49 @@ QuantizationRecord read_quantization(Metadata& metadata, std::vector<NamedTensor
   return record;
 }
 
+std::string references_json(const std::map<std::string, WeightReference>& references) {
+  const auto member = [](const auto& entry) {
+    const auto& [file, tensor, fingerprint] = entry.second;
+    return fmt::format(R"({}:{{"file":{},"tensor":{},"fingerprint":{}}})", json_string(entry.first), json_string(file),
+                       json_string(tensor), json_string(fingerprint));
+  };
+  return "{" + join(references, member, ",") + "}";
+}
+
+void read_references(Metadata& metadata, EngineDescription& description) {
+  check(metadata, kReferencesKey, Bytes::copy_of(metadata[kReferencesKey]));
+  const JsonDocument document(metadata[kReferencesKey], kReferencesKey);
+  for (const auto& [name, place] : document.root().members()) {
+    description.references.emplace(
+        name, WeightReference{place["file"].string(), place["tensor"].string(), place["fingerprint"].string()});
+    description.weight_names.emplace(name, name);
+  }
+}
+
+/// From version 3 on it has a checksum too, so that a damaged digit is not taken for another version.
+int read_version(Metadata& metadata) {
+  const std::string& text = metadata[kVersionKey];
+  int version = 0;
+  if (std::from_chars(text.data(), text.data() + text.size(), version).ptr != text.data() + text.size() ||
+      version < 1) {
+    fail("the engine file is damaged: its format version is {}; copy or compile it again", in_quotes(text));
+  }
+  if (version > kVersion) {
+    fail(
+        "the engine file has format version {}, from a newer release, and this one reads up to version {}; upgrade "
+        "lowbeam",
+        version, kVersion);
+  }
+  if (version >= 3 || metadata.contains(checksum_key(kVersionKey))) check(metadata, kVersionKey, Bytes::copy_of(text));
+  return version;
+}
+
 }  // namespace
 
 std::optional<EngineFile> read_engine_file(const Bytes& file) {
   auto [tensors, metadata] = read_safetensors(file);
   if (!metadata.contains(kVersionKey)) return std::nullopt;
-  if (metadata[kVersionKey] != kVersion && metadata[kVersionKey] != kFirstVersion) {
-    fail("the engine file has format version {}, and this release reads up to version {}; upgrade lowbeam",
-         printable(metadata[kVersionKey]), kVersion);
-  }
+  const int version = read_version(metadata);
   for (const char* key : {kGraphKey, kConventionKey}) check(metadata, key, Bytes::copy_of(metadata[key]));
   for (const NamedTensor& stored : tensors) check(metadata, stored.name, stored.tensor.bytes());
 
@@ -125,19 +160,21 @@ std::optional<EngineFile> read_engine_file(const Bytes& file) {
   while (const Tensor* sample = find_tensor(tensors, sample_name(samples.size()))) samples.push_back(*sample);
   std::erase_if(tensors, [](const NamedTensor& tensor) { return tensor.name.starts_with(kSamplePrefix); });
   engine.description.weight_names = read_weight_names(metadata, tensors);
-  if (metadata[kVersionKey] != kFirstVersion) engine.description.quantization = read_quantization(metadata, tensors);
+  if (version >= 2) engine.description.quantization = read_quantization(metadata, tensors);
+  if (version >= 3) read_references(metadata, engine.description);
   engine.weights = std::move(tensors);
   return engine;
 }
 
 void write_engine_file(const std::string& path, const EngineDescription& description,
                        std::vector<PendingTensor> weights) {
-  Metadata metadata = {{kVersionKey, std::string(kVersion)},
+  Metadata metadata = {{kVersionKey, std::to_string(kVersion)},
                        {kGraphKey, description.graph},
                        {kConventionKey, description.calling_convention},
                        {kOtherNamesKey, other_names_json(description.weight_names)},
-                       {kQuantizationKey, write_quantization(description.quantization, weights)}};
-  for (const char* key : {kGraphKey, kConventionKey, kOtherNamesKey, kQuantizationKey}) {
+                       {kQuantizationKey, write_quantization(description.quantization, weights)},
+                       {kReferencesKey, references_json(description.references)}};
+  for (const char* key : {kVersionKey, kGraphKey, kConventionKey, kOtherNamesKey, kQuantizationKey, kReferencesKey}) {
     metadata[checksum_key(key)] = checksum(Bytes::copy_of(metadata[key]));
   }
 

@@ -9,6 +9,7 @@
 
 #include "base/tensor.h"
 #include "formats/safetensors.h"
+#include "formats/weight_reference.h"
 
 namespace lowbeam::formats {
 
@@ -30,6 +31,8 @@ struct EngineDescription {
   /// For each weight of the model, the name that it is stored under, or none if it is unused.
   std::map<std::string, std::string> weight_names;
   QuantizationRecord quantization{};
+  /// The weights that are in other files.
+  std::map<std::string, WeightReference> references{};
 };
 
 struct EngineFile {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "api/costs.h"
-#include "api/engine.h"
+#include "api/dry_run.h"
 #include "inspect/contract.h"
 #include "ir/obstacles.h"
 

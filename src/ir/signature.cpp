@@ -121,11 +121,16 @@ void Signature::check_writable(std::span<const Tensor> tensors) const {
 }
 
 sym::Bindings Signature::bind(std::span<const Tensor> tensors) const {
+  sym::Bindings sizes = sizes_of(tensors);
+  check_writable(tensors);
+  return sizes;
+}
+
+sym::Bindings Signature::sizes_of(std::span<const Tensor> tensors) const {
   check_types(tensors);
   sym::Bindings sizes;
   for (const Source& source : sources_) sizes.bind(*source.symbol, solve(source, tensors[source.input], sizes));
   check_shapes(tensors, sizes);
-  check_writable(tensors);
   check(requirements_, sizes);
   return sizes;
 }

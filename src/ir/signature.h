@@ -34,6 +34,8 @@ class Signature {
 
   /// Checks the inputs' number, dtypes and shapes and the graph's requirements, and gives the sizes of this call.
   sym::Bindings bind(std::span<const Tensor> tensors) const;
+  /// The same, but it does not check where they lie.
+  sym::Bindings sizes_of(std::span<const Tensor> tensors) const;
 
   /// The tensors in the order of the inputs. Throws at a name that is missing or unknown.
   std::vector<Tensor> arrange(std::span<const NamedTensor> tensors) const;

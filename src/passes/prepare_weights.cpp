@@ -1,6 +1,7 @@
 #include "passes/prepare_weights.h"
 
 #include <algorithm>
+#include <map>
 
 #include "passes/rewrite.h"
 
@@ -77,15 +78,27 @@ PreparedGraph prepare_weights(const ir::Graph& graph, Folding folding) {
   return {std::move(preparation).finish(prepared), std::move(main).finish(in_main.of(graph.outputs))};
 }
 
-ir::Graph with_outputs_where(const ir::Graph& preparation, FunctionRef<bool(Value)> is_wanted) {
-  ir::Builder b;
-  ir::PerValue<Value> copies(preparation);
-  for (const Value node : preparation.nodes) copies[node] = b.emit_from(node, copies.of(node.inputs()));
-  std::vector<Value> outputs;
-  for (const Value output : preparation.outputs) {
-    if (is_wanted(output)) outputs.push_back(copies[output]);
+ir::Graph part_that_makes(const std::vector<Value>& outputs) {
+  std::map<int, Value> needed;
+  for (std::vector<Value> pending = outputs; !pending.empty();) {
+    const Value node = pending.back();
+    pending.pop_back();
+    if (needed.emplace(node.id(), node).second)
+      pending.insert(pending.end(), node.inputs().begin(), node.inputs().end());
   }
-  return std::move(b).finish(outputs);
+  ir::Builder b;
+  const auto copies_of = [&](std::vector<Value> values) {
+    for (Value& value : values) value = needed.at(value.id());
+    return values;
+  };
+  for (auto& [id, node] : needed) node = b.emit_from(node, copies_of(node.inputs()));
+  return std::move(b).finish(copies_of(outputs));
+}
+
+ir::Graph with_outputs_where(const ir::Graph& preparation, FunctionRef<bool(Value)> is_wanted) {
+  std::vector<Value> outputs;
+  std::ranges::copy_if(preparation.outputs, std::back_inserter(outputs), is_wanted);
+  return part_that_makes(outputs);
 }
 
 size_t prepared_index(const ir::Weight& weight) { return std::stoul(weight.name); }

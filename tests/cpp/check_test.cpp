@@ -2,8 +2,10 @@
 #include <filesystem>
 
 #include "check/checker.h"
+#include "cpu/runtime/crew.h"
 #include "cpu/session.h"
 #include "cpu/target.h"
+#include "cpu/weights.h"
 #include "ir/array.h"
 #include "ir/signature.h"
 #include "passes/match.h"
@@ -48,10 +50,11 @@ check::Subject subject_with(const std::vector<passes::Pass>& passes, const std::
       const std::vector<Tensor> prepared = reference::evaluate(parts.preparation, {}, model.weights);
       cpu::Plan plan = cpu::make_plan(parts.main);
       tamper(plan);
-      cpu::Session session(plan, 1);
-      const cpu::Weights weights(
-          plan, [&](const ir::Weight& weight) { return prepared[passes::prepared_index(weight)]; }, session.pool());
-      return session.run(weights, inputs, ir::Signature(graph).bind(inputs));
+      cpu::Crew crew(1);
+      cpu::ThreadPool pool(crew);
+      cpu::Weights weights(
+          plan, [&](const ir::Weight& weight) { return prepared[passes::prepared_index(weight)]; }, pool);
+      return cpu::Session(plan).run(weights, pool, {inputs, ir::Signature(graph).bind(inputs)});
     };
   };
   return {"cpu", passes, build};

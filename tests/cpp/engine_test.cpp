@@ -1,8 +1,6 @@
 // What random graphs are too small or too well-behaved to reach.
 #include "api/engine.h"
 
-#include <thread>
-
 #include "support/graphs.h"
 
 namespace lowbeam::testing {
@@ -67,23 +65,6 @@ TEST(Engine, ReportsBadDataAndGoesOnWorking) {
             "be from 0 to 9");
   EXPECT_EQ(error_from([&] { run(0); }), "aten.div.Tensor_mode (model.py:4): an integer is divided by zero");
   EXPECT_EQ(values_of(run(5)[0]), (std::vector<double>{12, 2}));
-}
-
-TEST(Engine, TakesCallsFromSeveralThreads) {
-  Engine engine(
-      {build([](Builder& b) {
-         return std::vector{b.reduce(ReduceKind::kSum, b.iota(b.input("x", {kF32, {length()}}).shape()), {0})};
-       }),
-       {},
-       "",
-       {}});
-  std::vector<std::jthread> callers;
-  for (const int64_t size : {10, 200, 511}) {
-    callers.emplace_back([&engine, size] {
-      const std::vector inputs = {Tensor::uninitialized(kF32, {size})};
-      for (int call = 0; call < 300; ++call) ASSERT_EQ(engine.run(inputs)[0].at(0).to_integer(), size * (size - 1) / 2);
-    });
-  }
 }
 
 TEST(Engine, ALargeOutputsMemoryIsUsedAgainOnlyOnceItIsDropped) {

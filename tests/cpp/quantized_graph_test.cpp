@@ -1,3 +1,4 @@
+#include "api/dry_run.h"
 #include "api/engine.h"
 #include "ir/indexing.h"
 #include "ir/text.h"

@@ -36,6 +36,19 @@ TEST_P(RandomGraphs, BFloat16AgreesWithTheReference) { expect_engine_agrees(kBF1
 
 TEST(RandomGraph, Float64AgreesWithTheReference) { expect_engine_agrees(kF64, 12, 1e-11); }
 
+// At the least limit that works, few weights are kept and the rest pass through the window.
+TEST(RandomGraph, AgreesWithTheReferenceUnderTheTightestMemoryLimit) {
+  for_random_graphs(kF32, 12, [](const Graph& graph, int seed) {
+    for (int64_t limit = 64;; limit += limit / 4) {
+      try {
+        return engine_agrees(graph, {{2, 7}, {1, 1}, {2, 7}}, 1e-4, {.threads = 1 + seed % 3, .memory_limit = limit});
+      } catch (const Error& error) {
+        if (!std::string_view(error.what()).starts_with("the memory limit is")) throw;
+      }
+    }
+  });
+}
+
 TEST(RandomGraph, SimplifyingChangesNoBit) {
   for_random_graphs(kF32, 12,
                     [](const Graph& graph, int /*seed*/) { return computes_the_same(passes::simplify(graph), graph); });

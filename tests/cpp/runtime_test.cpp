@@ -2,7 +2,11 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <numeric>
+#include <thread>
 
+#include "cpu/runtime/crew.h"
+#include "cpu/runtime/interruption.h"
 #include "cpu/runtime/processors.h"
 #include "cpu/runtime/thread_pool.h"
 #include "support/tensors.h"
@@ -12,7 +16,8 @@ namespace {
 
 TEST(ThreadPool, RunsEachTaskOnceAndOneAtATimeOnEachThread) {
   for (const int threads : {1, 2, 16}) {
-    ThreadPool pool(threads);
+    Crew crew(threads);
+    ThreadPool pool(crew);
     std::vector<std::atomic<int>> busy(threads);
     for (int64_t count = 0; count < 300; ++count) {
       std::vector<int> runs(count);
@@ -29,8 +34,8 @@ TEST(ThreadPool, RunsEachTaskOnceAndOneAtATimeOnEachThread) {
 TEST(ThreadPool, PortionsCoverEachItemOnce) {
   constexpr int64_t kItems = 50;
   for (const int threads : {1, 2, 16}) {
-    ThreadPool pool(threads);
-    const ThreadPool::OnCall on_call(pool);
+    Crew crew(threads);
+    ThreadPool pool(crew);
     for (int64_t round = 0; round < 300; ++round) {
       const int64_t count = round % 7;
       std::vector<int> runs(count * kItems);
@@ -44,11 +49,56 @@ TEST(ThreadPool, PortionsCoverEachItemOnce) {
 }
 
 TEST(ThreadPool, PassesOnTheFirstTasksError) {
-  ThreadPool pool(4);
+  Crew crew(4);
+  ThreadPool pool(crew);
   const auto failing = [](int64_t task, int /*thread*/) {
     if (task % 10 == 7) fail("task {}", task);
   };
   for (int round = 0; round < 20; ++round) ASSERT_EQ(testing::error_from([&] { pool.run(100, failing); }), "task 7");
+}
+
+TEST(ThreadPool, CallersShareACrew) {
+  for (const int threads : {1, 2, 4, 16}) {
+    Crew crew(threads);
+    std::vector<std::jthread> callers(6);
+    for (std::jthread& caller : callers) {
+      caller = std::jthread([&] {
+        for (int64_t count = 0; count < 200; ++count) {
+          ThreadPool pool(crew);
+          std::vector<int> runs(count);
+          std::vector<int64_t> by_thread(threads);
+          pool.run(count, [&](int64_t task, int thread) {
+            ++runs.at(task);
+            ++by_thread.at(thread);
+          });
+          ASSERT_EQ(runs, std::vector<int>(count, 1));
+          ASSERT_EQ(std::accumulate(by_thread.begin(), by_thread.end(), int64_t{0}), count);
+        }
+      });
+    }
+  }
+}
+
+TEST(ThreadPool, StopsInTheMiddleOfALoopAndGoesOnWorking) {
+  for (const int threads : {1, 3}) {
+    Crew crew(threads);
+    const std::function<bool()> should_stop = [caller = std::this_thread::get_id()] {
+      EXPECT_EQ(std::this_thread::get_id(), caller);
+      return true;
+    };
+    Interruption interruption(should_stop);
+    ThreadPool pool(crew, &interruption);
+    constexpr int kTasks = 100'000;
+    std::atomic<int> done = 0;
+    const auto slow = [&](int64_t /*task*/, int /*thread*/) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      ++done;
+    };
+    EXPECT_THROW(pool.run(kTasks, slow), Interrupted);
+    EXPECT_LT(done.exchange(0), kTasks);
+    ThreadPool(crew).run(10, slow);
+    EXPECT_EQ(done, 10);
+  }
 }
 
 std::optional<int> quota_with(const std::map<std::string, std::string>& files) {

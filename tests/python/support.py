@@ -1,5 +1,6 @@
 """Small models, and the comparison with eager PyTorch."""
 
+import subprocess
 from pathlib import Path
 
 import torch
@@ -34,6 +35,31 @@ class Tagger(nn.Module):
         return self.head(self.mix(self.embed(ids)).tanh() * self.log_gain.exp()) * mask[..., None]
 
 
+class Tally(nn.Module):
+    def __init__(self, after=lambda x: x):
+        super().__init__()
+        self.layer, self.after = nn.Linear(4, 4), after
+        self.register_buffer("total", torch.ones(4))
+
+    def forward(self, x):
+        return self.after(self.total.add_(self.layer(x)) * 2)
+
+
+class Countdown(nn.Module):
+    """Takes as long as it is told to."""
+
+    def __init__(self, has_state=False):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(()) if has_state else None)
+
+    def forward(self, turns):
+        if self.calls is not None:
+            self.calls.add_(1)
+        return torch.while_loop(
+            lambda left, done: left > 0, lambda left, done: (left - 1, done + 2), (turns, turns * 0)
+        )[1]
+
+
 def tagger_inputs(batch, length):
     return {"ids": torch.randint(11, (batch, length)), "mask": torch.rand(batch, length)}
 
@@ -41,6 +67,12 @@ def tagger_inputs(batch, length):
 def export_tagger(model):
     sizes = {0: Dim("batch", max=8), 1: Dim("length", min=1, max=32)}
     return torch.export.export(model, tuple(tagger_inputs(2, 5).values()), dynamic_shapes=(sizes, sizes))
+
+
+def output_of(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=3600, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 def assert_same(actual, expected, tolerance=None):

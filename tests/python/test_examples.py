@@ -1,11 +1,13 @@
 """The examples, on tiny models. test_pretrained.py runs those that download theirs."""
 
 import runpy
+import sys
 
 import language_models
+import pytest
 import timm
 import torch
-from support import ROOT
+from support import ROOT, output_of
 
 
 def example(name):
@@ -28,6 +30,11 @@ def test_generating_text():
 def test_a_flux_pipeline(capsys):
     assert example("flux_pipeline")["main"]() == 0
     assert "with 1 compile" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_batches_over_ray():
+    assert "100 images were classified" in output_of(sys.executable, ROOT / "examples/ray_batches.py")
 
 
 def test_swin():

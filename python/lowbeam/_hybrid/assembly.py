@@ -11,7 +11,7 @@ import torch
 
 from lowbeam import _torch_private
 from lowbeam._arrays import as_array, weight_sources
-from lowbeam._devices import compiled, current_stream
+from lowbeam._devices import compiled, run
 from lowbeam._hybrid.partition import Partition, Stage
 from lowbeam._options import Options
 from lowbeam._progress import step
@@ -73,8 +73,8 @@ class _Engine:
             for ((name, kind), is_written), value in zip(self._inputs, values, strict=True)
         ]
         if self._is_random:  # so that torch.manual_seed counts, and no two engines draw the same numbers
-            self.native.reset_state({_RANDOM_SEED: torch.randint(2**40, (), device="cpu")})
-        outputs = self.native.run(arrays, True, current_stream(self._gpu))
+            self.native.reset_state([{_RANDOM_SEED: torch.randint(2**40, (), device="cpu")}])
+        outputs = run(self.native, arrays, True, self._gpu)
         for index, device in self._devices:
             outputs[index] = outputs[index].to(device)
         for index in self._written:

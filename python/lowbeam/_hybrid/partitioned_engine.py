@@ -20,7 +20,7 @@ from lowbeam._options import Options
 
 
 class PartitionedEngine(Engine):
-    """It takes torch tensors only, and cannot be saved."""
+    """It takes torch tensors only, and cannot be saved. All calls take turns, those of its sessions too."""
 
     def __init__(self, placement: Placement, options: Options) -> None:
         self._partition = partition(placement)
@@ -50,6 +50,14 @@ class PartitionedEngine(Engine):
     def pytorch_operators(self) -> list[str]:
         return list(self._partition.pytorch_operators)
 
+    def session(self) -> PartitionedEngine:
+        session = object.__new__(type(self))
+        with self._lock:
+            fresh = {id(self._weights[name]): initial.clone() for name, initial in self._initial_state.items()}
+            weights = {name: fresh.get(id(weight), weight) for name, weight in self._weights.items()}
+        session.__dict__ = self.__dict__ | {"_weights": weights}
+        return session
+
     def update_weights(self, weights: Weights, *, strict: bool = True) -> None:
         fresh = self._fitted(weights, strict)
         self._replace(fresh)
@@ -67,6 +75,9 @@ class PartitionedEngine(Engine):
     @property
     def threads(self) -> int:
         return self._assembly.threads
+
+    def __reduce__(self) -> NoReturn:
+        raise Error("a pickle cannot hold the operators that run in PyTorch; see lowbeam.register_decomposition")
 
     def save(self, path: object) -> NoReturn:
         raise Error("a file cannot hold the operators that run in PyTorch; see lowbeam.register_decomposition")

@@ -2,14 +2,16 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <functional>
-#include <memory>
 #include <utility>
 
 #include "base/checked.h"
 #include "base/function_ref.h"
 
 namespace lowbeam::cpu {
+
+class Crew;
+class Interruption;
+struct Seat;
 
 /// The pieces of a task from `first` up to `end`, out of `pieces`.
 struct Portion {
@@ -25,30 +27,13 @@ struct Portion {
   }
 };
 
-/// Has up to `threads` threads of another library, the caller among them, each call `work` with a number of its own
-/// below that, and waits for them.
-using BorrowedThreads = std::function<void(int threads, FunctionRef<void(int thread)> work)>;
-
-/// Threads for parallel loops. One caller at a time may use it, and that caller is thread 0.
-///
-/// Each thread starts on a run of neighbouring tasks, and then helps the others with theirs. The caller waits for
-/// tasks, never for threads, so one that is asleep or descheduled only costs its help.
+/// One caller's use of a crew, for the parallel loops of one call. That caller is thread 0.
 class ThreadPool {
  public:
-  /// While one of these lives, threads do not go to sleep between loops. Waking one can take milliseconds.
-  class OnCall {
-   public:
-    explicit OnCall(ThreadPool& pool);
-    ~OnCall();
-    OnCall(const OnCall&) = delete;
-    OnCall& operator=(const OnCall&) = delete;
+  using Body = FunctionRef<void(const Portion&, int thread)>;
 
-   private:
-    ThreadPool& pool_;
-  };
-
-  /// It starts threads of its own unless it can borrow them.
-  explicit ThreadPool(int threads, BorrowedThreads borrowed = {});
+  /// With an `interruption`, any loop may throw `Interrupted` and leave tasks undone.
+  explicit ThreadPool(Crew& crew, Interruption* interruption = nullptr);
   ~ThreadPool();
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
@@ -56,30 +41,33 @@ class ThreadPool {
   int size() const { return size_; }
 
   /// Calls `body(task, thread)` for each task below `count`. If any throw, the lowest one's exception is passed on.
-  template <class Body>
-  void run(int64_t count, const Body& body) {
+  void run(int64_t count, const auto& body) {
     run(count, 1, [&](const Portion& portion, int thread) { body(portion.task, thread); });
   }
 
   /// The same for tasks that can be cut into `pieces`, at some cost: calls `body(portion, thread)`. A portion is a
   /// whole task until the work runs short. Then they get smaller, so that all threads finish together.
-  template <class Body>
-  void run(int64_t count, int64_t pieces, const Body& body) {
+  void run(int64_t count, int64_t pieces, const auto& body) {
     if (count * pieces > 1 && size_ > 1) {
       share(count, pieces, body);
-    } else {
-      for (int64_t task = 0; task < count; ++task) body(Portion{task, 0, pieces, pieces}, 0);
+      return;
+    }
+    for (int64_t task = 0; task < count; ++task) {
+      check_interruption();
+      body(Portion{task, 0, pieces, pieces}, 0);
     }
   }
 
+  /// For thread 0 only.
+  void check_interruption();
+
  private:
-  using Call = FunctionRef<void(const Portion&, int thread)>;
-  class Crew;
+  void share(int64_t count, int64_t pieces, Body body);
 
-  void share(int64_t count, int64_t pieces, Call call);
-
+  Crew& crew_;
   int size_;
-  std::unique_ptr<Crew> crew_;
+  Interruption* interruption_;
+  Seat& seat_;
 };
 
 }  // namespace lowbeam::cpu

@@ -10,12 +10,6 @@
 
 namespace lowbeam::testing {
 
-Graph build(const std::function<std::vector<Value>(Builder&)>& body) {
-  Builder builder;
-  std::vector<Value> outputs = body(builder);
-  return std::move(builder).finish(std::move(outputs));
-}
-
 Value linear(Builder& b, Value x, const std::string& name, int64_t columns) {
   const Value weight = b.transpose(b.weight(name, {kF32, {columns, x.size(-1)}}));
   return b.emit(ir::Linear{}, {x, weight, b.weight(name + ".bias", {kF32, {columns}})});

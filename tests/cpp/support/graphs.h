@@ -19,7 +19,11 @@ using enum DType;
 inline Expr batch() { return Expr::symbol("batch", {0, 64}); }
 inline Expr length() { return Expr::symbol("length", {0, 512}); }
 
-Graph build(const std::function<std::vector<Value>(Builder&)>& body);
+inline Graph build(const std::function<std::vector<Value>(Builder&)>& body) {
+  Builder builder;
+  std::vector<Value> outputs = body(builder);
+  return std::move(builder).finish(std::move(outputs));
+}
 
 /// A layer with a weight and a bias of its own.
 Value linear(Builder& b, Value x, const std::string& name, int64_t columns = 12);

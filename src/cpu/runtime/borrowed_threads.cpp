@@ -1,4 +1,4 @@
-#include "cpu/runtime/open_mp.h"
+#include "cpu/runtime/borrowed_threads.h"
 
 #include <dlfcn.h>
 

@@ -1,0 +1,138 @@
+/* lowbeam's C interface: it loads a .pt2 or an engine file, and runs it. docs/c-api.md is the guide.
+ *
+ * A function that can fail gives a status, and leaves a message for lowbeam_last_error. No exception leaves any.
+ * Any threads may use an engine at once, except to free it. */
+#ifndef LOWBEAM_H
+#define LOWBEAM_H
+
+/* NOLINTBEGIN(modernize-*,performance-enum-size,readability-identifier-naming,cppcoreguidelines-*): this is C */
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define LOWBEAM_API __attribute__((visibility("default")))
+#define LOWBEAM_MAX_RANK 16
+
+typedef enum lowbeam_status {
+  LOWBEAM_OK = 0,
+  /* A bad file, argument or index; a lack of memory; or anything else that the message names. */
+  LOWBEAM_ERROR = 1,
+  /* Inputs of a dtype or a size that the model was not exported for. */
+  LOWBEAM_MISMATCH = 2,
+  LOWBEAM_INTERRUPTED = 3
+} lowbeam_status;
+
+/* A complex tensor is a real one with a last axis of 2. */
+typedef enum lowbeam_dtype {
+  LOWBEAM_BOOL = 0,
+  LOWBEAM_UINT8 = 1,
+  LOWBEAM_INT8 = 2,
+  LOWBEAM_INT16 = 3,
+  LOWBEAM_INT32 = 4,
+  LOWBEAM_INT64 = 5,
+  LOWBEAM_FLOAT16 = 6,
+  LOWBEAM_BFLOAT16 = 7,
+  LOWBEAM_FLOAT32 = 8,
+  LOWBEAM_FLOAT64 = 9
+} lowbeam_dtype;
+
+/* An array in host memory. Start from all zeros. */
+typedef struct lowbeam_tensor {
+  /* Aligned to the size of an element. */
+  void* data;
+  /* A lowbeam_dtype. */
+  int32_t dtype;
+  int32_t rank;
+  int64_t shape[LOWBEAM_MAX_RANK];
+  /* For an input: `rank` steps in elements, none negative; or null if it is dense and row-major, as outputs are. */
+  const int64_t* strides;
+  /* For an output that goes into the caller's memory: how many bytes `data` has room for. */
+  size_t capacity;
+  /* Not null while `data` is lowbeam's memory, which lowbeam_release gives back. */
+  void* owner;
+} lowbeam_tensor;
+
+/* An input or an output of a model. The strings last as long as the engine. */
+typedef struct lowbeam_port {
+  const char* name;
+  /* Such as "float32[batch, 768]". */
+  const char* type;
+  /* A lowbeam_dtype. */
+  int32_t dtype;
+  int32_t rank;
+  /* -1 where the size varies. */
+  int64_t shape[LOWBEAM_MAX_RANK];
+  /* Whether the model writes to this input. */
+  int32_t is_written;
+} lowbeam_port;
+
+/* Zero is the default of each field but the first: `lowbeam_options options = {.size = sizeof options};`. */
+typedef struct lowbeam_options {
+  /* sizeof(lowbeam_options), by which a later release knows which fields the caller has. */
+  size_t size;
+  /* "cpu", "cuda" or "cuda:N". */
+  const char* device;
+  /* In place of the model's own: a safetensors file, an index of shards, or their folder. */
+  const char* weights;
+  /* In bytes. Weights then stay in their files, and are packed as they are used. */
+  int64_t memory_limit;
+  /* By default, one for each processor that the process may use. */
+  int32_t threads;
+  /* On a GPU, whether float32 products may round their factors to TF32. */
+  int32_t allows_tf32;
+} lowbeam_options;
+
+/* A compiled model, and the state of the buffers that it writes to. */
+typedef struct lowbeam_engine lowbeam_engine;
+
+LOWBEAM_API const char* lowbeam_version(void);
+/* The message of this thread's last failure. It lasts until the next. */
+LOWBEAM_API const char* lowbeam_last_error(void);
+
+/* `options` may be null. After a failure `*engine` is null. */
+LOWBEAM_API lowbeam_status lowbeam_load(const char* path, const lowbeam_options* options, lowbeam_engine** engine);
+/* Another engine, which shares this one's weights and threads, and has fresh state of its own. */
+LOWBEAM_API lowbeam_status lowbeam_new_session(const lowbeam_engine* engine, lowbeam_engine** session);
+/* Its sessions and outputs stay valid. Null is ignored. */
+LOWBEAM_API void lowbeam_free(lowbeam_engine* engine);
+
+LOWBEAM_API size_t lowbeam_input_count(const lowbeam_engine* engine);
+LOWBEAM_API size_t lowbeam_output_count(const lowbeam_engine* engine);
+/* Null past the last. */
+LOWBEAM_API const lowbeam_port* lowbeam_input(const lowbeam_engine* engine, size_t index);
+LOWBEAM_API const lowbeam_port* lowbeam_output(const lowbeam_engine* engine, size_t index);
+
+/* Runs the model, and sets each output's dtype, rank and shape.
+ *
+ * An output whose `data` is null gets memory of lowbeam's, to be released. Any other is written to `data`, which must
+ * have the `capacity` for it and overlap no other tensor. After a failure there is nothing to release. */
+LOWBEAM_API lowbeam_status lowbeam_run(lowbeam_engine* engine, const lowbeam_tensor* inputs, size_t input_count,
+                                       lowbeam_tensor* outputs, size_t output_count);
+/* Sets each output's dtype, rank and shape as lowbeam_run would, without reading or running anything: the inputs need
+ * no `data`. A size that depends on the data is -1. */
+LOWBEAM_API lowbeam_status lowbeam_infer_shapes(const lowbeam_engine* engine, const lowbeam_tensor* inputs,
+                                                size_t input_count, lowbeam_tensor* outputs, size_t output_count);
+/* How many bytes it takes if dense; -1 if its dtype or shape is invalid, or not known. */
+LOWBEAM_API int64_t lowbeam_size_in_bytes(const lowbeam_tensor* tensor);
+/* Gives lowbeam's memory back, and clears `data`. It does nothing to a tensor in the caller's memory. */
+LOWBEAM_API void lowbeam_release(lowbeam_tensor* tensor);
+
+/* Makes the calls that are under way on this engine end soon, with LOWBEAM_INTERRUPTED. Those of its other sessions go
+ * on. A signal handler may call it. */
+LOWBEAM_API void lowbeam_interrupt(lowbeam_engine* engine);
+/* Sets the buffers that the model writes to back to what they were at export. */
+LOWBEAM_API lowbeam_status lowbeam_reset_state(lowbeam_engine* engine);
+/* Replaces the weights that a checkpoint has, for all sessions. If one does not fit, none is replaced. */
+LOWBEAM_API lowbeam_status lowbeam_update_weights(lowbeam_engine* engine, const char* path);
+/* Writes an engine file. */
+LOWBEAM_API lowbeam_status lowbeam_save(const lowbeam_engine* engine, const char* path);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*,performance-enum-size,readability-identifier-naming,cppcoreguidelines-*) */
+
+#endif

@@ -1,0 +1,157 @@
+// Whatever takes a turn at an engine first lets go of the GIL, which the one whose turn it is may ask for.
+#include "engine.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <exception>
+
+#include "api/engine.h"
+#include "arrays.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "formats/tensor_file.h"
+#include "sources.h"
+
+namespace lowbeam::python {
+namespace {
+
+namespace nb = nanobind;
+
+auto without_gil(const auto& work) {
+  const nb::gil_scoped_release release;
+  return work();
+}
+
+/// Runs Python's signal handlers during a call, and keeps what one raises, as Ctrl-C's does.
+class Signals {
+ public:
+  bool have_raised() {
+    const nb::gil_scoped_acquire acquire;
+    if (PyErr_CheckSignals() != 0) raised_ = std::make_exception_ptr(nb::python_error());
+    return raised_ != nullptr;
+  }
+
+  void pass_on() const {
+    if (raised_) std::rethrow_exception(raised_);
+  }
+
+ private:
+  std::exception_ptr raised_;
+};
+
+std::unique_ptr<Engine> compile(const Model& model, std::optional<int> gpu, bool allows_tf32,
+                                std::optional<int> threads, std::optional<int64_t> memory_limit,
+                                const std::optional<nb::bytes>& lender) {
+  const Device device{gpu, allows_tf32, threads, lender ? cpu::open_mp_threads_of(string_of(*lender)) : nullptr,
+                      memory_limit};
+  return without_gil([&] { return std::make_unique<Engine>(model, device); });
+}
+
+/// Only the main thread handles signals, so no other has reason to come back for the GIL.
+nb::list run(Engine& engine, const nb::list& arrays, bool gives_torch, uintptr_t stream, bool is_main_thread) {
+  std::vector<Tensor> inputs;
+  for (const nb::handle array : arrays) {
+    try {
+      inputs.push_back(tensor_anywhere_from(array));
+    } catch (const Error& error) {
+      fail("input {}: {}", in_quotes(engine.signature().inputs().at(inputs.size()).name), error.what());
+    }
+  }
+  const auto is_on_gpu = [](const Tensor& input) { return input.bytes().gpu().has_value(); };
+  CallOptions options{stream, std::ranges::any_of(inputs, is_on_gpu)};
+  Signals signals;
+  if (is_main_thread) options.should_stop = [&signals] { return signals.have_raised(); };
+  std::vector<Tensor> outputs;
+  try {
+    outputs = without_gil([&] { return engine.run(inputs, options); });
+  } catch (...) {
+    signals.pass_on();
+    throw;
+  }
+  nb::list results;
+  for (const Tensor& output : outputs) results.append(gives_torch ? to_torch(output) : to_numpy(output));
+  return results;
+}
+
+std::unique_ptr<Engine> new_session(const Engine& engine) {
+  return without_gil([&] { return engine.new_session(); });
+}
+
+nb::dict state(const Engine& engine, bool gives_torch) {
+  nb::dict buffers;
+  for (const NamedTensor& buffer : without_gil([&] { return engine.state(); })) {
+    buffers[buffer.name.c_str()] = gives_torch ? to_torch(buffer.tensor) : to_numpy(buffer.tensor);
+  }
+  return buffers;
+}
+
+void reset_state(Engine& engine, const nb::list& sources) {
+  const std::vector<NamedTensor> given = weights_from(sources);
+  without_gil([&] { engine.reset_state(given); });
+}
+
+void save_state(const Engine& engine, const nb::bytes& path) {
+  without_gil([&, name = string_of(path)] { formats::write_tensor_file(name, engine.state()); });
+}
+
+void update_weights(Engine& engine, const nb::list& sources, bool is_strict) {
+  const std::vector<NamedTensor> given = weights_from(sources);
+  without_gil([&] { engine.update_weights(given, is_strict ? Strangers::kRefuse : Strangers::kIgnore); });
+}
+
+void save(const Engine& engine, const nb::bytes& path) {
+  without_gil([&, name = string_of(path)] { engine.save(name); });
+}
+
+std::vector<bool> written_inputs(const Engine& engine) {
+  std::vector<bool> flags;
+  for (const ir::Input& input : engine.signature().inputs()) flags.push_back(input.written);
+  return flags;
+}
+
+std::vector<std::string> input_types(const Engine& engine) {
+  std::vector<std::string> types;
+  for (const ir::Input& input : engine.signature().inputs()) {
+    if (input.buffer.empty()) types.push_back(input.name + ": " + input.type.str());
+  }
+  return types;
+}
+
+/// The arguments of `lowbeam.load` that make an engine like this one.
+nb::dict settings(const Engine& engine) {
+  const Device& device = engine.device();
+  nb::dict arguments;
+  arguments["device"] = name_of_device(device.gpu);
+  arguments["threads"] = device.threads;
+  arguments["tf32"] = device.allows_tf32;
+  arguments["memory_limit"] = device.memory_limit;
+  return arguments;
+}
+
+}  // namespace
+
+void define_engine(nb::module_& module) {
+  using nb::arg;
+  nb::class_<Engine>(module, "Engine")
+      .def_static("compile", compile, arg("model"), arg("gpu").none(), arg("tf32"), arg("threads").none(),
+                  arg("memory_limit").none(), arg("lender").none())
+      .def("run", run)
+      .def("new_session", new_session)
+      .def("save", save)
+      .def("update_weights", update_weights)
+      .def("state", state)
+      .def("reset_state", reset_state)
+      .def("save_state", save_state)
+      .def_prop_ro("written_inputs", written_inputs)
+      .def_prop_ro("calling_convention", &Engine::calling_convention)
+      .def_prop_ro("input_types", input_types)
+      .def_prop_ro("settings", settings)
+      .def_prop_ro("gpu", [](const Engine& engine) { return engine.device().gpu; })
+      .def_prop_ro("threads", &Engine::threads);
+}
+
+}  // namespace lowbeam::python

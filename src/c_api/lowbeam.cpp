@@ -1,0 +1,247 @@
+#include <lowbeam.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <deque>
+#include <new>
+
+#include "api/engine.h"
+#include "base/checked.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "c_api/tensors.h"
+#include "formats/checkpoint.h"
+
+struct lowbeam_engine {  // NOLINT(readability-identifier-naming)
+  std::unique_ptr<lowbeam::Engine> engine;
+  std::vector<lowbeam_port> inputs{};
+  std::vector<lowbeam_port> outputs{};
+  /// What the ports point to.
+  std::deque<std::string> texts{};
+  std::atomic<uint32_t> interruptions = 0;
+};
+
+namespace lowbeam::c_api {
+namespace {
+
+/// It has a fixed size, so that reporting a lack of memory needs none. Only a long list of obstacles is cut.
+thread_local std::array<char, 16384> last_error{};
+
+lowbeam_status failed(lowbeam_status status, std::string_view message) {
+  last_error[message.copy(last_error.data(), last_error.size() - 1)] = '\0';
+  return status;
+}
+
+lowbeam_status guarded(const auto& work) {
+  try {
+    work();
+    return LOWBEAM_OK;
+  } catch (const Interrupted& error) {
+    return failed(LOWBEAM_INTERRUPTED, error.what());
+  } catch (const Mismatch& error) {
+    return failed(LOWBEAM_MISMATCH, error.what());
+  } catch (const std::bad_alloc&) {
+    return failed(LOWBEAM_ERROR, "out of memory");
+  } catch (const std::exception& error) {
+    return failed(LOWBEAM_ERROR, error.what());
+  }
+}
+
+template <class T>
+T* required(T* pointer, const char* name) {
+  if (pointer == nullptr) fail("the argument {} is null", in_quotes(name));
+  return pointer;
+}
+
+/// Says which tensor an error is about.
+auto about(const char* role, const lowbeam_port& port, const auto& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    fail("{} {}: {}", role, in_quotes(port.name), error.what());
+  }
+}
+
+template <class T>
+std::span<T> one_for_each(const std::vector<lowbeam_port>& ports, const char* role, T* tensors, size_t count) {
+  if (count != ports.size()) fail("the model has {}, but the count is {}", counted(std::ssize(ports), role), count);
+  if (count > 0 && tensors == nullptr) fail("the array of {}s is null", role);
+  return {tensors, count};
+}
+
+/// `make` turns a plain tensor into one of lowbeam's.
+std::vector<Tensor> inputs_from(const lowbeam_engine& handle, const lowbeam_tensor* inputs, size_t count,
+                                Tensor (*make)(const lowbeam_tensor&)) {
+  std::vector<Tensor> tensors;
+  for (const lowbeam_tensor& input : one_for_each(handle.inputs, "input", inputs, count)) {
+    tensors.push_back(about("input", handle.inputs[tensors.size()], [&] { return make(input); }));
+  }
+  return tensors;
+}
+
+lowbeam_engine* handle_for(std::unique_ptr<Engine> engine) {
+  auto handle = std::make_unique<lowbeam_engine>();
+  const auto port_for = [&](const std::string& name, const ir::Type& type, bool is_written) {
+    lowbeam_port port{};
+    port.name = handle->texts.emplace_back(name).c_str();
+    port.type = handle->texts.emplace_back(type.str()).c_str();
+    port.is_written = is_written ? 1 : 0;
+    Extents shape;
+    for (const sym::Expr size : type.shape) shape.push_back(size.is_constant() ? size.constant_term() : -1);
+    set_type(port, type.dtype, shape);
+    return port;
+  };
+  for (const ir::Input& input : engine->signature().inputs()) {
+    if (input.buffer.empty()) handle->inputs.push_back(port_for(input.name, input.type, input.written));
+  }
+  for (const ir::Type& type : engine->output_types()) {
+    handle->outputs.push_back(port_for(fmt::format("output_{}", handle->outputs.size()), type, false));
+  }
+  handle->engine = std::move(engine);
+  return handle.release();
+}
+
+/// A caller that was compiled against an earlier header has fewer fields, and one against a later header more.
+lowbeam_options complete(const lowbeam_options* given) {
+  lowbeam_options options{};
+  if (given == nullptr) return options;
+  constexpr size_t kLargest = 4096;
+  if (given->size < sizeof(given->size) || given->size > kLargest) {
+    fail("the options have the size {}; set it to sizeof(lowbeam_options)", given->size);
+  }
+  const std::string_view bytes(reinterpret_cast<const char*>(given), given->size);
+  if (bytes.find_first_not_of('\0', sizeof(options)) != std::string_view::npos) {
+    fail("an option is set that lowbeam {} does not have; upgrade the library", LOWBEAM_VERSION);
+  }
+  std::memcpy(&options, given, std::min(bytes.size(), sizeof(options)));
+  return options;
+}
+
+std::unique_ptr<Engine> load(const char* path, const lowbeam_options& options) {
+  Device device{gpu_named(options.device == nullptr ? "cpu" : options.device), options.allows_tf32 != 0};
+  if (options.threads != 0) device.threads = options.threads;
+  if (options.memory_limit != 0) device.memory_limit = bytes_named(std::to_string(options.memory_limit));
+  const auto weights =
+      options.weights == nullptr ? std::vector<NamedTensor>() : formats::read_checkpoint(options.weights);
+  return std::make_unique<Engine>(Model::load(path, weights), device);
+}
+
+void run(lowbeam_engine& handle, std::span<const Tensor> inputs, std::span<lowbeam_tensor> outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i)
+    about("output", handle.outputs[i], [&] { check_place(i, outputs, inputs); });
+  const auto place = [&](size_t i, DType dtype, const Extents& shape) -> std::optional<Tensor> {
+    if (outputs[i].data == nullptr) return std::nullopt;
+    return about("output", handle.outputs[i], [&] { return place_in(outputs[i], dtype, shape); });
+  };
+  const auto should_stop = [&handle, before = handle.interruptions.load()] { return handle.interruptions != before; };
+  const std::vector<Tensor> results =
+      handle.engine->run(inputs, {.placer = std::cref(place), .should_stop = should_stop});
+
+  std::vector<std::unique_ptr<Bytes>> owners(outputs.size());  // so that nothing fails once an output has changed
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].data == nullptr) owners[i] = std::make_unique<Bytes>(results[i].bytes());
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    set_type(outputs[i], results[i].dtype(), results[i].shape());
+    outputs[i].strides = nullptr;
+    if (owners[i]) outputs[i].data = owners[i]->data();
+    outputs[i].owner = owners[i].release();
+  }
+}
+
+}  // namespace
+}  // namespace lowbeam::c_api
+
+using namespace lowbeam;         // NOLINT(google-build-using-namespace)
+using namespace lowbeam::c_api;  // NOLINT(google-build-using-namespace)
+
+const char* lowbeam_version() { return LOWBEAM_VERSION; }
+
+const char* lowbeam_last_error() { return last_error.data(); }
+
+lowbeam_status lowbeam_load(const char* path, const lowbeam_options* options, lowbeam_engine** engine) {
+  return guarded([&] {
+    *required(engine, "engine") = nullptr;
+    *engine = handle_for(load(required(path, "path"), complete(options)));
+  });
+}
+
+lowbeam_status lowbeam_new_session(const lowbeam_engine* engine, lowbeam_engine** session) {
+  return guarded([&] {
+    *required(session, "session") = nullptr;
+    *session = handle_for(required(engine, "engine")->engine->new_session());
+  });
+}
+
+void lowbeam_free(lowbeam_engine* engine) { delete engine; }
+
+size_t lowbeam_input_count(const lowbeam_engine* engine) { return engine == nullptr ? 0 : engine->inputs.size(); }
+
+size_t lowbeam_output_count(const lowbeam_engine* engine) { return engine == nullptr ? 0 : engine->outputs.size(); }
+
+const lowbeam_port* lowbeam_input(const lowbeam_engine* engine, size_t index) {
+  return index < lowbeam_input_count(engine) ? &engine->inputs[index] : nullptr;
+}
+
+const lowbeam_port* lowbeam_output(const lowbeam_engine* engine, size_t index) {
+  return index < lowbeam_output_count(engine) ? &engine->outputs[index] : nullptr;
+}
+
+lowbeam_status lowbeam_run(lowbeam_engine* engine, const lowbeam_tensor* inputs, size_t input_count,
+                           lowbeam_tensor* outputs, size_t output_count) {
+  return guarded([&] {
+    lowbeam_engine& handle = *required(engine, "engine");
+    run(handle, inputs_from(handle, inputs, input_count, input_from),
+        one_for_each(handle.outputs, "output", outputs, output_count));
+  });
+}
+
+lowbeam_status lowbeam_infer_shapes(const lowbeam_engine* engine, const lowbeam_tensor* inputs, size_t input_count,
+                                    lowbeam_tensor* outputs, size_t output_count) {
+  return guarded([&] {
+    const lowbeam_engine& handle = *required(engine, "engine");
+    const auto stand_in = [](const lowbeam_tensor& input) {
+      return Tensor::filled({dtype_of(input), 0}, shape_of(input));
+    };
+    const std::vector<Extents> shapes =
+        handle.engine->output_shapes(inputs_from(handle, inputs, input_count, stand_in));
+    const std::span described = one_for_each(handle.outputs, "output", outputs, output_count);
+    for (size_t i = 0; i < shapes.size(); ++i)
+      set_type(described[i], handle.engine->output_types()[i].dtype, shapes[i]);
+  });
+}
+
+int64_t lowbeam_size_in_bytes(const lowbeam_tensor* tensor) {
+  try {
+    return checked_mul(element_count(shape_of(*required(tensor, "tensor"))), size_of(dtype_of(*tensor)));
+  } catch (const std::exception&) {
+    return -1;
+  }
+}
+
+void lowbeam_release(lowbeam_tensor* tensor) {
+  if (tensor == nullptr || tensor->owner == nullptr) return;
+  delete static_cast<Bytes*>(tensor->owner);
+  tensor->owner = tensor->data = nullptr;
+}
+
+void lowbeam_interrupt(lowbeam_engine* engine) {
+  if (engine != nullptr) ++engine->interruptions;
+}
+
+lowbeam_status lowbeam_reset_state(lowbeam_engine* engine) {
+  return guarded([&] { required(engine, "engine")->engine->reset_state(); });
+}
+
+lowbeam_status lowbeam_update_weights(lowbeam_engine* engine, const char* path) {
+  return guarded([&] {
+    required(engine, "engine")
+        ->engine->update_weights(formats::read_checkpoint(required(path, "path")), Strangers::kIgnore);
+  });
+}
+
+lowbeam_status lowbeam_save(const lowbeam_engine* engine, const char* path) {
+  return guarded([&] { required(engine, "engine")->engine->save(required(path, "path")); });
+}

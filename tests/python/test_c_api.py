@@ -1,0 +1,243 @@
+"""The C library as it is installed: through ctypes, from C by pkg-config, and from C++ by CMake."""
+
+import ctypes as c
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import lowbeam
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from support import ROOT, Countdown, Function, Tagger, Tally, assert_same, export_tagger, output_of, tagger_inputs
+
+OK, ERROR, MISMATCH, INTERRUPTED = range(4)
+DTYPES = {5: np.int64, 8: np.float32}
+Shape = c.c_int64 * 16
+
+
+class Tensor(c.Structure):
+    _fields_ = (
+        *(("data", c.c_void_p), ("dtype", c.c_int32), ("rank", c.c_int32), ("shape", Shape)),
+        *(("strides", c.POINTER(c.c_int64)), ("capacity", c.c_size_t), ("owner", c.c_void_p)),
+    )
+
+    @staticmethod
+    def of(array, **changes):
+        code = next(code for code, dtype in DTYPES.items() if dtype == array.dtype)
+        strides = Shape(*(stride // array.itemsize for stride in array.strides))
+        tensor = Tensor(array.ctypes.data, code, array.ndim, Shape(*array.shape), strides, array.nbytes)
+        for name, value in changes.items():
+            setattr(tensor, name, value)
+        return tensor
+
+    def array(self):
+        element = np.ctypeslib.as_ctypes_type(DTYPES[self.dtype])
+        return np.ctypeslib.as_array(c.cast(self.data, c.POINTER(element)), self.shape[: self.rank]).copy()
+
+
+class Port(c.Structure):
+    _fields_ = (("name", c.c_char_p), ("type", c.c_char_p), ("dtype", c.c_int32), ("rank", c.c_int32), ("shape", Shape))
+
+
+class Options(c.Structure):
+    _fields_ = (
+        *(("size", c.c_size_t), ("device", c.c_char_p), ("weights", c.c_char_p), ("memory_limit", c.c_int64)),
+        *(("threads", c.c_int32), ("allows_tf32", c.c_int32), ("of_a_later_release", c.c_int64)),
+    )
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("library")
+    output_of("cmake", "--install", ROOT / "build/release", "--component", "library", "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")
+
+
+@pytest.fixture(scope="module")
+def library(prefix):
+    loaded = c.CDLL(str(next(prefix.rglob("liblowbeam.so"))))
+    loaded.lowbeam_last_error.restype = loaded.lowbeam_version.restype = c.c_char_p
+    loaded.lowbeam_input.restype = loaded.lowbeam_output.restype = c.POINTER(Port)
+    return loaded
+
+
+class Engine:
+    def __init__(self, library, handle):
+        self.library, self.handle = library, handle
+
+    def __del__(self):
+        self.library.lowbeam_free(self.handle)
+
+    def status(self, inputs, outputs, function="lowbeam_run"):
+        given = (Tensor * len(inputs))(*inputs)
+        return getattr(self.library, function)(
+            self.handle, given, c.c_size_t(len(inputs)), outputs, c.c_size_t(len(outputs))
+        )
+
+    def __call__(self, *inputs):
+        outputs = (Tensor * 1)()
+        assert self.status([Tensor.of(x.numpy()) for x in inputs], outputs) == OK, self.library.lowbeam_last_error()
+        result = outputs[0].array()
+        self.library.lowbeam_release(outputs)
+        assert (outputs[0].data, outputs[0].owner) == (None, None)
+        return result
+
+
+@pytest.fixture
+def load(library, tmp_path):
+    def load(source, *example, options=None):
+        lowbeam.export(source, tmp_path / "m.lbe", example)
+        handle = c.c_void_p()
+        assert library.lowbeam_load(bytes(tmp_path / "m.lbe"), options and c.byref(options), c.byref(handle)) == OK
+        return Engine(library, handle)
+
+    return load
+
+
+@pytest.fixture(scope="module")
+def tagger():
+    model = Tagger().eval()
+    return model, export_tagger(model)
+
+
+def test_the_library_exports_just_its_header(prefix, library):
+    declared = set(re.findall(r"^LOWBEAM_API .*?(\w+)\(", (prefix / "include/lowbeam.h").read_text(), re.M))
+    assert set(output_of("nm", "-D", "--defined-only", "--just-symbols", library._name).split()) == declared
+    assert library.lowbeam_version().decode() == lowbeam.__version__
+
+
+def test_ports_and_outputs_in_either_memory(library, load, tagger):
+    engine = load(tagger[1], options=Options(c.sizeof(Options), b"cpu", threads=2, memory_limit=10**6))
+    port = library.lowbeam_output(engine.handle, c.c_size_t(0)).contents
+    assert (port.name, port.type, port.shape[: port.rank]) == (b"output_0", b"float32[batch, length, 11]", [-1, -1, 11])
+    assert library.lowbeam_input(engine.handle, c.c_size_t(1)).contents.name == b"mask"
+    assert not library.lowbeam_input(engine.handle, c.c_size_t(2))
+
+    ids, mask = (x.T for x in tagger_inputs(7, 3).values())
+    assert_same(engine(ids, mask), tagger[0](ids, mask))
+    inputs, outputs = [Tensor.of(ids.numpy()), Tensor.of(mask.numpy())], (Tensor * 1)()
+    assert engine.status([Tensor.of(x.numpy(), data=None) for x in (ids, mask)], outputs, "lowbeam_infer_shapes") == OK
+    assert library.lowbeam_size_in_bytes(outputs) == 3 * 7 * 11 * 4
+    memory = np.full(3 * 7 * 11 + 1, 99, np.float32)
+    outputs[0] = Tensor.of(memory)
+    assert engine.status(inputs, outputs) == OK
+    assert (outputs[0].shape[:3], outputs[0].owner, memory[-1]) == ([3, 7, 11], None, 99)
+    assert_same(memory[:-1].reshape(3, 7, 11), tagger[0](ids, mask))
+
+
+def test_a_size_that_depends_on_the_data(load):
+    x = torch.tensor([1.0, -2, 3])
+    engine, outputs = load(Function(lambda x: x[x > 0]), x), (Tensor * 1)()
+    assert engine.status([Tensor.of(x.numpy())], outputs, "lowbeam_infer_shapes") == OK
+    assert outputs[0].shape[: outputs[0].rank] == [-1]
+    assert engine(x).tolist() == [1, 3]
+
+
+def test_bad_calls_are_refused_by_name(library, load, tagger):
+    engine, room = load(tagger[1]), np.zeros(200, np.float32)
+    ids, mask = (x.numpy() for x in tagger_inputs(2, 3).values())
+    good, free = [Tensor.of(ids), Tensor.of(mask)], Tensor()
+    for inputs, output, status, message in [
+        (good[:1], free, ERROR, "the model has 2 inputs, but the count is 1"),
+        (good[::-1], free, MISMATCH, "input 'ids' is float32, but the model was exported for int64"),
+        ([good[0], Tensor.of(mask[:1])], free, MISMATCH, "axis 0 must be 2"),
+        ([good[0], Tensor.of(mask, data=None)], free, ERROR, "input 'mask': its data is null"),
+        ([good[0], Tensor.of(mask, data=mask.ctypes.data + 1)], free, ERROR, "must be aligned to 4 bytes"),
+        ([good[0], Tensor.of(mask, dtype=10)], free, ERROR, "10 is no lowbeam_dtype"),
+        ([good[0], Tensor.of(mask, rank=17)], free, ERROR, "its rank must be from 0 to 16, not 17"),
+        ([good[0], Tensor.of(mask, shape=Shape(2, -3))], free, ERROR, "has a negative size"),
+        ([good[0], Tensor.of(mask, shape=Shape(2**62, 2**62))], free, ERROR, "input 'mask': "),
+        ([good[0], Tensor.of(mask[::-1])], free, ERROR, "input 'mask': "),
+        ([Tensor.of(large := ids + 11), good[1]], free, ERROR, f"index {large[0, 0]} is out of range"),
+        (
+            good,
+            Tensor.of(room, capacity=263),
+            ERROR,
+            "'output_0': it is float32[2, 3, 11], of 264 bytes, but its capacity is 263",
+        ),
+        ([good[0], Tensor.of(room[194:].reshape(2, 3))], Tensor.of(room), ERROR, "overlaps that of input 1"),
+        (good, Tensor.of(room, owner=8), ERROR, "it still holds an earlier result"),
+    ]:
+        outputs = (Tensor * 1)(output)
+        assert engine.status(inputs, outputs) == status, message
+        assert message in library.lowbeam_last_error().decode()
+        assert outputs[0].owner == output.owner
+    assert library.lowbeam_run(None, None, 0, None, 0) == ERROR
+    assert library.lowbeam_last_error() == b"the argument 'engine' is null"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (None, "absent.pt2: cannot open the file"),
+        (Options(), "set it to sizeof(lowbeam_options)"),
+        (Options(c.sizeof(Options), of_a_later_release=1), "upgrade the library"),
+        (Options(c.sizeof(Options), b"tpu"), "there is no engine for the device 'tpu'"),
+        (Options(c.sizeof(Options), memory_limit=-1), "a memory limit is a positive number"),
+        (Options(Options.device.offset, b"never read"), "absent.pt2: cannot open the file"),
+    ],
+)
+def test_bad_loads_are_refused(library, options, message):
+    handle = c.c_void_p(1)
+    assert library.lowbeam_load(b"absent.pt2", options and c.byref(options), c.byref(handle)) == ERROR
+    assert message in library.lowbeam_last_error().decode()
+    assert not handle
+
+
+def test_sessions_new_weights_and_saving(library, load, tmp_path):
+    model, other, x = Tally().eval(), Tally().eval(), torch.randn(4)
+    engine, session = load(model, x), Engine(library, c.c_void_p())
+    first = engine(x)
+    assert library.lowbeam_new_session(engine.handle, c.byref(session.handle)) == OK
+    assert_same([first, engine(x), session(x)], [model(x), model(x), first])
+    save_file(other.state_dict(), tmp_path / "other.safetensors")
+    assert library.lowbeam_update_weights(engine.handle, bytes(tmp_path / "other.safetensors")) == OK
+    del engine
+    assert library.lowbeam_reset_state(session.handle) == OK
+    assert library.lowbeam_save(session.handle, bytes(tmp_path / "other.lbe")) == OK
+    assert_same([session(x), lowbeam.load(tmp_path / "other.lbe")(x)], [other(x)] * 2)
+
+
+def test_another_thread_can_interrupt(library, load):
+    engine, forever = load(Countdown(), torch.tensor(3)), np.array(2**62)
+    with ThreadPoolExecutor() as threads:
+        call = threads.submit(engine.status, [Tensor.of(forever)], (Tensor * 1)())
+        while wait([call], 0.05).not_done:
+            library.lowbeam_interrupt(engine.handle)
+    assert call.result() == INTERRUPTED
+    assert engine(torch.tensor(4)) == 8
+
+
+def test_the_manuals_program_builds_by_pkg_config(prefix, tmp_path):
+    model = torch.nn.Linear(4, 3).eval()
+    torch.export.save(torch.export.export(model, (torch.ones(2, 4),)), tmp_path / "model.pt2")
+    (program,) = re.findall(r"^```c\n(.*?)^```", (ROOT / "docs/c-api.md").read_text(), re.M | re.S)
+    (tmp_path / "main.c").write_text(program)
+    folder = next(prefix.rglob("lowbeam.pc")).parent
+    flags = output_of("pkg-config", "--cflags", "--libs", "lowbeam", env=os.environ | {"PKG_CONFIG_PATH": str(folder)})
+    output_of("cc", "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "main.c", *flags.split(), cwd=tmp_path)
+    printed = output_of("./a.out", cwd=tmp_path, env={"LD_LIBRARY_PATH": str(folder.parent)})
+    assert_same(torch.tensor(list(map(float, printed.split()))), model(torch.arange(8.0).view(2, 4)).flatten())
+
+
+def test_the_example_server_builds_by_cmake(prefix, tagger, tmp_path):
+    def text_of(tensor):
+        return f"[{' '.join(map(str, tensor.shape))}] {' '.join(map(str, tensor.flatten().tolist()))}"
+
+    strict = "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror"
+    output_of("cmake", "-S", ROOT / "examples/server", "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}", strict)
+    output_of("cmake", "--build", tmp_path)
+    torch.export.save(tagger[1], tmp_path / "m.pt2")
+    calls = [tagger_inputs(1 + i % 8, 1 + i % 5) for i in range(40)]
+    requests = [f"{i} {' '.join(map(text_of, call.values()))}" for i, call in enumerate(calls)]
+    requests += ["short [1 2] 3", "wide [9 1] 0 0 0 0 0 0 0 0 0 [9 1] 0 0 0 0 0 0 0 0 0"]
+    lines = output_of(tmp_path / "server", tmp_path / "m.pt2", input="\n".join(requests), env={}).splitlines()
+    answers = dict(line.split(" ", 1) for line in lines)
+    assert answers["short"] == "error: the elements of ids do not fill its shape"
+    assert answers["wide"].startswith("error: input 'ids' has shape [9, 1], but ids_dim0 must be from 0 to 8")
+    for i, call in enumerate(calls):
+        shape, elements = answers[str(i)][1:].split("]")
+        result = torch.tensor(list(map(float, elements.split()))).view(list(map(int, shape.split())))
+        assert_same(result, tagger[0](**call))
