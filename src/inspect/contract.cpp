@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <optional>
 #include <unordered_set>
 
 #include "base/error.h"
@@ -60,6 +61,15 @@ std::vector<ir::Requirement> distinct(std::vector<ir::Requirement> requirements)
   return requirements;
 }
 
+/// k, if the condition is `symbol % k == 0`.
+std::optional<int64_t> divisor_in(Expr condition, const sym::Atom& symbol) {
+  const sym::Atom* equality = condition.as_atom();
+  if (equality == nullptr || equality->kind != sym::Atom::Kind::kEqual || equality->right != 0) return std::nullopt;
+  const sym::Atom* rest = equality->left.as_atom();
+  if (rest == nullptr || rest->kind != sym::Atom::Kind::kMod || rest->left != symbol.expr()) return std::nullopt;
+  return rest->right.is_constant() ? std::optional(rest->right.constant_term()) : std::nullopt;
+}
+
 std::string range_in_words(sym::Range range) {
   if (range.max != sym::kUnbounded) return fmt::format("{} to {}", range.min, range.max);
   return range.min <= 0 ? "any" : fmt::format("{} or more", range.min);
@@ -70,31 +80,19 @@ std::string range_in_words(sym::Range range) {
 Contract Contract::of(const ir::Graph& graph) {
   Contract contract{{}, distinct(ir::requirements_on_inputs(graph))};
   for (const sym::Atom* symbol : ir::symbols_of(graph)) {
-    const auto is_its_own = [&](const ir::Requirement& r) {
-      return sym::symbols_in(r.condition) == std::vector{symbol};
-    };
-    const std::string subject = symbol->text + " to be ";
-    const auto quality = [&](const ir::Requirement& requirement) {
-      const std::string words = sym::in_words(requirement.condition);
-      return words.starts_with(subject) && words.find(symbol->text + "/", 1) == std::string::npos
-                 ? words.substr(subject.size())
-                 : "";
-    };
     sym::Range range = symbol->range;
     std::vector<std::string> words;
     for (const ir::Requirement& requirement : contract.relations) {
-      if (!is_its_own(requirement)) continue;
-      if (quality(requirement).empty()) {
+      if (const std::optional<int64_t> divisor = divisor_in(requirement.condition, *symbol)) {
+        words.push_back(*divisor == 2 ? "even" : fmt::format("a multiple of {}", *divisor));
+      } else if (sym::symbols_in(requirement.condition) == std::vector{symbol}) {
         range = narrowed(range, requirement.condition, *symbol);
-      } else {
-        words.push_back(quality(requirement));
       }
     }
     if (words.empty() || range_in_words(range) != "any") words.insert(words.begin(), range_in_words(range));
     contract.sizes.push_back({symbol->text, range, join(words, std::identity())});
     std::erase_if(contract.relations, [&](const ir::Requirement& requirement) {
-      return (is_its_own(requirement) && !quality(requirement).empty()) ||
-             within(requirement.condition, *symbol, range) == 1;
+      return divisor_in(requirement.condition, *symbol) || within(requirement.condition, *symbol, range) == 1;
     });
   }
   return contract;

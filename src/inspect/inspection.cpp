@@ -4,6 +4,7 @@
 
 #include "api/targets.h"
 #include "base/text.h"
+#include "passes/dequantized.h"
 #include "passes/pipeline.h"
 
 namespace lowbeam::inspect {
@@ -12,6 +13,10 @@ namespace {
 void lower(Inspection& inspection, const ir::Graph& graph) {
   inspection.graph = graph;
   inspection.contract = Contract::of(graph);
+  const ir::PerValue<int> uses = ir::count_uses(graph);
+  for (const ir::Value input : graph.inputs) {
+    inspection.inputs.push_back({input.as<ir::Input>()->name, input.type(), uses[input] == 0});
+  }
   for (const ir::Value node : graph.nodes) {
     if (!ir::weight_name(node).empty()) inspection.weights.push_back({ir::weight_name(node), node.type()});
   }
@@ -27,10 +32,10 @@ void lower(Inspection& inspection, const ir::Graph& graph) {
 }  // namespace
 
 Inspection Inspection::of(const Model& model, std::string_view target) {
-  Inspection inspection{.target = std::string(target), .inputs = model.graph.inputs, .outputs = model.graph.outputs};
+  Inspection inspection{.target = std::string(target), .outputs = model.graph.outputs};
   lower(inspection, model.graph);
   inspection.costs = Costs::of(model.graph);
-  if (target == "cpu") inspection.layers = layers_on_cpu(model);
+  if (target == "cpu" && passes::has_bytes(model.graph)) inspection.layers = layers_on_cpu(model);
   return inspection;
 }
 
@@ -38,14 +43,11 @@ Inspection Inspection::of(const ir::Obstructed& failed_import, std::string_view 
   Inspection inspection{std::string(target), failed_import.obstacles};
   if (const auto& remains = failed_import.remains) {
     lower(inspection, remains->graph);
-    inspection.inputs = remains->graph.inputs;
     inspection.inputs.resize(std::min(inspection.inputs.size(), remains->true_inputs));
     inspection.optimized.reset();
   }
   return inspection;
 }
-
-bool Inspection::is_unused(ir::Value input) const { return graph && ir::count_uses(*graph)[input] == 0; }
 
 std::string Inspection::peak_bytes() const {
   const std::vector<sym::Expr>& formulas = costs.value().peak_bytes;

@@ -14,12 +14,19 @@ namespace lowbeam::inspect {
 
 /// A dry run: what a target would make of a model. It reads no weight.
 struct Inspection {
+  struct Input {
+    std::string name;
+    ir::Type type;
+    /// Nothing reads its elements, though its shape may still set a size.
+    bool is_unused;
+  };
+
   std::string target;
   std::vector<ir::Obstacle> obstacles{};
 
   /// As imported; with obstacles, as far as it could be, if at all.
   std::optional<ir::Graph> graph{};
-  std::vector<ir::Value> inputs{};
+  std::vector<Input> inputs{};
   /// Empty if the import met obstacles, as are the costs.
   std::vector<ir::Value> outputs{};
   Contract contract{};
@@ -33,7 +40,6 @@ struct Inspection {
   static Inspection of(const Model& model, std::string_view target);
   static Inspection of(const ir::Obstructed& failed_import, std::string_view target);
 
-  bool is_unused(ir::Value input) const;
   /// "max(a, b)" if there are several.
   std::string peak_bytes() const;
 

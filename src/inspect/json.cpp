@@ -41,9 +41,9 @@ std::string json_members(const ir::Origin& origin) {
 }
 
 std::string Inspection::json() const {
-  const auto input_json = [&](ir::Value input) {
-    return fmt::format(R"({{"name":{},{},"unused":{}}})", json_string(input.as<ir::Input>()->name),
-                       type_members(input.type()), is_unused(input));
+  const auto input_json = [](const Input& input) {
+    return fmt::format(R"({{"name":{},{},"unused":{}}})", json_string(input.name), type_members(input.type),
+                       input.is_unused);
   };
   const auto output_json = [](ir::Value output) { return "{" + type_members(output.type()) + "}"; };
   const auto weight_json = [](const ir::Weight& weight) {

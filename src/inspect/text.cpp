@@ -35,8 +35,8 @@ std::string obstacles_table(const Inspection& inspection) {
 
 std::string signature_tables(const Inspection& inspection) {
   Table inputs;
-  for (const ir::Value input : inspection.inputs) {
-    inputs.push_back({input.as<ir::Input>()->name, input.type().str(), inspection.is_unused(input) ? "unused" : ""});
+  for (const auto& [name, type, is_unused] : inspection.inputs) {
+    inputs.push_back({name, type.str(), is_unused ? "unused" : ""});
   }
   Table sizes;
   for (const Contract::Size& size : inspection.contract.sizes) sizes.push_back({size.name + ": " + size.words});

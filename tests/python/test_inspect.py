@@ -62,6 +62,8 @@ def test_the_sizes_in_words():
     report = lowbeam.inspect(Function(function), (torch.ones(3, 4), torch.ones(9, 1)), dynamic_shapes=sizes)
     assert [relation["condition"] for relation in report.relations] == ["rest >= length"]
     assert "  length: 1 to 512\n  height: 1 or more, even\n" in str(report)
+    thirds = lowbeam.inspect(Function(lambda x: x.view(-1, 3)), (torch.ones(9),), dynamic_shapes={0: "n"})
+    assert "a multiple of 3" in thirds.sizes[0]["words"]
 
 
 @pytest.mark.parametrize("target", ["cpu", "onnx", "linalg"])
