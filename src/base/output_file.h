@@ -1,12 +1,14 @@
 #pragma once
 
-#include <cstdio>
 #include <string>
 #include <string_view>
 
 namespace lowbeam {
 
-/// A file that appears whole or not at all: it is written under a temporary name, and renamed by `commit`.
+/// A file that appears whole or not at all: until `commit`, whatever had its name stays as it was. Where the file
+/// system allows, it has no name until then, so that even a kill leaves nothing behind.
+///
+/// Nothing is buffered. So a full disk shows in `write`, before any of several files that belong together is committed.
 class OutputFile {
  public:
   explicit OutputFile(std::string path);
@@ -20,14 +22,21 @@ class OutputFile {
   void commit();
 
   /// For libraries that must open the file themselves.
-  const std::string& temporary_path() const { return temporary_path_; }
+  std::string temporary_path() const;
   /// Throws an error that names the file and the cause that `errno` holds.
   [[noreturn]] void fail_to_write() const;
 
  private:
+  bool open_nameless();
+  /// Tries names beside the file's until `create` finds one that is free.
+  template <class Create>
+  void take_temporary_name(Create create);
+
   std::string path_;
-  std::string temporary_path_;
-  std::FILE* file_ = nullptr;
+  /// Empty while the file has none.
+  std::string temporary_name_;
+  int file_ = -1;
+  int replaced_ = -1;
 };
 
 inline void write_file(const std::string& path, std::string_view content) {

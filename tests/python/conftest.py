@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -29,10 +30,12 @@ class Command:
         places = ("HOME", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "XDG_CACHE_HOME")
         self.environment |= {name: os.environ[name] for name in places if name in os.environ}
 
-    def run(self, *arguments):
-        command = [self.path, *map(str, arguments)]
+    def run(self, *arguments, caps=None, **options):
+        """`caps` are resource limits, by the names that `prlimit` has for them."""
+        capped = [shutil.which("prlimit"), *(f"--{name}={most}" for name, most in caps.items())] if caps else []
+        command = [*capped, self.path, *map(str, arguments)]
         return subprocess.run(
-            command, capture_output=True, text=True, errors="replace", env=self.environment, timeout=300
+            command, capture_output=True, text=True, errors="replace", env=self.environment, timeout=300, **options
         )
 
     def output(self, *arguments):
@@ -40,9 +43,9 @@ class Command:
         assert (done.returncode, done.stderr) == (0, "")
         return done.stdout
 
-    def refusal(self, *arguments):
+    def refusal(self, *arguments, **options):
         """The one line that it refuses with."""
-        done = self.run(*arguments)
+        done = self.run(*arguments, **options)
         assert done.returncode == 1, done.stderr
         (line,) = done.stderr.splitlines()
         return line
