@@ -16,6 +16,7 @@ add_executable(lowbeam_tests
   cpp/convolution_test.cpp
   cpp/engine_test.cpp
   cpp/ir_test.cpp
+  cpp/limits_test.cpp
   cpp/prepare_weights_test.cpp
   cpp/quantized_graph_test.cpp
   cpp/raise_test.cpp

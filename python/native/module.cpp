@@ -137,9 +137,10 @@ void translate(PyObject* type) {
     try {
       std::rethrow_exception(thrown);
     } catch (const Thrown& error) {
+      const char* text = std::is_same_v<Thrown, std::bad_alloc> ? "out of memory" : error.what();
       // A message may quote a damaged file, and so not be UTF-8.
       const nb::object message =
-          nb::steal(PyUnicode_DecodeUTF8(error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "replace"));
+          nb::steal(PyUnicode_DecodeUTF8(text, static_cast<Py_ssize_t>(std::strlen(text)), "replace"));
       const nb::object raised = nb::handle(static_cast<PyObject*>(error_type))(message);
       if constexpr (std::is_same_v<Thrown, ir::Obstructed>) {
         raised.attr("failed_import") = nb::cast(error, nb::rv_policy::copy);
@@ -174,6 +175,7 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
   define_error<SharedInputs>(module, "lowbeam._native.SharedInputs", "An input that is written to shares its memory.",
                              error);
   translate<ir::Obstructed>(error);
+  translate<std::bad_alloc>(error);
   module.attr("__version__") = LOWBEAM_VERSION;
   define_engine(module);
   nanobind::class_<Model>(module, "Model")

@@ -1,6 +1,7 @@
 #include "aten/aliases.h"
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "ir/indexing.h"
 
 namespace lowbeam::aten {
@@ -28,7 +29,9 @@ Value Aliases::allocate(Value value) {
 }
 
 Value Aliases::root_of(Value reference) {
-  while (ir::is_view(reference.op()) || reference.is<ir::Gather>()) reference = reference.input();
+  for (int64_t views = 0; ir::is_view(reference.op()) || reference.is<ir::Gather>(); reference = reference.input()) {
+    if (++views > limits::kViewChain.most) limits::kViewChain.refuse("a tensor");
+  }
   return reference;
 }
 
@@ -91,9 +94,13 @@ void Aliases::link(Value first, Value second) {
 }
 
 void Aliases::make_stale(int memory, int except) {
-  if (memory == except || std::exchange(memories_[memory].is_stale, true)) return;
-  memories_[memory].is_written = true;
-  for (const int other : memories_[memory].linked) make_stale(other, except);
+  for (std::vector<int> reached = {memory}; !reached.empty();) {
+    const int next = reached.back();
+    reached.pop_back();
+    if (next == except || std::exchange(memories_[next].is_stale, true)) continue;
+    memories_[next].is_written = true;
+    reached.insert(reached.end(), memories_[next].linked.begin(), memories_[next].linked.end());
+  }
 }
 
 }  // namespace lowbeam::aten

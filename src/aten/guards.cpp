@@ -1,6 +1,7 @@
 #include "aten/guards.h"
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "formats/json.h"
 #include "sym/parse.h"
@@ -29,6 +30,7 @@ void collect_paths(Json spec, const std::vector<std::string>& keys, const std::s
   const std::vector<Json> children = spec["children_spec"].items();
   for (size_t i = 0; i < children.size(); ++i) {
     const std::string path = prefix + (i < keys.size() ? keys[i] : "");
+    limits::kNameLength.check(std::ssize(path), "the path to an input");
     if (children[i]["type"].is_null()) paths.push_back(path);
     collect_paths(children[i], keys_of(children[i]), path + "_", paths);
   }

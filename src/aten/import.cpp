@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "ir/verify.h"
+#include "sym/work_limit.h"
 
 namespace lowbeam::aten {
 namespace {
@@ -237,6 +238,7 @@ class Importer {
 
 // A weight that is written to has to be an input from the start, so a program with effects is imported twice.
 Imported import_program(const formats::ExportedProgram& program) {
+  const sym::WorkLimit work_limit;
   Importer pure(program, {});
   const Effects effects = pure.translate();
   if (effects == Effects()) return std::move(pure).finish();

@@ -1,6 +1,7 @@
 #include "aten/promotion.h"
 
 #include <algorithm>
+#include <array>
 
 #include "aten/dims.h"
 
@@ -30,7 +31,8 @@ DType result_type(const std::vector<Operand>& operands) {
       tensors = promote(tensors, value.dtype());
     }
   }
-  return std::ranges::max({with_axes, without_axes, numbers}, {}, kind_rank);  // the first of the highest kind
+  const std::array candidates = {with_axes, without_axes, numbers};
+  return *std::ranges::max_element(candidates, {}, kind_rank);  // the first of the highest kind
 }
 
 DType promoted_type(Promotion promotion, const std::vector<Operand>& operands) {

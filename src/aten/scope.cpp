@@ -5,6 +5,7 @@
 #include "aten/call.h"
 #include "aten/origin.h"
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 
 namespace lowbeam::aten {
@@ -50,6 +51,8 @@ Scope::Scope(Translation& translation, const formats::RecordedGraph& graph, Mode
     : translation_(translation), graph_(graph), mode_(mode), live_(graph) {}
 
 void Scope::import_calls() {
+  translation_.imported_calls += std::ssize(graph_.calls);
+  if (translation_.imported_calls > limits::kCalls.most) limits::kCalls.refuse("the program");
   for (const Call* call : live_.calls()) {
     const bool is_region = call->target == kAutocast || call->target == kGradMode;
     const auto step = [&] {

@@ -27,6 +27,8 @@ struct Translation {
   /// The state that random numbers are made from, and how many operators have drawn on it.
   Value random_seed;
   int64_t random_draws = 0;
+  /// A loop imports its test twice, so nested loops can come to far more calls than the program lists.
+  int64_t imported_calls = 0;
   /// The operands of the calls that failed.
   std::vector<Value> unread;
 };

@@ -158,6 +158,8 @@ void Sizes::replace(const sym::Atom& symbol, Expr replacement) {
   const sym::Range range = symbol.range;
   if (const sym::Atom* other = replacement.as_atom(); other != nullptr && other->is_symbol()) {
     const sym::Range both{std::max(range.min, other->range.min), std::min(range.max, other->range.max)};
+    if (both.min > both.max)
+      fail("{} must equal {}, but their ranges have nothing in common", symbol.text, other->text);
     substitute_everywhere(*other, Expr::symbol(other->text, both));
     return;
   }

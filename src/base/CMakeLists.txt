@@ -1,4 +1,4 @@
 lowbeam_library(base
-  SOURCES bytes.cpp dtype.cpp elementwise.cpp nibbles.cpp output_file.cpp scalar.cpp scanner.cpp table.cpp
-          tensor.cpp text.cpp
+  SOURCES bytes.cpp conversion.cpp dtype.cpp elementwise.cpp limits.cpp nibbles.cpp output_file.cpp scalar.cpp
+          scanner.cpp table.cpp tensor.cpp text.cpp
   PUBLIC fmt::fmt)

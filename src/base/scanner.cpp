@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 
 namespace lowbeam {
@@ -21,6 +22,10 @@ bool is_word_character(char c) {
 std::string_view Scanner::rest() {
   position_ = std::min(text_.find_first_not_of(" \t\r\n", position_), text_.size());
   return text_.substr(position_);
+}
+
+void Scanner::descend() {
+  if (++depth_ > limits::kNesting.most) limits::kNesting.refuse(what_);
 }
 
 bool Scanner::at_end() { return rest().empty(); }

@@ -40,7 +40,7 @@ class Scanner {
   /// Calls `parse` one level deeper. Nesting is bounded, so that no text can exhaust the stack.
   template <class Parse>
   auto nested(Parse parse) {
-    if (++depth_ > kMaxDepth) fail_expecting("less nesting");
+    descend();
     auto result = parse();
     --depth_;
     return result;
@@ -49,8 +49,7 @@ class Scanner {
   [[noreturn]] void fail_expecting(std::string_view expected) const;
 
  private:
-  static constexpr int kMaxDepth = 200;
-
+  void descend();
   std::string_view rest();
   template <class Number>
   Number number(std::string_view expected);

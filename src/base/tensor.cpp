@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "base/element.h"
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 
 namespace lowbeam {
@@ -56,12 +57,18 @@ Extents dense_strides(std::span<const int64_t> shape) {
 
 int64_t Tensor::bytes_spanned(DType dtype, std::span<const int64_t> shape, std::span<const int64_t> strides) {
   const auto is_negative = [](int64_t value) { return value < 0; };
-  if (shape.size() > kMaxRank) fail("a tensor has {} axes, and the limit is {}", shape.size(), kMaxRank);
+  limits::kRank.check(std::ssize(shape), "a tensor");
   if (shape.size() != strides.size() || std::ranges::any_of(shape, is_negative) ||
       std::ranges::any_of(strides, is_negative)) {
     fail("a tensor cannot have shape {} and strides {}", bracketed(shape), bracketed(strides));
   }
-  if (checked_mul(element_count(shape), size_of(dtype)) == 0) return 0;
+  int64_t room = 1;
+  for (const int64_t size : shape) {
+    if (__builtin_mul_overflow(room, std::max<int64_t>(size, 1), &room) || room > limits::kElements.most) {
+      limits::kElements.refuse("a tensor of shape " + bracketed(shape));
+    }
+  }
+  if (element_count(shape) == 0) return 0;
   int64_t span = 1;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     span = checked_add(span, checked_mul(shape[axis] - 1, strides[axis]));
@@ -115,8 +122,8 @@ Tensor Tensor::sliced(int axis, int64_t start, int64_t length, int64_t step) con
   Extents shape = shape_;
   Extents strides = strides_;
   shape[axis] = length;
-  if (length > 1) strides[axis] *= step;
-  return view(shape, strides, length == 0 ? 0 : start * strides_[axis]);
+  if (length > 1) strides[axis] = checked_mul(strides[axis], step);
+  return view(shape, strides, length == 0 ? 0 : checked_mul(start, strides_[axis]));
 }
 
 Tensor Tensor::reshaped(const Extents& shape) const { return dense().view(shape, dense_strides(shape)); }

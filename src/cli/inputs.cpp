@@ -1,7 +1,9 @@
 #include "cli/inputs.h"
 
 #include <algorithm>
+#include <cstdio>
 
+#include "base/conversion.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "check/sizes.h"
@@ -15,6 +17,57 @@ namespace {
 
 bool has_inputs(const Model& model, const Arguments& arguments) {
   return !arguments.inputs.empty() || model.sample_inputs.size() == ir::Signature(model.graph).caller_count();
+}
+
+/// Arrays that were saved without names are the inputs in their order.
+void name_by_position(std::vector<NamedTensor>& tensors, const ir::Signature& signature, const std::string& path) {
+  const std::span inputs = std::span(signature.inputs()).first(signature.caller_count());
+  std::vector<NamedTensor> named;
+  while (const Tensor* tensor = find_tensor(tensors, formats::positional_name(named.size()))) {
+    named.push_back({named.size() < inputs.size() ? inputs[named.size()].name : "", *tensor});
+  }
+  const auto is_input = [&](const NamedTensor& given) {
+    return std::ranges::count(inputs, given.name, &ir::Input::name);
+  };
+  if (named.empty() || named.size() != tensors.size() || std::ranges::any_of(tensors, is_input)) return;
+  if (named.size() != inputs.size()) {
+    fail("{} holds {} without a name, but the model takes {}; save them with numpy.savez(file{})", printable(path),
+         counted(std::ssize(named), "array"), counted(std::ssize(inputs), "input"),
+         join(
+             inputs, [](const ir::Input& input) { return ", " + printable(input.name) + "=..."; }, ""));
+  }
+  tensors = std::move(named);
+}
+
+/// NumPy's defaults are not PyTorch's, and it has no bfloat16. Any other difference is for the signature to refuse.
+Tensor in_dtype_of(const ir::Input& input, const Tensor& given) {
+  const DType dtype = input.type.dtype;
+  if (given.dtype() == dtype || !are_of_one_kind(given.dtype(), dtype)) return given;
+  try {
+    return checked_cast(given, dtype);
+  } catch (const Error& error) {
+    fail("input {} is {}, but the model was exported for {}, and {}; convert it first", in_quotes(input.name),
+         name_of(given.dtype()), name_of(dtype), error.what());
+  }
+}
+
+/// The notes wait until the inputs are known to fit, so that a refusal stays one line.
+std::vector<Tensor> in_dtypes_of(const ir::Signature& signature, const std::vector<Tensor>& given) {
+  std::vector<Tensor> inputs;
+  std::string notes;
+  for (const ir::Input& input : signature.inputs()) {
+    const Tensor& tensor = given[inputs.size()];
+    inputs.push_back(in_dtype_of(input, tensor));
+    if (inputs.back().dtype() != tensor.dtype()) {
+      notes += fmt::format("lowbeam: note: input {} was converted from {} to {}\n", in_quotes(input.name),
+                           name_of(tensor.dtype()), name_of(input.type.dtype));
+    } else if (input.written) {
+      inputs.back() = tensor.copy();  // files are mapped read-only
+    }
+  }
+  if (!notes.empty()) signature.bind(inputs);
+  std::fputs(notes.c_str(), stderr);
+  return inputs;
 }
 
 sym::Bindings chosen_sizes(const Model& model, const Arguments& arguments, const sym::Bindings& defaults) {
@@ -58,16 +111,13 @@ std::vector<Tensor> given_inputs(const Model& model, const Arguments& arguments)
   if (arguments.inputs.empty()) {
     for (const Tensor& sample : model.sample_inputs) named.push_back({signature.inputs()[named.size()].name, sample});
   } else {
-    named = formats::read_tensor_file(arguments.inputs);
+    named = formats::read_input_file(arguments.inputs);
+    name_by_position(named, signature, arguments.inputs);
   }
   for (const NamedTensor& buffer : model.initial_state()) {
     if (find_tensor(named, buffer.name) == nullptr) named.push_back(buffer);
   }
-  std::vector<Tensor> inputs = signature.arrange(named);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (signature.inputs()[i].written) inputs[i] = inputs[i].copy();  // files are mapped read-only
-  }
-  return inputs;
+  return in_dtypes_of(signature, signature.arrange(named));
 }
 
 std::vector<Tensor> resized_inputs(const Model& model, const Arguments& arguments) {

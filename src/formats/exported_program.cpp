@@ -1,6 +1,7 @@
 #include "formats/exported_program.h"
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 
 namespace lowbeam::formats {
@@ -9,7 +10,6 @@ namespace {
 using Kind = Argument::Kind;
 
 constexpr int64_t kSchemaMajor = 8;
-constexpr int kMaxNesting = 32;
 
 RecordedSize read_size(Json json) {
   const auto [tag, value] = json.only_member();
@@ -20,92 +20,100 @@ RecordedSize read_size(Json json) {
   return {tag == "as_bool" ? static_cast<int64_t>(value.boolean()) : value.integer(), ""};
 }
 
-void read_graph(Json json, Json signature, RecordedGraph& graph, int depth);
-
-/// Lists, optionals and symbolic scalars nest the same unions, so one function reads them all.
-Argument read_tagged(std::string_view tag, Json value, int depth) {
-  if (depth > kMaxNesting) fail("an argument in the program's JSON is nested too deeply");
-  if (tag == "as_none") return {};
-  if (tag == "as_tensor") return {.kind = Kind::kName, .text = value["name"].string()};
-  if (tag == "as_name") return {.kind = Kind::kName, .text = value.string()};
-  if (tag == "as_bool") return {Kind::kBool, value.boolean() ? 1 : 0};
-  if (tag == "as_int") return {Kind::kInteger, value.integer()};
-  if (tag == "as_float") return {.kind = Kind::kReal, .real = value.real()};
-  if (tag == "as_complex") {
-    return {.kind = Kind::kComplex,
-            .items = {{Kind::kReal, 0, value["real"].real()}, {Kind::kReal, 0, value["imag"].real()}}};
-  }
-  if (tag == "as_graph") {
-    const auto graph = std::make_shared<RecordedGraph>();
-    read_graph(value["graph"], value["signature"], *graph, depth + 1);
-    return {.kind = Kind::kGraph, .graph = graph};
-  }
-  if (tag == "as_string") return {.kind = Kind::kString, .text = value.string()};
-  if (tag == "as_scalar_type") return {Kind::kDType, value.integer()};
-  if (tag == "as_layout") return {Kind::kLayout, value.integer()};
-  if (tag == "as_device" || tag == "as_memory_format") return {Kind::kPlacement};
-  for (const std::string_view wrapper : {"as_optional_tensor", "as_sym_int", "as_sym_float", "as_sym_bool"}) {
-    if (tag == wrapper) return read_tagged(value.only_member().first, value.only_member().second, depth + 1);
-  }
-  for (const std::string_view list : {"as_tensors", "as_optional_tensors", "as_bools", "as_ints", "as_floats",
-                                      "as_strings", "as_sym_ints", "as_sym_floats", "as_sym_bools"}) {
-    if (tag != list) continue;
-    Argument argument{Kind::kList};
-    for (const Json item : value.items()) {
-      argument.items.push_back(read_tagged(tag.substr(0, tag.size() - 1), item, depth + 1));
+/// Its recursion is as deep as the JSON, whose nesting is limited.
+class GraphReader {
+ public:
+  /// The ports of a subgraph have no specs.
+  void read_graph(Json json, Json signature, RecordedGraph& graph, bool has_specs) {
+    graph.inputs = read_ports(signature["input_specs"], json["inputs"], has_specs);
+    graph.outputs = read_ports(signature["output_specs"], json["outputs"], has_specs);
+    const std::vector<Json> nodes = json["nodes"].items();
+    limits::kCalls.check(calls_ += std::ssize(nodes), "the program");
+    for (const Json node : nodes) graph.calls.push_back(read_call(node));
+    for (const auto& [name, meta] : json["tensor_values"].members()) {
+      graph.tensors.emplace(name, read_recorded_tensor(meta));
     }
-    return argument;
-  }
-  return {.kind = Kind::kUnsupported, .text = std::string(tag)};
-}
-
-Argument read_argument(Json json, int depth) {
-  const auto [tag, value] = json.only_member();
-  return read_tagged(tag, value, depth);
-}
-
-Call read_call(Json node, int depth) {
-  Call call;
-  call.target = node["target"].string();
-  if (call.target.starts_with("torch.ops.")) call.target.erase(0, std::string_view("torch.ops.").size());
-  for (const Json input : node["inputs"].items()) {
-    call.arguments.emplace_back(input["name"].string(), read_argument(input["arg"], depth));
-  }
-  for (const Json output : node["outputs"].items()) call.results.push_back(read_argument(output, depth));
-  call.stack_trace = node["metadata"]["stack_trace"].string_or_empty();
-  call.module_stack = node["metadata"]["nn_module_stack"].string_or_empty();
-  return call;
-}
-
-/// Those of a subgraph have no specs.
-std::vector<Port> read_ports(Json specs_json, Json arguments_json, int depth) {
-  const std::vector<Json> specs = specs_json.items();
-  const std::vector<Json> arguments = arguments_json.items();
-  if (depth == 0 && specs.size() != arguments.size()) fail("the program's signature does not match its graph");
-  std::vector<Port> ports;
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    Port& port = ports.emplace_back(Port{"", read_argument(arguments[i], depth), ""});
-    if (depth > 0) continue;
-    const auto [role, spec] = specs[i].only_member();
-    port.role = role;
-    for (const auto& [key, value] : spec.members()) {
-      if (key.ends_with("name") && value.is_string()) port.name = value.string();
+    for (const std::string_view table : {"sym_int_values", "sym_bool_values"}) {
+      for (const auto& [name, size] : json[table].members()) graph.sizes.emplace(name, read_size(size));
     }
   }
-  return ports;
-}
 
-void read_graph(Json json, Json signature, RecordedGraph& graph, int depth) {
-  graph.inputs = read_ports(signature["input_specs"], json["inputs"], depth);
-  graph.outputs = read_ports(signature["output_specs"], json["outputs"], depth);
-  for (const Json node : json["nodes"].items()) graph.calls.push_back(read_call(node, depth));
-  for (const auto& [name, meta] : json["tensor_values"].members()) {
-    graph.tensors.emplace(name, read_recorded_tensor(meta));
+ private:
+  /// Lists, optionals and symbolic scalars nest the same unions, so one function reads them all.
+  Argument read_tagged(std::string_view tag, Json value) {
+    if (++arguments_ > limits::kArguments.most) limits::kArguments.refuse("the program");
+    if (tag == "as_none") return {};
+    if (tag == "as_tensor") return {.kind = Kind::kName, .text = value["name"].string()};
+    if (tag == "as_name") return {.kind = Kind::kName, .text = value.string()};
+    if (tag == "as_bool") return {Kind::kBool, value.boolean() ? 1 : 0};
+    if (tag == "as_int") return {Kind::kInteger, value.integer()};
+    if (tag == "as_float") return {.kind = Kind::kReal, .real = value.real()};
+    if (tag == "as_complex") {
+      return {.kind = Kind::kComplex,
+              .items = {{Kind::kReal, 0, value["real"].real()}, {Kind::kReal, 0, value["imag"].real()}}};
+    }
+    if (tag == "as_graph") {
+      const auto graph = std::make_shared<RecordedGraph>();
+      read_graph(value["graph"], value["signature"], *graph, /*has_specs=*/false);
+      return {.kind = Kind::kGraph, .graph = graph};
+    }
+    if (tag == "as_string") return {.kind = Kind::kString, .text = value.string()};
+    if (tag == "as_scalar_type") return {Kind::kDType, value.integer()};
+    if (tag == "as_layout") return {Kind::kLayout, value.integer()};
+    if (tag == "as_device" || tag == "as_memory_format") return {Kind::kPlacement};
+    for (const std::string_view wrapper : {"as_optional_tensor", "as_sym_int", "as_sym_float", "as_sym_bool"}) {
+      if (tag == wrapper) return read_tagged(value.only_member().first, value.only_member().second);
+    }
+    for (const std::string_view list : {"as_tensors", "as_optional_tensors", "as_bools", "as_ints", "as_floats",
+                                        "as_strings", "as_sym_ints", "as_sym_floats", "as_sym_bools"}) {
+      if (tag != list) continue;
+      Argument argument{Kind::kList};
+      for (const Json item : value.items()) {
+        argument.items.push_back(read_tagged(tag.substr(0, tag.size() - 1), item));
+      }
+      return argument;
+    }
+    return {.kind = Kind::kUnsupported, .text = std::string(tag)};
   }
-  for (const std::string_view table : {"sym_int_values", "sym_bool_values"}) {
-    for (const auto& [name, size] : json[table].members()) graph.sizes.emplace(name, read_size(size));
+
+  Argument read_argument(Json json) {
+    const auto [tag, value] = json.only_member();
+    return read_tagged(tag, value);
   }
-}
+
+  Call read_call(Json node) {
+    Call call;
+    call.target = node["target"].string();
+    if (call.target.starts_with("torch.ops.")) call.target.erase(0, std::string_view("torch.ops.").size());
+    for (const Json input : node["inputs"].items()) {
+      call.arguments.emplace_back(input["name"].string(), read_argument(input["arg"]));
+    }
+    for (const Json output : node["outputs"].items()) call.results.push_back(read_argument(output));
+    call.stack_trace = node["metadata"]["stack_trace"].string_or_empty();
+    call.module_stack = node["metadata"]["nn_module_stack"].string_or_empty();
+    return call;
+  }
+
+  std::vector<Port> read_ports(Json specs_json, Json arguments_json, bool has_specs) {
+    const std::vector<Json> specs = specs_json.items();
+    const std::vector<Json> arguments = arguments_json.items();
+    if (has_specs && specs.size() != arguments.size()) fail("the program's signature does not match its graph");
+    std::vector<Port> ports;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      Port& port = ports.emplace_back(Port{"", read_argument(arguments[i]), ""});
+      if (!has_specs) continue;
+      const auto [role, spec] = specs[i].only_member();
+      port.role = role;
+      for (const auto& [key, value] : spec.members()) {
+        if (key.ends_with("name") && value.is_string()) port.name = value.string();
+      }
+    }
+    return ports;
+  }
+
+  int64_t calls_ = 0;
+  int64_t arguments_ = 0;
+};
 
 std::optional<int64_t> optional_integer(Json json) {
   return json.is_null() ? std::nullopt : std::optional(json.integer());
@@ -173,7 +181,7 @@ ExportedProgram read_exported_program(std::string_view json) {
   const Json module = root["graph_module"];
 
   ExportedProgram program;
-  read_graph(module["graph"], module["signature"], program, 0);
+  GraphReader().read_graph(module["graph"], module["signature"], program, /*has_specs=*/true);
   for (const auto& [key, range] : root["range_constraints"].members()) {
     program.ranges.emplace(key, RecordedRange{optional_integer(range["min_val"]), optional_integer(range["max_val"])});
   }

@@ -4,8 +4,10 @@
 
 #include <bit>
 #include <limits>
+#include <new>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 
 namespace lowbeam::formats {
@@ -31,17 +33,28 @@ std::string with_nonfinite_numbers_quoted(std::string_view text) {
   return result;
 }
 
+template <class Container>
+Container within_limit(Container container, std::string_view field) {
+  if (std::cmp_greater(container.size(), limits::kItems.most))
+    limits::kItems.refuse("the JSON field " + in_quotes(field));
+  return container;
+}
+
 }  // namespace
 
 JsonDocument::JsonDocument(std::string_view text, std::string_view what) {
+  limits::kTextSize.check(std::ssize(text), what);
   const auto document = std::make_shared<dom::document>();
   dom::parser parser;
+  if (parser.allocate(text.size(), limits::kNesting.most + 1) != simdjson::SUCCESS) throw std::bad_alloc();
   dom::element root;
   const auto parse = [&](std::string_view json) {
     return parser.parse_into_document(*document, json.empty() ? "" : json.data(), json.size()).get(root);
   };
   simdjson::error_code error = parse(text);
   if (error != simdjson::SUCCESS) error = parse(with_nonfinite_numbers_quoted(text));
+  if (error == simdjson::MEMALLOC) throw std::bad_alloc();
+  if (error == simdjson::DEPTH_ERROR) limits::kNesting.refuse(what);
   if (error != simdjson::SUCCESS) fail("{} is not valid JSON: {}", what, simdjson::error_message(error));
   document_ = document;
   root_ = std::bit_cast<Json::Element>(root);
@@ -70,14 +83,15 @@ Json Json::operator[](std::string_view key) const {
 std::vector<Json> Json::items() const {
   std::vector<Json> items;
   if (is_null()) return items;
-  for (const dom::element item : get<dom::array>("a list")) items.push_back({std::bit_cast<Element>(item), field_});
+  for (const dom::element item : within_limit(get<dom::array>("a list"), field_))
+    items.push_back({std::bit_cast<Element>(item), field_});
   return items;
 }
 
 std::vector<std::pair<std::string_view, Json>> Json::members() const {
   std::vector<std::pair<std::string_view, Json>> members;
   if (is_null()) return members;
-  for (const dom::key_value_pair member : get<dom::object>("an object")) {
+  for (const dom::key_value_pair member : within_limit(get<dom::object>("an object"), field_)) {
     members.emplace_back(member.key, Json(std::bit_cast<Element>(member.value), member.key));
   }
   return members;

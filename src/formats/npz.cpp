@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/scanner.h"
 #include "base/text.h"
 #include "formats/complex.h"
@@ -26,51 +27,63 @@ struct Header {
   Extents shape;
 };
 
+Extents parse_shape(Scanner& in) {
+  Extents shape;
+  in.expect("(");
+  in.items_until(")", [&] {
+    if (std::ssize(shape) == limits::kRank.most) limits::kRank.refuse("the array");
+    shape.push_back(in.integer());
+  });
+  return shape;
+}
+
 Header parse_header(std::string_view text) {
   Header header;
-  Scanner in(text, "its header");
+  Scanner in(text, "the array's header");
   in.expect("{");
   in.items_until("}", [&] {
     const std::string key = in.string();
     in.expect(":");
     if (key == "descr") {
+      if (in.at("[")) fail("the array holds records; save each field as an array of its own");
       header.description = in.string();
     } else if (key == "fortran_order") {
-      header.fortran_order = in.word() == "True";
+      header.fortran_order = in.accept("True");
+      if (!header.fortran_order) in.expect("False");
+    } else if (key == "shape") {
+      header.shape = parse_shape(in);
     } else {
-      in.expect("(");
-      in.items_until(")", [&] { header.shape.push_back(in.integer()); });
+      fail("the array's header has the unknown key {}; save it again with numpy.save", in_quotes(key));
     }
   });
   return header;
 }
 
-Tensor read_npy(const Bytes& file) {
-  if (!file.text().starts_with(kMagic)) fail("it is not a NumPy array");
-  const int64_t length_at = std::ssize(kMagic) + 2;
-  const int64_t length_size = file.slice(std::ssize(kMagic), 1).text() == "\x01" ? 2 : 4;
-  int64_t length = 0;
-  std::memcpy(&length, file.slice(length_at, length_size).data(), length_size);
-  const Header header = parse_header(file.slice(length_at + length_size, length).text());
+struct ElementType {
+  /// Of a complex number, that of its parts.
+  DType dtype;
+  bool is_complex;
+  bool is_big_endian;
+};
 
-  const bool is_complex = header.description == "<c8" || header.description == "<c16";
-  const auto found = std::ranges::find(kDescriptions, !is_complex                   ? header.description
-                                                      : header.description == "<c8" ? "<f4"
-                                                                                    : "<f8");
-  if (found == kDescriptions.end() || found->empty()) {
-    fail("its dtype, {}, is not supported; save little-endian floats, integers or bools",
-         in_quotes(header.description));
+/// `description` is a byte order, a kind and a size: "<f4".
+ElementType element_type(std::string_view description) {
+  if (description.size() > 1 && std::string_view("<>|=").find(description[0]) != std::string_view::npos) {
+    const std::string_view code = description.substr(1);
+    const std::string_view part = code == "c8" ? "f4" : code == "c16" ? "f8" : code;
+    for (const DType dtype : kAllDTypes) {
+      const std::string_view known = kDescriptions[static_cast<size_t>(dtype)];
+      if (!known.empty() && known.substr(1) == part) return {dtype, part != code, description[0] == '>'};
+    }
   }
-  Extents strides = dense_strides(header.shape);
-  if (header.fortran_order) {
-    strides = dense_strides(Extents(header.shape.rbegin(), header.shape.rend()));
-    std::ranges::reverse(strides);
-  }
-  const int64_t start = length_at + length_size + length;
-  const DType dtype = kAllDTypes[found - kDescriptions.begin()];
-  const Bytes data = file.slice(start, file.size() - start);
-  return is_complex ? complex_view(flat_tensor(dtype, data), header.shape, strides)
-                    : Tensor(dtype, header.shape, strides, data);
+  fail("the array's dtype, {}, is not supported; save floats, signed integers, uint8 or bools", in_quotes(description));
+}
+
+Tensor with_bytes_swapped(const Tensor& tensor) {
+  const Bytes bytes = Bytes::copy_of(tensor.bytes().text());
+  const int64_t width = size_of(tensor.dtype());
+  for (int64_t at = 0; at < bytes.size(); at += width) std::reverse(bytes.data() + at, bytes.data() + at + width);
+  return {tensor.dtype(), tensor.shape(), tensor.strides(), bytes};
 }
 
 Bytes npy_header(const NamedTensor& named) {
@@ -95,6 +108,28 @@ Bytes npy_header(const NamedTensor& named) {
 }
 
 }  // namespace
+
+Tensor read_npy(const Bytes& file) {
+  limits::kFileSize.check(file.size(), "the file");
+  if (!file.text().starts_with(kMagic)) fail("it is not a NumPy array");
+  const int64_t length_at = std::ssize(kMagic) + 2;
+  const int64_t length_size = file.slice(std::ssize(kMagic), 1).text() == "\x01" ? 2 : 4;
+  int64_t length = 0;
+  std::memcpy(&length, file.slice(length_at, length_size).data(), length_size);
+  const Header header = parse_header(file.slice(length_at + length_size, length).text());
+  const ElementType type = element_type(header.description);
+
+  Extents strides = dense_strides(header.shape);
+  if (header.fortran_order) {
+    strides = dense_strides(Extents(header.shape.rbegin(), header.shape.rend()));
+    std::ranges::reverse(strides);
+  }
+  const int64_t start = length_at + length_size + length;
+  const Bytes data = file.slice(start, file.size() - start);
+  const Tensor stored = type.is_complex ? complex_view(flat_tensor(type.dtype, data), header.shape, strides)
+                                        : Tensor(type.dtype, header.shape, strides, data);
+  return type.is_big_endian ? with_bytes_swapped(stored) : stored;
+}
 
 std::vector<NamedTensor> read_npz(const Bytes& file) {
   const ZipReader archive(file);

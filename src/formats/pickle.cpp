@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "formats/complex.h"
 #include "formats/zip_reader.h"
@@ -54,19 +55,22 @@ enum class Opcode : uint8_t {
   kFrame = 0x95,
 };
 
+/// It only refers to its text and its tensor, so an instruction takes little memory whatever it recalls.
 struct Object {
   enum class Kind : uint8_t { kOther, kInteger, kString, kGlobal, kSequence, kDict, kStorage, kTensor };
 
   Kind kind = Kind::kOther;
   int64_t integer = 0;
   /// A string, or the dotted name of a global.
-  std::string text{};
+  std::string_view text{};
   /// A dictionary's keys and values alternate.
   std::vector<Object*> items{};
   /// A storage is a flat tensor, and its `text` is its type.
-  Tensor tensor{};
+  const Tensor* tensor = nullptr;
 };
 using Kind = Object::Kind;
+
+constexpr std::string_view kSubject = "the pickle";
 
 [[noreturn]] void refuse_damaged() { fail("the pickle is damaged"); }
 
@@ -85,7 +89,7 @@ DType storage_dtype(std::string_view type) {
 
 bool is_complex_storage(std::string_view type) { return type.starts_with("torch.Complex"); }
 
-const Object& item(const Object& sequence, size_t index, Kind kind) {
+Object& item(const Object& sequence, size_t index, Kind kind) {
   if (index >= sequence.items.size() || sequence.items[index]->kind != kind) refuse_damaged();
   return *sequence.items[index];
 }
@@ -96,50 +100,30 @@ Extents integers(const Object& sequence) {
   return values;
 }
 
-/// Whether objects other than tensors and containers are refused, or passed over unmade.
-enum class Strangers : uint8_t { kRefuse, kSkip };
-
-/// What calling `function` would build.
-Object built_by(const std::string& function, const Object& arguments, Strangers strangers) {
-  if (function == "collections.OrderedDict") return {Kind::kDict};
-  if (function == "torch._utils._rebuild_parameter" || function == "torch._utils._rebuild_parameter_with_state") {
-    return item(arguments, 0, Kind::kTensor);
-  }
-  if (function == "torch._utils._rebuild_tensor_v2") {
-    const Object& storage = item(arguments, 0, Kind::kStorage);
-    const int64_t offset = item(arguments, 1, Kind::kInteger).integer;
-    const Extents shape = integers(item(arguments, 2, Kind::kSequence));
-    const Extents strides = integers(item(arguments, 3, Kind::kSequence));
-    return {.kind = Kind::kTensor,
-            .tensor = is_complex_storage(storage.text) ? complex_view(storage.tensor, shape, strides, offset)
-                                                       : storage.tensor.view(shape, strides, offset)};
-  }
-  // A tensor with attributes, which torch.export leaves on its examples: (function, class, arguments, attributes).
-  if (function == "torch._tensor._rebuild_from_type_v2" && item(arguments, 1, Kind::kGlobal).text == "torch.Tensor" &&
-      item(arguments, 0, Kind::kGlobal).text != function) {
-    return built_by(item(arguments, 0, Kind::kGlobal).text, item(arguments, 2, Kind::kSequence), strangers);
-  }
-  if (strangers == Strangers::kSkip) {  // a subclass is its attributes
-    return function == "torch._tensor._rebuild_from_type_v2" ? item(arguments, 3, Kind::kDict) : Object();
-  }
-  if (function == "__builtin__.set" || function == "builtins.set") return {};
-  if (function.ends_with("_rebuild_meta_tensor_no_storage") || function.ends_with("_reconstruct_fake_tensor")) {
-    fail("the tensors were saved without data (meta or fake tensors)");
-  }
-  fail("the pickle holds an object made by {}, and lowbeam runs no code from a file", in_quotes(function));
+/// `arguments` are (storage, offset, shape, strides, ...).
+Tensor rebuilt_tensor(const Object& arguments) {
+  const Object& storage = item(arguments, 0, Kind::kStorage);
+  const int64_t offset = item(arguments, 1, Kind::kInteger).integer;
+  const Extents shape = integers(item(arguments, 2, Kind::kSequence));
+  const Extents strides = integers(item(arguments, 3, Kind::kSequence));
+  return is_complex_storage(storage.text) ? complex_view(*storage.tensor, shape, strides, offset)
+                                          : storage.tensor->view(shape, strides, offset);
 }
 
 class Unpickler {
  public:
-  Unpickler(const ZipReader& archive, std::string folder, Strangers strangers)
-      : archive_(archive),
+  Unpickler(std::string_view pickle, const std::function<Bytes(std::string_view)>& read_storage, Strangers strangers)
+      : read_storage_(read_storage),
         strangers_(strangers),
-        folder_(std::move(folder)),
-        pickle_(archive.read(folder_ + "data.pkl")),
-        rest_(pickle_.text()) {}
+        rest_(pickle),
+        visits_left_(std::min(std::ssize(pickle), limits::kPickleLength.most)) {}
 
   std::vector<NamedTensor> tensors() && {
-    for (auto opcode = number<Opcode>(); opcode != Opcode::kStop; opcode = number<Opcode>()) execute(opcode);
+    int64_t executed = 0;
+    for (auto opcode = number<Opcode>(); opcode != Opcode::kStop; opcode = number<Opcode>()) {
+      if (++executed > limits::kPickleLength.most) limits::kPickleLength.refuse(kSubject);
+      execute(opcode);
+    }
     collect(*pop(), "", 0);
     return std::move(found_);
   }
@@ -159,8 +143,8 @@ class Unpickler {
       case Opcode::kBinInt1: push({Kind::kInteger, number<uint8_t>()}); break;
       case Opcode::kBinInt2: push({Kind::kInteger, number<uint16_t>()}); break;
       case Opcode::kLong1: push(long_integer(take(number<uint8_t>()))); break;
-      case Opcode::kBinUnicode: push({Kind::kString, 0, std::string(take(number<uint32_t>()))}); break;
-      case Opcode::kShortBinUnicode: push({Kind::kString, 0, std::string(take(number<uint8_t>()))}); break;
+      case Opcode::kBinUnicode: push(string(take(number<uint32_t>()))); break;
+      case Opcode::kShortBinUnicode: push(string(take(number<uint8_t>()))); break;
 
       case Opcode::kEmptyDict: push({Kind::kDict}); break;
       case Opcode::kEmptyList:
@@ -203,10 +187,15 @@ class Unpickler {
     return std::bit_cast<T>(bytes);
   }
 
-  std::string line() {
-    std::string text(take(rest_.find('\n')));
+  std::string_view line() {
+    const std::string_view text = take(rest_.find('\n'));
     take(1);
     return text;
+  }
+
+  /// Only names matter, so a longer string is passed over.
+  static Object string(std::string_view text) {
+    return std::ssize(text) > limits::kNameLength.most ? Object() : Object{Kind::kString, 0, text};
   }
 
   static Object long_integer(std::string_view bytes) {
@@ -216,10 +205,13 @@ class Unpickler {
     return {Kind::kInteger, value};
   }
 
-  void push(Object object) { stack_.push_back(&objects_.emplace_back(std::move(object))); }
+  Object& make(Object object) { return objects_.emplace_back(std::move(object)); }
+  void push(Object object) { stack_.push_back(&make(std::move(object))); }
   void push_tuple(size_t count) { push({.kind = Kind::kSequence, .items = pop_many(count)}); }
-  void push_global(const std::pair<std::string, std::string>& names) {
-    push({Kind::kGlobal, 0, names.first + "." + names.second});
+  void push_global(const std::pair<std::string_view, std::string_view>& names) {
+    constexpr size_t kKept = 100;  // a longer name is unknown here, and its start will do for a message
+    push({Kind::kGlobal, 0,
+          globals_.emplace_back(fmt::format("{}.{}", names.first.substr(0, kKept), names.second.substr(0, kKept)))});
   }
 
   Object* top() const {
@@ -236,7 +228,7 @@ class Unpickler {
     return items;
   }
 
-  std::pair<std::string, std::string> pop_names() {
+  std::pair<std::string_view, std::string_view> pop_names() {
     const std::vector<Object*> names = pop_many(2);
     return {names[0]->text, names[1]->text};
   }
@@ -260,55 +252,103 @@ class Unpickler {
 
   void call() {
     const std::vector<Object*> call = pop_many(2);
-    push(built_by(call[0]->text, *call[1], strangers_));
+    stack_.push_back(&built_by(call[0]->text, *call[1]));
+  }
+
+  /// What calling `function` would build.
+  Object& built_by(std::string_view function, const Object& arguments) {
+    if (function == "collections.OrderedDict") return make({Kind::kDict});
+    if (function == "torch._utils._rebuild_parameter" || function == "torch._utils._rebuild_parameter_with_state") {
+      return item(arguments, 0, Kind::kTensor);
+    }
+    if (function == "torch._utils._rebuild_tensor_v2") {
+      return make({.kind = Kind::kTensor, .tensor = &keep(rebuilt_tensor(arguments))});
+    }
+    // A tensor with attributes, which torch.export leaves on its examples: (function, class, arguments, attributes).
+    const bool has_attributes = function == "torch._tensor._rebuild_from_type_v2";
+    if (has_attributes && item(arguments, 1, Kind::kGlobal).text == "torch.Tensor" &&
+        item(arguments, 0, Kind::kGlobal).text != function) {
+      return built_by(item(arguments, 0, Kind::kGlobal).text, item(arguments, 2, Kind::kSequence));
+    }
+    if (strangers_ == Strangers::kSkip) {  // a subclass is its attributes
+      return has_attributes ? item(arguments, 3, Kind::kDict) : make({});
+    }
+    if (function == "__builtin__.set" || function == "builtins.set") return make({});
+    if (function.ends_with("_rebuild_meta_tensor_no_storage") || function.ends_with("_reconstruct_fake_tensor")) {
+      fail("the tensors were saved without data (meta or fake tensors)");
+    }
+    fail("the pickle holds an object made by {}, and lowbeam runs no code from a file", in_quotes(function));
+  }
+
+  const Tensor& keep(Tensor tensor) {
+    if (std::ssize(tensors_) == limits::kItems.most) limits::kItems.refuse(kSubject);
+    return tensors_.emplace_back(std::move(tensor));
   }
 
   /// `id` is ("storage", type, key, device, element count).
   Object storage(const Object& id) {
-    const std::string& type = item(id, 1, Kind::kGlobal).text;
-    const std::string& key = item(id, 2, Kind::kString).text;
-    if (!storages_.contains(key)) storages_[key] = archive_.read(folder_ + "data/" + key);
+    const std::string_view type = item(id, 1, Kind::kGlobal).text;
+    const std::pair key(item(id, 2, Kind::kString).text, storage_dtype(type));
+    // Made once, since it is a copy if the bytes are misaligned.
+    if (!storages_.contains(key)) storages_[key] = flat_tensor(key.second, read_storage_(key.first));
     const int64_t count = checked_mul(item(id, 4, Kind::kInteger).integer, is_complex_storage(type) ? 2 : 1);
-    return {.kind = Kind::kStorage, .text = type, .tensor = Tensor(storage_dtype(type), {count}, storages_[key])};
+    return {.kind = Kind::kStorage, .text = type, .tensor = &keep(storages_[key].view({count}, {1}))};
   }
 
   void collect(const Object& object, const std::string& name, int depth) {
-    // The memo lets a short pickle describe a cycle, or an exponentially large tree.
-    constexpr int kMaxDepth = 100;
-    if (depth > kMaxDepth || ++visited_ > pickle_.size()) fail("the pickle nests or repeats its objects too often");
-    if (object.kind == Kind::kTensor) found_.push_back({name, object.tensor});
+    // The memo lets a short pickle describe a cycle, an exponentially large tree, or one long name many times.
+    constexpr int64_t kCharactersPerVisit = 64;
+    if (depth > limits::kNesting.most) limits::kNesting.refuse(kSubject);
+    if ((visits_left_ -= 1 + std::ssize(name) / kCharactersPerVisit) < 0) {
+      fail("the pickle repeats its objects too often; {}", limits::kSaveAgain);
+    }
+    if (object.kind == Kind::kTensor) {
+      if (std::ssize(found_) == limits::kItems.most) limits::kItems.refuse(kSubject);
+      limits::kNameLength.check(std::ssize(name), "a name in the pickle");
+      found_.push_back({name, *object.tensor});
+    }
+    const std::string outer = strangers_ == Strangers::kSkip && !name.empty() ? name + "." : "";
     for (size_t i = 0; i < object.items.size(); ++i) {
       const bool has_key = object.kind == Kind::kDict && i % 2 == 1;
-      const std::string outer = strangers_ == Strangers::kSkip && !name.empty() ? name + "." : "";
-      collect(*object.items[i], has_key ? outer + object.items[i - 1]->text : name, depth + 1);
+      collect(*object.items[i], has_key ? outer + std::string(object.items[i - 1]->text) : name, depth + 1);
     }
   }
 
-  const ZipReader& archive_;
+  const std::function<Bytes(std::string_view)>& read_storage_;
   Strangers strangers_;
-  std::string folder_;
-  Bytes pickle_;
   std::string_view rest_;
+  int64_t visits_left_;
   std::deque<Object> objects_;
+  std::deque<std::string> globals_;
+  std::deque<Tensor> tensors_;
   std::vector<Object*> stack_;
   std::vector<size_t> marks_;
   std::map<size_t, Object*> memo_;
-  std::map<std::string, Bytes> storages_;
+  std::map<std::pair<std::string_view, DType>, Tensor> storages_;
   std::vector<NamedTensor> found_;
-  int64_t visited_ = 0;
 };
 
 std::vector<NamedTensor> read_archive(const Bytes& file, Strangers strangers) {
   if (file.size() == 0) return {};
   const ZipReader archive(file);
+  // This archive lies inside another, and the limit on inflation must not be granted twice over.
+  if (archive.inflated_size() > 0)
+    fail("the pickle's archive is compressed, which torch.save never does; save it again");
   for (const std::string& name : archive.names()) {
-    if (name.ends_with("/data.pkl"))
-      return Unpickler(archive, name.substr(0, name.rfind('/') + 1), strangers).tensors();
+    if (!name.ends_with("/data.pkl")) continue;
+    const std::string folder = name.substr(0, name.rfind('/')) + "/data/";
+    const auto storage = [&](std::string_view key) { return archive.read(folder + std::string(key)); };
+    return unpickle(archive.read(name).text(), storage, strangers);
   }
   refuse_damaged();
 }
 
 }  // namespace
+
+std::vector<NamedTensor> unpickle(std::string_view pickle, const std::function<Bytes(std::string_view)>& storage,
+                                  Strangers strangers) {
+  return Unpickler(pickle, storage, strangers).tensors();
+}
 
 std::vector<NamedTensor> read_saved_tensors(const Bytes& file) { return read_archive(file, Strangers::kRefuse); }
 

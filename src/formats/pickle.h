@@ -1,10 +1,19 @@
 #pragma once
 
+#include <functional>
+#include <string_view>
 #include <vector>
 
 #include "base/tensor.h"
 
 namespace lowbeam::formats {
+
+/// Whether objects other than tensors and containers are refused, or passed over unmade.
+enum class Strangers : uint8_t { kRefuse, kSkip };
+
+/// The tensors in a bare pickle. `storage` gives the bytes that one of its keys stands for.
+std::vector<NamedTensor> unpickle(std::string_view pickle, const std::function<Bytes(std::string_view)>& storage,
+                                  Strangers strangers);
 
 /// The tensors in what `torch.save` wrote, in flattened order, each named by the innermost dictionary key above it.
 /// The pickle is read as data: nothing that it names is ever called, and any object but a tensor or a plain

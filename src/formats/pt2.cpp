@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "formats/complex.h"
 #include "formats/pickle.h"
@@ -89,6 +90,7 @@ class WeightStore {
       if (!archive_.contains(entry)) continue;
       const JsonDocument& config = configs_.emplace_back(archive_.read(entry).text(), in_quotes(entry));
       for (const auto& [name, record] : config.root()["config"].members()) {
+        limits::kNameLength.check(std::ssize(name), "the name of a weight");
         raw_.emplace(name, Raw{folder_of(entry), record});
       }
     }
@@ -103,11 +105,11 @@ class WeightStore {
     const Json meta = record["tensor_meta"];
     const DTypeCode code = read_recorded_tensor(meta).dtype;
     const Extents shape = static_integers(meta["sizes"].items());
-    const Bytes& storage = payload(folder + record["path_name"].string());
-    if (storage.size() == 0 && element_count(shape) != 0) {
+    const std::string entry = folder + record["path_name"].string();
+    if (payload(entry).size() == 0 && element_count(shape) != 0) {
       fail("it was saved without data, as a meta or fake tensor; give its value with --weights or weights=");
     }
-    const Tensor flat = flat_tensor(code.dtype(), storage);
+    const Tensor& flat = elements(entry, code.dtype());
     const Extents strides = static_integers(meta["strides"].items());
     const int64_t offset = meta["storage_offset"]["as_int"].integer();
     return code.is_complex() ? complex_view(flat, shape, strides, offset) : flat.view(shape, strides, offset);
@@ -147,12 +149,20 @@ class WeightStore {
     return payloads_.at(entry);
   }
 
+  /// Made once, since they are a copy if the payload is misaligned.
+  const Tensor& elements(const std::string& entry, DType dtype) {
+    const std::pair key(entry, dtype);
+    if (!elements_.contains(key)) elements_.emplace(key, flat_tensor(dtype, payload(entry)));
+    return elements_.at(key);
+  }
+
   ZipReader archive_;
   std::vector<JsonDocument> configs_;
   std::map<std::string, Raw> raw_;
   std::map<std::string, Tensor> pickled_;
   std::map<std::string, Tensor> wrapped_;
   std::map<std::string, Bytes> payloads_;
+  std::map<std::pair<std::string, DType>, Tensor> elements_;
 };
 
 std::vector<Tensor> read_sample_inputs(const ZipReader& archive, const std::string& entry) {

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/output_file.h"
 #include "base/text.h"
 #include "formats/json.h"
@@ -17,13 +18,15 @@ constexpr std::array<std::string_view, kAllDTypes.size()> kDTypeNames = {"BOOL",
 constexpr std::string_view kComplex = "C64";
 constexpr std::string_view kMetadataKey = "__metadata__";
 
-Tensor read_tensor(Json record, const Bytes& data) {
+/// `room` is what the earlier tensors have left of `data`. Tensors that overlap could each be copied, without end.
+Tensor read_tensor(Json record, const Bytes& data, int64_t& room) {
   const std::string type = record["dtype"].string();
   const auto found = std::ranges::find(kDTypeNames, type == kComplex ? "F32" : type);
   if (found == kDTypeNames.end()) fail("its dtype, {}, is not supported", printable(type));
   const Extents offsets = record["data_offsets"].integers();
   if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0]) fail("its offsets are {}", bracketed(offsets));
   const Bytes bytes = data.slice(offsets[0], offsets[1] - offsets[0]);
+  if ((room -= bytes.size()) < 0) fail("its data overlaps that of another");
   Extents shape = record["shape"].integers();
   if (type == kComplex) shape.push_back(2);
   Tensor tensor(kAllDTypes[found - kDTypeNames.begin()], shape, bytes);
@@ -40,7 +43,7 @@ std::string header(const std::vector<PendingTensor>& tensors, const Metadata& me
   }
   int64_t offset = 0;
   for (const PendingTensor& tensor : tensors) {
-    const int64_t end = offset + element_count(tensor.shape) * size_of(tensor.dtype);
+    const int64_t end = checked_add(offset, checked_mul(element_count(tensor.shape), size_of(tensor.dtype)));
     const bool is_complex = tensor.is_complex;
     if (is_complex && tensor.dtype != DType::kF32) {
       fail("{} is complex, and safetensors has complex64 only; cast it in the model, or write an .npz file",
@@ -62,6 +65,7 @@ std::string header(const std::vector<PendingTensor>& tensors, const Metadata& me
 }  // namespace
 
 Safetensors read_safetensors(const Bytes& file) {
+  limits::kFileSize.check(file.size(), "the file");
   int64_t length = 0;
   std::memcpy(&length, file.slice(0, sizeof(length)).data(), sizeof(length));
   const JsonDocument document(file.slice(sizeof(length), length).text(), "the safetensors header");
@@ -69,11 +73,12 @@ Safetensors read_safetensors(const Bytes& file) {
   const Bytes data = file.slice(start, file.size() - start);
 
   Safetensors result;
+  int64_t room = data.size();
   for (const auto& [key, value] : document.root()[kMetadataKey].members()) result.metadata.emplace(key, value.string());
   for (const auto& [name, record] : document.root().members()) {
     if (name == kMetadataKey) continue;
     try {
-      result.tensors.push_back({std::string(name), read_tensor(record, data)});
+      result.tensors.push_back({std::string(name), read_tensor(record, data, room)});
     } catch (const Error& error) {
       fail("cannot read tensor {}: {}", in_quotes(name), error.what());
     }

@@ -7,7 +7,9 @@
 #include <cstring>
 #include <utility>
 
+#include "base/checked.h"
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 
 namespace lowbeam::formats {
@@ -74,8 +76,21 @@ bool inflate_into(const Bytes& raw, const Bytes& content) {
 }  // namespace
 
 ZipReader::ZipReader(Bytes archive) : archive_(std::move(archive)) {
+  limits::kFileSize.check(archive_.size(), "the file");
   auto [entries, offset] = find_directory(archive_);
+  limits::kItems.check(entries, "the zip archive");
   for (int64_t i = 0; i < entries; ++i) offset = read_directory_record(offset);
+
+  // Entries that overlap would let a small file stand for any amount of data.
+  int64_t room = archive_.size();
+  for (const auto& [name, entry] : entries_) {
+    if (entry.size < 0 || entry.compressed_size < 0 || entry.compressed_size > room) {
+      fail("the zip archive is damaged: it has no room for its entry {}; copy it again", in_quotes(name));
+    }
+    room -= entry.compressed_size;
+    if (entry.method != kStored) inflated_size_ = checked_add(inflated_size_, entry.size);
+  }
+  limits::inflated_size(archive_.size()).check(inflated_size_, "once inflated, the zip archive");
 }
 
 int64_t ZipReader::read_directory_record(int64_t offset) {
@@ -121,7 +136,7 @@ Bytes ZipReader::read(std::string_view name) const {
   }
 
   constexpr int64_t kMaxInflation = 1032;  // no deflate stream expands by more, so a larger claim is false
-  const bool is_plausible = entry.size >= 0 && entry.size / kMaxInflation <= raw.size();
+  const bool is_plausible = entry.size / kMaxInflation <= raw.size();
   Bytes content = Bytes::allocate(is_plausible ? entry.size : 0);
   if (!is_plausible || !inflate_into(raw, content) ||
       crc32_z(0, reinterpret_cast<const Bytef*>(content.data()), content.size()) != static_cast<uLong>(entry.crc)) {

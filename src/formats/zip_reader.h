@@ -19,6 +19,8 @@ class ZipReader {
   /// The files, without directories, in sorted order.
   std::vector<std::string> names() const;
   bool contains(std::string_view name) const { return entries_.contains(name); }
+  /// Of the entries that are compressed.
+  int64_t inflated_size() const { return inflated_size_; }
 
   /// A stored entry is a slice of the archive, so it is not read, nor its CRC checked. A deflated one is inflated.
   Bytes read(std::string_view name) const;
@@ -37,6 +39,7 @@ class ZipReader {
 
   Bytes archive_;
   std::map<std::string, Entry, std::less<>> entries_;
+  int64_t inflated_size_ = 0;
 };
 
 }  // namespace lowbeam::formats

@@ -4,12 +4,24 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "ir/loops.h"
 #include "ir/quantization.h"
 
 namespace lowbeam::ir {
 namespace {
+
+/// Sizes that vary count as 1 here, and are checked when a call gives them.
+void check_limits(const Type& type) {
+  limits::kRank.check(std::ssize(type.shape), "a tensor");
+  int64_t room = 1;
+  for (const Expr size : type.shape) {
+    const int64_t factor = size.is_constant() ? std::max<int64_t>(size.constant_term(), 1) : 1;
+    if (factor > limits::kElements.most / room) limits::kElements.refuse("a tensor of shape " + shape_str(type.shape));
+    room *= factor;
+  }
+}
 
 /// One call operator per operation, which checks the operands and gives the type of the result.
 class Rules {
@@ -18,7 +30,7 @@ class Rules {
 
   Inference run() && {
     Type type = std::visit(*this, op_);
-    check(type.shape.size() <= kMaxRank, "the result would have too many axes");
+    check_limits(type);
     return {std::move(type), std::move(conditions_)};
   }
 

@@ -8,9 +8,11 @@
 namespace lowbeam::ir {
 
 void Obstacles::add(const Origin& origin, const std::string& reason) {
-  const auto same = std::ranges::find_if(
-      obstacles_, [&](const Obstacle& o) { return o.places[0].op == origin.op && o.reason == reason; });
-  if (same == obstacles_.end()) {
+  constexpr int64_t kMostCompared = 1000;  // so that a program of nothing but obstacles takes no quadratic time
+  const auto end = obstacles_.begin() + std::min(std::ssize(obstacles_), kMostCompared);
+  const auto same = std::find_if(obstacles_.begin(), end,
+                                 [&](const Obstacle& o) { return o.places[0].op == origin.op && o.reason == reason; });
+  if (same == end) {
     obstacles_.push_back({{origin}, reason});
   } else {
     same->places.push_back(origin);

@@ -5,11 +5,13 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/scanner.h"
 #include "base/text.h"
 #include "ir/builder.h"
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "sym/work_limit.h"
 
 namespace lowbeam::ir {
 namespace {
@@ -184,6 +186,8 @@ class Parser {
 }  // namespace
 
 Graph parse(std::string_view text) {
+  limits::kTextSize.check(std::ssize(text), "the graph text");
+  const sym::WorkLimit work_limit;
   Graph graph = Parser(text).graph();
   verify(graph);
   return graph;

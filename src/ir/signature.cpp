@@ -74,7 +74,7 @@ void Signature::check_types(std::span<const Tensor> tensors) const {
 }
 
 int64_t Signature::solve(const Source& source, const Tensor& tensor, const sym::Bindings& sizes) const {
-  const int64_t multiple = checked_add(tensor.shape()[source.axis], -sizes.evaluate(source.rest));
+  const int64_t multiple = checked_add(tensor.shape()[source.axis], checked_mul(sizes.evaluate(source.rest), -1));
   if (floor_remainder(multiple, source.coefficient) != 0) {
     const Expr size = inputs_[source.input].type.shape[source.axis];
     refuse_shape(source.input, tensor, fmt::format("axis {} must be of the form {}", source.axis, size.str()));

@@ -5,13 +5,20 @@
 
 #include "base/checked.h"
 #include "base/hash.h"
+#include "base/limits.h"
 #include "sym/intern.h"
+#include "sym/work_limit.h"
 
 namespace lowbeam::sym {
 namespace {
 
-constexpr size_t kMaxTerms = 1024;
-constexpr int64_t kMaxDegree = 64;
+constexpr std::string_view kSubject = "a size expression";
+/// Work on up to this many terms and factors at once is not counted.
+constexpr int64_t kFreeSteps = 64;
+
+void spend_if_large(int64_t steps) {
+  if (steps > kFreeSteps) WorkLimit::spend(steps);
+}
 
 /// Graded lexicographic order. Multiplying two terms by a third keeps their order, which `exact_quotient` needs.
 bool leads(const Term& a, const Term& b) {
@@ -51,8 +58,9 @@ void collect_symbols(Expr expr, std::vector<const Atom*>& symbols) {
 Expr Expr::symbol(std::string name, Range range) { return intern_symbol(std::move(name), range); }
 
 Expr Expr::from_terms(std::vector<Term> terms, int64_t constant) {
+  spend_if_large(steps_in(terms));
   for (Term& term : terms) {
-    if (std::ssize(term.factors) > kMaxDegree) fail("a size expression has a degree above {}", kMaxDegree);
+    limits::kDegree.check(std::ssize(term.factors), kSubject);
     std::ranges::sort(term.factors, precedes);
   }
   std::ranges::sort(terms, leads);
@@ -67,7 +75,7 @@ Expr Expr::from_terms(std::vector<Term> terms, int64_t constant) {
     }
   }
   std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
-  if (merged.size() > kMaxTerms) fail("a size expression has more than {} terms", kMaxTerms);
+  limits::kTerms.check(std::ssize(merged), kSubject);
   return {merged.empty() ? nullptr : intern_sum(std::move(merged)), constant};
 }
 
@@ -106,6 +114,7 @@ Expr operator*(Expr a, Expr b) {
   if (a == 1 || b == 0) return b;
   if (b == 1 || a == 0) return a;
   if (a.is_constant() && b.is_constant()) return checked_mul(a.constant_term(), b.constant_term());
+  spend_if_large(std::ssize(a.terms()) * steps_in(b.terms()) + std::ssize(b.terms()) * steps_in(a.terms()));
   const std::vector<Term> right = all_terms(b);
   std::vector<Term> terms;
   for (const Term& x : all_terms(a)) {
@@ -118,8 +127,8 @@ Expr operator*(Expr a, Expr b) {
 }
 
 Expr power(Expr base, Expr exponent) {
-  if (!exponent.is_constant() || !Range{0, kMaxDegree}.contains(exponent.constant_term())) {
-    fail("the exponent of a size must be a constant from 0 to {}, not {}", kMaxDegree, exponent.str());
+  if (!exponent.is_constant() || !Range{0, limits::kDegree.most}.contains(exponent.constant_term())) {
+    fail("the exponent of a size must be a constant from 0 to {}, not {}", limits::kDegree.most, exponent.str());
   }
   return product(std::vector(exponent.constant_term(), base));
 }

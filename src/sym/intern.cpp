@@ -1,17 +1,21 @@
 #include "sym/intern.h"
 
+#include <pthread.h>
+
+#include <algorithm>
 #include <mutex>
 #include <tuple>
 #include <unordered_set>
+#include <utility>
 
-#include "base/error.h"
 #include "base/hash.h"
+#include "base/limits.h"
+#include "sym/work_limit.h"
 
 namespace lowbeam::sym {
 namespace {
 
-/// Far beyond any real model; it stops a hostile file from growing expressions exponentially.
-constexpr size_t kMaxTextLength = 1 << 14;
+constexpr int64_t kCharactersPerStep = 32;
 
 struct Identity {
   size_t operator()(const Atom& atom) const { return std::hash<std::string>{}(atom.text); }
@@ -30,35 +34,80 @@ struct Identity {
 };
 
 template <class T>
-const T* intern(T value) {
-  static std::mutex mutex;
-  // Never destroyed: expressions may outlive static objects.
-  static auto& table = *new std::unordered_set<T, Identity, Identity>;
-  const std::lock_guard lock(mutex);
-  return &*table.insert(std::move(value)).first;
+using Table = std::unordered_set<T, Identity, Identity>;
+
+constinit std::mutex tables_mutex;
+/// Made under the lock, and never destroyed: expressions may outlive static objects.
+template <class T>
+constinit Table<T>* table = nullptr;
+
+/// A fork waits for the lock, or the child could inherit it from a thread that the child lacks.
+[[maybe_unused]] const int kForkGuard =
+    pthread_atfork([] { tables_mutex.lock(); }, [] { tables_mutex.unlock(); }, [] { tables_mutex.unlock(); });
+
+/// `steps` are spent if the value is new.
+template <class T>
+const T* intern(T value, int64_t steps) {
+  const std::lock_guard lock(tables_mutex);
+  if (table<T> == nullptr) table<T> = new Table<T>;
+  if (const auto known = table<T>->find(value); known != table<T>->end()) return &*known;
+  WorkLimit::spend(steps);
+  return &*table<T>->insert(std::move(value)).first;
+}
+
+Expr intern_atom(Atom atom) {
+  const int64_t steps = 1 + std::ssize(atom.text) / kCharactersPerStep;
+  return intern(std::move(atom), steps)->expr();
+}
+
+int64_t depth_of_parentheses(std::string_view text) {
+  int64_t depth = 0;
+  int64_t deepest = 0;
+  for (const char c : text) deepest = std::max(deepest, depth += c == '(' ? 1 : c == ')' ? -1 : 0);
+  return deepest;
 }
 
 }  // namespace
 
+int64_t steps_in(std::span<const Term> terms) {
+  int64_t steps = 0;
+  for (const Term& term : terms) steps += 1 + std::ssize(term.factors);
+  return steps;
+}
+
 const Sum* intern_sum(std::vector<Term> terms) {
   Range range = Range::exactly(0);
+  int64_t length = 0;
   for (const Term& term : terms) {
     Range product = Range::exactly(term.coefficient);
-    for (const Atom* factor : term.factors) product = product * factor->range;
+    for (const Atom* factor : term.factors) {
+      product = product * factor->range;
+      length += std::ssize(factor->text);
+    }
     range = range + product;
   }
-  return intern(Sum{std::move(terms), range});
+  if (length > limits::kExpressionLength.most) limits::kExpressionLength.refuse("a size expression");
+  const int64_t steps = steps_in(terms);
+  return intern(Sum{std::move(terms), range}, steps);
 }
 
 Expr intern_symbol(std::string name, Range range) {
-  return intern(Atom{Atom::Kind::kSymbol, 0, 0, range, std::move(name)})->expr();
+  limits::kNameLength.check(std::ssize(name), "the name of a size");
+  return intern_atom({Atom::Kind::kSymbol, 0, 0, range, std::move(name)});
 }
 
 Expr intern_operation(Atom::Kind kind, Expr left, Expr right, Range range) {
   if (range.min == range.max) return range.min;
   std::string text = operation_text(kind, left, right);
-  if (text.size() > kMaxTextLength) fail("a size expression is longer than {} characters", kMaxTextLength);
-  return intern(Atom{kind, left, right, range, std::move(text)})->expr();
+  limits::kOperationLength.check(std::ssize(text), "an operation on sizes");
+  limits::kNesting.check(depth_of_parentheses(text), "a size expression");
+  return intern_atom({kind, left, right, range, std::move(text)});
+}
+
+void forget_all_expressions() {
+  const std::lock_guard lock(tables_mutex);
+  delete std::exchange(table<Sum>, nullptr);
+  delete std::exchange(table<Atom>, nullptr);
 }
 
 bool precedes(const Atom* a, const Atom* b) {

@@ -1,4 +1,4 @@
-// The shared storage behind expressions. Private to this folder.
+// The shared storage behind expressions. Private to this folder, and to the fuzzers.
 #pragma once
 
 #include "sym/expr.h"
@@ -10,6 +10,9 @@ struct Sum {
   Range range;
 };
 
+/// Each term and each factor is one.
+int64_t steps_in(std::span<const Term> terms);
+
 /// `terms` are in canonical order, distinct, and not zero.
 const Sum* intern_sum(std::vector<Term> terms);
 
@@ -17,6 +20,10 @@ Expr intern_symbol(std::string name, Range range);
 
 /// The operation as it stands, with no simplification.
 Expr intern_operation(Atom::Kind kind, Expr left, Expr right, Range range);
+
+/// Frees all that is interned, for a process that reads millions of unrelated texts. Every expression that is not a
+/// constant dangles afterwards.
+void forget_all_expressions();
 
 /// A total order on atoms that does not depend on when they were made, so that printing is repeatable.
 bool precedes(const Atom* a, const Atom* b);

@@ -1,7 +1,10 @@
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <cmath>
+#include <thread>
 
 #include "support/tensors.h"
 #include "sym/bindings.h"
@@ -112,7 +115,23 @@ TEST(Sizes, OverflowAndDivisionByZeroAreErrors) {
   bindings.bind(*kB.as_atom(), int64_t{1} << 40);
   EXPECT_EQ(error_from([&] { bindings.evaluate(kB * kB); }), "a size overflows 64 bits: 1099511627776 * 1099511627776");
   EXPECT_EQ(error_from([] { floor_div(kA, 0); }), "a size is divided by zero");
-  EXPECT_NE(error_from([] { parsed(std::string(100000, '(')); }).find("less nesting"), std::string::npos);
+}
+
+TEST(Sizes, AChildCanMakeThemThoughAnotherThreadWasDoingSoAtTheFork) {
+  const std::string name(4000, 'x');  // hashing it keeps the table locked most of the time
+  const std::jthread busy([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) Expr::symbol(name, {});
+  });
+  for (int turn = 0; turn < 50; ++turn) {
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(60);  // ends a deadlock
+      _exit(Expr::symbol("a", {0, 40}) == kA ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    ASSERT_EQ(status, 0);
+  }
 }
 
 }  // namespace

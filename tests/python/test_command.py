@@ -66,7 +66,7 @@ def test_bench_at_given_sizes(saved, command):
     [
         ({"idz": torch.zeros(1)}, "the model has no input named 'idz'; its inputs are 'ids', 'mask'"),
         ({"mask": None}, "input 'mask' is missing"),
-        ({"mask": torch.zeros(2, 5).double()}, "input 'mask' is float64, but the model was exported for float32"),
+        ({"mask": torch.zeros(2, 5).long()}, "input 'mask' is int64, but the model was exported for float32"),
         ({"mask": torch.zeros(2, 5, 1)}, "input 'mask' has shape [2, 5, 1], but its rank must be 2"),
         (tagger_inputs(9, 5), "ids_dim0 must be from 0 to 8, not 9"),
         ({"mask": torch.zeros(3, 5)}, "axis 0 must be 2, as 'ids' set ids_dim0 = 2"),

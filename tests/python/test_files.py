@@ -1,6 +1,5 @@
 """Model files as they arrive: from other releases, repacked, mistaken, and damaged."""
 
-import io
 import json
 import pickle
 import random
@@ -11,30 +10,11 @@ import lowbeam
 import numpy as np
 import pytest
 import torch
+from archives import as_bytes, entries_of, with_entry, zipped
 from safetensors import safe_open
 from safetensors.torch import load_file, save
 from support import DATA, Tagger, assert_same, export_tagger, tagger_inputs
 from torch import nn
-
-
-def as_bytes(write, value):
-    buffer = io.BytesIO()
-    write(value, buffer)
-    return buffer.getvalue()
-
-
-def repacked(data, change=lambda name, content: content, method=zipfile.ZIP_STORED):
-    """`change` gives each entry's new content, or None to drop it."""
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(buffer, "w", method) as new:
-        for name in old.namelist():
-            if (content := change(name, old.read(name))) is not None:
-                new.writestr(name, content)
-    return buffer.getvalue()
-
-
-def with_entry(data, ending, change):
-    return repacked(data, lambda name, content: change(content) if name.endswith(ending) else content)
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +39,7 @@ def test_repacked_archives(tagger, method, as_if_huge, monkeypatch, tmp_path):
     model, data = tagger
     if as_if_huge:
         monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 0)
-    (tmp_path / "m.pt2").write_bytes(repacked(data, method=method))
+    (tmp_path / "m.pt2").write_bytes(zipped(entries_of(data), method))
     inputs = tagger_inputs(3, 4)
     assert_same(lowbeam.compile(tmp_path / "m.pt2")(**inputs), model(**inputs))
 

@@ -3,6 +3,7 @@
 
 #include "aten/dims.h"
 #include "aten/ops/families.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "ir/indexing.h"
 
@@ -19,7 +20,9 @@ struct Options {
 /// Calls `apply` with an input that has a batch axis.
 Array batched(Array x, Array weight, const std::function<Array(Array)>& apply) {
   if (weight.rank() < 3) fail("its weight must have at least three axes");
-  return x.rank() == weight.rank() - 1 ? apply(x.unsqueeze(0)).squeeze({0}) : apply(x);
+  if (x.rank() == weight.rank() - 1) return apply(x.unsqueeze(0)).squeeze({0});
+  if (x.rank() != weight.rank()) fail("its input has {} axes, and its weight {}", x.rank(), weight.rank());
+  return apply(x);
 }
 
 Array emit(const ir::Convolution& op, Array x, Array weight, const MaybeArray& bias) {
@@ -85,6 +88,7 @@ class Phases {
           .merge(3 + i, 2);
     }
 
+    limits::kPhases.check(stride, "its stride");
     const int64_t period = stride / std::gcd(stride, dilation);
     const Expr length = x_.size(2 + i) + sym::floor_div((taps - 1) * dilation, stride);
     std::map<int64_t, Array> by_remainder;
@@ -105,7 +109,7 @@ class Phases {
     const Expr reach = (filters.size(3 + i) - 1) * dilation;
     plain_.window.dilation[i] = static_cast<int>(dilation);
     plain_.window.before[i] = plain_.window.after[i] =
-        reach.is_constant() ? static_cast<int>(reach.constant_term()) : 0;
+        reach.is_constant() ? for_each_axis({reach.constant_term()}, 1)[0] : 0;
     return spread(reach.is_constant() ? x : pad(x, 2 + i, reach, reach), flip(filters, 3 + i), i + 1);
   }
 

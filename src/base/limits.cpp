@@ -1,0 +1,15 @@
+#include "base/limits.h"
+
+#include "base/error.h"
+
+namespace lowbeam {
+
+void Limit::refuse(int64_t amount, std::string_view subject) const {
+  fail("{} has {} {}, and the limit is {}; {}", subject, amount, unit, most, way_out);
+}
+
+void Limit::refuse(std::string_view subject) const {
+  fail("{} has more than {} {}, which is the limit; {}", subject, most, unit, way_out);
+}
+
+}  // namespace lowbeam

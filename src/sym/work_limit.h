@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/limits.h"
+
+namespace lowbeam::sym {
+
+/// While one lives, this thread's arithmetic on sizes throws once it has taken too many steps. A few characters can
+/// ask for a large polynomial, and ask again, so whoever reads sizes from a file holds one.
+///
+/// A step is a term or a factor of an expression that is new or large, or 32 characters of a new operation. So steps
+/// bound both time and memory, and the same few small sizes in layer after layer cost nothing.
+class WorkLimit {
+ public:
+  explicit WorkLimit(int64_t steps = limits::kSizeWork.most);
+  ~WorkLimit();
+  WorkLimit(const WorkLimit&) = delete;
+  WorkLimit& operator=(const WorkLimit&) = delete;
+
+  /// Counts against every limit that this thread holds.
+  static void spend(int64_t steps);
+
+ private:
+  WorkLimit* outer_;
+  Limit limit_ = limits::kSizeWork;
+  int64_t spent_ = 0;
+};
+
+}  // namespace lowbeam::sym
