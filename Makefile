@@ -6,6 +6,9 @@ DIST ?= dist
 BUILD := build/release
 RACED := build/thread-sanitized
 SANITIZED := build/sanitized
+FUZZED := build/fuzz
+FUZZERS ?= npy safetensors pickle size guard graph_text program
+FUZZ_SECONDS ?= 600
 
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 # Lets checkouts in different folders share compiled objects.
@@ -15,7 +18,7 @@ CPP_FILES = $(shell find src include python tests benchmarks examples -regex '.*
 TEST_OPTIONS := -Ccmake.define.LOWBEAM_TESTS=ON -Cbuild.targets=lowbeam -Cbuild.targets=_native
 
 .PHONY: build demo test test-full bench gpu-kit gpu-check lint format packages
-.PHONY: wheel test-threads test-aarch64
+.PHONY: wheel test-threads test-aarch64 fuzz
 .NOTPARALLEL:
 
 build: packages $(VENV)/installed
@@ -49,6 +52,12 @@ test-full: test test-threads test-aarch64
 	LOWBEAM_COMMAND=$(abspath $(SANITIZED))/lowbeam python -m pytest tests/python/test_command.py tests/python/test_files.py
 	LOWBEAM_RANDOM_GRAPHS=2000 ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure -R RandomGraph
 	python -m pytest -m slow
+
+fuzz: build
+	tools/install_packages.sh clang-14 libclang-rt-14-dev llvm-14
+	CC=clang-14 CXX=clang++-14 cmake -S . -B $(FUZZED) -G Ninja -DLOWBEAM_FUZZ=ON -DLOWBEAM_CUDA=OFF
+	cmake --build $(FUZZED) --target $(addprefix fuzz_,$(FUZZERS))
+	python tests/fuzz/run.py $(FUZZED) $(FUZZ_SECONDS) $(FUZZERS)
 
 bench: build
 	cmake --build $(BUILD) --target lowbeam_products

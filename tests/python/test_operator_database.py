@@ -24,6 +24,11 @@ NOT_EXPORTABLE = re.compile(
 )
 
 
+def is_supported(info):
+    is_left_out = LEFT_OUT.search(info.full_name) or NOT_EXPORTABLE.search(info.name)
+    return not is_left_out and torch.float32 in info.supported_dtypes("cpu")
+
+
 def with_samples(info):
     """A function of all the tensors in a few samples, and those tensors."""
     samples = [sample for sample in info.sample_inputs("cpu", torch.float32) if not sample.kwargs.get("dropout_p")]
@@ -60,13 +65,7 @@ def test_the_engine_and_onnx_agree_with_eager(share, tmp_path):
     from torch.testing._internal.common_methods_invocations import op_db  # too slow to import for every run
 
     failures = []
-    for info in op_db[share::8]:
-        if (
-            LEFT_OUT.search(info.full_name)
-            or NOT_EXPORTABLE.search(info.name)
-            or torch.float32 not in info.supported_dtypes("cpu")
-        ):
-            continue
+    for info in filter(is_supported, op_db[share::8]):
         try:
             check(info, tmp_path)
         except Exception as error:

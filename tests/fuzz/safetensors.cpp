@@ -1,0 +1,10 @@
+// A safetensors file.
+#include "formats/safetensors.h"
+
+#include "fuzz/harness.h"
+
+namespace lowbeam::fuzz {
+
+void take(const Bytes& input) { touch(formats::read_safetensors(input).tensors); }
+
+}  // namespace lowbeam::fuzz
