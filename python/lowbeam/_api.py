@@ -12,7 +12,7 @@ from lowbeam._arrays import Weights
 from lowbeam._devices import compiled
 from lowbeam._engine import Engine
 from lowbeam._native import Error
-from lowbeam._options import Options, check_integer, quantized
+from lowbeam._options import Options, bytes_of, check_integer, quantized
 from lowbeam._progress import debugging, step
 from lowbeam._sources import Examples, Path, Source, model_of, opened_source, precision_of, strings
 
@@ -70,7 +70,7 @@ def compile(
     chosen = Options.parse(
         given, ("args", "kwargs", "dynamic_shapes", "examples", "weights", "precision", "keep_float32", "memory_limit")
     )
-    limit = None if memory_limit is None else _native.bytes_named(str(memory_limit))
+    limit = bytes_of(memory_limit)
     floats = precision_of(precision, keep_float32)
     with debugging(chosen.debug):
         opened = opened_source(source, args, kwargs, dynamic_shapes, examples, weights)
@@ -159,6 +159,7 @@ def export(
     output_names: Sequence[str] = (),
     external_data: bool = False,
     parameters: Path | None = None,
+    memory_limit: int | str | None = None,
 ) -> None:
     """Writes ONNX, MLIR Linalg or an engine file, as the extension of `path` says: `.onnx`, `.mlir` or `.lbe`.
 
@@ -174,13 +175,14 @@ def export(
         output_names: For ONNX, new names for the first outputs.
         external_data: For ONNX, puts the weights in `path` + ".data" even if they are under 2 GB.
         parameters: For MLIR, a `.safetensors` file for the weights, which become IREE's parameters.
+        memory_limit: For an engine file, as for `compile`: it then refers to the checkpoint, rather than copy it.
 
     Raises:
         Error: If the target cannot express the model. The message lists every obstacle, and nothing is written.
     """
     if opset is not None:
         check_integer("opset", opset)
-    chosen = Options.parse({"quantize": quantize})
+    chosen, limit = Options.parse({"quantize": quantize}), bytes_of(memory_limit)
     floats = precision_of(precision, keep_float32)
     opened = opened_source(source, args, kwargs, dynamic_shapes, examples, weights)
     with step(f"writing {os.fsdecode(path)!r}"):
@@ -193,6 +195,7 @@ def export(
             output_names=strings("output_names", output_names),
             external_data=bool(external_data),
             parameters=os.fsencode(parameters or ""),
+            memory_limit=limit,
         )
     for note in notes:
         warnings.warn(note, stacklevel=2)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from lowbeam._native import Error, Model, gpu_named
+from lowbeam._native import Error, Model, bytes_named, gpu_named
 
 # The engine keeps the model's own dtypes, has 64-bit types, and accumulates in float32.
 _FLAGS_WITHOUT_EFFECT = ("truncate_double", "truncate_long_and_double", "use_explicit_typing", "use_fp32_acc")
@@ -50,6 +50,10 @@ class Options:
 
 def quantized(model: Model, options: Options) -> Model:
     return model if options.quantize is None else model.quantized(options.quantize)
+
+
+def bytes_of(memory_limit: int | str | None) -> int | None:
+    return None if memory_limit is None else bytes_named(str(memory_limit))
 
 
 def check_integer(name: str, value: object) -> None:

@@ -75,7 +75,8 @@ Model import_model(const nb::bytes& json, const nb::dict& weights,
 std::vector<std::string> export_to(const Model& model, const nb::bytes& path, std::vector<std::string> decompose,
                                    std::optional<int> opset, std::optional<std::string> runtime,
                                    std::vector<std::string> input_names, std::vector<std::string> output_names,
-                                   bool external_data, const nb::bytes& parameters) {
+                                   bool external_data, const nb::bytes& parameters,
+                                   std::optional<int64_t> memory_limit) {
   const std::string name = string_of(path);
   const ExportOptions options{std::move(decompose),
                               opset,
@@ -83,7 +84,8 @@ std::vector<std::string> export_to(const Model& model, const nb::bytes& path, st
                               std::move(input_names),
                               std::move(output_names),
                               external_data,
-                              parameters.size() == 0 ? std::nullopt : std::optional(string_of(parameters))};
+                              parameters.size() == 0 ? std::nullopt : std::optional(string_of(parameters)),
+                              memory_limit};
   const nb::gil_scoped_release release;
   return export_model(model, name, options);
 }
@@ -182,7 +184,8 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
       .def_static("load", load_model)
       .def_static("from_program", import_model)
       .def("export", export_to, arg("path"), arg("decompose"), arg("opset").none(), arg("runtime").none(),
-           arg("input_names"), arg("output_names"), arg("external_data"), arg("parameters"))
+           arg("input_names"), arg("output_names"), arg("external_data"), arg("parameters"),
+           arg("memory_limit") = nanobind::none())
       .def("with_precision", &Model::with_precision)
       .def("save", [](const Model& model, const nb::bytes& path) { model.save(string_of(path)); })
       .def("quantized", quantized)

@@ -3,8 +3,6 @@ target_link_libraries(lowbeam PRIVATE lowbeam_check lowbeam_inspect CLI11::CLI11
 target_compile_definitions(lowbeam PRIVATE LOWBEAM_VERSION="${PROJECT_VERSION}")
 set_target_properties(lowbeam PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-if(SKBUILD)
-  install(TARGETS lowbeam DESTINATION ${SKBUILD_SCRIPTS_DIR})
-else()
+if(NOT SKBUILD)
   install(TARGETS lowbeam)
 endif()

@@ -13,7 +13,7 @@ namespace lowbeam::cpu {
 /// share them.
 class Weights : public WeightSupply {
  public:
-  /// Throws if they are more than the machine's memory.
+  /// Throws if they would fill the machine's memory.
   Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, ThreadPool& pool);
 
   /// Gives one of `plan.weights` new elements, of its type. No call may be under way.

@@ -15,7 +15,9 @@ Model two_layers(Random& random) {
     const Value x = b.input("x", {kF32, {length(), 24}});
     return std::vector{linear(b, b.emit(ir::Softmax{}, {linear(b, x, "first", 150)}), "second", 70)};
   });
-  return {graph, random_weights(random, graph), "", {}};
+  Model model{graph, random_weights(random, graph), "", {}};
+  for (const auto& [name, tensor] : model.weights) model.weight_names.emplace(name, name);
+  return model;
 }
 
 /// It adds its input to a buffer, and gives the sum.

@@ -173,6 +173,20 @@ def test_a_file_is_never_made_to_refer_to_itself(referring):
     assert_same(lowbeam.load(checkpoint)(IDS), model(IDS))
 
 
+def test_an_engine_file_of_version_3_still_runs():
+    inputs, expected = (np.load(DATA / f"engines/version_3.{part}.npz") for part in ("inputs", "expected"))
+    assert references_of(DATA / "engines/version_3.lbe").keys() == {"embed.weight", "mix.weight"}
+    assert_same(lowbeam.load(DATA / "engines/version_3.lbe")(**inputs), expected["output_0"])
+
+
+@pytest.mark.parametrize("version", "12")
+def test_a_damaged_version_is_not_taken_for_an_earlier_one(version, tmp_path):
+    whole = (DATA / "engines/version_3.lbe").read_bytes()
+    (tmp_path / "m.lbe").write_bytes(whole.replace(b'.version":"3"', f'.version":"{version}"'.encode()))
+    with pytest.raises(lowbeam.Error, match=r"the checksum of 'lowbeam\.version' is wrong"):
+        lowbeam.load(tmp_path / "m.lbe")
+
+
 def test_flux_from_the_meta_device_and_shards(tmp_path):
     def flux():
         sizes = {
@@ -196,6 +210,6 @@ def test_flux_from_the_meta_device_and_shards(tmp_path):
     with torch.device("meta"):
         empty = flux()
     limit, on_meta = weight_bytes(model) // 3, {name: value.to("meta") for name, value in inputs.items()}
-    lowbeam.compile(empty, (), on_meta, weights=tmp_path, memory_limit=limit).save(tmp_path / "m.lbe")
+    lowbeam.export(empty, tmp_path / "m.lbe", (), on_meta, weights=tmp_path, memory_limit=limit)
     assert len({place["file"] for place in references_of(tmp_path / "m.lbe").values()}) > 3
     assert_same(lowbeam.load(tmp_path / "m.lbe", memory_limit=limit)(**inputs).sample, model(**inputs).sample)

@@ -38,7 +38,11 @@ def test_an_installation_needs_nothing_else(source, tmp_path):
 
     (packages,) = venv.glob("lib/*/site-packages")
     assert {"py.typed", "_native.pyi"} <= set(os.listdir(packages / "lowbeam"))
-    binaries = [path for path in packages.glob("lowbeam*/*") if path.is_file() and path.read_bytes()[:4] == b"\x7fELF"]
-    assert {"lowbeam", "_native"} <= {path.name.split(".")[0] for path in binaries}
+    binaries = [
+        path
+        for path in [venv / "bin/lowbeam", *packages.glob("lowbeam*/**/*")]
+        if path.is_file() and path.read_bytes()[:4] == b"\x7fELF"
+    ]
+    assert {venv / "bin/lowbeam", packages / "lowbeam/bin/lowbeam", *packages.glob("lowbeam/*.so")} <= set(binaries)
     for line in output_of("ldd", *binaries).splitlines():
         assert str(venv) in line or os.path.basename(line.split()[0]).startswith(EVERYWHERE), line

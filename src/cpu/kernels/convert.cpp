@@ -13,8 +13,8 @@ void convert(const Kernels& kernels, const Matrix& from, const Matrix& to, int64
     constexpr int64_t kBand = 64;
     for (int64_t row = 0; row < rows; row += kBand) {
       const int64_t height = std::min(kBand, rows - row);
-      if (from.dtype == DType::kF32 && to.dtype == DType::kF32) {
-        kernels.transpose(from.from(row, 0), to.from(row, 0), height, columns);
+      if (from.dtype == to.dtype && kernels.transpose[to.dtype] != nullptr) {
+        kernels.transpose[to.dtype](from.from(row, 0), to.from(row, 0), height, columns);
       } else {
         kernels.convert_strided[from.dtype][to.dtype](from.from(row, 0).transposed(), to.from(row, 0).transposed(),
                                                       columns, height);

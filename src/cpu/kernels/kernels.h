@@ -205,8 +205,8 @@ struct Kernels {
   /// By source and target dtype: for any strides, and, where there is a faster one, for column strides of 1.
   ByDType<ByDType<ConvertKernel>> convert_strided;
   ByDType<ByDType<ConvertKernel>> convert_dense;
-  /// float32, from a row stride of 1 to a column stride of 1.
-  ConvertKernel transpose = nullptr;
+  /// Within a dtype, where there is one: from a row stride of 1 to a column stride of 1.
+  ByDType<ConvertKernel> transpose;
 
   /// By the dtype of `b`: float32, float16 or bfloat16.
   ByDType<PanelKernel> multiply;

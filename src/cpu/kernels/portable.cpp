@@ -99,7 +99,6 @@ void install_portable(Kernels& kernels) {
     }
   }
   kernels.convert_dense = kernels.convert_strided;
-  kernels.transpose = convert<float, float>;
 }
 
 }  // namespace lowbeam::cpu

@@ -62,33 +62,42 @@ void from_float(const Matrix& from, const Matrix& to, int64_t rows, int64_t colu
 }
 
 #if HWY_TARGET != HWY_SCALAR
-HWY_INLINE void transpose_4x4(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
-  const hn::FixedTag<float, 4> quad;
-  const auto a = hn::LoadU(quad, from);
-  const auto b = hn::LoadU(quad, from + from_stride);
-  const auto c = hn::LoadU(quad, from + 2 * from_stride);
-  const auto d = hn::LoadU(quad, from + 3 * from_stride);
-  const auto ac_low = hn::InterleaveLower(quad, a, c);
-  const auto bd_low = hn::InterleaveLower(quad, b, d);
-  const auto ac_high = hn::InterleaveUpper(quad, a, c);
-  const auto bd_high = hn::InterleaveUpper(quad, b, d);
-  hn::StoreU(hn::InterleaveLower(quad, ac_low, bd_low), quad, to);
-  hn::StoreU(hn::InterleaveUpper(quad, ac_low, bd_low), quad, to + to_stride);
-  hn::StoreU(hn::InterleaveLower(quad, ac_high, bd_high), quad, to + 2 * to_stride);
-  hn::StoreU(hn::InterleaveUpper(quad, ac_high, bd_high), quad, to + 3 * to_stride);
+/// A square whose rows have 16 bytes. Each round interleaves the first half of the rows with the second, which moves
+/// one bit of an element's row number into its column number.
+template <class T>
+HWY_INLINE void transpose_square(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
+  constexpr int kSide = 16 / sizeof(T);
+  const hn::FixedTag<T, kSide> tag;
+  std::array<hn::Vec<decltype(tag)>, kSide> rows;
+#pragma GCC unroll 8
+  for (int i = 0; i < kSide; ++i) rows[i] = hn::LoadU(tag, from + i * from_stride);
+#pragma GCC unroll 3
+  for (int moved = 1; moved < kSide; moved *= 2) {
+    const auto before = rows;
+#pragma GCC unroll 4
+    for (int i = 0; i < kSide / 2; ++i) {
+      rows[2 * i] = hn::InterleaveLower(tag, before[i], before[i + kSide / 2]);
+      rows[2 * i + 1] = hn::InterleaveUpper(tag, before[i], before[i + kSide / 2]);
+    }
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < kSide; ++i) hn::StoreU(rows[i], tag, to + i * to_stride);
 }
 
+/// `T` has the size of an element.
+template <class T>
 void transpose(const Matrix& from, const Matrix& to, int64_t rows, int64_t columns) {
-  const float* source = from.at<float>(0);
-  float* target = to.at<float>(0);
+  constexpr int64_t kSide = 16 / sizeof(T);
+  const T* source = from.at<T>(0);
+  T* target = to.at<T>(0);
   const int64_t source_stride = from.column_stride;
   const int64_t target_stride = to.row_stride;
-  const int64_t whole_rows = rows / 4 * 4;
-  const int64_t whole_columns = columns / 4 * 4;
-  for (int64_t column = 0; column < whole_columns; column += 4) {
-    for (int64_t row = 0; row < whole_rows; row += 4) {
-      transpose_4x4(source + column * source_stride + row, source_stride, target + row * target_stride + column,
-                    target_stride);
+  const int64_t whole_rows = rows / kSide * kSide;
+  const int64_t whole_columns = columns / kSide * kSide;
+  for (int64_t column = 0; column < whole_columns; column += kSide) {
+    for (int64_t row = 0; row < whole_rows; row += kSide) {
+      transpose_square(source + column * source_stride + row, source_stride, target + row * target_stride + column,
+                       target_stride);
     }
   }
   for (int64_t column = 0; column < columns; ++column) {
@@ -112,7 +121,8 @@ void install(Kernels& kernels) {
   kernels.convert_dense[DType::kF32][DType::kF16] = from_float<Float16>;
 #endif
 #if HWY_TARGET != HWY_SCALAR
-  kernels.transpose = transpose;
+  kernels.transpose[DType::kF32] = transpose<float>;
+  kernels.transpose[DType::kF16] = kernels.transpose[DType::kBF16] = transpose<uint16_t>;
 #endif
 }
 

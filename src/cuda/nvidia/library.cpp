@@ -26,14 +26,16 @@ std::vector<fs::path> folders_in(const fs::path& parent) {
   return folders;
 }
 
-/// Those that were named, those of the Python environment in whose `bin` this program is, and those of the active one.
+/// Those that were named, the one whose `lowbeam/bin` this program is in, those of the Python environment in whose
+/// `bin` it is, and those of the active one.
 std::vector<fs::path> package_folders() {
   const std::lock_guard lock(wheels_mutex);
   std::vector<fs::path> folders(wheel_folders.begin(), wheel_folders.end());
   std::error_code error;
   const char* active = std::getenv("VIRTUAL_ENV");
-  for (const fs::path& environment : {fs::read_symlink("/proc/self/exe", error).parent_path().parent_path(),
-                                      fs::path(active == nullptr ? "" : active)}) {
+  const fs::path above = fs::read_symlink("/proc/self/exe", error).parent_path().parent_path();
+  if (above.filename() == "lowbeam") folders.push_back(above.parent_path());
+  for (const fs::path& environment : {above, fs::path(active == nullptr ? "" : active)}) {
     if (!environment.is_absolute()) continue;
     for (const fs::path& python : folders_in(environment / "lib")) {
       if (python.filename().string().starts_with("python")) folders.push_back(python / "site-packages");
