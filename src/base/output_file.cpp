@@ -22,7 +22,7 @@ std::atomic<unsigned> temporary_names_taken = 0;
 }  // namespace
 
 template <class Create>
-void OutputFile::take_temporary_name(Create create) {
+void OutputFile::take_temporary_name(const Create& create) {
   while (temporary_name_.empty()) {
     std::string name = fmt::format("{}.{}-{}.part", path_, getpid(), temporary_names_taken++);
     if (create(name.c_str()) >= 0) {

@@ -30,7 +30,7 @@ class OutputFile {
   bool open_nameless();
   /// Tries names beside the file's until `create` finds one that is free.
   template <class Create>
-  void take_temporary_name(Create create);
+  void take_temporary_name(const Create& create);
 
   std::string path_;
   /// Empty while the file has none.

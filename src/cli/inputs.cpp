@@ -22,21 +22,20 @@ bool has_inputs(const Model& model, const Arguments& arguments) {
 /// Arrays that were saved without names are the inputs in their order.
 void name_by_position(std::vector<NamedTensor>& tensors, const ir::Signature& signature, const std::string& path) {
   const std::span inputs = std::span(signature.inputs()).first(signature.caller_count());
-  std::vector<NamedTensor> named;
-  while (const Tensor* tensor = find_tensor(tensors, formats::positional_name(named.size()))) {
-    named.push_back({named.size() < inputs.size() ? inputs[named.size()].name : "", *tensor});
-  }
-  const auto is_input = [&](const NamedTensor& given) {
-    return std::ranges::count(inputs, given.name, &ir::Input::name);
+  const auto is_nameless = [&](const NamedTensor& given) {
+    return given.name.starts_with(formats::kNameless) && std::ranges::count(inputs, given.name, &ir::Input::name) == 0;
   };
-  if (named.empty() || named.size() != tensors.size() || std::ranges::any_of(tensors, is_input)) return;
-  if (named.size() != inputs.size()) {
+  if (tensors.empty() || !std::ranges::all_of(tensors, is_nameless)) return;
+  if (tensors.size() != inputs.size()) {
     fail("{} holds {} without a name, but the model takes {}; save them with numpy.savez(file{})", printable(path),
-         counted(std::ssize(named), "array"), counted(std::ssize(inputs), "input"),
+         counted(std::ssize(tensors), "array"), counted(std::ssize(inputs), "input"),
          join(
              inputs, [](const ir::Input& input) { return ", " + printable(input.name) + "=..."; }, ""));
   }
-  tensors = std::move(named);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto given = std::ranges::find(tensors, fmt::format("{}{}", formats::kNameless, i), &NamedTensor::name);
+    if (given != tensors.end()) given->name = inputs[i].name;
+  }
 }
 
 /// NumPy's defaults are not PyTorch's, and it has no bfloat16. Any other difference is for the signature to refuse.

@@ -52,7 +52,10 @@ JsonDocument::JsonDocument(std::string_view text, std::string_view what) {
     return parser.parse_into_document(*document, json.empty() ? "" : json.data(), json.size()).get(root);
   };
   simdjson::error_code error = parse(text);
-  if (error != simdjson::SUCCESS) error = parse(with_nonfinite_numbers_quoted(text));
+  const auto mentions = [&](std::string_view word) { return text.find(word) != std::string_view::npos; };
+  if (error != simdjson::SUCCESS && (mentions("Infinity") || mentions("NaN"))) {
+    error = parse(with_nonfinite_numbers_quoted(text));
+  }
   if (error == simdjson::MEMALLOC) throw std::bad_alloc();
   if (error == simdjson::DEPTH_ERROR) limits::kNesting.refuse(what);
   if (error != simdjson::SUCCESS) fail("{} is not valid JSON: {}", what, simdjson::error_message(error));

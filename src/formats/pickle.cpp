@@ -299,9 +299,8 @@ class Unpickler {
     // The memo lets a short pickle describe a cycle, an exponentially large tree, or one long name many times.
     constexpr int64_t kCharactersPerVisit = 64;
     if (depth > limits::kNesting.most) limits::kNesting.refuse(kSubject);
-    if ((visits_left_ -= 1 + std::ssize(name) / kCharactersPerVisit) < 0) {
-      fail("the pickle repeats its objects too often; {}", limits::kSaveAgain);
-    }
+    visits_left_ -= 1 + std::ssize(name) / kCharactersPerVisit;
+    if (visits_left_ < 0) fail("the pickle repeats its objects too often; {}", limits::kSaveAgain);
     if (object.kind == Kind::kTensor) {
       if (std::ssize(found_) == limits::kItems.most) limits::kItems.refuse(kSubject);
       limits::kNameLength.check(std::ssize(name), "a name in the pickle");

@@ -26,7 +26,8 @@ Tensor read_tensor(Json record, const Bytes& data, int64_t& room) {
   const Extents offsets = record["data_offsets"].integers();
   if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0]) fail("its offsets are {}", bracketed(offsets));
   const Bytes bytes = data.slice(offsets[0], offsets[1] - offsets[0]);
-  if ((room -= bytes.size()) < 0) fail("its data overlaps that of another");
+  if (bytes.size() > room) fail("its data overlaps that of another");
+  room -= bytes.size();
   Extents shape = record["shape"].integers();
   if (type == kComplex) shape.push_back(2);
   Tensor tensor(kAllDTypes[found - kDTypeNames.begin()], shape, bytes);

@@ -17,7 +17,7 @@ std::vector<NamedTensor> read_named(const Bytes& file) {
 }
 
 std::vector<NamedTensor> read_named_or_single(const Bytes& file) {
-  if (kind_of(file.text()) == FileKind::kNpy) return {{positional_name(0), read_npy(file)}};
+  if (kind_of(file.text()) == FileKind::kNpy) return {{std::string(kNameless) + "0", read_npy(file)}};
   return read_named(file);
 }
 
@@ -34,8 +34,6 @@ std::vector<NamedTensor> read_file(const std::string& path, std::vector<NamedTen
 std::vector<NamedTensor> read_tensor_file(const std::string& path) { return read_file(path, read_named); }
 
 std::vector<NamedTensor> read_input_file(const std::string& path) { return read_file(path, read_named_or_single); }
-
-std::string positional_name(size_t position) { return fmt::format("arr_{}", position); }
 
 bool is_tensor_file_name(std::string_view path) { return path.ends_with(".npz") || path.ends_with(".safetensors"); }
 

@@ -9,13 +9,14 @@
 
 namespace lowbeam::formats {
 
+/// `numpy.savez` calls the arrays that it is given without names "arr_0", "arr_1", ...
+inline constexpr std::string_view kNameless = "arr_";
+
 /// The content says which format it is.
 std::vector<NamedTensor> read_tensor_file(const std::string& path);
 
-/// The same, or an .npy file, whose array gets the first positional name.
+/// The same, or an .npy file, whose array counts as the first without a name.
 std::vector<NamedTensor> read_input_file(const std::string& path);
-/// What `numpy.savez` calls an array that it was given without a name: "arr_0".
-std::string positional_name(size_t position);
 
 /// The extension says which format to write.
 bool is_tensor_file_name(std::string_view path);

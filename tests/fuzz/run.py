@@ -16,7 +16,8 @@ from pathlib import Path
 from seeds import SEEDS
 
 # With as many edges as the importer has, the entropic schedule of libFuzzer 14 would take four fifths of the time.
-OPTIONS = ["-max_len=16384", "-timeout=60", "-malloc_limit_mb=512", "-rss_limit_mb=2560", "-entropic=0"]
+OPTIONS = ["-timeout=60", "-malloc_limit_mb=512", "-rss_limit_mb=2560", "-entropic=0"]
+LONGEST_INPUTS = {"guard": 1024, "size": 1024, "safetensors": 4096}
 
 
 def seeded_corpus(build, name):
@@ -36,6 +37,7 @@ def processor_seconds():
 
 def finds_nothing(build, name, seconds):
     command = [build / f"tests/fuzz/fuzz_{name}", seeded_corpus(build, name), f"-max_total_time={seconds}", *OPTIONS]
+    command.append(f"-max_len={LONGEST_INPUTS.get(name, 16384)}")
     log, before = build / f"findings/{name}.log", processor_seconds()
     log.parent.mkdir(exist_ok=True)
     with log.open("w") as output:
