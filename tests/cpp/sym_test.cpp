@@ -118,6 +118,9 @@ TEST(Sizes, OverflowAndDivisionByZeroAreErrors) {
 }
 
 TEST(Sizes, AChildCanMakeThemThoughAnotherThreadWasDoingSoAtTheFork) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "the sanitizer's own allocator may be locked at the fork";
+#endif
   const std::string name(4000, 'x');  // hashing it keeps the table locked most of the time
   const std::jthread busy([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) Expr::symbol(name, {});
