@@ -82,7 +82,7 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
   };
   const auto add_call_options = [&](CLI::App* subcommand) {
     subcommand->add_option("--inputs", arguments.inputs,
-                           "Tensors by name, in an .npz or .safetensors file (default: the model's sample inputs)");
+                           "An .npy, .npz or .safetensors file (default: the model's sample inputs)");
     subcommand
         ->add_option_function<int>(
             "--threads", [&](int threads) { arguments.device.threads = threads; },
