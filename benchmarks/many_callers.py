@@ -1,4 +1,4 @@
-"""Eight threads make 100,000 calls of mixed sizes to one engine. Are the answers those of one thread, and is memory flat?"""
+"""Whether 100,000 calls of mixed sizes, from eight threads, get the answers of one thread and leave memory flat."""
 
 from __future__ import annotations
 
@@ -48,9 +48,8 @@ def main() -> int:
         for stage in range(STAGES):
             wrong += sum(threads.map(wrong_answers, range(stage * CALLERS, (stage + 1) * CALLERS)))
             memory.append(memory_of("self")["VmRSS"])
-    print(
-        f"{CALLERS} callers: {CALLS / (time.perf_counter() - start):.0f} calls a second; {wrong} answers differ in any bit"
-    )
+    print(f"{CALLERS} callers: {CALLS / (time.perf_counter() - start):.0f} calls a second")
+    print(f"{wrong} answers differ in any bit")
     print("MB resident after each tenth:", *(f"{amount / 1e6:.1f}" for amount in memory))
     return int(wrong > 0)
 

@@ -28,8 +28,9 @@ void Session::resize(int segment, WeightSupply& weights) {
   const int64_t needed = plan_.segments[segment].memory.lay_out(bindings_, offsets);
   int64_t wanted = std::max(needed, arena.bytes.size());
   for (const int buffer : plan_.segments[segment].outputs) {
-    const int64_t size = bindings_.evaluate(plan_.buffers[buffer].type.size_in_bytes());
-    wanted = checked_add(wanted, checked_mul(size, OutputMemory::kBlocks));
+    const ir::Type& type = plan_.buffers[buffer].type;
+    const int64_t count = element_count(bindings_.evaluate(type.shape));
+    wanted = checked_add(wanted, checked_mul(count, size_of(type.dtype) * OutputMemory::kBlocks));
   }
   weights.leave_room_for(checked_add(footprint_ - arena.footprint, wanted));
   footprint_ += wanted - arena.footprint;

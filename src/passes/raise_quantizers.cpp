@@ -55,6 +55,29 @@ std::optional<Clamped> match_clamp(Value node) {
   return std::nullopt;
 }
 
+// matmul(int32(uint8(a + 128)), b) - 128 * sum(b) -> matmul(a, b), where a is int8. This is how a signed factor gets to
+// VNNI's unsigned one, and torchao writes it when it exports on a processor that has that.
+Value without_shift(Rewriter& b, Value difference) {
+  if (!difference.is(kSub) || !difference.input().is<ir::MatMul>() || difference.dtype() != DType::kI32)
+    return difference;
+  const Value product = difference.input();
+  const auto cast_from = [](Value value, DType dtype) {
+    return value.is<ir::Cast>() && value.input().dtype() == dtype;
+  };
+  if (product.rank() != 2 || !cast_from(product.input(), DType::kU8) ||
+      !cast_from(product.input().input(), DType::kI32)) {
+    return difference;
+  }
+  const std::optional<WithNumber> shifted = match_with_number(product.input().input().input(), kAdd);
+  const std::optional<WithNumber> excess = match_with_number(unbroadcast(difference.input(1)), kMul);
+  if (!shifted || shifted->number != 128 || !cast_from(shifted->operand, DType::kI8) || !excess ||
+      excess->number != 128 || excess->operand != b.reduce(ReduceKind::kSum, product.input(1), {0})) {
+    return difference;
+  }
+  b.set_origin_like(product);
+  return b.matmul(shifted->operand, product.input(1));
+}
+
 class Raiser {
  public:
   explicit Raiser(const ir::Weights& weights) : weights_(weights) {}
@@ -113,7 +136,7 @@ class Raiser {
   // float(matmul(int32(a), int32(b))) -> matmul(float(a), float(b)), where a and b are bytes.
   static Value raise_integer_product(Rewriter& b, Value node) {
     if (!node.is<ir::Cast>() || compute_type(node.dtype()) != DType::kF32) return {};
-    const Value product = node.input();
+    const Value product = without_shift(b, node.input());
     if (!product.is<ir::MatMul>() || product.dtype() != DType::kI32) return {};
     std::vector<Value> factors;
     for (const Value factor : product.inputs()) {

@@ -218,7 +218,7 @@ def test_capsules_on_the_gpu_go_in_and_come_out(monkeypatch):
 
     watch = lowbeam._native.Watch([x, on_gpu()], 0)
     monkeypatch.setattr(torch, "from_dlpack", lambda capsule: capsule)
-    (result,) = engine._native.run([on_gpu()], True, 0)
+    (result,) = engine._native.run([on_gpu()], True, 0, True)
     assert (header_of(result)[1], watch.changed(0)) == (2, [])
     y = torch.empty_like(x)
     driver.cuMemcpyDtoHAsync_v2(ctypes.c_void_p(y.data_ptr()), ctypes.c_uint64(header_of(result)[0]), size, None)

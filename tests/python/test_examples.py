@@ -33,7 +33,8 @@ def test_a_flux_pipeline(capsys):
 
 
 @pytest.mark.slow
-def test_batches_over_ray():
+def test_batches_over_ray(monkeypatch):
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     assert "100 images were classified" in output_of(sys.executable, ROOT / "examples/ray_batches.py")
 
 

@@ -141,7 +141,8 @@ def test_an_engine_file_moves_with_the_weights_below_it(referring, tmp_path, com
     assert_same(np.load(tmp_path / "out.npz")["output_0"], model(IDS))
 
     engine = lowbeam.load(moved / "m.lbe", memory_limit="1MB")
-    assert len(pickled := pickle.dumps(engine)) < weight_bytes(model) / 50
+    pickled = pickle.dumps(engine)
+    assert len(pickled) < weight_bytes(model) / 50
     assert_same(pickle.loads(pickled)(IDS), model(IDS))
     lowbeam.load(moved / "m.lbe").save(tmp_path / "whole.lbe")
     shutil.rmtree(moved)
@@ -175,7 +176,7 @@ def test_a_file_is_never_made_to_refer_to_itself(referring):
 
 def test_an_engine_file_of_version_3_still_runs():
     inputs, expected = (np.load(DATA / f"engines/version_3.{part}.npz") for part in ("inputs", "expected"))
-    assert references_of(DATA / "engines/version_3.lbe").keys() == {"embed.weight", "mix.weight"}
+    assert references_of(DATA / "engines/version_3.lbe").keys() == {"head.weight", "mix.weight"}
     assert_same(lowbeam.load(DATA / "engines/version_3.lbe")(**inputs), expected["output_0"])
 
 

@@ -197,6 +197,13 @@ def test_a_decomposition_makes_one_engine_and_needs_no_fake_kernel():
     assert_same(engine(x), model(x))
 
 
+def test_a_decomposition_reaches_into_a_branch():
+    lowbeam.register_decomposition(op := custom_ops.define("branched"), custom_ops.soft_clip_in_torch)
+    model = Function(lambda x: op(torch.cond(x.sum() > 0, lambda x: op(x, 0.5), torch.sin, (x,)), 0.3))
+    engine = lowbeam.compile(model, (x := torch.rand(3, 4),))
+    assert_same([engine(x), engine(-x)], [model(x), model(-x)])
+
+
 def test_bad_decompositions_are_refused():
     with pytest.raises(lowbeam.Error, match=r"no operator named 'testing\.absent'"):
         lowbeam.register_decomposition("testing::absent", torch.sin)

@@ -160,6 +160,27 @@ def test_torchao_weights_from_a_module_and_from_a_file(settings, layer, command,
     assert_same(consumers.onnx(program, tmp_path)(x), model(x), 0.03)  # MatMulNBits rounds its input to int8
 
 
+@pytest.mark.parametrize(
+    ("shift", "excess", "arithmetic"), [(128, 128, "int8"), (128, 127, "float"), (100, 100, "float")]
+)
+def test_a_signed_factor_that_is_shifted_to_unsigned(shift, excess, arithmetic, command, tmp_path):
+    """As torchao writes it where the processor has VNNI."""
+
+    class Shifted(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("weight", torch.randint(-128, 128, (64, 37), dtype=torch.int8))
+
+        def forward(self, x):
+            product = (x.int() + shift).to(torch.uint8).int() @ self.weight.int()
+            return (product - self.weight.int().sum(0, keepdim=True, dtype=torch.int32) * excess).float()
+
+    model, x = Shifted(), torch.randint(-128, 128, (9, 64), dtype=torch.int8)
+    torch.export.save(torch.export.export(model, (x,)), tmp_path / "m.pt2")
+    assert [kind for kind, _ in layers_of(tmp_path / "m.pt2", command, tmp_path)] == [arithmetic]
+    assert torch.equal(lowbeam.load(tmp_path / "m.pt2")(x), model(x))
+
+
 def test_torchao_in_bfloat16_with_a_table_and_new_weights():
     def quantized():
         model = nn.Sequential(nn.Embedding(50, 64), nn.Linear(64, 32)).bfloat16().eval()

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Collection
 from typing import Any
 
+from torch.compiler import is_dynamo_compiling
 from torch.export import ExportedProgram
 from torch.overrides import TorchFunctionMode
 
@@ -73,6 +74,8 @@ def decomposed(program: ExportedProgram, table: dict[Any, Callable[..., Any]]) -
 class _Applying(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if is_dynamo_compiling():  # in a branch or a loop, which is left to `with_registered`
+            return function(*args, **kwargs)
         return (_registered_for(_torch_private.overload_for(function, args, kwargs)) or function)(*args, **kwargs)
 
 

@@ -1,4 +1,6 @@
 // Widening and narrowing of half precision and of bytes, and transposition.
+#include <bit>
+
 #include "base/element.h"
 #include "cpu/kernels/install.h"
 
@@ -68,20 +70,20 @@ template <class T>
 HWY_INLINE void transpose_square(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
   constexpr int kSide = 16 / sizeof(T);
   const hn::FixedTag<T, kSide> tag;
-  std::array<hn::Vec<decltype(tag)>, kSide> rows;
+  constexpr int kRounds = std::countr_zero<unsigned>(kSide);
+  hn::Vec<decltype(tag)> rows[kRounds + 1][kSide];  // std::array is not compiled for the target
 #pragma GCC unroll 8
-  for (int i = 0; i < kSide; ++i) rows[i] = hn::LoadU(tag, from + i * from_stride);
+  for (int i = 0; i < kSide; ++i) rows[0][i] = hn::LoadU(tag, from + i * from_stride);
 #pragma GCC unroll 3
-  for (int moved = 1; moved < kSide; moved *= 2) {
-    const auto before = rows;
+  for (int round = 0; round < kRounds; ++round) {
 #pragma GCC unroll 4
     for (int i = 0; i < kSide / 2; ++i) {
-      rows[2 * i] = hn::InterleaveLower(tag, before[i], before[i + kSide / 2]);
-      rows[2 * i + 1] = hn::InterleaveUpper(tag, before[i], before[i + kSide / 2]);
+      rows[round + 1][2 * i] = hn::InterleaveLower(tag, rows[round][i], rows[round][i + kSide / 2]);
+      rows[round + 1][2 * i + 1] = hn::InterleaveUpper(tag, rows[round][i], rows[round][i + kSide / 2]);
     }
   }
 #pragma GCC unroll 8
-  for (int i = 0; i < kSide; ++i) hn::StoreU(rows[i], tag, to + i * to_stride);
+  for (int i = 0; i < kSide; ++i) hn::StoreU(rows[kRounds][i], tag, to + i * to_stride);
 }
 
 /// `T` has the size of an element.
