@@ -17,8 +17,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 CPP_FILES = $(shell find src include python tests benchmarks examples -regex '.*\.\(cpp\|h\|hpp\|cuh\)')
 TEST_OPTIONS := -Ccmake.define.LOWBEAM_TESTS=ON -Cbuild.targets=lowbeam -Cbuild.targets=_native
 
-.PHONY: build demo test test-full bench gpu-kit gpu-check lint format packages
-.PHONY: wheel test-threads test-aarch64 fuzz
+.PHONY: build wheel demo test test-threads test-aarch64 test-full fuzz bench gpu-kit gpu-check lint format packages
 .NOTPARALLEL:
 
 build: packages $(VENV)/installed
@@ -35,7 +34,7 @@ test: build
 	tools/install_packages.sh chromium mlir-19-tools
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
-	python -m pytest -m "not slow"
+	python -m pytest -m "not slow" --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-threads: packages
 	cmake -S . -B $(RACED) -G Ninja -DLOWBEAM_TESTS=ON -DLOWBEAM_SANITIZE_THREADS=ON -DLOWBEAM_CUDA=OFF
@@ -49,7 +48,7 @@ test-full: test test-threads test-aarch64
 	cmake -S . -B $(SANITIZED) -G Ninja -DLOWBEAM_TESTS=ON -DLOWBEAM_SANITIZE=ON
 	cmake --build $(SANITIZED)
 	ctest --test-dir $(SANITIZED) --parallel $$(nproc) --output-on-failure --no-tests=error
-	LOWBEAM_COMMAND=$(abspath $(SANITIZED))/lowbeam python -m pytest $(addprefix tests/python/test_,command.py files.py input_files.py)
+	LOWBEAM_COMMAND=$(abspath $(SANITIZED))/lowbeam python -m pytest $(addprefix tests/python/test_,command.py files.py input_files.py memory_limit.py)
 	LOWBEAM_RANDOM_GRAPHS=2000 ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure -R RandomGraph
 	python -m pytest -m slow
 

@@ -25,7 +25,9 @@ def test_an_installation_needs_nothing_else(source, tmp_path):
     else:
         package = f"git+{ROOT.as_uri()}"
     output_of(sys.executable, "-m", "venv", venv := tmp_path / "venv")
-    output_of(venv / "bin/pip", "install", package, cwd=tmp_path)
+    # With the same relative paths as in the checkout, ccache has nearly all of the objects.
+    cached = {"TMPDIR": str(tmp_path), "CCACHE_BASEDIR": str(tmp_path), "SKBUILD_BUILD_DIR": "build/wheel"}
+    output_of(venv / "bin/pip", "install", package, cwd=tmp_path, env=os.environ | cached)
 
     model, inputs = Tagger().eval(), tagger_inputs(3, 4)
     torch.export.save(export_tagger(model), tmp_path / "m.pt2")
