@@ -16,15 +16,15 @@ import torch
 import transformers
 from processes import COMMAND, Cost, measure
 from torch.export import Dim, ExportedProgram
+from workloads import FirstOutput
 
 ROUNDS = 7
 
 
-def on_tokens(net: Any, **options: bool) -> ExportedProgram:
+def on_tokens(net: Any) -> ExportedProgram:
     inputs = {"input_ids": torch.randint(100, (2, 8)), "attention_mask": torch.ones(2, 8).long()}
     sizes = {name: {0: Dim.DYNAMIC, 1: Dim.DYNAMIC} for name in inputs}
-    options["return_dict"] = False
-    return torch.export.export(net.eval(), (), inputs | options, dynamic_shapes=sizes | dict.fromkeys(options))
+    return torch.export.export(FirstOutput(net).eval(), (inputs,), dynamic_shapes=(sizes,))
 
 
 def narrow(layers: int) -> dict[str, int]:
@@ -37,8 +37,8 @@ def bert(layers: int) -> ExportedProgram:
 
 
 def llama(layers: int) -> ExportedProgram:
-    config = transformers.LlamaConfig(num_key_value_heads=2, **narrow(layers))
-    return on_tokens(transformers.LlamaModel(config), use_cache=False)
+    config = transformers.LlamaConfig(num_key_value_heads=2, use_cache=False, **narrow(layers))
+    return on_tokens(transformers.LlamaModel(config))
 
 
 def flux(layers: int) -> ExportedProgram:
