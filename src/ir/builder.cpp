@@ -25,9 +25,8 @@ Builder::Builder() : nodes_(std::make_shared<std::deque<Node>>()), origin_(std::
 Value Builder::emit(Op op, std::vector<Value> inputs) {
   size_t hash = hash_of(op);
   for (const Value input : inputs) hash_into(hash, input.id());
-  for (auto [same, end] = nodes_by_hash_.equal_range(hash); same != end; ++same) {
-    if (same->second.inputs() == inputs && same->second.op() == op) return same->second;
-  }
+  const auto is_same = [&](int id) { return (*nodes_)[id].inputs == inputs && (*nodes_)[id].op == op; };
+  if (const std::optional<int> same = index_.find(hash, is_same)) return Value(&(*nodes_)[*same]);
   Inference inferred = infer(op, inputs);
   for (const Expr condition : inferred.conditions) require(condition);
   if (is_view(op) || std::holds_alternative<Cast>(op)) {
@@ -39,7 +38,7 @@ Value Builder::emit(Op op, std::vector<Value> inputs) {
   const int id = static_cast<int>(nodes_->size());
   const Value value(
       &nodes_->emplace_back(Node{std::move(op), std::move(inputs), std::move(inferred.type), origin_, id}));
-  nodes_by_hash_.emplace(hash, value);
+  index_.insert(hash, id);
   return value;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "ir/node_index.h"
 
 namespace lowbeam::ir {
 
@@ -82,7 +83,7 @@ class Builder {
 
  private:
   std::shared_ptr<std::deque<Node>> nodes_;
-  std::unordered_multimap<size_t, Value> nodes_by_hash_;
+  NodeIndex index_;
   std::vector<Requirement> requirements_;
   std::unordered_set<Expr> required_;
   std::shared_ptr<const Origin> origin_;

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+namespace lowbeam::ir {
+
+/// The ids of nodes, by their hashes. It is one flat array: with an allocation for each entry, every pass would scatter
+/// the heap further, and a deep model would take more than its share of time.
+class NodeIndex {
+ public:
+  std::optional<int> find(size_t hash, const auto& is_wanted) const {
+    const uint32_t key = key_of(hash);
+    for (size_t place = key; slot_at(place).id >= 0; ++place) {
+      if (slot_at(place).key == key && is_wanted(slot_at(place).id)) return slot_at(place).id;
+    }
+    return std::nullopt;
+  }
+
+  void insert(size_t hash, int id) {
+    if (++count_ > slots_.size() / 2) {
+      for (const Slot slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
+        if (slot.id >= 0) put(slot);
+      }
+    }
+    put({key_of(hash), id});
+  }
+
+ private:
+  struct Slot {
+    uint32_t key = 0;
+    int id = -1;
+  };
+
+  static uint32_t key_of(size_t hash) { return static_cast<uint32_t>(hash * 0x9E3779B97F4A7C15ULL >> 32); }
+  const Slot& slot_at(size_t place) const { return slots_[place & (slots_.size() - 1)]; }
+
+  void put(Slot slot) {
+    size_t place = slot.key;
+    while (slot_at(place).id >= 0) ++place;
+    slots_[place & (slots_.size() - 1)] = slot;
+  }
+
+  /// Their number is a power of two, and at most half are taken.
+  std::vector<Slot> slots_ = std::vector<Slot>(16);
+  size_t count_ = 0;
+};
+
+}  // namespace lowbeam::ir
