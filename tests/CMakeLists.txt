@@ -34,6 +34,10 @@ target_link_libraries(lowbeam_kernel_tests PRIVATE test_tensors lowbeam_kernels 
 add_executable(lowbeam_thread_tests cpp/callers_test.cpp cpp/runtime_test.cpp)
 target_link_libraries(lowbeam_thread_tests PRIVATE test_support GTest::gtest_main)
 
+# For clang-tidy. A test builds it against the installed library.
+add_executable(example_server EXCLUDE_FROM_ALL ../examples/server/server.cpp)
+target_link_libraries(example_server PRIVATE lowbeam::lowbeam)
+
 include(GoogleTest)
 foreach(tests lowbeam_tests lowbeam_kernel_tests lowbeam_thread_tests)
   gtest_discover_tests(${tests} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES

@@ -15,7 +15,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-INCLUDE_FOLDERS = [ROOT / "src", ROOT / "tests/cpp", ROOT / "tests", ROOT / "python/native", ROOT / "benchmarks"]
+FOLDERS = [
+    ROOT / name
+    for name in ("src", "include", "tests/cpp", "tests", "python/native", "python", "benchmarks", "examples")
+]
 PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "lowbeam/tidy"
 # From version 21 on it skips system headers, and is several times as fast.
 TIDY = "clang-tidy-22"
@@ -24,8 +27,8 @@ TIDY = "clang-tidy-22"
 def with_includes(file: Path, found: set[Path]) -> set[Path]:
     """Adds the file and the project's headers that it reaches."""
     found.add(file)
-    for name in re.findall(r'^#include "(.+)"', file.read_text(), re.MULTILINE):
-        for header in (folder / name for folder in INCLUDE_FOLDERS):
+    for name in re.findall(r'^#include ["<](.+)[">]', file.read_text(), re.MULTILINE):
+        for header in (folder / name for folder in FOLDERS):
             if header.exists() and header not in found:
                 with_includes(header, found)
     return found
@@ -49,7 +52,7 @@ def passes(file: Path, build: Path, version: bytes) -> bool:
 def main() -> int:
     build = Path(sys.argv[1])
     compiled = (Path(entry["file"]) for entry in json.loads((build / "compile_commands.json").read_text()))
-    files = sorted(file for file in compiled if any(map(file.is_relative_to, INCLUDE_FOLDERS)))
+    files = sorted(file for file in compiled if any(map(file.is_relative_to, FOLDERS)))
     version = subprocess.check_output([TIDY, "--version"])
     PASSED.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
