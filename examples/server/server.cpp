@@ -57,7 +57,7 @@ void write_tensor(std::ostream& answer, const lowbeam::Output& output) {
   for (int32_t axis = 0; axis < tensor.rank; ++axis) answer << (axis > 0 ? " " : "") << tensor.shape[axis];
   answer << "]";
   const auto write = [&](const auto& like) {
-    using T = typename std::decay_t<decltype(like)>::value_type;
+    using T = std::decay_t<decltype(like[0])>;
     const size_t count = static_cast<size_t>(lowbeam_size_in_bytes(&tensor)) / sizeof(T);
     for (size_t i = 0; i < count; ++i) answer << " " << output.data<T>()[i];
   };
