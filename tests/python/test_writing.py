@@ -22,6 +22,18 @@ WRITES = {
     "page": ("inspect --html m.html", ["m.html"]),
     "trace": ("bench --seconds 0 --trace m.json", ["m.json"]),
 }
+# Preloaded, this answers as a file system like NFS does.
+WITHOUT_NAMELESS_FILES = """
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+
+int open(const char* path, int flags, ...) {
+  if ((flags & O_TMPFILE) != O_TMPFILE) return openat(AT_FDCWD, path, flags, 0666);
+  errno = EOPNOTSUPP;
+  return -1;
+}
+"""
 
 
 def save_linear(path, width):
@@ -71,6 +83,29 @@ def test_a_full_disk_or_a_kill_leaves_the_old_files(kind, model, command, folder
     command.output(action, model, *options)
     assert sorted(contents(folder)) == names
     assert OLD not in contents(folder).values()
+
+
+def test_without_nameless_files_only_a_kill_leaves_a_part(model, command, folder, tmp_path_factory):
+    compile_it = ("compile", model, "-o", "m.mlir")
+    command.output(*compile_it)
+    whole = contents(folder)
+    (folder / "m.mlir").write_bytes(OLD)
+
+    library = tmp_path_factory.mktemp("preload") / "refuse.so"
+    build = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library]
+    subprocess.run(build, input=WITHOUT_NAMELESS_FILES, text=True, check=True)
+    command.environment["LD_PRELOAD"] = str(library)
+
+    assert "File too large" in command.refusal(*compile_it, caps={"fsize": 100}, restore_signals=False)
+    assert contents(folder) == {"m.mlir": OLD}
+
+    assert command.run(*compile_it, caps={"fsize": 100, "core": 0}).returncode == -signal.SIGXFSZ
+    (part,) = folder.glob("m.mlir.*.part")
+    part.unlink()
+    assert contents(folder) == {"m.mlir": OLD}
+
+    command.output(*compile_it)
+    assert contents(folder) == whole
 
 
 def bytes_being_written(process, folder):
