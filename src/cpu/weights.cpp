@@ -1,25 +1,10 @@
 #include "cpu/weights.h"
 
-#include <sys/sysinfo.h>
-
-#include "base/error.h"
-#include "base/text.h"
+#include "base/checked.h"
 #include "cpu/packing.h"
+#include "cpu/runtime/memory_guard.h"
 
 namespace lowbeam::cpu {
-namespace {
-
-/// The system would grant them, and kill the process as they are filled. A tenth is left for everything else.
-void refuse_beyond_memory(int64_t bytes) {
-  struct sysinfo machine {};
-  if (sysinfo(&machine) != 0) return;
-  const auto memory = static_cast<int64_t>((machine.totalram + machine.totalswap) * machine.mem_unit);
-  if (bytes <= memory - memory / 10) return;
-  fail("the weights take {}, and this machine has {} of memory; give a memory limit, to read them as they are used",
-       in_byte_units(bytes), in_byte_units(memory));
-}
-
-}  // namespace
 
 Weights::Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, ThreadPool& pool)
     : plan_(plan) {

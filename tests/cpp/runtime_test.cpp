@@ -7,6 +7,7 @@
 
 #include "cpu/runtime/crew.h"
 #include "cpu/runtime/interruption.h"
+#include "cpu/runtime/memory_guard.h"
 #include "cpu/runtime/processors.h"
 #include "cpu/runtime/thread_pool.h"
 #include "support/tensors.h"
@@ -101,15 +102,36 @@ TEST(ThreadPool, StopsInTheMiddleOfALoopAndGoesOnWorking) {
   }
 }
 
-std::optional<int> quota_with(const std::map<std::string, std::string>& files) {
+using Files = std::map<std::string, std::string>;
+
+/// What `read` makes of a folder that holds these files.
+auto with_files(const Files& files, const auto& read) {
   const std::filesystem::path root = ::testing::TempDir() + "cgroups-" + std::to_string(getpid());
   for (const auto& [path, content] : files) {
     std::filesystem::create_directories((root / path).parent_path());
     std::ofstream(root / path) << content;
   }
-  const std::optional<int> quota = cgroup_quota(root);
+  const auto result = read(root);
   std::filesystem::remove_all(root);
-  return quota;
+  return result;
+}
+
+std::optional<int> quota_with(const Files& files) { return with_files(files, cgroup_quota); }
+
+TEST(MemoryGuard, ReadsTheTightestCgroupLimit) {
+  const auto of_1000_and_100 = [](const std::string& root) { return usable_memory(1000, 100, root); };
+  EXPECT_EQ(with_files({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/memory.max", "max\n"}}, of_1000_and_100), 1100);
+  EXPECT_EQ(with_files({{"proc/self/cgroup", "0::/pod/job\n"},
+                        {"sys/fs/cgroup/pod/job/memory.max", "800\n"},
+                        {"sys/fs/cgroup/pod/job/memory.swap.max", "0\n"},
+                        {"sys/fs/cgroup/pod/memory.max", "300\n"}},
+                       of_1000_and_100),
+            300);
+  EXPECT_EQ(with_files({{"proc/self/cgroup", "4:cpu:/other\n3:memory:/docker/1f\n"},
+                        {"sys/fs/cgroup/memory/memory.limit_in_bytes", "500\n"},
+                        {"sys/fs/cgroup/memory/memory.memsw.limit_in_bytes", "550\n"}},
+                       of_1000_and_100),
+            550);
 }
 
 TEST(Processors, ReadTheTightestCgroupQuota) {

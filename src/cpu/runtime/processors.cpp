@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/checked.h"
+#include "cpu/runtime/cgroups.h"
 
 namespace lowbeam::cpu {
 namespace {
@@ -36,19 +37,8 @@ std::optional<int> quota_in(const std::string& folder) {
 
 std::optional<int> cgroup_quota(const std::string& root) {
   std::optional<int> tightest;
-  std::ifstream groups(root + "/proc/self/cgroup");
-  // Each line is id:controllers:path, with no controllers in version 2.
-  for (std::string id, controllers, path;
-       std::getline(std::getline(std::getline(groups, id, ':'), controllers, ':'), path);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    const std::string mount = root + (controllers.empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
-    // A container may have its own group mounted at the top, so the walk goes all the way up.
-    for (size_t end = path.size(); end != std::string::npos;
-         end = end == 0 ? std::string::npos : path.rfind('/', end - 1)) {
-      if (const std::optional<int> quota = quota_in(mount + path.substr(0, end))) {
-        tightest = std::min(*quota, tightest.value_or(*quota));
-      }
-    }
+  for (const std::string& folder : cgroup_folders("cpu", root)) {
+    if (const std::optional<int> quota = quota_in(folder)) tightest = std::min(*quota, tightest.value_or(*quota));
   }
   return tightest;
 }
