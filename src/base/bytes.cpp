@@ -1,19 +1,15 @@
 #include "base/bytes.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 #include <cstdlib>
-#include <cstring>
-#include <filesystem>
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/mapped_file.h"
 #include "base/text.h"
 
 namespace lowbeam {
@@ -25,12 +21,6 @@ constexpr int64_t kHugePage = 2 << 20;
 std::shared_ptr<const void> own_mapping(void* start, int64_t size) {
   return {start, [size](void* mapping) { munmap(mapping, size); }};
 }
-
-/// The owner of the bytes of a mapped file.
-struct MappedFile {
-  std::shared_ptr<const void> mapping;
-  std::string path;
-};
 
 void advise(const Bytes& bytes, int advice) {
   if (!bytes.is_mapped_file() || bytes.size() == 0) return;
@@ -70,20 +60,8 @@ Bytes Bytes::copy_of(std::string_view text) {
 }
 
 Bytes Bytes::map_file(const std::string& path) {
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // a pipe with no writer must not hang
-  if (file < 0) fail("cannot open the file: {}", std::strerror(errno));
-  struct stat status {};
-  const bool is_regular = fstat(file, &status) == 0 && S_ISREG(status.st_mode);
-  void* data =
-      is_regular && status.st_size > 0 ? mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file, 0) : nullptr;
-  const int cause = errno;
-  close(file);
-  if (!is_regular) fail("this is {}, not a regular file", S_ISDIR(status.st_mode) ? "a directory" : "a pipe or device");
-  if (data == nullptr) fail("the file is empty");
-  if (data == MAP_FAILED) fail("cannot map the file: {}", std::strerror(cause));
-  std::error_code no_working_folder;
-  MappedFile owner{own_mapping(data, status.st_size), std::filesystem::absolute(path, no_working_folder)};
-  Bytes bytes(data, status.st_size, std::make_shared<MappedFile>(std::move(owner)));
+  const auto file = std::make_shared<MappedFile>(path);
+  Bytes bytes(file->data(), file->size(), file);
   bytes.is_mapped_file_ = true;
   return bytes;
 }
@@ -107,7 +85,7 @@ Bytes Bytes::slice(int64_t offset, int64_t size) const {
 std::optional<PlaceInFile> Bytes::place() const {
   if (!is_mapped_file_) return std::nullopt;
   const auto* file = static_cast<const MappedFile*>(owner_.get());
-  return PlaceInFile{file->path, data_ - static_cast<const std::byte*>(file->mapping.get())};
+  return PlaceInFile{file->path(), data_ - file->data()};
 }
 
 void Bytes::read_ahead() const { advise(*this, MADV_WILLNEED); }
