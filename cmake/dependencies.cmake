@@ -24,9 +24,10 @@ if(NOT TARGET hwy::hwy)
   add_library(hwy::hwy ALIAS hwy)
 endif()
 
-# Neither minizip nor xxHash has a CMake package in Debian. SOURCE_SUBDIR keeps their own builds out.
+# Debian has no CMake package for minizip, libdeflate or xxHash. SOURCE_SUBDIR keeps their own builds out.
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(minizip QUIET IMPORTED_TARGET minizip)
+  pkg_check_modules(libdeflate QUIET IMPORTED_TARGET libdeflate)
 endif()
 if(minizip_FOUND)
   add_library(minizip ALIAS PkgConfig::minizip)
@@ -38,6 +39,15 @@ else()
   add_library(minizip STATIC ${folder}/ioapi.c ${folder}/zip.c)
   target_include_directories(minizip SYSTEM PUBLIC ${folder})
   target_link_libraries(minizip PUBLIC ZLIB::ZLIB)
+endif()
+
+if(libdeflate_FOUND)
+  add_library(libdeflate ALIAS PkgConfig::libdeflate)
+else()
+  lowbeam_dependency(libdeflate_sources ebiggers/libdeflate v1.19 SOURCE_SUBDIR none)
+  file(GLOB sources ${libdeflate_sources_SOURCE_DIR}/lib/*.c ${libdeflate_sources_SOURCE_DIR}/lib/*/*.c)
+  add_library(libdeflate STATIC ${sources})
+  target_include_directories(libdeflate SYSTEM PUBLIC ${libdeflate_sources_SOURCE_DIR})
 endif()
 
 find_path(xxhash_headers xxhash.h)

@@ -75,7 +75,7 @@ typedef struct lowbeam_options {
   size_t size;
   /* "cpu", "cuda" or "cuda:N". */
   const char* device;
-  /* In place of the model's own: a safetensors file, an index of shards, or their folder. */
+  /* In place of the model's own: a checkpoint, an index of shards, or their folder. */
   const char* weights;
   /* In bytes. Weights then stay in their files, and are packed as they are used. */
   int64_t memory_limit;
@@ -83,6 +83,10 @@ typedef struct lowbeam_options {
   int32_t threads;
   /* On a GPU, whether float32 products may round their factors to TF32. */
   int32_t allows_tf32;
+  /* Whether a checkpoint, here or in lowbeam_update_weights, may lack weights, which then keep their values. */
+  int32_t partial_weights;
+  /* Whether lowbeam_save stores the values of the model's example, and not only its shapes. */
+  int32_t keep_example;
 } lowbeam_options;
 
 /* A compiled model, and the state of the buffers that it writes to. */
@@ -125,9 +129,9 @@ LOWBEAM_API void lowbeam_release(lowbeam_tensor* tensor);
 LOWBEAM_API void lowbeam_interrupt(lowbeam_engine* engine);
 /* Sets the buffers that the model writes to back to what they were at export. */
 LOWBEAM_API lowbeam_status lowbeam_reset_state(lowbeam_engine* engine);
-/* Replaces the weights that a checkpoint has, for all sessions. If one does not fit, none is replaced. */
+/* Replaces the weights by a checkpoint's, for all sessions. If one is missing or does not fit, none is replaced. */
 LOWBEAM_API lowbeam_status lowbeam_update_weights(lowbeam_engine* engine, const char* path);
-/* Writes an engine file. */
+/* Writes an engine file. It may replace the one that was loaded, but no other file that the engine was made from. */
 LOWBEAM_API lowbeam_status lowbeam_save(const lowbeam_engine* engine, const char* path);
 
 #ifdef __cplusplus

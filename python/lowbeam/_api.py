@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from lowbeam import _native
-from lowbeam._arrays import Weights
+from lowbeam._arrays import Weights, weight_sources
 from lowbeam._devices import compiled
 from lowbeam._engine import Engine
 from lowbeam._native import Error
@@ -32,6 +32,7 @@ def compile(
     device: str | torch.device = "cpu",
     threads: int | None = None,
     weights: Weights | None = None,
+    partial_weights: bool = False,
     quantize: str | None = None,
     precision: str | torch.dtype | None = None,
     keep_float32: Sequence[str] = (),
@@ -51,13 +52,14 @@ def compile(
         device: Where the engine runs: "cpu", "cuda" or "cuda:N".
         threads: By default, one for each processor that this process may use.
         weights: In place of the model's own, which may then be on the meta device: a state dict; the path of a
-            safetensors file, of an index of shards, or of their folder; or a list of those.
+            checkpoint, of an index of shards, or of their folder; or a list of those.
+        partial_weights: Whether a checkpoint may lack weights, which then keep the model's own values.
         quantize: "int8", "int8-weights" or "int4-weights", to quantize the large float weights, and for "int8" also
             what they multiply. It needs no calibration data, and changes the answer a little.
         precision: "float16" or "bfloat16", to narrow a float32 model. Its inputs and outputs keep their dtypes.
         keep_float32: Modules that compute in float32 in a half-precision model, by path or pattern: "layers.*.mlp".
         memory_limit: For a model larger than memory: the most for the engine to hold, in bytes or as "4GB". Weights
-            then stay in their files, which must not change, and are packed as they are used.
+            then stay in their files, and are packed as they are used.
         options: Those of the `torch.compile` backend. With `require_full_compilation=False`, operators that lowbeam
             cannot take stay in PyTorch. With `tf32=True`, float32 products on a GPU may round their factors to TF32.
 
@@ -67,13 +69,13 @@ def compile(
     is_split_asked = bool(options.get("torch_executed_ops") or options.get("dryrun")) or "min_block_size" in options
     given = {"require_full_compilation": not is_split_asked, "device": device, "threads": threads}
     given |= {"quantize": quantize, **options}
-    chosen = Options.parse(
-        given, ("args", "kwargs", "dynamic_shapes", "examples", "weights", "precision", "keep_float32", "memory_limit")
-    )
+    own = ("args", "kwargs", "dynamic_shapes", "examples", "weights", "partial_weights", "precision", "keep_float32")
+    chosen = Options.parse(given, (*own, "memory_limit"))
+    sources = weight_sources(weights, partial_weights)
     limit = bytes_of(memory_limit)
     floats = precision_of(precision, keep_float32)
     with debugging(chosen.debug):
-        opened = opened_source(source, args, kwargs, dynamic_shapes, examples, weights)
+        opened = opened_source(source, args, kwargs, dynamic_shapes, examples, sources)
         if isinstance(opened, _native.Model):
             if chosen.torch_executed_ops or chosen.dryrun:
                 raise Error("a file runs without PyTorch, so torch_executed_ops and dryrun need a module or a program")
@@ -92,7 +94,7 @@ def compile(
                 return PartitionedEngine(placement, chosen)
             opened = placement.source
         with step("compiling"):
-            return Engine(compiled(model_of(opened, weights).with_precision(*floats), chosen, memory_limit=limit))
+            return Engine(compiled(model_of(opened, sources).with_precision(*floats), chosen, memory_limit=limit))
 
 
 def load(
@@ -101,12 +103,19 @@ def load(
     device: str | torch.device = "cpu",
     threads: int | None = None,
     weights: Weights | None = None,
+    partial_weights: bool = False,
     tf32: bool = False,
     memory_limit: int | str | None = None,
 ) -> Engine:
     """Opens an engine file, or a `.pt2` file, for that device. The other arguments are as for `compile`."""
     return compile(
-        os.fsdecode(path), device=device, threads=threads, weights=weights, tf32=tf32, memory_limit=memory_limit
+        os.fsdecode(path),
+        device=device,
+        threads=threads,
+        weights=weights,
+        partial_weights=partial_weights,
+        tf32=tf32,
+        memory_limit=memory_limit,
     )
 
 
@@ -149,6 +158,7 @@ def export(
     dynamic_shapes: Any = None,
     examples: Examples = (),
     weights: Weights | None = None,
+    partial_weights: bool = False,
     quantize: str | None = None,
     precision: str | torch.dtype | None = None,
     keep_float32: Sequence[str] = (),
@@ -160,14 +170,15 @@ def export(
     external_data: bool = False,
     parameters: Path | None = None,
     memory_limit: int | str | None = None,
+    keep_example: bool = False,
 ) -> None:
     """Writes ONNX, MLIR Linalg or an engine file, as the extension of `path` says: `.onnx`, `.mlir` or `.lbe`.
 
     A warning says where the file is less precise than the model.
 
     Args:
-        source: With `args`, `kwargs`, `dynamic_shapes`, `examples`, `weights`, `quantize`, `precision` and
-            `keep_float32`, as for `compile`.
+        source: With `args`, `kwargs`, `dynamic_shapes`, `examples`, `weights`, `partial_weights`, `quantize`,
+            `precision` and `keep_float32`, as for `compile`.
         decompose: Composites to write out even where the target has them, such as "attention".
         opset: For ONNX, from 18 to 23; by default 20, or 21 for weights that are quantized in groups.
         runtime: For ONNX, whom the file must suit: "onnxruntime", the default, or "tensorrt".
@@ -176,6 +187,7 @@ def export(
         external_data: For ONNX, puts the weights in `path` + ".data" even if they are under 2 GB.
         parameters: For MLIR, a `.safetensors` file for the weights, which become IREE's parameters.
         memory_limit: For an engine file, as for `compile`: it then refers to the checkpoint, rather than copy it.
+        keep_example: For an engine file, stores the example's values, and not only its shapes.
 
     Raises:
         Error: If the target cannot express the model. The message lists every obstacle, and nothing is written.
@@ -183,10 +195,10 @@ def export(
     if opset is not None:
         check_integer("opset", opset)
     chosen, limit = Options.parse({"quantize": quantize}), bytes_of(memory_limit)
-    floats = precision_of(precision, keep_float32)
-    opened = opened_source(source, args, kwargs, dynamic_shapes, examples, weights)
+    floats, sources = precision_of(precision, keep_float32), weight_sources(weights, partial_weights)
+    opened = opened_source(source, args, kwargs, dynamic_shapes, examples, sources)
     with step(f"writing {os.fsdecode(path)!r}"):
-        notes = quantized(model_of(opened, weights).with_precision(*floats), chosen).export(
+        notes = quantized(model_of(opened, sources).with_precision(*floats), chosen).export(
             os.fsencode(path),
             decompose=strings("decompose", decompose),
             opset=opset,
@@ -196,6 +208,7 @@ def export(
             external_data=bool(external_data),
             parameters=os.fsencode(parameters or ""),
             memory_limit=limit,
+            keep_example=bool(keep_example),
         )
     for note in notes:
         warnings.warn(note, stacklevel=2)

@@ -13,6 +13,7 @@ from lowbeam._native import Error, Mismatch
 
 WeightSource: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any]"
 Weights: TypeAlias = "WeightSource | list[WeightSource] | tuple[WeightSource, ...]"
+WeightSources: TypeAlias = "list[tuple[bytes, bool] | dict[str, Any]]"
 
 
 def as_array(torch: Any, name: str, kind: str, value: Any, is_written: bool) -> Any:
@@ -55,8 +56,8 @@ def unwrapped(weights: Mapping[Any, Any]) -> dict[str, Any]:
     return flat
 
 
-def weight_sources(weights: Weights | None) -> list[bytes | dict[str, Any]]:
-    """Each is the path of a checkpoint, or arrays by name."""
+def weight_sources(weights: Weights | None, may_be_partial: bool = False) -> WeightSources:
+    """Each is arrays by name, or the path of a checkpoint with whether the model may have weights that all lack."""
     sources = [] if weights is None else weights if isinstance(weights, list | tuple) else [weights]
     for source in sources:
         if not isinstance(source, str | os.PathLike | Mapping):
@@ -64,7 +65,7 @@ def weight_sources(weights: Weights | None) -> list[bytes | dict[str, Any]]:
     return [
         {name: _as_weight(name, value) for name, value in unwrapped(source).items() if not wrapped_in(value)}
         if isinstance(source, Mapping)
-        else os.fsencode(source)
+        else (os.fsencode(source), bool(may_be_partial))
         for source in sources
     ]
 

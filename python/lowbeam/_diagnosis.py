@@ -34,6 +34,7 @@ def check(
     examples: Examples = (),
     target: str = "cpu",
     weights: Weights | None = None,
+    partial_weights: bool = False,
     precision: str | torch.dtype | None = None,
     keep_float32: Sequence[str] = (),
     memory_budget: int = 2**30,
@@ -44,8 +45,8 @@ def check(
     lowbeam's reference evaluator.
 
     Args:
-        source: With `args`, `kwargs`, `dynamic_shapes`, `examples`, `weights`, `precision` and `keep_float32`, as for
-            `compile`.
+        source: With `args`, `kwargs`, `dynamic_shapes`, `examples`, `weights`, `partial_weights`, `precision` and
+            `keep_float32`, as for `compile`.
         target: "cpu", "cuda", "onnx", which runs on ONNX Runtime, or "linalg", which runs on IREE.
         memory_budget: About how many bytes a call may take, less the weights. It limits the largest sizes.
 
@@ -59,13 +60,14 @@ def check(
     floats, consumer = precision_of(precision, keep_float32), consumer_of(target)
     if (gpu := gpu_named("cuda" if target == "cuda" else "cpu")) is not None:
         find_cuda()
-    opened = opened_source(source, args, kwargs, dynamic_shapes, examples, weights, is_guarded=False)
+    sources = weight_sources(weights, partial_weights)
+    opened = opened_source(source, args, kwargs, dynamic_shapes, examples, sources, is_guarded=False)
     with step("checking"):
         if isinstance(opened, _native.Model):
             return _by_evaluator(_native.Checker(opened, target, gpu, consumer, *floats, None), memory_budget)
         from lowbeam._checking.against_pytorch import PyTorchJudge, example_arrays
 
-        captured, model = opened.imported(weight_sources(weights))
+        captured, model = opened.imported(sources)
         checker = _native.Checker(model, target, gpu, consumer, *floats, example_arrays(captured))
         judge = PyTorchJudge(captured, checker)
         if weights is not None:
@@ -92,6 +94,7 @@ def inspect(
     examples: Examples = (),
     target: str = "cpu",
     weights: Weights | None = None,
+    partial_weights: bool = False,
     quantize: str | None = None,
     precision: str | torch.dtype | None = None,
     keep_float32: Sequence[str] = (),
@@ -103,15 +106,18 @@ def inspect(
         target: "cpu", "cuda", "onnx", "tensorrt" or "linalg". None of them needs its device or runtime.
     """
     chosen, floats = Options.parse({"quantize": quantize}), precision_of(precision, keep_float32)
-    title = os.path.basename(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else type(source).__name__
-    title = title.encode(errors="replace").decode()
+    path = os.fsencode(source) if isinstance(source, str | os.PathLike) else b""
+    title = os.path.basename(path).decode(errors="replace") or type(source).__name__
+    sources = weight_sources(weights, partial_weights)
     try:
-        model = model_of(opened_source(source, args, kwargs, dynamic_shapes, examples, weights), weights)
+        model = model_of(opened_source(source, args, kwargs, dynamic_shapes, examples, sources), sources)
     except Error as error:
         if not hasattr(error, "failed_import"):
             raise
-        return Inspection(_native.Inspection.of(error.failed_import, str(target)), title)
-    return Inspection(_native.Inspection.of(quantized(model.with_precision(*floats), chosen), str(target)), title)
+        files = _native.InputFiles.of(path, sources)
+        return Inspection(_native.Inspection.of(error.failed_import, str(target)), title, files)
+    native = _native.Inspection.of(quantized(model.with_precision(*floats), chosen), str(target))
+    return Inspection(native, title, model.files)
 
 
 def _by_evaluator(checker: _native.Checker, memory_budget: int) -> CheckReport:

@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from lowbeam import _native
 from lowbeam._arrays import Weights, as_array, weight_sources
 from lowbeam._convention import CallingConvention
 from lowbeam._devices import compiled, run
+from lowbeam._integers import converted
 from lowbeam._options import Options
 from lowbeam._progress import step
 
@@ -40,14 +42,35 @@ class Engine:
         input is, and carries no gradients.
         """
         leaves, objects = self._convention.leaves(args, kwargs)
+        try:
+            outputs = self._run(leaves)
+        except _native.Mismatch:
+            # A wrong dtype is refused before anything runs, so trying again repeats no write.
+            if not self._convert_integers(leaves):
+                raise
+            outputs = self._run(leaves)
+        return self._convention.result(self._convention.outputs(outputs), objects)
+
+    def _run(self, leaves: list[Any]) -> list[Any]:
         torch = sys.modules.get("torch")
         arrays = [
             as_array(torch, name, kind, leaves[index], is_written)
             for (index, name, kind), is_written in zip(self._convention.graph_inputs, self._written, strict=False)
         ]
         gives_torch = torch is not None and _gives_torch(torch, leaves)
-        outputs = run(self._native, arrays, gives_torch, self._gpu)
-        return self._convention.result(self._convention.outputs(outputs), objects)
+        return run(self._native, arrays, gives_torch, self._gpu)
+
+    @cached_property
+    def _lenient_dtypes(self) -> list[str]:
+        return list(self._native.lenient_dtypes())
+
+    def _convert_integers(self, leaves: list[Any]) -> bool:
+        """Converts ids and masks to the example's dtypes, where the model cannot tell. Gives whether any was."""
+        given = leaves.copy()
+        for (index, _, kind), dtype in zip(self._convention.graph_inputs, self._lenient_dtypes, strict=False):
+            if kind == "tensor":
+                leaves[index] = converted(leaves[index], dtype)
+        return any(now is not before for now, before in zip(leaves, given, strict=True))
 
     def session(self) -> Engine:
         """An engine that shares this one's weights and threads, and has state of its own, as it was at export."""
@@ -59,15 +82,15 @@ class Engine:
         """Replaces some or all of the weights, for all sessions, and redoes whatever was folded or packed from them.
 
         Args:
-            weights: A state dict; the path of a safetensors file, of an index of shards, or of their folder; or a list
-                of those. Floats are converted to the model's dtypes.
-            strict: Whether a name that the model does not have is an error.
+            weights: A state dict; the path of a checkpoint, of an index of shards, or of their folder; or a list of
+                those. Floats are converted to the model's dtypes.
+            strict: Whether a name that the model does not have is an error, and a checkpoint that lacks a weight.
 
         Raises:
             Error: If a weight does not fit. Then none is replaced.
         """
         with step("updating weights"):
-            self._native.update_weights(weight_sources(weights), bool(strict))
+            self._native.update_weights(weight_sources(weights, not strict), bool(strict))
 
     def state(self) -> dict[str, Any]:
         """A host copy of each buffer that the model writes to: a torch tensor if torch is imported, else an array."""
@@ -77,10 +100,14 @@ class Engine:
         """Sets those buffers to `values`, and any that it leaves out to what they were at export."""
         self._native.reset_state(weight_sources(values))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes an engine file, which suits any processor and every later release. Its state is that at export."""
+    def save(self, path: str | os.PathLike[str], *, keep_example: bool = False) -> None:
+        """Writes an engine file, which suits any processor and every later release. Its state is that at export.
+
+        Args:
+            keep_example: Whether to store the values of the example, which may be private, and not only its shapes.
+        """
         with step("saving"):
-            self._native.save(os.fsencode(path))
+            self._native.save(os.fsencode(path), bool(keep_example))
 
     @property
     def threads(self) -> int:
@@ -103,8 +130,7 @@ class Engine:
     def __reduce__(self) -> tuple[Any, ...]:
         with tempfile.TemporaryDirectory() as folder:
             engine, state = Path(folder, "engine.lbe"), Path(folder, "state.safetensors")
-            self._native.save(bytes(engine))
-            self._native.save_state(bytes(state))
+            self._native.save_with_state(bytes(engine), bytes(state))
             return unpickled, (engine.read_bytes(), state.read_bytes(), self._native.settings)
 
     def __repr__(self) -> str:
@@ -119,7 +145,7 @@ def unpickled(engine_file: bytes, state_file: bytes, settings: Mapping[str, Any]
         state.write_bytes(state_file)
         options = Options(device=settings["device"], threads=settings["threads"], tf32=settings["tf32"])
         native = compiled(_native.Model.load(bytes(engine), []), options, memory_limit=settings["memory_limit"])
-        native.reset_state([bytes(state)])
+        native.reset_state(weight_sources(state))
     return Engine(native)
 
 

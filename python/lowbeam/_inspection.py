@@ -10,8 +10,8 @@ from lowbeam import _native
 class Inspection:
     """What `lowbeam.inspect` found. It prints as tables; each attribute is a field of `lowbeam inspect --json`."""
 
-    def __init__(self, native: _native.Inspection, title: str) -> None:
-        self._native, self._title = native, title
+    def __init__(self, native: _native.Inspection, title: str, inputs: _native.InputFiles) -> None:
+        self._native, self._title, self._input_files = native, title, inputs
         fields = json.loads(native.json())
         self.target: str = fields["target"]
         self.obstacles: list[dict[str, Any]] = fields["obstacles"]
@@ -34,7 +34,7 @@ class Inspection:
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Writes one page that shows the model, and works offline."""
-        self._native.save_html(os.fsencode(path), self._title)
+        self._native.save_html(os.fsencode(path), self._title, self._input_files)
 
     def __repr__(self) -> str:
         return self._native.text().rstrip()

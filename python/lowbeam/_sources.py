@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lowbeam import _native
-from lowbeam._arrays import Weights, weight_sources
+from lowbeam._arrays import WeightSources
 from lowbeam._native import Error
 from lowbeam._progress import step
 
@@ -27,7 +27,7 @@ def opened_source(
     kwargs: Mapping[str, Any] | None,
     sizes: Any,
     examples: Examples,
-    weights: Weights | None = None,
+    weights: WeightSources | None = None,
     is_guarded: bool = True,
 ) -> _native.Model | Captured:
     parts = (args, examples, () if kwargs is None else kwargs)
@@ -36,7 +36,7 @@ def opened_source(
         if has_example:
             raise Error("a file fixes its own inputs and sizes; leave out args, kwargs and dynamic_shapes")
         with step(f"reading {os.fsdecode(source)!r}"):
-            return _native.Model.load(os.fsencode(source), weight_sources(weights))
+            return _native.Model.load(os.fsencode(source), weights or [])
     try:
         from lowbeam._tracing.source import capture
     except ImportError as error:
@@ -44,8 +44,8 @@ def opened_source(
     return capture(source, args, kwargs, sizes, examples, has_example, is_guarded)
 
 
-def model_of(opened: _native.Model | Captured, weights: Weights | None) -> _native.Model:
-    return opened if isinstance(opened, _native.Model) else opened.imported(weight_sources(weights))[1]
+def model_of(opened: _native.Model | Captured, weights: WeightSources) -> _native.Model:
+    return opened if isinstance(opened, _native.Model) else opened.imported(weights)[1]
 
 
 def strings(name: str, values: Sequence[str] | None) -> list[str]:

@@ -9,6 +9,7 @@
 #include "aten/origin.h"
 #include "base/output_file.h"
 #include "check/checker.h"
+#include "check/made_up_inputs.h"
 #include "inspect/inspection.h"
 #include "ir/signature.h"
 #include "reference/evaluate.h"
@@ -61,10 +62,13 @@ void make_checker(Checker* place, const Model& model, const std::string& target,
                   const nb::object& consume, const std::string& precision, const std::vector<std::string>& kept,
                   const nb::object& given) {
   std::vector<Tensor> examples = given.is_none() ? model.sample_inputs : tensors_from(given);
-  if (examples.size() != ir::Signature(model.graph).caller_count())
-    fail("the model has no example inputs to check it with");
+  const size_t count = ir::Signature(model.graph).caller_count();
+  const bool makes_up_inputs = examples.size() != count;
+  if (makes_up_inputs && model.example_shapes.size() != count) fail("the model has no example inputs to check it with");
+  if (makes_up_inputs) examples = check::made_up_inputs(model.graph, model.example_shapes);
   for (const NamedTensor& buffer : model.initial_state()) examples.push_back(buffer.tensor);
   new (place) Checker(model, {precision, kept}, subject_for(model, target, gpu, consume), examples);
+  if (makes_up_inputs) place->report.judge += ", on made-up inputs";
 }
 
 std::vector<Inputs> calls(const Checker& checker, int64_t bytes, int64_t flops) {
@@ -153,9 +157,10 @@ void define_diagnosis(nb::module_& module) {
       .def_static("of", nb::overload_cast<const ir::Obstructed&, std::string_view>(&Inspection::of))
       .def("text", &Inspection::text)
       .def("json", &Inspection::json)
-      .def("save_html", [](const Inspection& inspection, const nb::bytes& path, const std::string& title) {
-        write_file({path.c_str(), path.size()}, inspection.html(title));
-      });
+      .def("save_html",
+           [](const Inspection& inspection, const nb::bytes& path, const std::string& title, const InputFiles& inputs) {
+             write_file({path.c_str(), path.size()}, inspection.html(title), inputs);
+           });
 }
 
 }  // namespace lowbeam::python

@@ -10,6 +10,7 @@
 #include <exception>
 
 #include "api/engine.h"
+#include "api/input_dtypes.h"
 #include "arrays.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -90,21 +91,36 @@ nb::dict state(const Engine& engine, bool gives_torch) {
 }
 
 void reset_state(Engine& engine, const nb::list& sources) {
-  const std::vector<NamedTensor> given = weights_from(sources);
-  without_gil([&] { engine.reset_state(given); });
+  const GivenWeights given = weights_from(sources);
+  without_gil([&] { engine.reset_state(given.tensors); });
 }
 
-void save_state(const Engine& engine, const nb::bytes& path) {
-  without_gil([&, name = string_of(path)] { formats::write_tensor_file(name, engine.state()); });
+/// For a pickle.
+void save_with_state(const Engine& engine, const nb::bytes& engine_path, const nb::bytes& state_path) {
+  without_gil([&, engine_name = string_of(engine_path), state_name = string_of(state_path)] {
+    engine.save(engine_name, {.use = OutputFiles::Use::kScratch});
+    OutputFiles outputs({}, OutputFiles::Use::kScratch);
+    formats::write_tensor_file(outputs.add(state_name), engine.state());
+    outputs.commit();
+  });
 }
 
 void update_weights(Engine& engine, const nb::list& sources, bool is_strict) {
-  const std::vector<NamedTensor> given = weights_from(sources);
+  const GivenWeights given = weights_from(sources);
   without_gil([&] { engine.update_weights(given, is_strict ? Strangers::kRefuse : Strangers::kIgnore); });
 }
 
-void save(const Engine& engine, const nb::bytes& path) {
-  without_gil([&, name = string_of(path)] { engine.save(name); });
+void save(const Engine& engine, const nb::bytes& path, bool keeps_example) {
+  without_gil([&, name = string_of(path)] { engine.save(name, {keeps_example}); });
+}
+
+/// For each input, its dtype if other integers may be converted to that, and else nothing.
+std::vector<std::string> lenient_dtypes(const Engine& engine) {
+  std::vector<std::string> dtypes;
+  for (const ir::Value input : engine.graph().inputs) {
+    dtypes.emplace_back(takes_other_integers(engine.graph(), input) ? name_of(input.dtype()) : "");
+  }
+  return dtypes;
 }
 
 std::vector<bool> written_inputs(const Engine& engine) {
@@ -145,7 +161,8 @@ void define_engine(nb::module_& module) {
       .def("update_weights", update_weights)
       .def("state", state)
       .def("reset_state", reset_state)
-      .def("save_state", save_state)
+      .def("save_with_state", save_with_state)
+      .def("lenient_dtypes", lenient_dtypes)
       .def_prop_ro("written_inputs", written_inputs)
       .def_prop_ro("calling_convention", &Engine::calling_convention)
       .def_prop_ro("input_types", input_types)

@@ -29,15 +29,18 @@ namespace {
 namespace nb = nanobind;
 
 nb::dict read_weights(const nb::list& sources) {
+  const GivenWeights given = weights_from(sources);
   nb::dict weights;
-  for (const NamedTensor& weight : weights_from(sources))
-    weights[weight.name.c_str()] = to_torch(weight.tensor.dense());
+  for (const auto& [name, tensor, is_complex] : given.tensors) {
+    weights[name.c_str()] = to_torch(tensor.bytes().is_mapped_file() ? tensor.copy() : tensor.dense());
+  }
+  given.files.require_unchanged();
   return weights;
 }
 
 Model load_model(const nb::bytes& path, const nb::list& sources) {
   const std::string name = string_of(path);
-  const std::vector<NamedTensor> given = weights_from(sources);
+  const GivenWeights given = weights_from(sources);
   const nb::gil_scoped_release release;
   return Model::load(name, given);
 }
@@ -75,8 +78,8 @@ Model import_model(const nb::bytes& json, const nb::dict& weights,
 std::vector<std::string> export_to(const Model& model, const nb::bytes& path, std::vector<std::string> decompose,
                                    std::optional<int> opset, std::optional<std::string> runtime,
                                    std::vector<std::string> input_names, std::vector<std::string> output_names,
-                                   bool external_data, const nb::bytes& parameters,
-                                   std::optional<int64_t> memory_limit) {
+                                   bool external_data, const nb::bytes& parameters, std::optional<int64_t> memory_limit,
+                                   bool keeps_example) {
   const std::string name = string_of(path);
   const ExportOptions options{std::move(decompose),
                               opset,
@@ -85,7 +88,8 @@ std::vector<std::string> export_to(const Model& model, const nb::bytes& path, st
                               std::move(output_names),
                               external_data,
                               parameters.size() == 0 ? std::nullopt : std::optional(string_of(parameters)),
-                              memory_limit};
+                              memory_limit,
+                              keeps_example};
   const nb::gil_scoped_release release;
   return export_model(model, name, options);
 }
@@ -100,13 +104,27 @@ nb::dict fx_graph(const Model& model, const std::vector<std::string>& decompose)
 }
 
 nb::object copy_of_weight(const Model& model, const std::string& name) {
-  return to_torch(model.weights.at(name).copy());
+  const Tensor copy = model.weights.at(name).copy();
+  model.files.require_unchanged();
+  return to_torch(copy);
 }
 
 void look_for_cuda(const nb::list& folders) {
   std::vector<std::string> paths;
   for (const nb::handle folder : folders) paths.push_back(string_of(nb::cast<nb::bytes>(folder)));
   look_for_cuda_in(paths);
+}
+
+InputFiles closed(InputFiles files) {
+  files.close();
+  return files;
+}
+
+/// Those that a model would have had, if it could have been imported. `path` is empty for a module.
+InputFiles files_of(const nb::bytes& path, const nb::list& sources) {
+  InputFiles files = closed(weights_from(sources).files);
+  files.protect(string_of(path));
+  return files;
 }
 
 std::vector<std::string> state_names(const Model& model) {
@@ -180,17 +198,20 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
   translate<std::bad_alloc>(error);
   module.attr("__version__") = LOWBEAM_VERSION;
   define_engine(module);
+  nanobind::class_<InputFiles>(module, "InputFiles").def_static("of", files_of);
   nanobind::class_<Model>(module, "Model")
       .def_static("load", load_model)
       .def_static("from_program", import_model)
       .def("export", export_to, arg("path"), arg("decompose"), arg("opset").none(), arg("runtime").none(),
            arg("input_names"), arg("output_names"), arg("external_data"), arg("parameters"),
-           arg("memory_limit") = nanobind::none())
+           arg("memory_limit") = nanobind::none(), arg("keep_example") = false)
       .def("with_precision", &Model::with_precision)
-      .def("save", [](const Model& model, const nb::bytes& path) { model.save(string_of(path)); })
+      .def("save_with_example",
+           [](const Model& model, const nb::bytes& path) { model.save(string_of(path), {.keeps_example = true}); })
       .def("quantized", quantized)
       .def("fx_graph", fx_graph)
       .def("copy_of_weight", copy_of_weight)
+      .def_prop_ro("files", [](const Model& model) { return closed(model.files); })
       .def_prop_ro("state_names", state_names)
       .def_ro("calling_convention", &Model::calling_convention);
   nanobind::class_<Watch>(module, "Watch").def("__init__", make_watch).def("changed", &Watch::changed);

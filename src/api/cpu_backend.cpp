@@ -44,7 +44,11 @@ class CpuWorker : public Worker {
   std::vector<Tensor> run(const plan::Call& call, const CallOptions& options) override {
     cpu::Interruption interruption(options.should_stop);
     cpu::ThreadPool pool(backend_.crew(), options.should_stop ? &interruption : nullptr);
-    return session_.run(backend_.supply(), pool, call);
+    cpu::WeightSupply& weights = backend_.supply();
+    weights.require_unchanged();
+    std::vector<Tensor> outputs = session_.run(weights, pool, call);
+    weights.require_unchanged();
+    return outputs;
   }
   const sym::Bindings& bindings() const override { return session_.bindings(); }
 

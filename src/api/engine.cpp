@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "api/backend.h"
@@ -60,6 +61,14 @@ struct Engine::Compiled {
     }
     for (const auto& [name, tensor] : std::exchange(model.weights, {})) weight_types.emplace(name, ir::type_of(tensor));
     for (Tensor& sample : model.sample_inputs) sample = sample.copy();
+    model.files.require_unchanged();
+    model.files.close();
+  }
+
+  void require_whole_weights() const {
+    if (torn_weights.empty()) return;
+    fail("the file of the weight {} changed while it was read; update the weights again",
+         in_quotes(*torn_weights.begin()));
   }
 
   const Device device;
@@ -69,6 +78,8 @@ struct Engine::Compiled {
   /// Without its weights, which the backend has.
   Model model;
   std::map<std::string, ir::Type> weight_types;
+  /// Those that may be a mixture of two versions of a file.
+  std::set<std::string> torn_weights;
   const std::unique_ptr<Backend> backend;
   Turns turns;
 };
@@ -102,6 +113,7 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs, const CallOption
 
 std::vector<Tensor> Engine::run_on(Worker& worker, std::span<const Tensor> inputs, const CallOptions& options,
                                    std::span<double> step_seconds) {
+  compiled_->require_whole_weights();
   const bool uses_own_state = !state_.empty() && inputs.size() == signature().caller_count();
   std::vector<Tensor> with_state;
   if (uses_own_state) {
@@ -195,27 +207,38 @@ void Engine::reset_state(std::span<const NamedTensor> given) {
   is_state_torn_ = false;
 }
 
-void Engine::update_weights(std::span<const NamedTensor> given, Strangers strangers) {
+void Engine::update_weights(const GivenWeights& given, Strangers strangers) {
   const Turns::Turn turn = compiled_->turns.take_alone();
   Backend& backend = *compiled_->backend;
-  const Model& model = compiled_->model;
+  Model& model = compiled_->model;
+  require_whole(given, model.weight_names, model.state_dict_names);
   const auto stored = [&](const std::string& name) {
     return compiled_->weight_types.contains(name) ? std::optional(backend.original(name)) : std::nullopt;
   };
-  const ir::Weights fresh = model.narrowing.match(given, model.graph, model.weight_names, strangers, stored);
+  const ir::Weights fresh = model.narrowing.match(given.tensors, model.graph, model.weight_names, strangers, stored);
+  given.files.require_unchanged();
   backend.replace_weights(fresh);
   for (NamedTensor& buffer : state_) {
     if (fresh.contains(buffer.name)) buffer.tensor = backend.as_state(fresh.at(buffer.name));
   }
+  for (const auto& [name, tensor] : fresh) compiled_->torn_weights.insert(name);
+  given.files.require_unchanged();
+  for (const auto& [name, tensor] : fresh) compiled_->torn_weights.erase(name);
+  model.files.add(given.files);
+  model.files.close();
 }
 
-void Engine::save(const std::string& path) const {
+void Engine::save(const std::string& path, const SaveOptions& options) const {
   const Turns::Turn turn = compiled_->turns.take(nullptr);
   const Backend& backend = *compiled_->backend;
-  formats::Referrer referrer(path);
-  formats::EngineDescription description = compiled_->model.description();
+  const Model& model = compiled_->model;
+  compiled_->require_whole_weights();
+  InputFiles files = model.files;
+  formats::Referrer referrer(path, files);
+  formats::EngineDescription description = model.description(options);
   std::vector<formats::PendingTensor> pending;
   for (const auto& [name, type] : compiled_->weight_types) {
+    if (device().memory_limit) files.add(backend.original(name).bytes());
     if (const auto reference = device().memory_limit ? referrer.refer_to(backend.original(name)) : std::nullopt) {
       description.references.emplace(name, *reference);
       continue;
@@ -223,8 +246,13 @@ void Engine::save(const std::string& path) const {
     pending.push_back(
         {name, type.dtype, ir::static_sizes(type.shape), [&backend, key = name] { return backend.original(key); }});
   }
-  formats::write_engine_file(path, description, std::move(pending));
+  if (model.engine_file) files.allow_replacing(*model.engine_file);
+  OutputFiles outputs(files, options.use);
+  formats::write_engine_file(outputs.add(path), description, std::move(pending));
+  outputs.commit();
 }
+
+const ir::Graph& Engine::graph() const { return compiled_->model.graph; }
 
 const ir::Signature& Engine::signature() const { return compiled_->signature; }
 

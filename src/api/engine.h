@@ -46,12 +46,14 @@ class Engine {
 
   /// Replaces some weights, by the model's names for them, for all sessions, and redoes what was made from those. A
   /// buffer that is written to starts anew from its given value. If the weights are refused, none is replaced.
-  void update_weights(std::span<const NamedTensor> given, Strangers strangers = Strangers::kRefuse);
+  void update_weights(const GivenWeights& given, Strangers strangers = Strangers::kRefuse);
 
   /// The file holds the state as it was at export. Under a memory limit it refers to the checkpoints that weights are
-  /// in, rather than copy them.
-  void save(const std::string& path) const;
+  /// in, rather than copy them. It may replace the engine file that this came from, and no other input.
+  void save(const std::string& path, const SaveOptions& options = {}) const;
 
+  /// As it was imported.
+  const ir::Graph& graph() const;
   const ir::Signature& signature() const;
   std::span<const ir::Type> output_types() const;
   const std::string& calling_convention() const;

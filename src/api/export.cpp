@@ -3,6 +3,7 @@
 #include "api/dry_run.h"
 #include "api/engine.h"
 #include "base/error.h"
+#include "base/file_names.h"
 #include "base/text.h"
 #include "emit/lowerings.h"
 #include "linalg/export.h"
@@ -21,39 +22,47 @@ onnx::Runtime runtime_named(const std::string& name) {
 }  // namespace
 
 bool is_export_name(std::string_view path) {
-  return path.ends_with(".onnx") || path.ends_with(".mlir") || path.ends_with(".lbe");
+  return has_extension(path, ".onnx") || has_extension(path, ".mlir") || has_extension(path, ".lbe");
 }
 
 std::vector<std::string> export_model(const Model& model, const std::string& path, const ExportOptions& options) {
   if (!is_export_name(path)) fail("the name {} must end in .onnx, .mlir or .lbe", in_quotes(path));
   const emit::Decompositions decompositions(options.decompose);
-  if (options.parameters && (!path.ends_with(".mlir") || !options.parameters->ends_with(".safetensors"))) {
+  if (options.parameters && (!has_extension(path, ".mlir") || !has_extension(*options.parameters, ".safetensors"))) {
     fail("a parameter file goes with .mlir only, and its name must end in .safetensors");
   }
-  if (options.memory_limit && !path.ends_with(".lbe")) fail("a memory limit goes with .lbe only");
-  if (path.ends_with(".onnx")) {
-    return onnx::write_model(model.graph, model.weights, path,
-                             {options.opset.value_or(onnx::default_opset(model.graph)),
-                              runtime_named(options.runtime.value_or("onnxruntime")), options.input_names,
-                              options.output_names, decompositions, options.external_data});
+  if (options.memory_limit && !has_extension(path, ".lbe")) fail("a memory limit goes with .lbe only");
+  if (options.keeps_example && !has_extension(path, ".lbe")) fail("only an engine file can keep the example");
+  model.files.refuse_as_output(path);
+  OutputFiles outputs(model.files);
+  if (has_extension(path, ".onnx")) {
+    std::vector<std::string> notes =
+        onnx::write_model(model.graph, model.weights, outputs, path,
+                          {options.opset.value_or(onnx::default_opset(model.graph)),
+                           runtime_named(options.runtime.value_or("onnxruntime")), options.input_names,
+                           options.output_names, decompositions, options.external_data});
+    outputs.commit();
+    return notes;
   }
   if (options.opset || options.runtime || !options.input_names.empty() || !options.output_names.empty() ||
       options.external_data) {
     fail("an opset, a runtime, input and output names and external data go with .onnx only");
   }
-  if (path.ends_with(".mlir")) {
-    linalg::write_module(model.graph, model.weights, path, options.parameters.value_or(""));  // it has no composites
+  if (has_extension(path, ".mlir")) {
+    linalg::write_module(model.graph, model.weights, outputs, path,
+                         options.parameters.value_or(""));  // it has no composites
+    outputs.commit();
     return {};
   }
   if (!options.decompose.empty()) {
     fail("an engine file holds the graph as it was imported, so nothing can be decomposed in it");
   }
   if (options.memory_limit) {
-    Engine(model, {.threads = 1, .memory_limit = options.memory_limit}).save(path);
+    Engine(model, {.threads = 1, .memory_limit = options.memory_limit}).save(path, {options.keeps_example});
     return {};
   }
   optimize_for_cpu(model);  // no engine file is written that would fail to load
-  model.save(path);
+  model.save(path, {options.keeps_example});
   return {};
 }
 

@@ -25,6 +25,7 @@ struct ExportOptions {
 
   // For an engine file: it is checked to run within this, and refers to the checkpoints that weights are in.
   std::optional<int64_t> memory_limit{};
+  bool keeps_example = false;
 };
 
 /// Writes ONNX, MLIR or an engine file, as the extension says. Gives a note for each way in which the file is less

@@ -1,11 +1,12 @@
 #include "api/given_weights.h"
 
 #include <algorithm>
-#include <set>
+#include <iterator>
 
 #include "base/element.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/checkpoint.h"
 
 namespace lowbeam {
 namespace {
@@ -63,6 +64,32 @@ Tensor converted(const Tensor& tensor, DType dtype) {
 }
 
 }  // namespace
+
+void GivenWeights::add_checkpoint(const std::string& path, bool may_be_partial) {
+  std::ranges::move(formats::read_checkpoint(path, files), std::back_inserter(tensors));
+  must_be_whole |= !may_be_partial;
+}
+
+void require_whole(const GivenWeights& given, const WeightNames& names, const std::set<std::string>& state_dict_names) {
+  if (!given.must_be_whole) return;
+  const std::string prefix = missing_prefix(given.tensors, names);
+  std::set<std::string> accounted_for = {""};  // by their names in the graph, of which an unused weight has none
+  for (const NamedTensor& weight : given.tensors) {
+    if (const auto name = names.find(prefix + weight.name); name != names.end()) accounted_for.insert(name->second);
+  }
+  std::vector<std::string> missing;
+  for (const auto& [name, in_graph] : names) {
+    if (state_dict_names.contains(name) && accounted_for.insert(in_graph).second) missing.push_back(name);
+  }
+  if (missing.empty()) return;
+  constexpr size_t kListed = 50;
+  fail(
+      "the checkpoint lacks {} of the model: {}{}; give all its files, or keep the model's own values for these with "
+      "--partial-weights, partial_weights=True or, in update_weights, strict=False",
+      counted(std::ssize(missing), "weight"),
+      join(std::span(missing).first(std::min(kListed, missing.size())), in_quotes),
+      missing.size() > kListed ? ", ..." : "");
+}
 
 bool are_equal(const Tensor& a, const Tensor& b) {
   return a.type_str() == b.type_str() && ((a.bytes().data() == b.bytes().data() && a.strides() == b.strides()) ||

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <string>
+#include <vector>
 
+#include "base/input_files.h"
 #include "formats/exported_program.h"
 #include "ir/graph.h"
 
@@ -16,6 +19,20 @@ using WeightNames = std::map<std::string, std::string>;
 
 /// What becomes of a given name that the model does not have. Checkpoints often hold more than one model needs.
 enum class Strangers : uint8_t { kRefuse, kIgnore };
+
+struct GivenWeights {
+  /// Of two with one name, the later counts.
+  std::vector<NamedTensor> tensors;
+  InputFiles files{};
+  /// Weights in memory were picked by the caller, but a file that lacks some is probably a shard, or another model's.
+  bool must_be_whole = false;
+
+  /// `path` is as for `formats::read_checkpoint`.
+  void add_checkpoint(const std::string& path, bool may_be_partial);
+};
+
+/// Throws, with a list, if weights that must be whole lack some of `state_dict_names` that the graph uses.
+void require_whole(const GivenWeights& given, const WeightNames& names, const std::set<std::string>& state_dict_names);
 
 bool are_equal(const Tensor& a, const Tensor& b);
 

@@ -6,6 +6,7 @@
 #include "aten/import.h"
 #include "aten/weight_ties.h"
 #include "base/error.h"
+#include "base/mapped_file.h"
 #include "base/text.h"
 #include "formats/engine_file.h"
 #include "formats/file_kind.h"
@@ -20,17 +21,28 @@
 namespace lowbeam {
 namespace {
 
-Model from_engine_file(const formats::EngineFile& file, const std::string& path, std::span<const NamedTensor> given) {
-  const auto& [graph, calling_convention, sample_inputs, weight_names, quantization, references] = file.description;
-  Model model{ir::parse(graph), {}, calling_convention, sample_inputs, weight_names};
-  for (const NamedTensor& weight : file.weights) model.weights.emplace(weight.name, weight.tensor);
-  if (!references.empty()) {
-    const ir::Weights replaced = match_weights(given, model.graph, model.weight_names, Strangers::kIgnore);
-    formats::Referrer referrer(path);
-    for (const auto& [name, reference] : references) {
-      model.weights.emplace(name, replaced.contains(name) ? replaced.at(name) : referrer.follow(reference));
-    }
+/// Gives the model each weight that its file only refers to.
+void follow_references(const formats::EngineDescription& description, const std::string& path,
+                       std::span<const NamedTensor> given, Model& model) {
+  const ir::Weights replaced = match_weights(given, model.graph, model.weight_names, Strangers::kIgnore);
+  formats::Referrer referrer(path, model.files);
+  for (const auto& [name, reference] : description.references) {
+    if (replaced.contains(name)) model.files.protect(referrer.path_of(reference));
+    model.weights.emplace(name, replaced.contains(name) ? replaced.at(name) : referrer.follow(reference));
   }
+}
+
+Model from_engine_file(const formats::EngineFile& file, const std::string& path, const GivenWeights& given) {
+  const formats::EngineDescription& description = file.description;
+  Model model{.graph = ir::parse(description.graph),
+              .weights = {},
+              .calling_convention = description.calling_convention,
+              .sample_inputs = description.sample_inputs,
+              .weight_names = description.weight_names,
+              .example_shapes = description.example_shapes,
+              .state_dict_names = description.state_dict_names};
+  for (const NamedTensor& weight : file.weights) model.weights.emplace(weight.name, weight.tensor);
+  if (!description.references.empty()) follow_references(description, path, given.tensors, model);
   for (const ir::Value node : model.graph.nodes) {
     const std::string name = ir::weight_name(node);
     if (name.empty()) continue;
@@ -39,24 +51,27 @@ Model from_engine_file(const formats::EngineFile& file, const std::string& path,
       fail("the engine file is damaged: it has no weight {} of type {}", in_quotes(name), node.type().str());
     }
   }
-  model.narrowing = Narrowing(quantization, model.weights);
+  model.narrowing = Narrowing(description.quantization, model.weights);
   for (const std::string& name : model.narrowing.ingredients()) model.weight_names.emplace(name, name);
+  require_whole(given, model.weight_names, model.state_dict_names);
   const auto stored = [&](const std::string& name) {
     return model.weights.contains(name) ? std::optional(model.weights.at(name)) : std::nullopt;
   };
   for (const auto& [name, tensor] :
-       model.narrowing.match(given, model.graph, model.weight_names, Strangers::kIgnore, stored)) {
+       model.narrowing.match(given.tensors, model.graph, model.weight_names, Strangers::kIgnore, stored)) {
     if (model.weights.contains(name)) model.weights[name] = tensor;
   }
   return model;
 }
 
-Model from_file(const Bytes& file, const std::string& path, std::span<const NamedTensor> given) {
+Model from_file(const Bytes& file, const std::string& path, const GivenWeights& given) {
   const formats::FileKind kind = formats::kind_of(file.text());
   if (kind == formats::FileKind::kZip) return Model::import(formats::read_pt2(file), given);
   if (kind == formats::FileKind::kSafetensors) {
     if (const std::optional<formats::EngineFile> engine = formats::read_engine_file(file)) {
-      return from_engine_file(*engine, path, given);
+      Model model = from_engine_file(*engine, path, given);
+      model.engine_file = MappedFile::holding(file)->version();
+      return model;
     }
   }
   fail("this is {}; lowbeam takes a .pt2 file from torch.export.save, or an engine file of its own",
@@ -70,9 +85,36 @@ WeightNames names_in_graph(WeightNames ties, const ir::Weights& used) {
   return ties;
 }
 
+std::set<std::string> state_dict_names_of(const formats::ExportedProgram& program) {
+  std::set<std::string> names;
+  for (const formats::Port& port : program.inputs) {
+    if (port.role != "parameter" && port.role != "buffer") continue;
+    names.insert(port.name);
+    for (const std::string& part : program.wrapped_in(port.name)) names.insert(port.name + "." + part);
+  }
+  return names;
+}
+
+/// A program records them even where its example has no values that lowbeam can read, as on the meta device.
+std::vector<Extents> example_shapes_of(const formats::ExportedProgram& program) {
+  std::vector<Extents> shapes;
+  for (const formats::Port& port : program.inputs) {
+    if (port.role != "user_input") continue;
+    Extents& shape = shapes.emplace_back();
+    const auto tensor = program.tensors.find(port.argument.text);
+    if (tensor == program.tensors.end()) continue;  // an int
+    for (const formats::RecordedSize& size : tensor->second.sizes) {
+      if (shape.emplace_back(size.value) < 0) return {};
+    }
+    if (tensor->second.dtype.is_complex()) shape.push_back(2);
+  }
+  return shapes;
+}
+
 /// Takes a new graph, and quantizes the weights that it does.
 void adopt(Model& model, ir::Graph graph, const std::set<std::string>& frozen) {
   model.graph = std::move(graph);
+  model.engine_file.reset();
   model.narrowing.narrow(model.graph, model.weights, frozen);
   for (const auto& [name, tensor] : model.weights) model.weight_names.emplace(name, name);
   const std::vector<std::string> ingredients = model.narrowing.ingredients();
@@ -84,10 +126,10 @@ void adopt(Model& model, ir::Graph graph, const std::set<std::string>& frozen) {
 
 }  // namespace
 
-Model Model::import(const formats::ExportedProgram& program, std::span<const NamedTensor> given) {
+Model Model::import(const formats::ExportedProgram& program, const GivenWeights& given) {
   const WeightNames ties = aten::find_ties(program);
-  auto [graph, weights] =
-      given.empty() ? aten::import_program(program) : aten::import_program(with_weights(program, given, ties));
+  auto [graph, weights] = given.tensors.empty() ? aten::import_program(program)
+                                                : aten::import_program(with_weights(program, given.tensors, ties));
   WeightNames names = names_in_graph(ties, weights);
   const ir::Signature signature(graph);  // throws if the inputs do not determine every size
   const bool has_samples = program.sample_inputs.size() == signature.caller_count();
@@ -97,6 +139,10 @@ Model Model::import(const formats::ExportedProgram& program, std::span<const Nam
               aten::calling_convention_of(program),
               has_samples ? program.sample_inputs : std::vector<Tensor>(),
               std::move(names)};
+  model.example_shapes = example_shapes_of(program);
+  model.state_dict_names = state_dict_names_of(program);
+  model.files = given.files;
+  require_whole(given, model.weight_names, model.state_dict_names);
   adopt(model, raised.graph, raised.frozen);
   return model;
 }
@@ -147,27 +193,45 @@ std::vector<bool> Model::complex_outputs() const {
   return flags;
 }
 
-Model Model::load(const std::string& path, std::span<const NamedTensor> given) {
+Model Model::load(const std::string& path, const GivenWeights& given) {
+  InputFiles files = given.files;
   try {
-    const Bytes file = Bytes::map_file(path);
+    const Bytes file = files.map(path);
     Model model = from_file(file, path, given);
+    model.files.add(files);
+    model.files.require_unchanged();
     file.give_back_pages();
     return model;
   } catch (const ir::Obstructed& error) {
+    files.require_unchanged();  // or that is the cause
     throw ir::Obstructed(fmt::format("{}: {}", printable(path), error.what()), error.obstacles, error.remains);
   } catch (const Error& error) {
+    files.require_unchanged();
     fail("{}: {}", printable(path), error.what());
   }
 }
 
-formats::EngineDescription Model::description() const {
-  return {ir::print(graph), calling_convention, sample_inputs, weight_names, narrowing.record(graph)};
+formats::EngineDescription Model::description(const SaveOptions& options) const {
+  std::vector<Extents> shapes = sample_inputs.empty() ? example_shapes : std::vector<Extents>();
+  for (const Tensor& sample : sample_inputs) shapes.push_back(sample.shape());
+  if (options.keeps_example && sample_inputs.size() != ir::Signature(graph).caller_count()) {
+    fail("there is no example to keep, as the model came without the values of one");
+  }
+  return {ir::print(graph),
+          calling_convention,
+          options.keeps_example ? sample_inputs : std::vector<Tensor>(),
+          shapes,
+          weight_names,
+          state_dict_names,
+          narrowing.record(graph)};
 }
 
-void Model::save(const std::string& path) const {
+void Model::save(const std::string& path, const SaveOptions& options) const {
   std::vector<formats::PendingTensor> pending;
   for (const auto& [name, tensor] : weights) pending.push_back(formats::PendingTensor::of({name, tensor}));
-  formats::write_engine_file(path, description(), std::move(pending));
+  OutputFiles outputs(files, options.use);
+  formats::write_engine_file(outputs.add(path), description(options), std::move(pending));
+  outputs.commit();
 }
 
 }  // namespace lowbeam

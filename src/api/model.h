@@ -1,14 +1,23 @@
 #pragma once
 
+#include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "api/narrowing.h"
+#include "base/output_file.h"
 #include "formats/exported_program.h"
 #include "ir/graph.h"
 
 namespace lowbeam {
+
+struct SaveOptions {
+  /// An example may be private, as a prompt is. So an engine file holds only its shapes, unless this is set.
+  bool keeps_example = false;
+  OutputFiles::Use use = OutputFiles::Use::kLasting;
+};
 
 /// A program in lowbeam's IR, before any pass or device has had a say.
 struct Model {
@@ -21,14 +30,22 @@ struct Model {
   std::vector<Tensor> sample_inputs;
   WeightNames weight_names{};
   Narrowing narrowing{};
+  /// For when there are no sample inputs: the shape that each had, or none.
+  std::vector<Extents> example_shapes{};
+  /// The weights that a whole checkpoint has: parameters and persistent buffers, but no constants.
+  std::set<std::string> state_dict_names{};
+  /// All that it was read from. Whoever reads its weights must then ask whether these are unchanged.
+  InputFiles files{};
+  /// The engine file that it came from, as long as saving it there again would lose no precision.
+  std::optional<FileVersion> engine_file{};
 
   /// What each input that is state starts as, under the input's name.
   std::vector<NamedTensor> initial_state() const;
 
   /// The `given` weights stand in for the program's own, which then need have no data.
-  static Model import(const formats::ExportedProgram& program, std::span<const NamedTensor> given = {});
+  static Model import(const formats::ExportedProgram& program, const GivenWeights& given = {});
   /// A .pt2 or an engine file, whatever its name.
-  static Model load(const std::string& path, std::span<const NamedTensor> given = {});
+  static Model load(const std::string& path, const GivenWeights& given = {});
 
   /// `precision` is "float16" or "bfloat16", to narrow float32 layers, or empty. The modules that the patterns name
   /// compute in float32 in any case. Throws at a pattern that names none.
@@ -41,9 +58,9 @@ struct Model {
   std::vector<bool> complex_outputs() const;
 
   /// All of an engine file but the weights.
-  formats::EngineDescription description() const;
+  formats::EngineDescription description(const SaveOptions& options) const;
   /// Writes an engine file.
-  void save(const std::string& path) const;
+  void save(const std::string& path, const SaveOptions& options = {}) const;
 };
 
 }  // namespace lowbeam

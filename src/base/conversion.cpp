@@ -18,8 +18,8 @@ template <class From, class To>
 int64_t convert(const From* from, To* to, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
     to[i] = cast_element<To>(from[i]);
-    if constexpr (std::is_integral_v<From>) {
-      if (!std::in_range<To>(from[i])) return i;
+    if constexpr (!kIsFloat<From>) {
+      if (cast_element<int64_t>(to[i]) != cast_element<int64_t>(from[i])) return i;
     } else if (std::isinf(cast_element<double>(to[i])) && !std::isinf(cast_element<double>(from[i]))) {
       return i;
     }
@@ -40,7 +40,7 @@ Tensor checked_cast(const Tensor& tensor, DType dtype) {
   Tensor result = Tensor::uninitialized(dtype, tensor.shape());
   const int64_t done = with_element_type(source.dtype(), [&]<class From>(From /*zero*/) {
     return with_element_type(dtype, [&]<class To>(To /*zero*/) -> int64_t {
-      if constexpr ((kIsFloat<From> && kIsFloat<To>) || (std::is_integral_v<From> && std::is_integral_v<To>)) {
+      if constexpr (kIsFloat<From> == kIsFloat<To>) {
         return convert(source.data<From>(), result.data<To>(), source.count());
       }
       bug("{} is not converted to {}", name_of(source.dtype()), name_of(dtype));

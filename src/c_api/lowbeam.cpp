@@ -12,10 +12,11 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "c_api/tensors.h"
-#include "formats/checkpoint.h"
 
 struct lowbeam_engine {  // NOLINT(readability-identifier-naming)
   std::unique_ptr<lowbeam::Engine> engine;
+  bool takes_partial_weights = false;
+  bool keeps_example = false;
   std::vector<lowbeam_port> inputs{};
   std::vector<lowbeam_port> outputs{};
   /// What the ports point to.
@@ -81,8 +82,10 @@ std::vector<Tensor> inputs_from(const lowbeam_engine& handle, const lowbeam_tens
   return tensors;
 }
 
-lowbeam_engine* handle_for(std::unique_ptr<Engine> engine) {
+lowbeam_engine* handle_for(std::unique_ptr<Engine> engine, bool takes_partial_weights, bool keeps_example) {
   auto handle = std::make_unique<lowbeam_engine>();
+  handle->takes_partial_weights = takes_partial_weights;
+  handle->keeps_example = keeps_example;
   const auto port_for = [&](const std::string& name, const ir::Type& type, bool is_written) {
     lowbeam_port port{};
     port.name = handle->texts.emplace_back(name).c_str();
@@ -119,13 +122,14 @@ lowbeam_options complete(const lowbeam_options* given) {
   return options;
 }
 
-std::unique_ptr<Engine> load(const char* path, const lowbeam_options& options) {
+lowbeam_engine* load(const char* path, const lowbeam_options& options) {
   Device device{gpu_named(options.device == nullptr ? "cpu" : options.device), options.allows_tf32 != 0};
   if (options.threads != 0) device.threads = options.threads;
   if (options.memory_limit != 0) device.memory_limit = bytes_named(std::to_string(options.memory_limit));
-  const auto weights =
-      options.weights == nullptr ? std::vector<NamedTensor>() : formats::read_checkpoint(options.weights);
-  return std::make_unique<Engine>(Model::load(path, weights), device);
+  GivenWeights weights;
+  if (options.weights != nullptr) weights.add_checkpoint(options.weights, options.partial_weights != 0);
+  return handle_for(std::make_unique<Engine>(Model::load(path, weights), device), options.partial_weights != 0,
+                    options.keep_example != 0);
 }
 
 void run(lowbeam_engine& handle, std::span<const Tensor> inputs, std::span<lowbeam_tensor> outputs) {
@@ -164,14 +168,15 @@ const char* lowbeam_last_error() { return last_error.data(); }
 lowbeam_status lowbeam_load(const char* path, const lowbeam_options* options, lowbeam_engine** engine) {
   return guarded([&] {
     *required(engine, "engine") = nullptr;
-    *engine = handle_for(load(required(path, "path"), complete(options)));
+    *engine = load(required(path, "path"), complete(options));
   });
 }
 
 lowbeam_status lowbeam_new_session(const lowbeam_engine* engine, lowbeam_engine** session) {
   return guarded([&] {
     *required(session, "session") = nullptr;
-    *session = handle_for(required(engine, "engine")->engine->new_session());
+    const lowbeam_engine& handle = *required(engine, "engine");
+    *session = handle_for(handle.engine->new_session(), handle.takes_partial_weights, handle.keeps_example);
   });
 }
 
@@ -237,11 +242,16 @@ lowbeam_status lowbeam_reset_state(lowbeam_engine* engine) {
 
 lowbeam_status lowbeam_update_weights(lowbeam_engine* engine, const char* path) {
   return guarded([&] {
-    required(engine, "engine")
-        ->engine->update_weights(formats::read_checkpoint(required(path, "path")), Strangers::kIgnore);
+    const lowbeam_engine& handle = *required(engine, "engine");
+    GivenWeights weights;
+    weights.add_checkpoint(required(path, "path"), handle.takes_partial_weights);
+    handle.engine->update_weights(weights, Strangers::kIgnore);
   });
 }
 
 lowbeam_status lowbeam_save(const lowbeam_engine* engine, const char* path) {
-  return guarded([&] { required(engine, "engine")->engine->save(required(path, "path")); });
+  return guarded([&] {
+    const lowbeam_engine& handle = *required(engine, "engine");
+    handle.engine->save(required(path, "path"), {handle.keeps_example});
+  });
 }

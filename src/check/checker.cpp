@@ -142,6 +142,7 @@ bool Checker::overflows(std::span<const Tensor> inputs, std::span<const Tensor> 
 
 std::vector<Tensor> Checker::evaluate(const ir::Graph& graph, std::span<const Tensor> inputs, size_t count) const {
   std::vector<Tensor> outputs = reference::evaluate(graph, inputs, model_.weights);
+  model_.files.require_unchanged();
   outputs.resize(std::min(outputs.size(), count));
   return outputs;
 }

@@ -21,6 +21,7 @@ using ir::Value;
 
 Model with_graph(const Model& whole, ir::Graph graph, std::vector<Tensor> samples) {
   Model part{std::move(graph), {}, "", std::move(samples)};
+  part.files = whole.files;
   part.calling_convention = aten::plain_calling_convention(part.graph);
   for (const Value node : part.graph.nodes) {
     if (node.is<ir::Weight>()) part.weights.emplace(ir::weight_name(node), whole.weights.at(ir::weight_name(node)));

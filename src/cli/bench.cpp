@@ -71,6 +71,9 @@ void print_profile(std::vector<KernelTiming> kernels) {
 void bench(const Arguments& arguments) {
   const Clock::time_point start = Clock::now();
   const Model model = given_model(arguments);
+  OutputFiles files(model.files);
+  OutputFile* trace = arguments.trace.empty() ? nullptr : &files.add(arguments.trace);
+  OutputFile* page = arguments.html.empty() ? nullptr : &files.add(arguments.html);
   const std::vector<Tensor> inputs = resized_inputs(model, arguments);
   Engine engine = with_progress("compiling", [&] { return Engine(model, arguments.device); });
   const double loading = seconds_since(start);
@@ -91,16 +94,16 @@ void bench(const Arguments& arguments) {
   fmt::print("Latency: median {} ms, best {} ms, worst {} ms in {} calls{}\n", milliseconds(median),
              milliseconds(times.front()), milliseconds(times.back()), times.size(),
              flops == 0 ? "" : fmt::format("; {} GFLOP/s", rate(flops, median)));
-  if (!arguments.profiles && arguments.html.empty() && arguments.trace.empty()) return;
+  if (!arguments.profiles && page == nullptr && trace == nullptr) return;
 
   const std::vector<KernelTiming> profile = median_profile(engine, inputs, arguments.seconds);
   if (arguments.profiles) print_profile(profile);
-  if (!arguments.trace.empty()) write_file(arguments.trace, inspect::trace_of(profile));
-  if (!arguments.html.empty()) {
-    write_file(
-        arguments.html,
+  if (trace != nullptr) trace->write(inspect::trace_of(profile));
+  if (page != nullptr) {
+    page->write(
         inspect::Inspection::of(model, engine.device().gpu ? "cuda" : "cpu").html(name_of_model(arguments), profile));
   }
+  files.commit();
 }
 
 }  // namespace lowbeam::cli

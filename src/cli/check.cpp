@@ -14,6 +14,7 @@ void check_model(const Arguments& arguments) {
   as_exported.precision.clear();
   as_exported.keep_float32.clear();
   const Model model = given_model(as_exported);
+  model.files.refuse_as_output(arguments.reproducer);
   const std::vector<Tensor> examples = given_inputs(model, arguments);
   const check::Report report = with_progress("checking", [&] {
     check::Checker checker(model, {arguments.precision, arguments.keep_float32},
@@ -31,7 +32,7 @@ void check_model(const Arguments& arguments) {
       fmt::print("This finding has no reproducer, so {} was not written\n", printable(arguments.reproducer));
       continue;
     }
-    finding.reproducer->save(arguments.reproducer);
+    finding.reproducer->save(arguments.reproducer, {.keeps_example = true});
     fmt::print("Wrote {} to {}\n", counted(finding.reproducer_nodes, "operation"), printable(arguments.reproducer));
   }
   if (!report.passed())

@@ -14,6 +14,7 @@ namespace lowbeam::cli {
 struct Arguments {
   std::string model;
   std::vector<std::string> weights;
+  bool has_partial_weights = false;
   std::string precision;
   std::vector<std::string> keep_float32;
   std::string quantize;

@@ -19,13 +19,17 @@ void inspect_model(const Arguments& arguments) {
   }
   inspect::Inspection inspection;
   std::string refusal;
+  const GivenWeights weights = given_weights(arguments);
+  InputFiles files = weights.files;
   try {
-    inspection = inspect::Inspection::of(given_model(arguments), arguments.target);
+    const Model model = given_model(arguments, weights);
+    files = model.files;
+    inspection = inspect::Inspection::of(model, arguments.target);
   } catch (const ir::Obstructed& error) {
     inspection = inspect::Inspection::of(error, arguments.target);
     refusal = error.what();
   }
-  if (!arguments.html.empty()) write_file(arguments.html, inspection.html(name_of_model(arguments)));
+  if (!arguments.html.empty()) write_file(arguments.html, inspection.html(name_of_model(arguments)), files);
   fmt::print("{}", arguments.shows_json ? inspection.json() + "\n" : inspection.text());
   if (!refusal.empty()) throw Error(refusal);
   if (!inspection.obstacles.empty()) fail("the model cannot be compiled for {}", arguments.target);

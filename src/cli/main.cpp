@@ -66,8 +66,10 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
     subcommand->add_option("model", arguments.model, "A .pt2 file or an engine file")->required();
     subcommand
         ->add_option("--weights", arguments.weights,
-                     "Weights in place of the model's own: a .safetensors file, an index of shards, or their folder")
+                     "Weights in place of the model's own: a checkpoint, an index of shards, or their folder")
         ->allow_extra_args(false);
+    subcommand->add_flag("--partial-weights", arguments.has_partial_weights,
+                         "Keep the model's own values for the weights that --weights lacks");
     subcommand
         ->add_option("--quantize", arguments.quantize, "Quantize the large float weights, and for int8 their inputs")
         ->check(CLI::IsMember({"int8", "int8-weights", "int4-weights"}));
@@ -82,7 +84,7 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
   };
   const auto add_call_options = [&](CLI::App* subcommand) {
     subcommand->add_option("--inputs", arguments.inputs,
-                           "An .npy, .npz or .safetensors file (default: the model's sample inputs)");
+                           "An .npy, .npz or .safetensors file (default: the model's example, or made-up values)");
     subcommand
         ->add_option_function<int>(
             "--threads", [&](int threads) { arguments.device.threads = threads; },
@@ -102,6 +104,8 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
       });
   add_export_options(*compiling, arguments.exporting);
   add_memory_limit(*compiling, arguments);
+  compiling->add_flag("--keep-example", arguments.exporting.keeps_example,
+                      "Engine file: store the example's values, and not only its shapes");
 
   command("precompile", "Put a model's CUDA kernels into the cache, without a GPU", precompile)
       ->add_option("--sm", arguments.architectures, "The GPUs' architectures, such as 80,90")

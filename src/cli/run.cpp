@@ -24,8 +24,9 @@ std::string first_values(const Tensor& tensor) {
 
 void run(const Arguments& arguments) {
   const Model model = given_model(arguments);
+  OutputFiles files(model.files);
+  OutputFile* file = arguments.output.empty() ? nullptr : &files.add(arguments.output);
   const std::vector<Tensor> inputs = given_inputs(model, arguments);
-  ir::Signature(model.graph).bind(inputs);  // bad inputs are refused before the weights are read
 
   Engine engine = with_progress("compiling", [&] { return Engine(model, arguments.device); });
   std::vector<Tensor> results = with_progress("running", [&] { return engine.run(inputs); });
@@ -37,8 +38,9 @@ void run(const Arguments& arguments) {
   std::vector<NamedTensor> outputs;
   outputs.reserve(results.size());
   for (size_t i = 0; i < results.size(); ++i) outputs.push_back({names[i], results[i], is_complex[i]});
-  if (!arguments.output.empty()) {
-    formats::write_tensor_file(arguments.output, outputs);
+  if (file != nullptr) {
+    formats::write_tensor_file(*file, outputs);
+    files.commit();
     return;
   }
   for (const NamedTensor& output : outputs) {

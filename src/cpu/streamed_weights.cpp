@@ -37,6 +37,7 @@ std::optional<Bytes> place_in_file(const WeightBuffer& buffer, ir::Value prepare
 
 StreamedWeights::StreamedWeights(const Plan& plan, const ir::Graph& preparation, ir::Weights originals, int64_t limit)
     : plan_(plan), originals_(std::move(originals)), limit_(limit), smallest_first_(plan.weights.size()) {
+  for (const auto& [name, original] : originals_) files_.add(original.bytes());
   int64_t most_made = 0;
   for (const WeightBuffer& buffer : plan.weights) {
     const ir::Value prepared = preparation.outputs[passes::prepared_index(buffer.weight)];

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/input_files.h"
 #include "cpu/plan.h"
 #include "cpu/weight_supply.h"
 
@@ -22,6 +23,7 @@ class StreamedWeights : public WeightSupply {
 
   void leave_room_for(int64_t bytes) override;
   void fetch(std::span<const int> weights, std::span<std::byte*> buffers, ThreadPool& pool) override;
+  void require_unchanged() const override { files_.require_unchanged(); }
 
  private:
   struct Entry {
@@ -38,6 +40,7 @@ class StreamedWeights : public WeightSupply {
 
   const Plan& plan_;
   const ir::Weights originals_;
+  InputFiles files_;
   int64_t limit_;
   std::vector<Entry> entries_;
   std::vector<int> smallest_first_;

@@ -19,6 +19,8 @@ class WeightSupply {
   virtual void leave_room_for(int64_t /*bytes*/) {}
   /// Sets the addresses of these weights, by their places in `Plan::weights`. They hold until the next fetch.
   virtual void fetch(std::span<const int> /*weights*/, std::span<std::byte*> /*buffers*/, ThreadPool& /*pool*/) {}
+  /// Before and after a call: throws if the weights are no longer what they were.
+  virtual void require_unchanged() const {}
 };
 
 }  // namespace lowbeam::cpu

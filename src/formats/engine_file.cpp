@@ -1,7 +1,5 @@
 #include "formats/engine_file.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <charconv>
 
@@ -9,43 +7,38 @@
 #include "base/error.h"
 #include "base/nibbles.h"
 #include "base/text.h"
+#include "formats/checksum.h"
 #include "formats/json.h"
 
 namespace lowbeam::formats {
 namespace {
 
-/// Version 2 added quantization, and version 3 references.
-constexpr int kVersion = 3;
+/// Version 2 added quantization, version 3 references, and version 4 the example's shapes and the state dict's names.
+constexpr int kVersion = 4;
 constexpr const char* kVersionKey = "lowbeam.version";
 constexpr const char* kGraphKey = "lowbeam.graph";
 constexpr const char* kConventionKey = "lowbeam.calling_convention";
 constexpr const char* kOtherNamesKey = "lowbeam.other_weight_names";
 constexpr const char* kQuantizationKey = "lowbeam.quantization";
 constexpr const char* kReferencesKey = "lowbeam.references";
+constexpr const char* kShapesKey = "lowbeam.example_shapes";
+constexpr const char* kStateDictKey = "lowbeam.state_dict_names";
 constexpr std::string_view kSamplePrefix = "lowbeam.sample.";
 
 std::string sample_name(size_t index) { return fmt::format("{}{}", kSamplePrefix, index); }
 
 std::string checksum_key(std::string_view name) { return fmt::format("lowbeam.checksum.{}", name); }
 
-/// Reads a piece at a time, so that checking a mapped file does not make it resident.
-std::string checksum(const Bytes& bytes) {
-  constexpr int64_t kPiece = 8 << 20;
-  XXH3_state_t state{};
-  XXH3_64bits_reset(&state);
-  for (int64_t done = 0; done < bytes.size(); done += kPiece) {
-    const Bytes piece = bytes.slice(done, std::min(kPiece, bytes.size() - done));
-    XXH3_64bits_update(&state, piece.data(), piece.size());
-    piece.give_back_pages();
-  }
-  return fmt::format("{:016x}", XXH3_64bits_digest(&state));
-}
-
 void check(const Metadata& metadata, std::string_view name, const Bytes& bytes) {
   const auto recorded = metadata.find(checksum_key(name));
   if (recorded == metadata.end() || recorded->second != checksum(bytes)) {
     fail("the engine file is damaged: the checksum of {} is wrong; copy or compile it again", in_quotes(name));
   }
+}
+
+JsonDocument checked_json(Metadata& metadata, const char* key) {
+  check(metadata, key, Bytes::copy_of(metadata[key]));
+  return {metadata[key], key};
 }
 
 /// Those that are not stored under their own.
@@ -61,8 +54,7 @@ std::map<std::string, std::string> read_weight_names(Metadata& metadata, std::sp
   std::map<std::string, std::string> names;
   for (const NamedTensor& weight : weights) names[weight.name] = weight.name;
   if (!metadata.contains(kOtherNamesKey)) return names;
-  check(metadata, kOtherNamesKey, Bytes::copy_of(metadata[kOtherNamesKey]));
-  const JsonDocument others(metadata[kOtherNamesKey], kOtherNamesKey);
+  const JsonDocument others = checked_json(metadata, kOtherNamesKey);
   for (const auto& [name, stored_as] : others.root().members()) names.emplace(name, stored_as.string());
   return names;
 }
@@ -89,8 +81,7 @@ std::string write_quantization(const QuantizationRecord& record, std::vector<Pen
 
 /// Also unpacks the tensors that are nibbles.
 QuantizationRecord read_quantization(Metadata& metadata, std::vector<NamedTensor>& weights) {
-  check(metadata, kQuantizationKey, Bytes::copy_of(metadata[kQuantizationKey]));
-  const JsonDocument document(metadata[kQuantizationKey], kQuantizationKey);
+  const JsonDocument document = checked_json(metadata, kQuantizationKey);
   QuantizationRecord record;
   for (const Json recipe : document.root()["recipes"].items()) {
     std::vector<std::string>& names = record.recipes.emplace_back(recipe["graph"].string(), 0).second;
@@ -111,20 +102,37 @@ QuantizationRecord read_quantization(Metadata& metadata, std::vector<NamedTensor
 
 std::string references_json(const std::map<std::string, WeightReference>& references) {
   const auto member = [](const auto& entry) {
-    const auto& [file, tensor, fingerprint] = entry.second;
-    return fmt::format(R"({}:{{"file":{},"tensor":{},"fingerprint":{}}})", json_string(entry.first), json_string(file),
-                       json_string(tensor), json_string(fingerprint));
+    const auto& [file, tensor, fingerprint, whole] = entry.second;
+    return fmt::format(R"({}:{{"file":{},"tensor":{},"fingerprint":{},"checksum":{}}})", json_string(entry.first),
+                       json_string(file), json_string(tensor), json_string(fingerprint), json_string(whole));
   };
   return "{" + join(references, member, ",") + "}";
 }
 
 void read_references(Metadata& metadata, EngineDescription& description) {
-  check(metadata, kReferencesKey, Bytes::copy_of(metadata[kReferencesKey]));
-  const JsonDocument document(metadata[kReferencesKey], kReferencesKey);
+  const JsonDocument document = checked_json(metadata, kReferencesKey);
   for (const auto& [name, place] : document.root().members()) {
     description.references.emplace(
-        name, WeightReference{place["file"].string(), place["tensor"].string(), place["fingerprint"].string()});
+        name, WeightReference{place["file"].string(), place["tensor"].string(), place["fingerprint"].string(),
+                              place["checksum"].string_or_empty()});
     description.weight_names.emplace(name, name);
+  }
+}
+
+void read_shapes_and_state_dict(Metadata& metadata, EngineDescription& description) {
+  const JsonDocument shapes = checked_json(metadata, kShapesKey);
+  for (const Json shape : shapes.root().items()) description.example_shapes.push_back(shape.integers());
+  const JsonDocument names = checked_json(metadata, kStateDictKey);
+  for (const Json name : names.root().items()) description.state_dict_names.insert(name.string());
+}
+
+/// Before version 4 a file does not tell parameters from constants, so the names that torch.nn gives them must do.
+void guess_state_dict(EngineDescription& description) {
+  for (const auto& [name, stored_as] : description.weight_names) {
+    const std::string_view last = std::string_view(name).substr(name.rfind('.') + 1);
+    if (last == "weight" || last == "bias" || last == "running_mean" || last == "running_var") {
+      description.state_dict_names.insert(name);
+    }
   }
 }
 
@@ -155,28 +163,28 @@ std::optional<EngineFile> read_engine_file(const Bytes& file) {
   for (const char* key : {kGraphKey, kConventionKey}) check(metadata, key, Bytes::copy_of(metadata[key]));
   for (const NamedTensor& stored : tensors) check(metadata, stored.name, stored.tensor.bytes());
 
-  EngineFile engine{{metadata[kGraphKey], metadata[kConventionKey], {}, {}}, {}};
+  EngineFile engine{{metadata[kGraphKey], metadata[kConventionKey], {}, {}, {}, {}}, {}};
   std::vector<Tensor>& samples = engine.description.sample_inputs;
   while (const Tensor* sample = find_tensor(tensors, sample_name(samples.size()))) samples.push_back(*sample);
   std::erase_if(tensors, [](const NamedTensor& tensor) { return tensor.name.starts_with(kSamplePrefix); });
   engine.description.weight_names = read_weight_names(metadata, tensors);
   if (version >= 2) engine.description.quantization = read_quantization(metadata, tensors);
   if (version >= 3) read_references(metadata, engine.description);
+  version >= 4 ? read_shapes_and_state_dict(metadata, engine.description) : guess_state_dict(engine.description);
   engine.weights = std::move(tensors);
   return engine;
 }
 
-void write_engine_file(const std::string& path, const EngineDescription& description,
-                       std::vector<PendingTensor> weights) {
+void write_engine_file(OutputFile& file, const EngineDescription& description, std::vector<PendingTensor> weights) {
   Metadata metadata = {{kVersionKey, std::to_string(kVersion)},
                        {kGraphKey, description.graph},
                        {kConventionKey, description.calling_convention},
                        {kOtherNamesKey, other_names_json(description.weight_names)},
                        {kQuantizationKey, write_quantization(description.quantization, weights)},
-                       {kReferencesKey, references_json(description.references)}};
-  for (const char* key : {kVersionKey, kGraphKey, kConventionKey, kOtherNamesKey, kQuantizationKey, kReferencesKey}) {
-    metadata[checksum_key(key)] = checksum(Bytes::copy_of(metadata[key]));
-  }
+                       {kReferencesKey, references_json(description.references)},
+                       {kShapesKey, "[" + join(description.example_shapes, bracketed<Extents>, ",") + "]"},
+                       {kStateDictKey, strings_json(description.state_dict_names)}};
+  for (const auto& [key, text] : Metadata(metadata)) metadata[checksum_key(key)] = checksum(Bytes::copy_of(text));
 
   std::vector<PendingTensor> tensors = std::move(weights);
   for (const PendingTensor& weight : tensors) {
@@ -195,7 +203,7 @@ void write_engine_file(const std::string& path, const EngineDescription& descrip
       return dense;
     };
   }
-  write_safetensors(path, std::move(tensors), [&] { return metadata; });
+  write_safetensors(file, std::move(tensors), [&] { return metadata; });
 }
 
 }  // namespace lowbeam::formats

@@ -27,9 +27,13 @@ struct EngineDescription {
   std::string graph;
   /// How Python's arguments and results map onto the graph's, as JSON.
   std::string calling_convention;
+  /// The values of the example, which a file holds only if the user asked for that, and its shapes.
   std::vector<Tensor> sample_inputs;
+  std::vector<Extents> example_shapes;
   /// For each weight of the model, the name that it is stored under, or none if it is unused.
   std::map<std::string, std::string> weight_names;
+  /// Those of the names that the model's state dict has: its parameters and persistent buffers.
+  std::set<std::string> state_dict_names;
   QuantizationRecord quantization{};
   /// The weights that are in other files.
   std::map<std::string, WeightReference> references{};
@@ -43,7 +47,6 @@ struct EngineFile {
 /// Checks every checksum. Gives nothing for a safetensors file that is not an engine.
 std::optional<EngineFile> read_engine_file(const Bytes& file);
 
-void write_engine_file(const std::string& path, const EngineDescription& description,
-                       std::vector<PendingTensor> weights);
+void write_engine_file(OutputFile& file, const EngineDescription& description, std::vector<PendingTensor> weights);
 
 }  // namespace lowbeam::formats

@@ -103,7 +103,9 @@ class GraphReader {
       Port& port = ports.emplace_back(Port{"", read_argument(arguments[i]), ""});
       if (!has_specs) continue;
       const auto [role, spec] = specs[i].only_member();
-      port.role = role;
+      // A buffer that no state dict holds is stored among the constants, and is one in all else.
+      const bool is_constant = role == "buffer" && !spec["persistent"].is_null() && !spec["persistent"].boolean();
+      port.role = is_constant ? "tensor_constant" : role;
       for (const auto& [key, value] : spec.members()) {
         if (key.ends_with("name") && value.is_string()) port.name = value.string();
       }

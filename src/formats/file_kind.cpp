@@ -10,7 +10,11 @@ FileKind kind_of(std::string_view content) {
   if (content.starts_with("PK")) return FileKind::kZip;
   if (content.starts_with("\x93NUMPY")) return FileKind::kNpy;
   if (content.starts_with("version https://git-lfs")) return FileKind::kLfsPointer;
-  if (content.starts_with('\x80')) return FileKind::kPickle;
+  if (content.starts_with('\x80')) {
+    constexpr std::string_view kTorchMagic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+    return content.substr(0, 32).find(kTorchMagic) == std::string_view::npos ? FileKind::kPickle
+                                                                             : FileKind::kOldTorchSave;
+  }
   if (content.starts_with('\x08') && content.size() > 2 && content[1] > 0 && content[1] < 32) return FileKind::kOnnx;
   content.remove_prefix(std::min(content.find_first_not_of(" \t\r\n"), content.size()));
   return content.starts_with('<') ? FileKind::kHtml : FileKind::kUnknown;
@@ -22,6 +26,7 @@ std::string_view describe(FileKind kind) {
     case FileKind::kSafetensors: return "a safetensors file, which holds tensors and no graph";
     case FileKind::kNpy: return "a single NumPy array without a name";
     case FileKind::kOnnx: return "an ONNX model";
+    case FileKind::kOldTorchSave: return "what torch.save wrote before torch 1.6 (torch.load reads it)";
     case FileKind::kPickle: return "a Python pickle";
     case FileKind::kLfsPointer: return "a Git LFS pointer ('git lfs pull' fetches the file itself)";
     case FileKind::kHtml: return "an HTML page, perhaps from a failed download";

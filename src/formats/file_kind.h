@@ -5,7 +5,7 @@
 
 namespace lowbeam::formats {
 
-enum class FileKind : uint8_t { kZip, kSafetensors, kNpy, kOnnx, kPickle, kLfsPointer, kHtml, kUnknown };
+enum class FileKind : uint8_t { kZip, kSafetensors, kNpy, kOnnx, kOldTorchSave, kPickle, kLfsPointer, kHtml, kUnknown };
 
 /// Judges by the first bytes, never by the file's name.
 FileKind kind_of(std::string_view content);

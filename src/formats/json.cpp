@@ -43,7 +43,9 @@ Container within_limit(Container container, std::string_view field) {
 }  // namespace
 
 JsonDocument::JsonDocument(std::string_view text, std::string_view what) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   limits::kTextSize.check(std::ssize(text), what);
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   const auto document = std::make_shared<dom::document>();
   dom::parser parser;
   if (parser.allocate(text.size(), limits::kNesting.most + 1) != simdjson::SUCCESS) throw std::bad_alloc();

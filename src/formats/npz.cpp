@@ -5,11 +5,11 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/file_names.h"
 #include "base/limits.h"
 #include "base/scanner.h"
 #include "base/text.h"
 #include "formats/complex.h"
-#include "formats/zip_reader.h"
 #include "formats/zip_writer.h"
 
 namespace lowbeam::formats {
@@ -131,11 +131,11 @@ Tensor read_npy(const Bytes& file) {
   return type.is_big_endian ? with_bytes_swapped(stored) : stored;
 }
 
-std::vector<NamedTensor> read_npz(const Bytes& file) {
-  const ZipReader archive(file);
+std::vector<NamedTensor> read_npz(const ZipReader& archive, const std::function<bool(const std::string&)>& is_wanted) {
   std::vector<NamedTensor> tensors;
   for (const std::string& entry : archive.names()) {
-    const std::string name = entry.ends_with(kSuffix) ? entry.substr(0, entry.size() - kSuffix.size()) : entry;
+    const std::string name = has_extension(entry, kSuffix) ? entry.substr(0, entry.size() - kSuffix.size()) : entry;
+    if (!is_wanted(name)) continue;
     try {
       tensors.push_back({name, read_npy(archive.read(entry))});
     } catch (const Error& error) {
@@ -145,12 +145,12 @@ std::vector<NamedTensor> read_npz(const Bytes& file) {
   return tensors;
 }
 
-void write_npz(const std::string& path, std::span<const NamedTensor> tensors) {
+void write_npz(OutputFile& file, std::span<const NamedTensor> tensors) {
   std::vector<ZipEntry> entries;
   for (const NamedTensor& named : tensors) {
     entries.push_back({named.name + std::string(kSuffix), {npy_header(named), named.tensor.dense().bytes()}});
   }
-  write_zip(path, entries);
+  write_zip(file, entries);
 }
 
 }  // namespace lowbeam::formats

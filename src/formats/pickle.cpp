@@ -5,13 +5,14 @@
 #include <cstring>
 #include <deque>
 #include <map>
+#include <optional>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "formats/complex.h"
-#include "formats/zip_reader.h"
 
 namespace lowbeam::formats {
 namespace {
@@ -20,6 +21,8 @@ enum class Opcode : uint8_t {
   kMark = '(',
   kEmptyTuple = ')',
   kStop = '.',
+  kBinBytes = 'B',
+  kShortBinBytes = 'C',
   kBinFloat = 'G',
   kBinInt = 'J',
   kBinInt1 = 'K',
@@ -50,6 +53,8 @@ enum class Opcode : uint8_t {
   kNewFalse = 0x89,
   kLong1 = 0x8A,
   kShortBinUnicode = 0x8C,
+  kEmptySet = 0x8F,
+  kAddItems = 0x90,
   kStackGlobal = 0x93,
   kMemoize = 0x94,
   kFrame = 0x95,
@@ -100,14 +105,47 @@ Extents integers(const Object& sequence) {
   return values;
 }
 
-/// `arguments` are (storage, offset, shape, strides, ...).
+/// `arguments` are (storage, offset, shape, strides, requires_grad, hooks), and flags if the view changes the elements.
 Tensor rebuilt_tensor(const Object& arguments) {
+  if (arguments.items.size() > 6 && !arguments.items[6]->items.empty()) {
+    fail("the pickle holds a conjugated or negated view; save a clone of it");
+  }
   const Object& storage = item(arguments, 0, Kind::kStorage);
   const int64_t offset = item(arguments, 1, Kind::kInteger).integer;
   const Extents shape = integers(item(arguments, 2, Kind::kSequence));
   const Extents strides = integers(item(arguments, 3, Kind::kSequence));
   return is_complex_storage(storage.text) ? complex_view(*storage.tensor, shape, strides, offset)
                                           : storage.tensor->view(shape, strides, offset);
+}
+
+/// The members of a dictionary whose keys are strings and whose values are of this kind.
+std::vector<std::pair<std::string_view, const Object*>> members(const Object& dict, Kind kind) {
+  std::vector<std::pair<std::string_view, const Object*>> found;
+  for (size_t i = 1; dict.kind == Kind::kDict && i < dict.items.size(); i += 2) {
+    const Object& key = *dict.items[i - 1];
+    if (key.kind == Kind::kString && dict.items[i]->kind == kind) found.emplace_back(key.text, dict.items[i]);
+  }
+  return found;
+}
+
+/// A training checkpoint has its state dict one level down, beside values of any kind, lone tensors among them.
+const Object& state_dict_in(const Object& root) {
+  const auto is_state_dict = [](const Object& dict) {
+    return 2 * members(dict, Kind::kTensor).size() > dict.items.size() / 2;  // a module may add state of any kind
+  };
+  std::map<const Object*, std::string_view> inner;  // by address, since the memo lets one be there any number of times
+  for (const auto& [key, dict] : members(root, Kind::kDict)) {
+    if (!key.ends_with("_extra_state")) inner.emplace(dict, key);
+  }
+  std::erase_if(inner, [&](const auto& entry) { return !is_state_dict(*entry.first); });
+  if (inner.size() > 1) {
+    std::set<std::string_view> keys;
+    for (const auto& [dict, key] : inner) keys.insert(key);
+    fail("torch.save wrote several state dicts here, {}; save the one to use by itself", join(keys, in_quotes));
+  }
+  if (!inner.empty()) return *inner.begin()->first;
+  if (!members(root, Kind::kTensor).empty()) return root;
+  fail("torch.save wrote no dict of tensors here, and lowbeam runs no code from a file; save model.state_dict()");
 }
 
 class Unpickler {
@@ -119,16 +157,26 @@ class Unpickler {
         visits_left_(std::min(std::ssize(pickle), limits::kPickleLength.most)) {}
 
   std::vector<NamedTensor> tensors() && {
+    collect(run(), "", 0);
+    return std::move(found_);
+  }
+
+  std::vector<NamedTensor> state_dict() && {
+    for (const auto& [name, tensor] : members(state_dict_in(run()), Kind::kTensor))
+      collect(*tensor, std::string(name), 0);
+    return std::move(found_);
+  }
+
+ private:
+  const Object& run() {
     int64_t executed = 0;
     for (auto opcode = number<Opcode>(); opcode != Opcode::kStop; opcode = number<Opcode>()) {
       if (++executed > limits::kPickleLength.most) limits::kPickleLength.refuse(kSubject);
       execute(opcode);
     }
-    collect(*pop(), "", 0);
-    return std::move(found_);
+    return *pop();
   }
 
- private:
   void execute(Opcode opcode) {
     switch (opcode) {
       case Opcode::kProto: take(1); break;
@@ -139,6 +187,8 @@ class Unpickler {
       case Opcode::kNewTrue:
       case Opcode::kNewFalse: push({}); break;
       case Opcode::kBinFloat: take(8), push({}); break;
+      case Opcode::kBinBytes: take(number<uint32_t>()), push({}); break;
+      case Opcode::kShortBinBytes: take(number<uint8_t>()), push({}); break;
       case Opcode::kBinInt: push({Kind::kInteger, number<int32_t>()}); break;
       case Opcode::kBinInt1: push({Kind::kInteger, number<uint8_t>()}); break;
       case Opcode::kBinInt2: push({Kind::kInteger, number<uint16_t>()}); break;
@@ -148,6 +198,7 @@ class Unpickler {
 
       case Opcode::kEmptyDict: push({Kind::kDict}); break;
       case Opcode::kEmptyList:
+      case Opcode::kEmptySet:
       case Opcode::kEmptyTuple: push_tuple(0); break;
       case Opcode::kTuple1: push_tuple(1); break;
       case Opcode::kTuple2: push_tuple(2); break;
@@ -156,6 +207,7 @@ class Unpickler {
       case Opcode::kAppend: append(1); break;
       case Opcode::kSetItem: append(2); break;
       case Opcode::kAppends:
+      case Opcode::kAddItems:
       case Opcode::kSetItems: append(count_since_mark()); break;
 
       case Opcode::kBinPut: memo_[number<uint8_t>()] = top(); break;
@@ -327,19 +379,34 @@ class Unpickler {
   std::vector<NamedTensor> found_;
 };
 
+/// With its slash.
+std::optional<std::string> folder_of_pickle(const ZipReader& archive) {
+  for (const std::string& name : archive.names()) {
+    if (name.ends_with("/data.pkl")) return name.substr(0, name.rfind('/') + 1);
+  }
+  return std::nullopt;
+}
+
+std::vector<NamedTensor> read_pickle_of(const ZipReader& archive, Strangers strangers,
+                                        std::vector<NamedTensor> (Unpickler::*read)() &&) {
+  const std::optional<std::string> folder = folder_of_pickle(archive);
+  if (!folder) refuse_damaged();
+  if (archive.contains(*folder + "byteorder") && archive.read(*folder + "byteorder").text() != "little") {
+    fail("the file was saved on a big-endian machine; save it again on a little-endian one");
+  }
+  const std::function storage = [&](std::string_view key) {
+    return archive.read(*folder + "data/" + std::string(key));
+  };
+  return (Unpickler(archive.read(*folder + "data.pkl").text(), storage, strangers).*read)();
+}
+
 std::vector<NamedTensor> read_archive(const Bytes& file, Strangers strangers) {
   if (file.size() == 0) return {};
   const ZipReader archive(file);
   // This archive lies inside another, and the limit on inflation must not be granted twice over.
   if (archive.inflated_size() > 0)
     fail("the pickle's archive is compressed, which torch.save never does; save it again");
-  for (const std::string& name : archive.names()) {
-    if (!name.ends_with("/data.pkl")) continue;
-    const std::string folder = name.substr(0, name.rfind('/')) + "/data/";
-    const auto storage = [&](std::string_view key) { return archive.read(folder + std::string(key)); };
-    return unpickle(archive.read(name).text(), storage, strangers);
-  }
-  refuse_damaged();
+  return read_pickle_of(archive, strangers, &Unpickler::tensors);
 }
 
 }  // namespace
@@ -352,5 +419,11 @@ std::vector<NamedTensor> unpickle(std::string_view pickle, const std::function<B
 std::vector<NamedTensor> read_saved_tensors(const Bytes& file) { return read_archive(file, Strangers::kRefuse); }
 
 std::vector<NamedTensor> read_wrapped_tensors(const Bytes& file) { return read_archive(file, Strangers::kSkip); }
+
+bool is_from_torch_save(const ZipReader& archive) { return folder_of_pickle(archive).has_value(); }
+
+std::vector<NamedTensor> read_state_dict(const ZipReader& archive) {
+  return read_pickle_of(archive, Strangers::kSkip, &Unpickler::state_dict);
+}
 
 }  // namespace lowbeam::formats

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/tensor.h"
+#include "formats/zip_reader.h"
 
 namespace lowbeam::formats {
 
@@ -22,5 +23,11 @@ std::vector<NamedTensor> read_saved_tensors(const Bytes& file);
 
 /// The tensors among the attributes of a saved tensor subclass, each named by its path. All else is passed over.
 std::vector<NamedTensor> read_wrapped_tensors(const Bytes& file);
+
+bool is_from_torch_save(const ZipReader& archive);
+
+/// The state dict that `torch.save` was given, or the only one inside what it was given, as in a checkpoint that also
+/// holds an optimizer and settings. Nothing is called here either.
+std::vector<NamedTensor> read_state_dict(const ZipReader& archive);
 
 }  // namespace lowbeam::formats

@@ -166,9 +166,10 @@ class WeightStore {
 };
 
 std::vector<Tensor> read_sample_inputs(const ZipReader& archive, const std::string& entry) {
+  const Bytes pickle = archive.contains(entry) ? archive.read(entry) : Bytes();
   std::vector<Tensor> samples;
   try {
-    for (const NamedTensor& sample : read_saved_tensors(archive.read(entry))) samples.push_back(sample.tensor);
+    for (const NamedTensor& sample : read_saved_tensors(pickle)) samples.push_back(sample.tensor);
   } catch (const Error&) {
     return {};  // the model is whole without them, and whoever asks for them is told that there are none
   }
@@ -180,6 +181,7 @@ std::vector<Tensor> read_sample_inputs(const ZipReader& archive, const std::stri
 ExportedProgram read_pt2(const Bytes& file) {
   const ZipReader archive(file);
   const Layout layout = find_layout(archive);
+  archive.verify();
   ExportedProgram program = read_exported_program(archive.read(layout.program).text());
   program.sample_inputs = read_sample_inputs(archive, layout.sample_inputs);
   const auto store = std::make_shared<WeightStore>(archive, layout);

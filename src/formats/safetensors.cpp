@@ -6,7 +6,6 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/limits.h"
-#include "base/output_file.h"
 #include "base/text.h"
 #include "formats/json.h"
 
@@ -92,13 +91,12 @@ PendingTensor PendingTensor::of(const NamedTensor& ready) {
           ready.is_complex};
 }
 
-void write_safetensors(const std::string& path, std::vector<PendingTensor> tensors,
+void write_safetensors(OutputFile& file, std::vector<PendingTensor> tensors,
                        const std::function<Metadata()>& metadata) {
   // The format allows no gaps, so only this order keeps every tensor aligned.
   std::ranges::stable_sort(tensors, std::greater(), [](const PendingTensor& tensor) {
     return size_of(tensor.dtype) * (tensor.is_complex ? 2 : 1);
   });
-  OutputFile file(path);
   file.write(header(tensors, metadata ? metadata() : Metadata()));
   for (const PendingTensor& pending : tensors) {
     const Tensor tensor = pending.make();
@@ -109,7 +107,6 @@ void write_safetensors(const std::string& path, std::vector<PendingTensor> tenso
     file.seek(0);
     file.write(header(tensors, metadata()));
   }
-  file.commit();
 }
 
 }  // namespace lowbeam::formats

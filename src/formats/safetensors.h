@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/output_file.h"
 #include "base/tensor.h"
 
 namespace lowbeam::formats {
@@ -31,7 +32,7 @@ struct PendingTensor {
 };
 
 /// `metadata` is asked before and after the tensors are written. Its values may change between, but not in length.
-void write_safetensors(const std::string& path, std::vector<PendingTensor> tensors,
+void write_safetensors(OutputFile& file, std::vector<PendingTensor> tensors,
                        const std::function<Metadata()>& metadata = nullptr);
 
 }  // namespace lowbeam::formats

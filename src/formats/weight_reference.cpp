@@ -3,10 +3,10 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/checksum.h"
 #include "formats/file_kind.h"
 #include "formats/safetensors.h"
 
@@ -37,11 +37,15 @@ fs::path settled(const fs::path& path) {
 
 }  // namespace
 
-Referrer::Referrer(const std::string& engine_path) : engine_(settled(engine_path)) {}
+Referrer::Referrer(const std::string& engine_path, InputFiles& files)
+    : folder_(settled(engine_path).parent_path()), files_(files) {
+  std::error_code absent;
+  real_folder_ = fs::is_symlink(engine_path, absent) ? fs::canonical(engine_path, absent).parent_path() : folder_;
+}
 
 const Referrer::Checkpoint& Referrer::open(const std::string& path) {
   if (const auto known = checkpoints_.find(path); known != checkpoints_.end()) return known->second;
-  const Bytes file = Bytes::map_file(path);
+  const Bytes file = files_.map(path);
   Checkpoint checkpoint;
   if (kind_of(file.text()) == FileKind::kSafetensors) {
     Safetensors content = read_safetensors(file);
@@ -58,32 +62,39 @@ const Referrer::Checkpoint& Referrer::open(const std::string& path) {
 
 std::optional<WeightReference> Referrer::refer_to(const Tensor& weight) {
   const std::optional<PlaceInFile> place = weight.bytes().place();
-  std::error_code absent;
-  if (!place || !weight.is_dense() || !fs::is_regular_file(place->path, absent) ||
-      fs::equivalent(place->path, engine_, absent)) {
-    return std::nullopt;
-  }
+  const std::shared_ptr<const MappedFile> mapped = MappedFile::holding(weight.bytes());
+  if (!place || !mapped || !weight.is_dense() || FileVersion::at(place->path) != mapped->version()) return std::nullopt;
   const Checkpoint& checkpoint = open(place->path);
   const auto name = checkpoint.names_by_offset.find(place->offset);
-  if (name == checkpoint.names_by_offset.end()) return std::nullopt;
-  const std::string own = fingerprint(weight);
-  if (own != fingerprint(checkpoint.tensors.at(name->second))) return std::nullopt;
+  if (name == checkpoint.names_by_offset.end() || checkpoint.tensors.at(name->second).type_str() != weight.type_str()) {
+    return std::nullopt;
+  }
   const fs::path file = settled(place->path);
-  const fs::path relative = file.lexically_relative(fs::path(engine_).parent_path());
-  return WeightReference{relative.empty() || *relative.begin() == ".." ? file : relative, name->second, own};
+  const fs::path relative = file.lexically_relative(folder_);
+  const bool is_below = folder_ == real_folder_ && !relative.empty() && *relative.begin() != "..";
+  return WeightReference{is_below ? relative : file, name->second, fingerprint(weight), checksum(weight.bytes())};
+}
+
+// A link may lead to a folder that has it all, or, as in Hugging Face's cache, lie beside a link to the checkpoint.
+std::string Referrer::path_of(const WeightReference& reference) const {
+  std::error_code absent;
+  return (fs::exists(real_folder_ / reference.file, absent) ? real_folder_ : folder_) / reference.file;
 }
 
 Tensor Referrer::follow(const WeightReference& reference) {
-  const fs::path path = fs::path(engine_).parent_path() / reference.file;
+  const std::string path = path_of(reference);
   try {
     const Checkpoint& checkpoint = open(path);
     const auto found = checkpoint.tensors.find(reference.tensor);
     if (found == checkpoint.tensors.end()) fail("it has no tensor {}", in_quotes(reference.tensor));
-    if (fingerprint(found->second) != reference.fingerprint) fail("its {} has changed", in_quotes(reference.tensor));
+    if (fingerprint(found->second) != reference.fingerprint ||
+        (!reference.checksum.empty() && checksum(found->second.bytes()) != reference.checksum)) {
+      fail("its {} has changed", in_quotes(reference.tensor));
+    }
     return found->second;
   } catch (const Error& error) {
     fail("the engine file refers to {} for its weights: {}; put that file back, give the weights, or compile again",
-         printable(path.native()), error.what());
+         printable(path), error.what());
   }
 }
 

@@ -1,10 +1,12 @@
 // How an engine file stands for a weight that stays in a checkpoint.
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
 
+#include "base/input_files.h"
 #include "base/tensor.h"
 
 namespace lowbeam::formats {
@@ -15,17 +17,22 @@ struct WeightReference {
   std::string tensor;
   /// Of the tensor's type and both its ends, which tells one checkpoint from another without reading either.
   std::string fingerprint;
+  /// Of all its bytes. Files of version 3 have none.
+  std::string checksum;
 };
 
 /// Makes and follows the references of one engine file.
 class Referrer {
  public:
-  explicit Referrer(const std::string& engine_path);
+  /// The checkpoints that it opens join `files`.
+  Referrer(const std::string& engine_path, InputFiles& files);
 
-  /// Nothing unless the weight is a whole tensor of a mapped safetensors file that still holds it.
+  /// Nothing unless the weight is a whole tensor of a mapped safetensors file that is still in its place.
   std::optional<WeightReference> refer_to(const Tensor& weight);
   /// A view of the mapped file. Throws if that is gone or has changed.
   Tensor follow(const WeightReference& reference);
+  /// Where its checkpoint is.
+  std::string path_of(const WeightReference& reference) const;
 
  private:
   struct Checkpoint {
@@ -35,7 +42,10 @@ class Referrer {
 
   const Checkpoint& open(const std::string& path);
 
-  std::string engine_;
+  /// That of the engine's path, and that of the file which the path leads to. They differ if it is a link.
+  std::filesystem::path folder_;
+  std::filesystem::path real_folder_;
+  InputFiles& files_;
   std::map<std::string, Checkpoint> checkpoints_;
 };
 

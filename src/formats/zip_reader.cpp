@@ -1,16 +1,20 @@
 // The offsets of fields are those of PKWARE's APPNOTE.TXT, sections 4.3 and 4.5.3.
 #include "formats/zip_reader.h"
 
-#include <zlib.h>
+#include <libdeflate.h>
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
+#include <new>
 #include <utility>
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/file_names.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/checksum.h"
 
 namespace lowbeam::formats {
 namespace {
@@ -58,19 +62,22 @@ Directory find_directory(const Bytes& archive) {
 
 /// Whether `raw` inflates to just the size of `content`.
 bool inflate_into(const Bytes& raw, const Bytes& content) {
-  constexpr uLong kMaxStep = 1 << 30;  // zlib counts a step's bytes in 32 bits
-  z_stream stream{};
-  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) return false;
-  stream.next_in = reinterpret_cast<Bytef*>(raw.data());
-  stream.next_out = reinterpret_cast<Bytef*>(content.data());
-  int status = Z_OK;
-  while (status == Z_OK) {
-    stream.avail_in = std::min(kMaxStep, raw.size() - stream.total_in);
-    stream.avail_out = std::min(kMaxStep, content.size() - stream.total_out);
-    status = inflate(&stream, Z_NO_FLUSH);
-  }
-  inflateEnd(&stream);
-  return status == Z_STREAM_END && stream.total_out == static_cast<uLong>(content.size());
+  const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)> inflater(
+      libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
+  if (!inflater) throw std::bad_alloc();
+  return libdeflate_deflate_decompress(inflater.get(), raw.data(), raw.size(), content.data(), content.size(),
+                                       nullptr) == LIBDEFLATE_SUCCESS;
+}
+
+/// Some tools on Windows write backslashes.
+std::string with_forward_slashes(const Bytes& name) {
+  std::string text(name.text());
+  std::ranges::replace(text, '\\', '/');
+  return text;
+}
+
+[[noreturn]] void refuse_damaged(std::string_view name) {
+  fail("the archive's entry {} is damaged; copy the file again", in_quotes(name));
 }
 
 }  // namespace
@@ -112,7 +119,9 @@ int64_t ZipReader::read_directory_record(int64_t offset) {
       if (*value == UINT32_MAX) *value = field(extras, std::exchange(next, next + 8), 8);
     }
   }
-  if (!name.text().ends_with('/') && !name.text().starts_with("__MACOSX/")) entries_.emplace(name.text(), entry);
+  if (const std::string path = with_forward_slashes(name); !path.ends_with('/') && !is_system_clutter(path)) {
+    entries_.emplace(path, entry);
+  }
   return offset + kFixedSize + name.size() + extras.size() + field(record, 32, 2);
 }
 
@@ -123,13 +132,28 @@ std::vector<std::string> ZipReader::names() const {
   return names;
 }
 
+Bytes ZipReader::data_of(std::string_view name, const Entry& entry) const {
+  constexpr int64_t kFixedSize = 30;
+  const Bytes header = record_at(archive_, entry.header_offset, kLocalHeader);
+  const Bytes own_name = header.slice(kFixedSize, field(header, 26, 2));
+  if (with_forward_slashes(own_name) != name) refuse_damaged(name);
+  // PyTorch aligns the data by an extra field that only the local header has.
+  return header.slice(kFixedSize + own_name.size() + field(header, 28, 2), entry.compressed_size);
+}
+
+void ZipReader::verify() const {
+  for (const auto& [name, entry] : entries_) {
+    const Bytes data = data_of(name, entry);
+    const bool has_crc = entry.crc != 0;  // PyTorch can be told to compute none
+    if (entry.method == kStored && has_crc && crc_of(data) != entry.crc) refuse_damaged(name);
+  }
+}
+
 Bytes ZipReader::read(std::string_view name) const {
   const auto found = entries_.find(name);
   if (found == entries_.end()) fail("the archive has no entry {}", in_quotes(name));
   const Entry& entry = found->second;
-  // PyTorch aligns the data by an extra field that only the local header has.
-  const Bytes header = record_at(archive_, entry.header_offset, kLocalHeader);
-  Bytes raw = header.slice(30 + field(header, 26, 2) + field(header, 28, 2), entry.compressed_size);
+  Bytes raw = data_of(name, entry);
   if (entry.method == kStored) return raw;
   if (entry.method != kDeflated) {
     fail("the archive's entry {} is compressed by another method than deflate; zip it again", in_quotes(name));
@@ -138,10 +162,7 @@ Bytes ZipReader::read(std::string_view name) const {
   constexpr int64_t kMaxInflation = 1032;  // no deflate stream expands by more, so a larger claim is false
   const bool is_plausible = entry.size / kMaxInflation <= raw.size();
   Bytes content = Bytes::allocate(is_plausible ? entry.size : 0);
-  if (!is_plausible || !inflate_into(raw, content) ||
-      crc32_z(0, reinterpret_cast<const Bytef*>(content.data()), content.size()) != static_cast<uLong>(entry.crc)) {
-    fail("the archive's entry {} is damaged; copy the file again", in_quotes(name));
-  }
+  if (!is_plausible || !inflate_into(raw, content) || crc_of(content) != entry.crc) refuse_damaged(name);
   raw.give_back_pages();
   return content;
 }

@@ -16,13 +16,15 @@ class ZipReader {
  public:
   explicit ZipReader(Bytes archive);
 
-  /// The files, without directories, in sorted order.
+  /// The files, in sorted order and with forward slashes. Folders and the clutter of macOS and Windows are left out.
   std::vector<std::string> names() const;
   bool contains(std::string_view name) const { return entries_.contains(name); }
   /// Of the entries that are compressed.
   int64_t inflated_size() const { return inflated_size_; }
 
-  /// A stored entry is a slice of the archive, so it is not read, nor its CRC checked. A deflated one is inflated.
+  /// Reads all stored entries, and throws at one whose CRC is wrong.
+  void verify() const;
+  /// A stored entry is a slice of the archive, and is not looked at. A deflated one is inflated, and its CRC checked.
   Bytes read(std::string_view name) const;
 
  private:
@@ -36,6 +38,8 @@ class ZipReader {
 
   /// Gives the offset of the next record.
   int64_t read_directory_record(int64_t offset);
+  /// As it lies in the archive.
+  Bytes data_of(std::string_view name, const Entry& entry) const;
 
   Bytes archive_;
   std::map<std::string, Entry, std::less<>> entries_;

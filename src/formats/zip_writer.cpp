@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "base/output_file.h"
-
 namespace lowbeam::formats {
 namespace {
 
@@ -31,13 +29,11 @@ bool write_entry(zipFile file, const ZipEntry& entry) {
 
 }  // namespace
 
-void write_zip(const std::string& path, std::span<const ZipEntry> entries) {
-  OutputFile output(path);
+void write_zip(OutputFile& output, std::span<const ZipEntry> entries) {
   zipFile file = zipOpen64(output.temporary_path().c_str(), APPEND_STATUS_CREATE);
   if (file == nullptr) output.fail_to_write();
   const bool written = std::ranges::all_of(entries, [&](const ZipEntry& entry) { return write_entry(file, entry); });
   if (zipClose(file, nullptr) != ZIP_OK || !written) output.fail_to_write();
-  output.commit();
 }
 
 }  // namespace lowbeam::formats

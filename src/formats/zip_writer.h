@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/output_file.h"
 
 namespace lowbeam::formats {
 
@@ -15,6 +16,6 @@ struct ZipEntry {
 };
 
 /// Stores the entries without compression.
-void write_zip(const std::string& path, std::span<const ZipEntry> entries);
+void write_zip(OutputFile& output, std::span<const ZipEntry> entries);
 
 }  // namespace lowbeam::formats

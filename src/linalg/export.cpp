@@ -4,7 +4,6 @@
 
 #include <utility>
 
-#include "base/output_file.h"
 #include "emit/lowerings.h"
 #include "formats/safetensors.h"
 #include "ir/array.h"
@@ -69,11 +68,11 @@ passes::Target target() {
            emit::scan_by_doubling, emit::sort_by_counting}};
 }
 
-void write_module(const ir::Graph& imported, const ir::Weights& weights, const std::string& path,
+void write_module(const ir::Graph& imported, const ir::Weights& weights, OutputFiles& outputs, const std::string& path,
                   const std::string& parameters) {
   const emit::Program program(imported, weights, target());
   const Module module = emit_module(program, !parameters.empty());
-  OutputFile file(path);
+  OutputFile& file = outputs.add(path);
   file.write(module.text);
   if (parameters.empty()) {
     write_resources(file, module.weights);
@@ -81,9 +80,8 @@ void write_module(const ir::Graph& imported, const ir::Weights& weights, const s
     std::vector<formats::PendingTensor> pending;
     pending.reserve(module.weights.size());
     for (const NamedTensor& weight : module.weights) pending.push_back(formats::PendingTensor::of(weight));
-    formats::write_safetensors(parameters, std::move(pending));
+    formats::write_safetensors(outputs.add(parameters), std::move(pending));
   }
-  file.commit();
 }
 
 }  // namespace lowbeam::linalg

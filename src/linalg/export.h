@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "base/output_file.h"
 #include "passes/legalize.h"
 
 namespace lowbeam::linalg {
@@ -10,7 +11,7 @@ passes::Target target();
 
 /// Writes MLIR with one function, `@main`, in Linalg on tensors. The weights are resources, and all dialects upstream.
 /// But if `parameters` names a safetensors file, the weights go there, as IREE's parameters in the scope "model".
-void write_module(const ir::Graph& imported, const ir::Weights& weights, const std::string& path,
+void write_module(const ir::Graph& imported, const ir::Weights& weights, OutputFiles& outputs, const std::string& path,
                   const std::string& parameters);
 
 }  // namespace lowbeam::linalg

@@ -39,8 +39,8 @@ int default_opset(const ir::Graph& imported) {
   return std::ranges::any_of(imported.nodes, has_blocks) ? kOpsetOfBlocks : Options().opset;
 }
 
-std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights, const std::string& path,
-                                     const Options& options) {
+std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights, OutputFiles& files,
+                                     const std::string& path, const Options& options) {
   if (options.opset < Options::kOldestOpset || options.opset > Options::kNewestOpset) {
     fail("the opset must be from {} to {}, not {}", Options::kOldestOpset, Options::kNewestOpset, options.opset);
   }
@@ -53,7 +53,7 @@ std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weight
   if (options.runtime == Runtime::kTensorRt && std::ranges::count(source.nodes, DType::kF64, &ir::Value::dtype) != 0) {
     notes.insert("TensorRT computes float64 in float32");
   }
-  serialize(graph, path, options.opset, options.external_data);
+  serialize(graph, files, path, options.opset, options.external_data);
   return {notes.begin(), notes.end()};
 }
 

@@ -6,6 +6,10 @@
 
 #include "emit/decompositions.h"
 
+namespace lowbeam {
+class OutputFiles;
+}  // namespace lowbeam
+
 namespace lowbeam::onnx {
 
 /// Whose kernels or parser the file has to suit.
@@ -29,7 +33,7 @@ struct Options {
 int default_opset(const ir::Graph& imported);
 
 /// Gives a note for each way in which the file is less precise than the model.
-std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights, const std::string& path,
-                                     const Options& options);
+std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights, OutputFiles& files,
+                                     const std::string& path, const Options& options);
 
 }  // namespace lowbeam::onnx

@@ -10,6 +10,10 @@
 
 #include "emit/program.h"
 
+namespace lowbeam {
+class OutputFiles;
+}  // namespace lowbeam
+
 namespace lowbeam::onnx {
 
 /// A tensor of the graph, as its place in `Graph::tensors`.
@@ -100,6 +104,6 @@ class Graph : public Body {
 };
 
 /// Weights go to `path` + ".data" if asked, or if the file would pass protobuf's limit of 2 GB.
-void serialize(const Graph& graph, const std::string& path, int opset, bool external_data);
+void serialize(const Graph& graph, OutputFiles& outputs, const std::string& path, int opset, bool external_data);
 
 }  // namespace lowbeam::onnx

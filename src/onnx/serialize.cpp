@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/nibbles.h"
 #include "base/output_file.h"
+#include "base/text.h"
 #include "onnx/graph.h"
 
 namespace lowbeam::onnx {
@@ -168,9 +169,21 @@ std::string model_header(int opset) {
   return bytes;
 }
 
+/// A consumer looks for the weights beside the path that it is given. So where the model is written through a link,
+/// other weights of that name must not lie beside its target.
+OutputFile& add_data_file(OutputFiles& outputs, const OutputFile& model) {
+  OutputFile& data = outputs.add(model.path() + ".data");
+  const auto beside_target = model.target().parent_path() / std::filesystem::path(data.path()).filename();
+  if (const auto other = FileVersion::at(beside_target); other && other != FileVersion::at(data.path())) {
+    fail("{} is a link to {}, which would be left beside old weights; write to that path instead",
+         in_quotes(model.path()), in_quotes(model.target().native()));
+  }
+  return data;
+}
+
 }  // namespace
 
-void serialize(const Graph& graph, const std::string& path, int opset, bool external_data) {
+void serialize(const Graph& graph, OutputFiles& outputs, const std::string& path, int opset, bool external_data) {
   constexpr int64_t kMaxGraphBytes = INT_MAX - 1024;
   const std::string structure = structure_of(graph, graph, "main");
   const auto size_with = [&](const std::vector<Initializer>& initializers) {
@@ -181,24 +194,22 @@ void serialize(const Graph& graph, const std::string& path, int opset, bool exte
     return size;
   };
   std::vector<Initializer> initializers = lay_out_initializers(graph, std::nullopt);
-  std::optional<OutputFile> data_file;
+  OutputFile& file = outputs.add(path);
+  OutputFile* data_file = nullptr;
   if (external_data || size_with(initializers) > kMaxGraphBytes) {
     initializers = lay_out_initializers(graph, path.substr(path.rfind('/') + 1) + ".data");
     if (size_with(initializers) > kMaxGraphBytes) fail("the graph is too large for ONNX, even without its weights");
-    data_file.emplace(path + ".data");
+    data_file = &add_data_file(outputs, file);
   }
 
-  OutputFile file(path);
   file.write(model_header(opset) + field_header(model_field::kGraph, size_with(initializers)) + structure);
   for (const Initializer& initializer : initializers) {
     file.write(initializer.header);
-    OutputFile& home = initializer.offset ? data_file.value() : file;
+    OutputFile& home = initializer.offset ? *data_file : file;
     if (initializer.offset) home.seek(*initializer.offset);
     emit::stream_elements(initializer.is_nibbles ? packed_nibbles(initializer.data) : initializer.data,
                           [&](std::string_view piece) { home.write(piece); });
   }
-  if (data_file) data_file->commit();
-  file.commit();
 }
 
 }  // namespace lowbeam::onnx

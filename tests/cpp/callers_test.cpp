@@ -71,7 +71,7 @@ TEST(Callers, SeeAllTheOldWeightsOrAllTheNew) {
       for (size_t round = 1; caller == 0 && round < 40; ++round) {
         std::vector<NamedTensor> given;
         for (const auto& [name, tensor] : models[round % 2].weights) given.push_back({name, tensor});
-        engine.update_weights(given);
+        engine.update_weights({given});
         EXPECT_EQ(values_of(engine.run(inputs)[0]), expected[round % 2]);
       }
       is_done = true;

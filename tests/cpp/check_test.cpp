@@ -69,7 +69,7 @@ check::Report checked(const Model& model, const check::Subject& subject) {
 /// The reproducer, read back from its file, shows the fault to this subject and not to a sound one.
 void expect_reproduces(const check::Finding& finding, const check::Subject& subject) {
   const std::string path = ::testing::TempDir() + "lowbeam " + finding.stage + ".lbe";
-  finding.reproducer.value().save(path);
+  finding.reproducer.value().save(path, {.keeps_example = true});
   const Model part = Model::load(path);
   std::filesystem::remove(path);
   EXPECT_EQ(checked(part, subject).findings.at(0).stage, finding.stage);

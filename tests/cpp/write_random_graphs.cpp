@@ -50,7 +50,9 @@ void write_case(const std::string& stem, int seed) {
     }
     ++call;
   }
-  formats::write_tensor_file(stem + ".safetensors", tensors);
+  OutputFiles files({}, OutputFiles::Use::kScratch);
+  formats::write_tensor_file(files.add(stem + ".safetensors"), tensors);
+  files.commit();
 }
 
 }  // namespace

@@ -5,7 +5,8 @@
 namespace lowbeam::fuzz {
 
 void take(const Bytes& input) {
-  touch(input.text().starts_with("PK") ? formats::read_npz(input)
+  const auto wants_all = [](const std::string& /*name*/) { return true; };
+  touch(input.text().starts_with("PK") ? formats::read_npz(formats::ZipReader(input), wants_all)
                                        : std::vector<NamedTensor>{{"", formats::read_npy(input)}});
 }
 

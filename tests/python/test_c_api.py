@@ -44,7 +44,8 @@ class Port(c.Structure):
 class Options(c.Structure):
     _fields_ = (
         *(("size", c.c_size_t), ("device", c.c_char_p), ("weights", c.c_char_p), ("memory_limit", c.c_int64)),
-        *(("threads", c.c_int32), ("allows_tf32", c.c_int32), ("of_a_later_release", c.c_int64)),
+        *(("threads", c.c_int32), ("allows_tf32", c.c_int32), ("partial_weights", c.c_int32)),
+        *(("keep_example", c.c_int32), ("of_a_later_release", c.c_int64)),
     )
 
 
@@ -198,6 +199,20 @@ def test_sessions_new_weights_and_saving(library, load, tmp_path):
     assert library.lowbeam_reset_state(session.handle) == OK
     assert library.lowbeam_save(session.handle, bytes(tmp_path / "other.lbe")) == OK
     assert_same([session(x), lowbeam.load(tmp_path / "other.lbe")(x)], [other(x)] * 2)
+
+
+def test_partial_checkpoints_and_the_example_need_options(library, tmp_path):
+    model, x, part, saved = Tally().eval(), torch.randn(4), tmp_path / "part.safetensors", tmp_path / "saved.lbe"
+    torch.export.save(torch.export.export(model, (x,)), tmp_path / "m.pt2")
+    save_file({"layer.bias": torch.zeros(4)}, part)
+    for is_asked in (False, True):
+        engine = Engine(library, c.c_void_p())
+        options = Options(size=c.sizeof(Options), partial_weights=is_asked, keep_example=is_asked)
+        assert library.lowbeam_load(bytes(tmp_path / "m.pt2"), c.byref(options), c.byref(engine.handle)) == OK
+        assert (library.lowbeam_update_weights(engine.handle, bytes(part)) == OK) == is_asked
+        assert library.lowbeam_save(engine.handle, bytes(tmp_path / "m.pt2")) != OK
+        assert library.lowbeam_save(engine.handle, bytes(saved)) == OK
+        assert (x.numpy().tobytes() in saved.read_bytes()) == is_asked
 
 
 def test_another_thread_can_interrupt(library, load):

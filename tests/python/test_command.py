@@ -33,7 +33,7 @@ def test_compile_then_run_through_both_kinds_of_tensor_file(saved, command, tmp_
 
 def test_run_prints_the_result_of_the_sample_inputs(saved, command, tmp_path):
     model, path, samples = saved
-    command.output("compile", path, "-o", tmp_path / "m.lbe")
+    command.output("compile", path, "-o", tmp_path / "m.lbe", "--keep-example")
     text = command.output("run", tmp_path / "m.lbe")
     assert text == command.output("run", path)
     assert text.startswith("output_0: float32[2, 5, 11] ")
@@ -64,7 +64,7 @@ def test_bench_at_given_sizes(saved, command):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"idz": torch.zeros(1)}, "the model has no input named 'idz'; its inputs are 'ids', 'mask'"),
+        ({"ids": None, "idz": torch.zeros(1)}, "and the model has no input named 'idz'"),
         ({"mask": None}, "input 'mask' is missing"),
         ({"mask": torch.zeros(2, 5).long()}, "input 'mask' is int64, but the model was exported for float32"),
         ({"mask": torch.zeros(2, 5, 1)}, "input 'mask' has shape [2, 5, 1], but its rank must be 2"),

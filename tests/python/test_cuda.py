@@ -29,7 +29,7 @@ def _some_gpu():
 @pytest.fixture
 def tagger_file(tmp_path):
     model = Tagger()
-    lowbeam.export(export_tagger(model), tmp_path / "m.lbe")
+    lowbeam.export(export_tagger(model), tmp_path / "m.lbe", keep_example=True)
     return model, tmp_path / "m.lbe"
 
 

@@ -29,7 +29,7 @@ def tagger():
 def test_files_of_earlier_releases_of_torch_and_lowbeam(model, command, tmp_path):
     command.output("run", model, "--inputs", model.with_suffix(".inputs.npz"), "-o", tmp_path / "out.npz")
     assert_same(dict(np.load(tmp_path / "out.npz")), dict(np.load(model.with_suffix(".expected.npz"))))
-    assert command.output("run", model).startswith("output_0: ")
+    assert command.run("run", model).stdout.startswith("output_0: ")
     assert isinstance(lowbeam.load(model), lowbeam.Engine)
 
 
@@ -119,7 +119,7 @@ def test_pickles_run_no_code(tagger, command, tmp_path):
     (tmp_path / "weights.pt2").write_bytes(with_entry(old, "state_dict.pt", lambda _: trapped))
     (tmp_path / "samples.pt2").write_bytes(with_entry(tagger[1], "sample_inputs/model.pt", lambda _: trapped))
     assert "lowbeam runs no code from a file" in command.refusal("run", tmp_path / "weights.pt2")
-    assert "no sample inputs that lowbeam can read; give --inputs" in command.refusal("run", tmp_path / "samples.pt2")
+    assert "the inputs are made up" in command.run("run", tmp_path / "samples.pt2").stderr
     assert not (tmp_path / "sprung").exists()
 
 
@@ -165,7 +165,7 @@ def test_random_damage_never_crashes(command, tmp_path):
 
 def test_filters_in_winograds_domain_are_saved_as_they_came(command, tmp_path):
     model, x = nn.Conv2d(16, 24, 3, padding=1), torch.randn(1, 16, 20, 20)
-    lowbeam.compile(model, (x,)).save(tmp_path / "m.lbe")
+    lowbeam.compile(model, (x,)).save(tmp_path / "m.lbe", keep_example=True)
     assert "winograd:" in command.output("bench", tmp_path / "m.lbe", "--profile", "--seconds", 0)
     assert any(torch.equal(saved, model.weight) for saved in load_file(tmp_path / "m.lbe").values())
     assert_same(lowbeam.load(tmp_path / "m.lbe")(x), model(x))

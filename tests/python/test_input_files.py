@@ -1,11 +1,13 @@
 """`--inputs` takes tensors as people save them."""
 
+import lowbeam
 import numpy as np
 import pytest
 import torch
 from safetensors.numpy import save_file
 from safetensors.torch import load_file
 from support import Function, Tagger, assert_same, export_tagger, tagger_inputs
+from torch import nn
 
 
 @pytest.fixture(scope="module")
@@ -111,3 +113,67 @@ def test_what_would_lose_more_is_refused(dtype, values, message, command, tmp_pa
     model = saved(torch.neg, torch.zeros(2, 2, dtype=dtype), tmp_path / "m.pt2")
     np.save(tmp_path / "x.npy", values)
     assert message in command.refusal("run", model, "--inputs", tmp_path / "x.npy")
+
+
+class Three(nn.Module):
+    def forward(self, ids, mask, scale=2, types=None):
+        return ids * mask * scale + 100 * types
+
+
+def test_arrays_without_names_go_by_the_order_of_forward(run, command, tmp_path):
+    ids, mask, types = (torch.full((2,), value) for value in (5, 1, 3))
+    keywords, expected = {"types": types, "scale": 2, "mask": mask}, Three()(ids, mask, 2, types)
+    lowbeam.export(Three(), tmp_path / "m.lbe", (ids,), keywords)
+    np.savez(tmp_path / "in.npz", ids, mask, types)
+    np.savez(tmp_path / "first.npz", ids, mask=mask, types=types)
+    np.savez(tmp_path / "twice.npz", types, ids=ids, mask=mask)
+    assert_same([run(tmp_path / "m.lbe", tmp_path / name)[0] for name in ("in.npz", "first.npz")], [expected] * 2)
+    assert "'ids' is given both" in command.refusal("run", tmp_path / "m.lbe", "--inputs", tmp_path / "twice.npz")
+
+    torch.export.save(torch.export.export(Three(), (ids,), keywords), tmp_path / "keywords.pt2")
+    saved(lambda batch: Three()(**batch), {"ids": ids, "types": types, "mask": mask}, tmp_path / "dict.pt2")
+    for name in ("keywords.pt2", "dict.pt2"):
+        assert "does not record their order" in command.refusal("run", tmp_path / name, "--inputs", tmp_path / "in.npz")
+
+
+def test_arrays_that_the_model_does_not_take_get_a_note(tagger, run, tmp_path):
+    path, arrays, expected = tagger
+    np.savez(tmp_path / "in.npz", **arrays, text=np.array(["a", "b"]))
+    result, (note,) = run(path, tmp_path / "in.npz")
+    assert_same(result, expected)
+    assert note.startswith("lowbeam: note: the model has no input named 'text'")
+
+
+def test_zeros_and_ones_are_a_bool_mask(run, command, tmp_path):
+    model = saved(lambda mask: (~mask).float(), torch.tensor([True, True]), tmp_path / "m.pt2")
+    np.save(tmp_path / "x.npy", [0, 1])
+    result, notes = run(model, tmp_path / "x.npy")
+    assert (result.tolist(), notes) == ([1, 0], ["lowbeam: note: input 'args_0' was converted from int64 to bool"])
+    np.save(tmp_path / "x.npy", [0, 2])
+    assert "[1] is 2, which bool cannot hold" in command.refusal("run", model, "--inputs", tmp_path / "x.npy")
+
+
+def test_python_takes_int32_ids_and_integer_masks():
+    table, ids, mask = torch.randn(9, 4), torch.tensor([[1, 7]]), torch.tensor([[True, False]])
+    model = Function(lambda ids, mask: (table[ids + 1] * mask[..., None]).masked_fill(~mask[..., None], 3))
+    engine, expected = lowbeam.compile(model, (ids, mask)), model(ids, mask)
+    assert_same([engine(ids.int(), mask.long()), engine(ids.int().numpy(), mask.byte().numpy())], [expected] * 2)
+    with pytest.raises(lowbeam.Error, match="is int64, but the model was exported for bool"):
+        engine(ids, mask * 2)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [
+        (lambda x: x + 1, torch.int64),
+        (lambda x: (x * 2**30 * 4).float(), torch.int64),
+        (lambda x: torch.arange(2.0)[x], torch.bool),
+        (lambda x: (~x).float(), torch.bool),
+        (lambda x: (x + x).float(), torch.bool),
+    ],
+)
+def test_but_not_where_pytorch_would_tell_the_difference(function, dtype):
+    example = torch.tensor([1, 0], dtype=dtype)
+    assert repr(function(example)) != repr(function(example.int()))
+    with pytest.raises(lowbeam.Error, match="is int32, but the model was exported for"):
+        lowbeam.compile(Function(function), (example,))(example.int())

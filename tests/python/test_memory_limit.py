@@ -167,13 +167,6 @@ def test_weights_that_are_gone_or_changed_are_named_and_can_be_given(referring):
     assert_same(lowbeam.load(folder / "m.lbe", weights=other.state_dict())(IDS), other(IDS))
 
 
-def test_a_file_is_never_made_to_refer_to_itself(referring):
-    model, folder = referring
-    checkpoint = folder / "weights/w.safetensors"
-    lowbeam.load(folder / "m.lbe", memory_limit="1MB").save(checkpoint)
-    assert_same(lowbeam.load(checkpoint)(IDS), model(IDS))
-
-
 def test_an_engine_file_of_version_3_still_runs():
     inputs, expected = (np.load(DATA / f"engines/version_3.{part}.npz") for part in ("inputs", "expected"))
     assert references_of(DATA / "engines/version_3.lbe").keys() == {"head.weight", "mix.weight"}

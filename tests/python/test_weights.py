@@ -52,7 +52,7 @@ def test_the_command_takes_weights(on_meta, tmp_path, command):
 
     save_file(inputs, tmp_path / "in.safetensors")
     save_file({"log_gain": model.log_gain.zero_()}, tmp_path / "gain.safetensors")
-    options = ["--weights", tmp_path / "gain.safetensors", "--inputs", tmp_path / "in.safetensors"]
+    options = ["--weights", tmp_path / "gain.safetensors", "--partial-weights", "--inputs", tmp_path / "in.safetensors"]
     command.output("run", tmp_path / "m.lbe", *options, "-o", tmp_path / "out.safetensors")
     assert_same(load_file(tmp_path / "out.safetensors"), model(**inputs))
 

@@ -24,7 +24,7 @@ class CheckReport:
         A fault of the import gives a `.pt2` file, and a later one an engine file.
         """
         if self.finding and (model := self.finding.reproducer):
-            model.save(os.fsencode(path))
+            model.save_with_example(os.fsencode(path))
         elif self._save_program:
             self._save_program(os.fsdecode(path))
         else:

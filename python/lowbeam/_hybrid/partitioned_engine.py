@@ -79,7 +79,7 @@ class PartitionedEngine(Engine):
     def __reduce__(self) -> NoReturn:
         raise Error("a pickle cannot hold the operators that run in PyTorch; see lowbeam.register_decomposition")
 
-    def save(self, path: object) -> NoReturn:
+    def save(self, path: object, *, keep_example: bool = False) -> NoReturn:
         raise Error("a file cannot hold the operators that run in PyTorch; see lowbeam.register_decomposition")
 
     def __repr__(self) -> str:

@@ -51,10 +51,9 @@ void CachedKernel::write(std::string_view binary) const {
   std::error_code ignored;
   fs::create_directories(fs::path(path_).parent_path(), ignored);
   try {
-    OutputFile file(path_);
-    file.write(digest_of(binary));
-    file.write(binary);
-    file.commit();
+    OutputFiles outputs({}, OutputFiles::Use::kScratch);
+    outputs.add(path_).write(digest_of(binary) + std::string(binary));
+    outputs.commit();
   } catch (const Error&) {
     return;
   }
