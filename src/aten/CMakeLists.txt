@@ -8,6 +8,6 @@ lowbeam_library(aten
           ops/formulas.cpp ops/fourier.cpp ops/grid_sample.cpp ops/indexing.cpp ops/joining.cpp ops/loss.cpp
           ops/matmul.cpp ops/normalization.cpp ops/padding.cpp ops/patches.cpp ops/pooling.cpp ops/quantization.cpp
           ops/random.cpp ops/ranges.cpp ops/recurrent.cpp ops/reduction.cpp ops/reshaping.cpp ops/resize.cpp ops/rounded_size.cpp
-          ops/scalar.cpp ops/scatter.cpp ops/slicing.cpp ops/sorting.cpp ops/strided.cpp ops/transcendental.cpp
-          ops/unary.cpp
+          ops/scalar.cpp ops/scatter.cpp ops/slicing.cpp ops/sorting.cpp ops/spectrum.cpp ops/strided.cpp
+          ops/transcendental.cpp ops/unary.cpp
   PUBLIC lowbeam_formats lowbeam_ir)

@@ -1,12 +1,9 @@
-// Fourier transforms as matrix products. A long one of static length is split, by Cooley and Tukey's rule, into short
-// ones.
-#include <cmath>
-#include <numbers>
-
+// The operators of `torch.fft`, and short-time transforms.
 #include "aten/dims.h"
 #include "aten/ops/complex.h"
 #include "aten/ops/families.h"
 #include "aten/ops/padding.h"
+#include "aten/ops/spectrum.h"
 #include "base/text.h"
 #include "ir/indexing.h"
 
@@ -18,40 +15,6 @@ using Norm = std::optional<std::string>;
 /// What goes in and what comes out: complex numbers, or reals. The complex side of a real transform holds half a
 /// spectrum.
 enum class Sides : uint8_t { kComplex, kFromReal, kToReal };
-
-/// The powers j * k of the `order`th root of unity, for j below `rows` and k below `columns`.
-Complex roots(Array like, Expr order, Expr rows, Expr columns, bool is_inverse) {
-  Builder& b = like.builder();
-  const Array angles = arange(b, order).cast(DType::kF64) * ((is_inverse ? 2 : -2) * std::numbers::pi) / order;
-  const Array powers = arange(b, rows).unsqueeze(1) * arange(b, columns) % order;
-  return each_part({cos(angles), sin(angles)}, [&](Array table) { return take(table.cast(like.dtype()), 0, powers); });
-}
-
-/// The greatest factor up to the square root, if the length is worth splitting; else 1.
-int64_t split_of(Expr length) {
-  constexpr int64_t kLongestWhole = 128;
-  const int64_t n = length.constant_term();
-  if (!length.is_constant() || n <= kLongestWhole || n > int64_t{1} << 40) return 1;
-  auto factor = static_cast<int64_t>(std::sqrt(static_cast<double>(n)));
-  while (n % factor != 0) --factor;
-  return factor;
-}
-
-/// The first `count` frequencies along the last axis.
-Complex spectrum(const Complex& z, Expr count, bool is_inverse) {
-  const Expr length = z.re.size(-1);
-  const int64_t rows = split_of(length);
-  if (rows == 1) return matmul(z, roots(z.re, length, length, count, is_inverse));
-  const Expr columns = sym::floor_div(length, rows);
-  const Complex down = spectrum(each_part(z,
-                                          [&](Array x) {
-                                            return x.regroup(-1, 1, {rows, columns}).transpose();
-                                          }),
-                                rows, is_inverse);
-  const Complex turned = down * roots(z.re, length, columns, rows, is_inverse);
-  const Complex across = spectrum(each_part(turned, [](Array x) { return x.transpose(); }), columns, is_inverse);
-  return each_part(across, [&](Array x) { return x.transpose().merge(-2, 2).slice(-1, 0, count); });
-}
 
 Complex transform_axis(Complex z, int axis, Expr length, Sides sides, bool is_inverse) {
   const Expr half = sym::floor_div(length, 2) + 1;
@@ -65,8 +28,13 @@ Complex transform_axis(Complex z, int axis, Expr length, Sides sides, bool is_in
     return pad(where((k == 0) | (2 * k == length), kept, 2 * kept), -1, 0, length - half);
   });
   if (was_real) z.im = z.re.filled(0);
-  return each_part(spectrum(z, sides == Sides::kFromReal ? half : length, is_inverse),
-                   [&](Array x) { return x.move_axis(-1, axis); });
+  z = spectrum(z, sides == Sides::kFromReal ? half : length, is_inverse);
+  if (was_real && sides != Sides::kToReal) {
+    // These two frequencies are real. A rounding error would decide whether their angle is pi or minus pi.
+    const Array k = z.im.positions(-1);
+    z.im = where((k == 0) | (2 * k == length), 0, z.im);
+  }
+  return each_part(z, [&](Array x) { return x.move_axis(-1, axis); });
 }
 
 /// Divides by this power of the number of elements.

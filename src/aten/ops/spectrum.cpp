@@ -1,0 +1,134 @@
+#include "aten/ops/spectrum.h"
+
+#include <cmath>
+#include <numbers>
+#include <span>
+
+#include "aten/ops/complex.h"
+#include "ir/indexing.h"
+
+namespace lowbeam::aten {
+namespace {
+
+/// The `order`th root of unity to each of these powers, in the dtype of `like`.
+Complex roots(Array like, Expr order, Array powers, bool is_inverse) {
+  const Array angles = powers.cast(DType::kF64) * ((is_inverse ? 2 : -2) * std::numbers::pi) / order;
+  return {cos(angles).cast(like.dtype()), sin(angles).cast(like.dtype())};
+}
+
+Array times_table(Builder& b, Expr rows, Expr columns) { return arange(b, rows).unsqueeze(1) * arange(b, columns); }
+
+/// The first columns of the transform's matrix. It has only `length` distinct elements, so they are looked up.
+Complex fourier_matrix(Array like, Expr length, Expr columns, bool is_inverse) {
+  Builder& b = like.builder();
+  return each_part(roots(like, length, arange(b, length), is_inverse),
+                   [&](Array table) { return take(table, 0, times_table(b, length, columns) % length); });
+}
+
+/// The factors between the two halves of a transform that is split into `rows` by `columns`.
+Complex twiddles(Array like, Expr rows, Expr columns, bool is_inverse) {
+  return roots(like, rows * columns, times_table(like.builder(), rows, columns), is_inverse);
+}
+
+Complex regrouped(const Complex& z, int count, const Shape& sizes) {
+  return each_part(z, [&](Array x) { return x.regroup(-count, count, sizes); });
+}
+
+Complex transposed(const Complex& z) {
+  return each_part(z, [](Array x) { return x.transpose(); });
+}
+
+Complex first_columns(const Complex& z, Expr count) {
+  return each_part(z, [&](Array x) { return x.slice(-1, 0, count); });
+}
+
+// Cooley and Tukey's method, for a length that has factors
+
+/// The greatest factor up to the square root, if the length is worth splitting; else 1.
+int64_t split_of(Expr length) {
+  constexpr int64_t kLongestWhole = 128;
+  const int64_t n = length.constant_term();
+  if (!length.is_constant() || n <= kLongestWhole || n > int64_t{1} << 40) return 1;
+  auto factor = static_cast<int64_t>(std::sqrt(static_cast<double>(n)));
+  while (n % factor != 0) --factor;
+  return factor;
+}
+
+Complex by_factors(const Complex& z, Expr rows, bool is_inverse) {
+  const Expr length = z.re.size(-1);
+  const Expr columns = sym::floor_div(length, rows);
+  const Complex down = spectrum(transposed(regrouped(z, 1, {rows, columns})), rows, is_inverse);
+  const Complex across = spectrum(transposed(down * twiddles(z.re, columns, rows, is_inverse)), columns, is_inverse);
+  return regrouped(transposed(across), 2, {length});
+}
+
+// Bluestein's method, for any length
+
+/// Factors whose product is from `least` to twice that, the outermost first. Their number is fixed by the range of
+/// `least`, and those that a call does not need are 1. The outermost passes `kRadix` only beyond 16 million.
+Shape radices_for(Expr least) {
+  constexpr int64_t kRadix = 64;
+  constexpr size_t kMostRadices = 4;
+  Shape radices;
+  for (; least.range().max > kRadix && radices.size() + 1 < kMostRadices; least = sym::ceil_div(least, kRadix)) {
+    radices.insert(radices.begin(), sym::min(least, kRadix));
+  }
+  radices.insert(radices.begin(), least);
+  return radices;
+}
+
+/// The transform of the last axis, with an axis for each digit of the frequency, the lowest first. A convolution needs
+/// the frequencies in no particular order, so nothing is transposed.
+Complex to_digits(const Complex& z, std::span<const Expr> radices) {
+  const Complex matrix = fourier_matrix(z.re, radices[0], radices[0], false);
+  if (radices.size() == 1) return matmul(z, matrix);
+  const Expr rest = sym::product(radices.subspan(1));
+  const Complex stage = matmul(matrix, regrouped(z, 1, {radices[0], rest}));
+  return to_digits(stage * twiddles(z.re, radices[0], rest, false), radices.subspan(1));
+}
+
+/// Undoes `to_digits`, but for a factor of the length.
+Complex from_digits(const Complex& z, std::span<const Expr> radices) {
+  const Complex matrix = conjugate(fourier_matrix(z.re, radices[0], radices[0], false));
+  if (radices.size() == 1) return matmul(z, matrix);
+  const Expr rest = sym::product(radices.subspan(1));
+  const Complex stage = from_digits(z, radices.subspan(1)) * conjugate(twiddles(z.re, radices[0], rest, false));
+  return regrouped(matmul(matrix, stage), 2, {radices[0] * rest});
+}
+
+/// As 2jk = j^2 + k^2 - (k - j)^2, the transform is a convolution with a chirp. That may be padded to any length, such
+/// as one with small factors.
+Complex by_chirp(const Complex& z, Expr count, bool is_inverse) {
+  Builder& b = z.re.builder();
+  const Expr length = z.re.size(-1);
+  const Shape radices = radices_for(length + count);
+  const Expr period = sym::product(radices);
+  const Array j = arange(b, length);
+  const Complex chirp = roots(z.re, 2 * length, j * j % (2 * length), is_inverse);
+
+  const Array place = arange(b, period);
+  const Array lag = where(place < count, place, period - place);
+  const Complex filter = each_part(conjugate(chirp), [&](Array x) {
+    return where(lag < length, take(x, 0, where(lag < length, lag, 0)), 0) / period;
+  });
+  const Complex padded = each_part(z * chirp, [&](Array x) {
+    const Array rows = x.merge(0, x.rank() - 1);
+    return ir::concat({rows, ir::Term(0).beside(x).broadcast({rows.size(0), period - length})}, 1);
+  });
+  const Complex convolved = from_digits(to_digits(padded, radices) * to_digits(filter, radices), radices);
+  return each_part(first_columns(convolved, count) * first_columns(chirp, count),
+                   [&](Array x) { return x.regroup(0, 1, ir::leading(z.re.shape(), 1)); });
+}
+
+}  // namespace
+
+Complex spectrum(const Complex& z, Expr count, bool is_inverse) {
+  /// Up to this length, one matmul is quicker than the three transforms of a convolution.
+  constexpr int64_t kLongestDirect = 1024;
+  const Expr length = z.re.size(-1);
+  if (const int64_t rows = split_of(length); rows > 1) return first_columns(by_factors(z, rows, is_inverse), count);
+  if (length.range().max > kLongestDirect) return by_chirp(z, count, is_inverse);
+  return matmul(z, fourier_matrix(z.re, length, count, is_inverse));
+}
+
+}  // namespace lowbeam::aten
