@@ -1,5 +1,6 @@
 #include "cpu/plan.h"
 
+#include "cpu/column_sum_step.h"
 #include "cpu/lowering.h"
 
 namespace lowbeam::cpu {
@@ -19,6 +20,7 @@ void lower_work(Lowering& lowering, const plan::Bundle& bundle) {
     if (node.is<ir::Attention>()) lower = lower_attention;
     if (node.is<ir::Gather>()) lower = lower_gather;
     if (node.is<ir::Scatter>()) lower = lower_scatter;
+    if (is_column_sum(node)) lower = lower_column_sum;
     if (node.is<ir::Scan>()) lower = lower_scan;
     if (node.is<ir::ArgSort>()) lower = lower_sort;
     if (node.is<ir::Iota>() || node.is<ir::SizeValue>()) lower = lower_iota;

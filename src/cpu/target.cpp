@@ -1,5 +1,6 @@
 #include "cpu/target.h"
 
+#include "cpu/column_sum_step.h"
 #include "cpu/integer_layers.h"
 #include "ir/array.h"
 #include "ir/quantization.h"
@@ -20,7 +21,7 @@ bool has_kernel(const ir::PatchProduct& op, Value node) {
 }
 
 bool is_legal(Value node) {
-  if (!passes::has_row_form(node)) return false;
+  if (!passes::has_row_form(node)) return is_column_sum(node);
   if (ir::is_quantization(node.op())) return ir::is_factor(node);
   if (node.is<ir::Convolution>() || node.is<ir::Pool>() || node.is<ir::QuarterTurn>()) return false;
   if (const auto* product = node.as<ir::PatchProduct>(); product != nullptr && !has_kernel(*product, node))
@@ -30,18 +31,17 @@ bool is_legal(Value node) {
   return (!ir::is_composite(node.op()) && !node.is<ir::MatMul>()) || compute_type(node.dtype()) == DType::kF32;
 }
 
-// A sum down wide columns, as over the pixels of a channels-last picture, is a product with a row of ones.
+// A sum over neighbouring axes, before the last, is one down the columns of matrices.
 Value sum_columns(Rewriter& b, Value node) {
-  constexpr int64_t kWide = 16;
   const auto* reduce = node.as<ir::Reduce>();
-  if (reduce == nullptr || reduce->kind != ReduceKind::kSum || compute_type(node.dtype()) != DType::kF32) return {};
-  const int first = reduce->axes.empty() ? 0 : reduce->axes.front();
-  if (reduce->axes != ir::axes_between(first, node.rank() - 1) || reduce->axes.empty() ||
-      node.size(-1).range().min < kWide) {
-    return {};
-  }
-  const ir::Array columns = ir::Array(b, node.input()).merge(first, node.rank() - 1 - first);
-  return matmul({b, b.constant({node.dtype(), 1}, {1, columns.size(-2)})}, columns).reshape(node.shape());
+  if (reduce == nullptr || reduce->axes.empty() || compute_type(node.dtype()) != DType::kF32) return {};
+  const int first = reduce->axes.front();
+  const int end = reduce->axes.back() + 1;
+  if (reduce->axes != ir::axes_between(first, end)) return {};
+  const ir::Array matrices =
+      ir::Array(b, node.input()).widened().merge(end, node.rank() - end).merge(first, end - first);
+  const ir::Array sums = matrices.reduce(reduce->kind, {first});
+  return is_column_sum(sums) ? sums.reshape(node.shape()).cast(node.dtype()).value() : Value();
 }
 
 }  // namespace

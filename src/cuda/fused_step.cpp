@@ -75,16 +75,32 @@ class FusedWriter {
     return fmt::format("{}{}", stem, std::ranges::find(task_.group.members, node) - task_.group.members.begin());
   }
 
+  /// Whether one thread, or the team, may add so many terms that their rounding errors would pile up.
+  bool has_long_sums() const {
+    constexpr int64_t kMostPerThread = 32;
+    constexpr int64_t kMostPerTeam = 4096;
+    return columns_.range().max > std::min(kMostPerThread * form_.team, kMostPerTeam);
+  }
+
   void write_statistics(Value node) {
     const std::string_view real = type_name(compute_type(node.dtype()));
     const auto total = [&](std::string_view stem, ReduceKind kind, const std::string& term) {
       std::string name = statistic(node, stem);
       out_.line("auto {} = wide({});", name, literal(identity_element(kind, compute_type(node.dtype()))));
+      const bool compensates = kind == ReduceKind::kSum && is_float(node.dtype()) && has_long_sums();
+      if (compensates) out_.line("{} {}_excess = 0;", real, name);
       write_pass(node.input(), [&](const std::string& x) {
         out_.line("const auto x = wide({});", x);
-        out_.line("{0} = by_{1}()({0}, {2});", name, name_of(kind), term);
+        if (compensates) {
+          out_.line("add_compensated({0}, {0}_excess, {1});", name, term);
+        } else {
+          out_.line("{0} = by_{1}()({0}, {2});", name, name_of(kind), term);
+        }
       });
-      out_.line("{0} = across_team<{1}>({0}, by_{2}());", name, form_.team, name_of(kind));
+      // The last digit of a mean shows beside a small variance. That of a softmax's sum is not worth slow doubles.
+      const bool is_wide = compensates && !node.is<ir::Softmax>();
+      const std::string share = is_wide ? fmt::format("static_cast<double>({0}) - {0}_excess", name) : name;
+      out_.line("{} = across_team<{}>({}, by_{}());", name, form_.team, share, name_of(kind));
       return name;
     };
     if (const auto* reduce = node.as<ir::Reduce>()) total("total", reduce->kind, "x");

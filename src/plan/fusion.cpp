@@ -10,7 +10,8 @@ namespace {
 using ir::Value;
 
 bool is_row_operation(Value node) {
-  return node.is<ir::Norm>() || node.is<ir::Softmax>() || node.is<ir::QuarterTurn>() || node.is<ir::Reduce>();
+  if (const auto* reduce = node.as<ir::Reduce>()) return reduce->axes == ir::Axes{node.rank() - 1};
+  return node.is<ir::Norm>() || node.is<ir::Softmax>() || node.is<ir::QuarterTurn>();
 }
 
 /// A linear layer has its bias for an epilogue already.

@@ -5,6 +5,7 @@
 
 #include "base/element_math.h"
 #include "base/index.h"
+#include "base/pairwise.h"
 #include "ir/shapes.h"
 
 namespace lowbeam::reference {
@@ -191,9 +192,8 @@ class Primitives {
     return with_exact_type(dtype_, [&]<class T>(T /*zero*/) {
       const std::vector<T> x = elements<T>(in_[0].permuted(reduced_last));
       const auto step = [&](T a, T b) { return compute(step_of(op.kind), a, b); };
-      return generate([&](int64_t i) {
-        return std::accumulate(x.begin() + i * length, x.begin() + (i + 1) * length, identity_of<T>(op.kind), step);
-      });
+      return generate(
+          [&](int64_t i) { return reduce_pairwise(x.data() + i * length, length, identity_of<T>(op.kind), step); });
     });
   }
 

@@ -31,6 +31,16 @@ Array normalized(Array x, const Statistics& statistics, double epsilon, const Ma
   return x * factor + (bias ? per_channel(*bias, x) - statistics.mean * factor : -statistics.mean * factor);
 }
 
+/// The same with the input's own statistics, whose mean may be far larger than the deviation, and so comes off first.
+Array standardized(Array x, const Statistics& statistics, double epsilon, const MaybeArray& scale,
+                   const MaybeArray& bias) {
+  Array factor = 1 / sqrt(statistics.variance + epsilon);
+  if (scale) factor = factor * per_channel(*scale, x);
+  // `x - mean` would be the node that the variance reads, which an engine would then have to store.
+  const Array scaled = (x + -statistics.mean) * factor;
+  return bias ? scaled + per_channel(*bias, x) : scaled;
+}
+
 struct Running {
   MaybeArray mean;
   MaybeArray variance;
@@ -50,7 +60,7 @@ Arrays batch_norm(Array x, const MaybeArray& scale, const MaybeArray& bias, cons
   Axes axes = ir::axes_between(2, x.rank());
   if (!is_per_instance) axes.push_back(0);
   const Statistics own = Statistics::over(x, axes);
-  Arrays results = {normalized(x, own, epsilon, scale, bias), own.mean.flatten(),
+  Arrays results = {standardized(x, own, epsilon, scale, bias), own.mean.flatten(),
                     1 / sqrt(own.variance.flatten() + epsilon)};
   if (running.mean && running.variance) {
     const Expr count = sym::product(ir::permuted(x.shape(), axes));
@@ -85,7 +95,7 @@ Arrays group_norm(Array x, Expr groups, const MaybeArray& scale, const MaybeArra
   const Array mean = by_group(x);
   const Array centered = x - by_channel(mean);
   const Array variance = by_group(centered * centered);
-  return {normalized(x, {by_channel(mean), by_channel(variance)}, epsilon, scale, bias), mean.squeeze({2}),
+  return {standardized(x, {by_channel(mean), by_channel(variance)}, epsilon, scale, bias), mean.squeeze({2}),
           1 / sqrt(variance.squeeze({2}) + epsilon)};
 }
 

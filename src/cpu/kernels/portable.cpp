@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/element_math.h"
+#include "base/pairwise.h"
 #include "cpu/kernels/install.h"
 
 namespace lowbeam::cpu {
@@ -32,9 +33,13 @@ void binary(const Row& row) {
 
 template <class T, ReduceKind kKind>
 void reduce(const Row& row) {
-  T total = identity_of<T>(kKind);
-  for (int64_t i = 0; i < row.length; ++i) total = compute(step_of(kKind), total, operand<T>(row, 0)[i]);
-  *static_cast<T*>(row.out) = total;
+  const auto step = [](T a, T b) { return compute(step_of(kKind), a, b); };
+  const T* x = operand<T>(row, 0);
+  if constexpr (std::is_floating_point_v<T> && kKind == ReduceKind::kSum) {
+    *static_cast<T*>(row.out) = reduce_pairwise(x, row.length, identity_of<T>(kKind), step);
+  } else {
+    *static_cast<T*>(row.out) = std::accumulate(x, x + row.length, identity_of<T>(kKind), step);
+  }
 }
 
 template <class T>

@@ -20,7 +20,7 @@ constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 /// The sum of `term(x[i])`. Short blocks are added up in float32 and their sums in double, so length costs no digits.
 template <class Term>
 HWY_INLINE double sum_of(const float* x, int64_t length, Term term) {
-  constexpr int64_t kBlock = 128 * kLanes;
+  constexpr int64_t kBlock = 32 * kLanes;
   double total = 0;
   for (int64_t start = 0; start < length; start += kBlock) {
     const int64_t end = std::min(start + kBlock, length);
@@ -87,14 +87,21 @@ void norm(const Row& row) {
   const auto* x = static_cast<const float*>(row.in[0]);
   const auto count = static_cast<double>(row.length);
   const float mean = kCentered ? static_cast<float>(sum_of(x, row.length) / count) : 0;
-  const double squares = sum_of(x, row.length, [mean](Vector value) HWY_ATTR {
-    const Vector centered = hn::Sub(value, splat(mean));
-    return hn::Mul(centered, centered);
-  });
-  const auto factor = static_cast<float>(1 / std::sqrt(squares / count + row.epsilon));
+  const auto centered = [mean](Vector value) HWY_ATTR { return hn::Sub(value, splat(mean)); };
+  const auto squared = [&](Vector value) HWY_ATTR { return hn::Mul(centered(value), centered(value)); };
+  double variance = sum_of(x, row.length, squared) / count;
+  // The mean is off by a last digit or two, which shows if it is far larger than the deviations.
+  constexpr double kFarLarger = 16;
+  double error = 0;
+  if (double{mean} * mean > kFarLarger * variance) {
+    error = sum_of(x, row.length, centered) / count;
+    variance = std::max(variance - error * error, 0.0);
+  }
+  const auto factor = static_cast<float>(1 / std::sqrt(variance + row.epsilon));
+  const auto shift = static_cast<float>(error * factor);
   map(
       static_cast<float*>(row.out), row.length,
-      [=](Vector value) HWY_ATTR { return hn::Mul(hn::Sub(value, splat(mean)), splat(factor)); }, x);
+      [=](Vector value) HWY_ATTR { return hn::MulSub(centered(value), splat(factor), splat(shift)); }, x);
 }
 
 void softmax(const Row& row) {

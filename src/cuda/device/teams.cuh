@@ -31,6 +31,15 @@ T across_team(T value, Step step) {
   return value;
 }
 
+/// Kahan's summation: `excess` is the rounding error so far, which the next term makes up for.
+template <class T>
+void add_compensated(T& sum, T& excess, T term) {
+  term -= excess;
+  const T next = sum + term;
+  excess = next - next == 0 ? (next - sum) - term : 0;  // an infinity must not turn into NaN
+  sum = next;
+}
+
 template <class T>
 struct Row {
   T* first;

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <numeric>
+
+namespace lowbeam {
+
+/// Like `std::accumulate`, but by halves, so that the rounding error grows with the logarithm of the length. `nothing`
+/// is neutral for `step`.
+template <class T, class Step>
+T reduce_pairwise(const T* x, int64_t length, T nothing, Step step) {
+  constexpr int64_t kShort = 32;
+  if (length <= kShort) return std::accumulate(x, x + length, nothing, step);
+  const int64_t half = length / 2;
+  return step(reduce_pairwise(x, half, nothing, step), reduce_pairwise(x + half, length - half, nothing, step));
+}
+
+}  // namespace lowbeam
