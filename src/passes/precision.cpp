@@ -69,6 +69,30 @@ bool is_layer(Value node) {
   return (ir::is_product(node.op()) || node.is<ir::Convolution>()) && ir::weight_beneath(node.input(1));
 }
 
+/// Long sums outgrow half precision where their means do not. These are the sums, what is worked out from sums alone,
+/// the elementwise nodes that apply that, and those that only make terms: in short, the insides of means and norms.
+ir::PerValue<bool> find_statistics(const ir::Graph& graph, const ir::PerValue<bool>& follows_layer) {
+  const auto is_sum = [](Value node) {
+    const auto* reduce = node.as<ir::Reduce>();
+    const auto* pool = node.as<ir::Pool>();
+    return (reduce != nullptr && reduce->kind == ReduceKind::kSum) ||
+           (pool != nullptr && pool->kind == ReduceKind::kSum);
+  };
+  const ir::PerValue<int> uses = ir::count_uses(graph);
+  ir::PerValue<bool> is_total(graph);
+  ir::PerValue<bool> found(graph);
+  for (const Value node : graph.nodes) {
+    const bool has_total = std::ranges::any_of(node.inputs(), [&](Value x) -> bool { return is_total[x]; });
+    const bool has_other =
+        std::ranges::any_of(node.inputs(), [&](Value x) { return follows_layer[x] && !is_total[x]; });
+    const bool applies = has_total && (ir::is_elementwise(node.op()) || ir::is_view(node.op()));
+    is_total[node] = is_sum(node) || (applies && !has_other);
+    found[node] = is_sum(node) || applies;
+    if (is_sum(node) && ir::is_elementwise(node.input().op()) && uses[node.input()] == 1) found[node.input()] = true;
+  }
+  return found;
+}
+
 }  // namespace
 
 bool is_within(const std::string& module, const std::string& pattern) {
@@ -92,7 +116,10 @@ ir::Graph narrow_floats(const ir::Graph& graph, DType half, const std::vector<st
   for (const Value node : raised.nodes) {
     follows_layer[node] =
         is_layer(node) || std::ranges::any_of(node.inputs(), [&](Value x) -> bool { return follows_layer[x]; });
-    is_narrow[node] = (follows_layer[node] && !is_kept(node, kept)) || ir::weight_beneath(node);
+  }
+  const ir::PerValue<bool> is_statistic = find_statistics(raised, follows_layer);
+  for (const Value node : raised.nodes) {
+    is_narrow[node] = (follows_layer[node] && !is_statistic[node] && !is_kept(node, kept)) || ir::weight_beneath(node);
   }
   for (const Value output : raised.outputs) is_narrow[output] = is_narrow[output] && !ir::weight_beneath(output);
   for (auto node = raised.nodes.rbegin(); node != raised.nodes.rend(); ++node) {

@@ -1,5 +1,6 @@
 #include "passes/raise_norms.h"
 
+#include "ir/statistics.h"
 #include "passes/match.h"
 #include "passes/rewrite.h"
 
@@ -16,13 +17,18 @@ Value match_row_mean(Value node) {
                                                                                                               : Value();
 }
 
+/// Whether `node` is `mean(x * x)`, or else `var(y)` where `x` is `y - mean(y)`.
+bool is_mean_square(Rewriter& b, Value node, Value x) {
+  if (const Value squares = match_row_mean(node)) return squares.is(kMul) && squares.inputs() == std::vector{x, x};
+  const Value y = x.is(kSub) ? match_row_mean(unbroadcast(x.input(1))) : Value();
+  return y && y == x.input(0) && node.is(kDiv) && node == ir::variance({b, y}, {y.rank() - 1}, 0).value();
+}
+
 /// Epsilon, if `divisor` is `root(mean(x * x) + epsilon)`, broadcast along the rows.
-std::optional<double> match_root_mean_square(Value divisor, UnaryKind root, Value x) {
+std::optional<double> match_root_mean_square(Rewriter& b, Value divisor, UnaryKind root, Value x) {
   if (!divisor.is<ir::Broadcast>() || !divisor.input().is(root)) return std::nullopt;
   const std::optional<WithNumber> sum = match_with_number(divisor.input().input(), kAdd);
-  const Value squares = sum ? match_row_mean(sum->operand) : Value();
-  if (!squares || !squares.is(kMul) || squares.inputs() != std::vector{x, x}) return std::nullopt;
-  return sum->number;
+  return sum && is_mean_square(b, sum->operand, x) ? std::optional(sum->number) : std::nullopt;
 }
 
 // x * rsqrt(mean(x * x) + epsilon), x / sqrt(mean(x * x) + epsilon) -> rms_norm(x)
@@ -31,7 +37,7 @@ Value raise_rms_norm(Rewriter& b, Value node) {
   const UnaryKind root = node.is(kMul) ? UnaryKind::kRsqrt : UnaryKind::kSqrt;
   for (int side = 0; side < (node.is(kMul) ? 2 : 1); ++side) {
     const Value x = node.input(side);
-    if (const std::optional<double> epsilon = match_root_mean_square(node.input(1 - side), root, x)) {
+    if (const std::optional<double> epsilon = match_root_mean_square(b, node.input(1 - side), root, x)) {
       return b.emit(ir::Norm{.centered = false, .epsilon = *epsilon}, {x});
     }
   }

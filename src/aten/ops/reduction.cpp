@@ -3,6 +3,7 @@
 #include "aten/dims.h"
 #include "aten/ops/families.h"
 #include "aten/ops/formulas.h"
+#include "ir/statistics.h"
 
 namespace lowbeam::aten {
 namespace {
@@ -34,12 +35,7 @@ Value extremum(Builder& b, ReduceKind kind, Value self, const Dims& dims, bool k
 
 Value spread(Builder& b, Value self, const Dims& dims, double correction, bool keeps_axes, bool takes_root) {
   return reduction(b, self, dims, keeps_axes, [&](Value x, const Axes& axes) {
-    const Value centered = b.sub(x, b.broadcast(b.mean(x, axes), x.shape()));
-    const Value squares = b.reduce(ReduceKind::kSum, b.mul(centered, centered), axes);
-    Value count = b.size_like(squares, sym::product(ir::permuted(x.shape(), axes)));
-    if (correction != 0) count = b.binary(BinaryKind::kMax, b.add(count, -correction), b.constant_like(count, 0));
-    const Value variance = b.div(squares, count);
-    return takes_root ? b.unary(UnaryKind::kSqrt, variance) : variance;
+    return (takes_root ? ir::standard_deviation : ir::variance)({b, x}, axes, correction).value();
   });
 }
 
