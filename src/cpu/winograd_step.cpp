@@ -1,6 +1,8 @@
 // A 3x3 convolution by Winograd's method. A task transforms a few tiles of the input, multiplies them by a band of the
-// filters, and transforms the products back, all within L2.
+// filters, and transforms the products back, all within L2. The method mixes the pixels of a tile, so the few results
+// that a NaN or a huge neighbour has spoilt are computed again, by the direct method.
 #include <algorithm>
+#include <bit>
 
 #include "cpu/kernels/winograd.h"
 #include "cpu/patches.h"
@@ -24,6 +26,7 @@ class WinogradStep : public Step {
         height_(lowering.size(task.result.shape[1])),
         width_(lowering.size(task.result.shape[2])),
         filters_(lowering.packed(task.group.product.input(1), layout)),
+        direct_filters_(lowering.packed(task.group.product.input(1), Layout::kPanels)),
         epilogue_(lowering, task),
         zeros_(channels_) {}
 
@@ -71,6 +74,13 @@ class WinogradStep : public Step {
     int64_t column;
   };
 
+  /// An output pixel, and where its band of results goes.
+  struct Pixel {
+    int64_t y;
+    int64_t x;
+    float* result;
+  };
+
   struct Grid {
     int64_t down;
     int64_t across;
@@ -85,19 +95,42 @@ class WinogradStep : public Step {
     return {data, (tile_ + 2) * plane_size(tiles, channels), plane_size(tiles, channels)};
   }
 
-  void transform_input(const Frame& frame, const Place& place, const Square& planes) const {
-    const Matrix picture = pictures_.at(frame, place.picture);
-    const int64_t top = place.row * tile_ - padding_[0];
-    const int64_t left = place.column * tile_ - padding_[1];
+  /// The channels of the input's pixels under a square window, whose corner is given as an output pixel.
+  std::array<const float*, kMostPlanes> window(const Frame& frame, int64_t image, int64_t top, int64_t left,
+                                               int side) const {
+    const Matrix picture = pictures_.at(frame, image);
     std::array<const float*, kMostPlanes> pixels{};
     const float** pixel = pixels.data();
-    for (int64_t y = top; y < top + tile_ + 2; ++y) {
-      for (int64_t x = left; x < left + tile_ + 2; ++x) {
+    for (int64_t y = top - padding_[0]; y < top - padding_[0] + side; ++y) {
+      for (int64_t x = left - padding_[1]; x < left - padding_[1] + side; ++x) {
         const bool is_inside = y >= 0 && y < frame[pictures_.rows.size] && x >= 0 && x < frame[pictures_.columns.size];
         *pixel++ = is_inside ? picture.at<float>(y, x) : zeros_.data();
       }
     }
+    return pixels;
+  }
+
+  void transform_input(const Frame& frame, const Place& place, const Square& planes) const {
+    const auto pixels = window(frame, place.picture, place.row * tile_, place.column * tile_, tile_ + 2);
     frame.kernels.winograd[tile_].input(pixels.data(), planes, channels_);
+  }
+
+  /// Computes some output pixels of one image by the direct method, for the band of filters that starts at `column`.
+  void compute_directly(const Frame& frame, Scratch& scratch, int64_t image, std::span<const Pixel> pixels,
+                        int64_t column) const {
+    constexpr int kTaps = 9;
+    const int64_t columns = std::min(kBand, columns_ - column);
+    const Panels filters{frame.buffers[direct_filters_], DType::kF32, kTaps * channels_, frame.kernels.panel_width};
+    Scratch::Scope scope(scratch);
+    const Matrix patches{scope.take<float>(std::ssize(pixels) * filters.depth), DType::kF32, filters.depth, 1};
+    for (int64_t i = 0; i < std::ssize(pixels); ++i) {
+      const auto taps = window(frame, image, pixels[i].y, pixels[i].x, 3);
+      for (int tap = 0; tap < kTaps; ++tap) std::copy_n(taps[tap], channels_, patches.at<float>(i, tap * channels_));
+    }
+    const auto take = [&](int64_t first, int64_t rows, const Matrix& strip) {
+      for (int64_t i = 0; i < rows; ++i) std::copy_n(strip.at<float>(i), columns, pixels[first + i].result);
+    };
+    multiply(frame.kernels, scratch, patches, filters.from(column), std::ssize(pixels), columns, nullptr, {take});
   }
 
   /// Finishes `count` tiles that lie side by side, for the band of filters that starts at `column`.
@@ -106,15 +139,26 @@ class WinogradStep : public Step {
     const int64_t line_size = count * tile_ * kBand;
     Scratch::Scope scope(scratch);
     auto* lines = scope.take<float>(tile_ * line_size);
+    auto* drowned = scope.take<Pixel>(count * tile_ * tile_);
+    Pixel* end = drowned;
+    const int64_t top = place.row * tile_;
+    const int64_t left = place.column * tile_;
+    const WinogradKernels& kernels = frame.kernels.winograd[tile_];
     std::array<const float*, kMostPlanes> planes{};
     for (int64_t i = 0; i < count; ++i) {
       for (int plane = 0; plane < (tile_ + 2) * (tile_ + 2); ++plane) {
         planes[plane] = products.data + plane * products.column_stride + i * kBand;
       }
-      frame.kernels.winograd[tile_].output(planes.data(), {lines + i * tile_ * kBand, line_size, kBand}, kBand);
+      const Square outputs{lines + i * tile_ * kBand, line_size, kBand};
+      kernels.output(planes.data(), outputs, kBand);
+      for (uint32_t places = kernels.find_drowned(planes.data(), outputs, kBand); places != 0; places &= places - 1) {
+        const int y = std::countr_zero(places) / tile_;
+        const int x = std::countr_zero(places) % tile_;
+        *end = {top + y, left + i * tile_ + x, outputs.data + y * line_size + x * kBand};
+        if (end->y < frame[height_] && end->x < frame[width_]) ++end;
+      }
     }
-    const int64_t top = place.row * tile_;
-    const int64_t left = place.column * tile_;
+    if (end != drowned) compute_directly(frame, scratch, place.picture, {drowned, end}, column);
     for (int64_t y = top; y < std::min(top + tile_, frame[height_]); ++y, lines += line_size) {
       const Block block{(place.picture * frame[height_] + y) * frame[width_] + left,
                         std::min(count * tile_, frame[width_] - left), column, std::min(kBand, columns_ - column)};
@@ -131,6 +175,7 @@ class WinogradStep : public Step {
   Size height_;
   Size width_;
   int filters_;
+  int direct_filters_;
   FusedProgram epilogue_;
   std::vector<float> zeros_;
 };

@@ -123,6 +123,9 @@ struct WinogradKernels {
   Transform input = nullptr;
   Transform filter = nullptr;
   Transform output = nullptr;
+  /// After `output`: a bit for each place of the outputs that is not finite, or so small beside the products that their
+  /// rounding errors drown it. The channels are whole vectors.
+  uint32_t (*find_drowned)(const float* const* products, const Square& outputs, int64_t channels) = nullptr;
 };
 
 struct QuantizedPanels;

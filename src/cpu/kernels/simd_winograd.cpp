@@ -1,6 +1,7 @@
 // Winograd's minimal filtering for 3x3 windows. A tile of m x m outputs takes (m + 2)^2 products for each pair of
 // channels, where the direct method takes 9 m^2. Each transform is one along the columns and one along the rows.
 #include <algorithm>
+#include <cmath>
 
 #include "cpu/kernels/install.h"
 
@@ -111,11 +112,43 @@ void transform_square(const float* const* from, const Square& to, int64_t channe
   }
 }
 
+/// Every output of a tile has a rounding error in proportion to the norm of all its products, however small it is
+/// itself. So this notices whatever makes them large or not finite, be that an input, a weight or an overflow. One
+/// channel may be small by chance, so a place counts by its largest.
+template <int kTile>
+uint32_t find_drowned(const float* const* products, const Square& outputs, int64_t channels) {
+  /// A trained ResNet-50 stays below 50. At this ratio, the error is up to 6e-5 of the place's typical output.
+  constexpr float kLargestRatio = 128;
+  constexpr int kSide = kTile + 2;
+  Batch<kSide> squares = splat_batch<kSide>(0);
+  for (int64_t channel = 0; channel < channels; channel += kLanes) {
+#pragma GCC unroll 36
+    for (int plane = 0; plane < kSide * kSide; ++plane) {
+      const Vector product = load(products[plane] + channel);
+      squares.vectors[plane % kSide] = hn::MulAdd(product, product, squares.vectors[plane % kSide]);
+    }
+  }
+  for (int i = 1; i < kSide; ++i) squares.vectors[0] = add(squares.vectors[0], squares.vectors[i]);
+  const float norm = std::sqrt(sum_of_lanes(squares.vectors[0]));
+  if (!std::isfinite(norm)) return (1U << kTile * kTile) - 1;
+
+  const Vector least = splat(norm / kLargestRatio);
+  uint32_t drowned = 0;
+  for (int place = 0; place < kTile * kTile; ++place) {
+    const float* output = outputs.data + place / kTile * outputs.row_stride + place % kTile * outputs.column_stride;
+    int64_t channel = 0;
+    while (channel < channels && hn::AllTrue(kFloats, hn::Lt(hn::Abs(load(output + channel)), least)))
+      channel += kLanes;
+    if (channel == channels) drowned |= 1U << place;
+  }
+  return drowned;
+}
+
 template <int kTile>
 WinogradKernels kernels_for() {
   using Of = Transforms<kTile>;
   return {transform_square<kTile + 2, kTile + 2, Of::input>, transform_square<3, kTile + 2, Of::filter>,
-          transform_square<kTile + 2, kTile, Of::output>};
+          transform_square<kTile + 2, kTile, Of::output>, find_drowned<kTile>};
 }
 
 void install(Kernels& kernels) {
