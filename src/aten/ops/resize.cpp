@@ -73,13 +73,34 @@ class AxisResizer {
     return term(-1) + term(0) + term(1) + term(2);
   }
 
-  /// When shrinking, the filter widens to cover every input element.
+  /// When shrinking, the filter widens to cover every input element. Each result reads only the elements under it, so
+  /// a NaN spreads no further.
   Array smooth(bool is_cubic) const {
-    const Array centres = arange(x_.builder(), length_).cast(targets_.dtype()).unsqueeze(1) + 0.5;
-    const Array distance = (centres - scale() * (targets_ + 0.5)) / maximum(scale(), 1);
-    const Array weights = is_cubic ? cubic_weight(distance, -0.5) : maximum(1 - abs(distance), 0);
-    const Array total = weights.sum({0});
-    return matmul(x_.move_axis(axis_, -1), weights / where(total == 0, 1, total)).move_axis(-1, axis_);
+    if (count_ == length_) return x_;
+    const int radius = is_cubic ? 2 : 1;
+    const Expr taps =
+        sym::min(sym::ceil_div(2 * radius * length_, sym::max(count_ - (aligns_corners_ ? 1 : 0), 1)), length_) +
+        2 * radius;
+    const Array stretch = maximum(scale(), 1);
+    const Array centres = (scale() * (targets_ + 0.5)).unsqueeze(1);
+    Array first = maximum(trunc(centres - radius * stretch + 0.5), 0);
+    Array end = minimum(trunc(centres + radius * stretch + 0.5), length_);
+    if (const Expr is_same = sym::equal(count_, length_); is_same != 0) {
+      first = where(first.filled(is_same) == 1, targets_.unsqueeze(1), first);
+      end = where(end.filled(is_same) == 1, first + 1, end);
+    }
+    const Array positions = first + arange(x_.builder(), taps).cast(targets_.dtype());
+    const Array distance = (positions + 0.5 - centres) / stretch;
+    const Array weights =
+        where(positions < end, is_cubic ? cubic_weight(distance, -0.5) : maximum(1 - abs(distance), 0), 0);
+    const Array total = weights.sum({1});
+
+    const Array elements = take(x_.move_axis(axis_, 0), 0, clamp(positions.cast(DType::kI64), 0, length_ - 1));
+    const Array terms = elements * (weights / where(total == 0, 1, total)).with_trailing_axes(x_.rank() - 1);
+    return where((positions < end).with_trailing_axes(x_.rank() - 1), terms, 0)
+        .sum({1})
+        .squeeze({1})
+        .move_axis(0, axis_);
   }
 
   Array x_;
