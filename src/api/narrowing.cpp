@@ -10,6 +10,7 @@
 #include "cpu/runtime/processors.h"
 #include "ir/quantization.h"
 #include "ir/text.h"
+#include "passes/nan_masks.h"
 
 namespace lowbeam {
 namespace {
@@ -39,6 +40,15 @@ void follow(const passes::Recipe& recipe, FunctionRef<Tensor(const std::string&)
   for (size_t i = 0; i < outputs.size(); ++i) {
     require_finite(outputs[i], name_of_input(main_ingredient(recipe)));
     made[recipe.names[i]] = outputs[i];
+  }
+}
+
+/// Which NaNs go past its quantizers was worked out for the weights that the model had then.
+void refuse_nans(const ir::Graph& graph, const ir::Weights& fresh) {
+  if (std::ranges::none_of(graph.nodes, &ir::Value::is<ir::Quantize>)) return;
+  for (const auto& [name, tensor] : fresh) {
+    if (passes::has_nan(tensor))
+      fail("the weight {} holds a NaN, which the model's quantizers would lose", in_quotes(name));
   }
 }
 
@@ -114,6 +124,7 @@ std::vector<std::string> Narrowing::ingredients() const {
 ir::Weights Narrowing::match(std::span<const NamedTensor> given, const ir::Graph& graph, const WeightNames& names,
                              Strangers strangers, FunctionRef<std::optional<Tensor>(const std::string&)> stored) const {
   ir::Weights fresh = match_weights(given, graph, names, strangers);
+  refuse_nans(graph, fresh);
   for (const std::string& name : frozen_) {
     const std::optional<Tensor> own = fresh.contains(name) ? stored(name) : std::nullopt;
     if (!own) continue;

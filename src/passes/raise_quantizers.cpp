@@ -5,6 +5,7 @@
 
 #include "passes/dequantized.h"
 #include "passes/match.h"
+#include "passes/nan_masks.h"
 #include "passes/prepare_weights.h"
 #include "passes/simplify.h"
 #include "reference/evaluate.h"
@@ -94,7 +95,7 @@ class Raiser {
     };
     ir::Graph raised = rewrite_once(simplify(graph), {&rule, 1});
     if (!has_fired_) return {graph, {}};
-    return {std::move(raised), std::move(frozen_)};
+    return {has_masks_ ? defer_nans(raised, weights_) : std::move(raised), std::move(frozen_)};
   }
 
  private:
@@ -124,7 +125,12 @@ class Raiser {
     const int max = static_cast<int>(range.max);
     const Value integers = b.emit(ir::Quantize{min, max, dtype, /*by_reciprocal=*/false, adds_zero_first},
                                   {quotient.input(), compact(b, scale), narrow});
-    return b.emit(ir::Dequantize{min, max, node.dtype()}, {integers, compact(b, scale), narrow});
+    const Value restored = b.emit(ir::Dequantize{min, max, node.dtype()}, {integers, compact(b, scale), narrow});
+    has_masks_ = true;
+    // With an infinite scale every step is 0, and then NaN.
+    const ir::Array is_spoilt =
+        is_nan(ir::Array(b, clamped->operand)) | (abs(ir::Array(b, compact(b, scale))) == ir::kInfinity);
+    return with_nans(is_spoilt, {b, restored});
   }
 
   Value narrow_zero(Rewriter& b, Value node) {
@@ -223,6 +229,7 @@ class Raiser {
   std::set<std::string> read_;
   std::set<std::string> frozen_;
   bool has_fired_ = false;
+  bool has_masks_ = false;
 };
 
 }  // namespace

@@ -87,7 +87,9 @@ Array fake_quantize(Array x, const Grid& grid, int64_t min, int64_t max) {
   const Levels levels = Levels::of(dtype, min, max);
   const Grid single{grid.scale.cast(DType::kF32), grid.zero, grid.blocks};
   const bool has_float_zero = grid.zero && is_float(grid.zero->dtype());
-  return dequantize(quantize(x.widened(), single, levels, dtype, has_float_zero), single, levels, x.dtype());
+  // PyTorch gives a NaN the lowest level, and a cast gives it 0.
+  const Array numbers = min == 0 ? x.widened() : where(is_nan(x.widened()), -kInfinity, x.widened());
+  return dequantize(quantize(numbers, single, levels, dtype, has_float_zero), single, levels, x.dtype());
 }
 
 /// The least and the greatest element along these axes, or 0 if that lies beyond them.
