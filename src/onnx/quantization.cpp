@@ -65,10 +65,19 @@ Value with_scales_outside(Rewriter& b, Value node, Value left, Value right) {
   });
 }
 
+// ONNX Runtime takes it upon itself to quantize a float weight that stands between DequantizeLinear and QuantizeLinear.
+Value with_float_input(Rewriter& b, Value node) {
+  std::vector<Value> operands = node.inputs();
+  const Value dequantized = passes::as_dequantized(b, operands[0]);
+  if (!dequantized || !ir::is_per_tensor(dequantized)) return {};
+  operands[0] = ir::expand(b, dequantized);
+  return b.emit(node.op(), operands);
+}
+
 Value expose_factors(Rewriter& b, Value node, Runtime runtime) {
   if (!node.is<ir::MatMul>() && !node.is<ir::Linear>() && !node.is<ir::Convolution>()) return {};
   const passes::QuantizedFactors factors = passes::QuantizedFactors::of(b, node);
-  if (!factors.right) return {};
+  if (!factors.right) return runtime == Runtime::kOnnxRuntime ? with_float_input(b, node) : Value();
   std::vector<Value> operands = node.inputs();
   operands[1] = factors.right;
   if (!factors.obstacle(node).empty()) return b.emit(node.op(), operands);
