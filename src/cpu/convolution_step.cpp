@@ -9,16 +9,24 @@
 namespace lowbeam::cpu {
 namespace {
 
+/// The `Dequantize` of a quantized input.
+ir::Value integers_of(ir::Value factor) { return factor.is<ir::Select>() ? factor.input(1) : factor; }
+
 /// Writes out the patches of a few pixels at a time, few enough to stay in L2, and multiplies them by the filters.
 class ConvolutionStep : public Step {
  public:
-  ConvolutionStep(Lowering& lowering, const plan::Task& task, const plan::View& input)
+  /// `floats` is given if the input is integers for only some of the images.
+  ConvolutionStep(Lowering& lowering, const plan::Task& task, const plan::View& input,
+                  const std::optional<plan::View>& floats)
       : groups_(task.group.product.as<ir::PatchProduct>()->groups),
         channels_(lowering.size(sym::floor_div(input.shape.back(), groups_))),
         patches_(lowering, input, task.group.product),
         filters_(lowering, task) {
-    if (const ir::Value left = task.group.product.input(0); ir::is_factor(left)) {
-      zeros_ = lowering.matrices(task.view_of(left.input(2)).axes(0, 2));
+    const ir::Value left = task.group.product.input(0);
+    if (ir::is_factor(left)) zeros_ = lowering.matrices(task.view_of(integers_of(left).input(2)).axes(0, 2));
+    if (floats) {
+      is_rounded_ = lowering.matrices(task.view_of(left.input(0)).axes(0, 1));
+      float_patches_.emplace(lowering, *floats, task.group.product);
     }
   }
 
@@ -40,6 +48,7 @@ class ConvolutionStep : public Step {
     const int64_t stride = IntegerRows::stride_for(frame.kernels, depth);
     const ThreadMemos<float> memos(frame, zeros_ ? 0 : rows * depth);
     const ThreadMemos<uint32_t> integer_memos(frame, zeros_ ? rows * stride : 0);
+    const bool has_floats = !are_all_rounded(frame);
 
     frame.pool.run(groups_ * down * across, [&](int64_t task, int thread) {
       const int64_t column = task % across * width;
@@ -47,6 +56,10 @@ class ConvolutionStep : public Step {
       const int64_t group = task / across / down;
       const Block block{row, std::min(rows, pixels - row), group * columns + column, std::min(width, columns - column)};
       Scratch& scratch = frame.scratch[thread];
+      if (has_floats) {
+        compute_by_image(frame, scratch, block);
+        return;
+      }
       if (zeros_) {
         uint32_t* words = integer_memos.get(thread, task / across, [&](uint32_t* fresh) {
           prepare_rows(frame, scratch, {row, block.rows, 0, frame[channels_]}, {fresh, stride});
@@ -63,6 +76,39 @@ class ConvolutionStep : public Step {
   }
 
  private:
+  bool is_rounded(const Frame& frame, int64_t image) const {
+    return !is_rounded_ || *is_rounded_->at(frame, 0).at<uint8_t>(0, image) != 0;
+  }
+
+  bool are_all_rounded(const Frame& frame) const {
+    for (int64_t image = 0; is_rounded_ && image < frame[is_rounded_->columns.size]; ++image) {
+      if (!is_rounded(frame, image)) return false;
+    }
+    return true;
+  }
+
+  /// Takes the integers of each image in the block that has them, and else its floats.
+  void compute_by_image(const Frame& frame, Scratch& scratch, const Block& block) const {
+    const int64_t depth = patches_.taps() * frame[channels_];
+    const int64_t per_image = patches_.pixels_per_picture(frame);
+    for (int64_t pixel = block.first_row, count = 0; pixel < block.first_row + block.rows; pixel += count) {
+      count = std::min(block.first_row + block.rows - pixel, per_image - pixel % per_image);
+      const Block inputs{pixel, count, 0, frame[channels_]};
+      const Block results{pixel, count, block.first_column, block.columns};
+      Scratch::Scope scope(scratch);
+      if (is_rounded(frame, pixel / per_image)) {
+        const int64_t stride = IntegerRows::stride_for(frame.kernels, depth);
+        const IntegerRows rows{scope.take<uint32_t>(count * stride), stride};
+        prepare_rows(frame, scratch, inputs, rows);
+        filters_.compute(frame, scratch, rows, {0, block.first_column}, results);
+      } else {
+        auto* patches = scope.take<float>(count * depth);
+        float_patches_.value().write_out(frame, scratch, inputs, patches);
+        filters_.compute(frame, scratch, {patches, DType::kF32, depth, 1}, {0, block.first_column}, results, nullptr);
+      }
+    }
+  }
+
   /// Padding is the zero point, which each picture may have of its own.
   void prepare_rows(const Frame& frame, Scratch& scratch, const Block& block, const IntegerRows& rows) const {
     const int64_t depth = patches_.taps() * block.columns;
@@ -87,6 +133,9 @@ class ConvolutionStep : public Step {
   Product filters_;
   /// If the input is integers, a column of their zero points, by picture. There is then one group.
   std::optional<Matrices> zeros_;
+  /// If an image may have no integers: a row of bools that says which have, and the patches of the others.
+  std::optional<Matrices> is_rounded_;
+  std::optional<Patches> float_patches_;
 };
 
 }  // namespace
@@ -94,9 +143,13 @@ class ConvolutionStep : public Step {
 void lower_convolution(Lowering& lowering, const plan::Task& task) {
   if (lower_winograd(lowering, task) || lower_depthwise(lowering, task) || lower_narrow_groups(lowering, task)) return;
   const ir::Value left = task.group.product.input(0);
-  plan::View input = ir::is_factor(left) ? task.view_of(left.input()) : with_float_rows(lowering, task, left);
-  if (!input.has_dense_rows()) input = staged(lowering, left.input(), input, input.dtype);
-  lowering.add(std::make_unique<ConvolutionStep>(lowering, task, input), task, convolution_flops(task.group.product));
+  const ir::Value elements = ir::is_factor(left) ? integers_of(left).input() : left;
+  plan::View input = ir::is_factor(left) ? task.view_of(elements) : with_float_rows(lowering, task, left);
+  if (!input.has_dense_rows()) input = staged(lowering, elements, input, input.dtype);
+  std::optional<plan::View> floats;
+  if (ir::is_factor(left) && left.is<ir::Select>()) floats = with_float_rows(lowering, task, left.input(2));
+  lowering.add(std::make_unique<ConvolutionStep>(lowering, task, input, floats), task,
+               convolution_flops(task.group.product));
 }
 
 }  // namespace lowbeam::cpu

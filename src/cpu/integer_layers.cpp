@@ -31,11 +31,35 @@ Value as_factor(Rewriter& b, Value dequantized, Value scale) {
   return b.emit(op, {dequantized.input(0), scale, dequantized.input(2)});
 }
 
+Value unscaled(Rewriter& b, Value dequantized) {
+  return as_factor(b, dequantized, b.constant({DType::kF32, 1}, ir::Shape(dequantized.rank(), 1)));
+}
+
+/// For a convolution of `rounded_if_finite` images: its step multiplies the integers of those that have them, and the
+/// floats of the others. Null if it cannot.
+Value absorb_rounded_images(Rewriter& b, Value node) {
+  const Value input = node.input();
+  const Value choice = input.is<ir::Permute>() ? input.input() : input;
+  if (!node.is<ir::PatchProduct>() || !ir::is_rounded_if_finite(choice)) return {};
+  if (choice != input && input.as<ir::Permute>()->order.front() != 0) return {};
+  const auto moved = [&](Value part) { return Array(b, choice == input ? part : b.emit(input.op(), {part})); };
+  const Value of_integers = b.emit(node.op(), {moved(choice.input(1)), node.input(1)});
+  const passes::QuantizedFactors factors = passes::QuantizedFactors::of(b, of_integers);
+  if (!factors.obstacle(of_integers).empty()) return {};
+
+  const Array is_rounded = moved(choice.input(0).input());
+  const Array scale = where(is_rounded, Array(b, factors.left.input(1)).cast(DType::kF32), 1);
+  const Array left = where(is_rounded, Array(b, unscaled(b, factors.left)), moved(b.widen(choice.input(2))));
+  return passes::product_of(b, node, left, as_factor(b, factors.right, factors.right.input(1)),
+                            [&](Array sums) { return sums * scale; });
+}
+
 /// The replacement for a product, if it has one, and the reason why it does not multiply integers.
 std::pair<Value, std::string_view> absorb(Rewriter& b, Value node) {
   if (node.is<ir::PatchProduct>() && node.as<ir::PatchProduct>()->groups > 1) {
     return {{}, "grouped convolutions have float kernels only"};
   }
+  if (const Value replacement = absorb_rounded_images(b, node)) return {replacement, ""};
   const passes::QuantizedFactors factors = passes::QuantizedFactors::of(b, node);
   std::string_view reason = factors.obstacle(node);
   const auto [left, right] = factors;
@@ -48,9 +72,8 @@ std::pair<Value, std::string_view> absorb(Rewriter& b, Value node) {
     return {passes::product_of(b, node, rows, weights, [](Array sums) { return sums; }), ""};
   }
   if (reason.empty()) {
-    const Value unscaled = as_factor(b, left, b.constant({DType::kF32, 1}, ir::Shape(left.rank(), 1)));
     const Array scale = Array(b, left.input(1)).cast(DType::kF32);
-    return {passes::product_of(b, node, unscaled, weights, [&](Array sums) { return sums * scale; }), ""};
+    return {passes::product_of(b, node, unscaled(b, left), weights, [&](Array sums) { return sums * scale; }), ""};
   }
   if (const std::string_view obstacle = obstacle_to_widening(right); !obstacle.empty()) return {{}, obstacle};
   if (!ir::weight_beneath(right.input())) return {{}, reason};

@@ -131,7 +131,7 @@ Value define(Builder& b, const Dequantize& op, Inputs in) {
 }
 
 Value define(Builder& b, const RoundRows& /*op*/, Inputs in) {
-  return rounded_to_bytes({b, in[0]}, {in[0].rank() - 1});
+  return rounded_if_finite({b, in[0]}, {in[0].rank() - 1});
 }
 
 }  // namespace

@@ -20,6 +20,16 @@ Array rounded_to_bytes(Array x, const Axes& axes) {
   return round_trip(x.widened(), {0, 255, DType::kU8, /*by_reciprocal=*/true}, levels[0], levels[1], x.dtype());
 }
 
+Array rounded_if_finite(Array x, const Axes& axes) {
+  const Array scale = spanning_levels(x.widened(), axes, 255, DType::kF32)[0];
+  return where(scale < kInfinity, rounded_to_bytes(x, axes), x);
+}
+
+bool is_rounded_if_finite(Value node) {
+  if (!node.is<Select>() || !node.input(0).is<Broadcast>() || !node.input(1).is<Dequantize>()) return false;
+  return sym::product(trailing(node.input(0).input().shape(), node.rank() - 1)) == 1;
+}
+
 Value weight_beneath(Value value) {
   while (is_view(value.op())) value = value.input();
   return value.is<Weight>() ? value : Value();

@@ -22,6 +22,13 @@ Array round_trip(Array x, const Quantize& op, Array scale, Array zero, DType dty
 /// A round trip through 256 levels that span the elements along `axes`.
 Array rounded_to_bytes(Array x, const Axes& axes);
 
+/// The same, but elements that no levels can span, as there is an infinity or a NaN among them, stay as they are.
+Array rounded_if_finite(Array x, const Axes& axes);
+
+/// Whether a node has the form that `rounded_if_finite` gives: a choice, by the first axis, of a `Dequantize` or
+/// floats.
+bool is_rounded_if_finite(Value node);
+
 /// Into how many blocks the scale and zero among these operands cut an axis.
 inline Expr block_count(std::span<const Value> operands, int axis) {
   return operands[1].size(axis) == 1 ? operands[2].size(axis) : operands[1].size(axis);
@@ -33,7 +40,9 @@ inline bool is_single(Value parameter) { return sym::product(parameter.shape()) 
 /// Whether one scale and one zero serve the whole of a node.
 inline bool is_per_tensor(Value node) { return is_single(node.input(1)) && is_single(node.input(2)); }
 
+/// A choice between a factor and floats is a factor too.
 inline bool is_factor(Value node) {
+  if (node.is<Select>()) return is_factor(node.input(1));
   return node.is<Dequantize>() ? node.as<Dequantize>()->is_factor : node.op() == Op(RoundRows{/*is_factor=*/true});
 }
 

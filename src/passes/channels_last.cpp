@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/array.h"
+#include "ir/quantization.h"
 
 namespace lowbeam::passes {
 namespace {
@@ -59,7 +59,10 @@ Array product_of(const ir::Convolution& op, Array x, Array filters, DType dtype)
   const bool is_depthwise = op.groups > 1 && count == op.groups && filters.size(-1) == 1;
   filters = filters.merge(1, filters.rank() - 1);
 
-  if (op.groups == 1 && all_are(size, 1) && all_are(op.window.before, 0) && all_are(op.window.after, 0)) {
+  // Only the step of a convolution can choose between integers and floats for each image.
+  const bool is_rounded = ir::is_rounded_if_finite(x.value().is<ir::Permute>() ? x.value().input() : x.value());
+  if (op.groups == 1 && all_are(size, 1) && all_are(op.window.before, 0) && all_are(op.window.after, 0) &&
+      !is_rounded) {
     for (int axis = 0; axis < std::ssize(size); ++axis) {
       x = x.slice(axis + 1, 0, op.window.count(axis, x.size(axis + 1), 1), op.window.stride[axis]);
     }

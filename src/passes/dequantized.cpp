@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/definitions.h"
 #include "ir/quantization.h"
 
 namespace lowbeam::passes {
@@ -128,7 +127,7 @@ bool has_bytes(const ir::Graph& graph) { return std::ranges::any_of(graph.nodes,
 Value as_dequantized(ir::Builder& b, Value value) {
   if (compute_type(value.dtype()) != DType::kF32) return {};
   if (value.is<ir::Dequantize>()) return is_byte(value.input().dtype()) ? value : Value();
-  if (value.is<ir::RoundRows>()) return ir::expand(b, value);
+  if (value.is<ir::RoundRows>()) return ir::rounded_to_bytes({b, value.input()}, {value.rank() - 1});
   if (value.is<ir::Cast>() && is_byte(value.input().dtype())) return as_plain_numbers(b, value.input(), value.dtype());
 
   const bool moves = ir::is_view(value.op()) || value.is<ir::Gather>();

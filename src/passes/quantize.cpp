@@ -122,19 +122,23 @@ class Quantizer {
   }
 
   // x @ (levels * spread + centre).T = (x * spread) @ levels.T + x . centre
-  Value multiply_table(Value node, std::vector<Value> operands) {
+  Value multiply_table(Value node, const std::vector<Value>& operands) {
     const Narrowed& table = narrowed_[node.input(1).input()];
-    const Array x = Array(b_, operands[0]).widened();
-    const Array spread = table.spread.value().flatten();
-    operands[0] = input_of(node, (x * spread).cast(operands[0].dtype()));
-    operands[1] = table.levels.transpose();
-    const Array product(b_, b_.emit(node.op(), operands));
-    return (product.widened() + (x * table.centre.flatten()).sum({x.rank() - 1})).cast(node.dtype());
+    // The two terms could be opposite infinities. So a row that has one is scaled down until that is 1, and the rest 0.
+    const Array given = Array(b_, operands[0]).widened();
+    const Array is_infinite = abs(given).max({-1}) == ir::kInfinity;
+    const Array x = where(is_infinite, where(abs(given) == ir::kInfinity, clamp(given, -1, 1), 0), given);
+    const Array magnitude = where(is_infinite, ir::kInfinity, ir::Term(1).beside(x));
+
+    const Array scaled = input_of(node, (x * table.spread.value().flatten()).cast(node.dtype()));
+    const Array product = matmul(scaled, table.levels.transpose()).widened();
+    const Array result = (product + (x * table.centre.flatten()).sum({-1})) * magnitude;
+    return (node.is<ir::Linear>() ? result + Array(b_, operands[2]).widened() : result).cast(node.dtype());
   }
 
   Array input_of(Value product, Array x) {
     if (scheme_ != Scheme::kInt8 || product.is<ir::GroupedMatMul>() || as_dequantized(b_, x)) return x;
-    return product.is<ir::Convolution>() ? rounded_to_bytes(x, ir::axes_between(1, x.rank()))
+    return product.is<ir::Convolution>() ? rounded_if_finite(x, ir::axes_between(1, x.rank()))
                                          : x.sibling(b_.emit(ir::RoundRows{}, {x}));
   }
 

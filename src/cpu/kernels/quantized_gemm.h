@@ -25,6 +25,8 @@ struct IntegerRows {
     /// What the tile adds to each of the row's sums in excess.
     uint32_t excess;
     float scale;
+    /// If no levels can span the row, its floats, which are multiplied instead.
+    float* unrounded = nullptr;
   };
 
   static constexpr int64_t kTailWords = sizeof(Tail) / sizeof(uint32_t);
