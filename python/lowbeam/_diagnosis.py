@@ -68,7 +68,10 @@ def check(
         from lowbeam._checking.against_pytorch import PyTorchJudge, example_arrays
 
         captured, model = opened.imported(sources)
-        checker = _native.Checker(model, target, gpu, consumer, *floats, example_arrays(captured))
+        arrays = example_arrays(captured)
+        checker = _native.Checker(model, target, gpu, consumer, *floats, arrays)
+        if arrays is None:  # a program that has lost its example
+            return _by_evaluator(checker, memory_budget)
         judge = PyTorchJudge(captured, checker)
         if weights is not None:
             reason: str | None = "it does not have the given weights"

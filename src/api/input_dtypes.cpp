@@ -26,8 +26,8 @@ bool tells_widths_apart(Value node) {
 /// As an index, a bool is a mask and an integer a position. True + True is True, and ~1 is -2.
 bool tells_bools_apart(Value node, bool reads_negation) {
   const std::string& op = node.origin().op;
-  if (op.starts_with("aten.index") || op.starts_with("aten.add.")) return true;
-  return reads_negation && !node.is<ir::Select>() && !node.is<ir::Attention>() && node.dtype() != DType::kBool;
+  if (node.dtype() == DType::kBool) return op.starts_with("aten.add.");
+  return op.starts_with("aten.index") || (reads_negation && !node.is<ir::Select>() && !node.is<ir::Attention>());
 }
 
 }  // namespace

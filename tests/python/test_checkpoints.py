@@ -78,6 +78,15 @@ def test_a_partial_checkpoint_can_be_asked_for(command, tmp_path):
     assert_same([engine(X), by_option(X), lowbeam.load(tmp_path / "new.lbe")(X)], [model(X)] * 3)
 
 
+def test_a_partitioned_engine_refuses_a_partial_checkpoint_too(tmp_path):
+    engine, model = lowbeam.compile(Mixed(), (X,), torch_executed_ops={"aten.mul.Tensor"}), Mixed()
+    assert engine.pytorch_operators
+    with pytest.raises(lowbeam.Error, match=r"lacks the weights \['norm\.running_var'\]"):
+        engine.update_weights(saved(model, NEEDED[:-1], tmp_path / "part"))
+    engine.update_weights(saved(model, NEEDED, tmp_path / "whole"))
+    assert_same(engine(X), model(X))
+
+
 def test_an_older_engine_file_refuses_a_partial_checkpoint_too(tmp_path):
     stored = load_file(DATA / "engines/version_3.weights.safetensors")
     save_file({"mix.weight": stored["mix.weight"]}, tmp_path / "part")

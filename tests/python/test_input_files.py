@@ -153,6 +153,11 @@ def test_zeros_and_ones_are_a_bool_mask(run, command, tmp_path):
     assert "[1] is 2, which bool cannot hold" in command.refusal("run", model, "--inputs", tmp_path / "x.npy")
 
 
+def test_python_takes_a_mask_of_integers_that_is_itself_indexed():
+    model, mask = Function(lambda mask: mask[torch.tensor([1, 1, 0])].float()), torch.tensor([True, False])
+    assert_same(lowbeam.compile(model, (mask,))(mask.long()), model(mask.long()))
+
+
 def test_python_takes_int32_ids_and_integer_masks():
     table, ids, mask = torch.randn(9, 4), torch.tensor([[1, 7]]), torch.tensor([[True, False]])
     model = Function(lambda ids, mask: (table[ids + 1] * mask[..., None]).masked_fill(~mask[..., None], 3))

@@ -31,6 +31,7 @@ class PartitionedEngine(Engine):
         live = (used - self._assembly.packed) | self._partition.pytorch_weights
         clones = {id(weights[name]): _owned(weights[name]) for name in live}
         self._weights = {name: clones[id(weights[name])] for name in live}
+        self._checkpoint_names = sorted(used & placement.source.program.state_dict.keys())
         self._tied = {name: [other for other in used if weights[other] is weight] for name, weight in weights.items()}
         self._types = {name: (w.shape, w.dtype) for name, w in weights.items() if isinstance(w, torch.Tensor)}
         self._initial_state = {name: self._weights[name].clone() for name in self._partition.written_weights}
@@ -87,8 +88,8 @@ class PartitionedEngine(Engine):
 
     def _fitted(self, weights: Weights, strict: bool) -> dict[str, torch.Tensor]:
         """Under the names that the graph reads them by, and in its dtypes."""
-        fresh = {}
-        for name, given in _native.read_weights(weight_sources(weights)).items():
+        fresh, sources = {}, weight_sources(weights)
+        for name, given in _native.read_weights(sources).items():
             if name not in self._types:
                 if strict:
                     raise Error(f"the model has no weight named {name!r}; strict=False ignores such names")
@@ -99,6 +100,11 @@ class PartitionedEngine(Engine):
                 types = f"{dtype}{list(shape)} in the model, but is given as {tensor.dtype}{list(tensor.shape)}"
                 raise Error(f"the weight {name!r} is {types}")
             fresh.update(dict.fromkeys(self._tied[name], tensor.to(dtype)))
+        must_be_whole = strict and not all(isinstance(source, dict) for source in sources)
+        if must_be_whole and (missing := [name for name in self._checkpoint_names if name not in fresh]):
+            raise Error(
+                f"the checkpoint lacks the weights {missing}; strict=False keeps the model's own values for these"
+            )
         return fresh
 
     def _replace(self, fresh: Mapping[str, torch.Tensor]) -> None:
