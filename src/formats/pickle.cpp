@@ -129,12 +129,12 @@ std::vector<std::pair<std::string_view, const Object*>> members(const Object& di
 }
 
 /// A training checkpoint has its state dict one level down, beside values of any kind, lone tensors among them.
-const Object& state_dict_in(const Object& root) {
+const Object* state_dict_in(const Object* root) {
   const auto is_state_dict = [](const Object& dict) {
     return 2 * members(dict, Kind::kTensor).size() > dict.items.size() / 2;  // a module may add state of any kind
   };
   std::map<const Object*, std::string_view> inner;  // by address, since the memo lets one be there any number of times
-  for (const auto& [key, dict] : members(root, Kind::kDict)) {
+  for (const auto& [key, dict] : members(*root, Kind::kDict)) {
     if (!key.ends_with("_extra_state")) inner.emplace(dict, key);
   }
   std::erase_if(inner, [&](const auto& entry) { return !is_state_dict(*entry.first); });
@@ -143,8 +143,8 @@ const Object& state_dict_in(const Object& root) {
     for (const auto& [dict, key] : inner) keys.insert(key);
     fail("torch.save wrote several state dicts here, {}; save the one to use by itself", join(keys, in_quotes));
   }
-  if (!inner.empty()) return *inner.begin()->first;
-  if (!members(root, Kind::kTensor).empty()) return root;
+  if (!inner.empty()) return inner.begin()->first;
+  if (!members(*root, Kind::kTensor).empty()) return root;
   fail("torch.save wrote no dict of tensors here, and lowbeam runs no code from a file; save model.state_dict()");
 }
 
@@ -162,7 +162,7 @@ class Unpickler {
   }
 
   std::vector<NamedTensor> state_dict() && {
-    for (const auto& [name, tensor] : members(state_dict_in(run()), Kind::kTensor))
+    for (const auto& [name, tensor] : members(*state_dict_in(&run()), Kind::kTensor))
       collect(*tensor, std::string(name), 0);
     return std::move(found_);
   }
