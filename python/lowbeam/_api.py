@@ -75,7 +75,7 @@ def compile(
     limit = bytes_of(memory_limit)
     floats = precision_of(precision, keep_float32)
     with debugging(chosen.debug):
-        opened = opened_source(source, args, kwargs, dynamic_shapes, examples, sources)
+        opened = opened_source(source, args, kwargs, dynamic_shapes, examples, sources, threads=threads)
         if isinstance(opened, _native.Model):
             if chosen.torch_executed_ops or chosen.dryrun:
                 raise Error("a file runs without PyTorch, so torch_executed_ops and dryrun need a module or a program")

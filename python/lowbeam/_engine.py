@@ -144,7 +144,9 @@ def unpickled(engine_file: bytes, state_file: bytes, settings: Mapping[str, Any]
         engine.write_bytes(engine_file)
         state.write_bytes(state_file)
         options = Options(device=settings["device"], threads=settings["threads"], tf32=settings["tf32"])
-        native = compiled(_native.Model.load(bytes(engine), []), options, memory_limit=settings["memory_limit"])
+        native = compiled(
+            _native.Model.load(bytes(engine), [], options.threads), options, memory_limit=settings["memory_limit"]
+        )
         native.reset_state(weight_sources(state))
     return Engine(native)
 

@@ -49,7 +49,7 @@ class Options:
 
 
 def quantized(model: Model, options: Options) -> Model:
-    return model if options.quantize is None else model.quantized(options.quantize)
+    return model if options.quantize is None else model.quantized(options.quantize, options.threads)
 
 
 def bytes_of(memory_limit: int | str | None) -> int | None:

@@ -29,6 +29,7 @@ def opened_source(
     examples: Examples,
     weights: WeightSources | None = None,
     is_guarded: bool = True,
+    threads: int | None = None,
 ) -> _native.Model | Captured:
     parts = (args, examples, () if kwargs is None else kwargs)
     has_example = sizes is not None or any(not isinstance(part, Sequence | Mapping) or len(part) for part in parts)
@@ -36,7 +37,7 @@ def opened_source(
         if has_example:
             raise Error("a file fixes its own inputs and sizes; leave out args, kwargs and dynamic_shapes")
         with step(f"reading {os.fsdecode(source)!r}"):
-            return _native.Model.load(os.fsencode(source), weights or [])
+            return _native.Model.load(os.fsencode(source), weights or [], threads)
     try:
         from lowbeam._tracing.source import capture
     except ImportError as error:

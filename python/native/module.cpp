@@ -38,11 +38,11 @@ nb::dict read_weights(const nb::list& sources) {
   return weights;
 }
 
-Model load_model(const nb::bytes& path, const nb::list& sources) {
+Model load_model(const nb::bytes& path, const nb::list& sources, std::optional<int> threads) {
   const std::string name = string_of(path);
   const GivenWeights given = weights_from(sources);
   const nb::gil_scoped_release release;
-  return Model::load(name, given);
+  return Model::load(name, given, threads);
 }
 
 std::string calling_convention(const nb::bytes& json, std::vector<std::string> signature) {
@@ -94,9 +94,9 @@ std::vector<std::string> export_to(const Model& model, const nb::bytes& path, st
   return export_model(model, name, options);
 }
 
-Model quantized(const Model& model, const std::string& scheme) {
+Model quantized(const Model& model, const std::string& scheme, std::optional<int> threads) {
   const nb::gil_scoped_release release;
-  return model.quantized(scheme);
+  return model.quantized(scheme, threads);
 }
 
 nb::dict fx_graph(const Model& model, const std::vector<std::string>& decompose) {
@@ -200,7 +200,7 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
   define_engine(module);
   nanobind::class_<InputFiles>(module, "InputFiles").def_static("of", files_of);
   nanobind::class_<Model>(module, "Model")
-      .def_static("load", load_model)
+      .def_static("load", load_model, nb::arg(), nb::arg(), nb::arg().none())
       .def_static("from_program", import_model)
       .def("export", export_to, arg("path"), arg("decompose"), arg("opset").none(), arg("runtime").none(),
            arg("input_names"), arg("output_names"), arg("external_data"), arg("parameters"),
@@ -208,7 +208,7 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
       .def("with_precision", &Model::with_precision)
       .def("save_with_example",
            [](const Model& model, const nb::bytes& path) { model.save(string_of(path), {.keeps_example = true}); })
-      .def("quantized", quantized)
+      .def("quantized", quantized, nb::arg(), nb::arg().none())
       .def("fx_graph", fx_graph)
       .def("copy_of_weight", copy_of_weight)
       .def_prop_ro("files", [](const Model& model) { return closed(model.files); })

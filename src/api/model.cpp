@@ -32,7 +32,8 @@ void follow_references(const formats::EngineDescription& description, const std:
   }
 }
 
-Model from_engine_file(const formats::EngineFile& file, const std::string& path, const GivenWeights& given) {
+Model from_engine_file(const formats::EngineFile& file, const std::string& path, const GivenWeights& given,
+                       std::optional<int> threads) {
   const formats::EngineDescription& description = file.description;
   Model model{.graph = ir::parse(description.graph),
               .weights = {},
@@ -52,6 +53,7 @@ Model from_engine_file(const formats::EngineFile& file, const std::string& path,
     }
   }
   model.narrowing = Narrowing(description.quantization, model.weights);
+  model.narrowing.use_threads(threads);
   for (const std::string& name : model.narrowing.ingredients()) model.weight_names.emplace(name, name);
   require_whole(given, model.weight_names, model.state_dict_names);
   const auto stored = [&](const std::string& name) {
@@ -64,12 +66,12 @@ Model from_engine_file(const formats::EngineFile& file, const std::string& path,
   return model;
 }
 
-Model from_file(const Bytes& file, const std::string& path, const GivenWeights& given) {
+Model from_file(const Bytes& file, const std::string& path, const GivenWeights& given, std::optional<int> threads) {
   const formats::FileKind kind = formats::kind_of(file.text());
   if (kind == formats::FileKind::kZip) return Model::import(formats::read_pt2(file), given);
   if (kind == formats::FileKind::kSafetensors) {
     if (const std::optional<formats::EngineFile> engine = formats::read_engine_file(file)) {
-      Model model = from_engine_file(*engine, path, given);
+      Model model = from_engine_file(*engine, path, given, threads);
       model.engine_file = MappedFile::holding(file)->version();
       return model;
     }
@@ -172,8 +174,9 @@ Model Model::with_precision(std::string_view precision, const std::vector<std::s
   return model;
 }
 
-Model Model::quantized(std::string_view scheme) const {
+Model Model::quantized(std::string_view scheme, std::optional<int> threads) const {
   Model model = *this;
+  model.narrowing.use_threads(threads);
   adopt(model, passes::quantize(graph, passes::scheme_named(scheme)), {});
   return model;
 }
@@ -193,11 +196,11 @@ std::vector<bool> Model::complex_outputs() const {
   return flags;
 }
 
-Model Model::load(const std::string& path, const GivenWeights& given) {
+Model Model::load(const std::string& path, const GivenWeights& given, std::optional<int> threads) {
   InputFiles files = given.files;
   try {
     const Bytes file = files.map(path);
-    Model model = from_file(file, path, given);
+    Model model = from_file(file, path, given, threads);
     model.files.add(files);
     model.files.require_unchanged();
     file.give_back_pages();

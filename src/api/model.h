@@ -44,15 +44,15 @@ struct Model {
 
   /// The `given` weights stand in for the program's own, which then need have no data.
   static Model import(const formats::ExportedProgram& program, const GivenWeights& given = {});
-  /// A .pt2 or an engine file, whatever its name.
-  static Model load(const std::string& path, const GivenWeights& given = {});
+  /// A .pt2 or an engine file, whatever its name. `threads` quantize new weights, if the model is quantized.
+  static Model load(const std::string& path, const GivenWeights& given = {}, std::optional<int> threads = {});
 
   /// `precision` is "float16" or "bfloat16", to narrow float32 layers, or empty. The modules that the patterns name
   /// compute in float32 in any case. Throws at a pattern that names none.
   Model with_precision(std::string_view precision, const std::vector<std::string>& keep_float32) const;
 
   /// With its large float weights quantized: `scheme` is "int8", "int8-weights" or "int4-weights".
-  Model quantized(std::string_view scheme) const;
+  Model quantized(std::string_view scheme, std::optional<int> threads = {}) const;
 
   /// For each output, whether it stands for complex numbers.
   std::vector<bool> complex_outputs() const;

@@ -31,11 +31,12 @@ void require_finite(const Tensor& made, const std::string& source) {
   }
 }
 
-void follow(const passes::Recipe& recipe, FunctionRef<Tensor(const std::string&)> find, ir::Weights& made) {
+void follow(const passes::Recipe& recipe, FunctionRef<Tensor(const std::string&)> find, int threads,
+            ir::Weights& made) {
   std::vector<Tensor> inputs;
   inputs.reserve(recipe.graph.inputs.size());
   for (const ir::Value input : recipe.graph.inputs) inputs.push_back(find(name_of_input(input)));
-  const std::vector<Tensor> outputs = cpu::compute(recipe.graph, inputs, cpu::usable_processors());
+  const std::vector<Tensor> outputs = cpu::compute(recipe.graph, inputs, threads);
   for (const Tensor& input : inputs) input.bytes().give_back_pages();
   for (size_t i = 0; i < outputs.size(); ++i) {
     require_finite(outputs[i], name_of_input(main_ingredient(recipe)));
@@ -89,6 +90,11 @@ formats::QuantizationRecord Narrowing::record(const ir::Graph& graph) const {
   return record;
 }
 
+void Narrowing::use_threads(std::optional<int> threads) {
+  const int processors = cpu::usable_processors();
+  threads_ = std::clamp(threads.value_or(processors), 1, processors);  // the engine refuses a number that is absurd
+}
+
 void Narrowing::narrow(ir::Graph& graph, ir::Weights& weights, const std::set<std::string>& frozen) {
   frozen_.insert(frozen.begin(), frozen.end());
   if (std::ranges::any_of(graph.nodes, &ir::Value::is<ir::Quantize>)) {
@@ -96,7 +102,7 @@ void Narrowing::narrow(ir::Graph& graph, ir::Weights& weights, const std::set<st
     graph = std::move(split.graph);
     for (passes::Recipe& recipe : split.recipes) {
       follow(
-          recipe, [&](const std::string& name) { return weights.at(name); }, weights);
+          recipe, [&](const std::string& name) { return weights.at(name); }, threads_, weights);
       recipes_.push_back(std::move(recipe));
     }
   }
@@ -153,7 +159,7 @@ ir::Weights Narrowing::match(std::span<const NamedTensor> given, const ir::Graph
       }
       return *tensor;
     };
-    if (!cause.empty()) follow(recipe, find, fresh);
+    if (!cause.empty()) follow(recipe, find, threads_, fresh);
   }
   check_nibbles(graph, fresh);
   return fresh;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -20,6 +21,9 @@ class Narrowing {
   Narrowing(const formats::QuantizationRecord& record, const ir::Weights& stored);
   formats::QuantizationRecord record(const ir::Graph& graph) const;
 
+  /// Quantizing takes one thread until this is called. No number means one for each processor.
+  void use_threads(std::optional<int> threads);
+
   /// Quantizes each weight that the graph does, for good, and drops those that are no longer needed. `frozen` are those
   /// whose values the graph relies on.
   void narrow(ir::Graph& graph, ir::Weights& weights, const std::set<std::string>& frozen);
@@ -34,6 +38,7 @@ class Narrowing {
  private:
   std::vector<passes::Recipe> recipes_;
   std::set<std::string> frozen_;
+  int threads_ = 1;
 };
 
 }  // namespace lowbeam

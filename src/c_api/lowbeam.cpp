@@ -128,8 +128,8 @@ lowbeam_engine* load(const char* path, const lowbeam_options& options) {
   if (options.memory_limit != 0) device.memory_limit = bytes_named(std::to_string(options.memory_limit));
   GivenWeights weights;
   if (options.weights != nullptr) weights.add_checkpoint(options.weights, options.partial_weights != 0);
-  return handle_for(std::make_unique<Engine>(Model::load(path, weights), device), options.partial_weights != 0,
-                    options.keep_example != 0);
+  return handle_for(std::make_unique<Engine>(Model::load(path, weights, device.threads), device),
+                    options.partial_weights != 0, options.keep_example != 0);
 }
 
 void run(lowbeam_engine& handle, std::span<const Tensor> inputs, std::span<lowbeam_tensor> outputs) {

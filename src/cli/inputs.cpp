@@ -146,8 +146,9 @@ GivenWeights given_weights(const Arguments& arguments) {
 
 Model given_model(const Arguments& arguments, const GivenWeights& weights) {
   const Progress progress("reading the model");
-  const Model model = Model::load(arguments.model, weights).with_precision(arguments.precision, arguments.keep_float32);
-  return arguments.quantize.empty() ? model : model.quantized(arguments.quantize);
+  const Model model = Model::load(arguments.model, weights, arguments.device.threads)
+                          .with_precision(arguments.precision, arguments.keep_float32);
+  return arguments.quantize.empty() ? model : model.quantized(arguments.quantize, arguments.device.threads);
 }
 
 std::vector<Tensor> given_inputs(const Model& model, const Arguments& arguments) {

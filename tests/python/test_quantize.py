@@ -202,3 +202,12 @@ def test_bad_schemes_and_weights_are_refused(command):
 def test_an_engine_file_of_version_2_still_runs():
     inputs, expected = (np.load(DATA / f"engines/version_2.{part}.npz") for part in ("inputs", "expected"))
     assert_same(lowbeam.load(DATA / "engines/version_2.lbe")(inputs["ids"]), expected["output_0"])
+
+
+def test_quantizing_keeps_to_the_threads_that_it_is_given(command, tmp_path):
+    """With stacks as large as the address space, no second thread can start."""
+    torch.export.save(torch.export.export(nn.Linear(512, 512), (torch.randn(2, 512),)), tmp_path / "m.pt2")
+    arguments = "run", tmp_path / "m.pt2", "--quantize", "int8", "--threads"
+    caps = {"stack": 2**36, "as": 2**35}
+    assert command.run(*arguments, 2, caps=caps).returncode != 0
+    assert command.run(*arguments, 1, caps=caps).returncode == 0
