@@ -78,9 +78,8 @@ class AxisResizer {
   Array smooth(bool is_cubic) const {
     if (count_ == length_) return x_;
     const int radius = is_cubic ? 2 : 1;
-    const Expr taps =
-        sym::min(sym::ceil_div(2 * radius * length_, sym::max(count_ - (aligns_corners_ ? 1 : 0), 1)), length_) +
-        2 * radius;
+    const Expr widest = sym::ceil_div(2 * radius * length_, sym::max(count_ - (aligns_corners_ ? 1 : 0), 1));
+    const Expr taps = sym::min(sym::max(widest, 2 * radius) + 1, length_);
     const Array stretch = maximum(scale(), 1);
     const Array centres = (scale() * (targets_ + 0.5)).unsqueeze(1);
     Array first = maximum(trunc(centres - radius * stretch + 0.5), 0);
@@ -95,12 +94,12 @@ class AxisResizer {
         where(positions < end, is_cubic ? cubic_weight(distance, -0.5) : maximum(1 - abs(distance), 0), 0);
     const Array total = weights.sum({1});
 
-    const Array elements = take(x_.move_axis(axis_, 0), 0, clamp(positions.cast(DType::kI64), 0, length_ - 1));
-    const Array terms = elements * (weights / where(total == 0, 1, total)).with_trailing_axes(x_.rank() - 1);
-    return where((positions < end).with_trailing_axes(x_.rank() - 1), terms, 0)
-        .sum({1})
-        .squeeze({1})
-        .move_axis(0, axis_);
+    // The taps beyond a filter's end read a line of zeros.
+    const Array lines = x_.move_axis(axis_, 0);
+    const Array picks = where(positions < end, positions, length_).cast(DType::kI64);
+    const Array elements = take(pad(lines, 0, 0, 1).merge(1, lines.rank() - 1), 0, picks);
+    const Array sums = matmul((weights / where(total == 0, 1, total)).unsqueeze(1), elements);
+    return sums.reshape(with_size(lines.shape(), 0, count_)).move_axis(0, axis_);
   }
 
   Array x_;
