@@ -108,7 +108,7 @@ def test_a_branch_on_size_one_is_a_fault_of_the_export(example):
 
 class Shrink(nn.Module):
     def forward(self, x):
-        return x / (x * x).sum(-1, keepdim=True).sqrt()
+        return x / (x * x).amax(-1, keepdim=True).sqrt()
 
 
 class Loud(nn.Module):
