@@ -1,3 +1,4 @@
+#include "ir/array.h"
 #include "support/instruction_sets.h"
 #include "support/plans.h"
 
@@ -24,6 +25,19 @@ TEST_P(Convolution, WinogradOnASmallPicture) {
   const Graph graph = convolution({1, 64, 7, 7}, {64, 64, 3, 3}, {{1, 1}, {1, 1}, {1, 1}, {1, 1}});
   EXPECT_EQ(kernel_names(graph), "copy, winograd:patch_product+add, copy");
   EXPECT_TRUE(engine_agrees(graph, {{}}, 1e-5));
+}
+
+TEST_P(Convolution, WinogradKeepsANaNToItsWindows) {
+  for (const int side : {7, 30}) {
+    const Graph graph = build([&](Builder& b) {
+      const ir::Array x(b, b.input("x", {kF32, {1, 64, side, side}}));
+      const ir::Array marked = where((x.positions(2) == 3) & (x.positions(3) == 4), ir::kNan, x);
+      const Value filters = b.weight("w", {kF32, {64, 64, 3, 3}});
+      return std::vector{b.emit(ir::Convolution{{{1, 1}, {1, 1}, {1, 1}, {1, 1}}}, {marked, filters})};
+    });
+    EXPECT_NE(kernel_names(graph).find("winograd:"), std::string::npos);
+    EXPECT_TRUE(engine_agrees(graph, {{}}, 3e-5));
+  }
 }
 
 TEST_P(Convolution, StridesRuleWinogradOut) {
