@@ -1,4 +1,4 @@
 lowbeam_library(emit
-  SOURCES decompositions.cpp lowerings.cpp program.cpp
+  SOURCES bounds.cpp checks.cpp decompositions.cpp lowerings.cpp program.cpp sums.cpp
   PUBLIC lowbeam_passes
   PRIVATE lowbeam_reference)

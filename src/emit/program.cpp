@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/checked.h"
+#include "emit/checks.h"
 #include "passes/pipeline.h"
-#include "passes/prepare_weights.h"
 #include "reference/evaluate.h"
 
 namespace lowbeam::emit {
@@ -15,11 +15,15 @@ std::string UniqueNames::take(const std::string& wanted) {
   return name;
 }
 
-Program::Program(const ir::Graph& imported, const ir::Weights& weights, const passes::Target& target) {
-  passes::PreparedGraph parts = passes::prepare_weights(passes::optimize(imported, target));
-  graph_ = std::move(parts.main);
-  preparation_ = std::move(parts.preparation);
-  prepared_ = reference::evaluate(preparation_, {}, weights);
+Program::Program(const ir::Graph& imported, const ir::Weights& weights, const passes::Target& target)
+    : Program(passes::prepare_weights(passes::optimize(with_checks(imported, weights), target)), weights) {}
+
+Program::Program(passes::PreparedGraph parts, const ir::Weights& weights)
+    : graph_(std::move(parts.main)),
+      preparation_(std::move(parts.preparation)),
+      prepared_(reference::evaluate(preparation_, {}, weights)),
+      bounds_(graph_, [this](ir::Value node) { return weight(node); }) {
+  drop_passed_checks(graph_, bounds_);
 }
 
 const Tensor& Program::weight(ir::Value node) const {

@@ -7,7 +7,9 @@
 #include <string_view>
 #include <vector>
 
+#include "emit/bounds.h"
 #include "passes/legalize.h"
+#include "passes/prepare_weights.h"
 
 namespace lowbeam::emit {
 
@@ -21,21 +23,26 @@ class UniqueNames {
   std::map<std::string, int> repeats_;
 };
 
-/// A graph that is legal for a target, with whatever depends on weights alone worked out.
+/// A graph that is legal for a target, with its indices and divisors checked, and whatever depends on weights alone
+/// worked out.
 class Program {
  public:
   Program(const ir::Graph& imported, const ir::Weights& weights, const passes::Target& target);
 
   const ir::Graph& graph() const { return graph_; }
+  const Bounds& bounds() const { return bounds_; }
   /// A view of the original wherever that is possible, so a model is not in memory twice.
   const Tensor& weight(ir::Value node) const;
   /// That of the original if the weight is one, however rearranged. Several may have the same.
   std::string weight_name(ir::Value node) const;
 
  private:
+  Program(passes::PreparedGraph parts, const ir::Weights& weights);
+
   ir::Graph graph_;
   ir::Graph preparation_;
   std::vector<Tensor> prepared_;
+  Bounds bounds_;
 };
 
 /// Passes the elements to `write` in row-major order, a few megabytes at a time, and gives mapped pages back.

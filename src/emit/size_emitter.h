@@ -1,18 +1,23 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <unordered_map>
 
 #include "base/elementwise.h"
+#include "base/text.h"
+#include "emit/program.h"
 #include "ir/signature.h"
 
 namespace lowbeam::emit {
 
-/// Turns size expressions into a target's integer arithmetic on the shapes of the inputs, each of them once.
+/// Turns size expressions into a target's integer arithmetic on the shapes of the inputs, each of them once. It
+/// also checks the sizes, as `ir::Signature` and `ir::SizeBinder` do for an engine.
 template <class Handle>
 class SizeEmitter {
  public:
-  explicit SizeEmitter(const ir::Graph& graph) : signature_(graph) {}
+  explicit SizeEmitter(const Program& program) : program_(program), signature_(program.graph()) {}
   virtual ~SizeEmitter() = default;
 
   Handle operator()(sym::Expr size) {
@@ -22,14 +27,29 @@ class SizeEmitter {
     return handle;
   }
 
-  /// Gives a symbol that depends on the data its value.
-  void bind(sym::Expr symbol, Handle handle) { emitted_.emplace(symbol, std::move(handle)); }
+  /// The ranges of the inputs' sizes, that their axes agree, and the requirements on them.
+  void check_inputs() {
+    const ir::Graph& graph = program_.graph();
+    for (const sym::Atom* symbol : ir::symbols_of(graph)) {
+      const ir::Signature::Source& source = *signature_.source_of(symbol);
+      const bool is_whole_axis = source.coefficient == 1 && source.rest == 0;
+      if (symbol->range.min > 0 || !is_whole_axis) check_least(*symbol, {});
+      check_greatest(*symbol, {});
+    }
+    for (size_t input = 0; input < graph.inputs.size(); ++input) {
+      for (size_t axis = 0; axis < graph.inputs[input].shape().size(); ++axis) check_axis(input, axis);
+    }
+    check(ir::requirements_on_inputs(graph));
+  }
 
-  /// Whether all of its symbols have values here.
-  bool knows(sym::Expr size) const {
-    return std::ranges::all_of(sym::symbols_in(size), [this](const sym::Atom* symbol) {
-      return signature_.source_of(symbol) != nullptr || emitted_.contains(symbol->expr());
-    });
+  /// Gives the symbol of a `BindSize` node its value, and checks all that was waiting for it.
+  void bind(ir::Value binder, Handle value) {
+    const sym::Atom& symbol = *binder.as<ir::BindSize>()->symbol.as_atom();
+    emitted_.emplace(symbol.expr(), std::move(value));
+    const Bounds& bounds = program_.bounds();
+    if (!bounds.is_within(binder.input(), symbol.range.min, sym::kUnbounded)) check_least(symbol, binder.origin());
+    if (!bounds.is_within(binder.input(), -sym::kUnbounded, symbol.range.max)) check_greatest(symbol, binder.origin());
+    check(ir::requirements_after(program_.graph(), binder));
   }
 
   /// Calls `emit`, and forgets the sizes that it made, as they cannot be seen outside the body of a loop.
@@ -44,9 +64,47 @@ class SizeEmitter {
   virtual Handle size_of_input(size_t input, size_t axis) = 0;
   /// Add, sub, mul, div (cut towards zero), min, max, and equal and less, which give 0 or 1.
   virtual Handle apply(BinaryKind kind, const Handle& a, const Handle& b) = 0;
+  /// Makes the call fail with the message if `condition` is 0.
+  virtual void require(const Handle& condition, const ir::Origin& origin, const std::string& message) = 0;
 
  private:
   using Kind = sym::Atom::Kind;
+
+  static std::string unmet(const std::string& condition) { return "the sizes must satisfy " + printable(condition); }
+
+  // As expressions, these two conditions would count as proved by the very range that they check.
+  void check_least(const sym::Atom& symbol, const ir::Origin& origin) {
+    if (symbol.range.min <= -sym::kUnbounded) return;
+    require(on(BinaryKind::kLess, symbol.range.min - 1, symbol.expr()), origin,
+            unmet(fmt::format("{} >= {}", symbol.text, symbol.range.min)));
+  }
+
+  void check_greatest(const sym::Atom& symbol, const ir::Origin& origin) {
+    if (symbol.range.max == sym::kUnbounded) return;
+    require(on(BinaryKind::kLess, symbol.expr(), symbol.range.max + 1), origin,
+            unmet(fmt::format("{} <= {}", symbol.text, symbol.range.max)));
+  }
+
+  /// Consumers check static sizes themselves, and an axis agrees with a symbol that is read straight from it.
+  void check_axis(size_t input, size_t axis) {
+    const ir::Input& declared = signature_.inputs()[input];
+    const sym::Expr size = declared.type.shape[axis];
+    const auto is_read_here = [&](const sym::Atom* symbol) {
+      const ir::Signature::Source& source = *signature_.source_of(symbol);
+      return source.input == input && source.axis == axis && source.coefficient == 1;
+    };
+    if (size.is_constant() || std::ranges::any_of(sym::symbols_in(size), is_read_here)) return;
+    const Handle actual = size_of_input(input, axis);
+    require(apply(BinaryKind::kEqual, actual, (*this)(size)), {},
+            fmt::format("axis {} of input {} must be {}", axis, in_quotes(declared.name), printable(size.str())));
+  }
+
+  void check(const std::vector<ir::Requirement>& requirements) {
+    for (const auto& [condition, origin, reason] : requirements) {
+      require((*this)(condition), origin,
+              reason.empty() ? unmet(condition.str()) : origin.str() + ": " + printable(reason));
+    }
+  }
 
   Handle on(BinaryKind kind, sym::Expr a, sym::Expr b) {
     const Handle left = (*this)(a);
@@ -99,6 +157,7 @@ class SizeEmitter {
     return source.coefficient == 1 ? size : apply(BinaryKind::kDiv, size, (*this)(source.coefficient));
   }
 
+  const Program& program_;
   ir::Signature signature_;
   std::unordered_map<sym::Expr, Handle> emitted_;
 };

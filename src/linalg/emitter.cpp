@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "ir/loops.h"
 #include "linalg/convolution.h"
+#include "linalg/reduction.h"
 #include "linalg/scalar.h"
 #include "linalg/syntax.h"
 
@@ -24,13 +25,14 @@ class Emitter {
       : program_(program),
         source_(program.graph()),
         weights_are_parameters_(weights_are_parameters),
-        f_(source_),
+        f_(program),
         loops_(source_),
         tensors_(source_) {}
 
   Module run() && {
     for (size_t i = 0; i < source_.inputs.size(); ++i) tensors_[source_.inputs[i]] = f_.arguments()[i];
-    check(ir::requirements_on_inputs(source_));
+    f_.check_inputs();
+    f_.guard();
     for (const Value node : source_.nodes) {
       if (node.is<ir::Weight>() && !loops_.empty()) whole(node);  // once, where every loop can see it
     }
@@ -169,14 +171,14 @@ class Emitter {
   }
 
   TensorValue operator()(const ir::Reduce& op, Value node) {
-    const Access x{whole(node.input()), ir::all_axes(node.rank())};
-    ir::Axes kept = x.loops;
-    std::erase_if(kept, [&](int axis) { return std::ranges::count(op.axes, axis) != 0; });
-    const Scalar identity = identity_element(op.kind, node.dtype());
-    const TensorValue reduced =
-        f_.generic(node.rank(), {x}, {f_.filled(identity, ir::permuted(node.shape(), kept)), kept},
-                   [&](Elements e) { return scalar_step(f_, op.kind, e[0], e[1], node.dtype()); });
-    return reshape(f_, reduced, node.shape());
+    Value source = node.input();
+    const auto is_single = [&] { return sym::product(source.shape()) == 1; };
+    while (!is_single() && (ir::is_view(source.op()) || source.is<ir::Gather>())) source = source.input();
+    const auto* constant = source.as<ir::Constant>();
+    if (op.kind >= ReduceKind::kMin || (constant == nullptr && !is_single())) {
+      return reduce(f_, node, whole(node.input()));
+    }
+    return reduce_repeated(f_, node, constant != nullptr ? f_.filled(constant->value, {}) : whole(source));
   }
 
   TensorValue operator()(const ir::MatMul& op, Value node) {
@@ -199,11 +201,11 @@ class Emitter {
     return convolve(f_, node, x, whole(node.input(1)));
   }
 
-  TensorValue operator()(const ir::BindSize& op, Value node) {
+  TensorValue operator()(const ir::BindSize& /*op*/, Value node) {
     TensorValue integer = whole(node.input());
-    f_.bind(op.symbol,
+    f_.bind(node,
             f_.op("arith.index_cast {} : i64 to index", f_.op("tensor.extract {}[] : tensor<i64>", integer.name)));
-    check(ir::requirements_after(source_, node));
+    f_.guard();
     return integer;
   }
 
@@ -244,15 +246,6 @@ class Emitter {
     }
   }
 
-  void check(const std::vector<ir::Requirement>& requirements) {
-    for (const auto& [condition, origin, reason] : requirements) {
-      f_.origin = origin;
-      const std::string value = f_(condition);
-      const std::string holds = f_.op("arith.cmpi ne, {}, {} : index", value, f_(0));
-      f_.statement(fmt::format("cf.assert {}, {}", holds, string_literal("the sizes must satisfy " + condition.str())));
-    }
-  }
-
   static std::string typed(const TensorValue& tensor) { return tensor.name + " : " + type_text(tensor.type); }
 
   TensorValue whole(Value value) {
@@ -275,7 +268,7 @@ class Emitter {
             type};
   }
 
-  /// Nothing inside a loop nest can report an error, so an index out of range is clamped, and reads no stray memory.
+  /// The indices have been checked, but IREE also reads through the unused lanes of a vector. So they are clamped.
   std::string clamped_position(std::string index, const std::string& size, bool wraps) {
     using enum BinaryKind;
     const auto apply = [&](BinaryKind kind, const std::string& a, const std::string& b) {

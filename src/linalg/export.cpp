@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "emit/lowerings.h"
+#include "emit/sums.h"
 #include "formats/safetensors.h"
 #include "ir/array.h"
 #include "linalg/convolution.h"
@@ -65,7 +66,8 @@ passes::Target target() {
   return {"Linalg",
           is_legal,
           {accumulate_wide, convolve_then_add_bias, emit::scatter_as_rows, emit::scatter_by_comparing,
-           emit::scan_by_doubling, emit::sort_by_counting}};
+           emit::scan_by_doubling, emit::sort_by_counting},
+          {emit::long_dot_as_sum}};
 }
 
 void write_module(const ir::Graph& imported, const ir::Weights& weights, OutputFiles& outputs, const std::string& path,

@@ -29,8 +29,10 @@ class Function : public emit::SizeEmitter<std::string> {
  public:
   /// Gets the elements of the operands, and then the result's; gives the element to yield.
   using Body = std::function<std::string(std::span<const std::string>)>;
+  /// The same, for several results.
+  using Bodies = std::function<std::vector<std::string>(std::span<const std::string>)>;
 
-  explicit Function(const ir::Graph& graph);
+  explicit Function(const emit::Program& program);
 
   const std::vector<TensorValue>& arguments() const { return arguments_; }
 
@@ -50,25 +52,40 @@ class Function : public emit::SizeEmitter<std::string> {
   TensorValue cast(const TensorValue& tensor, const ir::Type& type);
   /// Loops that do not index the result are reductions.
   TensorValue generic(int loop_count, const std::vector<Access>& operands, const Access& result, const Body& body);
+  std::vector<TensorValue> generic(int loop_count, const std::vector<Access>& operands,
+                                   const std::vector<Access>& results, const Bodies& body);
+
+  /// Stops the call here if a check has failed since the last guard, even where the consumer has stripped its
+  /// `cf.assert`: it then asks for more memory than any machine has.
+  void guard();
 
   /// An `scf.while`, whose condition is the first value. Gives the last values.
   std::vector<TensorValue> loop(const std::vector<TensorValue>& initial,
                                 const std::function<std::vector<TensorValue>(const std::vector<TensorValue>&)>& turn);
 
-  std::string finish(const std::vector<TensorValue>& results) &&;
+  std::string finish(std::vector<TensorValue> results) &&;
 
   /// Operations from now on come from here.
   ir::Origin origin;
 
  private:
   std::string define(const std::string& operation);
+  /// The same elements, but they depend on the guards so far, which are then not dead code.
+  TensorValue after_guards(const TensorValue& tensor);
+  std::vector<TensorValue> renamed(std::vector<TensorValue> values);
 
   std::string constant(int64_t value) override;
   std::string size_of_input(size_t input, size_t axis) override;
   std::string apply(BinaryKind kind, const std::string& a, const std::string& b) override;
+  void require(const std::string& condition, const ir::Origin& place, const std::string& message) override;
 
   std::vector<TensorValue> arguments_;
   std::string text_;
+  /// Whether all checks since the last guard have passed; empty if there were none.
+  std::string passed_;
+  /// An `i1` that is true, and that comes through each guard of the innermost loop, or of the function; empty if there
+  /// is none.
+  std::string token_;
   int names_ = 0;
   bool is_in_body_ = false;
 };

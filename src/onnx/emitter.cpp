@@ -11,7 +11,7 @@
 #include "ir/quantization.h"
 #include "onnx/arithmetic.h"
 #include "onnx/quantization.h"
-#include "onnx/requirements.h"
+#include "onnx/reductions.h"
 #include "passes/match.h"
 
 namespace lowbeam::onnx {
@@ -50,6 +50,7 @@ class Emitter : private Arithmetic {
         source_(program.graph()),
         graph_(graph),
         sizes_(sizes),
+        reductions_(program.bounds(), runtime, graph, sizes, *this),
         loops_(source_),
         ids_(source_) {}
 
@@ -58,10 +59,11 @@ class Emitter : private Arithmetic {
       ids_[source_.inputs[i]] = graph_.inputs[i];
       graph_[graph_.inputs[i]].type = source_.inputs[i].type();
     }
+    sizes_.check_inputs();
     emit_body(ir::Loops::kOutside);
     for (size_t i = 0; i < output_names.size(); ++i) {
       const Value output = source_.outputs[i];
-      const Id result = i == 0 ? after_checks(graph_, sizes_, source_, whole(output), output.shape()) : whole(output);
+      const Id result = i == 0 ? sizes_.after_checks(whole(output), output.shape()) : whole(output);
       graph_.add_output(result, output_names[i], output.type());
     }
     return notes();
@@ -97,6 +99,10 @@ class Emitter : private Arithmetic {
       return graph_.node(operator_for(op.kind == kMin ? kAnd : op.kind == kMax ? kOr : op.kind), in);
     }
     if (op.kind == kAnd || op.kind == kOr || op.kind == kXor) return graph_.node("Bitwise" + operator_for(op.kind), in);
+    const auto is_small = [&](Value input) { return program_.bounds().fits(input, DType::kI32); };
+    if ((op.kind == kMin || op.kind == kMax) && dtype == DType::kI64 && !std::ranges::all_of(node.inputs(), is_small)) {
+      return graph_.int64_extremum(op.kind, in[0], in[1]);
+    }
     if (op.kind == kDiv && is_integer(dtype)) {
       const std::vector<Id> wide = carried(in, dtype, carrier(dtype));
       return cast(graph_.integer_quotient(wide[0], wide[1]), carrier(dtype), dtype);
@@ -162,11 +168,7 @@ class Emitter : private Arithmetic {
     return cast(graph_.node("ScatterElements", in, {{"reduction", reduction}}), wide, node.dtype());
   }
 
-  Id operator()(const ir::Scan& /*sum*/, Value node) {
-    const DType wide = compute_type(node.dtype());
-    return cast(graph_.node("CumSum", {cast(whole(node.input()), node.dtype(), wide), sizes_.scalar(-1)}), wide,
-                node.dtype());
-  }
+  Id operator()(const ir::Scan& /*sum*/, Value node) { return reductions_.cumulative_sum(node, whole(node.input())); }
 
   Id operator()(const ir::ArgSort& op, Value node) {
     const DType dtype = node.input().dtype();
@@ -174,8 +176,8 @@ class Emitter : private Arithmetic {
                                 op.descending);
   }
 
-  Id operator()(const ir::BindSize& op, Value node) {
-    sizes_.bind(op.symbol, graph_.node("Unsqueeze", {whole(node.input()), graph_.integers({0})}));
+  Id operator()(const ir::BindSize& /*op*/, Value node) {
+    sizes_.bind(node, graph_.node("Unsqueeze", {whole(node.input()), graph_.integers({0})}));
     return whole(node.input());
   }
 
@@ -191,32 +193,33 @@ class Emitter : private Arithmetic {
       initial.push_back(whole(value.input()));
       types.push_back(value.type());
     }
+    const bool carries_token = binds_sizes(op.loop);
+    if (carries_token) {
+      initial.push_back(sizes_.token());
+      types.push_back({DType::kI64, {1}});
+    }
     const Id stopped = scalar({DType::kBool, false});
-    if (carried.size() == 1) return *(ids_[carried[0]] = stopped);
+    if (initial.size() == 1) return *(ids_[carried[0]] = stopped);
 
     const ir::PerValue<std::optional<Id>> outer = ids_;
     const std::vector<Id> last = graph_.loop(initial, types, [&](const std::vector<Id>& current) {
       for (size_t i = 0; i < carried.size(); ++i) ids_[carried[i]] = current[i];
+      if (carries_token) sizes_.set_token(current.back());
       std::vector<Id> next;
       sizes_.in_scope([&] {
         emit_body(op.loop);
         next = whole(ir::next_of(node));
       });
+      if (carries_token) next.push_back(sizes_.token());
       return next;
     });
     ids_ = outer;
+    if (carries_token) sizes_.set_token(last.back());
     for (size_t i = 0; i < carried.size(); ++i) ids_[carried[i]] = i == 0 ? stopped : last[i - 1];
     return stopped;
   }
 
-  Id operator()(const ir::Reduce& op, Value node) {
-    constexpr std::array kOperators = {"ReduceSum", "ReduceProd", "ReduceMin", "ReduceMax"};
-    const DType wide = carrier(node.dtype());
-    const Id x = cast(whole(node.input()), node.dtype(), wide);
-    return cast(graph_.node(kOperators.at(static_cast<size_t>(op.kind)),
-                            {x, graph_.integers({op.axes.begin(), op.axes.end()})}),
-                wide, node.dtype());
-  }
+  Id operator()(const ir::Reduce& /*op*/, Value node) { return reductions_.reduce(node, whole(node.input())); }
 
   Id operator()(const ir::MatMul& op, Value node) {
     return compute("MatMul", carried(whole(node.inputs()), node.input().dtype(), op.dtype), op.dtype);
@@ -296,6 +299,13 @@ class Emitter : private Arithmetic {
   }
 
  private:
+  /// Only such a loop has checks inside it.
+  bool binds_sizes(int loop) const {
+    return std::ranges::any_of(loops_.body(loop), [this](Value node) {
+      return node.is<ir::BindSize>() || (node.is<ir::Loop>() && binds_sizes(node.as<ir::Loop>()->loop));
+    });
+  }
+
   void emit_body(int loop) {
     for (const Value node : loops_.body(loop)) {
       if (!ir::is_view(node.op()) && !node.inputs().empty()) whole(node);
@@ -391,6 +401,7 @@ class Emitter : private Arithmetic {
   const ir::Graph& source_;
   Graph& graph_;
   Sizes& sizes_;
+  Reductions reductions_;
   ir::Loops loops_;
   ir::PerValue<std::optional<Id>> ids_;
   /// By node and rank.
@@ -401,7 +412,7 @@ class Emitter : private Arithmetic {
 
 std::set<std::string> emit_nodes(const emit::Program& program, Runtime runtime,
                                  const std::vector<std::string>& output_names, Graph& graph) {
-  Sizes sizes(program.graph(), graph);
+  Sizes sizes(program, graph);
   return Emitter(program, runtime, graph, sizes).run(output_names);
 }
 

@@ -88,6 +88,11 @@ Id Graph::node(const std::string& op, std::vector<Id> operands, std::vector<Attr
   return entry->second;
 }
 
+Id Graph::int64_extremum(BinaryKind kind, Id a, Id b) {
+  const Id is_less = node("Less", {a, b});
+  return kind == BinaryKind::kMin ? node("Where", {is_less, a, b}) : node("Where", {is_less, b, a});
+}
+
 Id Graph::top_positions(Id x, Id count, bool descending) {
   const std::vector<Id> results = {add_result("TopK"), add_result("TopK")};
   nodes.push_back({"TopK", {x, count}, results, {{"largest", descending ? 1 : 0}}, origin});

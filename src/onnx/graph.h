@@ -79,6 +79,9 @@ class Graph : public Body {
           const std::string& label = "");
   /// ONNX Runtime rewrites (1 / a) * b as b / a even on integers. This quotient is hidden from that by a `Max`.
   Id integer_quotient(Id a, Id b) { return node("Max", std::vector(2, node("Div", {a, b}))); }
+  /// ONNX Runtime 1.26 compares the low halves of int64 as signed in `Min`, `Max`, `Clip`, `ReduceMin` and `ReduceMax`,
+  /// and so takes 2^31 to be less than 5. Its `Less` is right.
+  Id int64_extremum(BinaryKind kind, Id a, Id b);
   /// The positions that `TopK` gives.
   Id top_positions(Id x, Id count, bool descending);
 

@@ -1,43 +1,39 @@
 #pragma once
 
+#include <optional>
+
 #include "emit/size_emitter.h"
 #include "onnx/graph.h"
 
 namespace lowbeam::onnx {
 
 /// A size is an int64 tensor of shape [1], which is what shapes are joined from.
+///
+/// ONNX has no assertion. So each check reads a token, the tensor [1], at an index that is out of range unless its
+/// condition holds, and passes the token on. The runtime's error quotes the name of that node, which is the message.
 class Sizes : public emit::SizeEmitter<Id> {
  public:
-  Sizes(const ir::Graph& source, Graph& graph) : SizeEmitter(source), graph_(graph) {}
+  Sizes(const emit::Program& program, Graph& graph) : SizeEmitter(program), graph_(graph) {}
 
-  Id shape(const ir::Shape& sizes) {
-    if (ir::is_static(sizes)) return graph_.integers(ir::static_sizes(sizes));
-    std::vector<Id> parts;
-    parts.reserve(sizes.size());
-    for (const ir::Expr size : sizes) parts.push_back((*this)(size));
-    return parts.size() == 1 ? parts[0] : graph_.node("Concat", parts, {{"axis", 0}});
-  }
+  Id shape(const ir::Shape& sizes);
+  Id scalar(ir::Expr size);
 
-  Id scalar(ir::Expr size) {
-    if (size.is_constant()) return graph_.constant(Tensor::filled({DType::kI64, size.constant_term()}, {}));
-    return graph_.node("Squeeze", {(*this)(size), graph_.integers({0})});
-  }
+  /// The token after all checks so far. A loop that has checks must carry it.
+  Id token() { return token_ ? *token_ : constant(1); }
+  void set_token(Id token) { token_ = token; }
+
+  /// The same elements as `result`, which is of that shape, but only once the checks have passed. So no optimizer can
+  /// take them for dead code.
+  Id after_checks(Id result, const ir::Shape& sizes);
 
  private:
   Id constant(int64_t value) override { return graph_.integers({value}); }
-
-  Id size_of_input(size_t input, size_t axis) override {
-    const auto start = static_cast<int64_t>(axis);
-    return graph_.node("Shape", {graph_.inputs[input]}, {{"start", start}, {"end", start + 1}});
-  }
-
-  Id apply(BinaryKind kind, const Id& a, const Id& b) override {
-    if (kind == BinaryKind::kDiv && graph_[a].data) return graph_.integer_quotient(a, b);
-    const Id result = graph_.node(operator_for(kind), {a, b});
-    return is_comparison(kind) ? graph_.node("Cast", {result}, {{"to", element_type(DType::kI64)}}) : result;
-  }
+  Id size_of_input(size_t input, size_t axis) override;
+  Id apply(BinaryKind kind, const Id& a, const Id& b) override;
+  void require(const Id& condition, const ir::Origin& origin, const std::string& message) override;
 
   Graph& graph_;
+  std::optional<Id> token_;
 };
 
 }  // namespace lowbeam::onnx

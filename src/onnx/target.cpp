@@ -1,10 +1,13 @@
 #include "onnx/target.h"
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numbers>
 #include <utility>
 
 #include "emit/lowerings.h"
+#include "emit/sums.h"
 #include "ir/array.h"
 #include "onnx/quantization.h"
 #include "passes/dequantized.h"
@@ -39,6 +42,14 @@ bool has_native_pool(Value node) {
   return fits;
 }
 
+/// ONNX Runtime's norms add up a row's elements and their squares one by one, in float32. That is good enough for the
+/// width of any transformer's tokens but the very widest, where the norm's time does not count.
+bool has_native_norm(Value node, const Options& options) {
+  constexpr int64_t kLongestRow = 8192;
+  if (options.runtime == Runtime::kOnnxRuntime && node.size(-1).range().max > kLongestRow) return false;
+  return node.as<ir::Norm>()->centered || (options.opset >= 23 && node.inputs().size() < 3);
+}
+
 bool is_legal_composite(Value node, const Options& options) {
   if (options.decompositions.contains(node)) return false;
   if (ir::is_quantization(node.op())) return has_native_quantization(node, options);
@@ -47,9 +58,7 @@ bool is_legal_composite(Value node, const Options& options) {
   if (node.is<ir::Convolution>()) return is_float(node.dtype());
   if (node.is<ir::Pool>()) return is_float(node.dtype()) && has_native_pool(node);
   if (node.is<ir::QuarterTurn>() || node.is<ir::PatchProduct>() || node.is<ir::GroupedMatMul>()) return false;
-  if (const auto* norm = node.as<ir::Norm>()) {
-    return options.opset >= (norm->centered ? 17 : 23) && (norm->centered || node.inputs().size() < 3);
-  }
+  if (node.is<ir::Norm>()) return has_native_norm(node, options);
   return node.is<ir::Gelu>() ? options.opset >= 20 : options.opset >= 23 && has_native_attention(node);
 }
 
@@ -58,7 +67,7 @@ bool is_legal(Value node, const Options& options) {
   if (node.is<ir::Scatter>()) return emit::scatters_rows(node);
   if (node.is<ir::Scan>()) return node.as<ir::Scan>()->kind == ReduceKind::kSum;
   if (node.is(kExpm1) || node.is(kLog1p) || node.is(kTrunc) || node.is(kRsqrt) || node.is(kNotEqual)) return false;
-  if (node.is(kRem) && is_integer(node.dtype())) return false;
+  if ((node.is(kRem) || node.is(kPow)) && is_integer(node.dtype())) return false;
   if (options.runtime == Runtime::kTensorRt) {
     return !is_integer(node.dtype()) || !(node.is(kNot) || node.is(kAnd) || node.is(kOr) || node.is(kXor));
   }
@@ -95,13 +104,44 @@ Value respell(Rewriter& b, UnaryKind kind, Value x) {
   }
 }
 
+/// Squares and multiplies, once for each bit of the exponent.
+Array integer_power(Array base, Array exponent) {
+  const std::optional<double> known = exponent.value().number();
+  const auto bits =
+      static_cast<int64_t>(known ? std::bit_width(static_cast<uint64_t>(std::abs(*known))) : 8 * size_of(base.dtype()));
+  Array result = base.filled(1);
+  Array square = base;
+  Array rest = exponent;
+  for (int64_t bit = 0; bit < bits; ++bit) {
+    result = result * where(rest / 2 * 2 == rest, 1, square);
+    square = square * square;
+    rest = rest / 2;
+  }
+  // A negative power is cut to 0, unless the base is 1 or -1.
+  return where((exponent < 0) & (abs(base) != 1), 0, result);
+}
+
 Value respell_missing(Rewriter& b, Value node) {
   if (node.is(kNotEqual)) return b.unary(kNot, b.emit(ir::Binary{kEqual}, node.inputs()));
-  // ONNX Runtime takes an integer remainder through a double.
+  // ONNX Runtime takes an integer remainder or power through a double.
+  if (node.is(kPow)) return integer_power({b, node.input(0)}, {b, node.input(1)});
   if (node.is(kRem)) return b.sub(node.input(0), b.mul(b.div(node.input(0), node.input(1)), node.input(1)));
   if (!node.is<ir::Unary>()) return {};
   const Value wide = respell(b, node.as<ir::Unary>()->kind, b.widen(node.input()));
   return wide ? b.cast(wide, node.dtype()) : wide;
+}
+
+// ONNX Runtime's variance is the mean of the squares less the square of the mean, which loses its digits where the mean
+// is large. So a norm is given rows that are centered already. One that follows a residual sum is left alone, since
+// runtimes fuse those two.
+Value center_before_norm(Rewriter& b, Value node, const Options& options) {
+  if (!node.is<ir::Norm>() || !node.as<ir::Norm>()->centered || node.dtype() != DType::kF32) return {};
+  if (options.runtime != Runtime::kOnnxRuntime || !is_legal(node, options)) return {};
+  std::vector<Value> inputs = node.inputs();
+  if (inputs[0].is(kAdd) && std::ranges::none_of(inputs[0].inputs(), &Value::is<ir::Constant>)) return {};
+  const Array x(b, inputs[0]);
+  inputs[0] = x - x.mean({-1});
+  return b.emit(node.op(), inputs);
 }
 
 // ONNX leaves open whether a reduction passes on a NaN, and ONNX Runtime's do not always.
@@ -171,7 +211,8 @@ passes::Target target(const Options& options) {
           .is_legal = [options](Value node) { return is_legal(node, options); },
           .lowerings = {respell_missing, emit::scatter_as_rows, emit::scan_by_doubling, dequantize_in_float32,
                         subtract_negation},
-          .adjustments = {keep_nan_in_extrema, keep_nan_in_windows, guard_by_mask,
+          .adjustments = {keep_nan_in_extrema, keep_nan_in_windows, guard_by_mask, emit::long_dot_as_sum,
+                          [options](Rewriter& b, Value node) { return center_before_norm(b, node, options); },
                           [options](Rewriter& b, Value node) { return sort_nan_last(b, node, options.runtime); }},
           .absorptions = quantized_product_rules(options)};
 }

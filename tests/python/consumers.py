@@ -18,8 +18,6 @@ BESIDE_CORE_ATEN = {
     "view_as_complex.default",
 }
 
-HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-
 
 def cpu(source, folder):
     return lowbeam.compile(source)
@@ -74,11 +72,11 @@ def onnx_23(source, folder):
     return onnx(source, folder, opset=23)
 
 
-def iree(path, parameters=None):
+def iree(path, parameters=None, flags=()):
     import iree.compiler
     import iree.runtime as runtime
 
-    flags = ["--iree-llvmcpu-target-cpu=host"]
+    flags = ["--iree-llvmcpu-target-cpu=host", *flags]
     with path.open() as file:
         signature = next(line for line in file if "func.func" in line)
     if "f64" in signature:  # by default IREE turns float64 into float32, and its own math library has nothing else

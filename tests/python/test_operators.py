@@ -357,9 +357,6 @@ def test_operators_agree_with_eager(name, dtype, consumer, tmp_path, request):
 
         reason = "IREE cannot compile a gather from a strided slice, nor a float64 erf"
         request.applymarker(pytest.mark.xfail(reason=reason, raises=CompilerToolError, strict=True))
-    if (consumer, name, dtype) == (consumers.linalg, "sorting", torch.int32) and consumers.HAS_AVX512:
-        reason = "IREE miscompiles this median for AVX-512, and gets the same file right for AVX2"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     function, program, calls = exported(name, dtype)
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always", UserWarning)
