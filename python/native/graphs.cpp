@@ -25,6 +25,13 @@ nb::object to_python(const Attribute& attribute) {
   }
 }
 
+/// The conditions that a symbol's range stands for, where it is known to be at least `known`.
+void append_range(nb::list& conditions, const sym::Atom& symbol, int64_t known) {
+  const auto [least, greatest] = symbol.range;
+  if (greatest != sym::kUnbounded) conditions.append(symbol.text + " <= " + std::to_string(greatest));
+  if (least > known) conditions.append(symbol.text + " >= " + std::to_string(least));
+}
+
 nb::tuple describe(ir::Value node, const ir::PerValue<int>& numbers, const ir::Graph& graph, const ir::Loops& loops) {
   nb::dict attributes;
   const auto add = [&]<class Attribute>(const char* name, const Attribute& attribute) {
@@ -33,9 +40,11 @@ nb::tuple describe(ir::Value node, const ir::PerValue<int>& numbers, const ir::G
   const std::string_view op =
       std::visit([&](const auto& held) { return held.fields(held, add), held.kName; }, node.op());
   nb::list checks;
-  for (const ir::Requirement& requirement :
-       node.is<ir::BindSize>() ? ir::requirements_after(graph, node) : std::vector<ir::Requirement>()) {
-    checks.append(requirement.condition.str());
+  if (const auto* binder = node.as<ir::BindSize>()) {
+    append_range(checks, *binder->symbol.as_atom(), -sym::kUnbounded);
+    for (const ir::Requirement& requirement : ir::requirements_after(graph, node)) {
+      checks.append(requirement.condition.str());
+    }
   }
   nb::list shape;
   for (const ir::Expr size : node.shape()) shape.append(size.str());
@@ -59,10 +68,7 @@ nb::dict describe(const ir::Graph& graph) {
   for (const sym::Atom* symbol : ir::symbols_of(graph)) {
     const ir::Signature::Source& source = *signature.source_of(symbol);
     symbols[symbol->text.c_str()] = nb::make_tuple(source.input, source.axis, source.coefficient, source.rest.str());
-    if (symbol->range.max != sym::kUnbounded) {
-      requirements.append(symbol->text + " <= " + std::to_string(symbol->range.max));
-    }
-    if (symbol->range.min > 0) requirements.append(symbol->text + " >= " + std::to_string(symbol->range.min));
+    append_range(requirements, *symbol, source.rest == 0 ? 0 : -sym::kUnbounded);
   }
   for (const ir::Requirement& requirement : ir::requirements_on_inputs(graph)) {
     requirements.append(requirement.condition.str());

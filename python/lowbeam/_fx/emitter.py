@@ -56,9 +56,18 @@ class Emitter:
         self.modules: dict[str, fx.GraphModule] = {}
         """The graphs of its loops, which the module that owns the graph must have under these names."""
 
-    def check(self, requirements: Sequence[str]) -> None:
+    def _check(self, requirements: Sequence[str]) -> None:
         for text in requirements:
             self.call(aten._assert_scalar.default, self.sizes.condition(text), f"the sizes must satisfy {text}")
+
+    def check_inputs(self) -> None:
+        """Checks the shapes of the caller's inputs, and the requirements on them."""
+        for node in self._source.inputs:
+            for axis, size in enumerate([] if node.attributes["buffer"] else node.shape):
+                if (agrees := self.sizes.agrees(self._values[node], axis, size)) is not None:
+                    message = f"axis {axis} of input {node.attributes['name']!r} must be {size}"
+                    self.call(aten._assert_scalar.default, agrees, message)
+        self._check(self._source.requirements)
 
     def outputs(self) -> list[fx.Node]:
         """Also writes to the inputs that the graph writes to."""
@@ -176,7 +185,21 @@ class Emitter:
         source, *indices = self._operands(node)
         if not wraps and len(indices) == 1 and len(node.inputs[0].shape) == 2:
             return self.call(aten.embedding.default, source, *indices)
+        if not wraps:
+            indices = [
+                self._without_wrapping(*pair) for pair in zip(node.inputs[1:], node.inputs[0].shape, strict=False)
+            ]
         return self.call(aten.index.Tensor, source, indices)
+
+    def _without_wrapping(self, index: Node, size: str) -> fx.Node:
+        """`aten.index` counts a negative index from the end. This one is out of range there too."""
+        value, beneath = self._whole(index), index
+        while beneath.op in ("reshape", "permute", "broadcast", "slice"):
+            beneath = beneath.inputs[0]
+        if beneath.op in ("iota", "argsort"):
+            return value
+        below = self.call(aten.sub.Scalar, value, self.sizes(size))
+        return self.call(aten.where.self, self.call(aten.lt.Scalar, value, 0), below, value)
 
     def _emit_scatter(self, node: Node, combines: bool, kind: str, wraps: bool) -> fx.Node:
         base, updates, rows = self._operands(node)
@@ -198,7 +221,7 @@ class Emitter:
     def _emit_bind_size(self, node: Node, symbol: str) -> fx.Node:
         (integer,) = self._operands(node)
         self.sizes.bind(symbol, self.call(aten._local_scalar_dense.default, integer))
-        self.check(node.requirements)
+        self._check(node.requirements)
         return integer
 
     def _emit_loop(self, node: Node, loop: int) -> fx.Node:

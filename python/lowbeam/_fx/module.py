@@ -47,7 +47,7 @@ def graph_module(source: _native.Model | Captured) -> fx.GraphModule:
     described = Graph(model.fx_graph([]))
     inputs += [weight(node.attributes["buffer"], True) for node in described.inputs[len(inputs) :]]
     emitter = Emitter(described, graph, inputs, device, weight)
-    emitter.check(described.requirements)
+    emitter.check_inputs()
     leaves = convention.result_leaves(
         emitter.outputs(),
         lambda x: emitter.call(aten._local_scalar_dense.default, x),

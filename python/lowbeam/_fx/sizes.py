@@ -55,6 +55,11 @@ class Sizes:
             self._comparison(tree) if isinstance(tree, ast.Compare) else self._call(operator.ne, self._integer(tree), 0)
         )
 
+    def agrees(self, tensor: torch.fx.Node, axis: int, size: str) -> torch.fx.Node | None:
+        """Whether the axis has this size; None if the size is read from that very axis."""
+        actual, expected = self._call(torch.ops.aten.sym_size.int, tensor, axis), self(size)
+        return None if actual is expected else self._call(operator.eq, actual, expected)
+
     def product(self, sizes: Sequence[str]) -> Any:
         return self("*".join(f"({size})" for size in sizes) or "1")
 
