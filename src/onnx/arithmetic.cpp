@@ -1,7 +1,5 @@
 #include "onnx/arithmetic.h"
 
-#include <fmt/core.h>
-
 namespace lowbeam::onnx {
 
 Id Arithmetic::ones(DType dtype, ir::Expr length) {
@@ -34,11 +32,6 @@ Id Arithmetic::compute(const std::string& op, const std::vector<Id>& operands, D
   if (wide == DType::kBF16 &&
       (op == "Sin" || op == "Cos" || op == "Tan" || op == "Atan" || op == "Conv" || op == "MaxPool" || op == "Round")) {
     wide = DType::kF32;  // before opset 22
-  }
-  if (wide == DType::kF64 && op == "Erf" && runtime_ == Runtime::kOnnxRuntime) {
-    wide = DType::kF32;
-    notes_.insert(
-        fmt::format("{} computes a float64 erf in float32, as ONNX Runtime has no other", graph_.origin.str()));
   }
   return cast(graph_.node(op, carried(operands, dtype, wide), std::move(attributes)), wide, dtype);
 }

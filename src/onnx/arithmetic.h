@@ -1,6 +1,5 @@
 #pragma once
 
-#include <set>
 #include <string>
 #include <vector>
 
@@ -27,14 +26,10 @@ class Arithmetic {
   Id ones(DType dtype, ir::Expr length);
   Id expanded(Id x, DType dtype, const ir::Shape& shape);
 
-  /// One for each place where a carrier has been narrower than the model's dtype.
-  const std::set<std::string>& notes() const { return notes_; }
-
  private:
   Graph& graph_;
   Sizes& sizes_;
   Runtime runtime_;
-  std::set<std::string> notes_;
 };
 
 }  // namespace lowbeam::onnx

@@ -54,7 +54,7 @@ class Emitter : private Arithmetic {
         loops_(source_),
         ids_(source_) {}
 
-  std::set<std::string> run(const std::vector<std::string>& output_names) && {
+  void run(const std::vector<std::string>& output_names) && {
     for (size_t i = 0; i < source_.inputs.size(); ++i) {
       ids_[source_.inputs[i]] = graph_.inputs[i];
       graph_[graph_.inputs[i]].type = source_.inputs[i].type();
@@ -66,7 +66,6 @@ class Emitter : private Arithmetic {
       const Id result = i == 0 ? sizes_.after_checks(whole(output), output.shape()) : whole(output);
       graph_.add_output(result, output_names[i], output.type());
     }
-    return notes();
   }
 
   Id operator()(const ir::Input& /*op*/, Value /*node*/) { bug("an input was not declared"); }
@@ -410,10 +409,10 @@ class Emitter : private Arithmetic {
 
 }  // namespace
 
-std::set<std::string> emit_nodes(const emit::Program& program, Runtime runtime,
-                                 const std::vector<std::string>& output_names, Graph& graph) {
+void emit_nodes(const emit::Program& program, Runtime runtime, const std::vector<std::string>& output_names,
+                Graph& graph) {
   Sizes sizes(program, graph);
-  return Emitter(program, runtime, graph, sizes).run(output_names);
+  Emitter(program, runtime, graph, sizes).run(output_names);
 }
 
 }  // namespace lowbeam::onnx

@@ -49,12 +49,13 @@ std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weight
   const std::vector<std::string> inputs = with_given_names(input_names(source), options.input_names, "input");
   const std::vector<std::string> outputs = with_given_names(ir::output_names(source), options.output_names, "output");
   Graph graph(inputs, outputs);
-  std::set<std::string> notes = emit_nodes(program, options.runtime, outputs, graph);
+  emit_nodes(program, options.runtime, outputs, graph);
+  std::vector<std::string> notes;
   if (options.runtime == Runtime::kTensorRt && std::ranges::count(source.nodes, DType::kF64, &ir::Value::dtype) != 0) {
-    notes.insert("TensorRT computes float64 in float32");
+    notes.emplace_back("TensorRT computes float64 in float32");
   }
   serialize(graph, files, path, options.opset, options.external_data);
-  return {notes.begin(), notes.end()};
+  return notes;
 }
 
 }  // namespace lowbeam::onnx

@@ -8,7 +8,7 @@
 
 #include "emit/lowerings.h"
 #include "emit/sums.h"
-#include "ir/array.h"
+#include "ir/indexing.h"
 #include "onnx/quantization.h"
 #include "passes/dequantized.h"
 #include "passes/match.h"
@@ -72,10 +72,38 @@ bool is_legal(Value node, const Options& options) {
     return !is_integer(node.dtype()) || !(node.is(kNot) || node.is(kAnd) || node.is(kOr) || node.is(kXor));
   }
   if (adds_to_integer_product(node)) return false;
-  return node.dtype() != DType::kF64 || !(node.is(kCos) || node.is(kTan) || node.is(kAtan) || node.is(kSigmoid));
+  if (node.dtype() != DType::kF64) return true;
+  return !(node.is(kErf) || node.is(kCos) || node.is(kTan) || node.is(kAtan) || node.is(kSigmoid));
 }
 
 Value equals(Rewriter& b, Value x, double number) { return b.binary(kEqual, x, b.constant_like(x, number)); }
+
+/// By its Taylor series about the nearest point of a table.
+Array erf_in_float64(Array given) {
+  constexpr int kPointsPerUnit = 8;
+  constexpr int kLast = 6;    // from here on it rounds to 1
+  constexpr int kTerms = 11;  // the next is below 1e-17
+  ir::Builder& b = given.builder();
+  ir::Arrays table;
+  for (int i = 0; i <= kLast * kPointsPerUnit; ++i) {
+    table.emplace_back(b, b.constant({DType::kF64, std::erf(static_cast<double>(i) / kPointsPerUnit)}, {1}));
+  }
+  const Array x = where(abs(given) < kLast, abs(given), kLast);
+  const Array index = round(x * kPointsPerUnit);
+  const Array point = index / kPointsPerUnit;
+  const Array step = x - point;
+  // The derivatives are Hermite's polynomials times the first, so each term follows from the two before it.
+  Array earlier = x.filled(0);
+  Array term = x.filled(1);
+  Array series = term;
+  for (int n = 1; n < kTerms; ++n) {
+    earlier = std::exchange(term, (point * term + step * earlier) * step * (-2.0 / n));
+    series = series + term / (n + 1);
+  }
+  const Array slope = exp(-point * point) * (2 * std::numbers::inv_sqrtpi);
+  const Array size = gather(concat(table, 0), {index.cast(DType::kI64)}) + slope * step * series;
+  return where(given > 0, size, where(given < 0, -size, given));
+}
 
 Value respell(Rewriter& b, UnaryKind kind, Value x) {
   switch (kind) {
@@ -90,6 +118,7 @@ Value respell(Rewriter& b, UnaryKind kind, Value x) {
       const Array angle = atan(slope.cast(DType::kF32)).cast(x.dtype());
       return where(slope == 0, slope, angle + (slope * cos(angle) - sin(angle)) / (cos(angle) + slope * sin(angle)));
     }
+    case kErf: return erf_in_float64({b, x});
     // Its optimiser turns a float64 x * sigmoid(x) into an operator that it has in float32 only.
     case kSigmoid: return b.div(b.constant_like(x, 1), b.add(b.unary(kExp, b.unary(kNeg, x)), 1.0));
     // These two forms keep their digits near 0, where exp(x) - 1 and log(1 + x) lose them.

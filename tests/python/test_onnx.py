@@ -103,8 +103,8 @@ def test_a_guard_is_enforced_by_the_runtime(tmp_path):
 
 def test_lost_precision_is_said(tmp_path, command):
     program = torch.export.export(Function(torch.erf), (torch.rand(3).double(),))
-    with pytest.warns(UserWarning, match="aten.erf.default .* computes a float64 erf in float32"):
-        lowbeam.export(program, tmp_path / "m.onnx")
+    with pytest.warns(UserWarning, match="TensorRT computes float64 in float32"):
+        lowbeam.export(program, tmp_path / "m.onnx", runtime="tensorrt")
     torch.export.save(program, tmp_path / "m.pt2")
     done = command.run("compile", tmp_path / "m.pt2", "-o", tmp_path / "m.onnx", "--runtime", "tensorrt")
     assert (done.returncode, done.stderr) == (0, "lowbeam: note: TensorRT computes float64 in float32\n")

@@ -5,7 +5,6 @@ A row is a function of two tensors of shape [n, 4, 6], where n is dynamic.
 
 import functools
 import math
-import warnings
 
 import consumers
 import lowbeam
@@ -358,14 +357,9 @@ def test_operators_agree_with_eager(name, dtype, consumer, tmp_path, request):
         reason = "IREE cannot compile a gather from a strided slice, nor a float64 erf"
         request.applymarker(pytest.mark.xfail(reason=reason, raises=CompilerToolError, strict=True))
     function, program, calls = exported(name, dtype)
-    with warnings.catch_warnings(record=True) as notes:
-        warnings.simplefilter("always", UserWarning)
-        run = consumer(program, tmp_path)
-    is_narrowed = any("in float32" in str(note.message) for note in notes)
+    run = consumer(program, tmp_path)
     for call in calls:
-        assert_same(
-            run(*call), function(*call), TOLERANCE[torch.float32 if is_narrowed or dtype not in TOLERANCE else dtype]
-        )
+        assert_same(run(*call), function(*call), TOLERANCE.get(dtype, TOLERANCE[torch.float32]))
 
 
 @each_case

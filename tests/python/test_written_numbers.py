@@ -89,3 +89,10 @@ def test_iree_counts_repeated_elements_at_any_vector_width(width, tmp_path):
     run = consumers.iree(tmp_path / "m.mlir", flags=[f"--iree-llvmcpu-target-vector-width-in-bytes={width}"])
     for call in calls:
         assert_same(run(*call), model(*call))
+
+
+def test_a_float64_erf_in_onnx_runtime(tmp_path):
+    special = tensor([0.0, 1e-300, -1e-9, 1e300, torch.inf, -torch.inf, torch.nan], dtype=torch.float64)
+    x = torch.cat([torch.linspace(-7, 7, 5001, dtype=torch.float64), special])
+    (result,) = run_with(consumers.onnx, torch.erf, (x,), tmp_path)(x)
+    torch.testing.assert_close(result, x.erf(), rtol=2e-15, atol=0, equal_nan=True)
