@@ -114,7 +114,8 @@ void define_counting(Operators& ops) {
 
   const auto sources = [](Array repeats, std::optional<Expr> total) {
     const Array counts = repeats.cast(DType::kI64);
-    const Expr length = repeats.builder().data_size(counts.sum({0}).reshape({}), {0, sym::kUnbounded});
+    const Array sum = where((counts < 0).max({0}), -1, counts.sum({0}));  // so that a negative count is refused
+    const Expr length = repeats.builder().data_size(sum.reshape({}), {0, sym::kUnbounded});
     if (total) require_equal(repeats.builder(), length, *total);
     return search_sorted(counts.scan(ReduceKind::kSum, 0), arange(repeats.builder(), total.value_or(length)), true);
   };

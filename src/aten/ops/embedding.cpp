@@ -14,8 +14,11 @@ Array embed_bags(Array table, Array ids, Array offsets, int64_t mode, const Mayb
   if (table.rank() != 2 || ids.rank() != 1 || offsets.rank() != 1) fail("it takes a matrix and two vectors");
   Builder& b = table.builder();
   const Expr bags = offsets.size(0) - (has_end ? 1 : 0);
+  // The lookup refuses an offset beyond the ids, and a first one that is not 0.
+  const Array starts =
+      take(arange(b, ids.size(0) + 1), 0, where((offsets.positions(0) == 0) & (offsets != 0), -1, offsets));
   // What belongs to no bag goes into one more.
-  Array bag = search_sorted(offsets.cast(DType::kI64), ids.positions(0), true) - 1;
+  Array bag = search_sorted(starts, ids.positions(0), true) - 1;
   bag = where((bag < 0) | (ids == padding.value_or(-1)), bags, bag);
   const Array rows = weights ? take(table, 0, ids) * weights->unsqueeze(1) : take(table, 0, ids);
   const auto reduced = [&](ReduceKind kind, Array each) {
