@@ -17,7 +17,7 @@ Id Sizes::scalar(ir::Expr size) {
   return graph_.node("Squeeze", {(*this)(size), graph_.integers({0})});
 }
 
-// Some runtimes read a 0 at an index that is out of range. They then fail here, at a shape of zeros.
+// A runtime that lets an index be out of range, as OpenVINO does, fails here instead, at a shape of zeros.
 Id Sizes::after_checks(Id result, const ir::Shape& sizes) {
   if (!token_) return result;
   const Id checked_shape = graph_.node("Mul", {shape(ir::padded(sizes, 1)), *token_});
@@ -40,7 +40,8 @@ Id Sizes::apply(BinaryKind kind, const Id& a, const Id& b) {
 void Sizes::require(const Id& condition, const ir::Origin& origin, const std::string& message) {
   const ir::Origin outer = std::exchange(graph_.origin, origin);
   const Id index = apply(BinaryKind::kSub, constant(1), condition);
-  token_ = graph_.node("Gather", {token(), index}, {}, message);
+  token_ =
+      graph_.node("Gather", {token_ ? apply(BinaryKind::kMul, *token_, condition) : condition, index}, {}, message);
   graph_.origin = outer;
 }
 

@@ -9,8 +9,9 @@ namespace lowbeam::onnx {
 
 /// A size is an int64 tensor of shape [1], which is what shapes are joined from.
 ///
-/// ONNX has no assertion. So each check reads a token, the tensor [1], at an index that is out of range unless its
-/// condition holds, and passes the token on. The runtime's error quotes the name of that node, which is the message.
+/// ONNX has no assertion. So each check passes on a token, which is [1] while all conditions hold, and reads it at an
+/// index that is out of range unless its own does. The runtime's error quotes the name of that node, which is the
+/// message.
 class Sizes : public emit::SizeEmitter<Id> {
  public:
   Sizes(const emit::Program& program, Graph& graph) : SizeEmitter(program), graph_(graph) {}

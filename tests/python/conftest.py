@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 
+# Importing openvino would otherwise report to Intel's analytics.
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+
 
 @pytest.fixture(autouse=True)
 def _seeded_inference():

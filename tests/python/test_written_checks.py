@@ -135,6 +135,35 @@ def test_a_loop_is_checked_in_each_iteration_that_runs(consumer, tmp_path):
     assert_fails(run, (x, tensor(3), tensor([0])), "not the third")
 
 
+@pytest.mark.parametrize("consumer", [consumers.cpu, consumers.onnx])
+def test_bad_offsets_and_counts_fail(consumer, tmp_path):
+    def model(offsets, counts):
+        return F.embedding_bag(tensor([0, 1, 2, 3]), TABLE, offsets), TABLE[:2].repeat_interleave(counts, 0)
+
+    run = consumer(program_of(model, (tensor([0, 1]), tensor([1, 1]))), tmp_path)
+    assert_same(run(tensor([0, 4]), tensor([3, 0])), model(tensor([0, 4]), tensor([3, 0])))
+    assert_fails(run, (tensor([0, 5]), tensor([1, 1])), "out of (range|data bounds)")
+    assert_fails(run, (tensor([1, 2]), tensor([1, 1])), "out of (range|data bounds)")
+    assert_fails(run, (tensor([0, 2]), tensor([3, -1])), "must be at least 0|>= 0")
+
+
+def test_openvino_fails_too(tmp_path):
+    import openvino
+
+    def model(x, ids):
+        return x[:, None] + F.embedding(ids, TABLE).sum(0)
+
+    program = program_of(model, (torch.ones(8), tensor([1, 2])), ({0: Dim("n", max=16)}, None))
+    lowbeam.export(program, tmp_path / "m.onnx")
+
+    def run(*call):
+        return openvino.compile_model(tmp_path / "m.onnx", "CPU")([x.numpy() for x in call])[0]
+
+    assert_same(run(torch.ones(16), tensor([0, 4])), model(torch.ones(16), tensor([0, 4])))
+    for call in [(torch.ones(17), tensor([0, 4])), (torch.ones(8), tensor([0, -1])), (torch.ones(8), tensor([0, 5]))]:
+        assert_fails(run, call, "Reshape")
+
+
 def test_a_module_fails_without_its_assertions_too(tmp_path):
     def model(x, ids):
         y = x + TABLE.flatten()[: x.shape[0]]
