@@ -68,14 +68,14 @@ class GemmStep : public Step {
   Blocking choose_blocking(const Frame& frame, int64_t batches, int64_t rows) const {
     const Product& first = bands_[0][0];
     const int64_t depth = frame[left_.elements().columns.size];
-    if (first.is_quantized() && rows <= kMostDirectRows) {
+    if (first.wants_wide_blocks(frame, rows)) {
       int64_t columns = 0;
       for (const Band& band : bands_) columns += band[0].columns(frame);
       return Blocking::of_few_rows(frame.kernels, rows, columns, depth, ceil_quotient(2 * frame.pool.size(), batches));
     }
     Blocking blocking = Blocking::of(frame.kernels, rows, first.columns(frame), depth,
                                      ceil_quotient(frame.tasks_wanted(), batches * std::ssize(bands_)),
-                                     batches == 1 ? frame.pool.size() : 1);
+                                     batches == 1 && first.is_packed() ? frame.pool.size() : 1);
     if (left_.is_quantized()) {
       blocking.rows = round_up(ceil_quotient(rows, ceil_quotient(rows, blocking.rows)), tile_rows(frame));
     }

@@ -24,6 +24,11 @@ Panels Product::panels(const Frame& frame, Columns columns) const {
   return all.after(columns.matrix, frame[columns_]).from(columns.first);
 }
 
+bool Product::wants_wide_blocks(const Frame& frame, int64_t rows) const {
+  if (quantized_) return rows <= kMostDirectRows;
+  return !packed_buffer_ && streams_rows_of(unpacked_.at(frame, 0), rows, frame[depth_]);
+}
+
 const void* Product::address_of(const Frame& frame, Columns columns) const {
   return packed_buffer_ && columns.first < frame[columns_] ? panels(frame, columns).data : nullptr;
 }

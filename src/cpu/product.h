@@ -20,6 +20,10 @@ class Product {
   /// Of one matrix.
   int64_t columns(const Frame& frame) const { return frame[columns_]; }
   bool is_quantized() const { return quantized_.has_value(); }
+  /// Otherwise each block of rows packs its columns again.
+  bool is_packed() const { return quantized_ || packed_buffer_; }
+  /// Whether so many rows get through the right-hand matrices quickest in a few wide blocks.
+  bool wants_wide_blocks(const Frame& frame, int64_t rows) const;
   const FusedProgram& epilogue() const { return epilogue_; }
 
   /// Where these columns lie packed, for fetching them ahead of time; null if they are not packed, or past the end.

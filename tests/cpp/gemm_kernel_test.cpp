@@ -73,6 +73,18 @@ TEST_P(Gemm, EveryTileHeightWithOddWidthsAndDepths) {
   }
 }
 
+TEST_P(Gemm, RightOperandsOfEitherLayoutAreReadInPlaceOrPackedOnTheWay) {
+  Random random(0);
+  for (const int64_t rows : {1, 2, 3, 5, 23, 50}) {
+    for (const DType dtype : {kF32, kF16, kBF16}) {
+      const int64_t depth = rows % 2 == 0 ? 800 : 77;
+      const Tensor a = random_tensor(random, kF32, {rows, depth});
+      check_product(kernels(), a, random_tensor(random, dtype, {depth, 45}).sliced(1, 1, 35));
+      check_product(kernels(), a, random_tensor(random, dtype, {35, depth}).permuted(std::array{1, 0}));
+    }
+  }
+}
+
 TEST_P(Gemm, DeepProductsAccumulateAcrossBlocks) {
   Random random(0);
   check_product(kernels(), random_tensor(random, kF32, {7, 1601}),

@@ -2,7 +2,7 @@ lowbeam_library(kernels
   SOURCES attention.cpp column_sums.cpp
           convert.cpp gemm.cpp kernels.cpp narrow_panels.cpp portable.cpp quantized_gemm.cpp visible_keys.cpp winograd.cpp
           simd_attention.cpp simd_chain.cpp simd_convert.cpp simd_depthwise.cpp simd_elementwise.cpp simd_gemm.cpp
-          simd_integer_gemm.cpp simd_narrow_gemm.cpp simd_rows.cpp simd_winograd.cpp
+          simd_integer_gemm.cpp simd_narrow_gemm.cpp simd_rows.cpp simd_unpacked_gemm.cpp simd_winograd.cpp
   PUBLIC lowbeam_base
   PRIVATE hwy::hwy)
 

@@ -24,6 +24,12 @@ constexpr int64_t kOwnRows = 48;
 constexpr int64_t kPieceRows = 24;
 /// Below this many multiplications, handing a block to another thread costs more than it saves.
 constexpr int64_t kLeastWork = 1 << 16;
+/// Up to these many rows it is quicker not to pack `b`: if its columns are dense, and if its rows are.
+constexpr int64_t kMostRowsByColumns = 24;
+constexpr int64_t kMostRowsByRows = 6;
+/// A shorter dot product is mostly the sum of its lanes. A longer one needs the slabs to stay accurate.
+constexpr int64_t kLeastUnpackedDepth = 64;
+constexpr int64_t kMostUnpackedDepth = 1 << 15;
 
 /// The size of the fewest equal pieces that are at most `limit`, rounded up to a multiple.
 int64_t even_piece(int64_t total, int64_t limit, int64_t multiple) {
@@ -34,7 +40,34 @@ Panels float_panels(const Kernels& kernels, Scratch::Scope& scope, int64_t depth
   return {scope.take<float>(round_up(columns, kernels.panel_width) * depth), DType::kF32, depth, kernels.panel_width};
 }
 
+/// With many rows, narrow panels are widened first.
+Slab as_slab(const Kernels& kernels, Scratch::Scope& scope, const Slab& slab, int64_t rows, int64_t columns,
+             int64_t length) {
+  const Matrix& first = slab.first_panel;
+  if (first.dtype == DType::kF32 || rows < kManyRows) return slab;
+  const Panels wide = float_panels(kernels, scope, length, columns);
+  const int64_t run = length * wide.width;
+  convert(kernels, {first.data, first.dtype, slab.panel_stride, 1}, {wide.data, DType::kF32, run, 1},
+          ceil_quotient(columns, wide.width), run);
+  return {wide.panel(0), run, slab.ahead};
+}
+
+bool suits_unpacked(const Matrix& b, int64_t depth) {
+  return compute_type(b.dtype) == DType::kF32 && depth >= kLeastUnpackedDepth && depth <= kMostUnpackedDepth;
+}
+
+/// Null if `b` had better be packed.
+UnpackedKernel unpacked_kernel(const Kernels& kernels, const Matrix& b, int64_t rows, int64_t depth) {
+  if (streams_rows_of(b, rows, depth)) return kernels.multiply_dense_rows[b.dtype];
+  const bool has_dots = b.row_stride == 1 && rows <= kMostRowsByColumns && suits_unpacked(b, depth);
+  return has_dots ? kernels.multiply_dense_columns[b.dtype] : nullptr;
+}
+
 }  // namespace
+
+bool streams_rows_of(const Matrix& b, int64_t rows, int64_t depth) {
+  return b.column_stride == 1 && b.row_stride != 1 && rows <= kMostRowsByRows && suits_unpacked(b, depth);
+}
 
 void multiply_slabs(const Kernels& kernels, Scratch& scratch, const Matrix& a, int64_t rows, int64_t columns,
                     int64_t depth, SlabSource slab_of, const Epilogue& epilogue) {
@@ -137,22 +170,33 @@ void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const P
     const void* following = start + length < b.depth ? first.at(length) : next;
     const Lookahead ahead{reinterpret_cast<uintptr_t>(following), b.size_in_bytes(1),
                           following == nullptr ? 0 : length * b.width * size_of(b.dtype)};
-    if (b.dtype == DType::kF32 || rows < kManyRows) return {first, b.depth * b.width, ahead};
-    const Panels wide = float_panels(kernels, scope, length, columns);
-    const int64_t run = length * b.width;
-    convert(kernels, {first.data, b.dtype, b.depth * b.width, 1}, {wide.data, DType::kF32, run, 1},
-            ceil_quotient(columns, b.width), run);
-    return {wide.panel(0), run, ahead};
+    return as_slab(kernels, scope, {first, b.depth * b.width, ahead}, rows, columns, length);
   };
   multiply_slabs(kernels, scratch, a, rows, columns, b.depth, slab_of, epilogue);
 }
 
 void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Matrix& b, int64_t rows, int64_t columns,
               int64_t depth, const Epilogue& epilogue) {
+  if (rows == 0 || columns == 0) return;
+  const int64_t width = kernels.panel_width;
+  if (const UnpackedKernel kernel = unpacked_kernel(kernels, b, rows, depth)) {
+    Scratch::Scope scope(scratch);
+    const Matrix sums{scope.take<float>(rows * round_up(columns, width)), DType::kF32, round_up(columns, width), 1};
+    kernel(a, b, sums, rows, columns, depth);
+    epilogue.take(0, rows, sums);
+    return;
+  }
   const auto slab_of = [&](int64_t start, int64_t length, Scratch::Scope& scope) -> Slab {
-    const Panels packed = float_panels(kernels, scope, length, columns);
+    // Transposing is quick only within a dtype.
+    const bool is_transposed = b.row_stride == 1 && b.column_stride != 1 && compute_type(b.dtype) == DType::kF32;
+    Panels packed = float_panels(kernels, scope, length, columns);
+    if (is_transposed) packed.dtype = b.dtype;
     pack(kernels, b.from(start, 0), packed, columns);
-    return {packed.panel(0), length * packed.width};
+    // A dense transposed matrix goes on with the next block of columns, of which each slab prefetches its share.
+    const int64_t bytes = size_of(b.dtype);
+    const Lookahead next{reinterpret_cast<uintptr_t>(b.data) + (columns * depth + start * width) * bytes,
+                         width * depth * bytes, is_transposed && b.column_stride == depth ? length * width * bytes : 0};
+    return as_slab(kernels, scope, {packed.panel(0), length * width, next}, rows, columns, length);
   };
   multiply_slabs(kernels, scratch, a, rows, columns, depth, slab_of, epilogue);
 }

@@ -15,6 +15,7 @@ void install_simd_gemm(Kernels& kernels);
 void install_simd_integer_gemm(Kernels& kernels);
 void install_simd_narrow_gemm(Kernels& kernels);
 void install_simd_rows(Kernels& kernels);
+void install_simd_unpacked_gemm(Kernels& kernels);
 void install_simd_winograd(Kernels& kernels);
 
 }  // namespace lowbeam::cpu

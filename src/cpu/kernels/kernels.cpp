@@ -18,6 +18,7 @@ Kernels Kernels::select() {
   install_simd_integer_gemm(kernels);
   install_simd_narrow_gemm(kernels);
   install_simd_rows(kernels);
+  install_simd_unpacked_gemm(kernels);
   install_simd_winograd(kernels);
   return kernels;
 }

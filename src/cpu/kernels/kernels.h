@@ -91,6 +91,10 @@ struct PanelProduct {
 };
 using PanelKernel = void (*)(const PanelProduct&);
 
+/// c = a * b, with `b` read where it lies. `a` and `c` are float32 with dense rows, and `c` has room for whole panels.
+using UnpackedKernel = void (*)(const Matrix& a, const Matrix& b, const Matrix& c, int64_t rows, int64_t columns,
+                                int64_t depth);
+
 /// One place of a depthwise convolution's window: the channels of the first pixel's input there, and their weights.
 struct Tap {
   const float* input;
@@ -213,6 +217,9 @@ struct Kernels {
 
   /// By the dtype of `b`: float32, float16 or bfloat16.
   ByDType<PanelKernel> multiply;
+  /// The same, for a `b` whose row stride is 1, and for one whose column stride is.
+  ByDType<UnpackedKernel> multiply_dense_columns;
+  ByDType<UnpackedKernel> multiply_dense_rows;
   QuantizedKernels quantized;
   /// Floats in a vector.
   int64_t lanes = 0;
