@@ -32,6 +32,27 @@ TEST(ThreadPool, RunsEachTaskOnceAndOneAtATimeOnEachThread) {
   }
 }
 
+TEST(ThreadPool, RunsEachTaskOnceWhetherOrNotThreadsAreLent) {
+  int requests = 0;
+  Crew crew(2, [&](int /*threads*/, FunctionRef<void(int)> work) {
+    if (++requests % 3 == 0) return false;
+    const std::jthread lent([&] { work(1); });
+    work(0);
+    return true;
+  });
+  ThreadPool pool(crew);
+  std::array<std::atomic<int>, 2> busy{};
+  for (int round = 0; round < 300; ++round) {
+    std::vector<int> runs(50);
+    pool.run(std::ssize(runs), [&](int64_t task, int thread) {
+      EXPECT_EQ(++busy.at(thread), 1);
+      ++runs.at(task);
+      --busy[thread];
+    });
+    ASSERT_EQ(runs, std::vector<int>(runs.size(), 1));
+  }
+}
+
 TEST(ThreadPool, PortionsCoverEachItemOnce) {
   constexpr int64_t kItems = 50;
   for (const int threads : {1, 2, 16}) {

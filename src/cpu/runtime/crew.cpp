@@ -18,12 +18,19 @@ Crew::Crew(int size, BorrowedThreads borrowed)
       process_(getpid()),
       helpers_(std::make_unique<std::vector<std::thread>>()) {
   if (borrowed_) return;
-  try {
-    for (int thread = 1; thread < size; ++thread) helpers_->emplace_back([this, thread] { serve(thread); });
-  } catch (const std::system_error& error) {
+  if (const std::error_code error = start_helpers()) {
     dismiss();
-    fail("cannot start {} threads: {}; ask for fewer", size, error.what());
+    fail("cannot start {} threads: {}; ask for fewer", size, error.message());
   }
+}
+
+std::error_code Crew::start_helpers() {
+  try {
+    for (int thread = 1; thread < size_; ++thread) helpers_->emplace_back([this, thread] { serve(thread); });
+  } catch (const std::system_error& error) {
+    return error.code();
+  }
+  return {};
 }
 
 Crew::~Crew() {
@@ -54,8 +61,14 @@ void Crew::leave(Seat& seat) {
 
 void Crew::work_on(Loop& loop) {
   if (borrowed_) {
-    borrowed_(size_, [&](int thread) { loop.work(thread); });
-    return;
+    const auto work = [&](int thread) {
+      loop.work(thread);
+      if (thread == 0) loop.wait();
+    };
+    const bool has_borrowed = borrowed_(size_, work);
+    is_borrowing_.store(has_borrowed, std::memory_order_relaxed);
+    if (has_borrowed) return;
+    if (!has_helpers_.exchange(true)) start_helpers();  // the loop is under way, and ends with any number of them
   }
   if (callers_.load(std::memory_order_relaxed) < size_) wake();
   loop.work(0);
@@ -70,7 +83,7 @@ void Crew::serve(int thread) {
     for (Seat* seat = seats_; seat != nullptr; seat = seat->next) seat->loop.work(thread);
     while (!spin_until([&] { return round_.load(std::memory_order_relaxed) != seen; })) {
       const int callers = callers_.load(std::memory_order_relaxed);
-      if (callers == 0) round_.wait(seen);
+      if (callers == 0 || is_borrowing_.load(std::memory_order_relaxed)) round_.wait(seen);
       if (thread + callers > size_) break;
     }
   }

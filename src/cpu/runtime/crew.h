@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <memory>
+#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -18,7 +19,7 @@ struct Seat;
 /// one helper rests, so that busy threads do not outnumber `size` until the callers alone do.
 class Crew {
  public:
-  /// `size` counts one caller. It starts threads of its own unless it can borrow them.
+  /// `size` counts one caller. It starts threads of its own when it first cannot borrow them.
   explicit Crew(int size, BorrowedThreads borrowed = {});
   ~Crew();
   Crew(const Crew&) = delete;
@@ -35,6 +36,7 @@ class Crew {
   /// Does the tasks of a loop that has been started, with whatever help there is.
   void work_on(Loop& loop);
 
+  std::error_code start_helpers();
   void serve(int thread);
   void wake();
   void dismiss();
@@ -47,6 +49,8 @@ class Crew {
   std::atomic<Seat*> seats_ = nullptr;
   std::atomic<uint32_t> round_ = 0;
   std::atomic<int> callers_ = 0;
+  std::atomic<bool> has_helpers_ = false;
+  std::atomic<bool> is_borrowing_ = false;
   std::atomic<bool> is_dismissed_ = false;
 };
 

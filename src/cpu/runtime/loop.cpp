@@ -19,9 +19,13 @@ void Loop::start(int64_t tasks, int64_t pieces, const ThreadPool::Body& body) {
   }
 }
 
-void Loop::finish() {
+void Loop::wait() const {
   while (!spin_until([this] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
   }
+}
+
+void Loop::finish() {
+  wait();
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 

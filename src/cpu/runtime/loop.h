@@ -22,8 +22,9 @@ class Loop {
   void start(int64_t tasks, int64_t pieces, const ThreadPool::Body& body);
   /// Does tasks until none is left to claim.
   void work(int thread);
-  /// Waits for tasks, never for threads, so one that is asleep or descheduled only costs its help. If any task has
-  /// thrown, the lowest one's exception is passed on.
+  /// Waits for tasks, never for threads, so one that is asleep or descheduled only costs its help.
+  void wait() const;
+  /// Waits. If any task has thrown, the lowest one's exception is passed on.
   void finish();
 
  private:
