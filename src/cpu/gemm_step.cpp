@@ -52,8 +52,8 @@ class GemmStep : public Step {
           continue;
         }
         const void* next = product + 1 == band->end() ? next_task : product[1].address_of(frame, {batch, column});
-        product->compute(frame, frame.scratch[thread], left.at(frame, batch).from(row, 0), {batch, column}, block,
-                         next);
+        product->compute(frame, frame.scratch[thread], left.at(frame, batch).from(row, 0), {batch, column}, block, next,
+                         rows);
       }
     });
   }

@@ -37,7 +37,7 @@ class GroupedGemmStep : public Step {
                           std::min(blocking.columns, columns - column)};
         if (group < groups) {
           product_.compute(frame, scratch, left_.at(frame, 0).from(row, 0), {group, column}, block,
-                           product_.address_of(frame, {group, column + blocking.columns}));
+                           product_.address_of(frame, {group, column + blocking.columns}), end - start_of(group));
         } else {
           Scratch::Scope scope(scratch);
           product_.epilogue().run(frame, scratch, block, zeros(scope, block.columns));

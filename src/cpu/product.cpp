@@ -26,7 +26,9 @@ Panels Product::panels(const Frame& frame, Columns columns) const {
 
 bool Product::wants_wide_blocks(const Frame& frame, int64_t rows) const {
   if (quantized_) return rows <= kMostDirectRows;
-  return !packed_buffer_ && streams_rows_of(unpacked_.at(frame, 0), rows, frame[depth_]);
+  if (packed_buffer_) return false;
+  const Matrix b = unpacked_.at(frame, 0);
+  return b.row_stride != 1 && is_best_in_place(b, rows, frame[depth_]);
 }
 
 const void* Product::address_of(const Frame& frame, Columns columns) const {
@@ -34,7 +36,7 @@ const void* Product::address_of(const Frame& frame, Columns columns) const {
 }
 
 void Product::compute(const Frame& frame, Scratch& scratch, const Matrix& left, Columns right, const Block& block,
-                      const void* next) const {
+                      const void* next, int64_t all_rows) const {
   if (block.rows == 0) return;
   const auto take = [&](int64_t row, int64_t rows, const Matrix& strip) {
     epilogue_.run(frame, scratch, {block.first_row + row, rows, block.first_column, block.columns}, strip);
@@ -46,9 +48,11 @@ void Product::compute(const Frame& frame, Scratch& scratch, const Matrix& left, 
              block.rows, block.columns, epilogue);
   } else if (packed_buffer_) {
     multiply(frame.kernels, scratch, left, panels(frame, right), block.rows, block.columns, next, epilogue);
+  } else if (const Matrix b = unpacked_.at(frame, right.matrix).from(0, right.first);
+             is_best_in_place(b, all_rows, frame[depth_])) {
+    multiply_in_place(frame.kernels, scratch, left, b, block.rows, block.columns, frame[depth_], epilogue);
   } else {
-    multiply(frame.kernels, scratch, left, unpacked_.at(frame, right.matrix).from(0, right.first), block.rows,
-             block.columns, frame[depth_], epilogue);
+    multiply(frame.kernels, scratch, left, b, block.rows, block.columns, frame[depth_], epilogue);
   }
 }
 

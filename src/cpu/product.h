@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 #include "cpu/fused_program.h"
 #include "cpu/quantized_factor.h"
 
@@ -29,9 +31,10 @@ class Product {
   /// Where these columns lie packed, for fetching them ahead of time; null if they are not packed, or past the end.
   const void* address_of(const Frame& frame, Columns columns) const;
 
-  /// Computes and stores a block of the result, from the rows at `left`. `next` is an `address_of`.
+  /// Computes and stores a block of the result, from the rows at `left`. `next` is an `address_of`. The method
+  /// goes by `all_rows`, those of the whole matmul, so that the answer does not depend on how threads share them.
   void compute(const Frame& frame, Scratch& scratch, const Matrix& left, Columns right, const Block& block,
-               const void* next) const;
+               const void* next, int64_t all_rows = std::numeric_limits<int64_t>::max()) const;
   /// The same for a product of two quantized factors.
   void compute(const Frame& frame, Scratch& scratch, const IntegerRows& left, Columns right, const Block& block) const;
 

@@ -52,6 +52,11 @@ void check_product(const cpu::Kernels& kernels, const Tensor& a, const Tensor& b
   check([&](const cpu::Epilogue& epilogue) {
     multiply(kernels, scratch, matrix_of(a), matrix_of(b), rows, columns, b.shape()[0], epilogue);
   });
+  if (is_best_in_place(matrix_of(b), rows, b.shape()[0])) {
+    check([&](const cpu::Epilogue& epilogue) {
+      multiply_in_place(kernels, scratch, matrix_of(a), matrix_of(b), rows, columns, b.shape()[0], epilogue);
+    });
+  }
 
   const Tensor unpacked = Tensor::uninitialized(b.dtype(), b.shape());
   unpack(kernels, panels, matrix_of(unpacked), columns);

@@ -52,22 +52,7 @@ Slab as_slab(const Kernels& kernels, Scratch::Scope& scope, const Slab& slab, in
   return {wide.panel(0), run, slab.ahead};
 }
 
-bool suits_unpacked(const Matrix& b, int64_t depth) {
-  return compute_type(b.dtype) == DType::kF32 && depth >= kLeastUnpackedDepth && depth <= kMostUnpackedDepth;
-}
-
-/// Null if `b` had better be packed.
-UnpackedKernel unpacked_kernel(const Kernels& kernels, const Matrix& b, int64_t rows, int64_t depth) {
-  if (streams_rows_of(b, rows, depth)) return kernels.multiply_dense_rows[b.dtype];
-  const bool has_dots = b.row_stride == 1 && rows <= kMostRowsByColumns && suits_unpacked(b, depth);
-  return has_dots ? kernels.multiply_dense_columns[b.dtype] : nullptr;
-}
-
 }  // namespace
-
-bool streams_rows_of(const Matrix& b, int64_t rows, int64_t depth) {
-  return b.column_stride == 1 && b.row_stride != 1 && rows <= kMostRowsByRows && suits_unpacked(b, depth);
-}
 
 void multiply_slabs(const Kernels& kernels, Scratch& scratch, const Matrix& a, int64_t rows, int64_t columns,
                     int64_t depth, SlabSource slab_of, const Epilogue& epilogue) {
@@ -177,15 +162,7 @@ void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const P
 
 void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Matrix& b, int64_t rows, int64_t columns,
               int64_t depth, const Epilogue& epilogue) {
-  if (rows == 0 || columns == 0) return;
   const int64_t width = kernels.panel_width;
-  if (const UnpackedKernel kernel = unpacked_kernel(kernels, b, rows, depth)) {
-    Scratch::Scope scope(scratch);
-    const Matrix sums{scope.take<float>(rows * round_up(columns, width)), DType::kF32, round_up(columns, width), 1};
-    kernel(a, b, sums, rows, columns, depth);
-    epilogue.take(0, rows, sums);
-    return;
-  }
   const auto slab_of = [&](int64_t start, int64_t length, Scratch::Scope& scope) -> Slab {
     // Transposing is quick only within a dtype.
     const bool is_transposed = b.row_stride == 1 && b.column_stride != 1 && compute_type(b.dtype) == DType::kF32;
@@ -199,6 +176,22 @@ void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const M
     return as_slab(kernels, scope, {packed.panel(0), length * width, next}, rows, columns, length);
   };
   multiply_slabs(kernels, scratch, a, rows, columns, depth, slab_of, epilogue);
+}
+
+bool is_best_in_place(const Matrix& b, int64_t rows, int64_t depth) {
+  if (compute_type(b.dtype) != DType::kF32 || depth < kLeastUnpackedDepth || depth > kMostUnpackedDepth) return false;
+  return b.row_stride == 1 ? rows <= kMostRowsByColumns : b.column_stride == 1 && rows <= kMostRowsByRows;
+}
+
+void multiply_in_place(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Matrix& b, int64_t rows,
+                       int64_t columns, int64_t depth, const Epilogue& epilogue) {
+  if (rows == 0 || columns == 0) return;
+  Scratch::Scope scope(scratch);
+  const int64_t width = round_up(columns, kernels.panel_width);
+  const Matrix sums{scope.take<float>(rows * width), DType::kF32, width, 1};
+  const auto& by_dtype = b.row_stride == 1 ? kernels.multiply_dense_columns : kernels.multiply_dense_rows;
+  by_dtype[b.dtype](a, b, sums, rows, columns, depth);
+  epilogue.take(0, rows, sums);
 }
 
 }  // namespace lowbeam::cpu

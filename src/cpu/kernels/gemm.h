@@ -72,11 +72,16 @@ void multiply_slabs(const Kernels& kernels, Scratch& scratch, const Matrix& a, i
 void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Panels& b, int64_t rows, int64_t columns,
               const void* next, const Epilogue& epilogue);
 
-/// Whether so few rows are multiplied by this `b` a whole row of it at a time, which is quickest in wide blocks.
-bool streams_rows_of(const Matrix& b, int64_t rows, int64_t depth);
-
-/// The same for a `b` of any strides, which few rows read where it lies, and more rows pack on the way.
+/// The same for a `b` of any strides, which is packed on the way.
 void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Matrix& b, int64_t rows, int64_t columns,
               int64_t depth, const Epilogue& epilogue);
+
+/// Whether a matmul of so few rows is quicker with this `b` read where it lies than packed.
+bool is_best_in_place(const Matrix& b, int64_t rows, int64_t depth);
+
+/// For such a matmul, or any block of it. It sums in another order than `multiply`. If the rows of `b` are dense, it
+/// is quickest in wide blocks.
+void multiply_in_place(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Matrix& b, int64_t rows,
+                       int64_t columns, int64_t depth, const Epilogue& epilogue);
 
 }  // namespace lowbeam::cpu
