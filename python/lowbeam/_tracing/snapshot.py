@@ -1,0 +1,270 @@
+"""All the Python state that a model's code can read: whatever its module leads to, and the globals that the code names.
+
+A snapshot serves twice. Around a trace, it finds and undoes what the model changed. Before a call, it shows whether
+anything has changed since the trace.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import functools
+import os
+import sys
+import threading
+import types
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from lowbeam import _torch_private
+from lowbeam._tracing import holders
+from lowbeam._tracing.code import Code, is_followed, is_installed, names_in
+from lowbeam._tracing.holders import MISSING, Holder, Slot
+
+_ATOMS = {bool, int, str, bytes, complex, range, frozenset, type(None), torch.device, torch.dtype}
+_NUMBERS_AND_TEXT = (int, float, str, np.generic)
+_FUNCTION_PARTS = ("__code__", "__defaults__", "__kwdefaults__", "__dict__")
+_PARTS: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__func__", "__self__"),
+    functools.partial: ("func", "args", "keywords"),
+    functools.cached_property: ("func",),
+    property: ("fget", "fset"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    slice: ("start", "stop", "step"),
+}
+# Beside the classes of models and their libraries, these are plain records. Any other object counts by its identity.
+_RECORDS = {"types", "argparse", "collections", "functools", "os"}
+_CACHED_FUNCTION = type(functools.cache(id))
+
+
+class Change(NamedTuple):
+    slot: Slot
+    old: Any
+    new: Any
+
+
+class _Itself:
+    """Equal to another only for the very same object."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _Itself and other.value is self.value
+
+
+class Snapshot:
+    def __init__(self, roots: Mapping[str, Any], code: Iterable[Code] = (), skipped: Collection[Any] = ()) -> None:
+        """`code` is what has run. The objects among `skipped` are not looked into."""
+        self.description: list[Any] = []
+        """Equal for two snapshots that the code cannot tell apart, except by their floats and their tensors."""
+        self.floats: list[tuple[Slot, float]] = []
+        self.tensors: list[torch.Tensor] = []
+        self.holders: list[Holder] = []
+        self.cached_functions: list[Any] = []
+        self.iterators: list[Slot] = []
+
+        self._generators: list[Holder] = []
+        self._met: dict[int, tuple[int, Any]] = {id(value): (-1, value) for value in skipped}
+        self._met_again: set[int] = set()
+        self._pending: deque[tuple[Any, Slot]] = deque()
+        self._ran: set[int] = set()
+        self._functions_of: dict[int, list[tuple[Any, Slot]]] = defaultdict(list)
+        self._names: set[tuple[int, str]] = set()
+        self._follows_all_functions = False
+        for name, value in roots.items():
+            self._meet(value, None, name)
+        self._finish()
+        for ran in code:
+            self.add_code(ran)
+
+    def add_code(self, ran: Code) -> None:
+        """Takes in the closures and the globals of a function that is about to run."""
+        if not is_followed(ran.namespace.get("__name__")):
+            # The branches of `torch.cond` and its kin never run: Dynamo reads them. They may be any of the functions.
+            self._follows_all_functions = True
+            for waiting in list(self._functions_of):
+                self._follow_functions(waiting)
+        else:
+            self._follow_code(ran)
+        self._finish()
+
+    def changes(self) -> list[Change]:
+        found = []
+        for holder in (*self.holders, *self._generators):
+            now = holder.read()
+            for key in holder.changed_keys(now):
+                found.append(Change(Slot(holder, key), holder.entries.get(key, MISSING), now.get(key, MISSING)))
+        return found
+
+    def is_shared(self, value: Any) -> bool:
+        return id(value) in self._met_again
+
+    def _meet(self, value: Any, holder: Holder | None, key: Any) -> None:
+        cls = type(value)
+        if cls in _ATOMS:
+            self.description += (cls, value)
+        elif cls is float and holder and type(holder) is not holders.Immutable:
+            self.description.append(cls)
+            self.floats.append((Slot(holder, key), value))
+        elif issubclass(cls, _NUMBERS_AND_TEXT):
+            self.description += (cls, repr(value))
+        elif issubclass(cls, tuple) or cls in _PARTS:
+            parts = dict(enumerate(value)) if issubclass(cls, tuple) else {n: getattr(value, n) for n in _PARTS[cls]}
+            self.description += (cls, len(parts))
+            inside = holders.Immutable(value, Slot(holder, key))
+            for name, part in parts.items():
+                self._meet(part, inside, name)
+        elif id(value) in self._met:
+            self.description.append(self._met[id(value)][0])
+            self._met_again.add(id(value))
+        else:
+            self.description.append(cls)
+            self._met[id(value)] = len(self._met), value
+            self._pending.append((value, Slot(holder, key)))
+
+    def _finish(self) -> None:
+        while self._pending:
+            value, slot = self._pending.popleft()
+            self._look_into(value, slot)
+
+    def _hold(self, holder: Holder) -> None:
+        self.holders.append(holder)
+        self.description.append(len(holder.entries))
+        for key, value in holder.entries.items():
+            if type(key) in _ATOMS:
+                self.description.append(key)
+            else:
+                self._meet(key, None, "a key")
+            self._meet(value, holder, key)
+
+    def _look_into(self, value: Any, slot: Slot) -> None:
+        cls = type(value)
+        if issubclass(cls, dict | list | deque):
+            self._hold(holders.Dict(value, slot) if issubclass(cls, dict) else holders.Sequence(value, slot))
+            if is_followed(cls.__module__):
+                self._hold_attributes(value, slot)
+        elif issubclass(cls, holders.RANDOM_GENERATORS):
+            self._generators.append(holders.generator_state(value, slot))
+        elif (whole := holders.as_whole(value, slot)) is not None:
+            self.holders.append(whole)
+            self.description.append(whole.entries)
+        elif cls is ContextVar:
+            self._hold(holders.Variable(value, slot))
+        elif cls is types.FunctionType:
+            self._meet_function(value, slot)
+        elif issubclass(cls, type):
+            self._meet_class(value, slot)
+        elif issubclass(cls, torch.Tensor):
+            self.tensors.append(value)
+            if not _torch_private.is_fake(value):
+                self._meet(vars(value), holders.Immutable(value, slot), "__dict__")
+        elif _is_record(cls):
+            self._hold_attributes(value, slot)
+        else:
+            self._meet_opaque(value, slot)
+
+    def _hold_attributes(self, value: Any, slot: Slot) -> None:
+        if type(value) is _CACHED_FUNCTION:
+            self.cached_functions.append(value)
+        self._hold(holders.Attributes(value, slot, ("__class__", "__dict__", *_slots_of(type(value)))))
+
+    def _meet_opaque(self, value: Any, slot: Slot) -> None:
+        owner = value.__self__ if type(value) is types.BuiltinMethodType else None
+        if owner is not None and not isinstance(owner, types.ModuleType):
+            self.description.append(value.__name__)
+            self._meet(owner, *slot)
+        elif issubclass(type(value), weakref.ref):
+            self._meet(value(), *slot)
+        else:
+            self.description.append(_Itself(value))
+            if issubclass(type(value), Iterator) and not hasattr(value, "write"):
+                self.iterators.append(slot)
+
+    def _meet_class(self, cls: type, slot: Slot) -> None:
+        self.description.append(_Itself(cls))
+        if cls is not torch.nn.Module and is_followed(cls.__module__):
+            is_of_library = is_installed(getattr(sys.modules.get(cls.__module__), "__dict__", {}))
+            self._hold(holders.Class(cls, Slot(None, cls.__name__), is_of_library))
+            self._meet(cls.__bases__, *slot)
+
+    def _meet_function(self, function: Any, slot: Slot) -> None:
+        """What a function leads to matters only if it runs."""
+        code = function.__code__
+        self.description.append(_Itself(code))
+        self._functions_of[id(code)].append((function, slot))
+        if (
+            id(code) in self._ran
+            or self._follows_all_functions
+            or not is_followed(function.__globals__.get("__name__"))
+        ):
+            self._follow_functions(id(code))
+
+    def _follow_functions(self, code: int) -> None:
+        for function, slot in self._functions_of.pop(code, ()):
+            if not is_followed(function.__globals__.get("__name__")):
+                # A decorator such as `torch.no_grad()` has state of its own, but also holds the model's function.
+                self._meet(vars(function).get("__wrapped__"), *slot)
+                continue
+            self._hold(holders.Attributes(function, slot, _FUNCTION_PARTS))
+            is_of_library = slot.holder is not None and slot.holder.is_of_library
+            for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+                with contextlib.suppress(ValueError):  # the variable has no value yet
+                    self._hold(holders.Attributes(cell, Slot(None, name), ("cell_contents",), is_of_library))
+            if self._follows_all_functions and not is_installed(function.__globals__):
+                self._follow_code(Code(function.__code__, function.__globals__))
+
+    def _follow_code(self, ran: Code) -> None:
+        if id(ran.code) in self._ran:
+            return
+        self._ran.add(id(ran.code))
+        self._follow_functions(id(ran.code))
+        named, imported, attributes = names_in(ran.code)
+        self._hold_globals(ran.namespace, named)
+        modules = [*map(ran.namespace.get, named), *map(sys.modules.get, imported)]
+        seen = set()
+        for module in modules:
+            if issubclass(type(module), types.ModuleType) and id(module) not in seen:
+                seen.add(id(module))
+                own = [name for name in attributes if name in vars(module)]
+                self._hold_globals(vars(module), own)
+                modules += map(vars(module).get, own)
+
+    def _hold_globals(self, namespace: dict[str, Any], names: list[str]) -> None:
+        names = [name for name in names if (id(namespace), name) not in self._names]
+        self._names.update((id(namespace), name) for name in names)
+        module = namespace.get("__name__")
+        if is_followed(module):
+            self._hold(holders.Globals(namespace, Slot(None, module), names, is_installed(namespace)))
+            return
+        # Of the tools' globals, only functions can be replaced to change a model, as `F.gelu` can.
+        holder = holders.Globals(namespace, Slot(None, module), [n for n in names if callable(namespace.get(n))], True)
+        self.holders.append(holder)
+        self.description += map(_Itself, holder.entries.values())
+        for name in names:
+            value = getattr(namespace[name], "__self__", None) if name in holder.entries else namespace.get(name)
+            if value is os.environ or isinstance(value, holders.RANDOM_GENERATORS):
+                self._meet(value, None, f"{module}.{name}")
+
+
+def _is_record(cls: type) -> bool:
+    """Whether the attributes of its instances say all about them."""
+    if issubclass(cls, torch.nn.Module | threading.local):
+        return True
+    if issubclass(cls, enum.Enum | types.ModuleType) or not (cls.__dictoffset__ or _slots_of(cls)):
+        return False
+    return is_followed(cls.__module__) or cls.__module__ in _RECORDS
+
+
+def _slots_of(cls: type) -> list[str]:
+    members = (item for base in cls.__mro__ if "__slots__" in vars(base) for item in vars(base).items())
+    return [name for name, member in members if type(member) is types.MemberDescriptorType]

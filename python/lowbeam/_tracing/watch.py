@@ -1,0 +1,57 @@
+"""The check that runs before every call: has any of the Python state that a trace read changed?"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from typing import Any
+
+from lowbeam import _native
+from lowbeam._tracing import holders
+from lowbeam._tracing.holders import MISSING, Holder
+
+
+class Watch:
+    """Tells quickly whether the holders have the very entries that they had when this was made."""
+
+    def __init__(self, watched: list[Holder]) -> None:
+        self._containers: list[Any] = []
+        self._others: list[Holder] = []
+        attributes: list[tuple[Any, str, Any]] = []
+        names: list[tuple[Any, str, Any]] = []
+        for holder in watched:
+            if isinstance(holder, holders.Attributes):
+                table = names if isinstance(holder, holders.Globals) else attributes
+                table += [(holder.target, *entry) for entry in holder.entries.items()]
+            elif isinstance(holder, holders.Class):
+                self._containers.append(holder.namespace())
+            elif isinstance(holder.target, dict | list | set):
+                self._containers.append(holder.target)
+            else:
+                self._others.append(holder)
+        self._place_of = {id(container): place for place, container in enumerate(self._containers)}
+        self._contents = list(map(_contents_of, self._containers))
+        self._lookups: list[tuple[Any, ...]] = [
+            (look_up, *zip(*table, strict=True))
+            for look_up, table in ((getattr, attributes), (dict.get, names))
+            if table
+        ]
+
+    def is_unchanged(self) -> bool:
+        if not _native.all_hold(self._containers, self._contents):
+            return False
+        for look_up, targets, keys, values in self._lookups:
+            if not all(map(operator.is_, map(look_up, targets, keys, itertools.repeat(MISSING)), values)):
+                return False
+        return not any(holder.changed_keys(holder.read()) for holder in self._others)
+
+    def accept(self, container: Any) -> None:
+        """Takes a dict or a list as it is now. Any other change will be noticed."""
+        if (place := self._place_of.get(id(container))) is not None:
+            self._contents[place] = _contents_of(container)
+
+
+def _contents_of(container: Any) -> tuple[Any, ...]:
+    if isinstance(container, dict):
+        return tuple(itertools.chain.from_iterable(dict.items(container)))
+    return tuple(list.__iter__(container) if isinstance(container, list) else container)
