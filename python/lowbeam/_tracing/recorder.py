@@ -1,0 +1,209 @@
+"""Notes what a model does during a trace besides computing its result, and leaves the user's objects as they were."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import threading
+import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from lowbeam import _torch_private
+from lowbeam._native import Error
+from lowbeam._tracing import floats, holders
+from lowbeam._tracing.code import Code, names_in
+from lowbeam._tracing.holders import Slot
+from lowbeam._tracing.observer import Observer
+from lowbeam._tracing.snapshot import Change, Snapshot
+from lowbeam._tracing.tensor_uses import TensorUses
+
+
+class SideEffect(Error):
+    """The model does something that no graph can. The message completes "the model ..."."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """The model puts a tensor where another was."""
+
+    slot: Slot
+    was_read: bool
+
+
+class Recorder:
+    """It serves one export.
+
+    For a module that is followed, any side effect ends the trace. An assignment of a tensor is not one: its value is
+    returned beside the result, for the caller to assign. For any other module, effects are only listed.
+    """
+
+    def __init__(
+        self, module: torch.nn.Module, call: Callable[..., Any] | None = None, varying: Sequence[Slot] = ()
+    ) -> None:
+        """`call` is given for a module that is followed. The `varying` floats come in as `floats.ARGUMENT`."""
+        self.module, self.call, self._varying = module, call, varying
+        self.code: list[Code] = []
+        self.effects: list[str] = []
+        self.assignments: list[Assignment] = []
+        self.conditions = floats.Conditions()
+        self.tensors = TensorUses()
+        self._outside: Snapshot | None = None
+
+    def roots(self) -> dict[str, Any]:
+        return {"self": self.module, "forward": self.call}
+
+    @contextlib.contextmanager
+    def undoing(self) -> Iterator[None]:
+        """Around an export or an eager run. `torch.export` itself swaps a module's lists and dicts for copies."""
+        self._outside = snapshot = Snapshot(self.roots(), self.code)
+        saved = {key: (tensor, tensor.clone()) for key, (tensor, _) in self.tensors.written.items()}
+        try:
+            yield
+        finally:
+            self._outside = None
+            _undo([change for change in snapshot.changes() if self._is_the_models(change)])
+            for tensor, value in reversed((self.tensors.written | saved).values()):
+                tensor.copy_(value)
+
+    def trace(self, run: Callable[[], Any], arguments: Any, packed: Collection[Any], values: Sequence[Any]) -> Any:
+        """The caller returns the changes to the `packed` objects among the arguments. `values` go into `varying`."""
+        assert self._outside is not None
+        real_of = {id(change.new): change.old for change in self._outside.changes()}
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._with_floats(values))
+            stack.enter_context(_torch_private.without_buffer_hooks())
+            snapshot = Snapshot(self.roots() | {"arguments": arguments}, skipped=packed)
+            observer = Observer(snapshot, self.code, self._note_effect)
+            if self.conditions.has_floats():
+                observer.allow_traced_floats(stack)
+            try:
+                with self.tensors:
+                    result = observer.observe(run)
+            finally:
+                changes = [change for change in snapshot.changes() if self._is_the_models(change)]
+                _undo(changes)
+                _forget_fakes(snapshot.cached_functions)
+            self.tensors.note_read(_torch_private.leaves_of((result, [change.new for change in changes])))
+            assigned = self._sort([change for change in changes if not self._is_same(change.old, change.new, real_of)])
+        if self.call is None:
+            return _with_writes(result, assigned)
+        if self.effects:
+            raise SideEffect(self.effects[0])
+        self.assignments = [Assignment(change.slot, self.tensors.was_read(change.old)) for change in assigned]
+        return (result, [change.new for change in assigned]) if assigned else result
+
+    def run_eagerly(self, run: Callable[[], Any], values: Sequence[float]) -> Any:
+        """Gives what `trace` gave, from real tensors."""
+        with self._with_floats(values):
+            result = run()
+        slots = [assignment.slot for assignment in self.assignments]
+        return (result, [holder.read()[key] for holder, key in slots if holder]) if slots else result
+
+    @contextlib.contextmanager
+    def _with_floats(self, values: Sequence[Any]) -> Iterator[None]:
+        held = [(holder, key, holder.read()[key]) for holder, key in self._varying if holder]
+        for (holder, key, _), value in zip(held, values, strict=True):
+            holder.put(key, value)
+        try:
+            yield
+        finally:
+            for holder, key, old in held:
+                holder.put(key, old)
+
+    def _note_effect(self, effect: str) -> None:
+        self.effects.append(effect)
+        if self.call is not None:
+            raise SideEffect(effect)
+
+    def _is_the_models(self, change: Change) -> bool:
+        """Otherwise a library has set itself up, or another thread has changed something that the model never names."""
+        slot, old, new = change
+        if any(map(_torch_private.is_fake, _torch_private.leaves_of(new))):
+            return True
+        if slot.holder and slot.holder.is_of_library:
+            return type(old) in (int, float) or isinstance(slot.holder.target, holders.RANDOM_GENERATORS)
+        owner, attribute = slot.attribute()
+        if threading.active_count() == 1 or owner is None or issubclass(owner, torch.nn.Module):
+            return True
+        return any(attribute in names_in(ran.code)[2] for ran in self.code)
+
+    def _is_same(self, old: Any, new: Any, real_of: Mapping[int, Any]) -> bool:
+        if real_of.get(id(new), new) is old or new is old:
+            return True
+        if isinstance(old, float | torch.SymFloat) and isinstance(new, float | torch.SymFloat):
+            return self.conditions.are_same(old, new)
+        if type(old) is not type(new):
+            return False
+        if isinstance(old, weakref.ref):
+            return self._is_same(old(), new(), real_of)
+        if isinstance(old, dict):
+            return list(old) == list(new) and self._is_same(list(old.values()), list(new.values()), real_of)
+        if isinstance(old, list | tuple):
+            return len(old) == len(new) and all(self._is_same(a, b, real_of) for a, b in zip(old, new, strict=True))
+        return isinstance(old, int | str | bytes | torch.device) and bool(old == new)
+
+    def _sort(self, changes: list[Change]) -> list[Change]:
+        """Lists the effects, and gives the assignments of tensors that a graph can make."""
+        assigned = []
+        for change in changes:
+            path = change.slot.path()
+            if path.startswith("arguments"):
+                self.effects.append("changes a list or a dict that it is given")
+            elif self._can_assign(change):
+                assigned.append(change)
+            elif not _are_plain_tensors(change.old, change.new) or self.tensors.was_read(change.old):
+                self.effects.append(f"changes {path}")
+        if any(key in self.tensors.written for key in self.tensors.with_values_read()):
+            self.effects.append("writes to a tensor that is no buffer, and reads its value in Python")
+        return assigned
+
+    def _can_assign(self, change: Change) -> bool:
+        slot, old, new = change
+        if not _are_plain_tensors(old, new):
+            return False
+        if self.call is not None:
+            return not self.tensors.was_read(old) or _have_one_type(old, new)
+        # An engine's state is the buffers that the model reads back, and any of the outermost module.
+        is_outermost = slot.holder is not None and slot.holder.target is _torch_private.registries_of(self.module)[1]
+        return _torch_private.is_fake(old) and (is_outermost or self.tensors.was_read(old)) and _have_one_type(old, new)
+
+
+def _undo(changes: list[Change]) -> None:
+    keys_of: dict[Any, list[Any]] = {}
+    for (holder, key), _, _ in changes:
+        keys_of.setdefault(holder, []).append(key)
+    for holder, keys in keys_of.items():
+        holder.restore(keys)
+
+
+def _are_plain_tensors(*values: Any) -> bool:
+    return all(isinstance(value, torch.Tensor) and not isinstance(value, torch.nn.Parameter) for value in values)
+
+
+def _have_one_type(old: torch.Tensor, new: torch.Tensor) -> bool:
+    sizes = [_torch_private.expression_of(size) if isinstance(size, torch.SymInt) else size for size in new.shape]
+    return (old.dtype, list(old.shape)) == (new.dtype, sizes)
+
+
+def _with_writes(result: Any, assigned: list[Change]) -> Any:
+    """Makes each assignment a write to the old tensor, which an engine keeps as its state."""
+    memories = {_torch_private.memory_of(change.old) for change in assigned}
+
+    def apart(value: Any) -> Any:
+        return value.clone() if torch.is_tensor(value) and _torch_private.memory_of(value) in memories else value
+
+    if assigned:
+        result = _torch_private.with_leaves(result, list(map(apart, _torch_private.leaves_of(result))))
+    for old, new in [(change.old, apart(change.new)) for change in assigned]:
+        old.copy_(new)
+    return result
+
+
+def _forget_fakes(cached_functions: list[Any]) -> None:
+    for function in cached_functions:
+        if any(map(_torch_private.is_fake, _torch_private.leaves_of(gc.get_referents(function)))):
+            function.cache_clear()

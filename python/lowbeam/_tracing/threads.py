@@ -1,0 +1,79 @@
+"""Keeps threads out of each other's traces.
+
+`torch.export` sets flags and replaces methods for the whole process, and puts fake tensors into the module that it
+traces. So traces take turns, and other threads are shown the modules as they really are.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+
+from lowbeam import _torch_private
+
+
+class _Thread(threading.local):
+    depth = 0
+
+
+_this_thread = _Thread()
+
+
+@contextlib.contextmanager
+def tracing_alone() -> Iterator[None]:
+    """Waits until no other thread traces."""
+    with _torch_private.tracing_lock():
+        _this_thread.depth += 1
+        try:
+            yield
+        finally:
+            _this_thread.depth -= 1
+
+
+@contextlib.contextmanager
+def exporting_alone() -> Iterator[None]:
+    """For a call into `torch.export`, during which `torch.compile` would quietly give any thread its model back."""
+    with tracing_alone():
+        compile_now = torch.compile
+
+        @functools.wraps(compile_now)
+        def compile_afterwards(*args: Any, **kwargs: Any) -> Any:
+            with _torch_private.tracing_lock():
+                return compile_now(*args, **kwargs)
+
+        with mock.patch.object(torch, "compile", compile_afterwards), _torch_private.global_hooks_for_models_only():
+            yield
+
+
+def is_tracing() -> bool:
+    """Whether this thread is, for lowbeam or for anything else."""
+    return _torch_private.is_tracing_on_this_thread() or _this_thread.depth > 0
+
+
+def hidden_from_other_threads(module: torch.nn.Module) -> contextlib.AbstractContextManager[None]:
+    """To be entered around an export of the module."""
+    registries = (table for part in module.modules() for table in _torch_private.registries_of(part))
+    real = {id(table): dict(table) for table in registries}
+    tracer, untraced = threading.get_ident(), _torch_private.untraced_module_methods()
+
+    def real_attribute(module: torch.nn.Module, name: str) -> Any:
+        value = untraced["__getattr__"](module, name)
+        tables = _torch_private.registries_of(module) if _torch_private.is_fake(value) else ()
+        return next((real.get(id(table), table)[name] for table in tables if name in table), value)
+
+    def for_the_tracer_only(name: str, traced: Callable[..., Any]) -> Callable[..., Any]:
+        for_others = real_attribute if name == "__getattr__" else untraced[name]
+
+        def method(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            is_tracer = torch.compiler.is_dynamo_compiling() or threading.get_ident() == tracer
+            return (traced if is_tracer else for_others)(module, *args, **kwargs)
+
+        return method
+
+    return _torch_private.wrapping_module_methods(for_the_tracer_only)
