@@ -1,0 +1,223 @@
+"""Runs one module's calls on engines, as the module is at the time of each call."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from lowbeam import _torch_private
+from lowbeam._hybrid.guard import Guard
+from lowbeam._hybrid.variants import ExportError, Variant, Variants, form_of, placed_program
+from lowbeam._native import Error, Mismatch
+from lowbeam._options import Options
+from lowbeam._progress import FallbackWarning
+from lowbeam._tracing import floats
+from lowbeam._tracing.code import Code
+from lowbeam._tracing.dynamic_shapes import Axes, Size, declared, shape_of
+from lowbeam._tracing.example import Example
+from lowbeam._tracing.holders import Slot
+from lowbeam._tracing.recorder import Recorder, SideEffect
+from lowbeam._tracing.snapshot import Snapshot
+from lowbeam._tracing.threads import tracing_alone
+
+# Effects that a call has only now and then, such as filling a cache, are worth this many traces in a row.
+_MAX_WARM_UPS = 3
+
+
+class _GuardedVariant:
+    def __init__(self, variant: Variant, guard: Guard, recorder: Recorder) -> None:
+        self.guard, self.operators_in_pytorch = guard, len(variant.partition.pytorch_operators)
+        self._variant, self._conditions, self._assigns = variant, recorder.conditions, bool(recorder.assignments)
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        state, convention = self.guard.check(), self._variant.partition.convention
+        leaves, objects = convention.leaves(args, {**kwargs, floats.ARGUMENT: state.floats} if state.floats else kwargs)
+        if not self._conditions.hold_for(leaves):
+            raise Mismatch("a float has a value at which the model takes another path")
+        result = convention.result(self._variant.run(state.weights, leaves), objects)
+        if self._assigns:
+            result, assigned = result
+            self.guard.assign(state, assigned)
+        return result
+
+
+class Follower:
+    """A module whose Python code has side effects runs in PyTorch instead, by way of `around_submodules`."""
+
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        forward: Callable[..., Any] | None,
+        shapes: Any,
+        options: Options,
+        around_submodules: Callable[[Callable[[], Any]], Any],
+        needs_export: bool,
+    ) -> None:
+        """Calls go to `forward`, or without one to the module's own, with its hooks.
+
+        Unless it `needs_export`, a module that cannot be exported is treated like one with side effects.
+        """
+        self._module, self._forward, self._shapes, self._options = module, forward, shapes, options
+        self._call = forward or _torch_private.call_with_hooks(module)
+        self._around_submodules, self._needs_export = around_submodules, needs_export
+        self.variants: Variants[_GuardedVariant] = Variants(options)
+        self._in_pytorch: dict[Any, list[Any]] = {}
+        """For each form of call that is left to PyTorch, the hooks with which that was decided."""
+        self._warm_ups = 0
+        self._code: dict[int, Code] = {}
+        self._float_values: dict[str, float] = {}
+        self._varying: dict[Any, bool] = {}
+        """By attribute, whether floats that have been seen to change can be inputs of a graph."""
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with self.variants.lock:
+            if self._in_pytorch and self._in_pytorch.get(form_of(args, kwargs)) == self._hooks():
+                return self.in_pytorch(args, kwargs)
+            try:
+                result = self.variants.call(
+                    args, kwargs, partial(self._run, args, kwargs), partial(self._attempts_for, args, kwargs)
+                )
+            except SideEffect as effect:
+                failure: Error = effect
+            except ExportError as error:
+                if self._needs_export or self._options.require_full_compilation:
+                    raise
+                failure = error
+            else:
+                self._warm_ups = 0
+                return result
+            return self._call_despite(failure, args, kwargs)
+
+    def in_pytorch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._around_submodules(partial(self._call, *args, **kwargs))
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any], variant: _GuardedVariant) -> Any:
+        before = variant.guard.state
+        try:
+            return variant.call(args, kwargs)
+        finally:
+            if before is not None and variant.guard.state is not before:  # the others' would keep old weights alive
+                for other in self.variants:
+                    if other.guard.state and not other.guard.state.watch.is_unchanged():
+                        other.guard.state = None
+
+    def _call_despite(self, failure: Error, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """An effect may be a cache that only the first call fills. So PyTorch makes this call, and a trace follows."""
+        form = form_of(args, kwargs)
+        if isinstance(failure, SideEffect):
+            example = self._example(args, kwargs)
+            result = self._call(*args, **kwargs)
+            self._warm_ups += 1
+            try:
+                if self._warm_ups <= _MAX_WARM_UPS:
+                    self.variants.add(form, lambda _: None, partial(self._attempts, example), "a call has changed it")
+                    return result
+            except (SideEffect, ExportError) as error:
+                failure = error
+        else:
+            result = self.in_pytorch(args, kwargs)  # if this fails too, the fault is the call's
+        name = type(self._module).__name__
+        cause = f"it {failure}, which no graph can do" if isinstance(failure, SideEffect) else str(failure)
+        if self._options.require_full_compilation:
+            raise Error(f"{name} cannot be compiled whole, as require_full_compilation asks: {cause}")
+        message = (
+            f"lowbeam runs the Python code of {name} in PyTorch, and compiles the submodules that it calls: {cause}"
+        )
+        warnings.warn(message, FallbackWarning, stacklevel=2)
+        self._in_pytorch[form], self._warm_ups = self._hooks(), 0
+        return result
+
+    def _hooks(self) -> list[Any]:
+        """When these change, what stood in the way of compiling may be gone."""
+        parts = list(self._module.modules())
+        return [parts, [vars(part).get("forward") for part in parts], list(map(_torch_private.hooks_of, parts))]
+
+    def _example(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Example:
+        try:
+            return Example.of(self._module, args, kwargs, self._forward)
+        except Error as error:
+            raise ExportError(str(error)) from None
+
+    def _attempts_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Callable[[], _GuardedVariant]]:
+        return self._attempts(self._example(args, kwargs))
+
+    def _attempts(self, example: Example) -> Iterator[Callable[[], _GuardedVariant]]:
+        all_sizes = list(self.variants.with_varying_numbers(example, self._wanted_sizes(example)))
+        if attributes := self._varying_attributes():
+            for sizes in all_sizes[:2]:
+                yield partial(self._compile, example, sizes, attributes)
+            self._varying |= dict.fromkeys(attributes, False)
+        for sizes in all_sizes:
+            yield partial(self._compile, example, sizes, set())
+
+    def _floats(self) -> list[tuple[Slot, float]]:
+        with tracing_alone():
+            return Snapshot({"self": self._module, "forward": self._call}, self._code.values()).floats
+
+    def _varying_attributes(self) -> set[Any]:
+        """A float is a constant until it is seen to change. Then it varies in every object of its class."""
+        for slot, value in self._floats():
+            if self._float_values.setdefault(slot.path(), value) != value:
+                self._varying.setdefault(slot.attribute(), True)
+        return {attribute for attribute, can_vary in self._varying.items() if can_vary}
+
+    def _compile(self, example: Example, sizes: list[Axes], attributes: set[Any]) -> _GuardedVariant:
+        with tracing_alone():
+            varying = (
+                [(slot, value) for slot, value in self._floats() if slot.attribute() in attributes]
+                if attributes
+                else []
+            )
+            slots = [slot for slot, _ in varying]
+            if varying:
+                example = replace(
+                    example, arguments={**example.arguments, floats.ARGUMENT: tuple(x for _, x in varying)}
+                )
+                sizes = [*sizes, *({0: Size(must_vary=False)} for _ in varying)]
+            recorder = Recorder(self._module, self._call, slots)
+            try:
+                placement = placed_program(self._module, example, sizes, recorder, self._options)
+            except SideEffect:
+                raise
+            except Error as error:
+                raise ExportError(str(error)) if varying else error from None
+            if varying and len(placement.reasons) > max(
+                (each.operators_in_pytorch for each in self.variants), default=0
+            ):
+                raise ExportError("an operator needs one of the floats to be constant")
+            roots = recorder.roots() | {constant.name: constant.value for constant in example.constants}
+            guard = Guard(recorder, roots, placement.source.weights(), slots)
+            self._code |= {id(ran.code): ran for ran in recorder.code}
+            self._varying_attributes()
+        return _GuardedVariant(Variant(placement, example, guard.check().weights, self._options), guard, recorder)
+
+    def _wanted_sizes(self, example: Example) -> list[list[Axes]]:
+        shapes = [shape_of(leaf) if torch.is_tensor(leaf) else () for leaf in example.leaves]
+        wanted = (
+            _all_sizes(shapes) if self._shapes is None else declared(example, self._shapes, allows_other_names=True)
+        )
+        without_ones = [
+            {axis: size for axis, size in axes.items() if not shape or shape[axis] > 1}
+            for axes, shape in zip(wanted, shapes, strict=True)
+        ]
+        static: list[Axes] = [{} for _ in shapes]
+        return [wanted, without_ones, static] if self._shapes is None else [wanted, without_ones]
+
+
+def _all_sizes(shapes: Sequence[Sequence[int]]) -> list[Axes]:
+    """A size of 1 is most often there to broadcast, unless it is the batch, which leads."""
+    any_size = Size(must_vary=False, min=1)
+    is_batch_of_one = next((shape[0] == 1 for shape in shapes if shape), False)
+    return [
+        {
+            axis: any_size
+            for axis, length in enumerate(shape)
+            if length > 1 or (length == 1 and axis == 0 and is_batch_of_one)
+        }
+        for shape in shapes
+    ]
