@@ -4,10 +4,10 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS
-  native/arrays.cpp native/diagnosis.cpp native/engine.cpp native/graphs.cpp native/module.cpp native/sources.cpp
-  native/watch.cpp)
+  native/arrays.cpp native/diagnosis.cpp native/engine.cpp native/following.cpp native/graphs.cpp native/module.cpp
+  native/sources.cpp)
 target_compile_options(nanobind-static PRIVATE -w)
-target_link_libraries(_native PRIVATE lowbeam_aten lowbeam_check lowbeam_inspect lowbeam_reference xxhash)
+target_link_libraries(_native PRIVATE lowbeam_aten lowbeam_check lowbeam_cpu lowbeam_inspect lowbeam_reference)
 target_compile_definitions(_native PRIVATE LOWBEAM_VERSION="${PROJECT_VERSION}")
 install(TARGETS _native LIBRARY DESTINATION lowbeam)
 

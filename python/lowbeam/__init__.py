@@ -9,11 +9,13 @@ from lowbeam._diagnosis import check, inspect
 from lowbeam._engine import Engine
 from lowbeam._inspection import Inspection
 from lowbeam._native import Error, __version__
+from lowbeam._progress import FallbackWarning
 
 __all__ = [
     "CheckReport",
     "Engine",
     "Error",
+    "FallbackWarning",
     "Inspection",
     "__version__",
     "check",

@@ -120,17 +120,18 @@ def load(
 
 
 def optimize(module: Module, dynamic_shapes: Any = None, **options: Any) -> Module:
-    """Gives a stand-in that has the module's attributes and methods, and compiles it at the first call.
+    """Gives a wrapper that has the module's attributes and methods, and compiles it at the first call.
 
-    It compiles again for a call that no earlier compile can take, and follows changes to the module's weights.
+    It follows every change to the module, and compiles again for a call that no earlier compile can take. The
+    submodules that its other methods call are compiled too.
 
     Args:
         dynamic_shapes: As for `compile`. By default, every size that the model lets vary does.
         options: Those of the `torch.compile` backend.
     """
-    from lowbeam._hybrid.optimize import stand_in
+    from lowbeam._hybrid.wrapper import wrapped
 
-    optimized: Module = stand_in(module, dynamic_shapes, Options.parse(options, ("dynamic_shapes",)))
+    optimized: Module = wrapped(module, dynamic_shapes, Options.parse(options, ("dynamic_shapes",)))
     return optimized
 
 

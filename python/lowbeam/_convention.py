@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lowbeam._native import Error, Mismatch
-from lowbeam._objects import MARK, Objects
+from lowbeam._objects import MARK, Objects, constants_among
 from lowbeam._structure import Structure
 
 
@@ -35,6 +35,7 @@ class CallingConvention:
         leaves = list(enumerate(self.inputs))
         self.graph_inputs = [(i, leaf["name"], leaf["kind"]) for i, leaf in leaves if leaf["kind"] != "constant"]
         self._constants = [(i, leaf["name"], leaf["value"]) for i, leaf in leaves if leaf["kind"] == "constant"]
+        self._kept_alive = constants_among(leaf.get("value") for leaf in (*self.inputs, *self._outputs))
         self._gives_only_tensors = all(leaf["kind"] == "tensor" for leaf in self._outputs)
         self.output = Structure.parse(record["output_spec"])
         if (positional.leaf_count() + keywords.leaf_count(), self.output.leaf_count()) != (

@@ -34,13 +34,22 @@ def find_cuda() -> None:
 
 
 def compiled(
-    model: _native.Model, options: Options, lender: bytes | None = None, memory_limit: int | None = None
+    model: _native.Model,
+    options: Options,
+    lender: bytes | None = None,
+    memory_limit: int | None = None,
+    shares_weights: bool = False,
 ) -> _native.Engine:
-    """`lender` is a loaded library whose OpenMP threads the engine is to use."""
+    """`lender` is a loaded library whose OpenMP threads the engine is to use.
+
+    An engine that `shares_weights` with others can neither be saved nor given new ones.
+    """
     gpu = gpu_named(options.device or "cpu")
     if gpu is not None:
         find_cuda()
-    return _native.Engine.compile(quantized(model, options), gpu, options.tf32, options.threads, memory_limit, lender)
+    return _native.Engine.compile(
+        quantized(model, options), gpu, options.tf32, options.threads, memory_limit, lender, shares_weights
+    )
 
 
 def _pytorchs_cuda() -> Any:

@@ -10,9 +10,11 @@ from __future__ import annotations
 import contextlib
 import enum
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -24,8 +26,20 @@ _CLASS_KEY, _RESULT_KEY, _CHANGES_KEY = "__class__", "__result__", "__changes__"
 _CACHES = "transformers.cache_utils"
 
 _plain_types: set[type] = {bool, int, float, str, type(None), np.ndarray}
-_name_of_constant: dict[tuple[type, Any], str] = {}
-_constant_named: dict[str, Any] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """A value that is known by its name for as long as this lives. An engine keeps those that it was compiled for."""
+
+    name: str
+    value: Any
+
+
+_constant_of: WeakValueDictionary[tuple[type, Any], Constant] = WeakValueDictionary()
+_constant_named: WeakValueDictionary[str, Constant] = WeakValueDictionary()
+# An engine file that is loaded later may name a class, so these stay.
+_lasting: list[Constant] = []
 
 
 class Objects:
@@ -34,6 +48,11 @@ class Objects:
     def __init__(self) -> None:
         self._objects: dict[str, Any] = {}
         self._numbers: dict[int, str] = {}
+        self.constants: list[Constant] = []
+        """Those that have been packed or unpacked."""
+
+    def known(self) -> list[Any]:
+        return list(self._objects.values())
 
     def pack(self, value: Any) -> Any:
         if type(value) in _plain_types:
@@ -48,16 +67,16 @@ class Objects:
         if id(value) in self._numbers:
             return _SAME + self._numbers[id(value)]
         if callable(value) or not hasattr(value, "__dict__") or isinstance(value, enum.Enum | ModuleType):
-            return _CONSTANT + _name_of(value)
+            return _CONSTANT + self._name_of(value)
         number = self._add(str(len(self._objects)), value)
-        return {_CLASS_KEY: f"{_CLASS}{_name_of(type(value))} {number}", **self._pack_attributes(value)}
+        return {_CLASS_KEY: f"{_CLASS}{self._name_of(type(value))} {number}", **self._pack_attributes(value)}
 
     def unpack(self, value: Any) -> Any:
         """An object of a class that this process has not met stays a dict."""
         if isinstance(value, str):
             if value.startswith(_SAME):
                 return self._objects.get(value.removeprefix(_SAME))
-            return _named(value.removeprefix(_CONSTANT)) if value.startswith(_CONSTANT) else value
+            return self._named(value.removeprefix(_CONSTANT)) if value.startswith(_CONSTANT) else value
         if type(value) in _plain_types:
             return value
         if type(value) is not dict or not isinstance(value.get(_CLASS_KEY), str):
@@ -89,12 +108,26 @@ class Objects:
             vars(self._objects[number]).update(self.unpack(changed))
         return result
 
+    def _name_of(self, value: Any) -> str:
+        self.constants.append(constant := _constant_for(value))
+        return constant.name
+
+    def _named(self, name: str) -> Any:
+        if constant := _constant_named.get(name):
+            self.constants.append(constant)
+        return _named(name)
+
     def _add(self, number: str, value: Any) -> str:
         self._objects[number], self._numbers[id(value)] = value, number
         return number
 
     def _pack_attributes(self, value: Any) -> dict[str, Any]:
         return {key: self.pack(item) for key, item in vars(value).items()}
+
+
+def constants_among(leaves: Iterable[Any]) -> list[Constant]:
+    names = (leaf.removeprefix(_CONSTANT) for leaf in leaves if isinstance(leaf, str))
+    return [constant for name in names if (constant := _constant_named.get(name))]
 
 
 def is_packed_object(value: object) -> bool:
@@ -130,24 +163,26 @@ def _is_same(new: Any, old: Any) -> bool:
     return new is old or (isinstance(new, int | float | str) and new == old)
 
 
-def _name_of(value: Any) -> str:
+def _constant_for(value: Any) -> Constant:
     key = (type(value), value)
     try:
-        if key in _name_of_constant:
-            return _name_of_constant[key]
+        if known := _constant_of.get(key):
+            return known
     except TypeError:
         raise Error(f"a {type(value).__name__} can be neither an argument nor a result of a compiled model") from None
     name = f"{value.__module__}.{value.__qualname__}" if hasattr(value, "__qualname__") else repr(value)
     while name in _constant_named:
         name += "'"
-    _name_of_constant[key], _constant_named[name] = name, value
-    return name
+    _constant_of[key] = _constant_named[name] = constant = Constant(name, value)
+    if isinstance(value, type | enum.Enum) or type(value).__module__ == "torch":
+        _lasting.append(constant)
+    return constant
 
 
 def _named(name: str) -> Any:
     """The name may come from a file, so it finds only what this process has packed, and a few harmless values."""
-    if name in _constant_named:
-        return _constant_named[name]
+    if constant := _constant_named.get(name):
+        return constant.value
     module, _, member = name.rpartition(".")
     with contextlib.suppress(KeyError):
         if name == "device(type='cpu')":

@@ -16,6 +16,10 @@ logger = logging.getLogger("lowbeam")
 _CLEAR_LINE = "\r\033[K"
 
 
+class FallbackWarning(UserWarning):
+    """Some of a model's work runs in PyTorch. The message says which, and why."""
+
+
 @contextlib.contextmanager
 def step(activity: str) -> Iterator[None]:
     start, is_done = time.perf_counter(), threading.Event()

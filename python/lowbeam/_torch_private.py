@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import json
 import math
@@ -11,8 +12,10 @@ import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
+from unittest import mock
 
 import torch
+from torch._subclasses import fake_tensor
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
@@ -126,7 +129,7 @@ def observing_sizes(
 
     def observed_evaluate(node: Any, *args: Any, **kwargs: Any) -> Any:
         frame: Any = sys._getframe()
-        for _ in range(6):
+        for _ in range(7):
             if (frame := frame.f_back).f_code.co_name == "__bool__":
                 on_branch(torch.SymBool(node), frame.f_back)
                 break
@@ -142,6 +145,18 @@ def observing_sizes(
         yield
     finally:
         del shapes.evaluate_sym_node, shapes._set_replacement
+
+
+def deciding(value: torch.SymFloat, decide: Callable[[Any], Any]) -> contextlib.AbstractContextManager[Any]:
+    """Whenever the trace needs the value of an expression, `decide` is asked first. It may give None."""
+    shapes = value.node.shape_env
+    evaluate = shapes.evaluate_sym_node
+
+    def decided(node: Any, *args: Any, **kwargs: Any) -> Any:
+        outcome = decide(node.expr)
+        return evaluate(node, *args, **kwargs) if outcome is None else outcome
+
+    return mock.patch.object(shapes, "evaluate_sym_node", decided)
 
 
 def traced_values(size: torch.SymInt) -> dict[Any, Any]:
@@ -204,7 +219,6 @@ def shape_rule(operators: list[Any], rule: Callable[..., Any]) -> Iterator[None]
     from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
     def kernel(definition: Callable[..., Any]) -> Callable[..., Any]:
-        is_fake = torch._subclasses.fake_tensor.is_fake
         return lambda *args: (rule if is_fake(args[0]) and get_proxy_mode() is None else definition)(*args)
 
     key = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -225,7 +239,91 @@ def shape_rule(operators: list[Any], rule: Callable[..., Any]) -> Iterator[None]
             op._dispatch_cache.clear()
 
 
+# What a trace does to the whole process
+
+
+def tracing_lock() -> Any:
+    """Dynamo holds it while it traces, and `torch.export` uses Dynamo for branches and loops. It is reentrant."""
+    from torch._dynamo.convert_frame import compile_lock
+
+    return compile_lock
+
+
+def is_tracing_on_this_thread() -> bool:
+    """`torch.compiler.is_compiling()` is true on every thread while one of them exports."""
+    if not torch.compiler.is_compiling():
+        return False
+    return torch.compiler.is_dynamo_compiling() or torch._guards.TracingContext.try_get() is not None
+
+
+def untraced_module_methods() -> dict[str, Callable[..., Any]]:
+    """Those of `nn.Module` that a trace replaces, as they are otherwise."""
+    from torch.fx import _symbolic_trace
+
+    return {"__call__": _symbolic_trace._orig_module_call, "__getattr__": _symbolic_trace._orig_module_getattr}
+
+
+@contextlib.contextmanager
+def wrapping_module_methods(wrap: Callable[[str, Callable[..., Any]], Callable[..., Any]]) -> Iterator[None]:
+    """Wraps those methods as they are now, and whatever a trace replaces them with, so that no moment goes without."""
+    from torch.fx._symbolic_trace import _Patcher
+
+    patch_method = _Patcher.patch_method
+
+    def patch_wrapped(patcher: Any, cls: type, name: str, method: Any, *args: Any, **kwargs: Any) -> None:
+        patch_method(patcher, cls, name, wrap(name, method) if cls is torch.nn.Module else method, *args, **kwargs)
+
+    wrapped: Any = {name: wrap(name, getattr(torch.nn.Module, name)) for name in untraced_module_methods()}
+    with mock.patch.multiple(torch.nn.Module, **wrapped), mock.patch.object(_Patcher, "patch_method", patch_wrapped):
+        yield
+
+
+def real_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """Of a real tensor in the middle of a trace, which does not record this."""
+    with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
+        return tensor.clone()
+
+
+def without_buffer_hooks() -> contextlib.AbstractContextManager[Any]:
+    """By one of these, `torch.export` turns an assignment to a buffer into a write, in the outermost module alone."""
+    return mock.patch.dict(torch.nn.modules.module._global_buffer_registration_hooks, clear=True)
+
+
+@contextlib.contextmanager
+def global_hooks_for_models_only() -> Iterator[None]:
+    """Hooks for all modules would also run on those that tracing wraps around a model, or makes of it."""
+    every = torch.nn.modules.module
+
+    def for_models(hook: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(hook)
+        def filtered(module: torch.nn.Module, *args: Any) -> Any:
+            is_a_tools = type(module).__module__.startswith(("lowbeam.", "torch._", "torch.export", "torch.fx"))
+            return None if is_a_tools else hook(module, *args)
+
+        return filtered
+
+    tables = (every._global_forward_pre_hooks, every._global_forward_hooks)
+    hooks = [(table, key, hook) for table in tables for key, hook in table.items()]
+    for table, key, hook in hooks:
+        table[key] = for_models(hook)
+    try:
+        yield
+    finally:
+        for table, key, hook in hooks:
+            if key in table:
+                table[key] = hook
+
+
+def is_control_flow(module_name: object) -> bool:
+    return str(module_name).startswith("torch._higher_order_ops")
+
+
 # Dynamo's graphs
+
+
+def make_dynamo_guard_hooks() -> None:
+    """By default it goes on running a module's old graph after a hook has been added."""
+    torch._dynamo.config.skip_nnmodule_hook_guards = False
 
 
 def dynamo_example(node: torch.fx.Node) -> Any:
@@ -329,20 +427,72 @@ def memory_of(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
 
 
-def versions_of(tensors: list[torch.Tensor]) -> list[int]:
+def version_of(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
+def is_view_of_another(tensor: torch.Tensor) -> bool:
+    return tensor._is_view()
+
+
+def is_fake(value: object) -> bool:
+    return isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool) or fake_tensor.is_fake(value)
+
+
+def _address_from_storage(tensor: torch.Tensor) -> int:
+    start = torch._C._data_address(tensor)  # type: ignore[attr-defined]
+    return int(start + tensor.storage_offset() * tensor.element_size())
+
+
+address_of: Callable[[torch.Tensor], int] = getattr(torch.Tensor, "const_data_ptr", _address_from_storage)
+"""Unlike `data_ptr`, it does not count as a write."""
+
+is_copy_on_write: Callable[[torch.Tensor], bool] = torch._C._is_cow_tensor  # type: ignore[attr-defined]
+
+
+def mark_copy_on_write(tensor: torch.Tensor) -> bool:
+    """The mark goes as soon as anything asks PyTorch for a pointer to write through. No copy is left to be made.
+
+    Gives False, and marks nothing, if something may have such a pointer already: NumPy, a DLPack consumer, another
+    process, or whatever made the memory.
+    """
+    storage = tensor.untyped_storage()
+    # The storage's two owners are the tensor and the Python object here.
+    is_shared = torch._C._storage_Use_Count(storage._cdata) > 2 or tensor._use_count() > 1  # type: ignore[attr-defined]
+    if is_shared or not storage.resizable():
+        return False
     try:
-        return list(map(operator.attrgetter("_version"), tensors))
+        torch._lazy_clone(tensor.detach())
     except RuntimeError:
-        return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+        return False
+    return is_copy_on_write(tensor)
 
 
-def slots_of(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
-    """The very dicts that hold its children, its parameters and its buffers."""
-    return module._modules, module._parameters, module._buffers
+def registries_of(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The very dicts that hold its parameters and its buffers."""
+    return module._parameters, module._buffers
 
 
-def hooks_of(module: torch.nn.Module) -> tuple[dict[int, Any], ...]:
-    return module._forward_pre_hooks, module._forward_hooks
+def hooks_of(module: torch.nn.Module) -> list[Any]:
+    """All that a call runs around `forward`."""
+    every = torch.nn.modules.module
+    tables = (
+        every._global_forward_pre_hooks,
+        module._forward_pre_hooks,
+        module._forward_hooks,
+        every._global_forward_hooks,
+    )
+    return [hook for table in tables for hook in table.values()]
+
+
+def call_with_hooks(module: torch.nn.Module) -> Callable[..., Any]:
+    """What `nn.Module.__call__` comes to."""
+    return module._call_impl
+
+
+def set_call_override(descriptor: Any) -> None:
+    """`nn.Module.__call__` reads this attribute of each module, and calls it instead unless it is None."""
+    torch.nn.Module._compiled_call_impl = descriptor
 
 
 def library_path() -> str:

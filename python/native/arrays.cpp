@@ -33,6 +33,7 @@ nb::object to_array(const Tensor& tensor) {
 }  // namespace
 
 Tensor tensor_anywhere_from(nb::handle object) {
+  if (nb::isinstance<Tensor>(object)) return *nb::inst_ptr<Tensor>(object);
   using Array = nb::ndarray<nb::ro>;
   const auto array = std::make_shared<Array>();
   const bool is_array = nb::try_cast(object, *array, /*convert=*/false);

@@ -2,6 +2,7 @@
 #include "engine.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
@@ -46,9 +47,10 @@ class Signals {
 
 std::unique_ptr<Engine> compile(const Model& model, std::optional<int> gpu, bool allows_tf32,
                                 std::optional<int> threads, std::optional<int64_t> memory_limit,
-                                const std::optional<nb::bytes>& lender) {
-  const Device device{gpu, allows_tf32, threads, lender ? cpu::open_mp_threads_of(string_of(*lender)) : nullptr,
-                      memory_limit};
+                                const std::optional<nb::bytes>& lender, bool shares_weights) {
+  const Device device{gpu,          allows_tf32,
+                      threads,      lender ? cpu::open_mp_threads_of(string_of(*lender)) : nullptr,
+                      memory_limit, shares_weights};
   return without_gil([&] { return std::make_unique<Engine>(model, device); });
 }
 
@@ -82,7 +84,7 @@ std::unique_ptr<Engine> new_session(const Engine& engine) {
   return without_gil([&] { return engine.new_session(); });
 }
 
-nb::dict state(const Engine& engine, bool gives_torch) {
+nb::dict state(Engine& engine, bool gives_torch) {
   nb::dict buffers;
   for (const NamedTensor& buffer : without_gil([&] { return engine.state(); })) {
     buffers[buffer.name.c_str()] = gives_torch ? to_torch(buffer.tensor) : to_numpy(buffer.tensor);
@@ -96,7 +98,7 @@ void reset_state(Engine& engine, const nb::list& sources) {
 }
 
 /// For a pickle.
-void save_with_state(const Engine& engine, const nb::bytes& engine_path, const nb::bytes& state_path) {
+void save_with_state(Engine& engine, const nb::bytes& engine_path, const nb::bytes& state_path) {
   without_gil([&, engine_name = string_of(engine_path), state_name = string_of(state_path)] {
     engine.save(engine_name, {.use = OutputFiles::Use::kScratch});
     OutputFiles outputs({}, OutputFiles::Use::kScratch);
@@ -108,6 +110,13 @@ void save_with_state(const Engine& engine, const nb::bytes& engine_path, const n
 void update_weights(Engine& engine, const nb::list& sources, bool is_strict) {
   const GivenWeights given = weights_from(sources);
   without_gil([&] { engine.update_weights(given, is_strict ? Strangers::kRefuse : Strangers::kIgnore); });
+}
+
+void update_weights_together(const std::vector<std::pair<Engine*, nb::list>>& sources) {
+  std::vector<std::pair<Engine*, GivenWeights>> updates;
+  updates.reserve(sources.size());
+  for (const auto& [engine, own] : sources) updates.emplace_back(engine, weights_from(own));
+  without_gil([&] { Engine::update_weights_together(updates); });
 }
 
 void save(const Engine& engine, const nb::bytes& path, bool keeps_example) {
@@ -154,7 +163,8 @@ void define_engine(nb::module_& module) {
   using nb::arg;
   nb::class_<Engine>(module, "Engine")
       .def_static("compile", compile, arg("model"), arg("gpu").none(), arg("tf32"), arg("threads").none(),
-                  arg("memory_limit").none(), arg("lender").none())
+                  arg("memory_limit").none(), arg("lender").none(), arg("shares_weights"))
+      .def_static("update_weights_together", update_weights_together)
       .def("run", run)
       .def("new_session", new_session)
       .def("save", save)

@@ -18,10 +18,10 @@
 #include "base/text.h"
 #include "diagnosis.h"
 #include "engine.h"
+#include "following.h"
 #include "graphs.h"
 #include "ir/obstacles.h"
 #include "sources.h"
-#include "watch.h"
 
 namespace lowbeam::python {
 namespace {
@@ -135,12 +135,6 @@ std::vector<std::string> state_names(const Model& model) {
   return names;
 }
 
-void make_watch(Watch* place, const nb::list& arrays, uintptr_t stream) {
-  std::vector<Tensor> tensors;
-  for (const nb::handle array : arrays) tensors.push_back(tensor_anywhere_from(array));
-  new (place) Watch(std::move(tensors), stream);
-}
-
 std::map<std::string, std::string> operator_schemas() {
   std::map<std::string, std::string> schemas;
   for (const aten::Operators* table : {&aten::Operators::all(), &aten::Operators::on_complex()}) {
@@ -214,7 +208,7 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
       .def_prop_ro("files", [](const Model& model) { return closed(model.files); })
       .def_prop_ro("state_names", state_names)
       .def_ro("calling_convention", &Model::calling_convention);
-  nanobind::class_<Watch>(module, "Watch").def("__init__", make_watch).def("changed", &Watch::changed);
+  define_following(module);
   define_diagnosis(module);
   module.def("gpu_named", [](const std::string& name) { return gpu_named(name); });
   module.def("bytes_named", [](const std::string& text) { return bytes_named(text); });

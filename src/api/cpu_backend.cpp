@@ -5,10 +5,12 @@
 #include "api/backend.h"
 #include "api/resident_weights.h"
 #include "api/spill.h"
+#include "base/error.h"
 #include "cpu/packing.h"
 #include "cpu/runtime/crew.h"
 #include "cpu/runtime/interruption.h"
 #include "cpu/session.h"
+#include "cpu/shared_weights.h"
 #include "cpu/streamed_weights.h"
 #include "cpu/weights.h"
 
@@ -98,6 +100,38 @@ class ResidentBackend : public CpuBackend, private WeightStore {
   ResidentWeights originals_;
 };
 
+/// Its packed weights come from the store of the process.
+class SharingBackend : public CpuBackend {
+ public:
+  SharingBackend(const passes::PreparedGraph& graph, const ir::Weights& originals, const Device& device)
+      : CpuBackend(graph.main, device), shared_(share(prepared_weights(graph.preparation, originals, crew().size()))) {
+    for (const ir::Value input : graph.main.inputs) {
+      const std::string name = ir::weight_name(input);
+      if (!name.empty()) initial_state_.emplace(name, originals.at(name).copy());
+    }
+  }
+
+  size_t most_workers() const override { return std::numeric_limits<size_t>::max(); }
+  cpu::WeightSupply& supply() override { return shared_; }
+
+  Tensor original(const std::string& name) const override {
+    if (!initial_state_.contains(name)) fail("an engine that shares its weights cannot give them back");
+    return initial_state_.at(name);
+  }
+  void replace_weights(const ir::Weights& /*fresh*/) override {
+    fail("an engine that shares its weights cannot replace them");
+  }
+
+ private:
+  cpu::SharedWeights share(const WeightSource& source) const {
+    cpu::ThreadPool pool(crew());
+    return {outline(), source, pool};
+  }
+
+  cpu::SharedWeights shared_;
+  ir::Weights initial_state_;
+};
+
 /// Its weights stay in files. It has one worker, to which all of the limit goes.
 class StreamingBackend : public CpuBackend {
  public:
@@ -142,6 +176,7 @@ class StreamingBackend : public CpuBackend {
 std::unique_ptr<Backend> make_cpu_backend(const passes::PreparedGraph& graph, const ir::Weights& originals,
                                           const Device& device) {
   if (device.memory_limit) return std::make_unique<StreamingBackend>(graph, originals, device);
+  if (device.shares_weights) return std::make_unique<SharingBackend>(graph, originals, device);
   return std::make_unique<ResidentBackend>(graph, originals, device);
 }
 

@@ -21,6 +21,9 @@ struct Device {
   /// On the CPU, the most bytes for packed weights and the values of a call. Weights then stay in their files, and are
   /// packed as they are used.
   std::optional<int64_t> memory_limit{};
+  /// On the CPU, whether packed weights are shared with all other engines that ask for it. Such an engine keeps nothing
+  /// else of its weights, so they can be neither saved nor replaced.
+  bool shares_weights = false;
 };
 
 /// Of "cpu", "cuda" or "cuda:1". Throws at any other name.

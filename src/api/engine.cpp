@@ -43,6 +43,15 @@ std::unique_ptr<Backend> make_backend(const passes::PreparedGraph& graph, const 
   return (device.gpu ? make_gpu_backend : make_cpu_backend)(graph, weights, device);
 }
 
+/// A `Mismatch` tells callers that nothing has run, so that they may try another engine. From here on that is not so.
+std::vector<Tensor> run_accepted(Worker& worker, const plan::Call& call, const CallOptions& options) {
+  try {
+    return worker.run(call, options);
+  } catch (const Mismatch& error) {
+    throw Error(error.what());
+  }
+}
+
 }  // namespace
 
 /// What the sessions of an engine share.
@@ -71,6 +80,31 @@ struct Engine::Compiled {
          in_quotes(*torn_weights.begin()));
   }
 
+  /// What the backend's weights become with these. Throws if they are refused.
+  ir::Weights match(const GivenWeights& given, Strangers strangers) const {
+    require_whole(given, model.weight_names, model.state_dict_names);
+    const auto stored = [&](const std::string& name) {
+      return weight_types.contains(name) ? std::optional(backend->original(name)) : std::nullopt;
+    };
+    ir::Weights fresh = model.narrowing.match(given.tensors, model.graph, model.weight_names, strangers, stored);
+    given.files.require_unchanged();
+    return fresh;
+  }
+
+  /// `files` are those that the weights may lie in.
+  void replace(const ir::Weights& fresh, const InputFiles& files) {
+    backend->replace_weights(fresh);
+    ++updates;
+    for (const auto& [name, tensor] : fresh) {
+      replaced_at[name] = updates;
+      torn_weights.insert(name);
+    }
+    files.require_unchanged();
+    for (const auto& [name, tensor] : fresh) torn_weights.erase(name);
+    model.files.add(files);
+    model.files.close();
+  }
+
   const Device device;
   const int threads;
   const ir::Signature signature;
@@ -82,6 +116,9 @@ struct Engine::Compiled {
   std::set<std::string> torn_weights;
   const std::unique_ptr<Backend> backend;
   Turns turns;
+  /// How often weights have been replaced, and at which of those times each last was.
+  int64_t updates = 0;
+  std::map<std::string, int64_t> replaced_at;
 };
 
 Engine::Engine(const Model& model, const Device& device)
@@ -101,7 +138,15 @@ const void* Engine::exclusive_state() const {
   return signature().caller_count() < signature().inputs().size() ? this : nullptr;
 }
 
-void Engine::require_whole_state() const {
+void Engine::bring_state_up_to_date() {
+  if (updates_seen_ != compiled_->updates) {
+    for (NamedTensor& buffer : state_) {
+      const auto replaced = compiled_->replaced_at.find(buffer.name);
+      if (replaced == compiled_->replaced_at.end() || replaced->second <= updates_seen_) continue;
+      buffer.tensor = compiled_->backend->as_state(compiled_->backend->original(buffer.name));
+    }
+    updates_seen_ = compiled_->updates;
+  }
   if (!is_state_torn_) return;
   fail("a call was cut short by an interruption or a fork, and may have left the state half written; reset the state");
 }
@@ -117,7 +162,7 @@ std::vector<Tensor> Engine::run_on(Worker& worker, std::span<const Tensor> input
   const bool uses_own_state = !state_.empty() && inputs.size() == signature().caller_count();
   std::vector<Tensor> with_state;
   if (uses_own_state) {
-    require_whole_state();
+    bring_state_up_to_date();
     with_state.assign(inputs.begin(), inputs.end());
     for (const NamedTensor& buffer : state_) with_state.push_back(buffer.tensor);
     inputs = with_state;
@@ -129,11 +174,11 @@ std::vector<Tensor> Engine::run_on(Worker& worker, std::span<const Tensor> input
                name_of_device(place), name_of_device(device().gpu));
     }
   }
-  if (!uses_own_state) return worker.run(call, options);
+  if (!uses_own_state) return run_accepted(worker, call, options);
 
   is_state_torn_ = true;
   try {
-    std::vector<Tensor> outputs = worker.run(call, options);
+    std::vector<Tensor> outputs = run_accepted(worker, call, options);
     is_state_torn_ = false;
     return outputs;
   } catch (const Error&) {
@@ -178,9 +223,9 @@ std::vector<Extents> Engine::output_shapes(std::span<const Tensor> inputs) const
   return shapes;
 }
 
-std::vector<NamedTensor> Engine::state() const {
+std::vector<NamedTensor> Engine::state() {
   const Turns::Turn turn = compiled_->turns.take(this);
-  require_whole_state();
+  bring_state_up_to_date();
   std::vector<NamedTensor> copies = state_;
   for (NamedTensor& buffer : copies) buffer.tensor = compiled_->backend->from_state(buffer.tensor);
   return copies;
@@ -204,28 +249,26 @@ void Engine::reset_state(std::span<const NamedTensor> given) {
   if (fresh.empty()) return;  // calls of a model without state may be under way, and read `state_`
   for (NamedTensor& buffer : fresh) buffer.tensor = backend.as_state(buffer.tensor);
   state_.swap(fresh);
+  updates_seen_ = compiled_->updates;
   is_state_torn_ = false;
 }
 
 void Engine::update_weights(const GivenWeights& given, Strangers strangers) {
   const Turns::Turn turn = compiled_->turns.take_alone();
-  Backend& backend = *compiled_->backend;
-  Model& model = compiled_->model;
-  require_whole(given, model.weight_names, model.state_dict_names);
-  const auto stored = [&](const std::string& name) {
-    return compiled_->weight_types.contains(name) ? std::optional(backend.original(name)) : std::nullopt;
-  };
-  const ir::Weights fresh = model.narrowing.match(given.tensors, model.graph, model.weight_names, strangers, stored);
-  given.files.require_unchanged();
-  backend.replace_weights(fresh);
-  for (NamedTensor& buffer : state_) {
-    if (fresh.contains(buffer.name)) buffer.tensor = backend.as_state(fresh.at(buffer.name));
+  compiled_->replace(compiled_->match(given, strangers), given.files);
+}
+
+void Engine::update_weights_together(std::span<const std::pair<Engine*, GivenWeights>> updates) {
+  std::vector<ir::Weights> fresh;
+  for (const auto& [engine, given] : updates) {
+    const Turns::Turn turn = engine->compiled_->turns.take(nullptr);
+    fresh.push_back(engine->compiled_->match(given, Strangers::kRefuse));
   }
-  for (const auto& [name, tensor] : fresh) compiled_->torn_weights.insert(name);
-  given.files.require_unchanged();
-  for (const auto& [name, tensor] : fresh) compiled_->torn_weights.erase(name);
-  model.files.add(given.files);
-  model.files.close();
+  for (size_t i = 0; i < updates.size(); ++i) {
+    Compiled& compiled = *updates[i].first->compiled_;
+    const Turns::Turn turn = compiled.turns.take_alone();
+    compiled.replace(fresh[i], updates[i].second.files);
+  }
 }
 
 void Engine::save(const std::string& path, const SaveOptions& options) const {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "api/call_options.h"
@@ -40,13 +41,15 @@ class Engine {
   std::vector<Extents> output_shapes(std::span<const Tensor> inputs) const;
 
   /// A copy, on the host, of the buffers that the model writes to, as they are now, by the model's names for them.
-  std::vector<NamedTensor> state() const;
+  std::vector<NamedTensor> state();
   /// Sets them to the given values, and the others to what they were at export.
   void reset_state(std::span<const NamedTensor> given = {});
 
   /// Replaces some weights, by the model's names for them, for all sessions, and redoes what was made from those. A
   /// buffer that is written to starts anew from its given value. If the weights are refused, none is replaced.
   void update_weights(const GivenWeights& given, Strangers strangers = Strangers::kRefuse);
+  /// The same for engines that are parts of one model. If one refuses its weights, none has any replaced.
+  static void update_weights_together(std::span<const std::pair<Engine*, GivenWeights>> updates);
 
   /// The file holds the state as it was at export. Under a memory limit it refers to the checkpoints that weights are
   /// in, rather than copy them. It may replace the engine file that this came from, and no other input.
@@ -71,10 +74,12 @@ class Engine {
   const void* exclusive_state() const;
   std::vector<Tensor> run_on(Worker& worker, std::span<const Tensor> inputs, const CallOptions& options,
                              std::span<double> step_seconds = {});
-  void require_whole_state() const;
+  /// Starts anew each buffer that has been replaced since, through any session. Throws if the state is torn.
+  void bring_state_up_to_date();
 
   std::shared_ptr<Compiled> compiled_;
   std::vector<NamedTensor> state_;
+  int64_t updates_seen_ = 0;
   /// A call is writing to it, or was cut short in doing so.
   bool is_state_torn_ = false;
 };

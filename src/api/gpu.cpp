@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "cuda/nvidia/library.h"
 #include "cuda/plan.h"
-#include "cuda/transfer.h"
 #include "passes/pipeline.h"
 #include "passes/prepare_weights.h"
 
@@ -32,12 +31,6 @@ size_t precompile_for_gpus(const Model& model, std::span<const int> architecture
   const cuda::Plan plan = plan_of(model);
   for (const int architecture : architectures) cuda::compile(plan.sources, architecture);
   return plan.sources.size();
-}
-
-GpuSampler make_gpu_sampler(std::span<const Bytes> pieces) {
-  return [samples = cuda::Samples(cuda::Gpu::numbered(pieces.front().gpu().value()), pieces)](uintptr_t stream) {
-    return samples.read(static_cast<cuda::Stream>(stream));
-  };
 }
 
 }  // namespace lowbeam

@@ -1,7 +1,6 @@
 // What can be done for GPUs besides running an engine. All but the first throw if lowbeam was built without CUDA.
 #pragma once
 
-#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -19,9 +18,5 @@ std::string describe_gpu_plan(const Model& model);
 /// Puts those kernels into the cache for each architecture, such as 90 for sm_90, and says how many the model has.
 /// This needs NVRTC, but no GPU.
 size_t precompile_for_gpus(const Model& model, std::span<const int> architectures);
-
-/// Brings small pieces of one GPU's memory to the host, one after another, once a stream has come so far.
-using GpuSampler = std::function<Bytes(uintptr_t stream)>;
-GpuSampler make_gpu_sampler(std::span<const Bytes> pieces);
 
 }  // namespace lowbeam

@@ -20,8 +20,6 @@ std::string describe_gpu_plan(const Model& /*model*/) { refuse(); }
 
 size_t precompile_for_gpus(const Model& /*model*/, std::span<const int> /*architectures*/) { refuse(); }
 
-GpuSampler make_gpu_sampler(std::span<const Bytes> /*pieces*/) { refuse(); }
-
 const passes::Target& any_gpu_target() { refuse(); }
 
 const passes::Target& gpu_target(int /*gpu*/) { refuse(); }

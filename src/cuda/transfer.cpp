@@ -1,7 +1,5 @@
 #include "cuda/transfer.h"
 
-#include <array>
-
 #include "cuda/kernel.h"
 
 namespace lowbeam::cuda {
@@ -29,16 +27,6 @@ extern "C" __global__ void lowbeam_strided_copy({0}* to, const {0}* from, u64 co
                                               type_name(dtype), parameters, body)};
 }
 
-/// Each piece is its address, its size, and its place in the result.
-const Source kSampler = {"lowbeam_sample", R"(#include "elements.cuh"
-
-extern "C" __global__ void lowbeam_sample(u8* to, const i64* pieces, u64 threads) {
-  if (thread_number() >= threads) return;
-  const i64* piece = pieces + thread_number() / 32 * 3;
-  for (i64 i = threadIdx.x % 32; i < piece[1]; i += 32) to[piece[2] + i] = reinterpret_cast<const u8*>(piece[0])[i];
-}
-)"};
-
 }  // namespace
 
 Tensor tensor_on(const Gpu& gpu, Stream stream, DType dtype, const Extents& shape) {
@@ -63,30 +51,6 @@ void copy(Gpu& gpu, Stream stream, const Tensor& to, const Tensor& from) {
     }
     gpu.function(strided_copy(to.dtype(), to.rank())).launch(to.count(), kBlock, arguments, stream);
   }
-}
-
-Samples::Samples(Gpu& gpu, std::span<const Bytes> pieces) : gpu_(gpu), count_(std::ssize(pieces)) {
-  std::vector<int64_t> list;
-  int64_t total = 0;
-  for (const Bytes& piece : pieces) {
-    list.insert(list.end(), {as_argument(piece.data()), piece.size(), total});
-    total += piece.size();
-  }
-  const Gpu::Current current(gpu);
-  gathered_ = gpu.allocate_shared(total);
-  list_ = gpu.allocate(std::ssize(list) * size_of(DType::kI64));
-  const OwnStream stream;
-  upload(list_.data(), list.data(), list_.size(), stream.get());
-  wait_for(stream.get());
-}
-
-const Bytes& Samples::read(Stream stream) const {
-  const Gpu::Current current(gpu_);
-  const int64_t threads = 32 * count_;
-  gpu_.function(kSampler).launch(threads, kBlock,
-                                 std::array{as_argument(gathered_.data()), as_argument(list_.data()), threads}, stream);
-  wait_for(stream);
-  return gathered_;
 }
 
 }  // namespace lowbeam::cuda

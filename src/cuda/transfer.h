@@ -16,19 +16,4 @@ bool is_ready(const Tensor& tensor);
 /// the GPU is dense. A copy to the host waits for the stream, and the host's memory is free to change on return.
 void copy(Gpu& gpu, Stream stream, const Tensor& to, const Tensor& from);
 
-/// Small pieces of a GPU's memory, which one kernel brings to the host.
-class Samples {
- public:
-  Samples(Gpu& gpu, std::span<const Bytes> pieces);
-
-  /// All of them, one after another, as they are once the stream has come this far.
-  const Bytes& read(Stream stream) const;
-
- private:
-  Gpu& gpu_;
-  int64_t count_;
-  Bytes list_;
-  Bytes gathered_;
-};
-
 }  // namespace lowbeam::cuda

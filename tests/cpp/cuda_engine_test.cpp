@@ -174,11 +174,5 @@ TEST_F(CudaEngine, Tf32IsOnlyOnRequest) {
   }
 }
 
-TEST_F(CudaEngine, SamplesArriveInOrder) {
-  const Tensor digits = on_gpu({kU8, {50}, Bytes::copy_of("01234567890123456789012345678901234567890123456789")});
-  const GpuSampler sampler = make_gpu_sampler(std::vector{digits.bytes().slice(48, 2), digits.bytes().slice(1, 35)});
-  EXPECT_EQ(sampler(0).text(), "8912345678901234567890123456789012345");
-}
-
 }  // namespace
 }  // namespace lowbeam::testing

@@ -75,6 +75,14 @@ def output_of(*command, **options):
     return done.stdout
 
 
+def arithmetic_in_pytorch(call):
+    """The matmuls and convolutions that PyTorch does in a call that has been made before."""
+    call()
+    with torch.autograd.profiler.profile() as profile:
+        call()
+    return {event.name for event in profile.function_events} & {"aten::addmm", "aten::mm", "aten::convolution"}
+
+
 def assert_same(actual, expected, tolerance=None):
     """Each float may differ by the tolerance times its own size plus the typical size in its tensor."""
     for got, want in zip(tree_leaves(actual), tree_leaves(expected), strict=True):

@@ -41,6 +41,7 @@ def test_threads_get_the_answers_of_one(tagger):
 
 
 @pytest.mark.parametrize("is_partitioned", [False, True])
+@pytest.mark.filterwarnings("ignore::lowbeam.FallbackWarning")
 def test_a_session_has_its_own_state_and_shares_the_weights(is_partitioned):
     model, x = Tally(clip if is_partitioned else torch.sin).eval(), torch.randn(4)
     engine = lowbeam.compile(model, (x,), require_full_compilation=False)
@@ -87,6 +88,7 @@ pickle.dump(engine(**inputs), sys.stdout.buffer)"""
     assert_same(result, tagger[0](**{name: torch.from_numpy(value) for name, value in inputs.items()}))
 
 
+@pytest.mark.filterwarnings("ignore::lowbeam.FallbackWarning")
 def test_a_partitioned_engine_says_why_it_does_not_pickle():
     engine = lowbeam.compile(Tally(clip).eval(), (torch.randn(4),), require_full_compilation=False)
     with pytest.raises(lowbeam.Error, match="a pickle cannot hold the operators that run in PyTorch"):

@@ -216,15 +216,12 @@ def test_capsules_on_the_gpu_go_in_and_come_out(monkeypatch):
         header_of(capsule := torch.to_dlpack(x))[:] = address.value, 2
         return capsule
 
-    watch = lowbeam._native.Watch([x, on_gpu()], 0)
     monkeypatch.setattr(torch, "from_dlpack", lambda capsule: capsule)
     (result,) = engine._native.run([on_gpu()], True, 0, True)
-    assert (header_of(result)[1], watch.changed(0)) == (2, [])
+    assert header_of(result)[1] == 2
     y = torch.empty_like(x)
     driver.cuMemcpyDtoHAsync_v2(ctypes.c_void_p(y.data_ptr()), ctypes.c_uint64(header_of(result)[0]), size, None)
     driver.cuStreamSynchronize(None)
-    driver.cuMemcpyHtoDAsync_v2(address, ctypes.c_void_p(y.data_ptr()), size, None)
-    assert watch.changed(0) == [1]
     driver.cuCtxPopCurrent_v2(None)
     assert_same(y, x.sin())
 

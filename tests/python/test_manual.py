@@ -68,6 +68,7 @@ def files(tmp_path_factory):
     return folder
 
 
+@pytest.mark.filterwarnings("ignore:(?s).*my_library:lowbeam.FallbackWarning")
 @pytest.mark.parametrize("page", filter(snippets_of, PAGES), ids=lambda page: page.name)
 def test_the_snippets_run(page, files, command, tmp_path, monkeypatch):
     programs = [Path(command.path).parent, Path(sys.executable).parent, os.environ["PATH"]]

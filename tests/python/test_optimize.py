@@ -1,4 +1,4 @@
-"""The stand-in that `lowbeam.optimize` gives."""
+"""The wrapper that `lowbeam.optimize` gives."""
 
 import copy
 import pickle
@@ -66,6 +66,7 @@ def test_a_number_becomes_dynamic_once_it_changes():
     assert optimized.compile_count == 2
 
 
+@pytest.mark.filterwarnings("ignore::lowbeam.FallbackWarning")
 def test_given_sizes_and_partitioning():
     optimized = lowbeam.optimize(model := Sandwich(), {"x": {1: "length"}, "absent": {0: "n"}})
     with pytest.warns(UserWarning, match="1 in PyTorch"):

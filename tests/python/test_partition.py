@@ -2,6 +2,7 @@
 
 import copy
 import random
+import warnings
 
 import consumers
 import custom_ops
@@ -9,20 +10,22 @@ import lowbeam
 import pytest
 import torch
 from custom_ops import Sandwich, halve_, positive_rows, soft_clip
-from support import Function, assert_same
+from support import Function, Tally, assert_same
 from torch import nn
 
 AXES = {0: "batch", 1: "length"}
 
 
 def split(model, *args, **options):
-    return lowbeam.compile(model, args, require_full_compilation=False, **options)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", lowbeam.FallbackWarning)
+        return lowbeam.compile(model, args, require_full_compilation=False, **options)
 
 
 def test_a_custom_operator_runs_between_two_engines():
     model = Sandwich()
-    with pytest.warns(UserWarning, match="in 2 engines") as caught:
-        engine = split(model, torch.randn(2, 5, 4), dynamic_shapes=AXES)
+    with pytest.warns(lowbeam.FallbackWarning, match="in 2 engines") as caught:
+        engine = lowbeam.compile(model, (torch.randn(2, 5, 4),), dynamic_shapes=AXES, require_full_compilation=False)
     assert len(caught) == 1
     assert caught.pop().message.args[0].splitlines()[1].startswith("  testing.soft_clip.default (custom_ops.py:")
     assert (engine.engine_count, engine.pytorch_operators) == (2, ["testing.soft_clip.default"])
@@ -71,11 +74,32 @@ def test_operators_on_parallel_paths_share_their_engines():
     ],
 )
 def test_options_move_operators_to_pytorch(options, engines, in_pytorch):
-    engine = lowbeam.compile(model := Sandwich(), (x := torch.randn(2, 5, 4),), **options)
+    with pytest.warns(lowbeam.FallbackWarning):
+        engine = lowbeam.compile(model := Sandwich(), (x := torch.randn(2, 5, 4),), **options)
     assert (engine.engine_count, engine.pytorch_operators) == (engines, in_pytorch)
     expected = model(x)
     model.last.weight.zero_()
     assert_same(engine(x), expected)
+
+
+@pytest.mark.parametrize("after", [lambda x: x, lambda x: soft_clip(x, 3.0)], ids=["whole", "partitioned"])
+def test_a_given_buffer_starts_anew_in_every_session(after):
+    engine = split(model := Tally(after), x := torch.randn(4))
+    sessions = [engine, engine.session(), engine.session()]
+    for session in sessions:
+        session(x)
+    sessions[1].update_weights({"total": torch.full((4,), 0.25)})
+    model.total.fill_(0.25)
+    assert_same([session(x) for session in (*sessions, engine.session())], [model(x)] * 4)
+
+
+def test_weights_that_one_part_refuses_reach_no_part():
+    model = nn.Sequential(nn.Linear(256, 256), Function(lambda x: soft_clip(x, 3.0)), nn.Linear(256, 256))
+    engine = split(model, x := torch.randn(2, 256), quantize="int8-weights")
+    before = engine(x)
+    with pytest.raises(lowbeam.Error, match="cannot be quantized"):
+        engine.update_weights({"0.weight": torch.zeros(256, 256), "2.weight": torch.full((256, 256), torch.nan)})
+    assert torch.equal(engine(x), before)
 
 
 def test_a_dry_run_only_reports(tmp_path, capsys):

@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import custom_ops
 import language_models
@@ -107,24 +108,24 @@ def test_a_custom_operator_is_left_refused_or_decomposed(steps):
 
 
 @pytest.mark.parametrize(
-    ("change", "step"),
+    "change",
     [
-        (lambda model: model[0].weight[17, 33].add_(5), "updating"),
-        (lambda model: model[0].weight.data.add_(0.1), "updating"),
-        (lambda model: model[3].bias.detach().numpy().put(40, 9), "updating"),
-        (lambda model: model.load_state_dict(block().state_dict()), "updating"),
-        (lambda model: setattr(model[0].weight, "data", torch.randn(64, 64)), "compiling"),
-        (lambda model: setattr(model[0], "weight", nn.Parameter(torch.randn(64, 64))), "compiling"),
-        (lambda model: model[1].running_mean.add_(1), "compiling"),
+        lambda model: model[0].weight[17, 33].add_(5),
+        lambda model: model[0].weight.data.add_(0.1),
+        lambda model: model[3].bias.detach().numpy().put(40, 9),
+        lambda model: model.load_state_dict(block().state_dict()),
+        lambda model: setattr(model[0].weight, "data", torch.randn(64, 64)),
+        lambda model: setattr(model[0], "weight", nn.Parameter(torch.randn(64, 64))),
+        lambda model: model[1].running_mean.add_(1),
     ],
 )
-def test_weights_are_packed_once_and_changes_are_noticed(change, step, steps):
+def test_weights_are_packed_once_and_changes_are_noticed(change, steps):
     run, x = compiled(model := block()), torch.randn(3, 64)
     run(x), run(x)
     assert steps() == ["exporting", "compiling"]
     change(model)
     assert_same([run(x), run(x)], [model(x)] * 2)
-    assert steps() == [step]
+    assert steps() == ["compiling"]
 
 
 def test_modules_that_share_a_graph_keep_their_own_weights(steps):
@@ -208,20 +209,35 @@ def test_random_numbers_follow_the_seed():
     assert torch.equal((torch.manual_seed(1), run(x))[1], first)
 
 
-def test_a_call_that_needs_gradients_is_refused():
-    run, x = compiled(model := block()), torch.randn(3, 64)
+def test_with_gradients_enabled_it_runs_and_backward_raises():
+    model, x = block(), torch.randn(3, 64)
+
+    def in_two_graphs(x):
+        y = model(x)
+        torch._dynamo.graph_break()
+        return y.mul_(2)[0], x + 1
+
     with torch.enable_grad():
-        with pytest.raises(lowbeam.Error, match=r"this call needs gradients.*torch\.no_grad"):
-            run(x)
-        assert_same(compiled(lambda x: model(x).detach())(x), model(x))
+        for function in (lambda x: (model(x), x + 1)), in_two_graphs:
+            result, constant = compiled(function)(x)
+            assert_same(result.add_(1).detach(), function(x)[0].detach() + 1)
+            assert not constant.requires_grad
+            with pytest.raises(lowbeam.Error, match="backward has reached a result of lowbeam"):
+                (result.sum() + model[0].bias.sum()).backward()
+        assert not compiled(lambda x: model(x).detach())(x).requires_grad
         model.requires_grad_(False)
-        assert_same(run(x), model(x))
+        assert not compiled(model)(x).requires_grad
 
 
-def test_engines_start_no_threads_of_their_own():
+def test_engines_start_no_threads_until_pytorchs_are_held_up():
     model, x = nn.Linear(512, 512), torch.randn(256, 512)
-    run = compiled(model)
     expected = model(x).sin()
-    before = set(os.listdir("/proc/self/task"))
-    assert_same(run(x).sin(), expected)
-    assert set(os.listdir("/proc/self/task")) <= before
+
+    def first_call():
+        torch.randn(512, 512).sin()  # PyTorch starts a team for this thread
+        before = set(os.listdir("/proc/self/task"))
+        assert_same(compiled(model.requires_grad_(False))(x).sin(), expected)
+        assert set(os.listdir("/proc/self/task")) <= before
+
+    with ThreadPoolExecutor(1) as pool:  # whose team has not been held up yet, however busy the machine is
+        pool.submit(first_call).result()

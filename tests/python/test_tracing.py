@@ -213,3 +213,10 @@ def test_a_failure_shows_the_line_and_one_remedy(function, cause, remedy, capfd)
 def test_bad_sizes_are_refused(options, message):
     with pytest.raises(lowbeam.Error, match=message):
         lowbeam.compile(Tagger(), kwargs=tagger_inputs(2, 5), **options)
+
+
+def test_a_length_that_a_size_of_one_would_make_negative():
+    sizes = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 32, "conv_dim": [16] * 7}
+    model = hf.Wav2Vec2ForCTC(hf.Wav2Vec2Config(num_hidden_layers=1, **sizes)).eval()
+    engine = lowbeam.compile(model, (x := torch.randn(1, 16000),), dynamic_shapes={1: "n"})
+    assert_same(engine(x[:, :9000]).logits, model(x[:, :9000]).logits)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -9,28 +10,40 @@ from typing import Any
 
 import torch
 
-from lowbeam import _torch_private
+from lowbeam import _native, _torch_private
 from lowbeam._arrays import as_array, weight_sources
 from lowbeam._devices import compiled, run
 from lowbeam._hybrid.partition import Partition, Stage
+from lowbeam._native import Error, Mismatch
 from lowbeam._options import Options
 from lowbeam._progress import step
 from lowbeam._tracing import autocast
+from lowbeam._tracing.capture import can_be_viewed, view_of
 
 _RANDOM_SEED = "random_seed"
 
 
 class Assembly:
     def __init__(
-        self, partition: Partition, weights: Mapping[str, Any], options: Options, volatile: Collection[str] = ()
+        self,
+        partition: Partition,
+        weights: Mapping[str, Any],
+        options: Options,
+        in_place: Collection[str] | None = None,
     ) -> None:
-        """Engines pack the weights, but for the `volatile` and the written ones, which they read at each call."""
-        unpacked = {*volatile, *partition.written_weights}
+        """Engines pack the weights, except the written ones and those `in_place`, which they read where they lie.
+
+        With `in_place`, all such engines share what they pack, and cannot be updated.
+        """
+        unpacked = {*(in_place or ()), *partition.written_weights}
         self.threads = torch.get_num_threads() if options.threads is None else options.threads
         options = replace(options, threads=self.threads)
         self._graph = partition.graph.forward
         with step("compiling"):
-            self._engines = [_Engine(stage, weights, options, unpacked) for stage in partition.stages]
+            self._engines = [
+                _Engine(stage, weights, options, unpacked, in_place is not None) for stage in partition.stages
+            ]
+        self._engines[0].is_entry = True
         self.packed = {name for engine in self._engines for name in engine.packed}
 
     def run(self, weights: Mapping[str, Any], leaves: list[Any]) -> Any:
@@ -41,13 +54,16 @@ class Assembly:
 
     def update(self, weights: Mapping[str, Any]) -> None:
         with step("updating weights"):
-            for engine in self._engines:
-                if own := {name: weights[name] for name in engine.packed if name in weights}:
-                    engine.native.update_weights(weight_sources(own), True)
+            parts = [(each.native, {n: weights[n] for n in each.packed if n in weights}) for each in self._engines]
+            _native.Engine.update_weights_together([(native, weight_sources(own)) for native, own in parts if own])
 
 
 class _Engine:
-    def __init__(self, stage: Stage, weights: Mapping[str, Any], options: Options, unpacked: set[str]) -> None:
+    def __init__(
+        self, stage: Stage, weights: Mapping[str, Any], options: Options, unpacked: set[str], shares: bool
+    ) -> None:
+        self.is_entry = False
+        """Whether it runs first, so that nothing has happened yet if it refuses its inputs."""
         piece = stage.piece
         self._unpacked = [name for name in piece.weights if name in unpacked]
         model = piece.model(weights, self._unpacked)
@@ -55,7 +71,7 @@ class _Engine:
             self._unpacked += written
             model = piece.model(weights, self._unpacked)
         self.packed = [name for name in piece.weights if name not in self._unpacked]
-        self.native = compiled(model, options, os.fsencode(_torch_private.library_path()))
+        self.native = compiled(model, options, os.fsencode(_torch_private.library_path()), shares_weights=shares)
         self._gpu = self.native.gpu
         # An engine's outputs are all on its GPU or all on the host, wherever the program would have put each.
         devices = enumerate(stage.devices) if self._gpu is not None else ()
@@ -65,20 +81,40 @@ class _Engine:
         self._inputs = list(zip([*stage.inputs, *kinds], self.native.written_inputs, strict=False))
         self._written = [index for index, (_, is_written) in enumerate(self._inputs) if is_written]
         self._other_outputs = [(index, kind) for index, kind in enumerate(stage.outputs) if kind != "tensor"]
+        self._addresses: list[int] = []
+        self._views: list[Any] = []
 
     def run(self, weights: Mapping[str, Any], *values: Any) -> list[Any]:
-        values += tuple(weights[name] for name in self._unpacked)
-        arrays = [
-            as_array(torch, name, kind, value, is_written)
-            for ((name, kind), is_written), value in zip(self._inputs, values, strict=True)
-        ]
+        try:
+            return self._run(values, list(map(weights.__getitem__, self._unpacked)))
+        except Mismatch as mismatch:
+            if self.is_entry:
+                raise
+            raise Error(str(mismatch)) from None
+
+    def _array(self, index: int, value: Any) -> Any:
+        (name, kind), is_written = self._inputs[index]
+        return as_array(torch, name, kind, value, is_written)
+
+    def _arrays_of(self, weights: list[Any], first: int) -> list[Any]:
+        """Views are kept while the addresses stay. It is for the caller to notice other shapes or strides."""
+        if (addresses := list(map(_torch_private.address_of, weights))) != self._addresses:
+            pairs = enumerate(weights, first)
+            self._views = [view_of(x) if can_be_viewed(x) and i not in self._written else None for i, x in pairs]
+            self._addresses = addresses
+        return [view or self._array(first + index, weights[index]) for index, view in enumerate(self._views)]
+
+    def _run(self, values: tuple[Any, ...], weights: list[Any]) -> list[Any]:
+        arrays = [*itertools.starmap(self._array, enumerate(values)), *self._arrays_of(weights, len(values))]
         if self._is_random:  # so that torch.manual_seed counts, and no two engines draw the same numbers
             self.native.reset_state([{_RANDOM_SEED: torch.randint(2**40, (), device="cpu")}])
         outputs = run(self.native, arrays, True, self._gpu)
         for index, device in self._devices:
             outputs[index] = outputs[index].to(device)
         for index in self._written:
-            torch.autograd.graph.increment_version(values[index])
+            torch.autograd.graph.increment_version(
+                values[index] if index < len(values) else weights[index - len(values)]
+            )
         for index, kind in self._other_outputs:
             outputs[index] = outputs[index].item() if kind == "number" else torch.view_as_complex(outputs[index])
         return outputs

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -11,11 +12,13 @@ import torch
 from torch import fx
 
 from lowbeam import _torch_private
-from lowbeam._hybrid.optimize import NEEDS_GRADIENTS
-from lowbeam._hybrid.variants import ExportError, Variants
+from lowbeam._hybrid import gradients
+from lowbeam._hybrid.variants import ExportError, Variant, Variants
 from lowbeam._native import Error, SharedInputs
 from lowbeam._options import Options
+from lowbeam._progress import FallbackWarning
 from lowbeam._tracing.dynamic_shapes import Axes, Size
+from lowbeam._tracing.example import Example
 from lowbeam._tracing.tracee import interpreted
 
 
@@ -23,6 +26,7 @@ def backend(
     graph: fx.GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
     """Errors wait for the call, where Dynamo neither wraps nor suppresses them. There is nothing for `mode` to tune."""
+    _torch_private.make_dynamo_guard_hooks()
     try:
         return _Graph(graph, inputs, Options.parse(options or {})).call
     except Error as error:
@@ -38,8 +42,11 @@ class _Graph:
     """Dynamo passes everything as an argument. This sorts the arguments, and has the rest done as for any module."""
 
     def __init__(self, graph: fx.GraphModule, inputs: Sequence[Any], options: Options) -> None:
-        results = (_torch_private.dynamo_example(node) for node in graph.graph.output_node().all_input_nodes)
-        self._stops_gradients = _requires_grad(inputs) and not _requires_grad(results)
+        results: Any = graph.graph.output_node().args[0]
+        self._needs_gradient = [
+            isinstance(x, fx.Node) and _requires_grad([_torch_private.dynamo_example(x)]) for x in results
+        ]
+        self._stops_gradients = _requires_grad(inputs) and not any(self._needs_gradient)
         self._graph, self._options = graph, options
         self._grad_mode = _torch_private.grad_mode_left_by(graph.graph)
         self._is_in_pytorch = False
@@ -62,28 +69,40 @@ class _Graph:
             axes = {0: names[index]} if index in names else _dynamic_axes(examples[index])
             return {axis: Size(name if name.isidentifier() else None, must_vary=False) for axis, name in axes.items()}
 
-        dynamic = [axes_of(index) for index in self._inputs]
-        self._variants = Variants(lambda _: [dynamic, [{} for _ in dynamic]], options)
+        self._dynamic = [axes_of(index) for index in self._inputs]
+        self._variants: Variants[Variant] = Variants(options)
 
     def call(self, *args: Any) -> Any:
-        # Not every release of Dynamo traces again when a parameter's requires_grad changes.
-        if torch.is_grad_enabled() and not self._stops_gradients and _requires_grad(args):
-            raise Error(NEEDS_GRADIENTS)
         if self._is_in_pytorch:
             return self._graph(*args)
-        weights = dict(zip(self._weights, map(args.__getitem__, self._weights.values()), strict=True))
-        inputs = tuple([args[index].item() if index in self._floats else args[index] for index in self._inputs])
+        # Not every release of Dynamo traces again when a parameter's requires_grad changes.
+        is_tracked = torch.is_grad_enabled() and _requires_grad(args)
+        barrier = gradients.Barrier(args) if is_tracked else None
         try:
-            result = self._variants.call(lambda: _Module(weights, self._run), weights, inputs, {})
+            results = self._call_engines(args)
         except (ExportError, SharedInputs) as error:
             if self._options.require_full_compilation:
                 raise
-            warnings.warn(f"lowbeam leaves a whole graph to PyTorch: {error}", stacklevel=2)
+            warnings.warn(f"lowbeam leaves a whole graph to PyTorch: {error}", FallbackWarning, stacklevel=2)
             self._is_in_pytorch = True
             return self._graph(*args)
+        if barrier:
+            is_known = self._stops_gradients or any(self._needs_gradient)
+            results = barrier.behind(results, self._needs_gradient if is_known else [True] * len(results))
         if self._grad_mode is not None:
             torch.set_grad_enabled(self._grad_mode)
-        return result
+        return results
+
+    def _call_engines(self, args: tuple[Any, ...]) -> Any:
+        weights = dict(zip(self._weights, map(args.__getitem__, self._weights.values()), strict=True))
+        inputs = tuple([args[index].item() if index in self._floats else args[index] for index in self._inputs])
+
+        def attempts() -> Iterator[Callable[[], Variant]]:
+            example = Example.of(module := _Module(weights, self._run), inputs, {})
+            for sizes in self._variants.with_varying_numbers(example, [self._dynamic, [{} for _ in self._dynamic]]):
+                yield partial(Variant.compile, module, example, sizes, weights, self._options)
+
+        return self._variants.call(inputs, {}, lambda variant: variant.call(weights, inputs, {}), attempts)
 
     def _run(self, module: torch.nn.Module, inputs: Sequence[Any]) -> Any:
         args = dict(zip(self._inputs, inputs, strict=True))

@@ -1,4 +1,7 @@
-"""Keeps packed weights in step with tensors that their owner may change at any time."""
+"""Keeps engines in step with weights that their owner may change at any time, by any means.
+
+Each weight is either read where it lies, or packed and proved unchanged before every call.
+"""
 
 from __future__ import annotations
 
@@ -8,98 +11,162 @@ from typing import Any
 
 import torch
 
-from lowbeam import _native, _torch_private
-from lowbeam._arrays import as_real, without_waiting
-from lowbeam._devices import current_stream
+from lowbeam import _torch_private
+from lowbeam._arrays import unwrapped, wrapped_in
 from lowbeam._hybrid.assembly import Assembly
 from lowbeam._hybrid.partition import Partition
+from lowbeam._hybrid.proofs import Checksums, Seal
 from lowbeam._native import Mismatch
 from lowbeam._options import Options
 from lowbeam._progress import logger
 
 Tensors = Mapping[str, torch.Tensor]
 
+# Up to this size a checksum costs about as much as checking a seal.
+_SMALL_BYTES = 1 << 14
+
+_everyone: weakref.WeakSet[LiveAssemblies] = weakref.WeakSet()
+
 
 class LiveAssemblies:
     """An assembly for each set of weights, as one graph may serve many modules. Each goes when its weights do.
 
-    A set is known by its addresses. It is for the caller to notice other strides at the same address.
+    A set is known by the addresses of its packed weights. It is for the caller to notice other shapes or strides.
     """
 
     def __init__(self, partition: Partition, weights: Tensors, options: Options) -> None:
         self._partition, self._options = partition, options
         self._types = _types_of(weights)
-        self._watched = list(dict.fromkeys(name for stage in partition.stages for name in stage.piece.weights))
-        self._volatile: set[str] = set()
+        names = dict.fromkeys(name for stage in partition.stages for name in stage.piece.weights)
+        self._wrappers = {name for name in names if wrapped_in(weights[name])}
+        self._in_place = {name for name in names if self._is_best_in_place(name, weights[name])}
+        self._packed = [name for name in names if name not in self._in_place]
         self._entries: dict[tuple[int, ...], _Entry] = {}
         self._last_key: tuple[int, ...] = ()
+        _everyone.add(self)
 
     def assembly_for(self, weights: Tensors) -> Assembly:
-        tensors = list(map(weights.__getitem__, self._watched))
+        tensors = self._packed_among(weights)
         key = _key_of(tensors)
         entry = self._entries.get(key)
-        if entry is None:
-            return self._build(weights, key)
-        self._last_key = key
-        changed = {self._watched[index]: tensors[index] for index in entry.changed(tensors)}
-        if changed:
-            logger.info("weights have changed, such as %s", next(iter(changed)))
-            del self._entries[key]  # so that an interrupted update is not taken for a whole one
-            if self._make_volatile(changed):
-                return self._build(weights, ())
-            entry.assembly.update(changed)
-            self._entries[key] = entry
-        return entry.assembly
-
-    def _build(self, weights: Tensors, key: tuple[int, ...]) -> Assembly:
-        for old_key, entry in list(self._entries.items()):
-            if entry.key_now() != old_key:
-                del self._entries[old_key]
+        changed = entry.changed(tensors) if entry else [i for i, old in enumerate(self._last_key) if key[i] != old]
+        if entry and not changed:
+            self._last_key = key
+            return entry.assembly
         if _types_of(weights) != self._types:
             raise Mismatch("the weights' shapes, dtypes or ties have changed")
-        moved = zip(self._watched, key, self._last_key, strict=False)
-        self._make_volatile({name: weights[name] for name, new, old in moved if new != old})
+        names = list(self._named_packed_among(weights))
+        self._stop_packing([names[index] for index in changed if names[index] in weights], weights, entry is not None)
+        self._entries.pop(key, None)
+        del entry
+        for each in list(_everyone):  # so that old and new packed weights are not in memory together
+            each._entries = {key: entry for key, entry in list(each._entries.items()) if not entry.is_stale(key)}
+        return self._build(weights)
 
-        assembly = Assembly(self._partition, weights, self._options, self._volatile)
-        self._watched = [name for name in self._watched if name in assembly.packed]
-        tensors = [weights[name] for name in self._watched]
-        self._last_key = key = _key_of(tensors)
-        entries = weakref.ref(self)
-        self._entries[key] = _Entry(assembly, tensors, lambda _: (own := entries()) and own._entries.pop(key, None))
-        return assembly
+    def _packed_among(self, weights: Tensors) -> list[torch.Tensor]:
+        if self._wrappers:
+            return list(self._named_packed_among(weights).values())
+        return list(map(weights.__getitem__, self._packed))
 
-    def _make_volatile(self, changed: Tensors) -> bool:
-        """Buffers that change while the parameters stay are state, which is not worth packing."""
-        if not changed or any(isinstance(tensor, torch.nn.Parameter) for tensor in changed.values()):
-            return False
-        self._volatile |= changed.keys()
-        self._entries.clear()
-        return True
+    def _named_packed_among(self, weights: Tensors) -> dict[str, torch.Tensor]:
+        """A tensor subclass counts as the tensors that it wraps."""
+        parts = unwrapped({name: weights[name] for name in self._packed})
+        return {name: tensor for name, tensor in parts.items() if not wrapped_in(tensor)}
+
+    def _is_best_in_place(self, name: str, weight: torch.Tensor) -> bool:
+        """Packing gains nothing for a table, nor on a GPU, and would double their memory."""
+        if weight.is_cuda and self._options.quantize is None:
+            return self._may_be_in_place(name, weight)
+        return name in self._partition.tables and self._is_quick_in_place(name, weight)
+
+    def _may_be_in_place(self, name: str, weight: torch.Tensor) -> bool:
+        return name not in self._wrappers and weight.is_cuda == str(self._options.device).startswith("cuda")
+
+    def _is_quick_in_place(self, name: str, weight: torch.Tensor) -> bool:
+        is_prepared = name in self._partition.prepared_weights or self._options.quantize is not None
+        is_plain = weight.dim() < 2 or (weight.is_floating_point() and weight.is_contiguous() and not is_prepared)
+        return is_plain and self._may_be_in_place(name, weight)
+
+    def _stop_packing(self, changed: list[str], weights: Tensors, were_written: bool) -> None:
+        """A weight that has been written to may well be again. Buffers that change while parameters stay are state."""
+        if not changed:
+            return
+        logger.info("weights have changed, such as %s", changed[0])
+        if not any(isinstance(weights[name], torch.nn.Parameter) for name in changed):
+            self._read_in_place({name for name in changed if self._may_be_in_place(name, weights[name])})
+        elif were_written:
+            self._read_in_place({name for name in changed if self._is_quick_in_place(name, weights[name])})
+
+    def _read_in_place(self, names: set[str]) -> None:
+        if names:
+            self._in_place |= names
+            self._packed = [name for name in self._packed if name not in names]
+            self._entries, self._last_key = {}, ()
+
+    def _build(self, weights: Tensors) -> Assembly:
+        # A checksum reads more than a quantized matmul does, so there a broken seal is worth renewing.
+        may_renew = self._options.quantize is not None
+        large = {name: x for name, x in self._named_packed_among(weights).items() if x.nbytes > _SMALL_BYTES}
+        seals = {
+            name: Seal.on(x, may_renew) for name, x in large.items() if name not in self._partition.written_weights
+        }
+        unsealed = [name for name, seal in seals.items() if seal is None and name in weights]
+        self._read_in_place({name for name in unsealed if self._is_quick_in_place(name, weights[name])})
+
+        def new_entry() -> _Entry:
+            tensors = self._named_packed_among(weights)
+            return _Entry(list(tensors.values()), [seals.get(name) for name in tensors], self._options)
+
+        entry = new_entry()
+        assembly = Assembly(self._partition, weights, self._options, self._in_place)
+        if written := set(self._packed) - assembly.packed:
+            self._read_in_place(written)
+            entry = new_entry()
+        entry.assembly = assembly
+        self._last_key = key = _key_of(tensors := self._packed_among(weights))
+        owner = weakref.ref(self)
+        entry.goes_with(tensors, lambda _: (own := owner()) and own._entries.pop(key, None))
+        self._entries[key] = entry
+        return entry.assembly
 
 
 class _Entry:
-    def __init__(self, assembly: Assembly, tensors: list[torch.Tensor], on_death: Any) -> None:
-        self.assembly = assembly
+    """It is made before its assembly, so that a write during the packing does not go unnoticed."""
+
+    assembly: Assembly
+
+    def __init__(self, tensors: list[torch.Tensor], seals: list[Seal | None], options: Options) -> None:
+        self._owners: list[weakref.ref[torch.Tensor]] = []
+        self._seals = {index: seal for index, seal in enumerate(seals) if seal}
+        self._seal_count = -1
+        self._summed = [index for index, seal in enumerate(seals) if not seal]
+        self._checksums = Checksums([tensors[i] for i in self._summed], options.threads or torch.get_num_threads())
+
+    def goes_with(self, tensors: list[torch.Tensor], on_death: Any) -> None:
         self._owners = [weakref.ref(tensor, on_death) for tensor in tensors]
-        self._versions = _torch_private.versions_of(tensors)
-        self._gpu = next((tensor.device.index for tensor in tensors if tensor.is_cuda), None)
-        # This keeps their memory alive, so no other tensor can turn up at one of the addresses in the key.
-        self._watch = _native.Watch([without_waiting(as_real(x.detach())) for x in tensors], current_stream(self._gpu))
 
-    def key_now(self) -> tuple[int, ...]:
-        return _key_of([tensor for owner in self._owners if (tensor := owner()) is not None])
+    def is_stale(self, key: tuple[int, ...]) -> bool:
+        """As far as can be told without reading the weights."""
+        tensors = [tensor for owner in self._owners if (tensor := owner()) is not None]
+        return _key_of(tensors) != key or bool(self._with_broken_seals(tensors))
 
-    def changed(self, tensors: list[torch.Tensor]) -> set[int]:
-        """A write through `.data` or NumPy bumps no version, and only the fingerprint can show it."""
-        changed, versions = set(self._watch.changed(current_stream(self._gpu))), _torch_private.versions_of(tensors)
-        if versions != self._versions:
-            changed |= {index for index, old in enumerate(self._versions) if versions[index] != old}
-            self._versions = versions
-        return changed
+    def changed(self, tensors: list[torch.Tensor]) -> list[int]:
+        summed = list(map(tensors.__getitem__, self._summed))
+        return [*self._with_broken_seals(tensors), *(self._summed[index] for index in self._checksums.changed(summed))]
+
+    def _with_broken_seals(self, tensors: list[torch.Tensor]) -> list[int]:
+        count = Seal.count
+        if count == self._seal_count and all(
+            map(_torch_private.is_copy_on_write, map(tensors.__getitem__, self._seals))
+        ):
+            return []
+        broken = [index for index, seal in self._seals.items() if not seal.is_intact_on(tensors[index])]
+        self._seal_count = -1 if broken else count
+        return broken
 
 
 def _key_of(tensors: list[torch.Tensor]) -> tuple[int, ...]:
-    return tuple(map(torch.Tensor.data_ptr, tensors))
+    return tuple(map(_torch_private.address_of, tensors))
 
 
 def _types_of(weights: Tensors) -> list[Any]:

@@ -12,6 +12,7 @@ from torch import fx
 from lowbeam import _torch_private
 
 _SIZE_QUERIES = ("aten.sym_size", "aten.sym_numel", "aten.sym_stride", "aten.sym_storage_offset")
+_FILTERING = ("aten.conv", "aten._conv", "aten.lstm", "aten.gru", "aten.rnn")
 _ASSERTIONS = ("aten._assert", "aten.sym_constrain_range")
 
 
@@ -67,3 +68,28 @@ def work_in(nodes: Iterable[fx.Node]) -> int:
     """How many of them compute something."""
     calls = (node for node in nodes if node.op == "call_function" and not is_python(node) and not is_size_query(node))
     return sum(not is_assertion(node) and (_torch_private.writes(node.target) or not viewed_by(node)) for node in calls)
+
+
+def depending_on(inputs: Iterable[fx.Node], graph: fx.Graph) -> set[fx.Node]:
+    found = set(inputs)
+    for node in graph.nodes:
+        if not found.isdisjoint(node.all_input_nodes):
+            found.add(node)
+    return found
+
+
+def is_prepared(weight: fx.Node, computed: set[fx.Node]) -> bool:
+    """Whether it is a filter, or goes into arithmetic on weights alone. `computed` is what depends on the inputs."""
+    for user in weight.users:
+        if is_assertion(user) or is_size_query(user):
+            continue
+        if viewed_by(user) is weight:
+            if is_prepared(user, computed):
+                return True
+        elif user not in computed or str(user.target).startswith(_FILTERING):
+            return True
+    return False
+
+
+def is_looked_up(weight: fx.Node) -> bool:
+    return any(user.target is torch.ops.aten.embedding.default and user.args[0] is weight for user in weight.users)

@@ -18,7 +18,7 @@ from lowbeam._hybrid import nodes as kinds
 from lowbeam._hybrid.placement import Placement, Segment, all_in_pytorch, place
 from lowbeam._native import Error, Mismatch, SharedInputs
 from lowbeam._options import Options
-from lowbeam._progress import logger
+from lowbeam._progress import FallbackWarning, logger
 from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.failures import summary_of
 from lowbeam._tracing.pieces import Cutter, Piece
@@ -45,18 +45,29 @@ class Partition:
     written_weights: frozenset[str]
     pytorch_weights: frozenset[str]
     """Those that the graph itself reads or writes."""
+    prepared_weights: frozenset[str]
+    """Those from which an engine makes something else beforehand, at a cost that is too high for every call."""
+    tables: frozenset[str]
+    """Those whose rows are looked up."""
     engine_count: int
     pytorch_operators: list[str]
 
 
 def placed(source: Captured, options: Options) -> Placement:
-    """Tells the user what stays in PyTorch."""
+    return announced(placed_quietly(source, options), options)
+
+
+def placed_quietly(source: Captured, options: Options) -> Placement:
     try:
-        placement = place(source, options)
+        return place(source, options)
     except Error:
         raise
     except Exception as error:
         raise Error(f"PyTorch cannot prepare the program for partitioning: {summary_of(error)}") from error
+
+
+def announced(placement: Placement, options: Options) -> Placement:
+    """Tells the user what stays in PyTorch. In a dry run, everything does."""
     report = f"lowbeam runs {placement.report()}"
     logger.info("%s", report)
     if options.dryrun:
@@ -65,7 +76,7 @@ def placed(source: Captured, options: Options) -> Placement:
             _append(Path(options.dryrun), report)
         return all_in_pytorch(placement)
     if placement.reasons:
-        warnings.warn(report, stacklevel=2)
+        warnings.warn(report, FallbackWarning, stacklevel=2)
     return placement
 
 
@@ -114,12 +125,15 @@ class _Joiner:
             else:
                 self._values[step] = self._copy(step, self._value)
         written = self._add_outputs()
+        computed = kinds.depending_on(self._cutter.user_inputs, self._program.graph)
         return Partition(
             placement.source.convention(),
             [self._stage(call) for call in self._calls],
             fx.GraphModule(self._subgraphs, self._graph),
             frozenset(written),
             frozenset(name for node, name in self._cutter.weight_names.items() if node in self._values),
+            frozenset(name for node, name in self._cutter.weight_names.items() if kinds.is_prepared(node, computed)),
+            frozenset(name for node, name in self._cutter.weight_names.items() if kinds.is_looked_up(node)),
             placement.engine_count(),
             [str(node.target) for node in placement.reasons],
         )

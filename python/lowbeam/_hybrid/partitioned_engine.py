@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -36,6 +37,7 @@ class PartitionedEngine(Engine):
         self._types = {name: (w.shape, w.dtype) for name, w in weights.items() if isinstance(w, torch.Tensor)}
         self._initial_state = {name: self._weights[name].clone() for name in self._partition.written_weights}
         self._lock = threading.Lock()
+        self._sessions = weakref.WeakSet([self])
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         convention = self._partition.convention
@@ -56,13 +58,17 @@ class PartitionedEngine(Engine):
         with self._lock:
             fresh = {id(self._weights[name]): initial.clone() for name, initial in self._initial_state.items()}
             weights = {name: fresh.get(id(weight), weight) for name, weight in self._weights.items()}
-        session.__dict__ = self.__dict__ | {"_weights": weights}
+            session.__dict__ = self.__dict__ | {"_weights": weights}
+            self._sessions.add(session)
         return session
 
     def update_weights(self, weights: Weights, *, strict: bool = True) -> None:
         fresh = self._fitted(weights, strict)
-        self._replace(fresh)
-        self._initial_state |= {name: fresh[name].clone() for name in fresh.keys() & self._initial_state.keys()}
+        with self._lock:
+            self._assembly.update(fresh)  # the only step that can refuse
+            self._initial_state |= {name: fresh[name].clone() for name in fresh.keys() & self._initial_state.keys()}
+            for session in self._sessions:
+                session._overwrite(fresh)
 
     def state(self) -> dict[str, Any]:
         with self._lock:
@@ -71,7 +77,8 @@ class PartitionedEngine(Engine):
     def reset_state(self, values: Mapping[str, Any] | None = None) -> None:
         if odd := [name for name in values or () if name not in self._initial_state]:
             raise Error(f"the model writes to no buffer named {odd[0]!r}")
-        self._replace(self._fitted([self._initial_state, values or {}], True))
+        with self._lock:
+            self._overwrite(self._fitted([self._initial_state, values or {}], True))
 
     @property
     def threads(self) -> int:
@@ -107,11 +114,9 @@ class PartitionedEngine(Engine):
             )
         return fresh
 
-    def _replace(self, fresh: Mapping[str, torch.Tensor]) -> None:
-        with self._lock:
-            self._assembly.update(fresh)
-            for name in fresh.keys() & self._weights.keys():
-                self._weights[name].copy_(fresh[name])
+    def _overwrite(self, fresh: Mapping[str, torch.Tensor]) -> None:
+        for name in fresh.keys() & self._weights.keys():
+            self._weights[name].copy_(fresh[name])
 
 
 def _owned(weight: Any) -> Any:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
 
 import torch
 
 from lowbeam._hybrid.live_weights import LiveAssemblies
-from lowbeam._hybrid.partition import Partition, partition, placed
+from lowbeam._hybrid.partition import announced, partition, placed_quietly
+from lowbeam._hybrid.placement import Placement
 from lowbeam._native import Error, Mismatch
 from lowbeam._options import Options
 from lowbeam._progress import debugging, logger
@@ -19,122 +20,144 @@ from lowbeam._tracing import autocast
 from lowbeam._tracing.dynamic_shapes import Axes, Size, is_number
 from lowbeam._tracing.example import Example
 from lowbeam._tracing.export import export
+from lowbeam._tracing.recorder import Recorder, SideEffect
 
-# Each has its own packed weights.
 _MAX_VARIANTS = 8
+
+V = TypeVar("V")
 
 
 class ExportError(Error):
     """`torch.export` cannot capture the module."""
 
 
-@dataclass
-class _Variant:
-    form: Any
-    """What a call must share with the example beyond its arguments' values."""
-    partition: Partition
-    constants: dict[str, Any]
-    """Weights that tracing made of the code's literals."""
-    assemblies: LiveAssemblies
+def placed_program(
+    module: torch.nn.Module, example: Example, sizes: list[Axes], recorder: Recorder | None, options: Options
+) -> Placement:
+    try:
+        captured, notes = export(module, example, sizes, recorder)
+    except SideEffect:
+        raise
+    except Error as error:
+        raise ExportError(str(error)) from None
+    for note in notes:
+        logger.debug("%s", note)
+    logger.debug("the exported program:\n%s", captured.program)
+    return placed_quietly(captured, options)
+
+
+class Variant:
+    """One exported program. It keeps none of the module's weights, which come with each call."""
+
+    def __init__(self, placement: Placement, example: Example, given: Mapping[str, Any], options: Options) -> None:
+        """`given` are the weights that calls will bring. Tracing has made any others of the code's literals."""
+        placement = announced(placement, options)
+        self.partition = partition(placement)
+        self._constants = {name: x for name, x in placement.source.weights().items() if name not in given}
+        options = replace(options, device=options.device or _device_of([*example.leaves, *given.values()]))
+        self._assemblies = LiveAssemblies(self.partition, {**given, **self._constants}, options)
+
+    @staticmethod
+    def compile(
+        module: torch.nn.Module, example: Example, sizes: list[Axes], given: Mapping[str, Any], options: Options
+    ) -> Variant:
+        """For a module that has no Python state."""
+        return Variant(placed_program(module, example, sizes, None, options), example, given, options)
 
     def call(self, weights: Mapping[str, torch.Tensor], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A `Mismatch` means that nothing has run."""
         leaves, objects = self.partition.convention.leaves(args, kwargs)
-        weights = {**weights, **self.constants} if self.constants else weights
-        return self.partition.convention.result(self.assemblies.assembly_for(weights).run(weights, leaves), objects)
+        return self.partition.convention.result(self.run(weights, leaves), objects)
+
+    def run(self, weights: Mapping[str, torch.Tensor], leaves: list[Any]) -> Any:
+        weights = {**weights, **self._constants} if self._constants else weights
+        return self._assemblies.assembly_for(weights).run(weights, leaves)
 
 
-class Variants:
-    def __init__(self, attempts: Callable[[Example], Iterable[list[Axes]]], options: Options) -> None:
-        """`attempts` gives the dynamic sizes to try for an example, the most general first."""
-        self._attempts, self._options = attempts, options
-        self._variants: list[_Variant] = []
-        """The one that was used last comes first."""
+Attempts = Callable[[], Iterable[Callable[[], V]]]
+"""Gives the ways to compile for a call, the most general first."""
+
+
+class Variants(Generic[V]):
+    """Calls take turns."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._variants: list[tuple[Any, V]] = []
+        """Each with the form of its calls. The one that was used last comes first."""
         self._numbers: dict[Any, dict[str, Any]] = {}
         self._varying: set[str] = set()
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self.compile_count = 0
 
+    def __iter__(self) -> Iterator[V]:
+        return (variant for _, variant in self._variants)
+
     def call(
-        self,
-        module: Callable[[], torch.nn.Module],
-        weights: Mapping[str, torch.Tensor],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], run: Callable[[V], Any], attempts: Attempts[V]
     ) -> Any:
-        """`weights` are the module's, as they are now."""
-        form = len(args), frozenset(kwargs), autocast.settings()
-        reason = None
-        with self._lock:
-            for index, variant in enumerate(self._variants):
+        """`run` makes the call with one variant, or raises `Mismatch` before it has done anything."""
+        form, reason = form_of(args, kwargs), None
+        with self.lock:
+            for index, (own_form, variant) in enumerate(self._variants):
+                if own_form != form:
+                    continue
                 try:
-                    if variant.form != form:
-                        raise Mismatch("it has other arguments, or autocast has changed")
-                    result = variant.call(weights, args, kwargs)
+                    result = run(variant)
                 except Mismatch as mismatch:
                     reason = reason or str(mismatch)
                     continue
                 self._variants.insert(0, self._variants.pop(index))
                 return result
-            with debugging(self._options.debug):
-                if reason:
-                    logger.info("a call needs another compile: %s", reason)
-                variant, result = self._compile(module(), form, weights, args, kwargs)
-            self.compile_count += 1
-            self._variants = [variant, *self._variants[: _MAX_VARIANTS - 1]]
-            if self.compile_count == _MAX_VARIANTS + 1:
-                warnings.warn(f"lowbeam has compiled this {self.compile_count} times; last as {reason}", stacklevel=2)
-            return result
+            return self.add(form, run, attempts, reason or "it has other arguments, or autocast has changed")
 
-    def forget(self) -> None:
-        with self._lock:
-            self._variants = []
-
-    def _compile(
-        self,
-        module: torch.nn.Module,
-        form: Any,
-        weights: Mapping[str, torch.Tensor],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> tuple[_Variant, Any]:
-        example = Example.of(module, args, kwargs)
-        options = replace(
-            self._options, device=self._options.device or _device_of([*example.leaves, *weights.values()])
-        )
+    def add(self, form: Any, run: Callable[[V], Any], attempts: Attempts[V], reason: str) -> Any:
+        """Keeps the first attempt that `run` does not find a mismatch."""
         failure: Error | None = None
-        for sizes in self._with_varying_numbers(example, form):
-            try:
+        with debugging(self._options.debug):
+            if self._variants:
+                logger.info("a call needs another compile: %s", reason)
+            for attempt in attempts():
                 try:
-                    captured, notes = export(module, example, sizes)
-                except Error as error:
-                    raise ExportError(str(error)) from None
-                for note in notes:
-                    logger.debug("%s", note)
-                logger.debug("the exported program:\n%s", captured.program)
-                placement = placed(captured, self._options)
-                parts = partition(placement)
-                constants = {name: x for name, x in placement.source.weights().items() if name not in weights}
-                assemblies = LiveAssemblies(parts, {**weights, **constants}, options)
-                variant = _Variant(form, parts, constants, assemblies)
-                return variant, variant.call(weights, args, kwargs)
-            except (ExportError, Mismatch) as error:
-                logger.info("these dynamic sizes will not do: %s", failure := error)
-        assert failure is not None
-        raise failure
+                    variant = attempt()
+                    self._keep(form, variant)
+                    result = run(variant)
+                except ExportError as error:
+                    logger.info("this attempt will not do: %s", failure := error)
+                except Mismatch as error:
+                    logger.info("these dynamic sizes will not do: %s", failure := error)
+                    self._variants = [entry for entry in self._variants if entry[1] is not variant]
+                    self.compile_count -= 1
+                else:
+                    if self.compile_count == _MAX_VARIANTS + 1:
+                        message = f"lowbeam has compiled this {self.compile_count} times; last as {reason}"
+                        warnings.warn(message, stacklevel=2)
+                    return result
+        raise ExportError(str(failure))
 
-    def _with_varying_numbers(self, example: Example, form: Any) -> Iterable[list[Axes]]:
-        """A number is a constant until it is seen to change."""
+    def with_varying_numbers(self, example: Example, wanted: list[list[Axes]]) -> Iterator[list[Axes]]:
+        """The `wanted` dynamic sizes, with the arguments' numbers and without. One is constant until seen to change."""
         numbers = {place: leaf for place, leaf in zip(example.places, example.leaves, strict=True) if is_number(leaf)}
-        earlier = self._numbers.setdefault(form, {})
+        earlier = self._numbers.setdefault(form_of(*example.as_call()), {})
         self._varying |= {place for place, number in numbers.items() if earlier.setdefault(place, number) != number}
         tried = []
         for varying in (self._varying & numbers.keys(), set()):
-            for sizes in self._attempts(example):
+            for sizes in wanted:
                 pairs = zip(example.places, sizes, strict=True)
                 sizes = [{0: Size(must_vary=False)} if place in varying else axes for place, axes in pairs]
                 if sizes not in tried:
                     tried.append(sizes)
                     yield sizes
+
+    def _keep(self, form: Any, variant: V) -> None:
+        """Before it runs, so that a call which fails on its data does not cost the compile."""
+        self.compile_count += 1
+        self._variants = [(form, variant), *self._variants[: _MAX_VARIANTS - 1]]
+
+
+def form_of(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """What a call must share with a variant's example, beyond its arguments' values."""
+    return len(args), frozenset(kwargs), autocast.settings(), torch.get_default_dtype()
 
 
 def _device_of(values: Iterable[Any]) -> str:

@@ -18,6 +18,7 @@ from lowbeam._arrays import on_host, unwrapped, wrapped_in
 from lowbeam._convention import CallingConvention
 from lowbeam._native import Error
 from lowbeam._tracing.decompositions import without_unknown_operators
+from lowbeam._tracing.threads import tracing_alone
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,14 @@ class Captured:
     def weights(self) -> dict[str, Any]:
         return {**self.program.state_dict, **self.program.constants}
 
-    @cached_property
+    @property
     def record(self) -> dict[str, Any]:
         """As a `.pt2` file holds it."""
+        with tracing_alone():  # serializing changes PyTorch's tables for a moment
+            return self._record
+
+    @cached_property
+    def _record(self) -> dict[str, Any]:
         # So many short-lived objects would set off a sweep of all of PyTorch's, which takes longer than compiling.
         was_collecting = gc.isenabled()
         gc.disable()
@@ -81,13 +87,30 @@ class Captured:
         )
 
 
-def with_data(weights: dict[str, Any]) -> tuple[dict[str, torch.Tensor], dict[str, list[str]]]:
+def with_data(weights: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]]]:
     """The plain tensors, and the names of those that each subclass wraps."""
     weights = unwrapped(weights)
     return (
-        {name: on_host(tensor) for name, tensor in weights.items() if _torch_private.has_data(tensor)},
+        {name: _readable(tensor) for name, tensor in weights.items() if _torch_private.has_data(tensor)},
         {name: inner for name, tensor in weights.items() if (inner := wrapped_in(tensor))},
     )
+
+
+def view_of(tensor: torch.Tensor, owner: object = None) -> _native.View:
+    """For reading only. Unlike DLPack it does not count as a write, and it keeps nothing alive but the owner."""
+    dtype, gpu = str(tensor.dtype).removeprefix("torch."), tensor.device.index if tensor.is_cuda else None
+    return _native.View(_torch_private.address_of(tensor), dtype, tensor.shape, tensor.stride(), gpu, owner)
+
+
+def can_be_viewed(tensor: torch.Tensor) -> bool:
+    if not _torch_private.has_data(tensor) or tensor.layout != torch.strided or tensor.is_complex() or tensor.is_neg():
+        return False
+    return _torch_private.address_of(tensor) % tensor.element_size() == 0
+
+
+def _readable(tensor: torch.Tensor) -> Any:
+    is_marked = tensor.is_cpu and can_be_viewed(tensor) and _torch_private.is_copy_on_write(tensor)
+    return view_of(tensor, tensor.untyped_storage()) if is_marked else on_host(tensor)
 
 
 def user_inputs(program: ExportedProgram) -> list[torch.fx.Node]:

@@ -16,6 +16,7 @@ from lowbeam._native import Error
 from lowbeam._tracing.failures import summary_of
 from lowbeam._tracing.operators import all_nodes, is_named, operator_names
 from lowbeam._tracing.recurrent import any_number_of_steps
+from lowbeam._tracing.threads import exporting_alone
 
 # A decomposition may use further operators that need one.
 _MAX_ROUNDS = 4
@@ -65,7 +66,11 @@ def without_unknown_operators(program: ExportedProgram, kept: Collection[str] = 
 
 def decomposed(program: ExportedProgram, table: dict[Any, Callable[..., Any]]) -> ExportedProgram:
     """It also comes without writes: those to inputs and buffers become outputs."""
-    with warnings.catch_warnings(), any_number_of_steps():
+    with (
+        exporting_alone(),
+        warnings.catch_warnings(),
+        any_number_of_steps(),
+    ):
         warnings.simplefilter("ignore")
         result: ExportedProgram = program.run_decompositions(table)
         return result

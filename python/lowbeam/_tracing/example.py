@@ -13,7 +13,7 @@ import torch
 
 from lowbeam import _torch_private
 from lowbeam._native import Error
-from lowbeam._objects import Objects
+from lowbeam._objects import Constant, Objects
 
 Parameter = inspect.Parameter
 
@@ -25,20 +25,26 @@ class Example:
     arguments: dict[str, Any]
     """By name, with objects packed. Those of `*args` are `args_0` and so on."""
     positional_count: int
+    constants: list[Constant]
+    """What the strings among the leaves stand for."""
 
     @staticmethod
-    def of(module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Example:
+    def of(
+        module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any] | None, forward: Any = None
+    ) -> Example:
+        """`forward` is what the call will go to, if that is not the module's own."""
         if not isinstance(args, tuple | list):
             raise Error(f"args must be a tuple of example arguments, such as (x,), not {type(args).__name__}")
         if not isinstance(kwargs, Mapping | None):
             raise Error(f"kwargs must map names to example arguments, and not be {type(kwargs).__name__}")
-        signature = inspect.signature(module.forward)
+        signature = inspect.signature(forward or module.forward)
         try:
             signature.bind(*args, **(kwargs or {}))
         except TypeError as error:
             raise Error(f"the example does not fit {type(module).__name__}.forward: {error}") from None
         given = {**dict(zip(_positions(signature), args, strict=False)), **(kwargs or {})}
-        example = Example(signature, Objects().pack(given), len(args))
+        objects = Objects()
+        example = Example(signature, objects.pack(given), len(args), objects.constants)
         return example.with_leaves([torch.tensor(x) if isinstance(x, np.ndarray) else x for x in example.leaves])
 
     @cached_property

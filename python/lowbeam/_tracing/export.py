@@ -16,22 +16,24 @@ from lowbeam._tracing import autocast, failures
 from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.decompositions import with_registered
 from lowbeam._tracing.dynamic_shapes import Axes, Size, shape_of
-from lowbeam._tracing.eagerly import run_eagerly
+from lowbeam._tracing.eagerly import is_second_call_different, run_eagerly
 from lowbeam._tracing.example import Example, resized
+from lowbeam._tracing.recorder import Recorder, SideEffect
 from lowbeam._tracing.recurrent import any_number_of_steps
 from lowbeam._tracing.size_one import Branch, branches_that_matter
+from lowbeam._tracing.threads import exporting_alone, tracing_alone
 from lowbeam._tracing.tracee import Tracee
 
 
 def export(
-    module: torch.nn.Module, example: Example, sizes: list[Axes], is_guarded: bool = True
+    module: torch.nn.Module, example: Example, sizes: list[Axes], recorder: Recorder | None, is_guarded: bool = True
 ) -> tuple[Captured, list[str]]:
     """Also gives notes of where the program takes fewer sizes than were asked for.
 
     Unless `is_guarded`, the program takes a size of 1 even where it is known to be wrong there.
     """
-    with step(f"exporting {type(module).__name__}"):
-        return _Export(module, example, sizes).run(is_guarded)
+    with exporting_alone(), step(f"exporting {type(module).__name__}"):
+        return _Export(module, example, sizes, recorder).run(is_guarded)
 
 
 def small_sizes(example: Example, sizes: list[Axes]) -> int:
@@ -40,9 +42,9 @@ def small_sizes(example: Example, sizes: list[Axes]) -> int:
 
 
 class _Export:
-    def __init__(self, module: torch.nn.Module, example: Example, sizes: list[Axes]) -> None:
-        self._example, self._sizes = example, sizes
-        self._tracee = Tracee(module, example, sizes)
+    def __init__(self, module: torch.nn.Module, example: Example, sizes: list[Axes], recorder: Recorder | None) -> None:
+        self._example, self._sizes, self._recorder = example, sizes, recorder
+        self._tracee = Tracee(module, example, sizes, recorder)
         self._seen = self._tracee.observations
         self._guards: list[str] = []
         self._notes: list[str] = []
@@ -53,7 +55,9 @@ class _Export:
             module = self._tracee.as_module()
             program = self._trace(module)
             self._check_ranges(program)
-            branches = list(branches_that_matter(module, program, self._example, self._seen))
+            self._check_effects(module)
+            eager = partial(self._run_eagerly, module)
+            branches = list(branches_that_matter(eager, program, self._example, self._seen))
             for branch in branches if is_guarded else ():
                 self._rule_out(branch)
         names = _torch_private.size_names(program)
@@ -64,11 +68,24 @@ class _Export:
             _as_tensor(leaf) if axes else leaf for leaf, axes in zip(self._example.leaves, self._sizes, strict=True)
         ]
         parameters = self._example.positional_parameters()
-        eager = partial(run_eagerly, module, self._example)
         lines = [branch.line for branch in branches if branch.line]
         return Captured(
             with_registered(program), names, parameters, samples, self._guards, eager, module, lines
         ), self._notes
+
+    def _run_eagerly(self, module: torch.nn.Module, leaves: list[Any]) -> list[Any]:
+        with tracing_alone(), self._tracee.undoing():
+            return run_eagerly(module, self._example, leaves)
+
+    def _check_effects(self, module: torch.nn.Module) -> None:
+        """A program repeats the model's first call. That will do unless the call's effects change the next one."""
+        if self._recorder and self._recorder.effects:
+            with self._tracee.undoing():
+                if is_second_call_different(module, self._example):
+                    raise Error(
+                        f"the model {self._recorder.effects[0]}, and so answers a second call differently, which an "
+                        "exported program cannot; keep such state in a buffer of a fixed shape, or use lowbeam.optimize"
+                    )
 
     def _dynamic(self) -> Iterator[tuple[tuple[int, int], Size]]:
         """The axes of tensors and the ints, by leaf and axis. A float is no size: it is traced as a tensor."""
@@ -111,7 +128,7 @@ class _Export:
         # Only a `Dim` makes PyTorch refuse guards. Otherwise they are better than assertions, as they simplify sizes.
         has_dims = any(size.dim for _, size in self._dynamic())
         try:
-            with any_number_of_steps():
+            with any_number_of_steps(), self._tracee.exporting():
                 return torch.export.export(
                     module,
                     *traced.as_call(),
@@ -120,6 +137,8 @@ class _Export:
                     prefer_deferred_runtime_asserts_over_guards=has_dims,
                 )
         except Exception as error:
+            if self._recorder and self._recorder.call and self._recorder.effects:
+                raise SideEffect(self._recorder.effects[0]) from None
             remedy = "give an example whose dynamic sizes are all 2 or more"
             is_grown = small_sizes(self._example, self._sizes) > 0
             raise failures.explained(self._tracee.error or error, remedy if is_grown else None) from None

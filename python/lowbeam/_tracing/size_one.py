@@ -5,7 +5,7 @@ Most such branches are shortcuts that give the same answer. Running the model an
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +14,12 @@ from torch.export import ExportedProgram
 
 from lowbeam import _torch_private
 from lowbeam._progress import logger
-from lowbeam._tracing.eagerly import run_eagerly, weights_to_run
+from lowbeam._tracing.capture import user_inputs
+from lowbeam._tracing.eagerly import are_close, weights_to_run
 from lowbeam._tracing.example import Example, resized
 from lowbeam._tracing.tracee import Observations
+
+Eager = Callable[[list[Any]], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Branch:
 
 
 def branches_that_matter(
-    module: torch.nn.Module, program: ExportedProgram, example: Example, seen: Observations
+    eager: Eager, program: ExportedProgram, example: Example, seen: Observations
 ) -> Iterator[Branch]:
     sizes = {place: _torch_private.expression_of(size) for place, size in seen.sizes.items()}
     sizes = {place: size for place, size in sizes.items() if torch.is_tensor(example.leaves[place[0]])}
@@ -58,16 +61,17 @@ def branches_that_matter(
             if values is None:
                 yield Branch(places, line, may_be_reached=False)
                 continue
-            agrees = _agree(module, program, example, {place: int(size.subs(values)) for place, size in sizes.items()})
+            agrees = _agree(eager, program, example, {place: int(size.subs(values)) for place, size in sizes.items()})
             logger.debug("the model treats size 1 apart at %s; agreement with the program there: %s", line, agrees)
             if not agrees:
                 yield Branch(places, line, is_known_to_differ=agrees is False)
 
 
 def _holds(condition: Any, values: dict[Any, Any]) -> bool | None:
+    """None where it has no meaning. PyTorch's `Mod` asserts that no size is negative, as one may be beside a 1."""
     try:
         return bool(condition.subs(values))
-    except (ZeroDivisionError, TypeError):
+    except (ArithmeticError, AssertionError, TypeError, ValueError):
         return None
 
 
@@ -86,7 +90,7 @@ def _within_guards(traced: dict[Any, Any], ones: frozenset[Any], guards: list[An
 
 
 def _agree(
-    module: torch.nn.Module, program: ExportedProgram, example: Example, lengths: dict[tuple[int, int], int]
+    eager: Eager, program: ExportedProgram, example: Example, lengths: dict[tuple[int, int], int]
 ) -> bool | None:
     """None if they cannot both be run."""
 
@@ -101,27 +105,21 @@ def _agree(
 
     try:
         with torch.random.fork_rng([]):
-            expected = run_eagerly(module, example, leaves())
-            actual = program.graph_module(*weights_to_run(program), *leaves())
-        return len(actual) == len(expected) and all(map(_are_close, actual, expected))
+            expected = eager(leaves())
+            pairs = zip(user_inputs(program), leaves(), strict=True)
+            inputs = [torch.tensor(x, dtype=torch.float64) if _is_traced_float(node, x) else x for node, x in pairs]
+            actual = program.graph_module(*weights_to_run(program), *inputs)
+        return len(actual) == len(expected) and all(map(are_close, actual, expected))
     except Exception as error:
         logger.debug("the model or its program does not run at size 1:", exc_info=error)
         return None
+
+
+def _is_traced_float(placeholder: torch.fx.Node, leaf: Any) -> bool:
+    return type(leaf) is float and torch.is_tensor(placeholder.meta.get("val"))
 
 
 def _telling(tensor: torch.Tensor) -> torch.Tensor:
     """On all zeros or all ones, different formulas may well agree."""
     is_dull = tensor.is_floating_point() and bool((tensor == tensor.flatten()[:1]).all())
     return tensor + torch.rand_like(tensor, device="cpu").to(tensor.device) if is_dull else tensor.clone()
-
-
-def _are_close(actual: Any, expected: Any) -> bool:
-    if not (torch.is_tensor(actual) and torch.is_tensor(expected)):
-        return type(actual) is type(expected) and bool(actual == expected)
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        return False
-    if not expected.is_floating_point() or expected.numel() == 0:
-        return torch.equal(actual, expected)
-    share = max(1e-4, 8 * torch.finfo(expected.dtype).eps)
-    typical = float(expected.nan_to_num(0, 0, 0).abs().median())
-    return torch.allclose(actual, expected, share, share * typical, equal_nan=True)

@@ -7,8 +7,9 @@ import inspect
 import itertools
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -17,10 +18,12 @@ import torch
 from lowbeam import _torch_private
 from lowbeam._native import Error
 from lowbeam._objects import Objects
-from lowbeam._tracing import autocast, failures
+from lowbeam._tracing import autocast, failures, floats
 from lowbeam._tracing.decompositions import applying_registered
 from lowbeam._tracing.dynamic_shapes import Axes, shape_of
 from lowbeam._tracing.example import Example, Parameter
+from lowbeam._tracing.recorder import Recorder, SideEffect
+from lowbeam._tracing.threads import hidden_from_other_threads
 
 
 @dataclass
@@ -45,8 +48,11 @@ class Observations:
 class Tracee:
     """Calls a module with the example's packed arguments, and packs what comes of it."""
 
-    def __init__(self, module: torch.nn.Module, example: Example, sizes: list[Axes]) -> None:
-        self._module, self._example, self._sizes = module, example, sizes
+    def __init__(self, module: torch.nn.Module, example: Example, sizes: list[Axes], recorder: Recorder | None) -> None:
+        """Only a module that is a graph already, with no Python of its own, goes without a recorder."""
+        self._module, self._example, self._sizes, self._recorder = module, example, sizes, recorder
+        self._is_exporting = False
+        self._objects = Objects()
         self._autocast = autocast.settings()
         self.observations = Observations()
         self.error: Exception | None = None
@@ -65,25 +71,54 @@ class Tracee:
         object.__setattr__(twin, "__dict__", vars(self._module))
         return twin
 
+    @contextlib.contextmanager
+    def exporting(self) -> Iterator[None]:
+        self._is_exporting = True
+        try:
+            with self.undoing(), hidden_from_other_threads(self._module):
+                yield
+        finally:
+            self._is_exporting = False
+
+    def undoing(self) -> contextlib.AbstractContextManager[None]:
+        """Afterwards the user's objects are as they were before."""
+        return self._recorder.undoing() if self._recorder else contextlib.nullcontext()
+
     def _run(self, leaves: list[Any]) -> Any:
         with self._observing(leaves), applying_registered():
             pairs = zip(leaves, self._example.leaves, strict=True)
             leaves = [leaf.item() if type(given) is float and torch.is_tensor(leaf) else leaf for leaf, given in pairs]
-            objects = Objects()
+            self._objects = objects = Objects()  # the constants among the results live as long as the export
             args, kwargs = objects.unpack(self._example.with_leaves(leaves).as_call())
-            return objects.packed_outcome(lambda: self._call_model(args, kwargs))
+            values = kwargs.pop(floats.ARGUMENT, ())
+            run = partial(self._call_model, args, kwargs)
+            if self._recorder is None:
+                return objects.packed_outcome(run)
+            if not self._is_exporting:
+                return objects.packed_outcome(partial(self._recorder.run_eagerly, run, values))
+            traced = {index: leaf for index, leaf in enumerate(leaves) if isinstance(leaf, torch.SymFloat)}
+            with self._recorder.conditions.gathered(traced, self._example.leaves):
+                trace = partial(self._recorder.trace, run, (args, kwargs), objects.known(), values)
+                try:
+                    return objects.packed_outcome(trace)
+                except SideEffect as effect:
+                    raise self._stopped_by(effect) from None
+
+    def _stopped_by(self, error: Exception) -> Error:
+        """On its own, PyTorch would print the graph."""
+        self.error = error
+        return Error("the model raised an exception")
 
     def _call_model(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call: Callable[..., Any] = self._module
-        if isinstance(self._module, torch.fx.GraphModule):
+        call: Callable[..., Any] = (self._recorder and self._recorder.call) or self._module
+        if isinstance(self._module, torch.fx.GraphModule) and not _torch_private.hooks_of(self._module):
             call = interpreted(self._module)
         try:
             # The graph shows autocast's casts only if the region begins inside it.
             with autocast.region(self._autocast, enabled=True):
                 return call(*args, **kwargs)
         except Exception as error:
-            self.error = error
-            raise Error("the model raised an exception") from None  # on its own, PyTorch would print the graph
+            raise self._stopped_by(error) from None
 
     def _observing(self, leaves: list[Any]) -> contextlib.AbstractContextManager[None]:
         """Also makes one size of those with one name."""
