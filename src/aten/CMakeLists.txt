@@ -1,7 +1,7 @@
 lowbeam_library(aten
   SOURCES aliases.cpp call.cpp calling_convention.cpp complex_call.cpp dims.cpp forms.cpp guards.cpp import.cpp
-          item.cpp layouts.cpp liveness.cpp operators.cpp origin.cpp promotion.cpp schema.cpp scope.cpp sizes.cpp
-          srepr.cpp weight_ties.cpp
+          input_order.cpp item.cpp layouts.cpp liveness.cpp operators.cpp origin.cpp promotion.cpp schema.cpp scope.cpp
+          sizes.cpp srepr.cpp weight_ties.cpp
           ops/activation.cpp ops/arithmetic.cpp ops/attention.cpp ops/channel_norm.cpp ops/comparison.cpp
           ops/complex.cpp ops/contraction.cpp ops/control.cpp ops/conversion.cpp ops/convolution.cpp ops/counting.cpp
           ops/creation.cpp ops/cumulative.cpp ops/diagonal.cpp ops/digits.cpp ops/distance.cpp ops/embedding.cpp

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "aten/input_order.h"
 #include "base/conversion.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "check/made_up_inputs.h"
 #include "check/sizes.h"
-#include "cli/input_order.h"
 #include "cli/progress.h"
 #include "formats/tensor_file.h"
 #include "ir/signature.h"
@@ -45,7 +45,7 @@ void name_by_position(std::vector<NamedTensor>& tensors, const Model& model, con
     refuse("the model takes " + counted(std::ssize(inputs), "input"));
   }
   const std::vector<std::string> order =
-      inputs_by_position(model.calling_convention).value_or(std::vector<std::string>());
+      aten::inputs_by_position(model.calling_convention).value_or(std::vector<std::string>());
   if (order.size() != inputs.size()) refuse("the model takes its inputs by name, and does not record their order");
   for (int64_t i = 0; i < count; ++i) {
     if (!is_missing(order[i])) refuse(in_quotes(order[i]) + " is given both by position and by name");

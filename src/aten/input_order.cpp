@@ -1,4 +1,4 @@
-#include "cli/input_order.h"
+#include "aten/input_order.h"
 
 #include <algorithm>
 #include <map>
@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "formats/json.h"
 
-namespace lowbeam::cli {
+namespace lowbeam::aten {
 namespace {
 
 using formats::Json;
@@ -70,4 +70,4 @@ std::optional<Names> inputs_by_position(const std::string& calling_convention) {
   return by_keyword.empty() && leaves.is_ordered ? std::optional(names) : std::nullopt;
 }
 
-}  // namespace lowbeam::cli
+}  // namespace lowbeam::aten
