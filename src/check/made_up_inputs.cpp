@@ -29,6 +29,11 @@ ir::PerValue<std::optional<int64_t>> index_limits(const ir::Graph& graph, const 
     if (const std::optional<int64_t> own = limits[node]; own && only_moves(node)) {
       for (const Value operand : node.inputs()) limit(operand, *own);
     }
+    // An index that the model picks out or replaces may have rules of its own, as the offsets of bags do. 0 suits
+    // those.
+    if (limits[node] && node.is<ir::Select>()) {
+      for (const Value operand : node.inputs() | std::views::drop(1)) limit(operand, 1);
+    }
     if (!node.is<ir::Gather>() && !node.is<ir::Scatter>()) continue;
     int axis = 0;
     for (const Value index : node.inputs() | std::views::drop(node.is<ir::Gather>() ? 1 : 2)) {

@@ -75,6 +75,11 @@ def test_run_bench_and_check_make_up_inputs_that_the_model_takes(command, tmp_pa
     assert "on made-up inputs" in str(report)
 
 
+def test_made_up_offsets_suit_a_bag_of_embeddings(command, tmp_path):
+    lowbeam.export(nn.EmbeddingBag(256, 4), tmp_path / "m.lbe", (SECRET[0], torch.tensor([0, 2, 10])))
+    assert command.run("run", tmp_path / "m.lbe").stdout.startswith("output_0: float32[3, 4]")
+
+
 def test_an_engine_file_of_version_4_still_runs(command, tmp_path):
     path = DATA / "engines/version_4.lbe"
     inputs, expected = (np.load(path.with_suffix(f".{part}.npz")) for part in ("inputs", "expected"))
