@@ -1,7 +1,10 @@
 #include "api/export.h"
 
+#include <algorithm>
+
 #include "api/dry_run.h"
 #include "api/engine.h"
+#include "aten/input_order.h"
 #include "base/error.h"
 #include "base/file_names.h"
 #include "base/text.h"
@@ -17,6 +20,25 @@ onnx::Runtime runtime_named(const std::string& name) {
   if (name == "onnxruntime") return onnx::Runtime::kOnnxRuntime;
   if (name == "tensorrt") return onnx::Runtime::kTensorRt;
   fail("the runtime must be 'onnxruntime' or 'tensorrt', not {}", in_quotes(name));
+}
+
+/// New names go by position. Where the example gave keywords, those of the graph need not be those of `forward`.
+std::vector<std::string> input_names_for(const Model& model, const std::vector<std::string>& given) {
+  if (given.empty() || given.size() > model.graph.inputs.size()) return given;
+  std::vector<std::string> own;
+  for (const ir::Value input : model.graph.inputs) own.push_back(input.as<ir::Input>()->name);
+  const auto is_own = [&](const std::string& name) { return std::ranges::count(own, name) != 0; };
+  const std::optional<std::vector<std::string>> order = aten::inputs_by_position(model.calling_convention);
+  for (size_t i = 0; i < given.size(); ++i) {
+    const bool may_mean_another = order ? i < order->size() && (*order)[i] != own[i] : is_own(given[i]);
+    if (!may_mean_another || given[i] == own[i]) continue;
+    if (std::ranges::all_of(given, is_own)) return {};
+    fail(
+        "the name {} would go to the input {}, as the example gave its keywords in the order {}; give them in the "
+        "order of forward, or leave out the input names",
+        in_quotes(given[i]), in_quotes(own[i]), join(own, in_quotes));
+  }
+  return given;
 }
 
 }  // namespace
@@ -36,11 +58,11 @@ std::vector<std::string> export_model(const Model& model, const std::string& pat
   model.files.refuse_as_output(path);
   OutputFiles outputs(model.files);
   if (has_extension(path, ".onnx")) {
-    std::vector<std::string> notes =
-        onnx::write_model(model.graph, model.weights, outputs, path,
-                          {options.opset.value_or(onnx::default_opset(model.graph)),
-                           runtime_named(options.runtime.value_or("onnxruntime")), options.input_names,
-                           options.output_names, decompositions, options.external_data});
+    std::vector<std::string> notes = onnx::write_model(
+        model.graph, model.weights, outputs, path,
+        {options.opset.value_or(onnx::default_opset(model.graph)),
+         runtime_named(options.runtime.value_or("onnxruntime")), input_names_for(model, options.input_names),
+         options.output_names, decompositions, options.external_data});
     outputs.commit();
     return notes;
   }

@@ -146,3 +146,23 @@ def test_bad_options_write_nothing(name, options, message, tmp_path):
     with pytest.raises(lowbeam.Error, match=message):
         lowbeam.export(nn.Tanh(), tmp_path / name, (torch.ones(2),), dynamic_shapes=({0: Dim("n")},), **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_input_names_never_go_to_other_inputs_than_forward_has_in_their_places(tmp_path):
+    class Model(nn.Module):
+        def forward(self, ids, mask, types):
+            return ids * mask + 100 * types
+
+    def names_given(source, names, **example):
+        lowbeam.export(source, tmp_path / "m.onnx", input_names=names, **example)
+        return [value.name for value in onnx.load(tmp_path / "m.onnx").graph.input]
+
+    example = {name: torch.ones(2) for name in ("ids", "types", "mask")}
+    program = torch.export.export(Model(), (), example)
+    assert names_given(Model(), ["ids", "mask", "types"], kwargs=example) == list(example)
+    assert names_given(program, ["ids", "mask", "types"]) == list(example)
+    assert names_given(Model(), ["tokens"], kwargs=example) == ["tokens", "types", "mask"]
+    with pytest.raises(lowbeam.Error, match="the name 'b' would go to the input 'types'"):
+        names_given(Model(), ["a", "b", "c"], kwargs=example)
+    with pytest.raises(lowbeam.Error, match="the name 'mask' would go to the input 'types'"):
+        names_given(program, ["a", "mask", "c"])
