@@ -35,6 +35,8 @@ class CallingConvention:
         leaves = list(enumerate(self.inputs))
         self.graph_inputs = [(i, leaf["name"], leaf["kind"]) for i, leaf in leaves if leaf["kind"] != "constant"]
         self._constants = [(i, leaf["name"], leaf["value"]) for i, leaf in leaves if leaf["kind"] == "constant"]
+        contiguous = dict(record.get("contiguous", {}))
+        self._contiguous = [(i, name, contiguous[name]) for i, name, _ in self.graph_inputs if name in contiguous]
         self._kept_alive = constants_among(leaf.get("value") for leaf in (*self.inputs, *self._outputs))
         self._gives_only_tensors = all(leaf["kind"] == "tensor" for leaf in self._outputs)
         self.output = Structure.parse(record["output_spec"])
@@ -60,6 +62,12 @@ class CallingConvention:
                 raise Mismatch(
                     f"input {name!r} is {shown}, but exporting fixed it at {exported!r}; "
                     "export the model again with the new value"
+                )
+        for index, name, was_contiguous in self._contiguous:
+            if hasattr(leaves[index], "is_contiguous") and leaves[index].is_contiguous() != was_contiguous:
+                raise Mismatch(
+                    f"input {name!r} is {'not ' if was_contiguous else ''}contiguous, unlike the example, which "
+                    "changes what the model's writes reach once it is reshaped; export with an example of this layout"
                 )
         return leaves, objects
 

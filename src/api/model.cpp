@@ -130,15 +130,16 @@ void adopt(Model& model, ir::Graph graph, const std::set<std::string>& frozen) {
 
 Model Model::import(const formats::ExportedProgram& program, const GivenWeights& given) {
   const WeightNames ties = aten::find_ties(program);
-  auto [graph, weights] = given.tensors.empty() ? aten::import_program(program)
-                                                : aten::import_program(with_weights(program, given.tensors, ties));
+  auto [graph, weights, contiguity] = given.tensors.empty()
+                                          ? aten::import_program(program)
+                                          : aten::import_program(with_weights(program, given.tensors, ties));
   WeightNames names = names_in_graph(ties, weights);
   const ir::Signature signature(graph);  // throws if the inputs do not determine every size
   const bool has_samples = program.sample_inputs.size() == signature.caller_count();
   const passes::RaisedQuantizers raised = passes::raise_quantizers(graph, weights);
   Model model{{},
               std::move(weights),
-              aten::calling_convention_of(program),
+              aten::calling_convention_of(program, contiguity),
               has_samples ? program.sample_inputs : std::vector<Tensor>(),
               std::move(names)};
   model.example_shapes = example_shapes_of(program);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 
 #include "aten/item.h"
 #include "formats/exported_program.h"
@@ -32,6 +33,11 @@ class Aliases {
   /// Says that the two share memory in a way that no view expresses: writing to one makes the other unreadable.
   void link(Value first, Value second);
 
+  /// Says that it was the strides of `source` that made `result` a view of it, or a copy.
+  void note_view_or_copy(Value source, Value result);
+  /// Whether other strides of a memory could have changed what some write reaches.
+  bool do_strides_matter(Value reference) const { return memories_[index_of(reference)].do_strides_matter; }
+
   /// The reference to the whole of a reference's memory.
   static Value root_of(Value reference);
 
@@ -46,7 +52,10 @@ class Aliases {
     Value current;
     bool is_written = false;
     bool is_stale = false;
+    bool do_strides_matter = false;
     std::vector<int> linked{};
+    /// The memories whose strides decided what this one is shared with.
+    std::set<int> deciders{};
     const formats::RecordedTensor* layout = nullptr;
   };
 

@@ -166,6 +166,15 @@ class CallImporter : public Site {
            std::ranges::none_of(call_.arguments, asks_for_copy);
   }
 
+  /// A cast, or a reshape to the same shape, is a view or a copy whatever the strides.
+  bool goes_by_strides(const Item& result) const {
+    if (form_.copies || form_.op->sharing != Sharing::kViewOrCopy) return false;
+    const Value* before = references_[0].as<Value>();
+    const Value* after = result.as<Value>();
+    if (before == nullptr || after == nullptr || !Aliases::is_reference(*before)) return false;
+    return before->shape() != after->shape() || call_.target == "aten.contiguous.default";
+  }
+
   Item finish_view(const Item& result) {
     const bool is_in_place = !form_.written.empty() && form_.written[0] == form_.arguments[0];
     if (!form_.written.empty() && !is_in_place) return write_results(shared_.values_of(result));
@@ -173,6 +182,9 @@ class CallImporter : public Site {
     Item references = map_tensors(result, [&](Value chain) {
       return is_view && Aliases::is_reference(chain) ? chain : shared_.aliases.allocate(shared_.aliases.read(chain));
     });
+    if (goes_by_strides(references)) {
+      shared_.aliases.note_view_or_copy(*references_[0].as<Value>(), *references.as<Value>());
+    }
     if (is_in_place) scope_.rebind(form_.arguments[0]->text, references);
     return references;
   }

@@ -54,7 +54,8 @@ bool is_computed_output(const Port& port) {
   return port.argument.kind != Kind::kNone && port.argument.kind != Kind::kString;
 }
 
-std::string calling_convention_of(const formats::ExportedProgram& program) {
+std::string calling_convention_of(const formats::ExportedProgram& program,
+                                  const std::map<std::string, bool>& contiguity) {
   std::vector<std::string> inputs;
   for (const Port& port : program.inputs) {
     if (port.role == "user_input") inputs.push_back(leaf(kind_of(program, port), port.argument.text));
@@ -69,11 +70,13 @@ std::string calling_convention_of(const formats::ExportedProgram& program) {
       outputs.push_back(leaf(kind_of(program, port), ""));
     }
   }
+  const auto member = [](const auto& entry) { return fmt::format("{}:{}", json_string(entry.first), entry.second); };
   return fmt::format(
-      R"({{"parameters":[{}],"signature":[{}],"input_spec":{},"output_spec":{},"inputs":[{}],"outputs":[{}]}})",
+      R"({{"parameters":[{}],"signature":[{}],"input_spec":{},"output_spec":{},"inputs":[{}],"outputs":[{}],)"
+      R"("contiguous":{{{}}}}})",
       join(program.parameter_names, json_string, ","), join(program.signature, json_string, ","),
       json_string(program.input_spec), json_string(program.output_spec), join(inputs, std::identity(), ","),
-      join(outputs, std::identity(), ","));
+      join(outputs, std::identity(), ","), join(contiguity, member, ","));
 }
 
 std::string plain_calling_convention(const ir::Graph& graph) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 
 #include "formats/exported_program.h"
@@ -8,8 +9,9 @@
 namespace lowbeam::aten {
 
 /// How `forward`'s arguments and result map onto the graph's inputs and outputs, as JSON (docs/engine-files.md).
-/// It is mainly for the Python package.
-std::string calling_convention_of(const formats::ExportedProgram& program);
+/// It is mainly for the Python package. `contiguity` is the import's.
+std::string calling_convention_of(const formats::ExportedProgram& program,
+                                  const std::map<std::string, bool>& contiguity = {});
 
 /// For each output of the graph that is part of the result, whether it stands for complex numbers.
 std::vector<bool> complex_outputs(const std::string& calling_convention);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "aten/calling_convention.h"
+#include "aten/layouts.h"
 #include "aten/scope.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -79,6 +80,10 @@ class Importer {
     if (expected_.draws_random_numbers) outputs_.push_back(Array(shared_.builder, shared_.random_seed) + 1);
     Imported imported{std::move(shared_.builder).finish(outputs_), {}};
     ir::verify(imported.graph);
+    for (const auto& [name, memory] : externals_) {
+      if (!shared_.aliases.do_strides_matter(memory) || !program_.tensors.contains(name)) continue;
+      imported.contiguity.emplace(name, is_contiguous(program_.tensors.at(name)));
+    }
     for (const Value node : imported.graph.nodes) {
       if (const std::string name = ir::weight_name(node); !name.empty()) {
         imported.weights.emplace(name, weights_.at(name));

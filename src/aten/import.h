@@ -9,6 +9,8 @@ struct Imported {
   ir::Graph graph;
   /// Those that the graph uses, as views of the program's.
   ir::Weights weights;
+  /// The inputs whose strides decide what a write reaches, each with whether it was contiguous in the example.
+  std::map<std::string, bool> contiguity{};
 };
 
 /// Translates a program into the IR, and holds every result against the type that the program records for it.

@@ -29,11 +29,13 @@ bool is_dense(const RecordedTensor& tensor, const ir::Axes& order) {
 
 }  // namespace
 
+bool is_contiguous(const RecordedTensor& tensor) { return is_dense(tensor, axes_of(tensor)); }
+
 // A copy by `reshape` is contiguous, and a view is so exactly if its source is.
 bool was_viewed(const RecordedTensor& source, const RecordedTensor& result) {
   if (source.dtype.code != result.dtype.code || source.device != result.device) return false;
   if (!std::ranges::equal(source.sizes, result.sizes, {}, &RecordedSize::value, &RecordedSize::value)) {
-    return is_dense(source, axes_of(source)) == is_dense(result, axes_of(result));
+    return is_contiguous(source) == is_contiguous(result);
   }
   return std::ranges::all_of(axes_of(source), [&](int axis) {
     return source.sizes[axis].value == 1 || source.strides[axis].value == result.strides[axis].value;

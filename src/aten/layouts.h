@@ -1,10 +1,12 @@
-// The two questions for which the strides that a program records matter. Both are answered at the example's sizes.
+// The few questions for which the strides that a program records matter. They are answered at the example's sizes.
 #pragma once
 
 #include "formats/exported_program.h"
 #include "ir/type.h"
 
 namespace lowbeam::aten {
+
+bool is_contiguous(const formats::RecordedTensor& tensor);
 
 /// Whether `reshape`, `contiguous` or `to` gave a view, and not a copy.
 bool was_viewed(const formats::RecordedTensor& source, const formats::RecordedTensor& result);

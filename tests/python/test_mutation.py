@@ -201,3 +201,28 @@ def test_running_statistics_are_kept():
     for x in (torch.randn(4, 3), torch.randn(4, 3)):
         assert_same(engine(x), model(x))
     assert_same(engine.state(), dict(model.named_buffers()))
+
+
+@pytest.mark.parametrize("is_contiguous", [True, False])
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.reshape(-1).add_(1) * 2, lambda x: [x.flatten(), x.mul_(2)][0] + 1],
+    ids=["through the reshape", "beside it"],
+)
+def test_another_layout_is_refused_where_it_changes_what_a_write_reaches(function, is_contiguous, tmp_path):
+    def made(is_contiguous):
+        return torch.arange(12.0).view(3, 4) if is_contiguous else torch.arange(12.0).view(4, 3).T
+
+    lowbeam.export(Function(function), tmp_path / "m.lbe", (made(is_contiguous),))
+    engine, ours, theirs = lowbeam.load(tmp_path / "m.lbe"), made(is_contiguous), made(is_contiguous)
+    assert_same((engine(ours), ours), (function(theirs), theirs))
+    with pytest.raises(lowbeam.Error, match="contiguous, unlike the example"):
+        engine(made(not is_contiguous))
+
+
+def test_any_layout_will_do_where_a_reshape_follows_the_writes():
+    def function(x):
+        return x.float().add_(1).reshape(-1) * 2
+
+    ours, theirs = torch.arange(12.0).view(4, 3).T, torch.arange(12.0).view(4, 3).T
+    assert_same((lowbeam.compile(Function(function), (torch.ones(3, 4),))(ours), ours), (function(theirs), theirs))
