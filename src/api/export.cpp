@@ -26,6 +26,7 @@ onnx::Runtime runtime_named(const std::string& name) {
 std::vector<std::string> input_names_for(const Model& model, const std::vector<std::string>& given) {
   if (given.empty() || given.size() > model.graph.inputs.size()) return given;
   std::vector<std::string> own;
+  own.reserve(model.graph.inputs.size());
   for (const ir::Value input : model.graph.inputs) own.push_back(input.as<ir::Input>()->name);
   const auto is_own = [&](const std::string& name) { return std::ranges::count(own, name) != 0; };
   const std::optional<std::vector<std::string>> order = aten::inputs_by_position(model.calling_convention);
