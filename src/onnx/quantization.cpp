@@ -74,16 +74,32 @@ Value with_float_input(Rewriter& b, Value node) {
   return b.emit(node.op(), operands);
 }
 
+/// `factor`, but NaN for each row of the product that has one in its left operand. Rounding that to integers loses it,
+/// whether the file does so or the runtime.
+Array with_nans_of_rows(Rewriter& b, Value product, const ir::Term& factor) {
+  const Value left = product.input(0);
+  const Array total = Array(b, left.is<ir::RoundRows>() ? left.input() : left).widened().sum({-1});
+  return where(is_nan(total), total, factor);
+}
+
 Value expose_factors(Rewriter& b, Value node, Runtime runtime) {
   if (!node.is<ir::MatMul>() && !node.is<ir::Linear>() && !node.is<ir::Convolution>()) return {};
   const passes::QuantizedFactors factors = passes::QuantizedFactors::of(b, node);
   if (!factors.right) return runtime == Runtime::kOnnxRuntime ? with_float_input(b, node) : Value();
   std::vector<Value> operands = node.inputs();
   operands[1] = factors.right;
-  if (!factors.obstacle(node).empty()) return b.emit(node.op(), operands);
+  const bool rounds_rows = node.input(0).is<ir::RoundRows>();
+  if (!factors.obstacle(node).empty()) {
+    const Array product(b, b.emit(node.op(), operands));
+    const bool may_lose_nans = rounds_rows || (!factors.left && !node.is<ir::Convolution>());
+    return may_lose_nans ? product * with_nans_of_rows(b, node, 1).cast(node.dtype()) : product;
+  }
 
   Value left = passes::in_float32(b, factors.left);
   Value right = passes::in_float32(b, factors.right);
+  if (rounds_rows) {
+    left = b.emit(left.op(), {left.input(0), with_nans_of_rows(b, node, Array(b, left.input(1))), left.input(2)});
+  }
   if (runtime == Runtime::kOnnxRuntime) {
     left = as_unsigned(b, left);
     right = without_saturation(b, right);

@@ -106,3 +106,12 @@ def test_an_infinity_or_a_nan_stays_in_its_windows_in_a_quantized_convolution(sc
     x[0, 3].view(-1)[2], x[2, 5].view(-1)[-1] = inf, nan
     for engine in (lowbeam.load(tmp_path / "m.lbe"), lowbeam.decompose(tmp_path / "m.lbe")):
         assert_same_but_for_rounding(engine(x).float(), model(x).float())
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int8-weights", "int4-weights"])
+@pytest.mark.parametrize(("shape", "has_bias"), [((5, 64), False), ((2, 5, 64), True), ((1, 64), True)])
+def test_a_nan_survives_a_quantized_matmul_in_onnx_runtime(scheme, shape, has_bias, tmp_path):
+    model, x = with_large_weights(nn.Linear(64, 70, has_bias)), torch.randn(shape)
+    lowbeam.export(model, tmp_path / "m.onnx", (x,), quantize=scheme)
+    x[..., 0, 9] = x[..., -1, 63] = nan
+    assert_same_but_for_rounding(*consumers.onnx_runtime(tmp_path / "m.onnx")(x), model(x))
