@@ -47,7 +47,11 @@ Value scatter_by_comparing(passes::Rewriter& b, Value node) {
 Value scan_by_doubling(passes::Rewriter& b, Value node) {
   if (!node.is<ir::Scan>()) return {};
   const ReduceKind kind = node.as<ir::Scan>()->kind;
-  const Array x = Array(b, node.input()).widened();
+  // Every factor adds its rounding error to a product, whatever the order. PyTorch keeps it in float64.
+  constexpr int64_t kMostFactors = 256;
+  const bool is_long =
+      kind == ReduceKind::kProduct && is_float(node.dtype()) && node.size(-1).range().max > kMostFactors;
+  const Array x = Array(b, node.input()).cast(is_long ? DType::kF64 : compute_type(node.dtype()));
   const auto step = [&](Array earlier, Array later) { return Array::binary(step_of(kind), earlier, later); };
   return running_total(x, Array(b, b.constant(identity_element(kind, x.dtype()))), step).cast(node.dtype());
 }

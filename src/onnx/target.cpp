@@ -161,13 +161,11 @@ Value respell_missing(Rewriter& b, Value node) {
 }
 
 // ONNX Runtime's variance is the mean of the squares less the square of the mean, which loses its digits where the mean
-// is large. So a norm is given rows that are centered already. One that follows a residual sum is left alone, since
-// runtimes fuse those two.
+// is large. So a norm is given rows that are centered already.
 Value center_before_norm(Rewriter& b, Value node, const Options& options) {
   if (!node.is<ir::Norm>() || !node.as<ir::Norm>()->centered || node.dtype() != DType::kF32) return {};
   if (options.runtime != Runtime::kOnnxRuntime || !is_legal(node, options)) return {};
   std::vector<Value> inputs = node.inputs();
-  if (inputs[0].is(kAdd) && std::ranges::none_of(inputs[0].inputs(), &Value::is<ir::Constant>)) return {};
   const Array x(b, inputs[0]);
   inputs[0] = x - x.mean({-1});
   return b.emit(node.op(), inputs);

@@ -203,15 +203,14 @@ def test_checks_leave_onnx_runtimes_fusions_alone(tmp_path):
     class Model(nn.Module):
         def __init__(self):
             super().__init__()
-            self.embed, self.mix, self.norm = nn.Embedding(9, 8), nn.Linear(8, 8), nn.LayerNorm(8)
+            self.embed, self.mix = nn.Embedding(9, 8), nn.Linear(8, 8)
 
         def forward(self, ids):
-            x = self.embed(ids)
-            return self.norm(x + self.mix(x)).sum(1)
+            return F.gelu(self.mix(self.embed(ids))).sum(1)
 
     sizes = ({0: Dim("batch", max=4), 1: Dim("length", max=16)},)
     lowbeam.export(Model(), tmp_path / "m.onnx", (torch.zeros(2, 3, dtype=torch.int64),), dynamic_shapes=sizes)
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "fused.onnx"), 3
     onnxruntime.InferenceSession(tmp_path / "m.onnx", options)
-    assert "SkipLayerNormalization" in [node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node]
+    assert "BiasGelu" in [node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node]

@@ -71,9 +71,17 @@ def test_a_long_sum_keeps_infinity_and_nan(consumer, tmp_path):
 
 
 def test_a_norm_of_rows_with_a_large_mean_in_onnx_runtime(tmp_path):
+    def model(x):
+        return F.layer_norm(x, (768,)), F.layer_norm(x + x.flip(0), (768,))
+
     x = torch.randn(4, 768) + 100
-    run = run_with(consumers.onnx, lambda x: F.layer_norm(x, (768,)), (x,), tmp_path)
-    assert_same(run(x), F.layer_norm(x.double(), (768,)).float())
+    assert_same(run_with(consumers.onnx, model, (x,), tmp_path)(x), [y.float() for y in model(x.double())])
+
+
+@pytest.mark.parametrize("consumer", [consumers.onnx, consumers.fx])
+def test_a_long_running_product_keeps_its_digits(consumer, tmp_path):
+    x = 1 + torch.randn(100_000) * 1e-4
+    assert_same(run_with(consumer, lambda x: x.cumprod(0), (x,), tmp_path)(x), x.cumprod(0), 1e-6)
 
 
 @pytest.mark.parametrize("width", [16, 32, 64])
