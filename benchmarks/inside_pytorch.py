@@ -1,7 +1,9 @@
-"""What `torch.compile` adds to an engine's latency, and what `optimize` gains in `generate`. It downloads models."""
+"""What following a module adds to an engine's latency, and what `optimize` gains in `generate`. It downloads models."""
 
 from __future__ import annotations
 
+import copy
+import multiprocessing
 import time
 import warnings
 from functools import partial
@@ -11,25 +13,57 @@ import lowbeam
 import torch
 import transformers
 import workloads
+from processes import memory_of
 from turns import Match, one_turn
 
 ROUNDS = 15
 TOKENS = 64
+SHARED_SECONDS = 5
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def compare_entrances() -> None:
-    workload = workloads.distilbert()
-    model, call = workload.model.eval(), workload.calls["1x128"]
+def compare_entrances(workload: workloads.Workload, size: str) -> None:
+    model, call = workload.model.eval(), workload.calls[size]
     runners: dict[str, Any] = {
-        "engine": lowbeam.compile(model, kwargs=call),
-        "dynamo": torch.compile(model, backend="lowbeam"),
+        "compile": lowbeam.compile(model, kwargs=call),
+        "torch.compile": torch.compile(model, backend="lowbeam"),
+        "optimize": lowbeam.optimize(model),
+        # Like those of a mapped checkpoint, shared weights cannot be sealed.
+        "optimize, unsealed": lowbeam.optimize(copy.deepcopy(model).share_memory()),
     }
-    match = Match({name: partial(one_turn, partial(run, **call)) for name, run in runners.items()}, 4 * ROUNDS)
-    print(f"DistilBERT at 1x128: torch.compile takes {match.ratio('dynamo', 'engine'):.3f} of lowbeam.compile's time")
+    match = Match({name: partial(one_turn, partial(run, **call)) for name, run in runners.items()}, ROUNDS)
+    ratios = ", ".join(f"{name} {match.ratio(name, 'compile'):.3f}" for name in list(runners)[1:])
+    print(f"{type(model).__name__} at {size}, over lowbeam.compile's {1e3 * match.seconds('compile'):.1f} ms: {ratios}")
 
 
-def compare_generation(name: str) -> None:
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+def calls_a_second(start: Any, results: Any) -> None:
+    torch.set_grad_enabled(False)
+    layers = torch.nn.Sequential(*[torch.nn.Linear(256, 256) for _ in range(24)]).eval()
+    call = partial(lowbeam.optimize(layers), torch.randn(32, 256))
+    call()
+    start.wait()
+    count, end = 0, time.perf_counter() + SHARED_SECONDS
+    while time.perf_counter() < end:
+        call()
+        count += 1
+    results.put(count / SHARED_SECONDS)
+
+
+def compare_processes() -> None:
+    context = multiprocessing.get_context("spawn")
+    for count in 1, 2:
+        start, results = context.Barrier(count), context.Queue()
+        workers = [context.Process(target=calls_a_second, args=(start, results)) for _ in range(count)]
+        for worker in workers:
+            worker.start()
+        print(f"{count} at once on the same cores: {sum(results.get() for _ in workers):.0f} calls a second in all")
+        for worker in workers:
+            worker.join()
+
+
+def compare_generation(name: str, dtype: torch.dtype) -> None:
+    torch.set_grad_enabled(False)
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
     prompt = transformers.AutoTokenizer.from_pretrained(name)("The keeper opened the door and", return_tensors="pt")
     settings = {"min_new_tokens": TOKENS, "max_new_tokens": TOKENS, "do_sample": False, "pad_token_id": 0}
     optimized = lowbeam.optimize(model)
@@ -39,22 +73,31 @@ def compare_generation(name: str) -> None:
         generator.generate(**prompt, **settings)
         return time.perf_counter() - start
 
+    expected, before = model.generate(**prompt, **settings), memory_of("self")["VmRSS"]
     first = seconds(optimized)
-    assert torch.equal(optimized.generate(**prompt, **settings), model.generate(**prompt, **settings))
-    match = Match({"lowbeam": partial(seconds, optimized), "eager": partial(seconds, model)}, ROUNDS // 2)
+    added, weights = memory_of("self")["VmRSS"] - before, sum(weight.nbytes for weight in model.parameters())
+    # In half precision, rounding alone changes which token wins.
+    assert dtype != torch.float32 or torch.equal(optimized.generate(**prompt, **settings), expected)
+    match = Match({"lowbeam": partial(seconds, optimized), "eager": partial(seconds, model)}, ROUNDS // 3)
     ours, eager = (TOKENS / match.seconds(side) for side in ("lowbeam", "eager"))
     print(
-        f"{name}: {ours:.0f} tokens a second, eager {eager:.0f}, {match.ratio('eager', 'lowbeam'):.2f}x; "
-        f"{optimized.compile_count} compiles in a first call of {first:.0f} s"
+        f"{name} in {dtype}: {ours:.0f} tokens a second, eager {eager:.0f}, {match.ratio('eager', 'lowbeam'):.2f}x; "
+        f"{optimized.compile_count} compiles in a first call of {first:.0f} s; "
+        f"{added / 1e6:.0f} MB more than eager, which is {added / weights:.2f}x the weights",
+        flush=True,
     )
 
 
 def main() -> None:
     warnings.simplefilter("ignore")
     torch.set_grad_enabled(False)
-    compare_entrances()
-    for name in ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"):
-        compare_generation(name)
+    for size in "1x16", "1x128":
+        compare_entrances(workloads.distilbert(), size)
+    compare_entrances(resnet := workloads.on_pictures("resnet50"), next(iter(resnet.calls)))
+    compare_processes()
+    for case in ("openai-community/gpt2", torch.float32), (SMOLLM, torch.float32), (SMOLLM, torch.bfloat16):
+        with multiprocessing.get_context("spawn").Pool(1) as process:  # whose memory has seen no other export
+            process.apply(compare_generation, case)
 
 
 if __name__ == "__main__":
