@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -64,6 +65,7 @@ def onnx_runtime_fused(source: Source) -> Runner:
 
 
 def open_vino(source: Source) -> Runner:
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # or importing it reports to Intel's analytics
     import openvino
 
     settings = {

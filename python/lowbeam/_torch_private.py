@@ -9,6 +9,7 @@ import json
 import math
 import operator
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
@@ -284,6 +285,13 @@ def real_copy(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.clone()
 
 
+def without_restoring_attributes() -> contextlib.AbstractContextManager[Any]:
+    """`torch.export` would replace a module's lists and dicts by copies from before, whoever has changed them since."""
+    from torch.export import _trace
+
+    return mock.patch.object(_trace, "_detect_attribute_assignment", contextlib.nullcontext)
+
+
 def without_buffer_hooks() -> contextlib.AbstractContextManager[Any]:
     """By one of these, `torch.export` turns an assignment to a buffer into a write, in the outermost module alone."""
     return mock.patch.dict(torch.nn.modules.module._global_buffer_registration_hooks, clear=True)
@@ -465,7 +473,14 @@ def mark_copy_on_write(tensor: torch.Tensor) -> bool:
         torch._lazy_clone(tensor.detach())
     except RuntimeError:
         return False
+    storage.resize_ = functools.partial(_resize_without_mark, weakref.ref(storage))  # type: ignore[method-assign]
     return is_copy_on_write(tensor)
+
+
+def _resize_without_mark(reference: Any, size: int) -> Any:
+    """Offloading resizes a storage to nothing and back. With the mark, PyTorch then fails an assertion of its own."""
+    reference().data_ptr()
+    return torch.UntypedStorage.resize_(reference(), size)
 
 
 def registries_of(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -73,6 +73,7 @@ SharedWeights::SharedWeights(const Plan& plan, const std::function<Tensor(const 
     : plan_(plan) {
   std::vector<Tensor> elements;
   std::vector<Bytes> runs;
+  runs.reserve(plan.weights.size());
   for (const WeightBuffer& buffer : plan.weights) runs.push_back(elements.emplace_back(source(buffer.weight)).bytes());
   const std::vector<Checksum> checksums = checksums_of(runs, pool);
 

@@ -1,6 +1,7 @@
 """The LoRA calls of PEFT and diffusers, and the methods of such models that are not `forward`."""
 
 import copy
+import functools
 
 import diffusers
 import language_models
@@ -176,3 +177,11 @@ def test_forward_can_be_patched_and_has_no_hooks():
     fast.forward = lambda x: inner(x) * 2
     fast.register_forward_hook(lambda module, args, y: y + 1)
     assert_same([fast(x), fast.forward(x), inner(x), model(x)], [plain * 2 + 1, plain * 2, plain, plain * 2 + 1])
+
+
+def test_a_copy_of_a_patched_wrapper_has_its_own_weights():
+    fast, x = lowbeam.optimize(nn.Linear(4, 4)), torch.randn(2, 4)
+    fast.forward = functools.partial(lambda inner, x: inner(x) * 2, fast.forward)
+    twin = copy.deepcopy(fast)
+    twin.weight.zero_()
+    assert_same(twin(x), twin.bias.expand(2, 4) * 2)

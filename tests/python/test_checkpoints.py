@@ -78,6 +78,7 @@ def test_a_partial_checkpoint_can_be_asked_for(command, tmp_path):
     assert_same([engine(X), by_option(X), lowbeam.load(tmp_path / "new.lbe")(X)], [model(X)] * 3)
 
 
+@pytest.mark.filterwarnings("ignore::lowbeam.FallbackWarning")
 def test_a_partitioned_engine_refuses_a_partial_checkpoint_too(tmp_path):
     engine, model = lowbeam.compile(Mixed(), (X,), torch_executed_ops={"aten.mul.Tensor"}), Mixed()
     assert engine.pytorch_operators

@@ -1,5 +1,6 @@
 """`optimize` and `torch.compile` give eager's answer however the module changes between calls."""
 
+import collections
 import contextvars
 import copy
 import ctypes
@@ -297,3 +298,87 @@ def test_a_function_that_was_an_argument_is_let_go():
     gc.collect()
     assert other() is None
     assert_same(engine(x, kept), x + 1)
+
+
+def test_attributes_that_the_code_cannot_read_cost_no_export():
+    fast = lowbeam.optimize(model := Knobs().eval())
+    model.owner = types.SimpleNamespace(results=[])
+    for model.calls in range(3):
+        model.owner.results.append(fast(IDS))
+        with model.conv.register_forward_hook(double):
+            assert_same(fast(IDS), model(IDS))
+    assert fast.compile_count == 2
+
+
+def double(module, args, y):
+    return y * 2
+
+
+def settings_module():
+    settings = types.ModuleType("settings")
+    settings.gain = 1
+    return settings, lambda held: held.gain, lambda: setattr(settings, "gain", 2)
+
+
+def computed_name():
+    record = types.SimpleNamespace(gain_1=1)
+    return record, lambda held: getattr(held, f"gain_{len('x')}"), lambda: setattr(record, "gain_1", 2)
+
+
+def all_attributes():
+    record = types.SimpleNamespace(unnamed=1)
+    return record, lambda held: sum(vars(held).values()), lambda: setattr(record, "unnamed", 2)
+
+
+class Gains:
+    def total(self):
+        return sum(self.__dict__.values())
+
+
+def own_attributes():
+    gains = Gains()
+    return gains, lambda held: held.total(), lambda: setattr(gains, "unnamed", 2)
+
+
+def read_only_view():
+    table = {"gain": 1}
+    return types.MappingProxyType(table), lambda held: held["gain"], lambda: table.update(gain=2)
+
+
+def order():
+    table = collections.OrderedDict(a=1, b=2)
+    return table, lambda held: next(iter(held.values())), lambda: table.move_to_end("a")
+
+
+def distribution():
+    normal = torch.distributions.Normal(torch.zeros(2), torch.ones(2), validate_args=False)
+    return normal, lambda held: held.mean, lambda: setattr(normal, "loc", torch.ones(2))
+
+
+@pytest.mark.parametrize(
+    "make", [settings_module, computed_name, all_attributes, own_attributes, read_only_view, order, distribution]
+)
+def test_other_ways_to_hold_state(make):
+    held, read, edit = make()
+    model = Function(lambda x: x * read(model.held))
+    model.held = held
+    fast, x = lowbeam.optimize(model), torch.randn(2)
+    fast(x)
+    edit()
+    assert_same(fast(x), model(x))
+
+
+def test_a_sealed_weight_can_be_offloaded_and_brought_back():
+    fast, x = lowbeam.optimize(model := nn.Linear(128, 128)), torch.randn(2, 128)
+    fast(x)
+    storage = model.weight.untyped_storage()
+    storage.resize_(0), storage.resize_(4 * 128 * 128)
+    model.weight.fill_(0.5)
+    assert_same(fast(x), model(x))
+
+
+def test_a_write_after_contiguous_reaches_what_it_does_in_pytorch():
+    fast = lowbeam.optimize(model := Function(lambda x: x.contiguous().add_(1) * 2))
+    for x in torch.randn(3, 3), torch.randn(3, 3).T:
+        twin = x.clone()
+        assert_same([fast(x), x], [model(twin), twin])

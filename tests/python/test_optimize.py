@@ -100,6 +100,8 @@ def test_generate_takes_two_compiles(make):
     optimized = lowbeam.optimize(model := make())
     for size, options in [((1, 5), {}), ((3, 9), {}), ((1, 2), {}), ((2, 4), {"num_beams": 2})]:
         assert torch.equal(generate(optimized, *size, **options), generate(model, *size, **options))
+    optimized.generation_config.top_k = 3  # which the model's forward does not read
+    generate(optimized, 1, 5)
     assert optimized.compile_count == 2
     assert torch.equal(generate(optimized, 1, 1), generate(model, 1, 1))
 

@@ -183,3 +183,70 @@ def test_a_call_that_fails_halfway_is_not_made_again():
         fast(x, torch.tensor(9))
     assert model.calls <= 2
     assert fast.compile_count == 1
+
+
+class Writer(nn.Module):
+    def __init__(self, write):
+        super().__init__()
+        self.write, self.gain, self.total = write, nn.Parameter(torch.ones(2)), nn.Buffer(torch.zeros(2))
+        self.plain, self.before, self.calls = torch.zeros(2), None, 0
+
+    def forward(self, x):
+        return self.write(self, x) + x * self.gain + self.total + self.plain
+
+
+def assign_data(model, x):
+    model.total.data = model.total + x
+    return 0
+
+
+def add_to_data(model, x):
+    model.total.data += x
+    model.gain.data.mul_(2)
+    return 0
+
+
+def write_to_out(model, x):
+    return torch.add(model.plain, 1, out=model.plain)
+
+
+@pytest.mark.parametrize("write", [add_to_data, write_to_out])
+def test_other_ways_to_write(write):
+    fast, twin = lowbeam.optimize(model := Writer(write)), copy.deepcopy(model)
+    inputs = torch.randn(3, 2)
+    assert_same([fast(x) for x in inputs], [twin(x) for x in inputs])
+
+
+def smooth(model, x):
+    model.before = x if model.before is None else (x + model.before) / 2
+    return model.before
+
+
+def warm_up(model, x):
+    model.calls += 1
+    return int(model.calls > 5)
+
+
+@pytest.mark.parametrize(
+    ("write", "name"),
+    [
+        (assign_data, r"assigns to a tensor's \.data"),
+        (smooth, r"changes self\.before"),
+        (warm_up, r"changes self\.calls"),
+        (lambda model, x: int(random.random() > 2), r"calls random\.random"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::lowbeam.FallbackWarning")
+def test_what_an_engine_would_freeze_is_refused_there_and_run_by_optimize(write, name):
+    model, inputs = Writer(write), torch.randn(7, 2)
+    with pytest.raises(lowbeam.Error, match=name):
+        lowbeam.compile(model, (inputs[0],))
+    fast, twin = lowbeam.optimize(model), copy.deepcopy(model)
+    assert_same([fast(x) for x in inputs], [twin(x) for x in inputs])
+
+
+def test_a_hook_that_takes_arrays():
+    fast, x = lowbeam.optimize(model := layers()), torch.randn(2, 8)
+    model.register_forward_hook(lambda module, args, y: SEEN.append(y.numpy()))
+    with pytest.warns(lowbeam.FallbackWarning, match=r"numpy\(\)"):
+        assert_same([fast(x), fast(x)], SEEN)

@@ -4,10 +4,12 @@ import copy
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import lowbeam
 import pytest
 import torch
+from lowbeam._tracing.recorder import Recorder
 from support import arithmetic_in_pytorch, assert_same
 from torch import nn
 
@@ -50,3 +52,26 @@ def test_calls_during_a_compile(caller):
     assert {type(result) for result in results} == {torch.Tensor}
     assert_same(results, [expected] * len(results))
     assert fast.compile_count == 2 + (caller == "wrapper")
+
+
+def test_what_another_thread_changes_during_a_compile_stands():
+    is_tracing, has_changed = threading.Event(), threading.Event()
+
+    model = nn.Sequential(nn.Linear(4, 4), nn.LeakyReLU(0.5))
+    model.history = history = []
+    traced = Recorder._add_code
+
+    def pausing(*args):
+        is_tracing.set()
+        has_changed.wait()
+        traced(*args)
+
+    fast, x = lowbeam.optimize(model.requires_grad_(False)), torch.randn(3, 4)
+    with mock.patch.object(Recorder, "_add_code", pausing), ThreadPoolExecutor(1) as pool:
+        result = pool.submit(fast, x)
+        is_tracing.wait()
+        model[1].negative_slope = 2.0
+        history.append(1)
+        has_changed.set()
+        assert_same(result.result(), model(x))
+    assert (model[1].negative_slope, model.history) == (2.0, [1])

@@ -12,6 +12,7 @@ import torch
 
 from lowbeam import _torch_private
 from lowbeam._hybrid.guard import Guard
+from lowbeam._hybrid.placement import Placement
 from lowbeam._hybrid.variants import ExportError, Variant, Variants, form_of, placed_program
 from lowbeam._native import Error, Mismatch
 from lowbeam._options import Options
@@ -21,12 +22,13 @@ from lowbeam._tracing.code import Code
 from lowbeam._tracing.dynamic_shapes import Axes, Size, declared, shape_of
 from lowbeam._tracing.example import Example
 from lowbeam._tracing.holders import Slot
-from lowbeam._tracing.recorder import Recorder, SideEffect
+from lowbeam._tracing.recorder import CHANGES_ARGUMENTS, Recorder, SideEffect
 from lowbeam._tracing.snapshot import Snapshot
 from lowbeam._tracing.threads import tracing_alone
 
 # Effects that a call has only now and then, such as filling a cache, are worth this many traces in a row.
 _MAX_WARM_UPS = 3
+_MAX_DISTURBED_TRACES = 3
 
 
 class _GuardedVariant:
@@ -67,7 +69,7 @@ class Follower:
         self._around_submodules, self._needs_export = around_submodules, needs_export
         self.variants: Variants[_GuardedVariant] = Variants(options)
         self._in_pytorch: dict[Any, list[Any]] = {}
-        """For each form of call that is left to PyTorch, the hooks with which that was decided."""
+        """For each form of call that is left to PyTorch, the set-up with which that was decided."""
         self._warm_ups = 0
         self._code: dict[int, Code] = {}
         self._float_values: dict[str, float] = {}
@@ -76,7 +78,7 @@ class Follower:
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with self.variants.lock:
-            if self._in_pytorch and self._in_pytorch.get(form_of(args, kwargs)) == self._hooks():
+            if self._in_pytorch and self._in_pytorch.get(form_of(args, kwargs)) == self._set_up():
                 return self.in_pytorch(args, kwargs)
             try:
                 result = self.variants.call(
@@ -108,8 +110,8 @@ class Follower:
 
     def _call_despite(self, failure: Error, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """An effect may be a cache that only the first call fills. So PyTorch makes this call, and a trace follows."""
-        form = form_of(args, kwargs)
-        if isinstance(failure, SideEffect):
+        form, result = form_of(args, kwargs), None
+        if isinstance(failure, SideEffect) and str(failure).startswith("changes") and str(failure) != CHANGES_ARGUMENTS:
             example = self._example(args, kwargs)
             result = self._call(*args, **kwargs)
             self._warm_ups += 1
@@ -119,7 +121,7 @@ class Follower:
                     return result
             except (SideEffect, ExportError) as error:
                 failure = error
-        else:
+        elif not self._options.require_full_compilation:
             result = self.in_pytorch(args, kwargs)  # if this fails too, the fault is the call's
         name = type(self._module).__name__
         cause = f"it {failure}, which no graph can do" if isinstance(failure, SideEffect) else str(failure)
@@ -129,13 +131,14 @@ class Follower:
             f"lowbeam runs the Python code of {name} in PyTorch, and compiles the submodules that it calls: {cause}"
         )
         warnings.warn(message, FallbackWarning, stacklevel=2)
-        self._in_pytorch[form], self._warm_ups = self._hooks(), 0
+        self._in_pytorch[form], self._warm_ups = self._set_up(), 0
         return result
 
-    def _hooks(self) -> list[Any]:
-        """When these change, what stood in the way of compiling may be gone."""
+    def _set_up(self) -> list[Any]:
+        """The submodules, their switches and their hooks. When these change, the module may compile after all."""
         parts = list(self._module.modules())
-        return [parts, [vars(part).get("forward") for part in parts], list(map(_torch_private.hooks_of, parts))]
+        switches = [[(k, v) for k, v in vars(part).items() if type(v) is bool or k == "forward"] for part in parts]
+        return [parts, switches, list(map(_torch_private.hooks_of, parts))]
 
     def _example(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Example:
         try:
@@ -168,33 +171,35 @@ class Follower:
 
     def _compile(self, example: Example, sizes: list[Axes], attributes: set[Any]) -> _GuardedVariant:
         with tracing_alone():
-            varying = (
-                [(slot, value) for slot, value in self._floats() if slot.attribute() in attributes]
-                if attributes
-                else []
-            )
-            slots = [slot for slot, _ in varying]
+            varying = [entry for entry in (self._floats() if attributes else ()) if entry[0].attribute() in attributes]
+            slots, values = [slot for slot, _ in varying], tuple(value for _, value in varying)
             if varying:
-                example = replace(
-                    example, arguments={**example.arguments, floats.ARGUMENT: tuple(x for _, x in varying)}
-                )
+                example = replace(example, arguments={**example.arguments, floats.ARGUMENT: values})
                 sizes = [*sizes, *({0: Size(must_vary=False)} for _ in varying)]
-            recorder = Recorder(self._module, self._call, slots)
-            try:
-                placement = placed_program(self._module, example, sizes, recorder, self._options)
-            except SideEffect:
-                raise
-            except Error as error:
-                raise ExportError(str(error)) if varying else error from None
-            if varying and len(placement.reasons) > max(
-                (each.operators_in_pytorch for each in self.variants), default=0
-            ):
-                raise ExportError("an operator needs one of the floats to be constant")
+            recorder, placement = self._trace(example, sizes, slots)
             roots = recorder.roots() | {constant.name: constant.value for constant in example.constants}
             guard = Guard(recorder, roots, placement.source.weights(), slots)
             self._code |= {id(ran.code): ran for ran in recorder.code}
             self._varying_attributes()
         return _GuardedVariant(Variant(placement, example, guard.check().weights, self._options), guard, recorder)
+
+    def _trace(self, example: Example, sizes: list[Axes], varying: list[Slot]) -> tuple[Recorder, Placement]:
+        for _ in range(_MAX_DISTURBED_TRACES):
+            recorder = Recorder(self._module, self._call, varying)
+            try:
+                placement = placed_program(self._module, example, sizes, recorder, self._options)
+            except Error as error:
+                if varying and not isinstance(error, SideEffect):
+                    raise ExportError(str(error)) from None
+                raise
+            allowed = max((variant.operators_in_pytorch for variant in self.variants), default=0)
+            if varying and len(placement.reasons) > allowed:
+                raise ExportError("an operator needs one of the floats to be constant")
+            if not recorder.is_disturbed:
+                return recorder, placement
+        raise Error(
+            f"another thread keeps changing {type(self._module).__name__} while it is exported; pause that thread"
+        )
 
     def _wanted_sizes(self, example: Example) -> list[list[Axes]]:
         shapes = [shape_of(leaf) if torch.is_tensor(leaf) else () for leaf in example.leaves]

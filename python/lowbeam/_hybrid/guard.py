@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -37,15 +38,15 @@ class Guard:
         self, recorder: Recorder, roots: Mapping[str, Any], weights: Mapping[str, Any], varying: Sequence[Slot]
     ) -> None:
         """It is made right after the trace. `weights` are the program's, and `varying` the floats that it takes."""
-        self._roots, self._code = roots, recorder.code
-        snapshot = Snapshot(roots, recorder.code)
+        self._snapshot = partial(Snapshot, roots, recorder.code, uses=recorder.attributes)
+        snapshot = self._snapshot()
         self._description = snapshot.description
 
         float_numbers = {slot.identity(): number for number, (slot, _) in enumerate(snapshot.floats)}
-        self._varying = [float_numbers[slot.identity()] for slot in varying]
-        self._floats = {n: repr(value) for n, (_, value) in enumerate(snapshot.floats)}
-        for number in self._varying:
-            del self._floats[number]
+        self._varying = [float_numbers.get(slot.identity()) for slot in varying]
+        """None for one that this trace could not reach."""
+        is_varying = set(self._varying)
+        self._floats = {n: repr(value) for n, (_, value) in enumerate(snapshot.floats) if n not in is_varying}
 
         numbers = {_memory_key(tensor): number for number, tensor in enumerate(snapshot.tensors)}
         numbers |= {id(tensor): number for number, tensor in enumerate(snapshot.tensors)}
@@ -74,7 +75,7 @@ class Guard:
         state = self.state
         if state is None or not state.watch.is_unchanged():
             with tracing_alone():  # another thread's trace may have put fake tensors there for the moment
-                state = self.state = self._judged(Snapshot(self._roots, self._code))
+                state = self.state = self._judged(self._snapshot())
         if state.difference:
             raise Mismatch(state.difference)
         if _layouts_of(list(map(state.snapshot.tensors.__getitem__, self._laid_out))) != self._layouts:
@@ -97,12 +98,12 @@ class Guard:
     def _judged(self, snapshot: Snapshot) -> State:
         state = State(snapshot)
         if snapshot.description != self._description:
-            state.difference = "the module's attributes, hooks or submodules have changed, or a global that it uses"
+            state.difference = f"something in {snapshot.place_of_difference(self._description)} has changed"
         elif changed := [n for n, value in self._floats.items() if repr(snapshot.floats[n][1]) != value]:
             state.difference = f"{snapshot.floats[changed[0]][0].path()} has changed"
         else:
             state.weights = self._weights_of(snapshot)
-            state.floats = tuple(snapshot.floats[number][1] for number in self._varying)
+            state.floats = tuple(0.0 if number is None else snapshot.floats[number][1] for number in self._varying)
         return state
 
     def _weights_of(self, snapshot: Snapshot) -> dict[str, torch.Tensor]:

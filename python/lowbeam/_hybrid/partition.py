@@ -127,7 +127,7 @@ class _Joiner:
         written = self._add_outputs()
         computed = kinds.depending_on(self._cutter.user_inputs, self._program.graph)
         return Partition(
-            placement.source.convention(),
+            CallingConvention(placement.convention) if placement.convention else placement.source.convention(),
             [self._stage(call) for call in self._calls],
             fx.GraphModule(self._subgraphs, self._graph),
             frozenset(written),

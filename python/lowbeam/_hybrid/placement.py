@@ -53,6 +53,8 @@ class Placement:
     """What follows. A node on its own is PyTorch's."""
     reasons: dict[fx.Node, str]
     """Why, for each of those that is more than a view or a size."""
+    convention: str | None = None
+    """For a program that is imported whole. The import knows on which inputs' strides its writes depend."""
 
     def engine_count(self) -> int:
         return (not self.steps) + sum(isinstance(step, Segment) for step in self.steps)
@@ -78,10 +80,10 @@ def place(source: Captured, options: Options) -> Placement:
     listed = operator_names(options.torch_executed_ops)
     if not any(_is_listed(node, listed) for node in all_nodes(source.program.graph_module)):
         try:
-            source, _ = source.imported()
+            source, model = source.imported()
             calls = _calls_of(source)
             if options.require_full_compilation or not 0 < kinds.work_in(calls) < options.min_block_size:
-                return Placement(source, calls, [], {})
+                return Placement(source, calls, [], {}, model.calling_convention)
         except Error:
             if options.require_full_compilation:
                 raise

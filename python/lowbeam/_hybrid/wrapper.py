@@ -25,10 +25,6 @@ def wrapped(module: torch.nn.Module, shapes: Any, options: Options) -> Any:
     module = getattr(module, "lowbeam_original", module)
     family, cls = Family(module, shapes, options), type(module)
 
-    def forward_of(_: Any) -> Callable[..., Any]:
-        forward = module.forward
-        return functools.wraps(forward)(lambda *args, **kwargs: family.call_forward(forward, *args, **kwargs))
-
     def delegated_attribute(self: Any, name: str) -> Any:
         """A model such as PEFT's hands out the methods of the one that it wraps."""
         value = cls.__getattr__(self, name)
@@ -45,7 +41,9 @@ def wrapped(module: torch.nn.Module, shapes: Any, options: Options) -> Any:
         "__deepcopy__": lambda _, memo: wrapped(copy.deepcopy(module, memo), shapes, options),
         "__reduce_ex__": lambda _, protocol: (wrapped, (module, shapes, options)),
         "forward": property(
-            forward_of, lambda _, new: setattr(module, "forward", new), lambda _: delattr(module, "forward")
+            lambda _: _Forward(family, module.forward),
+            lambda _, new: setattr(module, "forward", new),
+            lambda _: delattr(module, "forward"),
         ),
         "lowbeam_original": property(lambda _: module),
         "compile_count": property(lambda _: family.compile_count),
@@ -53,6 +51,25 @@ def wrapped(module: torch.nn.Module, shapes: Any, options: Options) -> Any:
     wrapper: Any = object.__new__(type(cls)(cls.__name__, (cls,), members))  # type: ignore[misc]
     object.__setattr__(wrapper, "__dict__", vars(module))
     return wrapper
+
+
+class _Forward:
+    """A wrapper's `forward`. Libraries such as accelerate store it in the module, whose copies must not share it."""
+
+    def __init__(self, family: Family, forward: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, forward)
+        self._family, self._forward = family, forward
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._family.call_forward(self._forward, *args, **kwargs)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return copy.deepcopy(self._forward, memo)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        forward: Any = self._forward
+        is_method = type(forward) is types.MethodType
+        return (functools.partial, (forward.__func__, forward.__self__) if is_method else (forward,))
 
 
 def _own_methods(cls: type) -> Iterator[tuple[str, Any]]:

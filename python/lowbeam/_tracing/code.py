@@ -1,4 +1,4 @@
-"""Whose code a frame runs: the user's, an installed package's, or that of the tools which trace it."""
+"""The code that a trace runs: whose it is, and which globals and attributes it can reach."""
 
 from __future__ import annotations
 
@@ -6,11 +6,17 @@ import dis
 import functools
 import itertools
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import CodeType
 from typing import Any, NamedTuple
 
+from torch.compiler import is_dynamo_compiling
+
 _TOOLS = {"lowbeam", "mpmath", "numpy", "sympy", "torch"} | sys.stdlib_module_names
+_MODULE_BASE = "torch.nn.modules.module"
+_MODULE_TABLES = ("_modules", "_parameters", "_buffers")
+# These reach attributes without naming them.
+_REFLECTION = {"__dict__", "vars", "asdict", "astuple", "attrgetter", "methodcaller", "getmembers"}
 
 
 class Code(NamedTuple):
@@ -23,7 +29,7 @@ class Code(NamedTuple):
 def is_followed(module_name: object) -> bool:
     """Whether the state of this Python module can be a model's. That of PyTorch's layers can."""
     name = str(module_name)
-    return name.partition(".")[0] not in _TOOLS or name.startswith(("torch.nn.", "torch.ao."))
+    return name.partition(".")[0] not in _TOOLS or name.startswith(("torch.nn.", "torch.ao.", "torch.distributions."))
 
 
 def is_installed(namespace: Mapping[str, Any]) -> bool:
@@ -31,16 +37,77 @@ def is_installed(namespace: Mapping[str, Any]) -> bool:
     return "site-packages" in path or "dist-packages" in path or not is_followed(namespace.get("__name__"))
 
 
+class Names(NamedTuple):
+    """Those that a function's code uses, or that of its inner functions."""
+
+    globals: list[str]
+    imported: list[str]
+    any: list[str]
+    """Attributes too."""
+    assigned: list[str]
+    """The attributes that it sets or deletes."""
+    reflected: list[str]
+    """Whose attributes it reaches without naming them: those of "self", or of "any" object."""
+
+
 @functools.lru_cache(maxsize=4096)
-def names_in(code: CodeType) -> tuple[list[str], list[str], list[str]]:
-    """The globals that it uses, the modules that it imports, and all its names. Its inner functions count too."""
+def names_in(code: CodeType) -> Names:
     instructions = list(dis.get_instructions(code))
     named = [each.argval for each in instructions if each.opname.endswith("_GLOBAL")]
+    if "globals" in named:
+        named += [constant for constant in code.co_consts if isinstance(constant, str)]
     imported = [each.argval for each in instructions if each.opname == "IMPORT_NAME"]
+    assigned = [each.argval for each in instructions if each.opname in ("STORE_ATTR", "DELETE_ATTR")]
+    reflected = [
+        "self" if (before.argval, each.argval) == ("self", "__dict__") else "any"
+        for before, each in itertools.pairwise([instructions[-1], *instructions])
+        if each.opcode in dis.hasname and each.argval in _REFLECTION
+    ]
     inner = [names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
-    merged = (
-        dict.fromkeys(itertools.chain(*lists))
-        for lists in zip((named, imported, list(code.co_names)), *inner, strict=True)
-    )
-    named, imported, names = map(list, merged)
-    return named, imported, names
+    columns = zip((named, imported, code.co_names, assigned, reflected), *inner, strict=True)
+    return Names(*(list(dict.fromkeys(itertools.chain(*lists))) for lists in columns))
+
+
+class AttributeUses:
+    """The names of the attributes that some code may have read or set. An attribute of another name is none of its."""
+
+    def __init__(self) -> None:
+        self._read: set[str] = set()
+        self._assigned: set[str] = set()
+        self._is_any = False
+        self._reflecting: set[str] = set()
+        """The Python modules in which some method goes through `self.__dict__`."""
+
+    def add(self, ran: Code) -> None:
+        names, module = names_in(ran.code), str(ran.namespace.get("__name__"))
+        self._read.update(names.any)
+        self._assigned.update(names.assigned)
+        if module == _MODULE_BASE:  # it looks into `__dict__` only for its own tables
+            return
+        self._is_any |= "any" in names.reflected or not is_followed(module)  # Dynamo reads code without running it
+        if "self" in names.reflected:
+            self._reflecting.add(module)
+
+    def may_read(self, cls: type, name: Any) -> bool:
+        return name in self._read or name in _MODULE_TABLES or str(name).startswith("__") or self._reaches_all_of(cls)
+
+    def may_assign(self, cls: type, name: Any) -> bool:
+        return name in self._assigned or self._reaches_all_of(cls)
+
+    def _reaches_all_of(self, cls: type) -> bool:
+        return self._is_any or any(base.__module__ in self._reflecting for base in cls.__mro__)
+
+    def noting_builtins(self) -> dict[str, Callable[..., Any]]:
+        """For code to use in place of the builtins that take an attribute's name."""
+
+        def noting(builtin: Callable[..., Any], *tables: set[str]) -> Callable[..., Any]:
+            def call(target: Any, name: str, *more: Any) -> Any:
+                if not is_dynamo_compiling():
+                    for table in tables:
+                        table.add(name)
+                return builtin(target, name, *more)
+
+            return call
+
+        readers = {function.__name__: noting(function, self._read) for function in (getattr, hasattr)}
+        return readers | {each.__name__: noting(each, self._read, self._assigned) for each in (setattr, delattr)}

@@ -10,6 +10,7 @@ from torch.export import ExportedProgram
 from lowbeam import _torch_private
 from lowbeam._progress import logger
 from lowbeam._tracing.example import Example
+from lowbeam._tracing.recorder import Recorder
 
 
 def run_eagerly(
@@ -21,23 +22,40 @@ def run_eagerly(
     return _torch_private.leaves_of(outcome)
 
 
-def is_second_call_different(module: torch.nn.Module, example: Example) -> bool:
-    """For other reasons than an engine keeps track of, which are random numbers and the contents of buffers.
+def depends_on_earlier_calls(module: torch.nn.Module, example: Example, recorder: Recorder) -> bool:
+    """In other ways than an engine keeps track of, which are random numbers and the contents of buffers.
 
-    It leaves the module's Python state changed. A module that cannot be run, as on the meta device, gives False.
+    It does if it counts its calls, or answers the example differently after a call with other values. A module that
+    cannot be run, as on the meta device, gives False.
     """
-    outcomes, buffers = [], _copies_of_buffers(module)
+
+    def call(leaves: list[Any], buffers: dict[str, torch.Tensor]) -> list[Any]:
+        with torch.random.fork_rng([]):
+            return run_eagerly(module, example, [x.clone() if torch.is_tensor(x) else x for x in leaves], buffers)
+
     try:
-        for _ in range(2):
-            fresh = _copies_of_buffers(module)
-            buffers = {name: x if x.shape == buffers.get(name, x).shape else buffers[name] for name, x in fresh.items()}
-            leaves = [leaf.clone() if torch.is_tensor(leaf) else leaf for leaf in example.leaves]
-            with torch.random.fork_rng([]):
-                outcomes.append(run_eagerly(module, example, leaves, buffers))
-        return len(outcomes[0]) != len(outcomes[1]) or not all(map(are_close, *outcomes))
+        with recorder.undoing():
+            first = call(example.leaves, _copies_of_buffers(module))
     except Exception as error:
-        logger.debug("the model does not run twice:", exc_info=error)
-        return len(outcomes) == 1
+        logger.debug("the model does not run eagerly:", exc_info=error)
+        return False
+    with recorder.undoing():
+        left = _copies_of_buffers(module)
+        try:
+            call(list(map(_other_than, example.leaves)), left)
+            fresh, between = _copies_of_buffers(module), recorder.snapshot()
+            later = call(
+                example.leaves, {n: x if x.shape == left.get(n, x).shape else left[n] for n, x in fresh.items()}
+            )
+        except Exception as error:
+            logger.debug("the model does not run twice:", exc_info=error)
+            return True
+        return recorder.counts_calls(between) or len(later) != len(first) or not all(map(are_close, later, first))
+
+
+def _other_than(leaf: Any) -> Any:
+    """Floats stay within their range, and ids, masks and lengths as they are, so that the model still takes them."""
+    return leaf.flip(-1) * 0.75 if torch.is_tensor(leaf) and leaf.is_floating_point() and leaf.dim() else leaf
 
 
 def _copies_of_buffers(module: torch.nn.Module) -> dict[str, torch.Tensor]:

@@ -16,7 +16,7 @@ from lowbeam._tracing import autocast, failures
 from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.decompositions import with_registered
 from lowbeam._tracing.dynamic_shapes import Axes, Size, shape_of
-from lowbeam._tracing.eagerly import is_second_call_different, run_eagerly
+from lowbeam._tracing.eagerly import depends_on_earlier_calls, run_eagerly
 from lowbeam._tracing.example import Example, resized
 from lowbeam._tracing.recorder import Recorder, SideEffect
 from lowbeam._tracing.recurrent import any_number_of_steps
@@ -57,7 +57,8 @@ class _Export:
             self._check_ranges(program)
             self._check_effects(module)
             eager = partial(self._run_eagerly, module)
-            branches = list(branches_that_matter(eager, program, self._example, self._seen))
+            with self._tracee.undoing():  # the program too may write to the module's own tensors
+                branches = list(branches_that_matter(eager, program, self._example, self._seen))
             for branch in branches if is_guarded else ():
                 self._rule_out(branch)
         names = _torch_private.size_names(program)
@@ -79,13 +80,9 @@ class _Export:
 
     def _check_effects(self, module: torch.nn.Module) -> None:
         """A program repeats the model's first call. That will do unless the call's effects change the next one."""
-        if self._recorder and self._recorder.effects:
-            with self._tracee.undoing():
-                if is_second_call_different(module, self._example):
-                    raise Error(
-                        f"the model {self._recorder.effects[0]}, and so answers a second call differently, which an "
-                        "exported program cannot; keep such state in a buffer of a fixed shape, or use lowbeam.optimize"
-                    )
+        recorder = self._recorder
+        if recorder and recorder.effects and depends_on_earlier_calls(module, self._example, recorder):
+            raise _refusal_of(f"{recorder.effects[0]}, and so answers a second call differently")
 
     def _dynamic(self) -> Iterator[tuple[tuple[int, int], Size]]:
         """The axes of tensors and the ints, by leaf and axis. A float is no size: it is traced as a tensor."""
@@ -137,8 +134,8 @@ class _Export:
                     prefer_deferred_runtime_asserts_over_guards=has_dims,
                 )
         except Exception as error:
-            if self._recorder and self._recorder.call and self._recorder.effects:
-                raise SideEffect(self._recorder.effects[0]) from None
+            if self._recorder and (effect := self._recorder.refusal):
+                raise (SideEffect(effect) if self._recorder.call else _refusal_of(effect)) from None
             remedy = "give an example whose dynamic sizes are all 2 or more"
             is_grown = small_sizes(self._example, self._sizes) > 0
             raise failures.explained(self._tracee.error or error, remedy if is_grown else None) from None
@@ -169,6 +166,13 @@ class _Export:
         self._guards.append(" or ".join(f"{self._in_guard(place)} != 1" for place in branch.places))
         if branch.may_be_reached:
             self._notes.append(f"{cause}, at {branch.line}, so that size will be refused; {remedy}")
+
+
+def _refusal_of(effect: str) -> Error:
+    return Error(
+        f"the model {effect}, which an exported program cannot; keep any state in a buffer of a fixed shape and write "
+        "to that with copy_, or use lowbeam.optimize"
+    )
 
 
 def _growth(leaf: Any, axes: Axes) -> dict[int, int]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
+import datetime
 import io
 import logging
 import os
+import random
 import time
+import traceback
 import types
 from collections.abc import Callable
 from typing import Any
@@ -14,26 +16,34 @@ from typing import Any
 import torch
 
 from lowbeam import _native, _torch_private
-from lowbeam._tracing import floats
 from lowbeam._tracing.code import Code, is_followed, is_installed
 from lowbeam._tracing.snapshot import Snapshot
 
-_IMPURE_FILES = {"queue.py", "random.py", "secrets.py", "socket.py", "subprocess.py", "threading.py", "uuid.py"}
+_IMPURE_MODULES = {"queue", "random", "secrets", "shutil", "socket", "subprocess", "threading", "uuid"}
+_FILE_ACCESS = ("open", "read", "write", "touch", "mkdir", "unlink")
+_NOW = ("now", "today", "utcnow")
 
 
 class Observer:
-    def __init__(self, snapshot: Snapshot, code: list[Code], note_effect: Callable[[str], None]) -> None:
-        """Each function is added to `snapshot` and to `code` just before it first runs."""
-        self._snapshot, self._code, self._note_effect = snapshot, code, note_effect
-        self._float_checks: contextlib.ExitStack | None = None
-
-    def allow_traced_floats(self, stack: contextlib.ExitStack) -> None:
-        """Until the stack closes, the code that runs takes a traced float for an instance of `float`."""
-        self._float_checks = stack
+    def __init__(
+        self,
+        on_code: Callable[[Code], None],
+        snapshot: Snapshot,
+        note_effect: Callable[[str], None],
+        builtins: dict[str, Any],
+    ) -> None:
+        """`on_code` hears of each function just before it first runs. That uses the `builtins` in place of Python's."""
+        self._add, self._snapshot, self._note_effect, self._builtins = on_code, snapshot, note_effect, builtins
+        self._shadowed: list[tuple[dict[str, Any], str]] = []
 
     def observe(self, run: Callable[[], Any]) -> Any:
         # Inside a branch or a loop, Dynamo would take these for the model's functions.
-        return _native.CodeObserver(*map(torch.compiler.disable, (self._on_code, self._on_call))).observe(run)
+        observer = _native.CodeObserver(*map(torch.compiler.disable, (self._on_code, self._on_call)))
+        try:
+            return observer.observe(run)
+        finally:
+            for namespace, name in self._shadowed:
+                del namespace[name]
 
     def _on_code(self, frame: types.FrameType) -> bool:
         namespace, module = frame.f_globals, str(frame.f_globals.get("__name__"))
@@ -41,11 +51,13 @@ class Observer:
             self._on_log(frame)
         if not is_followed(module) and not _torch_private.is_control_flow(module):
             return False
-        if self._float_checks and "isinstance" not in namespace and not module.startswith("torch."):
-            namespace["isinstance"] = floats.is_instance
-            self._float_checks.callback(namespace.pop, "isinstance")
-        self._code.append(code := Code(frame.f_code, namespace))
-        self._snapshot.add_code(code)
+        if any(outer.f_globals is vars(logging) for outer, _ in traceback.walk_stack(frame)):  # a log handler's
+            return False
+        self._add(Code(frame.f_code, namespace))
+        for name in self._builtins.keys() & frame.f_code.co_names if is_followed(module) else ():
+            if name not in namespace and not (name == "isinstance" and module.startswith("torch.")):
+                namespace[name] = self._builtins[name]
+                self._shadowed.append((namespace, name))
         return not is_installed(namespace)  # what libraries print or time is no part of a model
 
     def _on_call(self, frame: types.FrameType, callee: Any) -> None:
@@ -63,10 +75,15 @@ class Observer:
 
 def _impure_name(callee: Any) -> str | None:
     if isinstance(callee, types.CodeType):
-        folder, file = os.path.split(callee.co_filename)
-        if file in _IMPURE_FILES and folder == os.path.dirname(os.__file__):
-            return f"{file.removesuffix('.py')}.{callee.co_name}"
-        return None
-    owner = getattr(callee, "__self__", None)
-    is_impure = callee in (print, input, open, os.urandom) or owner is time or isinstance(owner, io.IOBase)
+        path = os.path.relpath(callee.co_filename, os.path.dirname(os.__file__))
+        module = path.removesuffix(".py").partition(os.sep)[0]
+        is_impure = module in _IMPURE_MODULES or (module == "pathlib" and callee.co_name.startswith(_FILE_ACCESS))
+        return f"{module}.{callee.co_name}" if is_impure else None
+    owner: Any = getattr(callee, "__self__", None)
+    if isinstance(owner, random.Random):
+        return f"random.{callee.__name__}"
+    is_clock = owner is time or (
+        callee.__name__ in _NOW and issubclass(type(owner), type) and issubclass(owner, datetime.date)
+    )
+    is_impure = callee in (print, input, open, os.urandom) or is_clock or isinstance(owner, io.IOBase)
     return str(callee.__qualname__) if is_impure else None

@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,11 +16,13 @@ import torch
 from lowbeam import _torch_private
 from lowbeam._native import Error
 from lowbeam._tracing import floats, holders
-from lowbeam._tracing.code import Code, names_in
+from lowbeam._tracing.code import AttributeUses, Code
 from lowbeam._tracing.holders import Slot
 from lowbeam._tracing.observer import Observer
 from lowbeam._tracing.snapshot import Change, Snapshot
 from lowbeam._tracing.tensor_uses import TensorUses
+
+CHANGES_ARGUMENTS = "changes a list or a dict that it is given"
 
 
 class SideEffect(Error):
@@ -50,51 +53,71 @@ class Recorder:
         self.effects: list[str] = []
         self.assignments: list[Assignment] = []
         self.conditions = floats.Conditions()
-        self.tensors = TensorUses()
+        self.attributes = AttributeUses()
+        self.tensors = TensorUses(self._refuse, lambda: self._note_effect("takes a tensor's values with numpy()"))
+        self.refusal: str | None = None
+        """The effect that has ended the trace."""
+        self.is_disturbed = False
+        """Whether another thread has changed something that the trace may have read."""
         self._outside: Snapshot | None = None
 
     def roots(self) -> dict[str, Any]:
         return {"self": self.module, "forward": self.call}
 
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.roots(), self.code)
+
     @contextlib.contextmanager
     def undoing(self) -> Iterator[None]:
-        """Around an export or an eager run. `torch.export` itself swaps a module's lists and dicts for copies."""
-        self._outside = snapshot = Snapshot(self.roots(), self.code)
+        """Around an export or an eager run. Afterwards the user's objects are as they were."""
+        self._outside = snapshot = self.snapshot()
         saved = {key: (tensor, tensor.clone()) for key, (tensor, _) in self.tensors.written.items()}
         try:
             yield
         finally:
             self._outside = None
-            _undo([change for change in snapshot.changes() if self._is_the_models(change)])
+            _undo(self._own_changes(snapshot))
             for tensor, value in reversed((self.tensors.written | saved).values()):
-                tensor.copy_(value)
+                tensor.detach().copy_(value)
 
     def trace(self, run: Callable[[], Any], arguments: Any, packed: Collection[Any], values: Sequence[Any]) -> Any:
         """The caller returns the changes to the `packed` objects among the arguments. `values` go into `varying`."""
         assert self._outside is not None
-        real_of = {id(change.new): change.old for change in self._outside.changes()}
+        fakes = [change for change in self._outside.changes() if _torch_private.is_fake(change.new)]
+        real_of = {id(change.new): change.old for change in fakes}
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._with_floats(values))
             stack.enter_context(_torch_private.without_buffer_hooks())
+            self.tensors.note_inputs(_torch_private.leaves_of(arguments))
             snapshot = Snapshot(self.roots() | {"arguments": arguments}, skipped=packed)
-            observer = Observer(snapshot, self.code, self._note_effect)
-            if self.conditions.has_floats():
-                observer.allow_traced_floats(stack)
+            builtins = self.attributes.noting_builtins()
+            builtins |= {"isinstance": floats.is_instance} if self.conditions.has_floats() else {}
+            observer = Observer(partial(self._add_code, snapshot), snapshot, self._note_effect, builtins)
             try:
                 with self.tensors:
                     result = observer.observe(run)
             finally:
-                changes = [change for change in snapshot.changes() if self._is_the_models(change)]
+                changes = self._own_changes(snapshot)
                 _undo(changes)
                 _forget_fakes(snapshot.cached_functions)
+            for _, real, fake in fakes:  # eager runs of the module must undo their writes to parameters too
+                if (
+                    isinstance(real, torch.nn.Parameter)
+                    and _torch_private.memory_of(fake) in self.tensors.written_memories
+                ):
+                    self.tensors.note_written(real)
             self.tensors.note_read(_torch_private.leaves_of((result, [change.new for change in changes])))
             assigned = self._sort([change for change in changes if not self._is_same(change.old, change.new, real_of)])
         if self.call is None:
             return _with_writes(result, assigned)
         if self.effects:
-            raise SideEffect(self.effects[0])
+            self._refuse(self.effects[0])
         self.assignments = [Assignment(change.slot, self.tensors.was_read(change.old)) for change in assigned]
         return (result, [change.new for change in assigned]) if assigned else result
+
+    def counts_calls(self, before: Snapshot) -> bool:
+        """Whether the model has changed a number since then."""
+        return any(type(old) in (int, float) and old != new for _, old, new in self._own_changes(before))
 
     def run_eagerly(self, run: Callable[[], Any], values: Sequence[float]) -> Any:
         """Gives what `trace` gave, from real tensors."""
@@ -114,22 +137,42 @@ class Recorder:
             for holder, key, old in held:
                 holder.put(key, old)
 
+    def _add_code(self, snapshot: Snapshot, ran: Code) -> None:
+        self.code.append(ran)
+        self.attributes.add(ran)
+        snapshot.add_code(ran)
+
+    def _refuse(self, effect: str) -> None:
+        self.refusal = self.refusal or effect
+        raise SideEffect(effect)
+
     def _note_effect(self, effect: str) -> None:
         self.effects.append(effect)
-        if self.call is not None:
-            raise SideEffect(effect)
+        if self.call is not None or effect.startswith("calls random."):
+            self._refuse(effect)
+
+    def _own_changes(self, snapshot: Snapshot) -> list[Change]:
+        return [change for change in snapshot.changes() if self._is_the_models(change)]
 
     def _is_the_models(self, change: Change) -> bool:
-        """Otherwise a library has set itself up, or another thread has changed something that the model never names."""
+        """Otherwise a library has set itself up, or another thread has made a change that the model's code cannot."""
         slot, old, new = change
         if any(map(_torch_private.is_fake, _torch_private.leaves_of(new))):
             return True
         if slot.holder and slot.holder.is_of_library:
             return type(old) in (int, float) or isinstance(slot.holder.target, holders.RANDOM_GENERATORS)
         owner, attribute = slot.attribute()
-        if threading.active_count() == 1 or owner is None or issubclass(owner, torch.nn.Module):
+        if threading.active_count() == 1 or owner is None:
             return True
-        return any(attribute in names_in(ran.code)[2] for ran in self.code)
+        if not self.attributes.may_read(owner, attribute):
+            return False
+        is_foreign = (
+            slot.holder is not None
+            and slot.holder.slot.key == "__dict__"
+            and not self.attributes.may_assign(owner, attribute)
+        )
+        self.is_disturbed |= is_foreign
+        return not is_foreign
 
     def _is_same(self, old: Any, new: Any, real_of: Mapping[int, Any]) -> bool:
         if real_of.get(id(new), new) is old or new is old:
@@ -152,7 +195,7 @@ class Recorder:
         for change in changes:
             path = change.slot.path()
             if path.startswith("arguments"):
-                self.effects.append("changes a list or a dict that it is given")
+                self.effects.append(CHANGES_ARGUMENTS)
             elif self._can_assign(change):
                 assigned.append(change)
             elif not _are_plain_tensors(change.old, change.new) or self.tensors.was_read(change.old):

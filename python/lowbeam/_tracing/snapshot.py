@@ -6,9 +6,11 @@ anything has changed since the trace.
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import enum
 import functools
+import gc
 import os
 import sys
 import threading
@@ -17,14 +19,14 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 import torch
 
 from lowbeam import _torch_private
 from lowbeam._tracing import holders
-from lowbeam._tracing.code import Code, is_followed, is_installed, names_in
+from lowbeam._tracing.code import AttributeUses, Code, is_followed, is_installed, names_in
 from lowbeam._tracing.holders import MISSING, Holder, Slot
 
 _ATOMS = {bool, int, str, bytes, complex, range, frozenset, type(None), torch.device, torch.dtype}
@@ -40,7 +42,10 @@ _PARTS: dict[type, tuple[str, ...]] = {
     slice: ("start", "stop", "step"),
 }
 # Beside the classes of models and their libraries, these are plain records. Any other object counts by its identity.
-_RECORDS = {"types", "argparse", "collections", "functools", "os"}
+_RECORDS = {"types", "argparse", "collections", "configparser", "functools", "os"}
+# While a trace runs, these globals are lowbeam's own.
+_SHADOWED = ("getattr", "hasattr", "setattr", "delattr", "isinstance")
+_PLAIN_BASES = (object, abc.ABC, Generic, types.SimpleNamespace)
 _CACHED_FUNCTION = type(functools.cache(id))
 
 
@@ -63,8 +68,17 @@ class _Itself:
 
 
 class Snapshot:
-    def __init__(self, roots: Mapping[str, Any], code: Iterable[Code] = (), skipped: Collection[Any] = ()) -> None:
-        """`code` is what has run. The objects among `skipped` are not looked into."""
+    def __init__(
+        self,
+        roots: Mapping[str, Any],
+        code: Iterable[Code] = (),
+        skipped: Collection[Any] = (),
+        uses: AttributeUses | None = None,
+    ) -> None:
+        """`code` is what has run. The objects among `skipped` are not looked into.
+
+        Once all the code has run, its `uses` leave out the attributes that it cannot have read.
+        """
         self.description: list[Any] = []
         """Equal for two snapshots that the code cannot tell apart, except by their floats and their tensors."""
         self.floats: list[tuple[Slot, float]] = []
@@ -73,6 +87,10 @@ class Snapshot:
         self.cached_functions: list[Any] = []
         self.iterators: list[Slot] = []
 
+        self._uses = uses
+        self._starts: list[tuple[int, Slot]] = []
+        """Where in the description each holder's entries begin."""
+        self._hook_numbers: dict[Any, int] = {}
         self._generators: list[Holder] = []
         self._met: dict[int, tuple[int, Any]] = {id(value): (-1, value) for value in skipped}
         self._met_again: set[int] = set()
@@ -105,6 +123,13 @@ class Snapshot:
             for key in holder.changed_keys(now):
                 found.append(Change(Slot(holder, key), holder.entries.get(key, MISSING), now.get(key, MISSING)))
         return found
+
+    def place_of_difference(self, other: list[Any]) -> str:
+        """The path of the object in which this description first differs from another."""
+        index = next(
+            (i for i, (own, its) in enumerate(zip(self.description, other, strict=False)) if own != its), len(other)
+        )
+        return next((slot.path() for start, slot in reversed(self._starts) if start <= index), "the module")
 
     def is_shared(self, value: Any) -> bool:
         return id(value) in self._met_again
@@ -139,9 +164,16 @@ class Snapshot:
 
     def _hold(self, holder: Holder) -> None:
         self.holders.append(holder)
-        self.description.append(len(holder.entries))
-        for key, value in holder.entries.items():
-            if type(key) in _ATOMS:
+        entries, uses = holder.entries, self._uses
+        if uses and holder.slot.key == "__dict__" and (owner := holder.slot.holder) and _is_read_by_name(owner):
+            entries = {name: value for name, value in entries.items() if uses.may_read(type(owner.target), name)}
+        self._starts.append((len(self.description), holder.slot))
+        self.description.append(len(entries))
+        are_hooks = type(holder.slot.key) is str and holder.slot.key.startswith("_forward_")
+        for key, value in entries.items():
+            if are_hooks and type(key) is int:  # a hook gets a new number each time that it is registered
+                self.description.append(self._hook_numbers.setdefault(key, len(self._hook_numbers)))
+            elif type(key) in _ATOMS:
                 self.description.append(key)
             else:
                 self._meet(key, None, "a key")
@@ -185,10 +217,27 @@ class Snapshot:
             self._meet(owner, *slot)
         elif issubclass(type(value), weakref.ref):
             self._meet(value(), *slot)
+        elif type(value) in weakref.ProxyTypes:
+            with contextlib.suppress(ReferenceError):
+                self._meet(getattr(value.__repr__, "__self__", None), *slot)
+        elif type(value) is types.MappingProxyType:
+            self._meet(gc.get_referents(value)[0], *slot)
+        elif type(value).__module__.startswith("lowbeam.") and hasattr(value, "__wrapped__"):
+            self._meet(value.__wrapped__, *slot)
         else:
             self.description.append(_Itself(value))
+            if self._uses and issubclass(type(value), types.ModuleType) and self._is_settings(value, slot):
+                names = [
+                    name for name in vars(value) if self._uses.may_read(type(value), name) and not name.startswith("__")
+                ]
+                self._hold_globals(vars(value), names)
             if issubclass(type(value), Iterator) and not hasattr(value, "write"):
                 self.iterators.append(slot)
+
+    @staticmethod
+    def _is_settings(module: Any, slot: Slot) -> bool:
+        """A user's Python module that serves as an object. One that is a global goes by its code's names."""
+        return not is_installed(vars(module)) and type(slot.holder) is not holders.Globals
 
     def _meet_class(self, cls: type, slot: Slot) -> None:
         self.description.append(_Itself(cls))
@@ -228,7 +277,7 @@ class Snapshot:
             return
         self._ran.add(id(ran.code))
         self._follow_functions(id(ran.code))
-        named, imported, attributes = names_in(ran.code)
+        named, imported, attributes, *_ = names_in(ran.code)
         self._hold_globals(ran.namespace, named)
         modules = [*map(ran.namespace.get, named), *map(sys.modules.get, imported)]
         seen = set()
@@ -240,11 +289,13 @@ class Snapshot:
                 modules += map(vars(module).get, own)
 
     def _hold_globals(self, namespace: dict[str, Any], names: list[str]) -> None:
-        names = [name for name in names if (id(namespace), name) not in self._names]
+        names = [name for name in names if (id(namespace), name) not in self._names and name not in _SHADOWED]
         self._names.update((id(namespace), name) for name in names)
         module = namespace.get("__name__")
         if is_followed(module):
             self._hold(holders.Globals(namespace, Slot(None, module), names, is_installed(namespace)))
+            if any(namespace.get(name) is os.getenv for name in names):
+                self._meet(os.environ, None, "os.environ")
             return
         # Of the tools' globals, only functions can be replaced to change a model, as `F.gelu` can.
         holder = holders.Globals(namespace, Slot(None, module), [n for n in names if callable(namespace.get(n))], True)
@@ -252,6 +303,7 @@ class Snapshot:
         self.description += map(_Itself, holder.entries.values())
         for name in names:
             value = getattr(namespace[name], "__self__", None) if name in holder.entries else namespace.get(name)
+            value = os.environ if namespace.get(name) is os.getenv else value
             if value is os.environ or isinstance(value, holders.RANDOM_GENERATORS):
                 self._meet(value, None, f"{module}.{name}")
 
@@ -263,6 +315,12 @@ def _is_record(cls: type) -> bool:
     if issubclass(cls, enum.Enum | types.ModuleType) or not (cls.__dictoffset__ or _slots_of(cls)):
         return False
     return is_followed(cls.__module__) or cls.__module__ in _RECORDS
+
+
+def _is_read_by_name(holder: Holder) -> bool:
+    """Whether all the code that reads this object's attributes is followed. A base class from the tools has its own."""
+    bases = type(holder.target).__mro__ if type(holder) is holders.Attributes else (type,)
+    return all(is_followed(base.__module__) or base in _PLAIN_BASES for base in bases)
 
 
 def _slots_of(cls: type) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,16 +17,27 @@ _READS_VALUES |= {f"__{name}__" for name in ("array", "bool", "complex", "contai
 class TensorUses(TorchFunctionMode):
     """Tensors that are neither parameters nor buffers stay real in a trace, so Python can read their values."""
 
-    def __init__(self) -> None:
+    def __init__(self, refuse: Callable[[str], None], on_numpy: Callable[[], None]) -> None:
+        """`refuse` raises, at something that tracing would get wrong. `on_numpy` comes just before that fails."""
         super().__init__()
+        self._refuse, self._on_numpy = refuse, on_numpy
+        self.written_memories: set[int] = set()
         self.real: dict[int, torch.Tensor] = {}
         self.written: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         """Real ones, by id, each with a copy from before. Tracing really makes some of those writes."""
         self._read: set[int] = set()
         self._reads_values = False
+        self._input_memories: set[int] = set()
 
     def note_read(self, values: list[Any]) -> None:
         self._read.update(map(id, values))
+
+    def note_inputs(self, leaves: list[Any]) -> None:
+        self._input_memories = {_torch_private.memory_of(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)}
+
+    def note_written(self, tensor: torch.Tensor) -> None:
+        if id(tensor) not in self.written:
+            self.written[id(tensor)] = tensor, _torch_private.real_copy(tensor)
 
     def was_read(self, tensor: torch.Tensor) -> bool:
         return id(tensor) in self._read
@@ -50,14 +62,43 @@ class TensorUses(TorchFunctionMode):
         tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
         self.note_read(tensors)
         real = [tensor for tensor in tensors if _torch_private.has_data(tensor)]
-        if name != "__get__" or function.__self__.__name__ == "data":
+        is_of_data = name in ("__get__", "__set__") and getattr(function.__self__, "__name__", "") == "data"
+        if name != "__get__" or is_of_data:
             self.real.update((id(tensor), tensor) for tensor in real)
-        if real and real[0] is tensors[0] and _is_in_place(name) and id(real[0]) not in self.written:
-            self.written[id(real[0])] = real[0], _torch_private.real_copy(real[0])
+        targets = (
+            _torch_private.leaves_of(kwargs["out"])
+            if kwargs.get("out") is not None
+            else tensors[:1] * _is_in_place(name)
+        )
+        for target in targets:
+            self.written_memories.add(_torch_private.memory_of(target))
+            if _torch_private.has_data(target):
+                self.note_written(target)
+        if is_of_data and name == "__set__":
+            if not _are_aliases(*args):
+                self._refuse("assigns to a tensor's .data")
+            return None
+        if is_of_data and not real:  # tracing loses track of `.data`
+            return args[0].detach()
+        if (
+            name == "contiguous"
+            and len(args) + len(kwargs) == 1
+            and _torch_private.memory_of(args[0]) in self._input_memories
+        ):
+            # Tracing would drop one that does nothing to the example, though it copies an input of another layout.
+            return torch.ops.aten.contiguous.default(*args)
+        if name == "numpy" and not real:
+            self._on_numpy()
         result = function(*args, **kwargs)
         if name in _READS_VALUES and not any(map(_torch_private.is_fake, _torch_private.leaves_of(result))):
             self._reads_values = True
         return result
+
+
+def _are_aliases(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """With the same elements in the same order. Sizes are compared as text, which puts no condition on them."""
+    layouts = [str((x.dtype, x.shape, x.stride(), x.storage_offset())) for x in (a, b)]
+    return _torch_private.memory_of(a) == _torch_private.memory_of(b) and layouts[0] == layouts[1]
 
 
 def _is_in_place(name: str) -> bool:

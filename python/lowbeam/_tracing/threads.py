@@ -1,7 +1,7 @@
 """Keeps threads out of each other's traces.
 
 `torch.export` sets flags and replaces methods for the whole process, and puts fake tensors into the module that it
-traces. So traces take turns, and other threads are shown the modules as they really are.
+traces. So traces take turns, other threads' calls of modules wait, and those threads see the real weights.
 """
 
 from __future__ import annotations
@@ -16,6 +16,9 @@ from unittest import mock
 import torch
 
 from lowbeam import _torch_private
+
+# In seconds. The trace may itself be waiting for the thread that it holds up.
+_LONGEST_WAIT = 120
 
 
 class _Thread(threading.local):
@@ -56,19 +59,28 @@ def is_tracing() -> bool:
     return _torch_private.is_tracing_on_this_thread() or _this_thread.depth > 0
 
 
-def hidden_from_other_threads(module: torch.nn.Module) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def hidden_from_other_threads(module: torch.nn.Module) -> Iterator[None]:
     """To be entered around an export of the module."""
     registries = (table for part in module.modules() for table in _torch_private.registries_of(part))
     real = {id(table): dict(table) for table in registries}
     tracer, untraced = threading.get_ident(), _torch_private.untraced_module_methods()
+
+    is_over, has_waited_too_long = threading.Event(), threading.Event()
 
     def real_attribute(module: torch.nn.Module, name: str) -> Any:
         value = untraced["__getattr__"](module, name)
         tables = _torch_private.registries_of(module) if _torch_private.is_fake(value) else ()
         return next((real.get(id(table), table)[name] for table in tables if name in table), value)
 
+    def call_afterwards(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        """Libraries such as transformers take `is_compiling()` to mean that no other thread runs their code."""
+        if not has_waited_too_long.is_set() and not is_over.wait(_LONGEST_WAIT):
+            has_waited_too_long.set()
+        return untraced["__call__"](module, *args, **kwargs)
+
     def for_the_tracer_only(name: str, traced: Callable[..., Any]) -> Callable[..., Any]:
-        for_others = real_attribute if name == "__getattr__" else untraced[name]
+        for_others = real_attribute if name == "__getattr__" else call_afterwards
 
         def method(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             is_tracer = torch.compiler.is_dynamo_compiling() or threading.get_ident() == tracer
@@ -76,4 +88,8 @@ def hidden_from_other_threads(module: torch.nn.Module) -> contextlib.AbstractCon
 
         return method
 
-    return _torch_private.wrapping_module_methods(for_the_tracer_only)
+    try:
+        with _torch_private.wrapping_module_methods(for_the_tracer_only):
+            yield
+    finally:
+        is_over.set()

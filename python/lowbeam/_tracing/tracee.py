@@ -75,7 +75,7 @@ class Tracee:
     def exporting(self) -> Iterator[None]:
         self._is_exporting = True
         try:
-            with self.undoing(), hidden_from_other_threads(self._module):
+            with self.undoing(), hidden_from_other_threads(self._module), _torch_private.without_restoring_attributes():
                 yield
         finally:
             self._is_exporting = False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+from collections import OrderedDict
 from typing import Any
 
 from lowbeam import _native
@@ -29,6 +30,8 @@ class Watch:
                 self._containers.append(holder.target)
             else:
                 self._others.append(holder)
+        # A dict's own order does not show an `OrderedDict`'s.
+        self._orders = [(each, list(each)) for each in self._containers if type(each) is OrderedDict and len(each) > 1]
         self._place_of = {id(container): place for place, container in enumerate(self._containers)}
         self._contents = list(map(_contents_of, self._containers))
         self._lookups: list[tuple[Any, ...]] = [
@@ -39,6 +42,8 @@ class Watch:
 
     def is_unchanged(self) -> bool:
         if not _native.all_hold(self._containers, self._contents):
+            return False
+        if any(list(table) != keys for table, keys in self._orders):
             return False
         for look_up, targets, keys, values in self._lookups:
             if not all(map(operator.is_, map(look_up, targets, keys, itertools.repeat(MISSING)), values)):

@@ -68,7 +68,8 @@ void Crew::work_on(Loop& loop) {
     const bool has_borrowed = borrowed_(size_, work);
     is_borrowing_.store(has_borrowed, std::memory_order_relaxed);
     if (has_borrowed) return;
-    if (!has_helpers_.exchange(true)) start_helpers();  // the loop is under way, and ends with any number of them
+    // The loop is under way, and comes to its end with any number of helpers.
+    if (!has_helpers_.exchange(true)) std::ignore = start_helpers();
   }
   if (callers_.load(std::memory_order_relaxed) < size_) wake();
   loop.work(0);
