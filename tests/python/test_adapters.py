@@ -181,7 +181,7 @@ def test_forward_can_be_patched_and_has_no_hooks():
 
 def test_a_copy_of_a_patched_wrapper_has_its_own_weights():
     fast, x = lowbeam.optimize(nn.Linear(4, 4)), torch.randn(2, 4)
-    fast.forward = functools.partial(lambda inner, x: inner(x) * 2, fast.forward)
+    fast.forward = functools.wraps(fast.forward)(functools.partial(lambda inner, x: inner(x) * 2, fast.forward))
     twin = copy.deepcopy(fast)
     twin.weight.zero_()
     assert_same(twin(x), twin.bias.expand(2, 4) * 2)

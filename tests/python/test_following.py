@@ -340,6 +340,11 @@ def own_attributes():
     return gains, lambda held: held.total(), lambda: setattr(gains, "unnamed", 2)
 
 
+def gradient_flag():
+    weight = torch.ones(1)
+    return weight, lambda held: 1 + held.requires_grad, weight.requires_grad_
+
+
 def read_only_view():
     table = {"gain": 1}
     return types.MappingProxyType(table), lambda held: held["gain"], lambda: table.update(gain=2)
@@ -356,7 +361,17 @@ def distribution():
 
 
 @pytest.mark.parametrize(
-    "make", [settings_module, computed_name, all_attributes, own_attributes, read_only_view, order, distribution]
+    "make",
+    [
+        settings_module,
+        computed_name,
+        all_attributes,
+        own_attributes,
+        gradient_flag,
+        read_only_view,
+        order,
+        distribution,
+    ],
 )
 def test_other_ways_to_hold_state(make):
     held, read, edit = make()

@@ -61,7 +61,8 @@ class Guard:
         self._assigned_tensors = olds
         unread = {old for old, each in zip(olds, recorder.assignments, strict=True) if not each.was_read}
         self._laid_out = sorted(set(range(len(snapshot.tensors))) - unread)
-        self._layouts = _layouts_of([snapshot.tensors[number] for number in self._laid_out])
+        self._reads_flags = recorder.attributes.may_read(torch.Tensor, "requires_grad")
+        self._layouts = self._layouts_of(snapshot)
 
         # The value of a real tensor is part of the graph if Python read it, or if tracing computed with it.
         real = {numbers[key] for key in recorder.tensors.real if key in numbers}
@@ -78,8 +79,8 @@ class Guard:
                 state = self.state = self._judged(self._snapshot())
         if state.difference:
             raise Mismatch(state.difference)
-        if _layouts_of(list(map(state.snapshot.tensors.__getitem__, self._laid_out))) != self._layouts:
-            raise Mismatch("a tensor of the module has another shape, dtype, device or strides")
+        if self._layouts_of(state.snapshot) != self._layouts:
+            raise Mismatch("a tensor of the module has another shape, dtype, device, layout or requires_grad")
         if self._constant and self._values_of(state.snapshot) != self._values:
             raise Mismatch("a tensor has changed whose value the model reads in Python")
         return state
@@ -109,18 +110,19 @@ class Guard:
     def _weights_of(self, snapshot: Snapshot) -> dict[str, torch.Tensor]:
         return {name: snapshot.tensors[number] for name, number in self._weights.items()}
 
+    def _layouts_of(self, snapshot: Snapshot) -> list[Any]:
+        tensors = list(map(snapshot.tensors.__getitem__, self._laid_out))
+        flags = [tensor.requires_grad for tensor in tensors] if self._reads_flags else []
+        try:
+            return [*map(_TYPE_OF, tensors), *map(torch.Tensor.stride, tensors), *flags]
+        except RuntimeError:  # one is sparse, nested, or a lazy module's
+            return [*(_memory_key(tensor)[2:] for tensor in tensors), *flags]
+
     def _values_of(self, snapshot: Snapshot) -> list[bytes]:
         return Checksums([snapshot.tensors[number] for number in self._constant], 1).first
 
 
 _TYPE_OF = operator.attrgetter("shape", "dtype", "device")
-
-
-def _layouts_of(tensors: list[torch.Tensor]) -> list[Any]:
-    try:
-        return [*map(_TYPE_OF, tensors), *map(torch.Tensor.stride, tensors)]
-    except RuntimeError:  # one is sparse, nested, or a lazy module's
-        return [_memory_key(tensor)[2:] for tensor in tensors]
 
 
 def _memory_key(tensor: torch.Tensor) -> Any:

@@ -56,6 +56,8 @@ def wrapped(module: torch.nn.Module, shapes: Any, options: Options) -> Any:
 class _Forward:
     """A wrapper's `forward`. Libraries such as accelerate store it in the module, whose copies must not share it."""
 
+    __slots__ = ("__dict__", "_family", "_forward")  # `functools.wraps` hands on whatever is in `__dict__`
+
     def __init__(self, family: Family, forward: Callable[..., Any]) -> None:
         functools.update_wrapper(self, forward)
         self._family, self._forward = family, forward
