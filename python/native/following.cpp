@@ -180,7 +180,7 @@ void make_view(Tensor* place, uintptr_t address, const std::string& dtype_name, 
   });
   auto* data = reinterpret_cast<void*>(address);  // NOLINT(*-int-to-ptr)
   const Bytes bytes(data, Tensor::bytes_spanned(*dtype, shape, strides), owner.is_none() ? nullptr : kept);
-  new (place) Tensor(*dtype, shape, strides, gpu ? bytes.on_gpu(*gpu) : bytes);
+  new (place) Tensor(Tensor::at_any_address(*dtype, shape, strides, gpu ? bytes.on_gpu(*gpu) : bytes));
 }
 
 }  // namespace

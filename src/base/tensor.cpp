@@ -87,6 +87,15 @@ Tensor::Tensor(DType dtype, Extents shape, Extents strides, const Bytes& bytes)
   misaligned.give_back_pages();
 }
 
+Tensor Tensor::at_any_address(DType dtype, Extents shape, Extents strides, const Bytes& bytes) {
+  Tensor tensor;
+  tensor.bytes_ = bytes.slice(0, bytes_spanned(dtype, shape, strides));
+  tensor.dtype_ = dtype;
+  tensor.shape_ = std::move(shape);
+  tensor.strides_ = std::move(strides);
+  return tensor;
+}
+
 Tensor Tensor::uninitialized(DType dtype, const Extents& shape) {
   return {dtype, shape, Bytes::allocate(bytes_spanned(dtype, shape, dense_strides(shape)))};
 }

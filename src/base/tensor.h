@@ -29,6 +29,9 @@ class Tensor {
   Tensor(DType dtype, Extents shape, Extents strides, const Bytes& bytes);
   Tensor(DType dtype, const Extents& shape, const Bytes& bytes) : Tensor(dtype, shape, dense_strides(shape), bytes) {}
 
+  /// Never a copy, so that it shows the owner's later writes. It is for reading by the CPU's kernels, whose loads take
+  /// any address; a mapped checkpoint with an odd length of header is misaligned throughout.
+  static Tensor at_any_address(DType dtype, Extents shape, Extents strides, const Bytes& bytes);
   static Tensor uninitialized(DType dtype, const Extents& shape);
   /// One element, repeated by strides of 0.
   static Tensor filled(Scalar value, const Extents& shape);

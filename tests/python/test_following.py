@@ -13,6 +13,7 @@ import sys
 import types
 import weakref
 
+import language_models
 import lowbeam
 import numpy as np
 import pytest
@@ -218,6 +219,11 @@ def mapped(weight, folder):
     return safetensors.torch.load_file(folder / "weight.safetensors")["weight"]
 
 
+def misaligned(weight, folder):
+    memory = bytearray(bytes(3) + weight.numpy().tobytes())
+    return torch.frombuffer(memory, dtype=weight.dtype, offset=3).view(weight.shape)
+
+
 def raw_view(weight):
     return np.ctypeslib.as_array((ctypes.c_float * weight.numel()).from_address(weight.data_ptr()))
 
@@ -230,6 +236,7 @@ MEMORIES = {
     "pointer_after": (lambda weight, folder: weight, raw_view, False),
     "from_numpy": (lambda weight, folder: torch.from_numpy(weight.numpy().copy()), raw_view, True),
     "shared": (lambda weight, folder: weight.share_memory_(), raw_view, True),
+    "misaligned": (misaligned, raw_view, True),
     "mapped": (mapped, raw_view, True),
 }
 
@@ -259,6 +266,17 @@ def test_weights_without_a_version_counter(wrap):
             assert_same(fast(x), model(x))
             model.load_state_dict({"0.weight": model[0].weight.index_fill(0, torch.tensor([5]), x[0, 0])}, False)
             x = x.roll(1)
+
+
+@pytest.mark.parametrize("make", [language_models.gpt2, language_models.distilbert])
+def test_a_model_whose_checkpoint_is_mapped_at_an_odd_address(make):
+    model = make()
+    for weight in model.parameters():
+        weight.data = misaligned(weight.data, None)
+    fast = lowbeam.optimize(model)
+    for size in (4, 16), (1, 2):
+        ids = torch.randint(97, size)
+        assert_same(fast(ids).logits, model(ids).logits)
 
 
 def test_quantized_weights_are_followed():

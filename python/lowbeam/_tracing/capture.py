@@ -103,9 +103,8 @@ def view_of(tensor: torch.Tensor, owner: object = None) -> _native.View:
 
 
 def can_be_viewed(tensor: torch.Tensor) -> bool:
-    if not _torch_private.has_data(tensor) or tensor.layout != torch.strided or tensor.is_complex() or tensor.is_neg():
-        return False
-    return _torch_private.address_of(tensor) % tensor.element_size() == 0
+    is_plain = _torch_private.has_data(tensor) and tensor.layout == torch.strided
+    return is_plain and not tensor.is_complex() and not tensor.is_neg()
 
 
 def _readable(tensor: torch.Tensor) -> Any:
