@@ -6,6 +6,7 @@ import copy
 import multiprocessing
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -22,7 +23,8 @@ SHARED_SECONDS = 5
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def compare_entrances(workload: workloads.Workload, size: str) -> None:
+def compare_entrances(name: str, size: str) -> None:
+    workload = workloads.WORKLOADS[name]()
     model, call = workload.model.eval(), workload.calls[size]
     runners: dict[str, Any] = {
         "compile": lowbeam.compile(model, kwargs=call),
@@ -32,8 +34,8 @@ def compare_entrances(workload: workloads.Workload, size: str) -> None:
         "optimize, unsealed": lowbeam.optimize(copy.deepcopy(model).share_memory()),
     }
     match = Match({name: partial(one_turn, partial(run, **call)) for name, run in runners.items()}, ROUNDS)
-    ratios = ", ".join(f"{name} {match.ratio(name, 'compile'):.3f}" for name in list(runners)[1:])
-    print(f"{type(model).__name__} at {size}, over lowbeam.compile's {1e3 * match.seconds('compile'):.1f} ms: {ratios}")
+    ratios = ", ".join(f"{way} {match.ratio(way, 'compile'):.3f}" for way in list(runners)[1:])
+    print(f"{name} at {size}, over lowbeam.compile's {1e3 * match.seconds('compile'):.1f} ms: {ratios}")
 
 
 def calls_a_second(start: Any, results: Any) -> None:
@@ -91,13 +93,13 @@ def compare_generation(name: str, dtype: torch.dtype) -> None:
 def main() -> None:
     warnings.simplefilter("ignore")
     torch.set_grad_enabled(False)
-    for size in "1x16", "1x128":
-        compare_entrances(workloads.distilbert(), size)
-    compare_entrances(resnet := workloads.on_pictures("resnet50"), next(iter(resnet.calls)))
+    for name, size in ("DistilBERT", "1x16"), ("DistilBERT", "1x128"), ("ResNet-50", "1x224x224"):
+        compare_entrances(name, size)
     compare_processes()
     for case in ("openai-community/gpt2", torch.float32), (SMOLLM, torch.float32), (SMOLLM, torch.bfloat16):
-        with multiprocessing.get_context("spawn").Pool(1) as process:  # whose memory has seen no other export
-            process.apply(compare_generation, case)
+        # Each has a process whose memory has seen no other export.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            process.submit(compare_generation, *case).result()
 
 
 if __name__ == "__main__":
