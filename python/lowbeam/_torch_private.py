@@ -322,6 +322,11 @@ def global_hooks_for_models_only() -> Iterator[None]:
                 table[key] = hook
 
 
+def is_of_dynamos_guards(namespace: dict[str, Any]) -> bool:
+    """It evaluates them in a namespace of no module, in which `G` is the globals of the code that it compiles."""
+    return "__name__" not in namespace and "G" in namespace
+
+
 def is_control_flow(module_name: object) -> bool:
     return str(module_name).startswith("torch._higher_order_ops")
 

@@ -51,6 +51,8 @@ class Observer:
             self._on_log(frame)
         if not is_followed(module) and not _torch_private.is_control_flow(module):
             return False
+        if _torch_private.is_of_dynamos_guards(namespace):
+            return False
         if any(outer.f_globals is vars(logging) for outer, _ in traceback.walk_stack(frame)):  # a log handler's
             return False
         self._add(Code(frame.f_code, namespace))
