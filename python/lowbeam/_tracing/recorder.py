@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import random
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -109,6 +110,7 @@ class Recorder:
             self.tensors.note_read(_torch_private.leaves_of((result, [change.new for change in changes])))
             assigned = self._sort([change for change in changes if not self._is_same(change.old, change.new, real_of)])
         if self.call is None:
+            self._refuse_draws(changes)
             return _with_writes(result, assigned)
         if self.effects:
             self._refuse(self.effects[0])
@@ -148,8 +150,15 @@ class Recorder:
 
     def _note_effect(self, effect: str) -> None:
         self.effects.append(effect)
-        if self.call is not None or effect.startswith("calls random."):
+        if self.call is not None:
             self._refuse(effect)
+
+    def _refuse_draws(self, changes: list[Change]) -> None:
+        """A generator that the call itself makes and seeds gives the same numbers every time, and so may stay."""
+        if any(slot.holder and isinstance(slot.holder.target, random.Random) for slot, _, _ in changes):
+            for effect in self.effects:
+                if effect.startswith("calls random."):
+                    self._refuse(effect)
 
     def _own_changes(self, snapshot: Snapshot) -> list[Change]:
         return [change for change in snapshot.changes() if self._is_the_models(change)]
