@@ -31,8 +31,10 @@ include(cmake/cuda.cmake)
 include(cmake/library.cmake)
 
 # Lowest layer first: a folder may use those before it.
-foreach(folder base sym ir reference formats aten passes plan cpu cuda emit onnx linalg api c_api check inspect cli)
-  if(LOWBEAM_CUDA OR NOT folder STREQUAL cuda)
+foreach(folder
+    base sym ir reference formats aten passes plan backends/cpu backends/cuda writers/common writers/onnx writers/mlir
+    model engine c_api tools/check tools/inspect tools/cli)
+  if(LOWBEAM_CUDA OR NOT folder STREQUAL backends/cuda)
     add_subdirectory(src/${folder})
   endif()
 endforeach()

@@ -1,5 +1,5 @@
 add_executable(lowbeam_products EXCLUDE_FROM_ALL machine_limits.cpp products.cpp)
-target_link_libraries(lowbeam_products PRIVATE lowbeam_api lowbeam_cpu)
+target_link_libraries(lowbeam_products PRIVATE lowbeam_engine lowbeam_cpu)
 set_target_properties(lowbeam_products PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # The limits are those of this very processor.

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cstring>
 
-#include "cpu/runtime/thread_pool.h"
+#include "backends/cpu/threads/pool_handle.h"
 
 namespace lowbeam::benchmarks {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "backends/cpu/threads/thread_pool.h"
 #include "base/bytes.h"
-#include "cpu/runtime/crew.h"
 
 namespace lowbeam::benchmarks {
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <random>
 
-#include "api/engine.h"
-#include "cpu/runtime/processors.h"
+#include "backends/cpu/threads/processors.h"
+#include "engine/engine.h"
 #include "ir/builder.h"
 #include "machine_limits.h"
 

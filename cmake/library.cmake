@@ -26,10 +26,18 @@ if(LOWBEAM_SANITIZE_THREADS)
   add_link_options(-fsanitize=thread)
 endif()
 
-# lowbeam_library(NAME SOURCES files... PUBLIC libraries... PRIVATE libraries...) makes the library lowbeam_NAME.
+# lowbeam_library(NAME [EXCEPT files...] [PUBLIC libraries...] [PRIVATE libraries...]) makes the library lowbeam_NAME
+# of every .cpp file under the current folder, except in the subfolders that have been added as libraries of their own.
 function(lowbeam_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
-  add_library(lowbeam_${name} STATIC ${arg_SOURCES})
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "EXCEPT;PUBLIC;PRIVATE")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+  list(REMOVE_ITEM sources ${arg_EXCEPT})
+  get_directory_property(other_libraries SUBDIRECTORIES)
+  foreach(folder ${other_libraries})
+    cmake_path(GET folder FILENAME subfolder)
+    list(FILTER sources EXCLUDE REGEX "^${subfolder}/")
+  endforeach()
+  add_library(lowbeam_${name} STATIC ${sources})
   target_include_directories(lowbeam_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(lowbeam_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()

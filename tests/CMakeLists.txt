@@ -6,7 +6,7 @@ target_include_directories(test_tensors PUBLIC cpp)
 target_link_libraries(test_tensors PUBLIC lowbeam_base GTest::gtest)
 
 add_library(test_support STATIC cpp/support/graphs.cpp cpp/support/random_graph.cpp)
-target_link_libraries(test_support PUBLIC test_tensors lowbeam_api lowbeam_cpu lowbeam_reference)
+target_link_libraries(test_support PUBLIC test_tensors lowbeam_engine lowbeam_cpu lowbeam_reference)
 
 add_executable(lowbeam_random_graphs cpp/write_random_graphs.cpp)
 target_link_libraries(lowbeam_random_graphs PRIVATE test_support)

@@ -8,11 +8,11 @@
 #include "arrays.h"
 #include "aten/origin.h"
 #include "base/output_file.h"
-#include "check/checker.h"
-#include "check/made_up_inputs.h"
-#include "inspect/inspection.h"
 #include "ir/signature.h"
 #include "reference/evaluate.h"
+#include "tools/check/checker.h"
+#include "tools/check/made_up_inputs.h"
+#include "tools/inspect/inspection.h"
 
 namespace lowbeam::python {
 namespace {

@@ -10,12 +10,12 @@
 #include <algorithm>
 #include <exception>
 
-#include "api/engine.h"
-#include "api/input_dtypes.h"
 #include "arrays.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "engine/engine.h"
 #include "formats/tensor_file.h"
+#include "model/input_dtypes.h"
 #include "sources.h"
 
 namespace lowbeam::python {

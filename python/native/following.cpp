@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "arrays.h"
+#include "backends/cpu/threads/thread_pool.h"
+#include "backends/cpu/weights/checksums.h"
 #include "base/error.h"
-#include "cpu/checksums.h"
-#include "cpu/runtime/crew.h"
 #include "sources.h"
 
 namespace lowbeam::python {

@@ -8,9 +8,6 @@
 
 #include <cstring>
 
-#include "api/device.h"
-#include "api/export.h"
-#include "api/gpu.h"
 #include "arrays.h"
 #include "aten/calling_convention.h"
 #include "aten/operators.h"
@@ -18,9 +15,12 @@
 #include "base/text.h"
 #include "diagnosis.h"
 #include "engine.h"
+#include "engine/export.h"
+#include "engine/gpu.h"
 #include "following.h"
 #include "graphs.h"
 #include "ir/obstacles.h"
+#include "model/device.h"
 #include "sources.h"
 
 namespace lowbeam::python {

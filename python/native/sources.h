@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "api/given_weights.h"
+#include "model/given_weights.h"
 
 namespace lowbeam::python {
 

@@ -7,11 +7,11 @@
 #include <deque>
 #include <new>
 
-#include "api/engine.h"
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "c_api/tensors.h"
+#include "engine/engine.h"
 
 struct lowbeam_engine {  // NOLINT(readability-identifier-naming)
   std::unique_ptr<lowbeam::Engine> engine;

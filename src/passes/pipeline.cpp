@@ -4,13 +4,13 @@
 
 #include "base/error.h"
 #include "ir/verify.h"
-#include "passes/dequantized.h"
-#include "passes/drop_unread_rows.h"
-#include "passes/raise_attention.h"
-#include "passes/raise_norms.h"
-#include "passes/share_heads.h"
-#include "passes/simplify.h"
-#include "passes/skip_padding.h"
+#include "passes/prune/drop_unread_rows.h"
+#include "passes/prune/share_heads.h"
+#include "passes/prune/skip_padding.h"
+#include "passes/quantize/dequantized.h"
+#include "passes/raise/attention.h"
+#include "passes/raise/norms.h"
+#include "passes/simplify/simplify.h"
 
 namespace lowbeam::passes {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/legalize.h"
+#include "passes/lower/legalize.h"
 
 namespace lowbeam::passes {
 

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <limits>
 
-#include "cpu/kernels/attention.h"
-#include "cpu/kernels/visible_keys.h"
+#include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/visible_keys.h"
 #include "reference/evaluate.h"
 #include "support/graphs.h"
 #include "support/instruction_sets.h"

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <thread>
 
-#include "api/engine.h"
+#include "engine/engine.h"
 #include "ir/text.h"
 #include "support/graphs.h"
 

@@ -1,17 +1,17 @@
 // Faults are planted in a pass and in a kernel. Those of the importer and of the ONNX emitter are planted from Python.
 #include <filesystem>
 
-#include "check/checker.h"
-#include "cpu/runtime/crew.h"
-#include "cpu/session.h"
-#include "cpu/target.h"
-#include "cpu/weights.h"
+#include "backends/cpu/session.h"
+#include "backends/cpu/target.h"
+#include "backends/cpu/threads/thread_pool.h"
+#include "backends/cpu/weights/packed_weights.h"
 #include "ir/array.h"
 #include "ir/signature.h"
+#include "passes/lower/prepare_weights.h"
 #include "passes/match.h"
-#include "passes/prepare_weights.h"
 #include "reference/evaluate.h"
 #include "support/graphs.h"
+#include "tools/check/checker.h"
 
 namespace lowbeam::testing {
 namespace {

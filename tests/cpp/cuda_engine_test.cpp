@@ -1,9 +1,9 @@
 // Streams, graphs, memory and refusals, on the simulated GPU.
-#include "api/engine.h"
-#include "api/gpu.h"
+#include "backends/cuda/nvidia/library.h"
+#include "backends/cuda/runtime/transfer.h"
 #include "base/error.h"
-#include "cuda/nvidia/library.h"
-#include "cuda/transfer.h"
+#include "engine/engine.h"
+#include "engine/gpu.h"
 #include "ir/array.h"
 #include "reference/evaluate.h"
 #include "support/graphs.h"

@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "cuda/layouts.h"
+#include "backends/cuda/steps/layouts.h"
 
 namespace lowbeam::cuda {
 namespace {

@@ -1,9 +1,9 @@
 // Which steps a graph gets, and that the simulated GPU then gives the reference evaluator's answer.
+#include "backends/cuda/plan.h"
 #include "base/text.h"
-#include "cuda/plan.h"
 #include "ir/array.h"
+#include "passes/lower/prepare_weights.h"
 #include "passes/pipeline.h"
-#include "passes/prepare_weights.h"
 #include "support/graphs.h"
 #include "support/random_graph.h"
 

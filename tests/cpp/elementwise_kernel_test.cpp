@@ -2,8 +2,8 @@
 #include <limits>
 #include <numbers>
 
+#include "backends/cpu/kernels/convert.h"
 #include "base/element_math.h"
-#include "cpu/kernels/convert.h"
 #include "support/instruction_sets.h"
 #include "support/tensors.h"
 

@@ -1,5 +1,5 @@
 // What random graphs are too small or too well-behaved to reach.
-#include "api/engine.h"
+#include "engine/engine.h"
 
 #include "support/graphs.h"
 

@@ -1,7 +1,7 @@
 #include <utility>
 
-#include "cpu/kernels/convert.h"
-#include "cpu/kernels/gemm.h"
+#include "backends/cpu/kernels/convert.h"
+#include "backends/cpu/kernels/gemm.h"
 #include "support/instruction_sets.h"
 #include "support/tensors.h"
 

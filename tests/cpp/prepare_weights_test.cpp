@@ -1,4 +1,4 @@
-#include "passes/prepare_weights.h"
+#include "passes/lower/prepare_weights.h"
 
 #include "reference/evaluate.h"
 #include "support/graphs.h"

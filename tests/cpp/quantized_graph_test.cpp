@@ -1,8 +1,8 @@
-#include "api/dry_run.h"
-#include "api/engine.h"
+#include "engine/engine.h"
 #include "ir/indexing.h"
 #include "ir/text.h"
-#include "passes/dequantized.h"
+#include "model/dry_run.h"
+#include "passes/quantize/dequantized.h"
 #include "support/graphs.h"
 #include "support/instruction_sets.h"
 

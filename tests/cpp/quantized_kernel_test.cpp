@@ -1,8 +1,8 @@
 #include <cmath>
 #include <tuple>
 
-#include "cpu/kernels/convert.h"
-#include "cpu/kernels/quantized_gemm.h"
+#include "backends/cpu/kernels/convert.h"
+#include "backends/cpu/kernels/quantized_gemm.h"
 #include "support/instruction_sets.h"
 #include "support/tensors.h"
 

@@ -1,10 +1,10 @@
 #include <limits>
 
-#include "cpu/target.h"
+#include "backends/cpu/target.h"
 #include "passes/pipeline.h"
-#include "passes/raise_attention.h"
-#include "passes/raise_norms.h"
-#include "passes/simplify.h"
+#include "passes/raise/attention.h"
+#include "passes/raise/norms.h"
+#include "passes/simplify/simplify.h"
 #include "support/graphs.h"
 
 namespace lowbeam::testing {

@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "ir/text.h"
-#include "passes/simplify.h"
+#include "passes/simplify/simplify.h"
 #include "support/instruction_sets.h"
 
 namespace lowbeam::testing {

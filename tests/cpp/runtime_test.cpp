@@ -5,11 +5,11 @@
 #include <numeric>
 #include <thread>
 
-#include "cpu/runtime/crew.h"
-#include "cpu/runtime/interruption.h"
-#include "cpu/runtime/memory_guard.h"
-#include "cpu/runtime/processors.h"
-#include "cpu/runtime/thread_pool.h"
+#include "backends/cpu/threads/interruption.h"
+#include "backends/cpu/threads/memory_guard.h"
+#include "backends/cpu/threads/pool_handle.h"
+#include "backends/cpu/threads/processors.h"
+#include "backends/cpu/threads/thread_pool.h"
 #include "support/tensors.h"
 
 namespace lowbeam::cpu {

@@ -1,4 +1,4 @@
-#include "passes/simplify.h"
+#include "passes/simplify/simplify.h"
 
 #include "ir/text.h"
 #include "support/graphs.h"

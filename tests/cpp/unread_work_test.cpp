@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <limits>
 
-#include "api/engine.h"
+#include "engine/engine.h"
 #include "ir/array.h"
-#include "passes/drop_unread_rows.h"
-#include "passes/skip_padding.h"
+#include "passes/prune/drop_unread_rows.h"
+#include "passes/prune/skip_padding.h"
 #include "reference/evaluate.h"
 #include "support/graphs.h"
 

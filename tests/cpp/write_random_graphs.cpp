@@ -6,10 +6,10 @@
 
 #include <cstdio>
 
-#include "api/model.h"
 #include "base/text.h"
 #include "formats/tensor_file.h"
 #include "ir/signature.h"
+#include "model/model.h"
 #include "reference/evaluate.h"
 #include "support/random_graph.h"
 

@@ -43,9 +43,8 @@ def fx(source, folder):
 
 
 def onnx_runtime(path):
-    import onnxruntime
-
     import onnx
+    import onnxruntime
 
     onnx.checker.check_model(path, full_check=True)
     options = onnxruntime.SessionOptions()

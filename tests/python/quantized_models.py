@@ -5,6 +5,7 @@ import re
 
 import brevitas.nn as qnn
 import lowbeam
+import onnx
 import onnxruntime
 import torch
 from brevitas.quant import Int8ActPerTensorFloat, Int8WeightPerChannelFloat, Int32Bias
@@ -12,8 +13,6 @@ from torch import nn
 from torchao.quantization import pt2e
 from torchao.quantization.pt2e import quantizer as annotations
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
-
-import onnx
 
 
 def calibrated(model, x):

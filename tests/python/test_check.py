@@ -5,14 +5,13 @@ import json
 
 import gpu
 import lowbeam
+import onnx
 import onnxruntime
 import pytest
 import torch
 from lowbeam import _torch_private
 from support import Function, Tagger, assert_same, export_tagger, tagger_inputs
 from torch import nn
-
-import onnx
 
 BATCH = ({0: "batch"},)
 

@@ -8,14 +8,13 @@ from urllib.parse import urlencode
 
 import consumers
 import lowbeam
+import onnx
 import pytest
 import torch
 from support import Function
 from torch import nn
 from torch.export import Dim
 from torch.utils.flop_counter import FlopCounterMode
-
-import onnx
 
 ODD_NAMES = ["<script>", '"; //', "</script><img src=x onerror=alert(1)>", "a,b;c"]
 

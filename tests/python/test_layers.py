@@ -5,7 +5,16 @@ import re
 import pytest
 from support import ROOT
 
-FOLDERS = {path.parent.name: path.parent for path in (ROOT / "src").rglob("CMakeLists.txt")}
+FOLDERS = {
+    name: path.parent
+    for path in (ROOT / "src").rglob("CMakeLists.txt")
+    for name in re.findall(r"lowbeam_library\((\w+)", path.read_text()) or [path.parent.name]
+}
+LIBRARIES = {folder: name for name, folder in FOLDERS.items()}
+
+
+def library_of(path):
+    return next(LIBRARIES[folder] for folder in path.parents if folder in LIBRARIES)
 
 
 def reachable(name):
@@ -16,9 +25,6 @@ def reachable(name):
 
 @pytest.mark.parametrize("name", sorted(FOLDERS))
 def test_a_folder_includes_only_what_it_links(name):
-    def library_of(path):
-        return next(folder.name for folder in path.parents if folder in FOLDERS.values())
-
     files = [path for path in FOLDERS[name].rglob("*") if path.suffix in (".h", ".cpp") and library_of(path) == name]
     headers = {header for path in files for header in re.findall(r'#include "(.+\.h)"', path.read_text())}
     assert name in {library_of(ROOT / "src" / header) for header in headers} <= reachable(name)

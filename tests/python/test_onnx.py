@@ -2,6 +2,7 @@
 
 import consumers
 import lowbeam
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,8 +10,6 @@ from support import Function, Tagger, assert_same, export_tagger, tagger_inputs
 from test_models import flux
 from torch import nn
 from torch.export import Dim
-
-import onnx
 
 
 def dimensions(value):

@@ -7,14 +7,13 @@ import re
 import language_models
 import lowbeam
 import numpy as np
+import onnx
 import pytest
 import torch
 import transformers as hf
 from support import Function, Tagger, assert_same, tagger_inputs
 from torch import nn
 from torch.export import Dim
-
-import onnx
 
 AXES = {0: "batch", 1: "length"}
 

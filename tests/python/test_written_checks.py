@@ -2,6 +2,7 @@
 
 import consumers
 import lowbeam
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,8 +10,6 @@ from support import Function, assert_same
 from torch import nn, tensor
 from torch._higher_order_ops import while_loop
 from torch.export import Dim
-
-import onnx
 
 TABLE = torch.arange(15.0).view(5, 3)
 each_consumer = pytest.mark.parametrize("consumer", [consumers.fx, consumers.onnx, consumers.linalg])

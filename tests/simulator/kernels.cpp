@@ -45,7 +45,8 @@ void build_modules() {
   file.close();
   const std::string command = fmt::format(
       "'{0}' -std=c++17 -w -shared -fPIC -Wl,-Bsymbolic -fno-gnu-unique -ffp-contract=off -fsanitize=alignment,bounds "
-      "-fsanitize-undefined-trap-on-error -I'{1}/tests/simulator' -I'{1}/src/cuda/device' '{2}.cpp' -o '{2}.so'",
+      "-fsanitize-undefined-trap-on-error -I'{1}/tests/simulator' -I'{1}/src/backends/cuda/codegen/device' "
+      "'{2}.cpp' -o '{2}.so'",
       LOWBEAM_HOST_COMPILER, LOWBEAM_ROOT, stem);
   require(std::system(command.c_str()) == 0, "kernels compile");  // NOLINT(bugprone-command-processor)
   void* library = dlopen((stem + ".so").c_str(), RTLD_NOW);

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "api/engine.h"
 #include "base/text.h"
+#include "engine/engine.h"
 #include "ir/text.h"
 #include "ir/verify.h"
 #include "reference/evaluate.h"

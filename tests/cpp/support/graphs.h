@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "api/device.h"
 #include "ir/builder.h"
+#include "model/device.h"
 #include "support/tensors.h"
 
 namespace lowbeam::testing {

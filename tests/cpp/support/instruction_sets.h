@@ -4,8 +4,8 @@
 
 #include <string>
 
+#include "backends/cpu/kernels/kernels.h"
 #include "base/tensor.h"
-#include "cpu/kernels/kernels.h"
 
 namespace lowbeam::testing {
 

@@ -1,10 +1,10 @@
 #pragma once
 
+#include "backends/cpu/plan.h"
+#include "backends/cpu/target.h"
 #include "base/text.h"
-#include "cpu/plan.h"
-#include "cpu/target.h"
+#include "passes/lower/prepare_weights.h"
 #include "passes/pipeline.h"
-#include "passes/prepare_weights.h"
 #include "support/graphs.h"
 
 namespace lowbeam::testing {

@@ -1,0 +1,106 @@
+#include "backends/cpu/integer_layers.h"
+
+#include "backends/cpu/kernels/quantized_panels.h"
+#include "ir/quantization.h"
+
+namespace lowbeam::cpu {
+namespace {
+
+using ir::Array;
+using ir::Value;
+using passes::Rewriter;
+
+/// Why the kernels cannot even widen these weights on the way; empty if they can.
+std::string_view obstacle_to_widening(Value right) {
+  for (int axis = 0; axis < right.rank(); ++axis) {
+    const ir::Expr count = ir::block_count(right.inputs(), axis);
+    if (count == 1) continue;
+    if (axis != right.rank() - 2 && count != right.size(axis)) return "its weight's columns share scales in groups";
+    if (axis == right.rank() - 2 &&
+        (!count.is_constant() || sym::mod(right.size(axis), count * NarrowPanels::kGranule) != 0)) {
+      return "its weight's groups are not a multiple of 8 long";
+    }
+  }
+  return "";
+}
+
+Value as_factor(Rewriter& b, Value dequantized, Value scale) {
+  ir::Dequantize op = *dequantized.as<ir::Dequantize>();
+  op.dtype = DType::kF32;
+  op.is_factor = true;
+  return b.emit(op, {dequantized.input(0), scale, dequantized.input(2)});
+}
+
+Value unscaled(Rewriter& b, Value dequantized) {
+  return as_factor(b, dequantized, b.constant({DType::kF32, 1}, ir::Shape(dequantized.rank(), 1)));
+}
+
+/// For a convolution of `rounded_if_finite` images: its step multiplies the integers of those that have them, and the
+/// floats of the others. Null if it cannot.
+Value absorb_rounded_images(Rewriter& b, Value node) {
+  const Value input = node.input();
+  const Value choice = input.is<ir::Permute>() ? input.input() : input;
+  if (!node.is<ir::PatchProduct>() || !ir::is_rounded_if_finite(choice)) return {};
+  if (choice != input && input.as<ir::Permute>()->order.front() != 0) return {};
+  const auto moved = [&](Value part) { return Array(b, choice == input ? part : b.emit(input.op(), {part})); };
+  const Value of_integers = b.emit(node.op(), {moved(choice.input(1)), node.input(1)});
+  const passes::QuantizedFactors factors = passes::QuantizedFactors::of(b, of_integers);
+  if (!factors.obstacle(of_integers).empty()) return {};
+
+  const Array is_rounded = moved(choice.input(0).input());
+  const Array scale = where(is_rounded, Array(b, factors.left.input(1)).cast(DType::kF32), 1);
+  const Array left = where(is_rounded, Array(b, unscaled(b, factors.left)), moved(b.widen(choice.input(2))));
+  return passes::product_of(b, node, left, as_factor(b, factors.right, factors.right.input(1)),
+                            [&](Array sums) { return sums * scale; });
+}
+
+/// The replacement for a product, if it has one, and the reason why it does not multiply integers.
+std::pair<Value, std::string_view> absorb(Rewriter& b, Value node) {
+  if (node.is<ir::PatchProduct>() && node.as<ir::PatchProduct>()->groups > 1) {
+    return {{}, "grouped convolutions have float kernels only"};
+  }
+  if (const Value replacement = absorb_rounded_images(b, node)) return {replacement, ""};
+  const passes::QuantizedFactors factors = passes::QuantizedFactors::of(b, node);
+  std::string_view reason = factors.obstacle(node);
+  const auto [left, right] = factors;
+  if (!right) return {{}, reason};
+  if (reason.empty() && node.is<ir::GroupedMatMul>()) reason = "a mixture of experts takes float inputs only";
+
+  const Value weights = as_factor(b, right, right.input(1));
+  if (reason.empty() && node.input().is<ir::RoundRows>()) {
+    const Value rows = b.emit(ir::RoundRows{/*is_factor=*/true}, {b.widen(node.input().input())});
+    return {passes::product_of(b, node, rows, weights, [](Array sums) { return sums; }), ""};
+  }
+  if (reason.empty()) {
+    const Array scale = Array(b, left.input(1)).cast(DType::kF32);
+    return {passes::product_of(b, node, unscaled(b, left), weights, [&](Array sums) { return sums * scale; }), ""};
+  }
+  if (const std::string_view obstacle = obstacle_to_widening(right); !obstacle.empty()) return {{}, obstacle};
+  if (!ir::weight_beneath(right.input())) return {{}, reason};
+  return {passes::product_of(b, node, b.widen(node.input(0)), weights, [](Array sums) { return sums; }), reason};
+}
+
+}  // namespace
+
+passes::Rule absorb_quantized_factors(std::vector<passes::Layer>* log) {
+  return [log](Rewriter& b, Value node) -> Value {
+    if (log != nullptr && node.is<ir::Attention>())
+      log->push_back({node.origin(), "float", "attention has float kernels only"});
+    if (!ir::is_product(node.op())) return {};
+    const auto [replacement, reason] = absorb(b, node);
+    if (log != nullptr) {
+      Value product = replacement;
+      while (product && !ir::is_product(product.op())) product = product.input();
+      log->push_back({node.origin(), product ? arithmetic_of(product) : "float", reason});
+    }
+    return replacement ? b.cast(replacement, node.dtype()) : Value();
+  };
+}
+
+std::string_view arithmetic_of(Value product) {
+  if (!ir::is_factor(product.input(1))) return "float";
+  if (ir::is_factor(product.input(0))) return "int8";
+  return ir::reads_nibbles(product.input(1)) ? "int4-weights" : "int8-weights";
+}
+
+}  // namespace lowbeam::cpu

@@ -1,0 +1,10 @@
+lowbeam_library(kernels
+  PUBLIC lowbeam_base
+  PRIVATE hwy::hwy)
+
+# SSSE3 without SSE4 is not worth its build time. The GEMM tile is an array of vectors, which sizeless types forbid.
+target_compile_definitions(lowbeam_kernels PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+if(NOT LOWBEAM_SANITIZE AND NOT LOWBEAM_SANITIZE_THREADS)
+  target_compile_options(lowbeam_kernels PRIVATE $<$<CONFIG:Release>:-O3>)
+endif()

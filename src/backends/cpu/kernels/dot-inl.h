@@ -1,0 +1,128 @@
+// The ways to add a word's worth of integer products to each lane of a sum. All are exact; Highway 1.0 has none of the
+// four-way instructions, and its targets do not say whether a processor does.
+//
+// In each, `b` holds unsigned bytes of the right factor, and `a` the same word of the left one in every lane.
+#if defined(LOWBEAM_DOT_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef LOWBEAM_DOT_INL_H
+#undef LOWBEAM_DOT_INL_H
+#else
+#define LOWBEAM_DOT_INL_H
+#endif
+
+#include "backends/cpu/kernels/vector-inl.h"
+
+#if HWY_ARCH_X86
+#include <cpuid.h>
+#elif HWY_ARCH_ARM_A64 && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace lowbeam::cpu::HWY_NAMESPACE {
+
+using Ints = hn::Vec<Integers>;
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+
+/// Two bytes to a word, each widened to 16 bits, as the four-way `pmaddubsw` saturates.
+struct BaselineDot {
+  static constexpr int kPerWord = 2;
+  static constexpr bool kIsLeftSigned = false;
+
+  HWY_INLINE static Ints add(Ints sum, Ints b, Ints a) {
+#if HWY_TARGET <= HWY_AVX3
+    return hn::Add(sum, Ints{_mm512_madd_epi16(a.raw, b.raw)});
+#elif HWY_TARGET == HWY_AVX2
+    return hn::Add(sum, Ints{_mm256_madd_epi16(a.raw, b.raw)});
+#else
+    return hn::Add(sum, Ints{_mm_madd_epi16(a.raw, b.raw)});
+#endif
+  }
+
+  /// Adds (a0 + b1) * (a1 + b0), which is a0 * b0 + a1 * b1 but for a term of `a` alone and one of `b` alone. This is
+  /// Winograd's inner product. It trades a multiplication for an addition, which more of a core's units can do.
+  HWY_INLINE static Ints add_crossed(Ints sum, Ints b0, Ints b1, Ints a0, Ints a1) {
+#if HWY_TARGET <= HWY_AVX2
+    // Written apart, GCC starts several products before it adds one, and spills.
+    Ints first;
+    Ints second;
+    asm("vpaddw %3, %6, %1\n\tvpaddw %4, %5, %2\n\tvpmaddwd %1, %2, %1\n\tvpaddd %1, %0, %0"
+        : "+v"(sum.raw), "=&v"(first.raw), "=&v"(second.raw)
+        : "v"(b0.raw), "v"(b1.raw), "v"(a0.raw), "v"(a1.raw));
+    return sum;
+#else
+    return add(sum, hn::Add(a0, b1), hn::Add(a1, b0));
+#endif
+  }
+};
+
+#else
+
+/// What VNNI computes, a byte at a time.
+struct BaselineDot {
+  static constexpr int kPerWord = 4;
+  static constexpr bool kIsLeftSigned = true;
+
+  template <int kShift = 24>
+  HWY_INLINE static Ints add(Ints sum, Ints b, Ints a) {
+    const Ints field = hn::And(hn::ShiftRight<kShift>(b), hn::Set(kIntegers, 255));
+    const Ints factor = hn::ShiftRight<24>(hn::ShiftLeft<24 - kShift>(a));
+    if constexpr (kShift > 0) sum = add<kShift - 8>(sum, b, a);
+    return hn::Add(sum, hn::Mul(field, factor));
+  }
+};
+
+#endif
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+
+struct NativeDot {
+  static constexpr int kPerWord = 4;
+  static constexpr bool kIsLeftSigned = true;
+
+  static bool is_available() {
+    constexpr bool kIsWide = HWY_TARGET <= HWY_AVX3;
+    unsigned eax = 0;
+    unsigned ebx = 0;
+    unsigned ecx = 0;
+    unsigned edx = 0;
+    __get_cpuid_count(7, kIsWide ? 0 : 1, &eax, &ebx, &ecx, &edx);
+    return kIsWide ? (ecx & bit_AVX512VNNI) != 0 : (eax & bit_AVXVNNI) != 0;
+  }
+
+  HWY_INLINE static Ints add(Ints sum, Ints b, Ints a) {
+#if HWY_TARGET <= HWY_AVX3
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(b.raw), "v"(a.raw));
+#else
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(b.raw), "x"(a.raw));
+#endif
+    return sum;
+  }
+};
+
+#elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON && defined(__linux__)
+
+struct NativeDot {
+  static constexpr int kPerWord = 4;
+  static constexpr bool kIsLeftSigned = false;
+
+  static bool is_available() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
+
+  HWY_INLINE static Ints add(Ints sum, Ints b, Ints a) {
+    asm(".arch armv8.2-a+crypto+dotprod\n\tudot %0.4s, %1.16b, %2.16b" : "+w"(sum.raw) : "w"(b.raw), "w"(a.raw));
+    return sum;
+  }
+};
+
+#else
+
+struct NativeDot : BaselineDot {
+  static bool is_available() { return false; }
+};
+
+#endif
+
+}  // namespace lowbeam::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

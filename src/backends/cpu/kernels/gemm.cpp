@@ -1,0 +1,197 @@
+#include "backends/cpu/kernels/gemm.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cpu/kernels/convert.h"
+
+namespace lowbeam::cpu {
+namespace {
+
+// A tile's rows of `a` take 18 kB at this depth, and stay in L1. The part of `b` in use and the part being fetched
+// take 200 kB each, and stay in L2.
+constexpr int64_t kMaxDepth = 768;
+constexpr int64_t kMaxColumns = 64;
+/// Each block of rows reads all of `b` from memory again.
+constexpr int64_t kMaxRows = 384;
+/// Elements of the result that are handed on at once.
+constexpr int64_t kStripSize = 2048;
+/// With this many rows, it is cheaper to widen a narrow `b` once than in every tile.
+constexpr int64_t kManyRows = 48;
+/// A thread with rows of its own reads all of `b`, which takes this many to hide behind the arithmetic.
+constexpr int64_t kOwnRows = 48;
+/// Fewer rows than this do not repay reading a block of `b` from another core's cache.
+constexpr int64_t kPieceRows = 24;
+/// Below this many multiplications, handing a block to another thread costs more than it saves.
+constexpr int64_t kLeastWork = 1 << 16;
+/// Up to these many rows it is quicker not to pack `b`: if its columns are dense, and if its rows are.
+constexpr int64_t kMostRowsByColumns = 24;
+constexpr int64_t kMostRowsByRows = 6;
+/// A shorter dot product is mostly the sum of its lanes. A longer one needs the slabs to stay accurate.
+constexpr int64_t kLeastUnpackedDepth = 64;
+constexpr int64_t kMostUnpackedDepth = 1 << 15;
+
+/// The size of the fewest equal pieces that are at most `limit`, rounded up to a multiple.
+int64_t even_piece(int64_t total, int64_t limit, int64_t multiple) {
+  return total == 0 ? multiple : round_up(ceil_quotient(total, ceil_quotient(total, limit)), multiple);
+}
+
+Panels float_panels(const Kernels& kernels, Scratch::Scope& scope, int64_t depth, int64_t columns) {
+  return {scope.take<float>(round_up(columns, kernels.panel_width) * depth), DType::kF32, depth, kernels.panel_width};
+}
+
+/// With many rows, narrow panels are widened first.
+Slab as_slab(const Kernels& kernels, Scratch::Scope& scope, const Slab& slab, int64_t rows, int64_t columns,
+             int64_t length) {
+  const Matrix& first = slab.first_panel;
+  if (first.dtype == DType::kF32 || rows < kManyRows) return slab;
+  const Panels wide = float_panels(kernels, scope, length, columns);
+  const int64_t run = length * wide.width;
+  convert(kernels, {first.data, first.dtype, slab.panel_stride, 1}, {wide.data, DType::kF32, run, 1},
+          ceil_quotient(columns, wide.width), run);
+  return {wide.panel(0), run, slab.ahead};
+}
+
+}  // namespace
+
+void multiply_slabs(const Kernels& kernels, Scratch& scratch, const Matrix& a, int64_t rows, int64_t columns,
+                    int64_t depth, SlabSource slab_of, const Epilogue& epilogue) {
+  if (rows == 0 || columns == 0) return;
+  const int64_t width = round_up(columns, kernels.panel_width);
+  const int64_t thickness = even_piece(depth, kMaxDepth, 16);
+  const int64_t tiles = ceil_quotient(rows, kernels.tile_rows);
+  const int64_t strip_tiles = std::max<int64_t>(kStripSize / (width * kernels.tile_rows), 1);
+  // A product of one slab needs no sums kept, and uses the same memory for each strip.
+  const bool keeps_sums = depth > thickness;
+  Scratch::Scope scope(scratch);
+  const Matrix sums{scope.take<float>((keeps_sums ? rows : strip_tiles * kernels.tile_rows) * width), DType::kF32,
+                    width, 1};
+
+  // There is one slab even if there is no depth, so that the result gets zeroed.
+  for (int64_t start = 0; start == 0 || start < depth; start += thickness) {
+    const int64_t length = std::min(thickness, depth - start);
+    Scratch::Scope inner(scratch);
+    const Slab slab = slab_of(start, length, inner);
+    const bool is_last = start + length == depth;
+    const bool finishes =
+        is_last && epilogue.finish && slab.first_panel.dtype == DType::kF32 && columns % kernels.lanes == 0;
+    const int64_t bytes_per_tile = ceil_quotient(slab.ahead.length, tiles);
+    for (int64_t tile = 0, row = 0; tile < tiles; tile += strip_tiles) {
+      const int64_t count = std::min(strip_tiles, tiles - tile);
+      const int64_t end = rows * (tile + count) / tiles;
+      const Matrix strip = sums.from(keeps_sums ? row : 0, 0);
+      const Finish finish = finishes ? epilogue.finish->from(row) : Finish();
+      kernels.multiply[slab.first_panel.dtype](
+          {a.at<float>(row, start),
+           a.row_stride,
+           slab.first_panel.data,
+           slab.panel_stride,
+           strip.at<float>(0),
+           width,
+           end - row,
+           columns,
+           length,
+           start > 0,
+           {slab.ahead.start + tile * bytes_per_tile, slab.ahead.stride, count * bytes_per_tile},
+           is_last ? from_row(epilogue.companions, row) : Companions(),
+           finishes ? &finish : nullptr});
+      if (is_last && !finishes) epilogue.take(row, end - row, strip);
+      row = end;
+    }
+  }
+}
+
+void pack(const Kernels& kernels, const Matrix& from, const Panels& to, int64_t columns) {
+  for (int64_t column = 0; column < columns; column += to.width) {
+    const int64_t width = std::min(to.width, columns - column);
+    if (width < to.width) std::memset(to.panel(column).data, 0, to.size_in_bytes(width));
+    convert(kernels, from.from(0, column), to.panel(column), to.depth, width);
+  }
+}
+
+void unpack(const Kernels& kernels, const Panels& from, const Matrix& to, int64_t columns) {
+  for (int64_t column = 0; column < columns; column += from.width) {
+    convert(kernels, from.panel(column).transposed(), to.from(0, column).transposed(),
+            std::min(from.width, columns - column), from.depth);
+  }
+}
+
+Blocking Blocking::of(const Kernels& kernels, int64_t rows, int64_t columns, int64_t depth, int64_t parts,
+                      int64_t threads) {
+  // A shallow product gets wider blocks, so that its epilogue has longer rows to work on.
+  const int64_t widest = kMaxColumns * std::clamp<int64_t>(kMaxDepth / std::max<int64_t>(depth, 1), 1, 4);
+  const int64_t down =
+      round_up(ceil_quotient(std::max<int64_t>(rows, 1), kMaxRows), rows >= threads * kOwnRows ? threads : 1);
+  Blocking block{round_up(ceil_quotient(std::max<int64_t>(rows, 1), down), kernels.tile_rows),
+                 even_piece(columns, widest, kernels.panel_width)};
+  const auto pieces = [&] {
+    return std::max<int64_t>(std::min(block.rows / kPieceRows, block.rows * block.columns * depth / (4 * kLeastWork)),
+                             1);
+  };
+  while (ceil_quotient(rows, block.rows) * ceil_quotient(columns, block.columns) * pieces() < parts &&
+         std::min(rows, block.rows) * block.columns * depth >= 2 * kLeastWork) {
+    if (block.rows > kernels.tile_rows && (block.rows >= 2 * block.columns || block.columns == kernels.panel_width)) {
+      block.rows = round_up(block.rows / 2, kernels.tile_rows);
+    } else if (block.columns > kernels.panel_width) {
+      block.columns = round_up(block.columns / 2, kernels.panel_width);
+    } else {
+      break;
+    }
+  }
+  block.pieces = pieces();
+  return block;
+}
+
+Blocking Blocking::of_few_rows(const Kernels& kernels, int64_t rows, int64_t columns, int64_t depth, int64_t parts) {
+  constexpr int64_t kWidest = 1024;
+  const int64_t width = std::max(ceil_quotient(columns, parts), kLeastWork / (rows * depth + 1) + 1);
+  return {std::max<int64_t>(rows, 1), round_up(std::min(width, kWidest), kernels.panel_width)};
+}
+
+void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Panels& b, int64_t rows, int64_t columns,
+              const void* next, const Epilogue& epilogue) {
+  const auto slab_of = [&](int64_t start, int64_t length, Scratch::Scope& scope) -> Slab {
+    const Matrix first = b.panel(0).from(start, 0);
+    const void* following = start + length < b.depth ? first.at(length) : next;
+    const Lookahead ahead{reinterpret_cast<uintptr_t>(following), b.size_in_bytes(1),
+                          following == nullptr ? 0 : length * b.width * size_of(b.dtype)};
+    return as_slab(kernels, scope, {first, b.depth * b.width, ahead}, rows, columns, length);
+  };
+  multiply_slabs(kernels, scratch, a, rows, columns, b.depth, slab_of, epilogue);
+}
+
+void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Matrix& b, int64_t rows, int64_t columns,
+              int64_t depth, const Epilogue& epilogue) {
+  const int64_t width = kernels.panel_width;
+  const auto slab_of = [&](int64_t start, int64_t length, Scratch::Scope& scope) -> Slab {
+    // Transposing is quick only within a dtype.
+    const bool is_transposed = b.row_stride == 1 && b.column_stride != 1 && compute_type(b.dtype) == DType::kF32;
+    Panels packed = float_panels(kernels, scope, length, columns);
+    if (is_transposed) packed.dtype = b.dtype;
+    pack(kernels, b.from(start, 0), packed, columns);
+    // A dense transposed matrix goes on with the next block of columns, of which each slab prefetches its share.
+    const int64_t bytes = size_of(b.dtype);
+    const Lookahead next{reinterpret_cast<uintptr_t>(b.data) + (columns * depth + start * width) * bytes,
+                         width * depth * bytes, is_transposed && b.column_stride == depth ? length * width * bytes : 0};
+    return as_slab(kernels, scope, {packed.panel(0), length * width, next}, rows, columns, length);
+  };
+  multiply_slabs(kernels, scratch, a, rows, columns, depth, slab_of, epilogue);
+}
+
+bool is_best_in_place(const Matrix& b, int64_t rows, int64_t depth) {
+  if (compute_type(b.dtype) != DType::kF32 || depth < kLeastUnpackedDepth || depth > kMostUnpackedDepth) return false;
+  return b.row_stride == 1 ? rows <= kMostRowsByColumns : b.column_stride == 1 && rows <= kMostRowsByRows;
+}
+
+void multiply_in_place(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Matrix& b, int64_t rows,
+                       int64_t columns, int64_t depth, const Epilogue& epilogue) {
+  if (rows == 0 || columns == 0) return;
+  Scratch::Scope scope(scratch);
+  const int64_t width = round_up(columns, kernels.panel_width);
+  const Matrix sums{scope.take<float>(rows * width), DType::kF32, width, 1};
+  const auto& by_dtype = b.row_stride == 1 ? kernels.multiply_dense_columns : kernels.multiply_dense_rows;
+  by_dtype[b.dtype](a, b, sums, rows, columns, depth);
+  epilogue.take(0, rows, sums);
+}
+
+}  // namespace lowbeam::cpu

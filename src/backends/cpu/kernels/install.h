@@ -1,0 +1,21 @@
+// Each file of kernels fills in its part of the table. The portable loops come first, and vector code replaces some.
+#pragma once
+
+#include "backends/cpu/kernels/kernels.h"
+
+namespace lowbeam::cpu {
+
+void install_portable(Kernels& kernels);
+void install_simd_attention(Kernels& kernels);
+void install_simd_chain(Kernels& kernels);
+void install_simd_convert(Kernels& kernels);
+void install_simd_depthwise(Kernels& kernels);
+void install_simd_elementwise(Kernels& kernels);
+void install_simd_gemm(Kernels& kernels);
+void install_simd_integer_gemm(Kernels& kernels);
+void install_simd_narrow_gemm(Kernels& kernels);
+void install_simd_rows(Kernels& kernels);
+void install_simd_unpacked_gemm(Kernels& kernels);
+void install_simd_winograd(Kernels& kernels);
+
+}  // namespace lowbeam::cpu

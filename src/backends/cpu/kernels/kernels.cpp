@@ -1,0 +1,39 @@
+#include "backends/cpu/kernels/kernels.h"
+
+#include <hwy/targets.h>
+
+#include "backends/cpu/kernels/install.h"
+
+namespace lowbeam::cpu {
+
+Kernels Kernels::select() {
+  Kernels kernels;
+  install_portable(kernels);
+  install_simd_attention(kernels);
+  install_simd_chain(kernels);
+  install_simd_convert(kernels);
+  install_simd_depthwise(kernels);
+  install_simd_elementwise(kernels);
+  install_simd_gemm(kernels);
+  install_simd_integer_gemm(kernels);
+  install_simd_narrow_gemm(kernels);
+  install_simd_rows(kernels);
+  install_simd_unpacked_gemm(kernels);
+  install_simd_winograd(kernels);
+  return kernels;
+}
+
+std::vector<std::string> available_instruction_sets() {
+  std::vector<std::string> names;
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) names.emplace_back(hwy::TargetName(target));
+  return names;
+}
+
+void restrict_instruction_set(const std::string& name) {
+  hwy::SetSupportedTargetsForTest(0);
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    if (name == hwy::TargetName(target)) hwy::SetSupportedTargetsForTest(target);
+  }
+}
+
+}  // namespace lowbeam::cpu

@@ -1,0 +1,108 @@
+// Takes vectors through the links of a chain without their leaving the registers.
+#if defined(LOWBEAM_LINKS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef LOWBEAM_LINKS_INL_H
+#undef LOWBEAM_LINKS_INL_H
+#else
+#define LOWBEAM_LINKS_INL_H
+#endif
+
+#include <cmath>
+
+#include "backends/cpu/kernels/batch-inl.h"
+#include "backends/cpu/kernels/kernels.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lowbeam::cpu::HWY_NAMESPACE {
+
+/// The elements of a matrix that one batch holds: a few rows of a few vectors each.
+template <int kRows, int kVectors>
+struct Patch {
+  using Values = Batch<kRows * kVectors>;
+  int64_t row;
+  int64_t column;
+
+  HWY_INLINE float* start_in(const Matrix& matrix) const {
+    return static_cast<float*>(matrix.data) + row * matrix.row_stride + column * matrix.column_stride;
+  }
+
+  /// x = function(x, operand)
+  template <auto kFunction>
+  HWY_INLINE void combine(Values& x, const Matrix& operand) const {
+    const float* y = start_in(operand);
+    const int64_t stride = operand.row_stride;
+    if (operand.column_stride == 0) {
+#pragma GCC unroll 32
+      for (int i = 0; i < kRows * kVectors; ++i)
+        x.vectors[i] = kFunction(x.vectors[i], splat(y[i / kVectors * stride]));
+    } else {
+#pragma GCC unroll 32
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        x.vectors[i] = kFunction(x.vectors[i], load(y + i / kVectors * stride + i % kVectors * kLanes));
+      }
+    }
+  }
+
+  HWY_INLINE void write(const Values& x, const Matrix& matrix) const {
+    float* out = start_in(matrix);
+    const int64_t stride = matrix.row_stride;
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kVectors; ++i) store(x.vectors[i], out + i / kVectors * stride + i % kVectors * kLanes);
+  }
+};
+
+/// A row that is shorter than a vector.
+struct ShortRow {
+  using Values = Batch<1>;
+  int64_t row;
+  int64_t length;
+
+  template <auto kFunction>
+  HWY_INLINE void combine(Values& x, const Matrix& operand) const {
+    const float* y = static_cast<const float*>(operand.data) + row * operand.row_stride;
+    x.vectors[0] = kFunction(x.vectors[0], operand.column_stride == 0 ? splat(*y) : load_few(y, length));
+  }
+
+  HWY_INLINE void write(const Values& x, const Matrix& matrix) const {
+    store_few(x.vectors[0], matrix.at<float>(row), length);
+  }
+};
+
+/// Whether a minimum or maximum with this operand is a clamp, as in a ReLU, which need not mind NaN on both sides.
+HWY_INLINE bool is_bound(const Matrix& operand) {
+  return operand.row_stride == 0 && operand.column_stride == 0 && !std::isnan(*static_cast<const float*>(operand.data));
+}
+
+template <class Place>
+HWY_INLINE void follow(typename Place::Values& x, std::span<const Link> links, const Place& place) {
+  for (const auto& [kind, operand] : links) {
+    if (kind == BinaryKind::kAdd) {
+      place.template combine<add>(x, operand);
+    } else if (kind == BinaryKind::kMul) {
+      place.template combine<mul>(x, operand);
+    } else if (kind == BinaryKind::kMax && is_bound(operand)) {
+      x = each<at_least>(x, *static_cast<const float*>(operand.data));
+    } else if (kind == BinaryKind::kMin && is_bound(operand)) {
+      x = each<at_most>(x, *static_cast<const float*>(operand.data));
+    } else if (kind == BinaryKind::kMax) {
+      place.template combine<max>(x, operand);
+    } else if (kind == BinaryKind::kMin) {
+      place.template combine<min>(x, operand);
+    } else if (kind == BinaryKind::kSub) {
+      place.template combine<sub>(x, operand);
+    } else {
+      place.template combine<div>(x, operand);
+    }
+  }
+}
+
+template <class Place>
+HWY_INLINE void apply(const Finish& finish, typename Place::Values& sums, Place place) {
+  place.row += finish.first_row;
+  follow(sums, finish.links, place);
+  place.write(sums, finish.out);
+}
+
+}  // namespace lowbeam::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

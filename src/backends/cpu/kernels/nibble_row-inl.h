@@ -1,0 +1,136 @@
+// One row of floats times 4-bit weights, in integer arithmetic. Widening each weight to a float takes longer than
+// fetching it does.
+//
+// Each chunk of the row becomes 24-bit integers with one scale, which is as fine as a float32 sum of the chunk is.
+// Their three bytes are multiplied apart, 32 to an instruction.
+#if defined(LOWBEAM_NIBBLE_ROW_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef LOWBEAM_NIBBLE_ROW_INL_H
+#undef LOWBEAM_NIBBLE_ROW_INL_H
+#else
+#define LOWBEAM_NIBBLE_ROW_INL_H
+#endif
+
+#include <algorithm>
+
+#include "backends/cpu/kernels/levels-inl.h"
+
+#undef LOWBEAM_HAS_NIBBLE_ROW
+#define LOWBEAM_HAS_NIBBLE_ROW (HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4)
+
+#if LOWBEAM_HAS_NIBBLE_ROW
+HWY_BEFORE_NAMESPACE();
+namespace lowbeam::cpu::HWY_NAMESPACE {
+
+class NibbleRow {
+ public:
+  static bool suits(const QuantizedPanels& b) {
+    return b.integers.bits == 4 && b.integers.depth % kChunk == 0 && b.group_size() % kChunk == 0;
+  }
+
+  /// `work` has room for twice the row.
+  HWY_INLINE NibbleRow(const float* row, int64_t depth, float* work)
+      : chunks_(depth / kChunk), digits_(reinterpret_cast<int32_t*>(work)), steps_and_sums_(work + depth) {
+    for (int64_t chunk = 0; chunk < chunks_; ++chunk) split(row + chunk * kChunk, chunk);
+  }
+
+  /// For the first panel.
+  HWY_INLINE void multiply(const QuantizedPanels& b, float* out) const {
+    const Matrix scales = b.scale.panel(0);
+    const Matrix zeros = b.zero.panel(0);
+    const int64_t chunks_per_group = b.group_size() / kChunk;
+    const auto lowest = static_cast<float>(b.integers.lowest());
+    Batch<2> totals = splat_batch<2>(0);
+    for (int64_t chunk = 0, group = 0; chunk < chunks_; ++group) {
+      const Levels levels(scales, zeros, group, lowest);
+      for (const int64_t end = chunk + chunks_per_group; chunk < end; ++chunk) {
+        const Batch<2> sums = each<mul>(sum_products(b.integers.words, chunk), steps_and_sums_[2 * chunk]);
+        totals =
+            each<mul_add>(each<less_product>(sums, levels.zero, steps_and_sums_[2 * chunk + 1]), levels.scale, totals);
+      }
+    }
+    store(totals, out);
+  }
+
+ private:
+  using Shorts = hn::Repartition<int16_t, Floats>;
+  using Ints = hn::Vec<Integers>;
+  /// A 16-bit lane sums half of these, each at most 15 * 128.
+  static constexpr int64_t kChunk = 32;
+  static constexpr int kDigits = 3;
+
+  HWY_INLINE static Vector less_product(Vector x, Vector a, Vector b) { return hn::NegMulAdd(a, b, x); }
+
+#if HWY_TARGET <= HWY_AVX3
+  HWY_INLINE static hn::Vec<Shorts> pair_sums(Ints a, Ints b) { return {_mm512_maddubs_epi16(a.raw, b.raw)}; }
+  HWY_INLINE static Ints widened(hn::Vec<Shorts> x, int16_t by) {
+    return {_mm512_madd_epi16(x.raw, _mm512_set1_epi16(by))};
+  }
+#elif HWY_TARGET == HWY_AVX2
+  HWY_INLINE static hn::Vec<Shorts> pair_sums(Ints a, Ints b) { return {_mm256_maddubs_epi16(a.raw, b.raw)}; }
+  HWY_INLINE static Ints widened(hn::Vec<Shorts> x, int16_t by) {
+    return {_mm256_madd_epi16(x.raw, _mm256_set1_epi16(by))};
+  }
+#else
+  HWY_INLINE static hn::Vec<Shorts> pair_sums(Ints a, Ints b) { return {_mm_maddubs_epi16(a.raw, b.raw)}; }
+  HWY_INLINE static Ints widened(hn::Vec<Shorts> x, int16_t by) { return {_mm_madd_epi16(x.raw, _mm_set1_epi16(by))}; }
+#endif
+
+  /// Each four elements become four words: their lowest digits, the next, the highest, and one that is not used.
+  HWY_INLINE void split(const float* x, int64_t chunk) const {
+    constexpr float kLargest = 0x7F0000;
+    constexpr float kLeastScale = 1e-30F;
+    HWY_ALIGN static constexpr uint8_t kByDigit[16] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    Vector largest = splat(kLeastScale);
+    Vector sum = splat(0);
+    for (int64_t i = 0; i < kChunk; i += kLanes) {
+      largest = hn::Max(largest, hn::Abs(load(x + i)));
+      sum = hn::Add(sum, load(x + i));
+    }
+    const Vector bound = hn::MaxOfLanes(kFloats, largest);
+    steps_and_sums_[2 * chunk] = hn::GetLane(bound) * (1 / kLargest);
+    steps_and_sums_[2 * chunk + 1] = sum_of_lanes(sum);  // it carries a NaN into the result
+    const Vector factor = hn::Div(splat(kLargest), bound);
+    const Ints halves = hn::Set(kIntegers, 0x808080);
+    const auto order = hn::BitCast(kIntegers, hn::LoadDup128(hn::Repartition<uint8_t, Floats>(), kByDigit));
+    for (int64_t i = 0; i < kChunk; i += kLanes) {
+      const Ints signed_digits = hn::Xor(hn::Add(hn::NearestInt(hn::Mul(load(x + i), factor)), halves), halves);
+      hn::StoreU(hn::TableLookupBytes(signed_digits, order), kIntegers, digits_ + chunk * kChunk + i);
+    }
+  }
+
+  HWY_INLINE Batch<2> sum_products(const uint32_t* panel, int64_t chunk) const {
+    const auto* words = reinterpret_cast<const int32_t*>(panel) + chunk * (kChunk / 8) * kPanelWidth;
+    const int32_t* digits = digits_ + chunk * kChunk;
+    const Ints mask = hn::Set(kIntegers, 0x0F0F0F0F);
+    hn::Vec<Shorts> sums[2 * kDigits];
+#pragma GCC unroll 8
+    for (int four = 0; four < kChunk / 4; ++four) {
+      const int32_t* row = words + four / 2 * kPanelWidth;
+      if (four % 2 == 0) fetch_beyond(row);
+#pragma GCC unroll 6
+      for (int i = 0; i < 2 * kDigits; ++i) {
+        const Ints both = hn::LoadU(kIntegers, row + i % 2 * kLanes);
+        const Ints fields = hn::And(four % 2 == 0 ? both : hn::ShiftRight<4>(both), mask);
+        const auto products = pair_sums(fields, hn::Set(kIntegers, digits[4 * four + i / 2]));
+        sums[i] = four == 0 ? products : hn::Add(sums[i], products);
+        asm("" : "+v"(sums[i].raw));  // or GCC reorders the sums, and spills
+      }
+    }
+    const auto joined = [&](int half) HWY_ATTR {
+      const Vector low = hn::ConvertTo(kFloats, hn::Add(widened(sums[half], 1), widened(sums[2 + half], 256)));
+      return hn::MulAdd(hn::ConvertTo(kFloats, widened(sums[4 + half], 1)), splat(0x1p16F), low);
+    };
+    return {joined(0), joined(1)};
+  }
+
+  int64_t chunks_;
+  int32_t* digits_;
+  /// For each chunk, what 1 stands for, and the sum of its floats.
+  float* steps_and_sums_;
+};
+
+}  // namespace lowbeam::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#endif

@@ -1,0 +1,80 @@
+// Runs of float32 arithmetic, such as a bias, a scale, a residual and a ReLU, that never leave the registers.
+#include <algorithm>
+
+#include "backends/cpu/kernels/install.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/simd_chain.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/kernels/links-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lowbeam::cpu::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE Vector second(const Vector& /*unset*/, Vector value) { return value; }
+
+template <class Place>
+HWY_INLINE Place::Values compute(const Matrix& first, std::span<const Link> links, const Place& place) {
+  typename Place::Values x;
+  place.template combine<second>(x, first);
+  follow(x, links, place);
+  return x;
+}
+
+/// Does `kBand` rows from `top` on, in the widest patches that fit between `column` and `end`. It costs as
+/// much to follow the links for one vector as for eight, so narrow patches are tall.
+template <int kBand, int kVectors = 8>
+HWY_INLINE void follow_band(const Matrix& first, std::span<const Link> links, const Matrix& out, int64_t top,
+                            int64_t column, int64_t end) {
+  constexpr int kRows = std::min(kBand, 8 / kVectors);
+  const int64_t stop = end - (end - column) % (kVectors * kLanes);
+  const int64_t bottom = column < stop ? top + kBand : top;
+#pragma GCC unroll 1
+  for (int64_t row = top; row < bottom; row += kRows) {
+    for (Patch<kRows, kVectors> patch{row, column}; patch.column < stop; patch.column += kVectors * kLanes) {
+      patch.write(compute(first, links, patch), out);
+    }
+  }
+  if constexpr (kVectors > 1) follow_band<kBand, kVectors / 2>(first, links, out, top, stop, end);
+}
+
+/// Does whole bands from `row` on, and gives the row after them.
+template <int kBand>
+HWY_INLINE int64_t follow_bands(const Matrix& first, std::span<const Link> links, const Matrix& out, int64_t row,
+                                int64_t rows, int64_t columns) {
+  const int64_t whole = columns / kLanes * kLanes;
+  for (; row + kBand <= rows; row += kBand) {
+    // As in `map`, a last vector that overlaps the one before is computed first.
+    const Patch<kBand, 1> tail{row, columns - kLanes};
+    const Batch<kBand> last = whole < columns ? compute(first, links, tail) : splat_batch<kBand>(0);
+    follow_band<kBand>(first, links, out, row, 0, whole);
+    if (whole < columns) tail.write(last, out);
+  }
+  return row;
+}
+
+void chain(const Matrix& first, std::span<const Link> links, const Matrix& out, int64_t rows, int64_t columns) {
+  if (columns >= kLanes) {
+    follow_bands<1>(first, links, out, follow_bands<8>(first, links, out, 0, rows, columns), rows, columns);
+    return;
+  }
+  for (int64_t row = 0; row < rows && columns > 0; ++row) {
+    const ShortRow place{row, columns};
+    place.write(compute(first, links, place), out);
+  }
+}
+
+void install(Kernels& kernels) { kernels.chain = chain; }
+
+}  // namespace
+}  // namespace lowbeam::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lowbeam::cpu {
+HWY_EXPORT(install);
+void install_simd_chain(Kernels& kernels) { HWY_DYNAMIC_DISPATCH(install)(kernels); }
+}  // namespace lowbeam::cpu
+#endif

@@ -1,0 +1,162 @@
+// The register tile of the matrix product.
+#include <algorithm>
+#include <type_traits>
+#include <utility>
+
+#include "backends/cpu/kernels/install.h"
+#include "base/checked.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/simd_gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/kernels/links-inl.h"
+#include "backends/cpu/kernels/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lowbeam::cpu::HWY_NAMESPACE {
+namespace {
+
+// 6 rows of one panel are 12 sums. With a row of b and a factor that is 15 of AVX2's 16 registers. A tile that has the
+// registers takes two panels: that halves its loads of a, and memory gives two streams faster than one.
+constexpr int kTileRows = 6;
+/// Steps of depth in one turn of the loop, which then has 96 multiply-adds.
+constexpr int64_t kUnroll = kRegisters == 32 ? 4 : 8;
+
+constexpr int most_vectors(int64_t rows) { return 4 * rows + 5 <= kRegisters ? 4 : 2; }
+
+/// Where a tile lies in its product, and what it fetches: there the length is that for each turn of the loop.
+struct Place {
+  int64_t row;
+  int64_t column;
+  Lookahead ahead;
+};
+
+template <int kRows, int kVectors, class Stored>
+class Tile {
+ public:
+  static void multiply(const PanelProduct& product, const Place& place) {
+    Tile tile(product, place);
+    for (int64_t run = 1;; ++run) {
+      tile.add_products(product.depth, place.ahead);
+      if (run == product.runs) break;
+      for (const float*& a : tile.a_) a += product.gap;
+    }
+    tile.store(product, {place.row, place.column});
+  }
+
+ private:
+  static constexpr int kPanels = (kVectors + 1) / 2;
+  /// One address reaches three rows, with an index that is scaled by 0, 1 or 2.
+  static constexpr int kTriples = (kRows + 2) / 3;
+
+  HWY_INLINE Tile(const PanelProduct& product, const Place& place)
+      : sums_(splat_batch<kRows * kVectors>(0)), a_stride_(opaque(product.a_stride * int64_t{sizeof(float)})) {
+    for (int64_t i = 0; i < kTriples; ++i) a_[i] = product.a + (place.row + 3 * i) * product.a_stride;
+    for (int64_t i = 0; i < kPanels; ++i) {
+      b_[i] = static_cast<const Stored*>(product.b) + (place.column / kPanelWidth + i) * product.panel_stride;
+    }
+  }
+
+  HWY_INLINE void add_products(int64_t depth, Lookahead ahead) {
+    for (int64_t turns = depth / kUnroll; turns > 0; --turns, ahead.start += ahead.length) {
+#pragma GCC unroll 1
+      for (int64_t offset = 0; offset < ahead.length; offset += kCacheLine) {
+        for (int i = 0; i < kPanels; ++i) prefetch(ahead.start + offset + i * ahead.stride);
+      }
+#pragma GCC unroll 8
+      for (int64_t k = 0; k < kUnroll; ++k) add_outer_product(k);
+      advance(kUnroll);
+    }
+#pragma GCC unroll 1
+    for (int64_t left = depth % kUnroll; left > 0; --left, advance(1)) add_outer_product(0);
+  }
+
+  HWY_INLINE void add_outer_product(int64_t k) {
+    Batch<kVectors> b;
+#pragma GCC unroll 4
+    for (int i = 0; i < kVectors; ++i) b.vectors[i] = load(b_[i / 2] + k * kPanelWidth + i % 2 * kLanes);
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      const int row = i / kVectors;
+      const auto* a = reinterpret_cast<const float*>(reinterpret_cast<const char*>(a_[row / 3]) + row % 3 * a_stride_);
+      sums_.vectors[i] = hn::MulAdd(b.vectors[i % kVectors], splat(a[k]), sums_.vectors[i]);
+    }
+  }
+
+  HWY_INLINE void advance(int64_t steps) {
+    for (const float*& a : a_) a = opaque(a + steps);
+    for (const Stored*& b : b_) b = opaque(b + steps * kPanelWidth);
+  }
+
+  HWY_INLINE void store(const PanelProduct& product, const Patch<kRows, kVectors>& patch) {
+    const Matrix c{product.c, DType::kF32, product.c_stride, 1};
+    if (product.accumulate) patch.template combine<add>(sums_, c);
+    if constexpr (std::is_same_v<Stored, float>) {
+      if (product.finish != nullptr) return apply(*product.finish, sums_, patch);
+    }
+    patch.write(sums_, c);
+  }
+
+  Batch<kRows * kVectors> sums_;
+  const float* a_[kTriples];
+  const Stored* b_[kPanels];
+  /// In bytes.
+  int64_t a_stride_;
+};
+
+/// By rows and vectors, each less one. Tiles of half a panel are not worth their code for narrow weights.
+template <class Stored, int... kIndex>
+constexpr auto tiles_by_size(std::integer_sequence<int, kIndex...> /*heights*/) {
+  constexpr int kHalf = std::is_same_v<Stored, float> ? 1 : 0;
+  return std::array{std::array{&Tile<kIndex + 1, 2 - kHalf, Stored>::multiply, &Tile<kIndex + 1, 2, Stored>::multiply,
+                               &Tile<kIndex + 1, most_vectors(kIndex + 1) - kHalf, Stored>::multiply,
+                               &Tile<kIndex + 1, most_vectors(kIndex + 1), Stored>::multiply}...};
+}
+
+// A tile's rows of `a` stay in L1 while the panels stream from L2. Each tile also fetches its share of the next `b`,
+// so that the wait for memory hides behind the arithmetic.
+template <class Stored>
+void multiply(const PanelProduct& product) {
+  static constexpr auto kTiles = tiles_by_size<Stored>(std::make_integer_sequence<int, kTileRows>());
+  const int64_t tiles = ceil_quotient(product.rows, kTileRows);
+  if (tiles == 0) return;
+  const Lookahead& ahead = product.ahead;
+  const int64_t turns = std::max<int64_t>(product.depth / kUnroll, 1);
+  Place place{0, 0, {0, ahead.stride, ahead.length == 0 ? 0 : ceil_quotient(ahead.length, tiles * turns)}};
+  // Heights are evened out, as a tile of one or two rows cannot keep the multipliers busy.
+  const int64_t least_height = product.rows / tiles;
+  const int64_t taller = product.rows % tiles;
+  for (int64_t index = 0; index < tiles; ++index) {
+    const int64_t height = least_height + (index < taller ? 1 : 0);
+    const int64_t widest = most_vectors(height) * kLanes;
+    for (place.column = 0; place.column < product.columns; place.column += widest) {
+      const int64_t width = std::min(widest, product.columns - place.column);
+      place.ahead.start = ahead.start + place.column / kPanelWidth * ahead.stride + index * turns * place.ahead.length;
+      fetch(product.companions, place.row, kTileRows, place.column, width);
+      kTiles[height - 1][(width - 1) / kLanes](product, place);
+    }
+    place.row += height;
+  }
+}
+
+void install(Kernels& kernels) {
+  kernels.instruction_set = hwy::TargetName(HWY_TARGET);
+  kernels.multiply[DType::kF32] = multiply<float>;
+  kernels.multiply[DType::kF16] = multiply<Float16>;
+  kernels.multiply[DType::kBF16] = multiply<BFloat16>;
+  kernels.lanes = kLanes;
+  kernels.panel_width = kPanelWidth;
+  kernels.tile_rows = kTileRows;
+}
+
+}  // namespace
+}  // namespace lowbeam::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lowbeam::cpu {
+HWY_EXPORT(install);
+void install_simd_gemm(Kernels& kernels) { HWY_DYNAMIC_DISPATCH(install)(kernels); }
+}  // namespace lowbeam::cpu
+#endif

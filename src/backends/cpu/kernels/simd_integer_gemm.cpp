@@ -1,0 +1,249 @@
+// Integers times integers, summed exactly in int32.
+//
+// The tile multiplies the bytes as they are stored, and the zeros are accounted for afterwards:
+// sum((a - za) * (b - zb)) = sum(a * b) - zb * sum(a) - za * (sum(b) - depth * zb). Any step may wrap; the result fits.
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "backends/cpu/kernels/install.h"
+#include "backends/cpu/kernels/quantized_gemm.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/simd_integer_gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/kernels/dot-inl.h"
+#include "backends/cpu/kernels/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lowbeam::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Pairs go two words at a time, by `add_crossed`.
+template <class Dot>
+constexpr bool kIsCrossed = Dot::kPerWord == 2;
+/// Two sums for each of these, and the operands of a step, fill the registers.
+template <class Dot>
+constexpr int kTileRows = kRegisters == 32  ? 12
+                          : kIsCrossed<Dot> ? 4
+                                            : 6;
+/// The part of a panel that stays in L1 while the rows pass.
+constexpr int64_t kSlabWords = 6144;
+constexpr int64_t kSlabSteps = kSlabWords / kPanelWidth;
+constexpr uint32_t kEvenBytes = 0x00FF00FF;
+
+/// c = a * b, or c += a * b, for one panel.
+struct WordProduct {
+  IntegerRows a;
+  const uint32_t* b;
+  int64_t steps;
+  int32_t* c;
+  int64_t c_stride;
+  bool accumulate;
+};
+
+template <class Dot, int kRows>
+void multiply_tile(const WordProduct& product, int64_t first_row) {
+  constexpr int kTriples = (kRows + 2) / 3;
+  /// The depth is padded to this many steps.
+  constexpr int kUnroll = NarrowPanels::kGranule / Dot::kPerWord;
+  int32_t* c = product.c + first_row * product.c_stride;
+  Ints sums[2 * kRows];
+#pragma GCC unroll 24
+  for (int i = 0; i < 2 * kRows; ++i) {
+    sums[i] =
+        product.accumulate ? hn::LoadU(kIntegers, c + i / 2 * product.c_stride + i % 2 * kLanes) : hn::Zero(kIntegers);
+  }
+  const int64_t stride = opaque(product.a.stride * int64_t{sizeof(uint32_t)});
+  const char* a[kTriples];
+  for (int i = 0; i < kTriples; ++i) a[i] = reinterpret_cast<const char*>(product.a.from(first_row + 3 * i).words);
+
+  const auto* b = reinterpret_cast<const int32_t*>(product.b);
+#pragma GCC unroll 1
+  for (const int32_t* end = b + product.steps * kPanelWidth; b < end; b = opaque(b + kUnroll * kPanelWidth)) {
+#pragma GCC unroll 2
+    for (int step = 0; step < kUnroll; step += kIsCrossed<Dot> ? 2 : 1) {
+      const auto right = [&](int index)
+                             HWY_ATTR { return hn::LoadU(kIntegers, b + step * kPanelWidth + index * kLanes); };
+#pragma GCC unroll 24
+      for (int i = 0; i < 2 * kRows; ++i) {
+        const auto* left = reinterpret_cast<const int32_t*>(a[i / 6] + i / 2 % 3 * stride) + step;
+        if constexpr (kIsCrossed<Dot>) {
+          sums[i] = Dot::add_crossed(sums[i], right(i % 2), right(2 + i % 2), hn::Set(kIntegers, left[0]),
+                                     hn::Set(kIntegers, left[1]));
+        } else {
+          sums[i] = Dot::add(sums[i], right(i % 2), hn::Set(kIntegers, left[0]));
+        }
+      }
+    }
+    for (const char*& triple : a) triple = opaque(triple + kUnroll * sizeof(uint32_t));
+  }
+#pragma GCC unroll 24
+  for (int i = 0; i < 2 * kRows; ++i) hn::StoreU(sums[i], kIntegers, c + i / 2 * product.c_stride + i % 2 * kLanes);
+}
+
+template <class Dot, int... kIndex>
+constexpr auto tiles_by_height(std::integer_sequence<int, kIndex...> /*heights*/) {
+  return std::array{&multiply_tile<Dot, kIndex + 1>...};
+}
+
+/// For each column of a panel, what `add_crossed` adds that depends on `b` alone.
+struct ColumnTerms {
+  Ints halves[2];
+
+  HWY_INLINE ColumnTerms() : halves{hn::Zero(kIntegers), hn::Zero(kIntegers)} {}
+};
+
+/// Spreads the fields of packed words over as many as the tile needs. Of a word's two pairs, the even bytes come first.
+template <class Dot, int kBits>
+HWY_INLINE void spread(const uint32_t* words, int64_t steps, uint32_t* out, ColumnTerms& terms) {
+  constexpr int kParts = 32 / kBits / Dot::kPerWord;
+  constexpr uint32_t kMask = (kBits == 4 ? 0x0F0F0F0FU : ~0U) & (Dot::kPerWord == 2 ? kEvenBytes : ~0U);
+  for (int64_t step = 0; step < steps; step += kParts, words += kPanelWidth, out += kParts * kPanelWidth) {
+    __builtin_prefetch(words + 8 * kCacheLine);
+    Ints parts[2 * kParts];
+#pragma GCC unroll 8
+    for (int i = 0; i < 2 * kParts; ++i) {
+      const int shift = Dot::kPerWord == 2 ? i / 2 % 2 * 8 + i / 4 * 4 : i / 2 * 4;
+      const auto shifted = hn::ShiftRightSame(hn::LoadU(kWords, words + i % 2 * kLanes), shift);
+      parts[i] = hn::BitCast(kIntegers, hn::And(shifted, hn::Set(kWords, kMask)));
+      hn::StoreU(hn::BitCast(kWords, parts[i]), kWords, out + i * kLanes);
+      if (kIsCrossed<Dot> && i / 2 % 2 == 1)
+        terms.halves[i % 2] = Dot::add(terms.halves[i % 2], parts[i & ~2], parts[i]);
+    }
+  }
+}
+
+Companions from_column(Companions companions, int64_t column) {
+  for (Companion& companion : companions) companion.start += companion.start == 0 ? 0 : column * sizeof(float);
+  return companions;
+}
+
+/// `next` is fetched bit by bit, so that the wait for memory hides behind the arithmetic.
+template <class Dot>
+void multiply_slab(const WordProduct& product, int64_t rows, Lookahead next, const Companions& companions) {
+  constexpr int64_t kMostAtOnce = 32 * kCacheLine;
+  static constexpr auto kTiles = tiles_by_height<Dot>(std::make_integer_sequence<int, kTileRows<Dot>>());
+  const int64_t tiles = ceil_quotient(rows, kTileRows<Dot>);
+  const int64_t share = std::min(round_up(next.length / tiles, kCacheLine), kMostAtOnce);
+  for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
+    for (int64_t offset = 0; offset < share; offset += kCacheLine) prefetch(next.start + tile * share + offset);
+    const int64_t height = rows / tiles + (tile < rows % tiles ? 1 : 0);
+    fetch(companions, row, height, 0, kPanelWidth);
+    kTiles[height - 1](product, row);
+    row += height;
+  }
+}
+
+/// Turns a panel's sums into the floats that they stand for, in place.
+void finish(const IntegerRows a, const QuantizedPanels& b, const ColumnTerms& terms, const Matrix c, int64_t rows) {
+  const auto word = [](int64_t value) HWY_ATTR { return hn::Set(kWords, static_cast<uint32_t>(value)); };
+  for (int64_t column = 0; column < kPanelWidth; column += kLanes) {
+    const Vector scale = load(b.scale.panel(0), 0, column);
+    const auto given_zero = hn::BitCast(kWords, hn::ConvertTo(kIntegers, load(b.zero.panel(0), 0, column)));
+    const auto zero = hn::Sub(given_zero, word(b.integers.lowest()));
+    const auto term = hn::BitCast(kWords, terms.halves[column / kLanes]);
+    const auto surplus = hn::Sub(hn::LoadU(kWords, b.integers.sums() + column), hn::Mul(zero, word(b.integers.depth)));
+    for (int64_t row = 0; row < rows; ++row) {
+      const IntegerRows::Tail& tail = a.tail(row);
+      float* place = static_cast<float*>(c.data) + row * c.row_stride + column;
+      const auto of_zeros = hn::Add(hn::Mul(zero, word(tail.sum)), hn::Mul(surplus, word(tail.zero)));
+      const auto sum = hn::Sub(hn::BitCast(kWords, load(place)), hn::Add(of_zeros, hn::Add(term, word(tail.excess))));
+      store(hn::Mul(hn::ConvertTo(kFloats, hn::BitCast(kIntegers, sum)), hn::Mul(scale, splat(tail.scale))), place);
+    }
+  }
+}
+
+template <class Dot>
+void multiply_integers(const IntegerRows& a, const QuantizedPanels& b, const Matrix& out, int64_t rows, int64_t columns,
+                       const Companions& companions) {
+  HWY_ALIGN uint32_t slab[kSlabWords];
+  const int64_t steps = b.integers.padded_depth() / Dot::kPerWord;
+  const int64_t parts = 32 / b.integers.bits / Dot::kPerWord;
+  const int64_t thickness = round_up(ceil_quotient(steps, std::max<int64_t>(ceil_quotient(steps, kSlabSteps), 1)), 4);
+  for (int64_t column = 0; column < columns; column += kPanelWidth) {
+    const QuantizedPanels panel = b.from(column);
+    ColumnTerms terms;
+    // There is one slab even if there is no depth, so that the sums get zeroed.
+    for (int64_t start = 0; start == 0 || start < steps; start += std::max<int64_t>(thickness, 1)) {
+      const int64_t length = std::min(thickness, steps - start);
+      const uint32_t* words = panel.integers.words + start / parts * kPanelWidth;
+      if (parts > 1)
+        b.integers.bits == 4 ? spread<Dot, 4>(words, length, slab, terms) : spread<Dot, 8>(words, length, slab, terms);
+      const int64_t bytes = length / parts * kPanelWidth * int64_t{sizeof(uint32_t)};
+      multiply_slab<Dot>({{a.words + start, a.stride},
+                          parts > 1 ? slab : words,
+                          length,
+                          out.at<int32_t>(0, column),
+                          out.row_stride,
+                          start > 0},
+                         rows, {reinterpret_cast<uintptr_t>(words) + bytes, 0, bytes},
+                         start + length < steps ? Companions() : from_column(companions, column));
+    }
+    finish(a, panel, terms, out.from(0, column), rows);
+  }
+}
+
+template <class Dot>
+void prepare_rows(const Matrix& bytes, const Matrix& zeros, const IntegerRows& to, int64_t rows, int64_t depth) {
+  constexpr uint32_t kEachByte = 0x01010101;
+  /// What the tile takes a byte for is less than its unsigned form by this.
+  constexpr int64_t kBias = Dot::kIsLeftSigned ? 128 : 0;
+  const auto to_unsigned = static_cast<uint32_t>(-lowest_byte(bytes.dtype)) * kEachByte;
+  const int64_t quads = round_up(depth, NarrowPanels::kGranule) / 4;
+  for (int64_t row = 0; row < rows; ++row) {
+    const auto* __restrict source = bytes.at<const uint8_t>(row);
+    uint32_t* __restrict words = to.from(row).words;
+    uint32_t sum = 0;
+    uint32_t term = 0;
+    const auto put = [&](int64_t index, uint32_t quad) HWY_ATTR {
+      const uint32_t even = quad & kEvenBytes;
+      const uint32_t odd = quad >> 8 & kEvenBytes;
+      sum += ((even + odd) & 0xFFFFU) + ((even + odd) >> 16);
+      if constexpr (Dot::kPerWord == 2) {
+        term += (even & 0xFFFFU) * (odd & 0xFFFFU) + (even >> 16) * (odd >> 16);
+        words[2 * index] = even;
+        words[2 * index + 1] = odd;
+      } else {
+        words[index] = quad ^ kBias * kEachByte;
+      }
+    };
+    for (int64_t index = 0; index < depth / 4; ++index) {
+      uint32_t quad = 0;
+      std::memcpy(&quad, source + 4 * index, 4);
+      put(index, quad ^ to_unsigned);
+    }
+    for (int64_t index = depth / 4; index < quads; ++index) {
+      uint32_t quad = 0;
+      for (int64_t i = 4 * index; i < depth; ++i) quad |= ((source[i] ^ to_unsigned) & 255U) << i % 4 * 8;
+      put(index, quad);
+    }
+    const int64_t zero = ((*zeros.at<const uint8_t>(row) ^ to_unsigned) & 255U) - kBias;
+    to.tail(row) = {static_cast<uint32_t>(sum - kBias * depth), static_cast<uint32_t>(zero), term, 1};
+  }
+}
+
+template <class Dot>
+void install_with(QuantizedKernels& kernels) {
+  kernels.integers_per_word = Dot::kPerWord;
+  kernels.tile_rows = kTileRows<Dot>;
+  kernels.prepare_rows = prepare_rows<Dot>;
+  kernels.multiply_integers = multiply_integers<Dot>;
+}
+
+void install(Kernels& kernels) {
+  NativeDot::is_available() ? install_with<NativeDot>(kernels.quantized) : install_with<BaselineDot>(kernels.quantized);
+}
+
+}  // namespace
+}  // namespace lowbeam::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lowbeam::cpu {
+HWY_EXPORT(install);
+void install_simd_integer_gemm(Kernels& kernels) { HWY_DYNAMIC_DISPATCH(install)(kernels); }
+}  // namespace lowbeam::cpu
+#endif

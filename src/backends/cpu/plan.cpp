@@ -1,0 +1,42 @@
+#include "backends/cpu/plan.h"
+
+#include "backends/cpu/steps/column_sum.h"
+#include "backends/cpu/steps/lowering.h"
+
+namespace lowbeam::cpu {
+namespace {
+
+void lower_work(Lowering& lowering, const plan::Bundle& bundle) {
+  const plan::Task& task = bundle[0][0];
+  if (task.group.product && task.group.product.is<ir::MatMul>()) {
+    lower_gemm(lowering, bundle);
+    return;
+  }
+  auto* lower = lower_map;
+  if (!task.group.members.empty()) {
+    const ir::Value node = task.headline();
+    if (node.is<ir::GroupedMatMul>()) lower = lower_grouped_gemm;
+    if (node.is<ir::PatchProduct>()) lower = lower_convolution;
+    if (node.is<ir::Attention>()) lower = lower_attention;
+    if (node.is<ir::Gather>()) lower = lower_gather;
+    if (node.is<ir::Scatter>()) lower = lower_scatter;
+    if (is_column_sum(node)) lower = lower_column_sum;
+    if (node.is<ir::Scan>()) lower = lower_scan;
+    if (node.is<ir::ArgSort>()) lower = lower_sort;
+    if (node.is<ir::Iota>() || node.is<ir::SizeValue>()) lower = lower_iota;
+  }
+  lower(lowering, task);
+}
+
+}  // namespace
+
+Plan make_plan(const ir::Graph& graph) {
+  plan::Schedule schedule = plan::schedule(graph, plan::Epilogues::kAny);
+  Lowering lowering(graph, std::move(schedule.buffers));
+  for (const plan::Bundle& bundle : plan::bundle_siblings(std::move(schedule.tasks))) {
+    bundle[0][0].role == plan::Task::Role::kWork ? lower_work(lowering, bundle) : lowering.add_control(bundle[0][0]);
+  }
+  return std::move(lowering).finish();
+}
+
+}  // namespace lowbeam::cpu

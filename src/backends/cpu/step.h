@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/kernels/scratch.h"
+#include "backends/cpu/threads/pool_handle.h"
+#include "ir/graph.h"
+
+namespace lowbeam::cpu {
+
+/// A size that a step needs, as its place in the plan's table. Each is evaluated once for each new set of input sizes.
+enum class Size : int {};
+
+/// All that differs between the calls of a plan.
+struct Frame {
+  const Kernels& kernels;
+  std::span<const int64_t> sizes;
+  std::span<std::byte* const> buffers;
+  ThreadPool& pool;
+  /// One for each thread of the pool.
+  std::span<Scratch> scratch;
+
+  int64_t operator[](Size size) const { return sizes[static_cast<size_t>(size)]; }
+
+  /// More tasks than threads, so that a slow thread does not hold up the rest.
+  int64_t tasks_wanted() const { return pool.size() == 1 ? 1 : int64_t{4} * pool.size(); }
+};
+
+/// A view as a stack of matrices: its last two axes are rows and columns, and those before count the matrices.
+struct Matrices {
+  struct Axis {
+    Size size;
+    Size stride;
+  };
+
+  int buffer = 0;
+  DType dtype = DType::kF32;
+  Size offset{};
+  /// Innermost first.
+  std::vector<Axis> stack;
+  Axis rows{};
+  Axis columns{};
+
+  int64_t count(const Frame& frame) const {
+    int64_t matrices = 1;
+    for (const Axis& axis : stack) matrices *= frame[axis.size];
+    return matrices;
+  }
+
+  int64_t elements(const Frame& frame) const { return count(frame) * frame[rows.size] * frame[columns.size]; }
+
+  /// How many elements a matrix lies after the first.
+  int64_t start(const Frame& frame, int64_t index) const {
+    int64_t elements = 0;
+    for (const Axis& axis : stack) {
+      elements += index % frame[axis.size] * frame[axis.stride];
+      index /= frame[axis.size];
+    }
+    return elements;
+  }
+
+  /// `shift` is a further offset, in elements.
+  Matrix at(const Frame& frame, int64_t index, int64_t shift = 0) const {
+    std::byte* data = frame.buffers[buffer] + (frame[offset] + start(frame, index) + shift) * size_of(dtype);
+    return {data, dtype, frame[rows.stride], frame[columns.stride]};
+  }
+};
+
+/// One parallel pass over memory. It holds nothing that changes, so any number of sessions can run it at once.
+class Step {
+ public:
+  virtual ~Step() = default;
+  virtual void run(const Frame& frame) const = 0;
+};
+
+}  // namespace lowbeam::cpu

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "backends/cpu/steps/lowering.h"
+
+namespace lowbeam::cpu {
+
+/// A rectangle of a result. Rows are counted through all the axes before the last.
+struct Block {
+  int64_t first_row;
+  int64_t rows;
+  int64_t first_column;
+  int64_t columns;
+};
+
+/// The elementwise and row-wise nodes of a task, as a list of kernel calls that is run over one small tile after
+/// another. What lies between two nodes stays in L1; operands and the result are used in place where they can be.
+class FusedProgram {
+ public:
+  /// Elements in a tile: enough to hide the cost of interpreting, and few enough for several to fit in L1.
+  static constexpr int64_t kTileSize = 2048;
+
+  FusedProgram(Lowering& lowering, const plan::Task& task);
+
+  int64_t rows(const Frame& frame) const { return memory_[0].count(frame) * frame[memory_[0].rows.size]; }
+  int64_t columns(const Frame& frame) const { return frame[columns_]; }
+
+  /// Where a block of the result lies, and of an operand as large, such as a residual.
+  Companions companions(const Frame& frame, const Block& block) const;
+
+  /// What `run` does to this block of a product, if that is just one chain.
+  std::optional<Finish> as_finish(const Frame& frame, Scratch::Scope& scope, const Block& block) const;
+
+  /// If the task has a matmul, `product` holds this block of it in float32. If it works on rows, the block's are whole.
+  void run(const Frame& frame, Scratch& scratch, const Block& block, const Matrix& product = {}) const;
+
+ private:
+  class Assembler;
+
+  /// Slots are numbered: the result, the operands in memory, the product, and then the registers.
+  struct Instruction {
+    /// Null for a conversion or a chain.
+    RowKernel kernel = nullptr;
+    int out = 0;
+    DType dtype = DType::kF32;
+    std::vector<int> in{};
+    /// For a chain, what is done with each input after the first.
+    std::vector<BinaryKind> links{};
+    bool needs_rows_apart = false;
+    float epsilon = 0;
+
+    bool is_conversion() const { return kernel == nullptr && links.empty(); }
+  };
+
+  int product_slot() const { return static_cast<int>(memory_.size()); }
+  static void execute(const Kernels& kernels, const Instruction& instruction, Matrix* slots, Link* links, int64_t rows,
+                      int64_t columns);
+
+  std::vector<Matrices> memory_;
+  Size columns_{};
+  std::vector<Instruction> instructions_;
+  bool is_one_chain_ = false;
+  int registers_ = 0;
+  int64_t longest_chain_ = 0;
+  int64_t widest_element_ = 1;
+};
+
+}  // namespace lowbeam::cpu

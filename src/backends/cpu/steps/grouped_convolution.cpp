@@ -1,0 +1,83 @@
+#include <algorithm>
+
+#include "backends/cpu/steps/patches.h"
+#include "backends/cpu/steps/right_operand.h"
+
+namespace lowbeam::cpu {
+namespace {
+
+/// Groups too narrow to be written out and finished one by one. The patches of a few pixels are written out with all
+/// their channels, each group picks its own from every tap, and the epilogue gets whole rows.
+class NarrowGroupsStep : public Step {
+ public:
+  NarrowGroupsStep(Lowering& lowering, const plan::Task& task, const plan::View& input)
+      : patches_(lowering, input, task.group.product),
+        groups_(task.group.product.input(1).size(0).constant_term()),
+        channels_(task.group.product.input(1).size(1).constant_term() / patches_.taps()),
+        columns_(task.group.product.input(1).size(2).constant_term()),
+        dtype_(task.group.product.input(1).dtype()),
+        filters_(lowering.packed(task.group.product.input(1), Layout::kPanels)),
+        epilogue_(lowering, task) {}
+
+  void run(const Frame& frame) const override {
+    constexpr int64_t kPixels = 12;
+    const int64_t pixels = patches_.count(frame);
+    const int64_t all_channels = groups_ * channels_;
+    const Panels filters{frame.buffers[filters_], dtype_, patches_.taps() * channels_, frame.kernels.panel_width};
+    // What a group writes beyond its own columns, the next one overwrites.
+    const int64_t width = round_up(groups_ * columns_ + filters.width, 16);
+
+    frame.pool.run(ceil_quotient(pixels, kPixels), [&](int64_t task, int thread) {
+      const Block block{task * kPixels, std::min(kPixels, pixels - task * kPixels), 0, groups_ * columns_};
+      Scratch& scratch = frame.scratch[thread];
+      Scratch::Scope scope(scratch);
+      auto* patches = scope.take<float>(block.rows * patches_.taps() * all_channels);
+      auto* sums = scope.take<float>(block.rows * width);
+      patches_.write_out(frame, scratch, {block.first_row, block.rows, 0, all_channels}, patches);
+      for (int64_t group = 0; group < groups_; ++group) {
+        frame.kernels.multiply[dtype_]({.a = patches + group * channels_,
+                                        .a_stride = patches_.taps() * all_channels,
+                                        .b = filters.after(group, columns_).data,
+                                        .panel_stride = filters.depth * filters.width,
+                                        .c = sums + group * columns_,
+                                        .c_stride = width,
+                                        .rows = block.rows,
+                                        .columns = columns_,
+                                        .depth = channels_,
+                                        .accumulate = false,
+                                        .runs = patches_.taps(),
+                                        .gap = all_channels - channels_});
+      }
+      epilogue_.run(frame, scratch, block, {sums, DType::kF32, width, 1});
+    });
+  }
+
+ private:
+  Patches patches_;
+  int64_t groups_;
+  /// Those of one group.
+  int64_t channels_;
+  int64_t columns_;
+  DType dtype_;
+  int filters_;
+  FusedProgram epilogue_;
+};
+
+}  // namespace
+
+bool lower_narrow_groups(Lowering& lowering, const plan::Task& task) {
+  /// Every few pixels read all the filters, so those must stay in L2.
+  constexpr int64_t kMostBytes = 640 << 10;
+  constexpr int64_t kMostColumns = 32;
+  const ir::Value product = task.group.product;
+  const ir::Value filters = product.input(1);
+  if (!filters.is<ir::Weight>()) return false;
+  const int64_t bytes = filters.type().size_in_bytes().constant_term();
+  if (filters.size(0) == 1 || filters.size(2).constant_term() > kMostColumns || bytes == 0 || bytes > kMostBytes)
+    return false;
+  const plan::View input = with_float_rows(lowering, task, product.input(0));
+  lowering.add(std::make_unique<NarrowGroupsStep>(lowering, task, input), task, convolution_flops(product));
+  return true;
+}
+
+}  // namespace lowbeam::cpu

@@ -1,0 +1,70 @@
+// The experts of a mixture: each multiplies only its own rows, and one that has none is never read.
+#include "backends/cpu/steps/right_operand.h"
+#include "base/error.h"
+
+namespace lowbeam::cpu {
+namespace {
+
+class GroupedGemmStep : public Step {
+ public:
+  GroupedGemmStep(Lowering& lowering, const plan::Task& task, const plan::View& left)
+      : left_(lowering.matrices(left)),
+        ends_(lowering.matrices(task.view_of(task.group.product.input(2)))),
+        product_(lowering, task) {}
+
+  void run(const Frame& frame) const override {
+    const int64_t rows = frame[left_.rows.size];
+    const int64_t groups = frame[ends_.columns.size];
+    // One more group holds the rows that belong to none.
+    const auto start_of = [&](int64_t group) {
+      return group == 0 ? 0 : group > groups ? rows : *ends_.at(frame, 0).at<int64_t>(0, group - 1);
+    };
+    for (int64_t group = 0; group < groups; ++group) {
+      if (start_of(group + 1) >= start_of(group) && start_of(group + 1) <= rows) continue;
+      fail("group {} ends at row {}, but must end from {} to {}", group, start_of(group + 1), start_of(group), rows);
+    }
+
+    const int64_t columns = product_.columns(frame);
+    const Blocking blocking = Blocking::of(frame.kernels, rows, columns, frame[left_.columns.size], 1);
+    const int64_t across = ceil_quotient(columns, blocking.columns);
+    frame.pool.run((groups + 1) * across, [&](int64_t task, int thread) {
+      const int64_t group = task / across;
+      const int64_t column = task % across * blocking.columns;
+      const int64_t end = start_of(group + 1);
+      Scratch& scratch = frame.scratch[thread];
+      for (int64_t row = start_of(group); row < end; row += blocking.rows) {
+        const Block block{row, std::min(blocking.rows, end - row), column,
+                          std::min(blocking.columns, columns - column)};
+        if (group < groups) {
+          product_.compute(frame, scratch, left_.at(frame, 0).from(row, 0), {group, column}, block,
+                           product_.address_of(frame, {group, column + blocking.columns}), end - start_of(group));
+        } else {
+          Scratch::Scope scope(scratch);
+          product_.epilogue().run(frame, scratch, block, zeros(scope, block.columns));
+        }
+      }
+    });
+  }
+
+ private:
+  static Matrix zeros(Scratch::Scope& scope, int64_t columns) {
+    auto* row = scope.take<float>(columns);
+    std::fill_n(row, columns, 0.0F);
+    return {row, DType::kF32, 0, 1};
+  }
+
+  Matrices left_;
+  Matrices ends_;
+  Product product_;
+};
+
+}  // namespace
+
+void lower_grouped_gemm(Lowering& lowering, const plan::Task& task) {
+  const ir::Value product = task.group.product;
+  const plan::View left = with_float_rows(lowering, task, product.input(0));
+  lowering.add(std::make_unique<GroupedGemmStep>(lowering, task, left), task,
+               2 * sym::product(product.shape()) * left.shape.back());
+}
+
+}  // namespace lowbeam::cpu

@@ -1,0 +1,189 @@
+// Gather and scatter. Both move items between a list, which has one for each position in the indices, and a table,
+// which the indices point into. An item is what the table holds along its remaining axes.
+#include <algorithm>
+
+#include "backends/cpu/kernels/convert.h"
+#include "backends/cpu/steps/lowering.h"
+#include "base/element_math.h"
+#include "base/index.h"
+
+namespace lowbeam::cpu {
+namespace {
+
+Matrix shifted(Matrix matrix, int64_t elements) {
+  matrix.data = static_cast<std::byte*>(matrix.data) + elements * size_of(matrix.dtype);
+  return matrix;
+}
+
+class Items {
+ public:
+  Items(Lowering& lowering, const plan::Task& task, std::span<const ir::Value> indices, bool wraps,
+        const plan::View& table, const plan::View& list)
+      : wraps_(wraps) {
+    const int indexed = static_cast<int>(indices.size());
+    const int index_rank = indices[0].rank();
+    std::vector<plan::View> positions = {list.axes(0, index_rank)};
+    for (const ir::Value index : indices) positions.push_back(task.view_of(index));
+    plan::merge_axes(positions);
+    places_ = lowering.matrices(positions[0]);
+    for (int axis = 0; axis < indexed; ++axis) {
+      indices_.push_back({lowering.matrices(positions[axis + 1]),
+                          {lowering.size(table.shape[axis]), lowering.size(table.strides[axis])}});
+    }
+    std::vector<plan::View> items = {table.axes(indexed, table.rank()), list.axes(index_rank, list.rank())};
+    plan::merge_axes(items);
+    in_table_ = lowering.matrices(items[0]);
+    in_list_ = lowering.matrices(items[1]);
+  }
+
+  int64_t count(const Frame& frame) const { return places_.elements(frame); }
+  int64_t item_size(const Frame& frame) const { return in_table_.elements(frame); }
+
+  /// Neighbouring items, or, if an item has several matrices, the same one of each.
+  struct Run {
+    /// Before any shift.
+    Matrix table;
+    /// Where each lies in the table, in elements.
+    std::span<const int64_t> shifts;
+    Matrix list;
+    /// Elements from one to the next in the list.
+    int64_t step;
+    int64_t rows;
+    int64_t columns;
+
+    Matrix in_table(size_t index) const { return shifted(table, shifts[index]); }
+    Matrix in_list(size_t index) const { return shifted(list, static_cast<int64_t>(index) * step); }
+  };
+
+  void for_each_run(const Frame& frame, int64_t first, int64_t end, const auto& visit) const {
+    std::array<int64_t, kLongestRun> room;  // NOLINT(*-member-init)
+    for (int64_t position = first; position < end;) {
+      const int64_t column = position % frame[places_.columns.size];
+      const int64_t line = position / frame[places_.columns.size];
+      const int64_t row = line % frame[places_.rows.size];
+      const int64_t matrix = line / frame[places_.rows.size];
+      const auto shifts =
+          std::span(room).first(std::min({kLongestRun, end - position, frame[places_.columns.size] - column}));
+
+      std::ranges::fill(shifts, 0);
+      for (const auto& [values, axis] : indices_) {
+        add_shifts(values.at(frame, matrix).from(row, column), frame[axis.size], frame[axis.stride], shifts);
+      }
+      const int64_t step = frame[places_.columns.stride];
+      const int64_t list_shift = places_.start(frame, matrix) + row * frame[places_.rows.stride] + column * step;
+      for (int64_t part = 0; part < in_table_.count(frame); ++part) {
+        visit(Run{in_table_.at(frame, part), shifts, in_list_.at(frame, part, list_shift), step,
+                  frame[in_table_.rows.size], frame[in_table_.columns.size]});
+      }
+      position += std::ssize(shifts);
+    }
+  }
+
+ private:
+  static constexpr int64_t kLongestRun = 256;
+
+  void add_shifts(const Matrix& indices, int64_t size, int64_t stride, std::span<int64_t> shifts) const {
+    const auto* index = indices.at<int64_t>(0);
+    for (int64_t& shift : shifts) {
+      shift += (*index >= 0 && *index < size ? *index : checked_index(*index, size, wraps_)) * stride;
+      index += indices.column_stride;
+    }
+  }
+
+  struct Index {
+    Matrices values;
+    Matrices::Axis table_axis;
+  };
+
+  bool wraps_;
+  std::vector<Index> indices_;
+  /// Where each item starts in the list.
+  Matrices places_;
+  Matrices in_table_;
+  Matrices in_list_;
+};
+
+class GatherStep : public Step {
+ public:
+  GatherStep(Lowering& lowering, const plan::Task& task, ir::Value node)
+      : items_(lowering, task, std::span(node.inputs()).subspan(1), node.as<ir::Gather>()->wraps,
+               task.view_of(node.input(0)), task.result) {}
+
+  void run(const Frame& frame) const override {
+    constexpr int64_t kGrain = 1 << 13;
+    /// Finding an item costs about as much as copying this many elements.
+    constexpr int64_t kOverhead = 4;
+    const int64_t count = items_.count(frame);
+    const int64_t share = ceil_quotient(kGrain, items_.item_size(frame) + kOverhead);
+    frame.pool.run(ceil_quotient(count, share), [&](int64_t task, int /*thread*/) {
+      items_.for_each_run(frame, task * share, std::min(count, (task + 1) * share), [&](const Items::Run& run) {
+        if (run.rows == 1 && run.columns <= kFewColumns) return copy_short_items(run);
+        for (size_t i = 0; i < run.shifts.size(); ++i)
+          convert(frame.kernels, run.in_table(i), run.in_list(i), run.rows, run.columns);
+      });
+    });
+  }
+
+ private:
+  static constexpr int64_t kFewColumns = 12;
+
+  static void copy_short_items(const Items::Run& run) {
+    with_element_type(run.table.dtype, [&]<class T>(T /*zero*/) {
+      for (int64_t column = 0; column < run.columns; ++column) {
+        const T* from = run.table.at<T>(0, column);
+        T* to = run.list.at<T>(0, column);
+        for (int64_t i = 0; i < std::ssize(run.shifts); ++i) to[i * run.step] = from[run.shifts[i]];
+      }
+    });
+  }
+
+  Items items_;
+};
+
+/// The result holds the base already. Updates may meet in one place, so one thread makes them all, in order.
+class ScatterStep : public Step {
+ public:
+  ScatterStep(Lowering& lowering, const plan::Task& task, ir::Value node)
+      : scatter_(*node.as<ir::Scatter>()),
+        items_(lowering, task, std::span(node.inputs()).subspan(2), scatter_.wraps, task.result,
+               task.view_of(node.input(1))) {}
+
+  void run(const Frame& frame) const override {
+    items_.for_each_run(frame, 0, items_.count(frame), [&](const Items::Run& run) {
+      for (size_t i = 0; i < run.shifts.size(); ++i) {
+        scatter_.combines ? combine(run.in_list(i), run.in_table(i), run.rows, run.columns)
+                          : convert(frame.kernels, run.in_list(i), run.in_table(i), run.rows, run.columns);
+      }
+    });
+  }
+
+ private:
+  void combine(const Matrix& from, const Matrix& to, int64_t rows, int64_t columns) const {
+    const BinaryKind kind = step_of(scatter_.kind);
+    with_compute_type(to.dtype, [&]<class T>(T /*zero*/) {
+      for (int64_t row = 0; row < rows; ++row) {
+        const T* source = from.at<T>(row);
+        T* target = to.at<T>(row);
+        for (int64_t i = 0; i < columns; ++i) {
+          T& place = target[i * to.column_stride];
+          place = compute(kind, place, source[i * from.column_stride]);
+        }
+      }
+    });
+  }
+
+  ir::Scatter scatter_;
+  Items items_;
+};
+
+}  // namespace
+
+void lower_gather(Lowering& lowering, const plan::Task& task) {
+  lowering.add(std::make_unique<GatherStep>(lowering, task, task.headline()), task);
+}
+
+void lower_scatter(Lowering& lowering, const plan::Task& task) {
+  lowering.add(std::make_unique<ScatterStep>(lowering, task, task.headline()), task);
+}
+
+}  // namespace lowbeam::cpu

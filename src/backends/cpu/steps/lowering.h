@@ -1,0 +1,66 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <unordered_map>
+#include <vector>
+
+#include "backends/cpu/plan.h"
+#include "plan/horizontal_fusion.h"
+
+namespace lowbeam::cpu {
+
+/// A plan in the making. A step asks it for the sizes and buffers that it needs, and is then added.
+class Lowering {
+ public:
+  Lowering(const ir::Graph& graph, std::vector<plan::Buffer> buffers);
+
+  const Kernels& kernels() const { return plan_.kernels; }
+  Size size(sym::Expr expr);
+  /// A view of lower rank than 2 gets axes of size 1 in front.
+  Matrices matrices(const plan::View& view);
+
+  /// A new dense buffer in the arena.
+  plan::View temporary(const ir::Type& type);
+  /// The buffer that holds this weight, a matrix or a stack of them, in a layout other than the dense one.
+  int packed(ir::Value weight, Layout layout);
+
+  /// `method` goes before the name that profiles give the step.
+  void add(std::unique_ptr<const Step> step, const plan::Task& task, sym::Expr flops = 0,
+           const std::string& method = "");
+  void add(std::unique_ptr<const Step> step, const plan::Bundle& bundle, sym::Expr flops);
+  void add_control(const plan::Task& task);
+
+  Plan finish() &&;
+
+ private:
+  void add_step(std::unique_ptr<const Step> step, plan::StepInfo info);
+  void list_weights_of_steps();
+
+  Plan plan_;
+  plan::Outliner outliner_;
+  std::unordered_map<sym::Expr, Size> sizes_;
+  std::map<std::pair<int, Layout>, int> packed_by_value_;
+  /// The buffers of each step, the last being the one in the making.
+  std::vector<std::set<int>> buffers_of_steps_{1};
+};
+
+// One for each kind of step.
+void lower_attention(Lowering& lowering, const plan::Task& task);
+void lower_convolution(Lowering& lowering, const plan::Task& task);
+void lower_gather(Lowering& lowering, const plan::Task& task);
+void lower_gemm(Lowering& lowering, const plan::Bundle& bundle);
+void lower_grouped_gemm(Lowering& lowering, const plan::Task& task);
+void lower_iota(Lowering& lowering, const plan::Task& task);
+void lower_map(Lowering& lowering, const plan::Task& task);
+void lower_scan(Lowering& lowering, const plan::Task& task);
+void lower_scatter(Lowering& lowering, const plan::Task& task);
+void lower_sort(Lowering& lowering, const plan::Task& task);
+
+// Special convolutions. Each gives false, and does nothing, for one that it does not suit.
+bool lower_depthwise(Lowering& lowering, const plan::Task& task);
+bool lower_narrow_groups(Lowering& lowering, const plan::Task& task);
+bool lower_winograd(Lowering& lowering, const plan::Task& task);
+
+}  // namespace lowbeam::cpu

@@ -1,0 +1,76 @@
+#pragma once
+
+#include "backends/cpu/steps/fused_program.h"
+#include "base/tensor.h"
+
+namespace lowbeam::cpu {
+
+/// Where the input of each output pixel of a convolution lies. Pixels are counted through the batch and all spatial
+/// axes. A window is a list of lines, each of which has `width()` taps along the last spatial axis.
+class Patches {
+ public:
+  /// Neighbouring pixels of one output row, for which the same taps fall inside the input.
+  struct Run {
+    /// Counted from the first pixel asked for.
+    int64_t first;
+    int64_t pixels;
+    /// The taps of each line that fall inside.
+    int64_t first_tap;
+    int64_t taps;
+    /// For each line, the channels of the first pixel's first such tap; null for a line in the padding.
+    std::span<void* const> lines;
+  };
+
+  /// `input` has dense channels.
+  Patches(Lowering& lowering, const plan::View& input, ir::Value product);
+
+  int64_t count(const Frame& frame) const { return frame[count_]; }
+  int64_t pixels_per_picture(const Frame& frame) const { return count(frame) / frame[pictures_.columns.size]; }
+  int64_t width() const { return width_; }
+  int64_t taps() const { return width_ * std::ssize(lines_); }
+  /// Elements from one pixel's input to the next one's, and from one tap of a line to the next.
+  int64_t pixel_step(const Frame& frame) const { return frame[axes_.back().step] * window_.stride.back(); }
+  int64_t tap_step(const Frame& frame) const { return frame[axes_.back().step] * window_.dilation.back(); }
+
+  template <class Visit>
+  void for_each_run(const Frame& frame, Scratch& scratch, int64_t first, int64_t pixels, Visit visit) const {
+    Scratch::Scope scope(scratch);
+    const std::span lines(scope.take<void*>(std::ssize(lines_)), lines_.size());
+    for (int64_t done = 0; done < pixels;) {
+      Run run = run_from(frame, first + done, lines);
+      run.first = done;
+      run.pixels = std::min(run.pixels, pixels - done);
+      visit(run);
+      done += run.pixels;
+    }
+  }
+
+  /// Writes the patches of a block, whose rows are pixels and whose columns are channels: by pixel, tap and channel.
+  /// They have the input's dtype, and each byte of the padding is `fill`.
+  void write_out(const Frame& frame, Scratch& scratch, const Block& block, void* patches, uint8_t fill = 0) const;
+
+ private:
+  struct Axis {
+    Size length;
+    Size step;
+    Size places;
+  };
+
+  Run run_from(const Frame& frame, int64_t pixel, std::span<void*> lines) const;
+
+  ir::Sliding window_;
+  int64_t width_;
+  Size count_;
+  /// Where the input starts, and how far apart its pictures are.
+  Matrices pictures_;
+  std::vector<Axis> axes_;
+  /// Where each line lies in the window, along all spatial axes but the last.
+  std::vector<Extents> lines_;
+};
+
+/// By the direct method, whichever is used, so that profiles can be compared.
+inline sym::Expr convolution_flops(ir::Value product) {
+  return 2 * sym::product(product.shape()) * product.input(1).size(1);
+}
+
+}  // namespace lowbeam::cpu

@@ -1,0 +1,52 @@
+#include "backends/cpu/steps/quantized_operand.h"
+
+#include "ir/quantization.h"
+#include "ir/shapes.h"
+
+namespace lowbeam::cpu {
+
+QuantizedFactor::QuantizedFactor(Lowering& lowering, const plan::Task& task) {
+  const ir::Value factor = task.group.product.input(1);
+  const ir::Expr groups = ir::block_count(factor.inputs(), factor.rank() - 2);
+  const auto part = [&](ir::Value operand, const ir::Shape& shape, Layout layout) -> Part {
+    const bool can_be_loaded = is_byte(operand.dtype()) || compute_type(operand.dtype()) == DType::kF32;
+    if (operand.is<ir::Weight>() && operand.shape() == shape && operand.rank() <= 3 && can_be_loaded) {
+      return {operand.dtype(), lowering.packed(operand, layout), {}};
+    }
+    plan::View view = task.view_of(operand);
+    view.shape = shape;  // an axis of size 1 has stride 0
+    return {operand.dtype(), std::nullopt, lowering.matrices(view)};
+  };
+  const ir::Shape by_group = ir::with_size(factor.shape(), factor.rank() - 2, groups);
+  layout_ = ir::reads_nibbles(factor) ? Layout::kNibbles : Layout::kBytes;
+  depth_ = lowering.size(factor.size(-2));
+  groups_ = lowering.size(groups);
+  columns_ = lowering.size(factor.size(-1));
+  integers_ = part(factor.input(0), factor.shape(), layout_);
+  parameters_ = {part(factor.input(1), by_group, Layout::kPanels), part(factor.input(2), by_group, Layout::kPanels)};
+}
+
+QuantizedPanels QuantizedFactor::panels(const Frame& frame, Scratch::Scope& scope, int64_t matrix, int64_t first,
+                                        int64_t count) const {
+  const int64_t width = frame.kernels.panel_width;
+  NarrowPanels integers{nullptr, integers_.dtype, narrow_bits(layout_), frame[depth_], width};
+  if (integers_.packed_buffer) {
+    integers.words = reinterpret_cast<uint32_t*>(frame.buffers[*integers_.packed_buffer]);
+    integers = integers.after(matrix, frame[columns_]).from(first);
+  } else {
+    integers.words = scope.take<uint32_t>(integers.word_count(count));
+    pack(frame.kernels, integers_.unpacked.at(frame, matrix).from(0, first), integers, count);
+  }
+  const auto panels_of = [&](const Part& part) {
+    if (part.packed_buffer) {
+      const Panels all{frame.buffers[*part.packed_buffer], part.dtype, frame[groups_], width};
+      return all.after(matrix, frame[columns_]).from(first);
+    }
+    const Panels floats{scope.take<float>(round_up(count, width) * frame[groups_]), DType::kF32, frame[groups_], width};
+    pack(frame.kernels, part.unpacked.at(frame, matrix).from(0, first), floats, count);
+    return floats;
+  };
+  return {integers, panels_of(parameters_[0]), panels_of(parameters_[1])};
+}
+
+}  // namespace lowbeam::cpu

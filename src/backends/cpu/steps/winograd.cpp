@@ -1,0 +1,237 @@
+// A 3x3 convolution by Winograd's method. A task transforms a few tiles of the input, multiplies them by a band of the
+// filters, and transforms the products back, all within L2. The method mixes the pixels of a tile, so the few results
+// that a NaN or a huge neighbour has spoilt are computed again, by the direct method.
+#include <algorithm>
+#include <bit>
+
+#include "backends/cpu/kernels/winograd.h"
+#include "backends/cpu/steps/patches.h"
+#include "backends/cpu/steps/right_operand.h"
+#include "backends/cpu/steps/thread_memos.h"
+
+namespace lowbeam::cpu {
+namespace {
+
+constexpr int64_t kBand = WinogradFilters::kBand;
+constexpr int kMostPlanes = 36;
+
+class WinogradStep : public Step {
+ public:
+  WinogradStep(Lowering& lowering, const plan::Task& task, const plan::View& input, Layout layout)
+      : tile_(winograd_tile(layout)),
+        channels_(input.shape.back().constant_term()),
+        columns_(task.result.shape.back().constant_term()),
+        padding_(task.group.product.as<ir::PatchProduct>()->window.before),
+        pictures_(lowering.matrices(input.axes(0, 3))),
+        height_(lowering.size(task.result.shape[1])),
+        width_(lowering.size(task.result.shape[2])),
+        filters_(lowering.packed(task.group.product.input(1), layout)),
+        direct_filters_(lowering.packed(task.group.product.input(1), Layout::kPanels)),
+        epilogue_(lowering, task),
+        zeros_(channels_) {}
+
+  void run(const Frame& frame) const override {
+    /// Each block of tiles reads all the filters again, and must stay in L2 meanwhile.
+    constexpr int64_t kMostTiles = 30;
+    const Grid grid{ceil_quotient(frame[height_], tile_), ceil_quotient(frame[width_], tile_)};
+    const int64_t tiles = pictures_.count(frame) * grid.down * grid.across;
+    const int64_t threads = frame.pool.size();
+    const int64_t blocks = round_up(ceil_quotient(tiles, kMostTiles), tiles > threads * kMostTiles ? threads : 1);
+    const int64_t bands = ceil_quotient(columns_, kBand);
+    const WinogradFilters filters{reinterpret_cast<float*>(frame.buffers[filters_]), tile_, channels_,
+                                  frame.kernels.panel_width};
+    const ThreadMemos<float> memos(frame, filters.planes() * plane_size(kMostTiles, channels_));
+
+    frame.pool.run(blocks * bands, [&](int64_t task, int thread) {
+      const int64_t block = task / bands;
+      const int64_t first = tiles * block / blocks;
+      const int64_t count = tiles * (block + 1) / blocks - first;
+      float* inputs = memos.get(thread, block, [&](float* floats) {
+        for (int64_t i = 0; i < count; ++i) {
+          transform_input(frame, grid.place_of(first + i), planes_at(floats + i * channels_, count, channels_));
+        }
+      });
+      Scratch& scratch = frame.scratch[thread];
+      Scratch::Scope scope(scratch);
+      auto* products = scope.take<float>(filters.planes() * plane_size(count, kBand));
+      const int64_t column = task % bands * kBand;
+      multiply_planes(frame.kernels, planes_at(inputs, count, channels_), filters, column,
+                      planes_at(products, count, kBand), count);
+      for (int64_t done = 0; done < count;) {
+        const Place place = grid.place_of(first + done);
+        const int64_t neighbours = std::min(count - done, grid.across - place.column);
+        store(frame, scratch, planes_at(products + done * kBand, count, kBand), place, neighbours, column);
+        done += neighbours;
+      }
+    });
+  }
+
+ private:
+  /// Counted in tiles.
+  struct Place {
+    int64_t picture;
+    int64_t row;
+    int64_t column;
+  };
+
+  /// An output pixel, and where its band of results goes.
+  struct Pixel {
+    int64_t y;
+    int64_t x;
+    float* result;
+  };
+
+  struct Grid {
+    int64_t down;
+    int64_t across;
+
+    Place place_of(int64_t tile) const { return {tile / across / down, tile / across % down, tile % across}; }
+  };
+
+  /// An odd number of cache lines, so that the planes of one tile do not meet in one set of the cache.
+  static int64_t plane_size(int64_t tiles, int64_t channels) { return round_up(tiles * channels, 32) + 16; }
+
+  Square planes_at(float* data, int64_t tiles, int64_t channels) const {
+    return {data, (tile_ + 2) * plane_size(tiles, channels), plane_size(tiles, channels)};
+  }
+
+  /// The channels of the input's pixels under a square window, whose corner is given as an output pixel.
+  std::array<const float*, kMostPlanes> window(const Frame& frame, int64_t image, int64_t top, int64_t left,
+                                               int side) const {
+    const Matrix picture = pictures_.at(frame, image);
+    std::array<const float*, kMostPlanes> pixels{};
+    const float** pixel = pixels.data();
+    for (int64_t y = top - padding_[0]; y < top - padding_[0] + side; ++y) {
+      for (int64_t x = left - padding_[1]; x < left - padding_[1] + side; ++x) {
+        const bool is_inside = y >= 0 && y < frame[pictures_.rows.size] && x >= 0 && x < frame[pictures_.columns.size];
+        *pixel++ = is_inside ? picture.at<float>(y, x) : zeros_.data();
+      }
+    }
+    return pixels;
+  }
+
+  void transform_input(const Frame& frame, const Place& place, const Square& planes) const {
+    const auto pixels = window(frame, place.picture, place.row * tile_, place.column * tile_, tile_ + 2);
+    frame.kernels.winograd[tile_].input(pixels.data(), planes, channels_);
+  }
+
+  /// Computes some output pixels of one image by the direct method, for the band of filters that starts at `column`.
+  void compute_directly(const Frame& frame, Scratch& scratch, int64_t image, std::span<const Pixel> pixels,
+                        int64_t column) const {
+    constexpr int kTaps = 9;
+    const int64_t columns = std::min(kBand, columns_ - column);
+    const Panels filters{frame.buffers[direct_filters_], DType::kF32, kTaps * channels_, frame.kernels.panel_width};
+    Scratch::Scope scope(scratch);
+    const Matrix patches{scope.take<float>(std::ssize(pixels) * filters.depth), DType::kF32, filters.depth, 1};
+    for (int64_t i = 0; i < std::ssize(pixels); ++i) {
+      const auto taps = window(frame, image, pixels[i].y, pixels[i].x, 3);
+      for (int tap = 0; tap < kTaps; ++tap) std::copy_n(taps[tap], channels_, patches.at<float>(i, tap * channels_));
+    }
+    const auto take = [&](int64_t first, int64_t rows, const Matrix& strip) {
+      for (int64_t i = 0; i < rows; ++i) std::copy_n(strip.at<float>(i), columns, pixels[first + i].result);
+    };
+    multiply(frame.kernels, scratch, patches, filters.from(column), std::ssize(pixels), columns, nullptr, {take});
+  }
+
+  /// Finishes `count` tiles that lie side by side, for the band of filters that starts at `column`.
+  void store(const Frame& frame, Scratch& scratch, const Square& products, const Place& place, int64_t count,
+             int64_t column) const {
+    const int64_t line_size = count * tile_ * kBand;
+    Scratch::Scope scope(scratch);
+    auto* lines = scope.take<float>(tile_ * line_size);
+    auto* drowned = scope.take<Pixel>(count * tile_ * tile_);
+    Pixel* end = drowned;
+    const int64_t top = place.row * tile_;
+    const int64_t left = place.column * tile_;
+    const WinogradKernels& kernels = frame.kernels.winograd[tile_];
+    std::array<const float*, kMostPlanes> planes{};
+    for (int64_t i = 0; i < count; ++i) {
+      for (int plane = 0; plane < (tile_ + 2) * (tile_ + 2); ++plane) {
+        planes[plane] = products.data + plane * products.column_stride + i * kBand;
+      }
+      const Square outputs{lines + i * tile_ * kBand, line_size, kBand};
+      kernels.output(planes.data(), outputs, kBand);
+      for (uint32_t places = kernels.find_drowned(planes.data(), outputs, kBand); places != 0; places &= places - 1) {
+        const int y = std::countr_zero(places) / tile_;
+        const int x = std::countr_zero(places) % tile_;
+        *end = {top + y, left + i * tile_ + x, outputs.data + y * line_size + x * kBand};
+        if (end->y < frame[height_] && end->x < frame[width_]) ++end;
+      }
+    }
+    if (end != drowned) compute_directly(frame, scratch, place.picture, {drowned, end}, column);
+    for (int64_t y = top; y < std::min(top + tile_, frame[height_]); ++y, lines += line_size) {
+      const Block block{(place.picture * frame[height_] + y) * frame[width_] + left,
+                        std::min(count * tile_, frame[width_] - left), column, std::min(kBand, columns_ - column)};
+      epilogue_.run(frame, scratch, block, {lines, DType::kF32, kBand, 1});
+    }
+  }
+
+  int tile_;
+  int64_t channels_;
+  int64_t columns_;
+  ir::Axes padding_;
+  /// Their elements are pixels.
+  Matrices pictures_;
+  Size height_;
+  Size width_;
+  int filters_;
+  int direct_filters_;
+  FusedProgram epilogue_;
+  std::vector<float> zeros_;
+};
+
+bool suits_winograd(ir::Value product) {
+  const ir::PatchProduct& op = *product.as<ir::PatchProduct>();
+  const ir::Value filters = product.input(1);
+  return op.groups == 1 && op.size == ir::Axes{3, 3} && op.window.stride == ir::Axes{1, 1} &&
+         op.window.dilation == ir::Axes{1, 1} && filters.is<ir::Weight>() && filters.dtype() == DType::kF32 &&
+         product.input(0).size(-1).is_constant() && product.size(-1).is_constant() &&
+         product.input(0).size(-1).constant_term() >= WinogradFilters::kLeastChannels;
+}
+
+/// The layout of the filters that should be quickest for one picture, by a count of multiplications and their like.
+Layout best_layout(ir::Value product, int64_t panel_width) {
+  /// With fewer rows than this, a product waits for its weights.
+  constexpr int64_t kLeastRows = 16;
+  /// For transforming one number.
+  constexpr int64_t kTransformCost = 12;
+  /// Transformed filters are up to four times as large. Beyond this, memory counts for more than speed.
+  constexpr int64_t kMostBytes = 40 << 20;
+  const auto side = [&](int axis) {
+    constexpr int64_t kTypical = 32;
+    constexpr int64_t kLarge = 1024;
+    const sym::Range range = product.size(axis).range();
+    return std::min({std::max(kTypical, range.min), range.max, kLarge});
+  };
+  const int64_t channels = product.input(0).size(-1).constant_term();
+  const int64_t filters = product.size(-1).constant_term();
+
+  Layout best = Layout::kPanels;
+  int64_t least = 9 * std::max(side(1) * side(2), kLeastRows) * channels * round_up(filters, panel_width);
+  for (const Layout layout : {Layout::kWinograd2, Layout::kWinograd4}) {
+    const WinogradFilters stored{nullptr, winograd_tile(layout), channels, panel_width};
+    const int64_t tiles = ceil_quotient(side(1), stored.tile) * ceil_quotient(side(2), stored.tile);
+    const int64_t columns = round_up(filters, kBand);
+    const int64_t cost = stored.planes() * (std::max(tiles, kLeastRows) * channels * columns +
+                                            kTransformCost * tiles * (channels + columns));
+    if (cost >= least || stored.size_in_bytes(filters) > kMostBytes) continue;
+    best = layout;
+    least = cost;
+  }
+  return best;
+}
+
+}  // namespace
+
+bool lower_winograd(Lowering& lowering, const plan::Task& task) {
+  const ir::Value product = task.group.product;
+  const Layout layout =
+      suits_winograd(product) ? best_layout(product, lowering.kernels().panel_width) : Layout::kPanels;
+  if (layout == Layout::kPanels) return false;
+  const plan::View input = with_float_rows(lowering, task, product.input(0));
+  lowering.add(std::make_unique<WinogradStep>(lowering, task, input, layout), task, convolution_flops(product),
+               "winograd:");
+  return true;
+}
+
+}  // namespace lowbeam::cpu

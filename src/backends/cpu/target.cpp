@@ -1,0 +1,61 @@
+#include "backends/cpu/target.h"
+
+#include "backends/cpu/integer_layers.h"
+#include "backends/cpu/steps/column_sum.h"
+#include "ir/array.h"
+#include "ir/quantization.h"
+#include "passes/lower/channels_last.h"
+#include "passes/lower/row_forms.h"
+
+namespace lowbeam::cpu {
+namespace {
+
+using ir::Value;
+using passes::Rewriter;
+
+/// The kernels take a matrix for each group, or, if each channel is a group with one filter, one for all.
+bool has_kernel(const ir::PatchProduct& op, Value node) {
+  const Value filters = node.input(1);
+  return filters.size(0) == op.groups ||
+         (filters.size(0) == 1 && filters.size(2) == op.groups && node.input(0).size(-1) == op.groups);
+}
+
+bool is_legal(Value node) {
+  if (!passes::has_row_form(node)) return is_column_sum(node);
+  if (ir::is_quantization(node.op())) return ir::is_factor(node);
+  if (node.is<ir::Convolution>() || node.is<ir::Pool>() || node.is<ir::QuarterTurn>()) return false;
+  if (const auto* product = node.as<ir::PatchProduct>(); product != nullptr && !has_kernel(*product, node))
+    return false;
+  if (node.is<ir::Linear>()) return false;  // its bias is just the start of an epilogue
+  if (node.is<ir::Norm>() && node.inputs().size() > 1) return false;
+  return (!ir::is_composite(node.op()) && !node.is<ir::MatMul>()) || compute_type(node.dtype()) == DType::kF32;
+}
+
+// A sum over neighbouring axes, before the last, is one down the columns of matrices.
+Value sum_columns(Rewriter& b, Value node) {
+  const auto* reduce = node.as<ir::Reduce>();
+  if (reduce == nullptr || reduce->axes.empty() || compute_type(node.dtype()) != DType::kF32) return {};
+  const int first = reduce->axes.front();
+  const int end = reduce->axes.back() + 1;
+  if (reduce->axes != ir::axes_between(first, end)) return {};
+  const ir::Array matrices =
+      ir::Array(b, node.input()).widened().merge(end, node.rank() - end).merge(first, end - first);
+  const ir::Array sums = matrices.reduce(reduce->kind, {first});
+  return is_column_sum(sums) ? sums.reshape(node.shape()).cast(node.dtype()).value() : Value();
+}
+
+}  // namespace
+
+const passes::Target& target() {
+  static const passes::Target cpu{
+      .name = "cpu",
+      .is_legal = is_legal,
+      .lowerings = {passes::in_compute_type, sum_columns, passes::reduce_rows, passes::multiply_and_sum},
+      .adjustments = {passes::convolve_channels_last(/*is_rounded=*/false), passes::stay_channels_last},
+      .absorptions = {absorb_quantized_factors()},
+      .is_engine = true,
+      .skips_padding = true};
+  return cpu;
+}
+
+}  // namespace lowbeam::cpu

@@ -1,0 +1,39 @@
+#include "backends/cpu/threads/pool_handle.h"
+
+#include <atomic>
+
+#include "backends/cpu/threads/interruption.h"
+#include "backends/cpu/threads/loop.h"
+#include "backends/cpu/threads/thread_pool.h"
+#include "base/error.h"
+
+namespace lowbeam::cpu {
+
+ThreadPool::ThreadPool(Crew& crew, Interruption* interruption)
+    : crew_(crew), size_(crew.size()), interruption_(interruption), seat_(crew.enter()) {}
+
+ThreadPool::~ThreadPool() { crew_.leave(seat_); }
+
+void ThreadPool::check_interruption() {
+  if (interruption_ != nullptr) interruption_->check();
+}
+
+void ThreadPool::share(int64_t count, int64_t pieces, Body body) {
+  std::atomic<bool> is_interrupted = false;
+  const auto unless_interrupted = [&](const Portion& portion, int thread) {
+    if (is_interrupted.load(std::memory_order_relaxed)) return;
+    try {
+      if (thread == 0) check_interruption();
+      body(portion, thread);
+    } catch (const Interrupted&) {
+      is_interrupted = true;
+    }
+  };
+  const Body guarded = unless_interrupted;
+  seat_.loop.start(count, pieces, guarded);
+  crew_.work_on(seat_.loop);
+  seat_.loop.finish();
+  if (is_interrupted) throw Interrupted();
+}
+
+}  // namespace lowbeam::cpu

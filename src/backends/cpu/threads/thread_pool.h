@@ -1,0 +1,57 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <memory>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include "backends/cpu/threads/borrowed_threads.h"
+
+namespace lowbeam::cpu {
+
+class Loop;
+struct Seat;
+
+/// Helper threads, which any number of callers share, each through a `ThreadPool`. For each caller beyond the first
+/// one helper rests, so that busy threads do not outnumber `size` until the callers alone do.
+class Crew {
+ public:
+  /// `size` counts one caller. It starts threads of its own when it first cannot borrow them.
+  explicit Crew(int size, BorrowedThreads borrowed = {});
+  ~Crew();
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+
+  int size() const { return size_; }
+
+ private:
+  friend class ThreadPool;
+
+  /// From `enter` to `leave`, helpers do not go to sleep between loops. Waking one can take milliseconds.
+  Seat& enter();
+  void leave(Seat& seat);
+  /// Does the tasks of a loop that has been started, with whatever help there is.
+  void work_on(Loop& loop);
+
+  std::error_code start_helpers();
+  void serve(int thread);
+  void wake();
+  void dismiss();
+
+  const int size_;
+  const BorrowedThreads borrowed_;
+  const pid_t process_;
+  std::unique_ptr<std::vector<std::thread>> helpers_;
+  /// A list that only grows, so that helpers can walk it at any time.
+  std::atomic<Seat*> seats_ = nullptr;
+  std::atomic<uint32_t> round_ = 0;
+  std::atomic<int> callers_ = 0;
+  std::atomic<bool> has_helpers_ = false;
+  std::atomic<bool> is_borrowing_ = false;
+  std::atomic<bool> is_dismissed_ = false;
+};
+
+}  // namespace lowbeam::cpu

@@ -1,0 +1,141 @@
+#include "backends/cpu/weights/packing.h"
+
+#include <algorithm>
+
+#include "backends/cpu/kernels/quantized_panels.h"
+#include "backends/cpu/kernels/winograd.h"
+#include "ir/shapes.h"
+
+namespace lowbeam::cpu {
+namespace {
+
+/// How much of a source is read before its pages go back.
+constexpr int64_t kPieceBytes = 1 << 20;
+
+Panels panels_of(const Plan& plan, const ir::Type& type, void* data = nullptr) {
+  return {data, type.dtype, type.shape.end()[-2].constant_term(), plan.kernels.panel_width};
+}
+
+NarrowPanels narrow_panels_of(const Plan& plan, const WeightBuffer& buffer, std::byte* data = nullptr) {
+  const ir::Type& type = buffer.weight.type;
+  return {reinterpret_cast<uint32_t*>(data), type.dtype, narrow_bits(buffer.layout),
+          type.shape.end()[-2].constant_term(), plan.kernels.panel_width};
+}
+
+/// Matrices, rows and columns.
+Extents as_stack(const ir::Type& type) { return ir::static_sizes(ir::padded(type.shape, 3)); }
+
+WinogradFilters winograd_filters(const Plan& plan, const WeightBuffer& buffer, std::byte* data = nullptr) {
+  return {reinterpret_cast<float*>(data), winograd_tile(buffer.layout), as_stack(buffer.weight.type)[1] / 9,
+          plan.kernels.panel_width};
+}
+
+Matrix as_matrix(const Tensor& tensor) {
+  return {tensor.data<void>(), tensor.dtype(), tensor.strides().end()[-2], tensor.strides().back()};
+}
+
+int64_t matrix_count(const Tensor& stack) { return stack.rank() == 2 ? 1 : stack.shape()[0]; }
+
+Tensor matrix_of(const Tensor& stack, int64_t index) { return stack.rank() == 2 ? stack : stack.sliced(0, index, 1); }
+
+/// Calls `take(start, piece)` for pieces of `source` along an axis, each a multiple of `granule` long.
+void in_pieces(const Tensor& source, int axis, int64_t granule, ThreadPool& pool, const auto& take) {
+  if (source.count() == 0) return;
+  const int64_t size = source.shape()[axis];
+  const int64_t length = round_up(ceil_quotient(kPieceBytes, source.dense_size() / size), granule);
+  pool.run(ceil_quotient(size, length), [&](int64_t task, int /*thread*/) {
+    const Tensor piece = source.sliced(axis, task * length, std::min(length, size - task * length));
+    take(task * length, piece);
+    // A piece that is spread thinly through the source shares its pages with the pieces to come.
+    if (piece.bytes().size() <= piece.dense_size()) piece.bytes().give_back_pages();
+  });
+  source.bytes().give_back_pages();
+}
+
+void copy_in_pieces(const Tensor& source, const Bytes& memory, ThreadPool& pool) {
+  const Tensor from = source.is_dense() ? source.reshaped({source.count()}) : source;
+  const Tensor to(from.dtype(), from.shape(), memory);
+  in_pieces(from, 0, 1, pool,
+            [&](int64_t start, const Tensor& piece) { to.sliced(0, start, piece.shape()[0]).copy_from(piece); });
+}
+
+/// `all` is panels of either kind.
+void pack_in_pieces(const Kernels& kernels, const Tensor& stack, const auto& all, ThreadPool& pool) {
+  for (int64_t i = 0; i < matrix_count(stack); ++i) {
+    const auto panels = all.after(i, stack.shape().back());
+    in_pieces(matrix_of(stack, i), stack.rank() - 1, panels.width, pool, [&](int64_t column, const Tensor& piece) {
+      pack(kernels, as_matrix(piece), panels.from(column), piece.shape().back());
+    });
+  }
+}
+
+void unpack_all(const Kernels& kernels, const auto& all, const Tensor& stack) {
+  const int64_t columns = stack.shape().back();
+  for (int64_t i = 0; i < matrix_count(stack); ++i) {
+    unpack(kernels, all.after(i, columns), as_matrix(matrix_of(stack, i)), columns);
+  }
+}
+
+void transform_in_bands(const Kernels& kernels, const Tensor& source, const WinogradFilters& filters,
+                        ThreadPool& pool) {
+  const int64_t count = source.shape().back();
+  pool.run(ceil_quotient(count, WinogradFilters::kBand), [&](int64_t band, int /*thread*/) {
+    const int64_t first = band * WinogradFilters::kBand;
+    transform_filters(kernels, as_matrix(source).from(0, first), filters, first,
+                      std::min(WinogradFilters::kBand, count - first));
+  });
+}
+
+}  // namespace
+
+int64_t stored_size(const Plan& plan, const WeightBuffer& buffer) {
+  const ir::Type& type = buffer.weight.type;
+  switch (buffer.layout) {
+    case Layout::kDense: return round_up(type.size_in_bytes().constant_term(), 64);
+    case Layout::kPanels:
+      return round_up(as_stack(type)[0] * panels_of(plan, type).size_in_bytes(as_stack(type)[2]), 64);
+    case Layout::kBytes:
+    case Layout::kNibbles:
+      return round_up(as_stack(type)[0] * narrow_panels_of(plan, buffer).word_count(as_stack(type)[2]) * 4, 64);
+    default: return winograd_filters(plan, buffer).size_in_bytes(as_stack(type)[2]);
+  }
+}
+
+void store(const Plan& plan, const WeightBuffer& buffer, const Tensor& elements, const Bytes& memory,
+           ThreadPool& pool) {
+  switch (buffer.layout) {
+    case Layout::kDense: copy_in_pieces(elements, memory, pool); break;
+    case Layout::kPanels:
+      pack_in_pieces(plan.kernels, elements, panels_of(plan, buffer.weight.type, memory.data()), pool);
+      break;
+    case Layout::kBytes:
+    case Layout::kNibbles:
+      pack_in_pieces(plan.kernels, elements, narrow_panels_of(plan, buffer, memory.data()), pool);
+      break;
+    default: transform_in_bands(plan.kernels, elements, winograd_filters(plan, buffer, memory.data()), pool);
+  }
+}
+
+Tensor unstored(const Plan& plan, const WeightBuffer& buffer, const Bytes& memory) {
+  const ir::Type& type = buffer.weight.type;
+  const Extents shape = ir::static_sizes(type.shape);
+  if (buffer.layout == Layout::kDense) return {type.dtype, shape, memory};
+  // Most were transposed on the way in, and this order makes those dense again.
+  const int last = static_cast<int>(shape.size()) - 1;
+  const ir::Axes order = ir::moving_order(last + 1, last, last - 1);
+  Tensor stack = Tensor::uninitialized(type.dtype, ir::permuted(shape, order)).permuted(order);
+  if (buffer.layout == Layout::kPanels) {
+    unpack_all(plan.kernels, panels_of(plan, type, memory.data()), stack);
+  } else {
+    unpack_all(plan.kernels, narrow_panels_of(plan, buffer, memory.data()), stack);
+  }
+  return stack;
+}
+
+Tensor owned_copy(const Tensor& source, ThreadPool& pool) {
+  Tensor copy = Tensor::uninitialized(source.dtype(), source.shape());
+  copy_in_pieces(source, copy.bytes(), pool);
+  return copy;
+}
+
+}  // namespace lowbeam::cpu

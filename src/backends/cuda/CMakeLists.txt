@@ -1,0 +1,4 @@
+add_subdirectory(nvidia)
+
+lowbeam_library(cuda
+  PUBLIC lowbeam_nvidia lowbeam_plan lowbeam_passes)

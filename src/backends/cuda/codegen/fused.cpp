@@ -1,0 +1,272 @@
+// A kernel for a fusion group: elementwise nodes, norms, softmax, turns, a reduction, or just a copy.
+//
+// A node is a formula of the column. Each statistic of a row takes one pass, which spells out all the formulas that it
+// needs, and so does the result. What the passes have in common stays in registers, or is found again in L1.
+#include <algorithm>
+#include <bit>
+#include <map>
+
+#include "backends/cuda/codegen/kernel.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace lowbeam::cuda {
+namespace {
+
+using ir::Value;
+
+bool needs_statistics(Value node) { return node.is<ir::Norm>() || node.is<ir::Softmax>() || node.is<ir::Reduce>(); }
+
+/// The result and then the operands, with as few axes as will do, and at least one.
+std::vector<View> merged_views(const plan::Task& task) {
+  std::vector<View> views = {task.result};
+  for (const auto& [value, view] : task.operands) views.push_back(view);
+  plan::merge_axes(views, task.group.works_on_rows() ? 1 : 0);
+  for (View& view : views) {
+    if (view.rank() == 0) view = {view.buffer, view.dtype, {1}, {0}, view.offset};
+  }
+  return views;
+}
+
+/// How a kernel shares out the work.
+struct Form {
+  int width;
+  /// 0 if a thread has just one pack, and no rows are needed.
+  int team;
+};
+
+class FusedWriter {
+ public:
+  FusedWriter(Lowering& lowering, const plan::Task& task, const std::vector<View>& views, Form form)
+      : out_(lowering, "teams.cuh"), task_(task), views_(views), form_(form), columns_(views.back().shape.back()) {}
+
+  Kernel write() && {
+    ir::Shape shape = ir::leading(views_[0].shape, 1);
+    if (form_.team == 0) shape.push_back(sym::floor_div(columns_, form_.width));
+    KernelWriter::Indices row = form_.team == 0 ? out_.each_thread(shape) : out_.each_team(shape, form_.team);
+    if (form_.team == 0) {
+      out_.line("const i64 column = {} * {};", row.back(), form_.width);
+      row.pop_back();
+    }
+    rows_.push_back(out_.writing(views_[0], row));
+    for (const View& view : std::span(views_).subspan(1)) rows_.push_back(out_.reading(view, row));
+
+    for (const Value member : task_.group.members) write_statistics(member);
+    const Value root = task_.headline();
+    if (!task_.group.members.empty() && root.is<ir::Reduce>()) {
+      out_.line("if (is_live && threadIdx.x % {} == 0) *{} = narrow<{}>({});", form_.team, rows_[0],
+                type_name(root.dtype()), statistic(root, "total"));
+    } else {
+      write_result(root);
+    }
+    return std::move(out_).finish(task_.name());
+  }
+
+ private:
+  /// An element of a row, as expressions for the first column of its pack and for its place in that.
+  struct Place {
+    std::string column = "column";
+    std::string lane = "lane";
+
+    auto operator<=>(const Place&) const = default;
+  };
+
+  std::string statistic(Value node, std::string_view stem) const {
+    return fmt::format("{}{}", stem, std::ranges::find(task_.group.members, node) - task_.group.members.begin());
+  }
+
+  /// Whether one thread, or the team, may add so many terms that their rounding errors would pile up.
+  bool has_long_sums() const {
+    constexpr int64_t kMostPerThread = 32;
+    constexpr int64_t kMostPerTeam = 4096;
+    return columns_.range().max > std::min(kMostPerThread * form_.team, kMostPerTeam);
+  }
+
+  void write_statistics(Value node) {
+    const std::string_view real = type_name(compute_type(node.dtype()));
+    const auto total = [&](std::string_view stem, ReduceKind kind, const std::string& term) {
+      std::string name = statistic(node, stem);
+      out_.line("auto {} = wide({});", name, literal(identity_element(kind, compute_type(node.dtype()))));
+      const bool compensates = kind == ReduceKind::kSum && is_float(node.dtype()) && has_long_sums();
+      if (compensates) out_.line("{} {}_excess = 0;", real, name);
+      write_pass(node.input(), [&](const std::string& x) {
+        out_.line("const auto x = wide({});", x);
+        if (compensates) {
+          out_.line("add_compensated({0}, {0}_excess, {1});", name, term);
+        } else {
+          out_.line("{0} = by_{1}()({0}, {2});", name, name_of(kind), term);
+        }
+      });
+      // The last digit of a mean shows beside a small variance. That of a softmax's sum is not worth slow doubles.
+      const bool is_wide = compensates && !node.is<ir::Softmax>();
+      const std::string share = is_wide ? fmt::format("static_cast<double>({0}) - {0}_excess", name) : name;
+      out_.line("{} = across_team<{}>({}, by_{}());", name, form_.team, share, name_of(kind));
+      return name;
+    };
+    if (const auto* reduce = node.as<ir::Reduce>()) total("total", reduce->kind, "x");
+    if (node.is<ir::Softmax>()) {
+      const std::string peak = total("shift", ReduceKind::kMax, "x");
+      out_.line("{0} = 1 / {0};", total("scale", ReduceKind::kSum, "exp(x - " + peak + ")"));
+    }
+    if (const auto* norm = node.as<ir::Norm>()) {
+      const std::string count = fmt::format("static_cast<{}>({})", real, out_.size(columns_));
+      if (norm->centered) out_.line("{} /= {};", total("shift", ReduceKind::kSum, "x"), count);
+      const std::string centered = norm->centered ? "(x - " + statistic(node, "shift") + ")" : "x";
+      out_.line("{0} = rsqrt({0} / {1} + {2});", total("scale", ReduceKind::kSum, centered + " * " + centered), count,
+                literal({compute_type(node.dtype()), norm->epsilon}));
+    }
+  }
+
+  void write_result(Value root) {
+    if (form_.team != 0) out_.line("if (!is_live) return;");
+    out_.line("Pack<{}, {}> result;", type_name(views_[0].dtype), form_.width);
+    write_pass(
+        root, [&](const std::string& x) { out_.line("result.at[lane] = {};", x); },
+        fmt::format("store({} + {}, result);", rows_[0], out_.offset({&views_[0].strides.back(), 1}, {"column"})));
+  }
+
+  /// `take` writes what becomes of each element of the node that this thread has. `after` follows each pack.
+  void write_pass(Value node, FunctionRef<void(const std::string&)> take, const std::string& after = "") {
+    pack_lines_.clear(), lane_lines_.clear(), packs_.clear(), elements_.clear();
+    const std::string x = element(node, {});
+    if (form_.team != 0) open_row_loop();
+    for (const std::string& text : pack_lines_) out_.line("{}", text);
+    out_.line("#pragma unroll");
+    out_.line("for (int lane = 0; lane < {}; ++lane) {{", form_.width);
+    for (const std::string& text : lane_lines_) out_.line("{}", text);
+    take(x);
+    out_.line("}}");
+    if (!after.empty()) out_.line("{}", after);
+    if (form_.team != 0) out_.line("}}");
+  }
+
+  void open_row_loop() {
+    constexpr int kMostUnrolled = 4;
+    const int stretch = form_.team * form_.width;
+    const Expr turns = sym::ceil_div(columns_, stretch);
+    out_.line("#pragma unroll{}", !turns.is_constant() || turns.constant_term() > kMostUnrolled ? " 2" : "");
+    out_.line("for (i64 turn = 0; turn < {}; ++turn) {{", out_.size(turns));
+    out_.line("const i64 column = turn * {} + threadIdx.x % {} * {};", stretch, form_.team, form_.width);
+    if (sym::mod(columns_, stretch) != 0) out_.line("if (column >= {}) break;", out_.size(columns_));
+  }
+
+  /// A variable that has the element in its own dtype, so that it is rounded just where the graph says.
+  std::string element(Value node, const Place& place) {
+    if (const auto known = elements_.find({node.id(), place}); known != elements_.end()) return known->second;
+    const auto operand = std::ranges::find(task_.operands, node, &std::pair<Value, View>::first);
+    const std::string formula = operand != task_.operands.end()
+                                    ? loaded(operand - task_.operands.begin() + 1, place)
+                                    : fmt::format("narrow<{}>({})", type_name(node.dtype()), computed(node, place));
+    const std::string name = fmt::format("v{}", elements_.size());
+    lane_lines_.push_back(fmt::format("const auto {} = {};", name, formula));
+    return elements_[{node.id(), place}] = name;
+  }
+
+  std::string loaded(size_t slot, const Place& place) {
+    const Expr stride = views_[slot].strides.back();
+    if (stride != 1) {
+      return fmt::format("{}[{}]", rows_[slot],
+                         out_.offset({&stride, 1}, {"(" + place.column + " + " + place.lane + ")"}));
+    }
+    const auto [pack, is_new] = packs_.try_emplace({slot, place.column}, fmt::format("pack{}", packs_.size()));
+    if (is_new) {
+      pack_lines_.push_back(
+          fmt::format("const auto {} = load<{}>({} + {});", pack->second, form_.width, rows_[slot], place.column));
+    }
+    return fmt::format("{}.at[{}]", pack->second, place.lane);
+  }
+
+  std::string computed(Value node, const Place& place) {
+    if (node.is<ir::Iota>()) return place.column + " + " + place.lane;
+    if (const auto* size = node.as<ir::SizeValue>()) return out_.size(size->size);
+    if (const auto* turn = node.as<ir::QuarterTurn>()) return turned(node.input(), turn->span, place);
+
+    std::vector<std::string> in;
+    for (const Value input : node.inputs()) in.push_back("wide(" + element(input, place) + ")");
+    if (node.is<ir::Cast>()) return in[0];
+    if (node.is<ir::Select>()) return fmt::format("{} ? {} : {}", in[0], in[1], in[2]);
+    if (node.is<ir::Softmax>()) {
+      return fmt::format("exp({} - {}) * {}", in[0], statistic(node, "shift"), statistic(node, "scale"));
+    }
+    if (const auto* norm = node.as<ir::Norm>()) {
+      const std::string x = norm->centered ? fmt::format("({} - {})", in[0], statistic(node, "shift")) : in[0];
+      return x + " * " + statistic(node, "scale");
+    }
+    if (!ir::is_elementwise(node.op())) bug("{} cannot be part of a fused kernel", ir::name_of(node.op()));
+    const bool divides = is_integer(node.dtype()) && (node.is(BinaryKind::kDiv) || node.is(BinaryKind::kRem));
+    if (divides && node.input(1).number().value_or(0) == 0) {
+      lane_lines_.push_back(fmt::format("if ({} == 0) {}->has_happened = 1;", in[1], out_.fault()));
+    }
+    const bool has_tanh = node.is<ir::Gelu>() && node.as<ir::Gelu>()->tanh_approximation;
+    return fmt::format("op_{}{}({})", ir::name_of(node.op()), has_tanh ? "_tanh" : "", join(in, std::identity()));
+  }
+
+  /// The other run lies in the same pack, or has the same lanes of another.
+  std::string turned(Value operand, int64_t span, const Place& place) {
+    const bool is_in_pack = span < form_.width;
+    const std::string& moved = is_in_pack ? place.lane : place.column;
+    const std::string is_first = fmt::format("({} / {} % 2 == 0)", moved, span);
+    Place other = place;
+    (is_in_pack ? other.lane : other.column) = fmt::format("({} + ({} ? {} : {}))", moved, is_first, span, -span);
+    return fmt::format("{0} ? -wide({1}) : wide({1})", is_first, element(operand, other));
+  }
+
+  KernelWriter out_;
+  const plan::Task& task_;
+  const std::vector<View>& views_;
+  Form form_;
+  Expr columns_;
+  /// A pointer into each view.
+  std::vector<std::string> rows_;
+
+  // Of the pass that is being written.
+  std::vector<std::string> pack_lines_;
+  std::vector<std::string> lane_lines_;
+  std::map<std::pair<size_t, std::string>, std::string> packs_;
+  std::map<std::pair<int, Place>, std::string> elements_;
+};
+
+/// The widest first. The last suits any sizes.
+std::vector<Packing> packings_for(const plan::Task& task, std::span<const View> views) {
+  const bool reduces = !task.group.members.empty() && task.group.root().is<ir::Reduce>();
+  int widest = reduces || views[0].strides.back() == 1 ? 8 : 1;
+  for (const Value member : task.group.members) {
+    const auto* turn = member.as<ir::QuarterTurn>();
+    if (turn != nullptr && !std::has_single_bit<uint64_t>(turn->span)) {
+      widest = static_cast<int>(std::min<int64_t>(widest, turn->span & -turn->span));
+    }
+  }
+  const Packing best = Packing::of(views, widest);
+  return best.condition == 1 ? std::vector{best} : std::vector{best, Packing()};
+}
+
+/// Each size of team, with the condition under which it is used. The last suits any sizes.
+std::vector<std::pair<int, Expr>> teams_for(const plan::Task& task, std::span<const View> views, int width) {
+  constexpr int64_t kShort = 512;
+  constexpr int64_t kLong = 4096;
+  if (std::ranges::none_of(task.group.members, needs_statistics)) return {{0, 1}};
+  const Expr columns = views.back().shape.back();
+  // Where rows run across memory, it is neighbouring rows that a warp can read together.
+  const bool runs_across = std::ranges::none_of(views, [](const View& view) { return view.strides.back() == 1; });
+  if (runs_across && columns.range().max <= kShort && views[0].rank() > 1) return {{1, 1}};
+  if (columns.is_constant()) return {{team_for(columns.constant_term() / width), 1}};
+  const std::pair<int, Expr> usual = {team_for(std::min(columns.range().max, kShort) / width), 1};
+  if (columns.range().max <= kLong) return {usual};
+  return {{team_for(kLong), sym::less(kLong, columns)}, usual};
+}
+
+}  // namespace
+
+void lower_fused(Lowering& lowering, const plan::Task& task) {
+  const std::vector<View> views = merged_views(task);
+  std::vector<Kernel> kernels;
+  for (const Packing& packing : packings_for(task, views)) {
+    for (const auto& [team, condition] : teams_for(task, views, packing.width)) {
+      kernels.push_back(FusedWriter(lowering, task, views, {packing.width, team}).write());
+      kernels.back().condition = sym::both(packing.condition, condition);
+    }
+  }
+  add_kernels(lowering, std::move(kernels), plan::StepInfo::of(task));
+}
+
+}  // namespace lowbeam::cuda

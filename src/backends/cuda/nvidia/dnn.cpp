@@ -1,0 +1,162 @@
+#include "backends/cuda/nvidia/dnn.h"
+
+#include <cudnn.h>
+#include <dlfcn.h>
+
+#include <bit>
+
+#include "backends/cuda/nvidia/driver.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace lowbeam::cuda {
+namespace {
+
+const Library& cudnn() {
+  static const Library library(fmt::format("libcudnn.so.{}", CUDNN_MAJOR),
+                               fmt::format("install PyTorch for CUDA {0}, or nvidia-cudnn-cu{0}", kCudaMajor));
+  return library;
+}
+
+const std::string kRuntimeFile = fmt::format("libcudart.so.{}", kCudaMajor);
+
+const Library& runtime() {
+  static const Library library = from_toolkit("cudart");
+  return library;
+}
+
+/// The front end's own search knows nothing of wheels, and gives up where two versions of CUDA are installed.
+void* open_for_front_end(std::string_view file) {
+  if (file == kRuntimeFile) return runtime().handle();
+  return file.starts_with("libcuda.so") ? driver().handle() : nullptr;
+}
+
+}  // namespace
+}  // namespace lowbeam::cuda
+
+#define NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING
+#define CUDNN_FRONTEND_SKIP_JSON_LIB
+#define dlopen(file, mode) lowbeam::cuda::open_for_front_end(file)
+#include <cudnn_frontend.h>
+#undef dlopen
+
+void* cudnn_frontend::cudnn_dlhandle = nullptr;
+
+namespace lowbeam::cuda {
+namespace {
+
+namespace fe = cudnn_frontend;
+using Graph = std::shared_ptr<fe::graph::Graph>;
+
+constexpr int64_t kMostWorkspace = 256 << 20;
+
+void check(cudnnStatus_t status, const char* call) {
+  if (status == CUDNN_STATUS_SUCCESS) return;
+  fail("{} failed: {}", call, LOWBEAM_FROM(cudnn(), cudnnGetErrorString)(status));
+}
+
+/// The front end both returns errors and throws them.
+fe::error_t outcome_of(const auto& call) {
+  try {
+    return call();
+  } catch (const std::runtime_error& error) {
+    return {fe::error_code_t::CUDNN_BACKEND_API_FAILED, error.what()};
+  }
+}
+
+fe::DataType_t native(DType dtype) {
+  if (dtype == DType::kF32) return fe::DataType_t::FLOAT;
+  return dtype == DType::kF16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16;
+}
+
+Graph graph_for(DType dtype) {
+  Graph graph = std::make_shared<fe::graph::Graph>();
+  graph->set_io_data_type(native(dtype))
+      .set_intermediate_data_type(fe::DataType_t::FLOAT)
+      .set_compute_data_type(fe::DataType_t::FLOAT);
+  return graph;
+}
+
+int64_t id_of(size_t operand) { return static_cast<int64_t>(operand) + 1; }
+
+fe::graph::Tensor_attributes& describe(fe::graph::Tensor_attributes& tensor, const Strided& array, size_t operand) {
+  return tensor.set_uid(id_of(operand))
+      .set_data_type(native(array.dtype))
+      .set_dim(array.sizes)
+      .set_stride(array.strides);
+}
+
+auto add_input(const Graph& graph, const Strided& array, size_t operand) {
+  fe::graph::Tensor_attributes tensor;
+  return graph->tensor(describe(tensor, array, operand));
+}
+
+// Releases differ in which of these steps refuses a graph, and in the code that they give. So any failure is a refusal.
+std::optional<Solution> solution_of(const Graph& graph, const std::shared_ptr<void>& handle,
+                                    const std::vector<fe::NumericalNote_t>& barred) {
+  const auto passes = [](const auto& step) { return outcome_of(step).is_good(); };
+  const auto choose = [&] {
+    return graph->deselect_numeric_notes(barred).deselect_workspace_greater_than(kMostWorkspace).check_support();
+  };
+  int64_t workspace = 0;
+  if (!passes([&] { return graph->validate(); }) ||
+      !passes([&] { return graph->build_operation_graph(static_cast<cudnnHandle_t>(handle.get())); }) || !passes([&] {
+        return graph->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK});
+      }) ||
+      !passes(choose) || !passes([&] { return graph->build_plans(); }) ||
+      !passes([&] { return graph->get_workspace_size(workspace); })) {
+    return std::nullopt;
+  }
+  const auto start = [graph, handle](std::span<void* const> operands, void* room, Stream stream) {
+    auto* own = static_cast<cudnnHandle_t>(handle.get());
+    check(LOWBEAM_FROM(cudnn(), cudnnSetStream)(own, native(stream)), "cudnnSetStream");
+    std::unordered_map<int64_t, void*> addresses;
+    for (size_t i = 0; i < operands.size(); ++i) addresses[id_of(i)] = operands[i];
+    const fe::error_t outcome = outcome_of([&] { return graph->execute(own, addresses, room); });
+    if (outcome.is_bad()) fail("cuDNN failed: {}", printable(outcome.err_msg));
+  };
+  return Solution{workspace, start};
+}
+
+}  // namespace
+
+Dnn::Dnn(bool allows_tf32) : allows_tf32_(allows_tf32) {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    runtime();
+    fe::cudnn_dlhandle = cudnn().handle();
+  });
+  cudnnHandle_t handle = nullptr;
+  check(LOWBEAM_FROM(cudnn(), cudnnCreate)(&handle), "cudnnCreate");
+  handle_.reset(handle, LOWBEAM_FROM(cudnn(), cudnnDestroy));
+}
+
+std::optional<Solution> Dnn::solve(const AttentionProblem& problem) const {
+  const Graph graph = graph_for(problem.result.dtype);
+  fe::graph::SDPA_attributes settings;
+  settings.set_generate_stats(false).set_attn_scale(std::bit_cast<float>(problem.scale));
+  if (problem.is_causal) settings.set_causal_mask(true);
+  if (problem.bias) settings.set_bias(add_input(graph, *problem.bias, 4));
+  const auto [result, no_statistics] =
+      graph->sdpa(add_input(graph, problem.queries, 1), add_input(graph, problem.keys, 2),
+                  add_input(graph, problem.values, 3), settings);
+  describe(*result, problem.result, 0).set_output(true);
+  return solution_of(graph, handle_, {});
+}
+
+std::optional<Solution> Dnn::solve(const ConvolutionProblem& problem) const {
+  const Graph graph = graph_for(problem.result.dtype);
+  fe::graph::Conv_fprop_attributes window;
+  window.set_pre_padding(problem.before).set_post_padding(problem.after);
+  window.set_stride(problem.stride).set_dilation(problem.dilation);
+  const auto result =
+      graph->conv_fprop(add_input(graph, problem.input, 1), add_input(graph, problem.filters, 2), window);
+  describe(*result, problem.result, 0).set_output(true);
+
+  using enum fe::NumericalNote_t;
+  std::vector barred = {DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION, NONDETERMINISTIC};
+  if (problem.result.dtype == DType::kF32 && !allows_tf32_) barred.push_back(TENSOR_CORE);
+  return solution_of(graph, handle_, barred);
+}
+
+}  // namespace lowbeam::cuda

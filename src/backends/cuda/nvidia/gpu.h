@@ -1,0 +1,78 @@
+#pragma once
+
+#include <mutex>
+#include <span>
+#include <string>
+#include <unordered_map>
+
+#include "backends/cuda/nvidia/compiler.h"
+#include "backends/cuda/nvidia/stream.h"
+#include "base/bytes.h"
+
+namespace lowbeam::cuda {
+
+/// A loaded kernel.
+class Function {
+ public:
+  explicit Function(void* handle) : handle_(handle) {}
+
+  /// Each argument is a pointer or an `i64`.
+  void launch(int64_t threads, int block, std::span<const int64_t> arguments, Stream stream) const;
+
+ private:
+  void* handle_;
+};
+
+/// One GPU, in the context that PyTorch and every other user of the CUDA runtime share. Any thread may use it.
+class Gpu {
+ public:
+  /// While one of these lives, this thread's calls go to that GPU. The members below, and the rest of this folder, need
+  /// one. Memory may be dropped without.
+  class Current {
+   public:
+    explicit Current(const Gpu& gpu);
+    ~Current();
+    Current(const Current&) = delete;
+    Current& operator=(const Current&) = delete;
+  };
+
+  /// It lasts as long as the process. Throws, saying what is missing, if there is no such GPU.
+  static Gpu& numbered(int index);
+
+  const std::string& name() const { return name_; }
+
+  /// No work that uses it may be under way when it is dropped.
+  Bytes allocate(int64_t size) const;
+  /// For work on this stream only, which may still be under way when it is dropped.
+  Bytes allocate_on(Stream stream, int64_t size) const;
+  /// Host memory that kernels can write to, filled with zeros.
+  Bytes allocate_shared(int64_t size) const;
+
+  /// Compiles, side by side, those that are not loaded yet. They stay loaded.
+  void load(std::span<const Source> sources);
+  Function function(const Source& source);
+
+ private:
+  explicit Gpu(int index);
+
+  Bytes owned(void* address, int64_t size, const auto& release) const;
+  /// The caller holds the mutex.
+  void load_missing(std::span<const Source> sources);
+
+  int index_;
+  std::string name_;
+  int architecture_ = 0;
+  void* context_ = nullptr;
+  /// Some virtual GPUs have none.
+  void* pool_ = nullptr;
+  std::mutex mutex_;
+  /// By their text.
+  std::unordered_map<std::string, Function> functions_;
+};
+
+/// Unless `from` is pinned memory, it may go once this has returned.
+void upload(void* to, const void* from, int64_t size, Stream stream);
+/// Waits for the stream.
+void download(void* to, const void* from, int64_t size, Stream stream);
+
+}  // namespace lowbeam::cuda

@@ -1,0 +1,88 @@
+// What cuBLASLt and cuDNN are asked for, in their own terms, and what they give. Strides count elements.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+
+#include "backends/cuda/nvidia/stream.h"
+#include "base/tensor.h"
+
+namespace lowbeam::cuda {
+
+/// A stack of matrices, whose columns are dense.
+struct ColumnMajor {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t leading = 0;
+  int64_t batch_stride = 0;
+  /// In bytes.
+  int alignment = 0;
+  /// Whether it is its transpose that takes part.
+  bool is_transposed = false;
+
+  auto operator<=>(const ColumnMajor&) const = default;
+};
+
+/// d = gelu(a b + c + bias), where the bias has an element for each row.
+/// Its operands are d, a, b, and then whichever of the bias and c it has.
+struct GemmProblem {
+  DType factor_type{};
+  DType result_type{};
+  int64_t batches = 1;
+  ColumnMajor a;
+  ColumnMajor b;
+  ColumnMajor d;
+  std::optional<ColumnMajor> c{};
+  bool has_bias = false;
+  /// With tanh.
+  bool has_gelu = false;
+
+  auto operator<=>(const GemmProblem&) const = default;
+};
+
+struct Strided {
+  DType dtype{};
+  Extents sizes;
+  Extents strides;
+
+  auto operator<=>(const Strided&) const = default;
+};
+
+/// Each operand is [batch, heads, rows, columns]. Keys and values may have fewer heads, and the bias a batch or heads
+/// of 1. The operands come in the order of the members.
+struct AttentionProblem {
+  Strided result;
+  Strided queries;
+  Strided keys;
+  Strided values;
+  std::optional<Strided> bias{};
+  /// As bits, so that NaN is a key like any other.
+  uint32_t scale = 0;
+  bool is_causal = false;
+
+  auto operator<=>(const AttentionProblem&) const = default;
+};
+
+/// The sizes are [N, C, spatial...], whatever the strides. The filters' channels imply the groups.
+/// The operands come in the order of the members.
+struct ConvolutionProblem {
+  Strided result;
+  Strided input;
+  Strided filters;
+  Extents stride;
+  Extents dilation;
+  Extents before;
+  Extents after;
+
+  auto operator<=>(const ConvolutionProblem&) const = default;
+};
+
+/// A problem that a library has agreed to. One caller at a time may start it.
+struct Solution {
+  int64_t workspace = 0;
+  /// The workspace is aligned to 256 bytes.
+  std::function<void(std::span<void* const> operands, void* workspace, Stream stream)> start;
+};
+
+}  // namespace lowbeam::cuda

@@ -1,0 +1,19 @@
+#include "backends/cuda/runtime/context.h"
+
+namespace lowbeam::cuda {
+
+std::optional<Solution> Context::solve(const Problem& problem) {
+  constexpr size_t kMostAnswers = 1024;
+  if (const auto found = answers_.find(problem); found != answers_.end()) return found->second;
+  const auto ask = [this]<class T>(const T& asked) {
+    if constexpr (std::is_same_v<T, GemmProblem>) {
+      return (blas_ ? *blas_ : blas_.emplace(allows_tf32_)).solve(asked);
+    } else {
+      return (dnn_ ? *dnn_ : dnn_.emplace(allows_tf32_)).solve(asked);
+    }
+  };
+  if (answers_.size() == kMostAnswers) answers_.clear();
+  return answers_.emplace(problem, std::visit(ask, problem)).first->second;
+}
+
+}  // namespace lowbeam::cuda

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/cuda/plan.h"
+
+namespace lowbeam::cuda {
+
+/// A segment of a plan, for one set of sizes.
+class Program {
+ public:
+  Program(const Plan& plan, const plan::Segment& segment, Context& context, const sym::Bindings& sizes);
+
+  /// The size of the arena that it needs.
+  int64_t bytes() const { return bytes_; }
+  /// Sets the addresses of its scratch buffers, and gives that of the workspace.
+  std::byte* place(std::byte* arena, std::span<std::byte*> buffers) const;
+
+  /// Steps have their numbers in the plan.
+  void start(size_t first_step, size_t end_step, const Frame& frame) const;
+
+ private:
+  const Plan& plan_;
+  size_t first_step_;
+  std::vector<Launch> launches_;
+  std::vector<std::pair<int, int64_t>> offsets_;
+  int64_t workspace_at_ = 0;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace lowbeam::cuda

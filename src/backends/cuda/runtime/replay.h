@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "backends/cuda/runtime/program.h"
+
+namespace lowbeam::cuda {
+
+/// A program that replays CUDA graphs from its second start on.
+///
+/// A graph holds addresses, and those of inputs and outputs change. Rather than copy these to fixed places, the few
+/// steps that touch them are launched directly, and each stretch of steps in between is a graph.
+class Replay {
+ public:
+  Replay(const Plan& plan, const plan::Segment& segment, Context& context, const sym::Bindings& sizes);
+  /// Waits for its work, which may be using a library's kernel that goes with it.
+  ~Replay() { finished_.wait_whatever_happens(); }
+  Replay(const Replay&) = delete;
+  Replay& operator=(const Replay&) = delete;
+
+  const sym::Bindings& sizes() const { return sizes_; }
+  const Program& program() const { return program_; }
+
+  /// `recorder` is an idle stream.
+  void start(const Frame& frame, Stream recorder);
+  /// Launches one step at a time, waits for it, and adds its time to `step_seconds`.
+  void profile(const Frame& frame, std::span<double> step_seconds);
+
+  /// Until every step that may report a fault has run. In a transformer that is the first.
+  void wait_for_faults() const { checked_.wait(); }
+  /// For when an arena has moved.
+  void forget_addresses();
+
+ private:
+  struct Stretch {
+    size_t first_step;
+    size_t end_step;
+    bool is_worth_recording;
+    bool is_tried = false;
+    std::optional<Recording> recording{};
+  };
+
+  sym::Bindings sizes_;
+  Program program_;
+  std::vector<Stretch> stretches_;
+  /// The step after the last that may report a fault; 0 if there is none.
+  size_t checked_step_ = 0;
+  bool has_run_ = false;
+  Event checked_;
+  Event finished_;
+};
+
+}  // namespace lowbeam::cuda

@@ -1,0 +1,120 @@
+#include "backends/cuda/runtime/session.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "backends/cuda/runtime/transfer.h"
+#include "base/checked.h"
+#include "base/index.h"
+
+namespace lowbeam::cuda {
+
+Session::Session(const Plan& plan, const Weights& weights, Gpu& gpu, bool allows_tf32)
+    : plan_(plan),
+      context_(gpu, allows_tf32),
+      faults_(gpu.allocate_shared(static_cast<int64_t>(plan.faults.size() * sizeof(Fault)))),
+      parts_(plan.segments.size()),
+      buffers_(plan.buffers.size()) {
+  gpu.load(plan.sources);
+  weights.place(buffers_);
+}
+
+std::vector<Tensor> Session::run(std::span<const Tensor> inputs, const sym::Bindings& sizes, Stream stream,
+                                 std::span<double> step_seconds) {
+  if (is_being_captured(stream)) {
+    fail("an engine cannot run inside a CUDA graph that is being captured; it replays graphs of its own");
+  }
+  finished_.hold_up(stream);
+  bindings_ = sizes;
+  try {
+    std::vector<Tensor> outputs = run_segments(inputs, stream, step_seconds);
+    finished_.record(stream);
+    return outputs;
+  } catch (const std::exception&) {
+    wait_for(stream);  // so that the next call finds nothing left of this one
+    std::ranges::fill(faults(), Fault{});
+    throw;
+  }
+}
+
+std::vector<Tensor> Session::run_segments(std::span<const Tensor> inputs, Stream stream,
+                                          std::span<double> step_seconds) {
+  Gpu& gpu = context_.gpu();
+  std::vector<std::pair<size_t, Tensor>> copies;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    buffers_[i] = inputs[i].bytes().data();
+    if (is_ready(inputs[i]) || !std::ranges::binary_search(plan_.used, static_cast<int>(i))) continue;
+    const Tensor& ready = copies.emplace_back(i, tensor_on(gpu, stream, inputs[i].dtype(), inputs[i].shape())).second;
+    copy(gpu, stream, ready, inputs[i]);
+    buffers_[i] = ready.bytes().data();
+  }
+
+  std::vector<Tensor> outputs(plan_.output_count);
+  for (int index = 0; index < std::ssize(plan_.segments);) {
+    const plan::Segment& segment = plan_.segments[index];
+    Replay& replay = prepared(index, stream);
+    for (const int buffer : segment.outputs) {
+      const ir::Type& type = plan_.buffers[buffer].type;
+      Tensor& output = outputs[buffer - inputs.size()];
+      output = tensor_on(gpu, stream, type.dtype, bindings_.evaluate(type.shape));
+      buffers_[buffer] = output.bytes().data();
+    }
+    std::byte* workspace = replay.program().place(parts_[index].arena.data(), buffers_);
+    const Frame frame{stream, buffers_, workspace, faults().data()};
+    step_seconds.empty() ? replay.start(frame, recorder_.get()) : replay.profile(frame, step_seconds);
+    replay.wait_for_faults();
+    report_faults();
+    if (!segment.verdict) break;
+    const plan::View& verdict = *segment.verdict;
+    int64_t element = 0;
+    download(&element, buffers_[verdict.buffer] + bindings_.evaluate(verdict.offset) * size_of(verdict.dtype),
+             size_of(verdict.dtype), stream);
+    index = segment.conclude(&element, bindings_);
+  }
+
+  for (const auto& [input, ready] : copies) {
+    if (plan_.is_written[input]) copy(gpu, stream, inputs[input], ready);
+  }
+  return outputs;
+}
+
+Replay& Session::prepared(int segment, Stream stream) {
+  constexpr size_t kMostReplays = 32;
+  auto& [arena, replays] = parts_[segment];
+  if (const auto known = std::ranges::find(replays, bindings_, &Replay::sizes); known != replays.end()) {
+    replays.splice(replays.begin(), replays, known);
+  } else {
+    replays.emplace_front(plan_, plan_.segments[segment], context_, bindings_);
+    if (replays.size() > kMostReplays) replays.pop_back();
+  }
+  const int64_t needed = replays.front().program().bytes();
+  if (arena.data() == nullptr || needed > arena.size()) grow(arena, needed, stream);
+  return replays.front();
+}
+
+// With up to an eighth to spare, so that sizes that creep up do not move the arena each time.
+void Session::grow(Bytes& arena, int64_t needed, Stream stream) {
+  if (arena.data() != nullptr) {
+    wait_for(stream);
+    for (Part& part : parts_) std::ranges::for_each(part.replays, &Replay::forget_addresses);
+    arena = {};
+  }
+  const auto granule = static_cast<int64_t>(std::bit_floor<uint64_t>(needed / 8 + 1));
+  arena = context_.gpu().allocate(checked_mul(ceil_quotient(needed, granule), granule));
+}
+
+void Session::report_faults() const {
+  const std::span all = faults();
+  const auto fault = std::ranges::find(all, 1, &Fault::has_happened);
+  if (fault == all.end()) return;
+  const FaultSite& site = plan_.faults[fault - all.begin()];
+  try {
+    if (!site.size) fail("an integer is divided by zero");
+    checked_index(fault->index, bindings_.evaluate(*site.size), site.wraps);
+    bug("a kernel refused the index {}", fault->index);
+  } catch (const Error& error) {
+    fail("{}: {}", plan_.infos[site.step].origin.str(), error.what());
+  }
+}
+
+}  // namespace lowbeam::cuda

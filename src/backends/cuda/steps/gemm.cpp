@@ -1,0 +1,106 @@
+// Matrix products, by cuBLASLt, with a bias and with a GELU or a residual.
+#include <algorithm>
+
+#include "backends/cuda/steps/library.h"
+
+namespace lowbeam::cuda {
+namespace {
+
+using ir::Value;
+using plan::View;
+
+/// The operand of the product or its result, as [batch, rows, columns].
+ir::Shape as_stack(Value product, Value matrix) {
+  const int rows = product.input(1).rank() > 2 ? 1 : matrix.rank() - 1;
+  const ir::Shape outer = ir::leading(matrix.shape(), 1);
+  return {sym::product(ir::leading(outer, rows)), sym::product(ir::trailing(outer, rows)), matrix.size(-1)};
+}
+
+/// `gemm_problem` has the last word, as it knows the sizes.
+bool is_dense_along(const View& stack, int axis) {
+  const int other = 3 - axis;
+  return (stack.shape[axis] == 1 || stack.strides[axis] == 1) &&
+         (stack.shape[other] == 1 ||
+          (stack.strides[other] != 0 && sym::less(stack.strides[other], stack.shape[axis]) != 1));
+}
+
+bool is_row_major(const View& stack) { return is_dense_along(stack, 2); }
+
+bool has_either_order(const View& stack) { return is_dense_along(stack, 2) || is_dense_along(stack, 1); }
+
+/// What the task adds to its product, if anything.
+Value residual_of(const plan::Task& task, Value product) {
+  const Value root = task.group.root();
+  return root.is(BinaryKind::kAdd) ? root.input(root.input(0) == product ? 1 : 0) : Value();
+}
+
+bool is_epilogue(const plan::Task& next, Value product) {
+  if (next.role != plan::Task::Role::kWork || next.group.members.size() != 1) return false;
+  const Value node = next.group.root();
+  const auto lies_in_rows = [&](const View& view) {
+    const std::optional<View> stack = view.reshaped(as_stack(product, product));
+    return stack && is_row_major(*stack);
+  };
+  if (std::ranges::count(node.inputs(), product) != 1 || !lies_in_rows(next.result)) return false;
+  // cuBLASLt's tanh may be a rough one, which only half precision hides.
+  if (const auto* gelu = node.as<ir::Gelu>()) return gelu->tanh_approximation && is_half(node.dtype());
+  return node.is(BinaryKind::kAdd) && lies_in_rows(next.view_of(residual_of(next, product)));
+}
+
+}  // namespace
+
+void attach_epilogues(const ir::Graph& graph, std::vector<plan::Task>& tasks) {
+  const ir::PerValue<int> uses = ir::count_uses(graph);
+  std::vector<plan::Task> joined;
+  for (plan::Task& task : tasks) {
+    plan::Task* last = joined.empty() || joined.back().group.members.size() != 1 ? nullptr : &joined.back();
+    const Value product = last != nullptr ? last->group.root() : Value();
+    const bool is_open = product && (product.is<ir::Linear>() || product.is<ir::MatMul>()) && uses[product] == 1;
+    // If the sum goes where a factor lies, as a loop's variable may, the two must stay apart.
+    const auto is_overwritten = [&](const auto& operand) { return operand.second.buffer == task.result.buffer; };
+    if (!is_open || !is_epilogue(task, product) || std::ranges::any_of(last->operands, is_overwritten)) {
+      joined.push_back(std::move(task));
+      continue;
+    }
+    last->group = {{product, task.group.root()}, product};
+    last->result = task.result;
+    for (const auto& operand : task.operands) {
+      const bool is_listed = std::ranges::count(last->operands, operand.first, &std::pair<Value, View>::first) != 0;
+      if (operand.first != product && !is_listed) last->operands.push_back(operand);
+    }
+  }
+  tasks = std::move(joined);
+}
+
+void lower_gemm(Lowering& lowering, const plan::Task& whole) {
+  const Value product = whole.headline();
+  const Value right = product.input(1);
+  const Value residual = residual_of(whole, product);
+  const bool has_bias = product.is<ir::Linear>();
+  const auto problem_of = [has_bias, has_residual = static_cast<bool>(residual),
+                           has_gelu = whole.group.root().is<ir::Gelu>()](std::span<const Placed> in) {
+    std::optional<GemmProblem> problem =
+        gemm_problem(in[0], in[2], in[1], has_residual ? std::optional(in.back()) : std::nullopt);
+    if (problem) problem->has_bias = has_bias, problem->has_gelu = has_gelu;
+    return problem;
+  };
+
+  const auto lower = [&](plan::Task& task, const View& result) {
+    if (right.is<ir::Weight>()) {
+      std::ranges::find(task.operands, right, &std::pair<Value, View>::first)->second = lowering.transposed(right);
+    }
+    std::vector<View> operands = {result};
+    for (const Value factor : {right, product.input(0)}) {
+      operands.push_back(operand_for_library(lowering, task, factor, as_stack(product, factor), has_either_order));
+    }
+    if (has_bias) {
+      const auto suits = [](const View& bias) { return bias.has_dense_rows() && is_aligned(bias.offset, bias.dtype); };
+      operands.push_back(operand_for_library(lowering, task, product.input(2), {product.size(-1)}, suits));
+    }
+    if (residual) operands.push_back(operand_for_library(lowering, task, residual, result.shape, is_row_major));
+    add_library_step(lowering, task, operands, problem_of, 2 * sym::product(product.shape()) * right.size(-2));
+  };
+  with_result_for_library(lowering, whole, as_stack(product, product), is_row_major, lower);
+}
+
+}  // namespace lowbeam::cuda

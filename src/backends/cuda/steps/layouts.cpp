@@ -1,0 +1,113 @@
+#include "backends/cuda/steps/layouts.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "base/checked.h"
+#include "ir/shapes.h"
+
+namespace lowbeam::cuda {
+namespace {
+
+constexpr int64_t kAlignment = 16;
+
+bool is_in_range(int64_t size) { return size > 0 && size <= INT32_MAX; }
+
+/// The transpose of a matrix, as cuBLASLt is to find it in that matrix's memory.
+std::optional<ColumnMajor> transpose_of(const Placed& matrix) {
+  if (!std::ranges::all_of(matrix.sizes, is_in_range)) return std::nullopt;
+  for (const auto& [outer, inner] : {std::pair(1, 2), std::pair(2, 1)}) {
+    const int64_t length = matrix.sizes[inner];
+    const int64_t leading = matrix.sizes[outer] == 1 ? length : matrix.strides[outer];
+    if ((length > 1 && matrix.strides[inner] != 1) || leading < length || !is_in_range(leading)) continue;
+    const int64_t batch_stride = matrix.sizes[0] == 1 ? 0 : matrix.strides[0];
+    const int64_t common = std::gcd(std::gcd(matrix.offset, leading), batch_stride) * size_of(matrix.dtype);
+    return ColumnMajor{length,
+                       matrix.sizes[outer],
+                       leading,
+                       batch_stride,
+                       static_cast<int>(std::gcd(common, kAlignment)),
+                       /*is_transposed=*/inner == 1};
+  }
+  return std::nullopt;
+}
+
+/// cuDNN looks even at the stride of an axis of size 1, which gets that of a dense outer axis.
+std::optional<Strided> heads_of(const Placed& array) {
+  const int64_t granule = kAlignment / size_of(array.dtype);
+  Strided heads{array.dtype, array.sizes, array.strides};
+  int64_t span = granule;
+  for (size_t axis = 0; axis < array.sizes.size(); ++axis)
+    span = std::max(span, array.sizes[axis] * array.strides[axis]);
+  for (size_t axis = 0; axis + 1 < array.sizes.size(); ++axis) {
+    if (array.sizes[axis] == 1) heads.strides[axis] = round_up(span, granule);
+    if (heads.strides[axis] == 0 || heads.strides[axis] % granule != 0) return std::nullopt;
+  }
+  const bool fits = std::ranges::all_of(array.sizes, is_in_range) && is_in_range(span);
+  return fits && array.strides.back() == 1 && array.offset % granule == 0 ? std::optional(heads) : std::nullopt;
+}
+
+/// cuDNN has no convolution along one axis only, so that gets a second, of size 1.
+Extents with_two_axes(Extents spatial, int64_t filler) {
+  if (spatial.size() == 1) spatial.insert(spatial.begin(), filler);
+  return spatial;
+}
+
+/// Of a dense array of the sizes [N, spatial..., C].
+Strided channels_first(DType dtype, const Extents& sizes) {
+  Extents whole = with_two_axes({sizes.begin() + 1, sizes.end() - 1}, 1);
+  whole.insert(whole.begin(), sizes.front());
+  whole.push_back(sizes.back());
+  const ir::Axes order = ir::moving_order(static_cast<int>(whole.size()), static_cast<int>(whole.size()) - 1, 1);
+  return {dtype, ir::permuted(whole, order), ir::permuted(dense_strides(whole), order)};
+}
+
+}  // namespace
+
+std::optional<GemmProblem> gemm_problem(const Placed& result, const Placed& left, const Placed& right,
+                                        const std::optional<Placed>& addend) {
+  const std::optional<ColumnMajor> a = transpose_of(right);
+  const std::optional<ColumnMajor> b = transpose_of(left);
+  const std::optional<ColumnMajor> c = transpose_of(addend.value_or(result));
+  const std::optional<ColumnMajor> d = transpose_of(result);
+  if (!a || !b || !c || !d || c->is_transposed || d->is_transposed) return std::nullopt;
+  return GemmProblem{left.dtype, result.dtype, result.sizes[0], *a, *b, *d, addend ? c : std::nullopt};
+}
+
+std::optional<AttentionProblem> attention_problem(std::span<const Placed> operands, double scale, bool is_causal) {
+  if (operands[2].sizes[2] == 1) return std::nullopt;  // PyTorch does not trust cuDNN with a single key either
+  std::vector<Strided> arrays;
+  for (const Placed& operand : operands) {
+    const std::optional<Strided> heads = heads_of(operand);
+    if (!heads) return std::nullopt;
+    arrays.push_back(*heads);
+  }
+  return AttentionProblem{arrays[0],
+                          arrays[1],
+                          arrays[2],
+                          arrays[3],
+                          arrays.size() > 4 ? std::optional(arrays[4]) : std::nullopt,
+                          std::bit_cast<uint32_t>(static_cast<float>(scale)),
+                          is_causal};
+}
+
+std::optional<ConvolutionProblem> convolution_problem(const ir::PatchProduct& op, const Placed& result,
+                                                      const Placed& input) {
+  if (element_count(input.sizes) == 0 || result.dtype != input.dtype) return std::nullopt;
+  Extents filters = {result.sizes.back()};
+  filters.insert(filters.end(), op.size.begin(), op.size.end());
+  filters.push_back(input.sizes.back() / op.groups);
+  const auto along = [](const ir::Axes& list, int64_t filler) {
+    return with_two_axes({list.begin(), list.end()}, filler);
+  };
+  return ConvolutionProblem{channels_first(result.dtype, result.sizes),
+                            channels_first(input.dtype, input.sizes),
+                            channels_first(input.dtype, filters),
+                            along(op.window.stride, 1),
+                            along(op.window.dilation, 1),
+                            along(op.window.before, 0),
+                            along(op.window.after, 0)};
+}
+
+}  // namespace lowbeam::cuda

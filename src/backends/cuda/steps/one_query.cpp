@@ -1,0 +1,42 @@
+// Attention for a single query. Each step of decoding has a new number of keys, for which cuDNN would compile anew.
+#include "backends/cuda/codegen/kernel.h"
+
+namespace lowbeam::cuda {
+
+void lower_one_query(Lowering& lowering, const plan::Task& task) {
+  constexpr int kThreads = 256;
+  const ir::Value node = task.headline();
+  const ir::Attention& op = *node.as<ir::Attention>();
+  std::vector<View> views = {task.result};
+  for (const ir::Value input : node.inputs()) views.push_back(task.view_of(input));
+  plan::merge_axes(views, 2);
+  const ir::Shape heads = ir::leading(views[0].shape, 2);
+  const Expr count = node.input(1).size(-2);
+
+  KernelWriter out(lowering, "one_query.cuh");
+  const KernelWriter::Indices head = out.each_team(heads, kThreads);
+  const auto row = [&](const View& view, const std::string& first) {
+    return fmt::format("row_at({}, {})", first, out.size(view.strides.back()));
+  };
+  const auto matrix = [&](const View& view) {
+    const std::string first = out.reading(view, head);
+    return fmt::format("{{{}, {}, {}}}", first, out.size(view.strides.end()[-2]), out.size(view.strides.back()));
+  };
+  std::string score = "score";
+  if (views.size() > 4) {
+    out.line("const auto mask = {};", row(views[4], out.reading(views[4], head)));
+    score = views[4].dtype == DType::kBool ? "wide(mask[key]) ? score : " + literal({DType::kF32, op.hidden_score})
+                                           : "score + static_cast<f32>(wide(mask[key]))";
+  }
+  out.line("const auto masked = [&](i64 key, f32 score) {{ return {}{}; }};",
+           op.causal ? "key > 0 ? -infinity() : " : "", score);
+  const View scores = lowering.temporary({DType::kF32, ir::joined(heads, {count})});
+  out.line("attend_once<{}>({}, {}, {}, {}, {}, {}, {}, masked, {}, {}, {});", kThreads,
+           row(views[1], out.reading(views[1], head)), matrix(views[2]), matrix(views[3]), out.size(count),
+           out.size(node.input().size(-1)), out.size(node.size(-1)), literal({DType::kF32, op.scale}),
+           op.blind_query_gives_zero, out.writing(scores, head), row(views[0], out.writing(views[0], head)));
+  const Expr flops = 2 * sym::product(heads) * count * (node.input().size(-1) + node.size(-1));
+  add_kernel(lowering, std::move(out), plan::StepInfo::of(task, flops));
+}
+
+}  // namespace lowbeam::cuda

@@ -1,0 +1,312 @@
+#include "engine/engine.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "backends/cpu/threads/processors.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "engine/backend.h"
+#include "engine/engine_lock.h"
+#include "formats/engine_file.h"
+#include "model/dry_run.h"
+#include "passes/pipeline.h"
+
+namespace lowbeam {
+namespace {
+
+int checked_thread_count(std::optional<int> requested) {
+  constexpr int kMaxThreads = 1024;
+  if (!requested) return std::min(cpu::usable_processors(), kMaxThreads);
+  if (*requested < 1 || *requested > kMaxThreads) {
+    fail("the number of threads must be from 1 to {}, not {}", kMaxThreads, *requested);
+  }
+  return *requested;
+}
+
+/// Heavy arithmetic on weights alone is done beforehand only by the engine that the graph is legal for, the CPU's, and
+/// only if there is sure to be room for the results.
+passes::PreparedGraph prepare(const Model& model, const Device& device) {
+  using passes::Folding;
+  if (!device.gpu) {
+    return passes::prepare_weights(optimize_for_cpu(model), device.memory_limit ? Folding::kLight : Folding::kAll);
+  }
+  if (device.memory_limit) fail("a memory limit is for the CPU engine; one on a GPU keeps all its weights there");
+  return passes::prepare_weights(passes::optimize(model.graph, gpu_target(*device.gpu)), Folding::kLight);
+}
+
+std::unique_ptr<Backend> make_backend(const passes::PreparedGraph& graph, const ir::Weights& weights, Device device,
+                                      int threads) {
+  device.threads = threads;
+  return (device.gpu ? make_gpu_backend : make_cpu_backend)(graph, weights, device);
+}
+
+/// A `Mismatch` tells callers that nothing has run, so that they may try another engine. From here on that is not so.
+std::vector<Tensor> run_accepted(Worker& worker, const plan::Call& call, const CallOptions& options) {
+  try {
+    return worker.run(call, options);
+  } catch (const Mismatch& error) {
+    throw Error(error.what());
+  }
+}
+
+}  // namespace
+
+/// What the sessions of an engine share.
+struct Engine::Compiled {
+  Compiled(const Model& source, const Device& asked, const passes::PreparedGraph& prepared)
+      : device(asked),
+        threads(checked_thread_count(asked.threads)),
+        signature(prepared.main),
+        model(source),
+        backend(make_backend(prepared, source.weights, asked, threads)),
+        turns(*backend) {
+    const plan::Outline& outline = backend->outline();
+    for (const plan::Buffer& buffer :
+         std::span(outline.buffers).subspan(signature.inputs().size(), outline.output_count)) {
+      output_types.push_back(buffer.type);
+    }
+    for (const auto& [name, tensor] : std::exchange(model.weights, {})) weight_types.emplace(name, ir::type_of(tensor));
+    for (Tensor& sample : model.sample_inputs) sample = sample.copy();
+    model.files.require_unchanged();
+    model.files.close();
+  }
+
+  void require_whole_weights() const {
+    if (torn_weights.empty()) return;
+    fail("the file of the weight {} changed while it was read; update the weights again",
+         in_quotes(*torn_weights.begin()));
+  }
+
+  /// What the backend's weights become with these. Throws if they are refused.
+  ir::Weights match(const GivenWeights& given, Strangers strangers) const {
+    require_whole(given, model.weight_names, model.state_dict_names);
+    const auto stored = [&](const std::string& name) {
+      return weight_types.contains(name) ? std::optional(backend->original(name)) : std::nullopt;
+    };
+    ir::Weights fresh = model.narrowing.match(given.tensors, model.graph, model.weight_names, strangers, stored);
+    given.files.require_unchanged();
+    return fresh;
+  }
+
+  /// `files` are those that the weights may lie in.
+  void replace(const ir::Weights& fresh, const InputFiles& files) {
+    backend->replace_weights(fresh);
+    ++updates;
+    for (const auto& [name, tensor] : fresh) {
+      replaced_at[name] = updates;
+      torn_weights.insert(name);
+    }
+    files.require_unchanged();
+    for (const auto& [name, tensor] : fresh) torn_weights.erase(name);
+    model.files.add(files);
+    model.files.close();
+  }
+
+  const Device device;
+  const int threads;
+  const ir::Signature signature;
+  std::vector<ir::Type> output_types;
+  /// Without its weights, which the backend has.
+  Model model;
+  std::map<std::string, ir::Type> weight_types;
+  /// Those that may be a mixture of two versions of a file.
+  std::set<std::string> torn_weights;
+  const std::unique_ptr<Backend> backend;
+  Turns turns;
+  /// How often weights have been replaced, and at which of those times each last was.
+  int64_t updates = 0;
+  std::map<std::string, int64_t> replaced_at;
+};
+
+Engine::Engine(const Model& model, const Device& device)
+    : Engine(std::make_shared<Compiled>(model, device, prepare(model, device))) {}
+
+Engine::Engine(std::shared_ptr<Compiled> compiled) : compiled_(std::move(compiled)) {
+  if (exclusive_state() != nullptr) reset_state();
+}
+
+Engine::~Engine() {
+  if (!state_.empty()) compiled_->backend->wait();
+}
+
+std::unique_ptr<Engine> Engine::new_session() const { return std::unique_ptr<Engine>(new Engine(compiled_)); }
+
+const void* Engine::exclusive_state() const {
+  return signature().caller_count() < signature().inputs().size() ? this : nullptr;
+}
+
+void Engine::bring_state_up_to_date() {
+  if (updates_seen_ != compiled_->updates) {
+    for (NamedTensor& buffer : state_) {
+      const auto replaced = compiled_->replaced_at.find(buffer.name);
+      if (replaced == compiled_->replaced_at.end() || replaced->second <= updates_seen_) continue;
+      buffer.tensor = compiled_->backend->as_state(compiled_->backend->original(buffer.name));
+    }
+    updates_seen_ = compiled_->updates;
+  }
+  if (!is_state_torn_) return;
+  fail("a call was cut short by an interruption or a fork, and may have left the state half written; reset the state");
+}
+
+std::vector<Tensor> Engine::run(std::span<const Tensor> inputs, const CallOptions& options) {
+  Turns::Turn turn = compiled_->turns.take(exclusive_state(), options.should_stop);
+  return run_on(turn.worker(), inputs, options);
+}
+
+std::vector<Tensor> Engine::run_on(Worker& worker, std::span<const Tensor> inputs, const CallOptions& options,
+                                   std::span<double> step_seconds) {
+  compiled_->require_whole_weights();
+  const bool uses_own_state = !state_.empty() && inputs.size() == signature().caller_count();
+  std::vector<Tensor> with_state;
+  if (uses_own_state) {
+    bring_state_up_to_date();
+    with_state.assign(inputs.begin(), inputs.end());
+    for (const NamedTensor& buffer : state_) with_state.push_back(buffer.tensor);
+    inputs = with_state;
+  }
+  const plan::Call call{inputs, signature().bind(inputs), &options.placer, step_seconds};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (const std::optional<int> place = inputs[i].bytes().gpu(); place && place != device().gpu) {
+      mismatch("input {} is on {}, but the engine runs on {}; move it there", in_quotes(signature().inputs()[i].name),
+               name_of_device(place), name_of_device(device().gpu));
+    }
+  }
+  if (!uses_own_state) return run_accepted(worker, call, options);
+
+  is_state_torn_ = true;
+  try {
+    std::vector<Tensor> outputs = run_accepted(worker, call, options);
+    is_state_torn_ = false;
+    return outputs;
+  } catch (const Error&) {
+    is_state_torn_ = false;  // as in PyTorch, the writes before the operator that failed stand
+    throw;
+  }
+}
+
+std::vector<KernelTiming> Engine::profile(std::span<const Tensor> inputs) {
+  Turns::Turn turn = compiled_->turns.take(exclusive_state());
+  const std::vector<plan::StepInfo>& steps = compiled_->backend->outline().infos;
+  std::vector<double> seconds(steps.size());
+  run_on(turn.worker(), inputs, {}, seconds);
+  const sym::Bindings& sizes = turn.worker().bindings();
+  std::vector<KernelTiming> timings;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const auto& [kernel, origin, result, flops, covers] = steps[i];
+    if (seconds[i] == 0) {  // it is in a branch that was not taken, where its sizes may be unknown
+      timings.push_back({kernel, origin, result.dtype, {}, 0, 0, covers});
+      continue;
+    }
+    timings.push_back({kernel, origin, result.dtype, sizes.evaluate(result.shape), seconds[i],
+                       static_cast<double>(sizes.evaluate(flops)), covers});
+  }
+  return timings;
+}
+
+std::vector<Extents> Engine::output_shapes(std::span<const Tensor> inputs) const {
+  std::vector<Tensor> with_state(inputs.begin(), inputs.end());
+  for (const ir::Input& input : std::span(signature().inputs()).subspan(signature().caller_count())) {
+    with_state.push_back(Tensor::filled({input.type.dtype, 0}, ir::static_sizes(input.type.shape)));
+  }
+  const sym::Bindings sizes = signature().sizes_of(with_state);
+  const auto is_bound = [&](const sym::Atom* symbol) { return sizes.find(*symbol).has_value(); };
+  std::vector<Extents> shapes;
+  for (const ir::Type& type : output_types()) {
+    Extents& shape = shapes.emplace_back();
+    for (const sym::Expr size : type.shape) {
+      shape.push_back(std::ranges::all_of(sym::symbols_in(size), is_bound) ? sizes.evaluate(size) : -1);
+    }
+  }
+  return shapes;
+}
+
+std::vector<NamedTensor> Engine::state() {
+  const Turns::Turn turn = compiled_->turns.take(this);
+  bring_state_up_to_date();
+  std::vector<NamedTensor> copies = state_;
+  for (NamedTensor& buffer : copies) buffer.tensor = compiled_->backend->from_state(buffer.tensor);
+  return copies;
+}
+
+void Engine::reset_state(std::span<const NamedTensor> given) {
+  const Turns::Turn turn = compiled_->turns.take(this);
+  Backend& backend = *compiled_->backend;
+  std::vector<NamedTensor> fresh;
+  for (const ir::Input& input : signature().inputs()) {
+    if (!input.buffer.empty()) fresh.push_back({input.buffer, backend.original(input.buffer)});
+  }
+  for (const NamedTensor& value : given) {
+    const auto buffer = std::ranges::find(fresh, value.name, &NamedTensor::name);
+    if (buffer == fresh.end()) fail("the model writes to no buffer named {}", in_quotes(value.name));
+    if (buffer->tensor.type_str() != value.tensor.type_str()) {
+      fail("the buffer {} is {}, not {}", in_quotes(value.name), buffer->tensor.type_str(), value.tensor.type_str());
+    }
+    buffer->tensor = value.tensor;
+  }
+  if (fresh.empty()) return;  // calls of a model without state may be under way, and read `state_`
+  for (NamedTensor& buffer : fresh) buffer.tensor = backend.as_state(buffer.tensor);
+  state_.swap(fresh);
+  updates_seen_ = compiled_->updates;
+  is_state_torn_ = false;
+}
+
+void Engine::update_weights(const GivenWeights& given, Strangers strangers) {
+  const Turns::Turn turn = compiled_->turns.take_alone();
+  compiled_->replace(compiled_->match(given, strangers), given.files);
+}
+
+void Engine::update_weights_together(std::span<const std::pair<Engine*, GivenWeights>> updates) {
+  std::vector<ir::Weights> fresh;
+  for (const auto& [engine, given] : updates) {
+    const Turns::Turn turn = engine->compiled_->turns.take(nullptr);
+    fresh.push_back(engine->compiled_->match(given, Strangers::kRefuse));
+  }
+  for (size_t i = 0; i < updates.size(); ++i) {
+    Compiled& compiled = *updates[i].first->compiled_;
+    const Turns::Turn turn = compiled.turns.take_alone();
+    compiled.replace(fresh[i], updates[i].second.files);
+  }
+}
+
+void Engine::save(const std::string& path, const SaveOptions& options) const {
+  const Turns::Turn turn = compiled_->turns.take(nullptr);
+  const Backend& backend = *compiled_->backend;
+  const Model& model = compiled_->model;
+  compiled_->require_whole_weights();
+  InputFiles files = model.files;
+  formats::Referrer referrer(path, files);
+  formats::EngineDescription description = model.description(options);
+  std::vector<formats::PendingTensor> pending;
+  for (const auto& [name, type] : compiled_->weight_types) {
+    if (device().memory_limit) files.add(backend.original(name).bytes());
+    if (const auto reference = device().memory_limit ? referrer.refer_to(backend.original(name)) : std::nullopt) {
+      description.references.emplace(name, *reference);
+      continue;
+    }
+    pending.push_back(
+        {name, type.dtype, ir::static_sizes(type.shape), [&backend, key = name] { return backend.original(key); }});
+  }
+  if (model.engine_file) files.allow_replacing(*model.engine_file);
+  OutputFiles outputs(files, options.use);
+  formats::write_engine_file(outputs.add(path), description, std::move(pending));
+  outputs.commit();
+}
+
+const ir::Graph& Engine::graph() const { return compiled_->model.graph; }
+
+const ir::Signature& Engine::signature() const { return compiled_->signature; }
+
+std::span<const ir::Type> Engine::output_types() const { return compiled_->output_types; }
+
+const std::string& Engine::calling_convention() const { return compiled_->model.calling_convention; }
+
+const Device& Engine::device() const { return compiled_->device; }
+
+int Engine::threads() const { return compiled_->threads; }
+
+const std::string& Engine::processor() const { return compiled_->backend->processor(); }
+
+}  // namespace lowbeam

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "engine/call_options.h"
+#include "ir/signature.h"
+#include "model/device.h"
+#include "model/kernel_timing.h"
+#include "model/model.h"
+
+namespace lowbeam {
+
+class Worker;
+
+/// A model compiled for one device, once for all sizes, and a session: the state of the buffers that it writes to.
+///
+/// It owns its weights: the model and its source may change or go, except for files under a memory limit. Any threads
+/// may use it at once. Their calls take turns if they would share state, a GPU or a memory limit.
+class Engine {
+ public:
+  explicit Engine(const Model& model, const Device& device = {});
+  ~Engine();
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  /// An engine that shares this one's plan, weights and threads, and has fresh state of its own. Either may go first.
+  std::unique_ptr<Engine> new_session() const;
+
+  /// The inputs may have any strides, and those that the model writes to are changed. State is the engine's own, unless
+  /// it is given after them. The outputs are dense, and share memory with nothing. An engine on a GPU takes inputs
+  /// from that GPU or from the host.
+  std::vector<Tensor> run(std::span<const Tensor> inputs, const CallOptions& options = {});
+  /// Runs once, and says where the time went.
+  std::vector<KernelTiming> profile(std::span<const Tensor> inputs);
+  /// The shapes that `run` would give for inputs of these types, with -1 for a size that depends on the data.
+  std::vector<Extents> output_shapes(std::span<const Tensor> inputs) const;
+
+  /// A copy, on the host, of the buffers that the model writes to, as they are now, by the model's names for them.
+  std::vector<NamedTensor> state();
+  /// Sets them to the given values, and the others to what they were at export.
+  void reset_state(std::span<const NamedTensor> given = {});
+
+  /// Replaces some weights, by the model's names for them, for all sessions, and redoes what was made from those. A
+  /// buffer that is written to starts anew from its given value. If the weights are refused, none is replaced.
+  void update_weights(const GivenWeights& given, Strangers strangers = Strangers::kRefuse);
+  /// The same for engines that are parts of one model. If one refuses its weights, none has any replaced.
+  static void update_weights_together(std::span<const std::pair<Engine*, GivenWeights>> updates);
+
+  /// The file holds the state as it was at export. Under a memory limit it refers to the checkpoints that weights are
+  /// in, rather than copy them. It may replace the engine file that this came from, and no other input.
+  void save(const std::string& path, const SaveOptions& options = {}) const;
+
+  /// As it was imported.
+  const ir::Graph& graph() const;
+  const ir::Signature& signature() const;
+  std::span<const ir::Type> output_types() const;
+  const std::string& calling_convention() const;
+  /// As it was asked for.
+  const Device& device() const;
+  int threads() const;
+  /// Such as "AVX2" or "NVIDIA H100".
+  const std::string& processor() const;
+
+ private:
+  struct Compiled;
+  explicit Engine(std::shared_ptr<Compiled> compiled);
+
+  /// What a turn must have to itself, if anything.
+  const void* exclusive_state() const;
+  std::vector<Tensor> run_on(Worker& worker, std::span<const Tensor> inputs, const CallOptions& options,
+                             std::span<double> step_seconds = {});
+  /// Starts anew each buffer that has been replaced since, through any session. Throws if the state is torn.
+  void bring_state_up_to_date();
+
+  std::shared_ptr<Compiled> compiled_;
+  std::vector<NamedTensor> state_;
+  int64_t updates_seen_ = 0;
+  /// A call is writing to it, or was cut short in doing so.
+  bool is_state_torn_ = false;
+};
+
+}  // namespace lowbeam

@@ -1,0 +1,22 @@
+// What can be done for GPUs besides running an engine. All but the first throw if lowbeam was built without CUDA.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "model/model.h"
+
+namespace lowbeam {
+
+/// Folders, such as those of Python's `sys.path`, in which NVIDIA's libraries may be installed as wheels.
+void look_for_cuda_in(const std::vector<std::string>& folders);
+
+/// The steps of the model's plan, and the CUDA C++ of its kernels. This needs no GPU and no library.
+std::string describe_gpu_plan(const Model& model);
+
+/// Puts those kernels into the cache for each architecture, such as 90 for sm_90, and says how many the model has.
+/// This needs NVRTC, but no GPU.
+size_t precompile_for_gpus(const Model& model, std::span<const int> architectures);
+
+}  // namespace lowbeam

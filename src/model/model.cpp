@@ -1,0 +1,241 @@
+#include "model/model.h"
+
+#include <algorithm>
+
+#include "aten/calling_convention.h"
+#include "aten/import.h"
+#include "aten/weight_ties.h"
+#include "base/error.h"
+#include "base/mapped_file.h"
+#include "base/text.h"
+#include "formats/engine_file.h"
+#include "formats/file_kind.h"
+#include "formats/pt2.h"
+#include "ir/obstacles.h"
+#include "ir/signature.h"
+#include "ir/text.h"
+#include "passes/quantize/precision.h"
+#include "passes/quantize/quantize.h"
+#include "passes/raise/quantizers.h"
+
+namespace lowbeam {
+namespace {
+
+/// Gives the model each weight that its file only refers to.
+void follow_references(const formats::EngineDescription& description, const std::string& path,
+                       std::span<const NamedTensor> given, Model& model) {
+  const ir::Weights replaced = match_weights(given, model.graph, model.weight_names, Strangers::kIgnore);
+  formats::Referrer referrer(path, model.files);
+  for (const auto& [name, reference] : description.references) {
+    if (replaced.contains(name)) model.files.protect(referrer.path_of(reference));
+    model.weights.emplace(name, replaced.contains(name) ? replaced.at(name) : referrer.follow(reference));
+  }
+}
+
+Model from_engine_file(const formats::EngineFile& file, const std::string& path, const GivenWeights& given,
+                       std::optional<int> threads) {
+  const formats::EngineDescription& description = file.description;
+  Model model{.graph = ir::parse(description.graph),
+              .weights = {},
+              .calling_convention = description.calling_convention,
+              .sample_inputs = description.sample_inputs,
+              .weight_names = description.weight_names,
+              .example_shapes = description.example_shapes,
+              .state_dict_names = description.state_dict_names};
+  for (const NamedTensor& weight : file.weights) model.weights.emplace(weight.name, weight.tensor);
+  if (!description.references.empty()) follow_references(description, path, given.tensors, model);
+  for (const ir::Value node : model.graph.nodes) {
+    const std::string name = ir::weight_name(node);
+    if (name.empty()) continue;
+    const auto stored = model.weights.find(name);
+    if (stored == model.weights.end() || stored->second.type_str() != node.type().str()) {
+      fail("the engine file is damaged: it has no weight {} of type {}", in_quotes(name), node.type().str());
+    }
+  }
+  model.narrowing = Narrowing(description.quantization, model.weights);
+  model.narrowing.use_threads(threads);
+  for (const std::string& name : model.narrowing.ingredients()) model.weight_names.emplace(name, name);
+  require_whole(given, model.weight_names, model.state_dict_names);
+  const auto stored = [&](const std::string& name) {
+    return model.weights.contains(name) ? std::optional(model.weights.at(name)) : std::nullopt;
+  };
+  for (const auto& [name, tensor] :
+       model.narrowing.match(given.tensors, model.graph, model.weight_names, Strangers::kIgnore, stored)) {
+    if (model.weights.contains(name)) model.weights[name] = tensor;
+  }
+  return model;
+}
+
+Model from_file(const Bytes& file, const std::string& path, const GivenWeights& given, std::optional<int> threads) {
+  const formats::FileKind kind = formats::kind_of(file.text());
+  if (kind == formats::FileKind::kZip) return Model::import(formats::read_pt2(file), given);
+  if (kind == formats::FileKind::kSafetensors) {
+    if (const std::optional<formats::EngineFile> engine = formats::read_engine_file(file)) {
+      Model model = from_engine_file(*engine, path, given, threads);
+      model.engine_file = MappedFile::holding(file)->version();
+      return model;
+    }
+  }
+  fail("this is {}; lowbeam takes a .pt2 file from torch.export.save, or an engine file of its own",
+       formats::describe(kind));
+}
+
+WeightNames names_in_graph(WeightNames ties, const ir::Weights& used) {
+  WeightNames used_as;
+  for (const auto& [name, tensor] : used) used_as.emplace(ties.emplace(name, name).first->second, name);
+  for (auto& [name, tie] : ties) tie = used.contains(name) ? name : used_as[tie];
+  return ties;
+}
+
+std::set<std::string> state_dict_names_of(const formats::ExportedProgram& program) {
+  std::set<std::string> names;
+  for (const formats::Port& port : program.inputs) {
+    if (port.role != "parameter" && port.role != "buffer") continue;
+    names.insert(port.name);
+    for (const std::string& part : program.wrapped_in(port.name)) names.insert(port.name + "." + part);
+  }
+  return names;
+}
+
+/// A program records them even where its example has no values that lowbeam can read, as on the meta device.
+std::vector<Extents> example_shapes_of(const formats::ExportedProgram& program) {
+  std::vector<Extents> shapes;
+  for (const formats::Port& port : program.inputs) {
+    if (port.role != "user_input") continue;
+    Extents& shape = shapes.emplace_back();
+    const auto tensor = program.tensors.find(port.argument.text);
+    if (tensor == program.tensors.end()) continue;  // an int
+    for (const formats::RecordedSize& size : tensor->second.sizes) {
+      if (shape.emplace_back(size.value) < 0) return {};
+    }
+    if (tensor->second.dtype.is_complex()) shape.push_back(2);
+  }
+  return shapes;
+}
+
+/// Takes a new graph, and quantizes the weights that it does.
+void adopt(Model& model, ir::Graph graph, const std::set<std::string>& frozen) {
+  model.graph = std::move(graph);
+  model.engine_file.reset();
+  model.narrowing.narrow(model.graph, model.weights, frozen);
+  for (const auto& [name, tensor] : model.weights) model.weight_names.emplace(name, name);
+  const std::vector<std::string> ingredients = model.narrowing.ingredients();
+  const std::set<std::string> is_ingredient(ingredients.begin(), ingredients.end());
+  for (auto& [name, stored_as] : model.weight_names) {
+    if (!model.weights.contains(stored_as) && !is_ingredient.contains(stored_as)) stored_as.clear();
+  }
+}
+
+}  // namespace
+
+Model Model::import(const formats::ExportedProgram& program, const GivenWeights& given) {
+  const WeightNames ties = aten::find_ties(program);
+  auto [graph, weights, contiguity] = given.tensors.empty()
+                                          ? aten::import_program(program)
+                                          : aten::import_program(with_weights(program, given.tensors, ties));
+  WeightNames names = names_in_graph(ties, weights);
+  const ir::Signature signature(graph);  // throws if the inputs do not determine every size
+  const bool has_samples = program.sample_inputs.size() == signature.caller_count();
+  const passes::RaisedQuantizers raised = passes::raise_quantizers(graph, weights);
+  Model model{{},
+              std::move(weights),
+              aten::calling_convention_of(program, contiguity),
+              has_samples ? program.sample_inputs : std::vector<Tensor>(),
+              std::move(names)};
+  model.example_shapes = example_shapes_of(program);
+  model.state_dict_names = state_dict_names_of(program);
+  model.files = given.files;
+  require_whole(given, model.weight_names, model.state_dict_names);
+  adopt(model, raised.graph, raised.frozen);
+  return model;
+}
+
+Model Model::with_precision(std::string_view precision, const std::vector<std::string>& keep_float32) const {
+  if (precision.empty() && keep_float32.empty()) return *this;
+  const std::optional<DType> half = dtype_named(precision);
+  if (!precision.empty() && !is_half(half.value_or(DType::kF32))) {
+    fail("precision must be 'float16' or 'bfloat16', not {}", in_quotes(precision));
+  }
+  for (const std::string& pattern : keep_float32) {
+    const auto is_named = [&](ir::Value node) { return passes::is_within(node.origin().module, pattern); };
+    if (std::ranges::any_of(graph.nodes, is_named)) continue;
+    const auto example =
+        std::ranges::find_if(graph.nodes, [](ir::Value node) { return !node.origin().module.empty(); });
+    fail("keep_float32 has {}, which names no module that computes anything; {}", in_quotes(pattern),
+         example == graph.nodes.end() ? "'*' names the whole model"
+                                      : "one that does is " + in_quotes(example->origin().module));
+  }
+  Model model = *this;
+  adopt(model, half ? passes::narrow_floats(graph, *half, keep_float32) : passes::keep_float32(graph, keep_float32),
+        {});
+  for (const ir::Value node : model.graph.nodes) {
+    const std::string name = ir::weight_name(node);
+    if (!name.empty()) model.weights.at(name) = as_given(name, model.weights.at(name), node.type());
+  }
+  return model;
+}
+
+Model Model::quantized(std::string_view scheme, std::optional<int> threads) const {
+  Model model = *this;
+  model.narrowing.use_threads(threads);
+  adopt(model, passes::quantize(graph, passes::scheme_named(scheme)), {});
+  return model;
+}
+
+std::vector<NamedTensor> Model::initial_state() const {
+  std::vector<NamedTensor> state;
+  for (const ir::Value node : graph.inputs) {
+    const ir::Input& input = *node.as<ir::Input>();
+    if (!input.buffer.empty()) state.push_back({input.name, weights.at(input.buffer)});
+  }
+  return state;
+}
+
+std::vector<bool> Model::complex_outputs() const {
+  std::vector<bool> flags = aten::complex_outputs(calling_convention);
+  flags.resize(graph.outputs.size());
+  return flags;
+}
+
+Model Model::load(const std::string& path, const GivenWeights& given, std::optional<int> threads) {
+  InputFiles files = given.files;
+  try {
+    const Bytes file = files.map(path);
+    Model model = from_file(file, path, given, threads);
+    model.files.add(files);
+    model.files.require_unchanged();
+    file.give_back_pages();
+    return model;
+  } catch (const ir::Obstructed& error) {
+    files.require_unchanged();  // or that is the cause
+    throw ir::Obstructed(fmt::format("{}: {}", printable(path), error.what()), error.obstacles, error.remains);
+  } catch (const Error& error) {
+    files.require_unchanged();
+    fail("{}: {}", printable(path), error.what());
+  }
+}
+
+formats::EngineDescription Model::description(const SaveOptions& options) const {
+  std::vector<Extents> shapes = sample_inputs.empty() ? example_shapes : std::vector<Extents>();
+  for (const Tensor& sample : sample_inputs) shapes.push_back(sample.shape());
+  if (options.keeps_example && sample_inputs.size() != ir::Signature(graph).caller_count()) {
+    fail("there is no example to keep, as the model came without the values of one");
+  }
+  return {ir::print(graph),
+          calling_convention,
+          options.keeps_example ? sample_inputs : std::vector<Tensor>(),
+          shapes,
+          weight_names,
+          state_dict_names,
+          narrowing.record(graph)};
+}
+
+void Model::save(const std::string& path, const SaveOptions& options) const {
+  std::vector<formats::PendingTensor> pending;
+  for (const auto& [name, tensor] : weights) pending.push_back(formats::PendingTensor::of({name, tensor}));
+  OutputFiles outputs(files, options.use);
+  formats::write_engine_file(outputs.add(path), description(options), std::move(pending));
+  outputs.commit();
+}
+
+}  // namespace lowbeam

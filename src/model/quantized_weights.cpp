@@ -1,0 +1,168 @@
+#include "model/quantized_weights.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cpu/threads/processors.h"
+#include "backends/cpu/weights/preparation.h"
+#include "base/error.h"
+#include "base/nibbles.h"
+#include "base/text.h"
+#include "ir/quantization.h"
+#include "ir/text.h"
+#include "passes/quantize/nan_masks.h"
+
+namespace lowbeam {
+namespace {
+
+const std::string& name_of_input(ir::Value input) { return input.as<ir::Input>()->name; }
+
+/// The float weight itself, as against its scale and zero point.
+ir::Value main_ingredient(const passes::Recipe& recipe) {
+  return std::ranges::max(recipe.graph.inputs, {},
+                          [](ir::Value input) { return sym::product(input.shape()).constant_term(); });
+}
+
+void require_finite(const Tensor& made, const std::string& source) {
+  for (int64_t i = 0; is_float(made.dtype()) && i < made.count(); ++i) {
+    if (!std::isfinite(made.at(i).to_double())) {
+      fail("the weight {} holds an infinity or a NaN, and so cannot be quantized", in_quotes(source));
+    }
+  }
+}
+
+void follow(const passes::Recipe& recipe, FunctionRef<Tensor(const std::string&)> find, int threads,
+            ir::Weights& made) {
+  std::vector<Tensor> inputs;
+  inputs.reserve(recipe.graph.inputs.size());
+  for (const ir::Value input : recipe.graph.inputs) inputs.push_back(find(name_of_input(input)));
+  const std::vector<Tensor> outputs = cpu::compute(recipe.graph, inputs, threads);
+  for (const Tensor& input : inputs) input.bytes().give_back_pages();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    require_finite(outputs[i], name_of_input(main_ingredient(recipe)));
+    made[recipe.names[i]] = outputs[i];
+  }
+}
+
+/// Which NaNs go past its quantizers was worked out for the weights that the model had then.
+void refuse_nans(const ir::Graph& graph, const ir::Weights& fresh) {
+  if (std::ranges::none_of(graph.nodes, &ir::Value::is<ir::Quantize>)) return;
+  for (const auto& [name, tensor] : fresh) {
+    if (passes::has_nan(tensor))
+      fail("the weight {} holds a NaN, which the model's quantizers would lose", in_quotes(name));
+  }
+}
+
+/// A program may claim a range that its integers do not keep to.
+void check_nibbles(const ir::Graph& graph, const ir::Weights& weights) {
+  for (const std::string& name : ir::nibble_weights(graph)) {
+    if (const auto found = weights.find(name); found != weights.end() && !fits_nibbles(found->second)) {
+      fail(
+          "the model dequantizes the weight {} as 4-bit integers, but it holds larger ones; correct quant_min and "
+          "quant_max",
+          in_quotes(name));
+    }
+  }
+}
+
+}  // namespace
+
+Narrowing::Narrowing(const formats::QuantizationRecord& record, const ir::Weights& stored) : frozen_(record.frozen) {
+  const auto is_stored = [&](const std::string& name, ir::Value value) {
+    return stored.contains(name) && stored.at(name).type_str() == value.type().str();
+  };
+  for (const auto& [text, names] : record.recipes) {
+    const passes::Recipe& recipe = recipes_.emplace_back(passes::Recipe{ir::parse(text), names});
+    const auto is_at_odds = [&](ir::Value input) {
+      return !ir::is_static(input.shape()) ||
+             (stored.contains(name_of_input(input)) && !is_stored(name_of_input(input), input));
+    };
+    if (recipe.graph.inputs.empty() || std::ranges::any_of(recipe.graph.inputs, is_at_odds) ||
+        !std::ranges::equal(names, recipe.graph.outputs, is_stored)) {
+      fail("the engine file is damaged: its record of quantization does not fit its weights");
+    }
+  }
+}
+
+formats::QuantizationRecord Narrowing::record(const ir::Graph& graph) const {
+  formats::QuantizationRecord record{{}, frozen_, ir::nibble_weights(graph)};
+  for (const passes::Recipe& recipe : recipes_) record.recipes.emplace_back(ir::print(recipe.graph), recipe.names);
+  return record;
+}
+
+void Narrowing::use_threads(std::optional<int> threads) {
+  const int processors = cpu::usable_processors();
+  threads_ = std::clamp(threads.value_or(processors), 1, processors);  // the engine refuses a number that is absurd
+}
+
+void Narrowing::narrow(ir::Graph& graph, ir::Weights& weights, const std::set<std::string>& frozen) {
+  frozen_.insert(frozen.begin(), frozen.end());
+  if (std::ranges::any_of(graph.nodes, &ir::Value::is<ir::Quantize>)) {
+    passes::SplitQuantizers split = passes::split_quantizers(graph, weights);
+    graph = std::move(split.graph);
+    for (passes::Recipe& recipe : split.recipes) {
+      follow(
+          recipe, [&](const std::string& name) { return weights.at(name); }, threads_, weights);
+      recipes_.push_back(std::move(recipe));
+    }
+  }
+  check_nibbles(graph, weights);
+
+  std::set<std::string> needed = frozen_;
+  for (const ir::Value node : graph.nodes) needed.insert(ir::weight_name(node));
+  for (const passes::Recipe& recipe : recipes_) {
+    needed.insert(recipe.names.begin(), recipe.names.end());
+    for (const ir::Value input : recipe.graph.inputs) {
+      if (input != main_ingredient(recipe)) needed.insert(name_of_input(input));
+    }
+  }
+  std::erase_if(weights, [&](const auto& weight) { return !needed.contains(weight.first); });
+}
+
+std::vector<std::string> Narrowing::ingredients() const {
+  std::vector<std::string> names;
+  for (const passes::Recipe& recipe : recipes_) {
+    for (const ir::Value input : recipe.graph.inputs) names.push_back(name_of_input(input));
+  }
+  return names;
+}
+
+ir::Weights Narrowing::match(std::span<const NamedTensor> given, const ir::Graph& graph, const WeightNames& names,
+                             Strangers strangers, FunctionRef<std::optional<Tensor>(const std::string&)> stored) const {
+  ir::Weights fresh = match_weights(given, graph, names, strangers);
+  refuse_nans(graph, fresh);
+  for (const std::string& name : frozen_) {
+    const std::optional<Tensor> own = fresh.contains(name) ? stored(name) : std::nullopt;
+    if (!own) continue;
+    fresh.at(name) = as_given(name, fresh.at(name), ir::type_of(*own));
+    if (!are_equal(*own, fresh.at(name))) {
+      mismatch(
+          "the weight {} is a limit or a zero point of a quantizer, and the model was compiled for its old value; "
+          "compile it again",
+          in_quotes(name));
+    }
+  }
+  for (const passes::Recipe& recipe : recipes_) {
+    std::string cause;
+    for (const ir::Value input : recipe.graph.inputs) {
+      const auto found = fresh.find(name_of_input(input));
+      if (found == fresh.end()) continue;
+      found->second = as_given(found->first, found->second, input.type());
+      const std::optional<Tensor> own = stored(found->first);
+      if (!own || !are_equal(*own, found->second)) cause = found->first;
+    }
+    const auto find = [&](const std::string& name) {
+      const std::optional<Tensor> tensor = fresh.contains(name) ? fresh.at(name) : stored(name);
+      if (!tensor) {
+        mismatch("{} is quantized with {}, and its float values were not kept; give them too", in_quotes(name),
+                 in_quotes(cause));
+      }
+      return *tensor;
+    };
+    if (!cause.empty()) follow(recipe, find, threads_, fresh);
+  }
+  check_nibbles(graph, fresh);
+  return fresh;
+}
+
+}  // namespace lowbeam

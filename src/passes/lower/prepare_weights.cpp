@@ -1,0 +1,120 @@
+#include "passes/lower/prepare_weights.h"
+
+#include <algorithm>
+#include <map>
+
+#include "passes/rewrite.h"
+
+namespace lowbeam::passes {
+namespace {
+
+/// A result may be this large whatever it is made from: tables of positions and masks are.
+constexpr int64_t kSmallBytes = 1 << 18;
+constexpr int64_t kMaxMultiplications = 1 << 26;
+
+/// Such a node costs no memory at run time, and would as a prepared weight.
+bool is_free(Value node) { return node.is<ir::Constant>() || node.is<ir::Broadcast>(); }
+
+bool can_fold(Value node, Folding folding) {
+  if (node.is<ir::Dequantize>()) return false;  // a target that has kept it wants the integers
+  return !node.is<ir::Input>() && !ir::is_control(node.op()) && ir::is_static(ir::sizes_in(node)) &&
+         (folding == Folding::kAll || !is_heavy(node));
+}
+
+/// For each value that can be computed beforehand, about how many bytes of weights go into it.
+ir::PerValue<std::optional<int64_t>> find_foldable(const ir::Graph& graph, Folding folding) {
+  ir::PerValue<std::optional<int64_t>> foldable(graph);
+  for (const Value node : graph.nodes) {
+    if (!std::ranges::all_of(node.inputs(), [&](Value input) { return foldable[input].has_value(); }) ||
+        !can_fold(node, folding))
+      continue;
+    const int64_t own = node.type().size_in_bytes().constant_term();
+    int64_t beneath = node.is<ir::Weight>() ? own : 0;
+    for (const Value input : node.inputs()) beneath += foldable[input].value_or(0);
+    if (is_free(node) || own <= std::max(beneath, kSmallBytes)) foldable[node] = std::min(own, beneath);
+  }
+  return foldable;
+}
+
+}  // namespace
+
+bool is_heavy(Value node) {
+  if (node.is<ir::MatMul>() || node.is<ir::Linear>()) {
+    return (sym::product(node.shape()) * node.input().size(-1)).constant_term() > kMaxMultiplications;
+  }
+  return node.is<ir::Attention>() || node.is<ir::Convolution>() || node.is<ir::PatchProduct>() ||
+         node.is<ir::GroupedMatMul>();
+}
+
+PreparedGraph prepare_weights(const ir::Graph& graph, Folding folding) {
+  const ir::PerValue<std::optional<int64_t>> foldable = find_foldable(graph, folding);
+  const auto is_prepared = [&](Value node) { return foldable[node] && !is_free(node); };
+  ir::PerValue<bool> is_read_by_main(graph);
+  for (const Value output : graph.outputs) is_read_by_main[output] = true;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (ir::is_always_kept(node->op())) is_read_by_main[*node] = true;
+    if (!is_read_by_main[*node] || is_prepared(*node)) continue;
+    for (const Value input : node->inputs()) is_read_by_main[input] = true;
+  }
+
+  ir::Builder preparation;
+  ir::Builder main;
+  copy_requirements(graph, main);
+  ir::PerValue<Value> in_preparation(graph);
+  ir::PerValue<Value> in_main(graph);
+  std::vector<Value> prepared;
+  for (const Value node : graph.nodes) {
+    preparation.set_origin_like(node);
+    main.set_origin_like(node);
+    if (foldable[node]) in_preparation[node] = preparation.emit(node.op(), in_preparation.of(node.inputs()));
+    if (!is_read_by_main[node]) continue;
+    if (is_prepared(node)) {
+      in_main[node] = main.weight(std::to_string(prepared.size()), node.type());
+      prepared.push_back(in_preparation[node]);
+    } else {
+      in_main[node] = main.emit(node.op(), in_main.of(node.inputs()));
+    }
+  }
+  return {std::move(preparation).finish(prepared), std::move(main).finish(in_main.of(graph.outputs))};
+}
+
+ir::Graph part_that_makes(const std::vector<Value>& outputs) {
+  std::map<int, Value> needed;
+  for (std::vector<Value> pending = outputs; !pending.empty();) {
+    const Value node = pending.back();
+    pending.pop_back();
+    if (needed.emplace(node.id(), node).second)
+      pending.insert(pending.end(), node.inputs().begin(), node.inputs().end());
+  }
+  ir::Builder b;
+  const auto copies_of = [&](std::vector<Value> values) {
+    for (Value& value : values) value = needed.at(value.id());
+    return values;
+  };
+  for (auto& [id, node] : needed) node = b.emit_from(node, copies_of(node.inputs()));
+  return std::move(b).finish(copies_of(outputs));
+}
+
+ir::Graph with_outputs_where(const ir::Graph& preparation, FunctionRef<bool(Value)> is_wanted) {
+  std::vector<Value> outputs;
+  std::ranges::copy_if(preparation.outputs, std::back_inserter(outputs), is_wanted);
+  return part_that_makes(outputs);
+}
+
+size_t prepared_index(const ir::Weight& weight) { return std::stoul(weight.name); }
+
+std::optional<std::string> rearranged_weight(Value prepared) {
+  while (prepared.is<ir::Reshape>() || prepared.is<ir::Permute>()) prepared = prepared.input();
+  return prepared.is<ir::Weight>() ? std::optional(prepared.as<ir::Weight>()->name) : std::nullopt;
+}
+
+Tensor restore_original(Value prepared, Tensor elements) {
+  for (; !prepared.is<ir::Weight>(); prepared = prepared.input()) {
+    const auto* permute = prepared.as<ir::Permute>();
+    elements = permute != nullptr ? elements.permuted(ir::inverse_of(permute->order))
+                                  : elements.reshaped(ir::static_sizes(prepared.input().shape()));
+  }
+  return elements;
+}
+
+}  // namespace lowbeam::passes

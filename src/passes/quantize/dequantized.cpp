@@ -1,0 +1,162 @@
+#include "passes/quantize/dequantized.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/quantization.h"
+
+namespace lowbeam::passes {
+namespace {
+
+using ir::Expr;
+using ir::Shape;
+
+/// How many blocks each axis of `to` has, if the blocks of `from` are runs in row-major order and fit the new axes.
+std::optional<Shape> regrouped_blocks(std::span<const Expr> from, std::span<const Expr> blocks,
+                                      std::span<const Expr> to) {
+  for (size_t axis = 1; axis < from.size(); ++axis) {
+    if (blocks[axis] != 1 && sym::product(blocks.first(axis)) != sym::product(from.first(axis))) return std::nullopt;
+  }
+  Expr left = sym::product(blocks);
+  Shape counts;
+  for (const Expr size : to) {
+    if (left != 1 && size != 0 && sym::mod(left, size) == 0) {
+      counts.push_back(size);
+      left = left == size ? 1 : sym::floor_div(left, size);
+    } else if (left.is_constant() && left != 0 && sym::mod(size, left) == 0) {
+      counts.push_back(std::exchange(left, 1));
+    } else {
+      return std::nullopt;
+    }
+  }
+  return left == 1 ? std::optional(counts) : std::nullopt;
+}
+
+/// A reshape regroups runs of axes, and the blocks go with each run.
+Value reshaped_parameter(ir::Builder& b, Value parameter, const Shape& from, const Shape& to) {
+  if (ir::is_single(parameter)) return b.reshape(parameter, Shape(to.size(), 1));
+  Shape counts;
+  size_t start = 0;
+  for (size_t end = 1; end <= from.size(); ++end) {
+    for (size_t other = to.size(); other > counts.size(); --other) {
+      if (sym::product(std::span(from).first(end)) != sym::product(std::span(to).first(other))) continue;
+      const std::optional<Shape> run = regrouped_blocks(std::span(from).subspan(start, end - start),
+                                                        std::span(parameter.shape()).subspan(start, end - start),
+                                                        std::span(to).first(other).subspan(counts.size()));
+      if (!run) return {};
+      counts = ir::joined(counts, *run);
+      start = end;
+    }
+  }
+  return counts.size() == to.size() ? b.reshape(parameter, counts) : Value();
+}
+
+Value gathered_parameter(ir::Builder& b, Value parameter, Value gather) {
+  const int indexed = static_cast<int>(gather.inputs().size()) - 1;
+  const Shape row = ir::trailing(parameter.shape(), parameter.rank() - indexed);
+  if (sym::product(parameter.shape()) == sym::product(row)) return b.reshape(parameter, ir::padded(row, gather.rank()));
+  for (int axis = 0; axis < indexed; ++axis) {
+    if (parameter.size(axis) != gather.input().size(axis)) return {};
+  }
+  std::vector<Value> operands = gather.inputs();
+  operands[0] = parameter;
+  return b.emit(gather.op(), operands);
+}
+
+/// The scale or zero that goes with the result of a view or a gather; null if no blocks can express it.
+Value moved_parameter(ir::Builder& b, Value parameter, Value move) {
+  if (move.is<ir::Gather>()) return gathered_parameter(b, parameter, move);
+  if (move.is<ir::Reshape>()) return reshaped_parameter(b, parameter, move.input().shape(), move.shape());
+  const auto* slice = move.as<ir::Slice>();
+  if (move.is<ir::Broadcast>() || (slice != nullptr && parameter.size(slice->axis) == 1)) return parameter;
+  if (slice != nullptr && parameter.size(slice->axis) != move.input().size(slice->axis)) return {};
+  return b.emit(move.op(), {parameter});
+}
+
+Value after_move(ir::Builder& b, Value source, Value move) {
+  const Value scale = moved_parameter(b, source.input(1), move);
+  const Value zero = moved_parameter(b, source.input(2), move);
+  if (!scale || !zero) return {};
+  std::vector<Value> operands = move.inputs();
+  operands[0] = source.input(0);
+  return b.emit(source.op(), {b.emit(move.op(), operands), scale, zero});
+}
+
+ir::Dequantize of_any_byte(DType integers, DType result) {
+  return {lowest_byte(integers), lowest_byte(integers) + 255, result};
+}
+
+Value as_plain_numbers(ir::Builder& b, Value integers, DType dtype) {
+  const Shape single(integers.rank(), 1);
+  return b.emit(of_any_byte(integers.dtype(), dtype),
+                {integers, b.constant({DType::kF32, 1}, single), b.constant({integers.dtype(), 0}, single)});
+}
+
+/// Whether each element of the result is one of the first operand's, or 0.
+bool picks_elements(Value node) {
+  if (const auto* pool = node.as<ir::Pool>()) return pool->kind == ReduceKind::kMax;
+  return node.is(BinaryKind::kMax) && node.input(1).number() == 0;
+}
+
+Value quantized_again(ir::Builder& b, Value source, Value picked) {
+  if (picked.dtype() != DType::kF32 || !ir::is_per_tensor(source) || !has_whole_zero(source)) return {};
+  const ir::Dequantize op = of_any_byte(source.input().dtype(), picked.dtype());
+  const Value integers =
+      b.emit(ir::Quantize{op.min, op.max, source.input().dtype()}, {picked, source.input(1), source.input(2)});
+  return b.emit(op, {integers, source.input(1), source.input(2)});
+}
+
+/// A step of `(integers.float() - zero) * scale`, as models write it by hand.
+Value with_parameter(ir::Builder& b, Value source, Value step) {
+  const bool is_scale = step.is(BinaryKind::kMul);
+  std::vector<Value> operands = source.inputs();
+  if (operands[1].number() != 1 || (!is_scale && operands[2].number() != 0)) return {};
+  const Value given = step.input(1);
+  operands[is_scale ? 1 : 2] =
+      given.is<ir::Constant>() ? b.constant(given.as<ir::Constant>()->value, Shape(given.rank(), 1)) : given.input();
+  for (int axis = 0; axis < step.rank(); ++axis) {
+    if (operands[2].size(axis) != 1 && operands[2].size(axis) != ir::block_count(operands, axis)) return {};
+  }
+  return b.emit(source.op(), operands);
+}
+
+}  // namespace
+
+bool has_bytes(const ir::Graph& graph) { return std::ranges::any_of(graph.nodes, is_byte, &Value::dtype); }
+
+Value as_dequantized(ir::Builder& b, Value value) {
+  if (compute_type(value.dtype()) != DType::kF32) return {};
+  if (value.is<ir::Dequantize>()) return is_byte(value.input().dtype()) ? value : Value();
+  if (value.is<ir::RoundRows>()) return ir::rounded_to_bytes({b, value.input()}, {value.rank() - 1});
+  if (value.is<ir::Cast>() && is_byte(value.input().dtype())) return as_plain_numbers(b, value.input(), value.dtype());
+
+  const bool moves = ir::is_view(value.op()) || value.is<ir::Gather>();
+  const bool is_step = (value.is(BinaryKind::kMul) || value.is(BinaryKind::kSub)) &&
+                       (value.input(1).is<ir::Constant>() || value.input(1).is<ir::Broadcast>());
+  if (!moves && !is_step && !value.is<ir::Cast>() && !picks_elements(value)) return {};
+  const Value source = as_dequantized(b, value.input());
+  if (!source) return {};
+  if (moves) return after_move(b, source, value);
+  if (is_step) return with_parameter(b, source, value);
+  if (!value.is<ir::Cast>()) return quantized_again(b, source, value);
+  if (is_half(source.dtype())) return {};  // it has been rounded
+  ir::Dequantize op = *source.as<ir::Dequantize>();
+  op.dtype = value.dtype();
+  return b.emit(op, source.inputs());
+}
+
+Value in_float32(ir::Builder& b, Value dequantized) {
+  ir::Dequantize op = *dequantized.as<ir::Dequantize>();
+  op.dtype = DType::kF32;
+  return b.emit(op, dequantized.inputs());
+}
+
+ir::Graph look_up_integers(const ir::Graph& graph) {
+  const Rule rule = [](Rewriter& b, Value node) {
+    const Value found = node.is<ir::Gather>() ? as_dequantized(b, node.input()) : Value();
+    return found && ir::weight_beneath(found.input()) ? after_move(b, found, node) : Value();
+  };
+  return has_bytes(graph) ? rewrite_once(graph, {&rule, 1}) : graph;
+}
+
+}  // namespace lowbeam::passes

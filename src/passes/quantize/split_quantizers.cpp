@@ -1,0 +1,108 @@
+#include "passes/quantize/split_quantizers.h"
+
+#include <fmt/core.h>
+
+#include <map>
+#include <set>
+
+#include "passes/rewrite.h"
+
+namespace lowbeam::passes {
+namespace {
+
+/// For each value that weights alone determine, the largest of them, or a null value if there is none.
+ir::PerValue<std::optional<Value>> find_largest_weights(const ir::Graph& graph) {
+  const auto count_of = [](Value weight) { return weight ? sym::product(weight.shape()).constant_term() : -1; };
+  ir::PerValue<std::optional<Value>> largest(graph);
+  for (const Value node : graph.nodes) {
+    if (node.is<ir::Input>() || node.is<ir::Dequantize>() || ir::is_control(node.op())) continue;
+    if (!ir::is_static(ir::sizes_in(node))) continue;
+    std::optional<Value> found = node.is<ir::Weight>() ? node : Value();
+    for (const Value input : node.inputs()) {
+      if (!largest[input]) found.reset();
+      if (found && count_of(*largest[input]) > count_of(*found)) found = largest[input];
+    }
+    largest[node] = found;
+  }
+  return largest;
+}
+
+std::string_view role_of(Value reader, size_t operand) {
+  constexpr std::array<std::string_view, 3> kRoles = {"integers", "scale", "zero_point"};
+  return reader.is<ir::Dequantize>() ? kRoles.at(operand) : "statistic";
+}
+
+/// Builds a graph from the nodes that its outputs need, with an input for each weight.
+class RecipeBuilder {
+ public:
+  void add(Value output, const std::string& name) {
+    outputs_.push_back(copy(output));
+    names_.push_back(name);
+  }
+
+  Recipe finish() && { return {std::move(b_).finish(outputs_), names_}; }
+
+ private:
+  Value copy(Value node) {
+    if (const auto found = copies_.find(node.id()); found != copies_.end()) return found->second;
+    std::vector<Value> operands;
+    for (const Value input : node.inputs()) operands.push_back(copy(input));
+    return copies_[node.id()] =
+               node.is<ir::Weight>() ? b_.input(ir::weight_name(node), node.type()) : b_.emit(node.op(), operands);
+  }
+
+  ir::Builder b_;
+  std::map<int, Value> copies_;
+  std::vector<Value> outputs_;
+  std::vector<std::string> names_;
+};
+
+}  // namespace
+
+SplitQuantizers split_quantizers(const ir::Graph& graph, const ir::Weights& taken) {
+  const ir::PerValue<std::optional<Value>> largest = find_largest_weights(graph);
+  const auto source_of = [&](Value node) { return largest[node].value_or(Value()); };
+  ir::PerValue<bool> is_quantized(graph);
+  for (const Value node : graph.nodes) {
+    if (node.is<ir::Quantize>() && is_byte(node.dtype()) && source_of(node)) is_quantized[source_of(node)] = true;
+  }
+  const auto is_made = [&](Value node) {
+    return source_of(node) && is_quantized[source_of(node)] && !ir::is_view(node.op()) && !node.is<ir::Weight>();
+  };
+
+  // Set for each value that the remaining graph reads.
+  ir::PerValue<std::string_view> roles(graph);
+  for (const Value output : graph.outputs) roles[output] = "output";
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if ((roles[*node].empty() && !ir::is_always_kept(node->op())) || is_made(*node)) continue;
+    for (size_t i = 0; i < node->inputs().size(); ++i) {
+      roles[node->input(i)] = ir::is_view(node->op()) ? roles[*node] : role_of(*node, i);
+    }
+  }
+
+  ir::Builder b;
+  copy_requirements(graph, b);
+  ir::PerValue<Value> rebuilt(graph);
+  std::map<std::string, RecipeBuilder> recipes;
+  std::set<std::string> names;
+  for (const Value node : graph.nodes) {
+    if (roles[node].empty() && !ir::is_always_kept(node.op())) continue;
+    b.set_origin_like(node);
+    if (!is_made(node)) {
+      rebuilt[node] = b.emit(node.op(), rebuilt.of(node.inputs()));
+      continue;
+    }
+    const std::string source = ir::weight_name(source_of(node));
+    std::string name = fmt::format("{}.{}", source, roles[node]);
+    for (int number = 1; taken.contains(name) || !names.insert(name).second; ++number) {
+      name = fmt::format("{}.{}_{}", source, roles[node], number);
+    }
+    recipes[source].add(node, name);
+    rebuilt[node] = b.weight(name, node.type());
+  }
+  SplitQuantizers split{std::move(b).finish(rebuilt.of(graph.outputs)), {}};
+  for (auto& [source, recipe] : recipes) split.recipes.push_back(std::move(recipe).finish());
+  return split;
+}
+
+}  // namespace lowbeam::passes

@@ -1,0 +1,175 @@
+#include "passes/raise/attention.h"
+
+#include <cmath>
+#include <limits>
+
+#include "passes/match.h"
+#include "passes/simplify/simplify.h"
+
+namespace lowbeam::passes {
+namespace {
+
+using enum BinaryKind;
+
+constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
+/// Bounds the search, which tries both sides of every sum.
+constexpr int kMaxSteps = 10;
+
+struct Mask {
+  /// Added to the scores, unless it is bool.
+  Value values;
+  /// For a bool mask: which of its values keeps a score, and what the other scores become.
+  bool keeps_where = true;
+  double hidden_score = 0;
+};
+
+/// What a softmax is applied to: `scale * product`, and then the masks, first to last.
+struct Scores {
+  Value product;
+  double scale = 1;
+  std::vector<Mask> masks{};
+};
+
+bool is_float_cast(Value node) { return node.is<ir::Cast>() && is_float(node.input().dtype()); }
+
+bool regroups_batches(Value node) {
+  return node.is<ir::Reshape>() && node.rank() >= 2 && node.input().rank() >= 2 &&
+         ir::trailing(node.shape(), 2) == ir::trailing(node.input().shape(), 2);
+}
+
+std::optional<Scores> match_scores(const Rewriter& b, Value node, int steps_left) {
+  const auto inside = [&](Value input) {
+    return steps_left > 0 && b.is_sole_use(input) ? match_scores(b, input, steps_left - 1) : std::nullopt;
+  };
+  if (node.is<ir::MatMul>() && node.rank() >= 2) return Scores{node};
+  if (is_float_cast(node) || regroups_batches(node)) return inside(node.input());
+  if (const std::optional<WithNumber> scaling = match_scaling(node)) {
+    std::optional<Scores> scores = inside(scaling->operand);
+    if (!scores || !scores->masks.empty() || !std::isnormal(scaling->number)) return std::nullopt;
+    scores->scale *= scaling->number;
+    return scores;
+  }
+  const auto masked = [&](Value input, const Mask& mask) {
+    std::optional<Scores> scores = inside(input);
+    if (scores) scores->masks.push_back(mask);
+    return scores;
+  };
+  if (node.is(kAdd)) {
+    const std::optional<Scores> scores = masked(node.input(0), {node.input(1)});
+    return scores ? scores : masked(node.input(1), {node.input(0)});
+  }
+  for (const int kept : {1, 2}) {
+    const std::optional<double> hidden = node.is<ir::Select>() ? node.input(3 - kept).number() : std::nullopt;
+    if (hidden && !std::isnan(*hidden)) return masked(node.input(kept), {node.input(0), kept == 1, *hidden});
+  }
+  return std::nullopt;
+}
+
+/// A mask as a term of the float32 scores, if it can be one.
+Value as_term(Rewriter& b, const Mask& mask, DType dtype) {
+  if (mask.values.dtype() == DType::kBool) {
+    if (mask.hidden_score > ir::Attention::kHiddenBelow) return {};
+    const Value zero = b.constant({dtype, 0}, mask.values.shape());
+    const Value hidden = b.constant_like(zero, mask.hidden_score);
+    return mask.keeps_where ? b.select(mask.values, zero, hidden) : b.select(mask.values, hidden, zero);
+  }
+  const Value term = b.cast(mask.values, dtype);
+  if (mask.values.dtype() != DType::kF16) return term;
+  // In float16 the lowest number swallows the scores, so a wholly masked row is uniform. It must stay so in float32.
+  const Value is_lowest = b.binary(kEqual, mask.values, b.constant(Scalar::lowest(DType::kF16), term.shape()));
+  return b.select(is_lowest, b.constant(Scalar::lowest(dtype), term.shape()), term);
+}
+
+/// The one mask that does the work of all, or null if there is none such.
+Value combine_masks(Rewriter& b, const std::vector<Mask>& masks, const ir::Shape& shape, ir::Attention& attention) {
+  if (const Mask& only = masks.front(); masks.size() == 1 && only.values.dtype() == DType::kBool) {
+    attention.hidden_score = only.hidden_score;
+    return b.reshape(only.keeps_where ? only.values : b.unary(UnaryKind::kNot, only.values), shape);
+  }
+  Value sum;
+  for (const Mask& mask : masks) {
+    const Value term = as_term(b, mask, DType::kF32);
+    if (!term) return {};
+    const Value aligned = b.reshape(term, shape);
+    if (sum && mask.values.dtype() == DType::kBool) {  // it replaces what earlier masks added
+      const Value condition = b.reshape(mask.values, shape);
+      sum = mask.keeps_where ? b.select(condition, sum, aligned) : b.select(condition, aligned, sum);
+    } else {
+      sum = sum ? b.add(sum, aligned) : aligned;
+    }
+  }
+  return sum;
+}
+
+/// The softmax in `select(any(scores != -inf), softmax(scores), 0)`, which is how SDPA is decomposed; else null.
+Value match_guarded_softmax(Value node) {
+  if (!node.is<ir::Select>()) return {};
+  Value condition = unbroadcast(node.input(0));
+  const bool is_negated = condition.is(UnaryKind::kNot);
+  if (is_negated) condition = condition.input();
+  const Value softmax = node.input(is_negated ? 2 : 1);
+  const Value is_visible = match_row_reduction(condition, ReduceKind::kMax);
+  if (node.input(is_negated ? 1 : 2).number() != 0 || !softmax.is<ir::Softmax>() || !is_visible ||
+      !is_visible.is(UnaryKind::kNot))
+    return {};
+  const std::optional<WithNumber> test = match_with_number(is_visible.input(), kEqual);
+  return test && test->operand == softmax.input() && test->number == kMinusInfinity ? softmax : Value();
+}
+
+/// Moves a constant factor from `x` into the scale.
+Value unscaled(Value x, double& scale) {
+  const std::optional<WithNumber> scaling = match_scaling(x);
+  if (!scaling || !std::isnormal(scaling->number)) return x;
+  scale *= scaling->number;
+  return scaling->operand;
+}
+
+Value raise_product(Rewriter& b, Value node) {
+  if (!node.is<ir::MatMul>() || node.rank() < 2 || compute_type(node.dtype()) != DType::kF32) return {};
+  Value weights = node.input(0);
+  while (b.is_sole_use(weights) && (is_float_cast(weights) || regroups_batches(weights))) weights = weights.input();
+  const Value guarded = match_guarded_softmax(weights);
+  const Value softmax = guarded ? guarded : weights;
+  if (!softmax.is<ir::Softmax>() || !b.is_sole_use(weights) || !b.is_sole_use(softmax)) return {};
+  const std::optional<Scores> scores = match_scores(b, softmax.input(), kMaxSteps);
+  if (!scores || scores->product.input().dtype() != node.dtype() || node.input().dtype() != node.dtype()) return {};
+
+  ir::Attention attention{.scale = scores->scale, .blind_query_gives_zero = static_cast<bool>(guarded)};
+  const ir::Shape batch = ir::leading(node.shape(), 2);
+  const auto batched = [&](Value x) {
+    const ir::Shape shape = ir::joined(batch, ir::trailing(x.shape(), 2));
+    return x.rank() == 2 ? b.broadcast(x, shape) : b.reshape(x, shape);
+  };
+  std::vector<Value> inputs = {batched(unscaled(scores->product.input(0), attention.scale)),
+                               b.transpose(batched(unscaled(scores->product.input(1), attention.scale))),
+                               batched(node.input(1))};
+  if (!scores->masks.empty()) {
+    inputs.push_back(combine_masks(b, scores->masks, node.input(0).shape(), attention));
+    if (!inputs.back()) return {};
+  }
+  return b.emit(attention, inputs);
+}
+
+// cast(attention(cast(q), cast(k), cast(v))) -> attention(q, k, v): it computes in float32 anyway.
+Value drop_widening(Rewriter& b, Value node) {
+  if (!node.is<ir::Cast>() || !is_half(node.dtype())) return {};
+  const Value attention = node.input();
+  if (!attention.is<ir::Attention>() || attention.dtype() != DType::kF32 || !b.is_sole_use(attention)) return {};
+  std::vector<Value> inputs = attention.inputs();
+  for (Value& input : std::span(inputs).first(3)) {
+    if (!input.is<ir::Cast>() || input.input().dtype() != node.dtype()) return {};
+    input = input.input();
+  }
+  b.set_origin_like(attention);
+  return b.emit(attention.op(), inputs);
+}
+
+}  // namespace
+
+ir::Graph raise_attention(const ir::Graph& graph) {
+  std::vector<Rule> rules = {raise_product, drop_widening};
+  add_view_rules(rules);  // the keys' two transposes must cancel before their cast can be seen
+  return rewrite(graph, rules);
+}
+
+}  // namespace lowbeam::passes

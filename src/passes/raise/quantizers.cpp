@@ -1,0 +1,242 @@
+#include "passes/raise/quantizers.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "passes/lower/prepare_weights.h"
+#include "passes/match.h"
+#include "passes/quantize/dequantized.h"
+#include "passes/quantize/nan_masks.h"
+#include "passes/simplify/simplify.h"
+#include "reference/evaluate.h"
+
+namespace lowbeam::passes {
+namespace {
+
+using enum BinaryKind;
+using ir::Shape;
+
+/// Where the elements of a value lie, in every call.
+struct Levels {
+  double min = -std::numeric_limits<double>::infinity();
+  double max = std::numeric_limits<double>::infinity();
+  bool are_whole = false;
+
+  bool fit(DType dtype) const { return are_whole && min >= lowest_byte(dtype) && max <= lowest_byte(dtype) + 255; }
+};
+
+struct Bounded {
+  Value operand;
+  Value limit;
+};
+
+/// min(x, limit) or max(x, limit), also as `where(x > limit, limit, x)` or `where(x < limit, limit, x)`.
+std::optional<Bounded> match_bound(Value node, BinaryKind kind) {
+  if (node.is(kind)) return Bounded{node.input(0), node.input(1)};
+  if (!node.is<ir::Select>() || !node.input().is(kLess)) return std::nullopt;
+  const Value compared = node.input().input(kind == kMin ? 1 : 0);
+  if (node.input().input(kind == kMin ? 0 : 1) != node.input(1)) return std::nullopt;
+  return compared == node.input(2) ? std::optional(Bounded{compared, node.input(1)}) : std::nullopt;
+}
+
+struct Clamped {
+  Value operand;
+  Value low;
+  Value high;
+};
+
+std::optional<Clamped> match_clamp(Value node) {
+  for (const BinaryKind last : {kMin, kMax}) {
+    const std::optional<Bounded> outer = match_bound(node, last);
+    const std::optional<Bounded> inner = outer ? match_bound(outer->operand, last == kMin ? kMax : kMin) : std::nullopt;
+    if (!inner) continue;
+    return last == kMin ? Clamped{inner->operand, inner->limit, outer->limit}
+                        : Clamped{inner->operand, outer->limit, inner->limit};
+  }
+  return std::nullopt;
+}
+
+// matmul(int32(uint8(a + 128)), b) - 128 * sum(b) -> matmul(a, b), where a is int8. This is how a signed factor gets to
+// VNNI's unsigned one, and torchao writes it when it exports on a processor that has that.
+Value without_shift(Rewriter& b, Value difference) {
+  if (!difference.is(kSub) || !difference.input().is<ir::MatMul>() || difference.dtype() != DType::kI32)
+    return difference;
+  const Value product = difference.input();
+  const auto cast_from = [](Value value, DType dtype) {
+    return value.is<ir::Cast>() && value.input().dtype() == dtype;
+  };
+  if (product.rank() != 2 || !cast_from(product.input(), DType::kU8) ||
+      !cast_from(product.input().input(), DType::kI32)) {
+    return difference;
+  }
+  const std::optional<WithNumber> shifted = match_with_number(product.input().input().input(), kAdd);
+  const std::optional<WithNumber> excess = match_with_number(unbroadcast(difference.input(1)), kMul);
+  if (!shifted || shifted->number != 128 || !cast_from(shifted->operand, DType::kI8) || !excess ||
+      excess->number != 128 || excess->operand != b.reduce(ReduceKind::kSum, product.input(1), {0})) {
+    return difference;
+  }
+  b.set_origin_like(product);
+  return b.matmul(shifted->operand, product.input(1));
+}
+
+class Raiser {
+ public:
+  explicit Raiser(const ir::Weights& weights) : weights_(weights) {}
+
+  RaisedQuantizers run(const ir::Graph& graph) && {
+    const Rule rule = [this](Rewriter& b, Value node) {
+      read_.clear();
+      const Value raised = node.is(kMul)               ? raise_chain(b, node)
+                           : ir::has_levels(node.op()) ? narrow_zero(b, node)
+                                                       : raise_integer_product(b, node);
+      if (raised) frozen_.merge(read_);
+      has_fired_ |= static_cast<bool>(raised);
+      return raised;
+    };
+    ir::Graph raised = rewrite_once(simplify(graph), {&rule, 1});
+    if (!has_fired_) return {graph, {}};
+    return {has_masks_ ? defer_nans(raised, weights_) : std::move(raised), std::move(frozen_)};
+  }
+
+ private:
+  // (clamp(round(x / scale + zero), low, high) - zero) * scale -> dequantize(quantize(x)). The zero may also come after
+  // the rounding, or not at all.
+  Value raise_chain(Rewriter& b, Value node) {
+    const Value scale = node.input(1);
+    const Value zero = node.input().is(kSub) ? node.input().input(1) : Value();
+    const std::optional<Clamped> clamped = match_clamp(zero ? node.input().input() : node.input());
+    if (!clamped || !is_float(node.dtype())) return {};
+    const auto without_zero = [&](Value sum) { return sum.is(kAdd) && sum.input(1) == zero ? sum.input() : sum; };
+    const Value rounded = without_zero(clamped->operand);
+    if (!rounded.is(UnaryKind::kRound)) return {};
+    const bool adds_zero_first = rounded == clamped->operand;
+    const Value quotient = adds_zero_first ? without_zero(rounded.input()) : rounded.input();
+    if (!quotient.is(kDiv) || quotient.input(1) != scale || (zero && quotient == clamped->operand.input())) return {};
+
+    const Levels low = levels_of(clamped->low);
+    const Levels high = levels_of(clamped->high);
+    const Levels range{low.min, high.max,
+                       low.are_whole && high.are_whole && low.min == low.max && high.min == high.max};
+    const DType dtype = range.min < 0 ? DType::kI8 : DType::kU8;
+    if (!range.fit(dtype) || range.min > range.max) return {};
+    const Value narrow = zero ? narrowed(b, compact(b, zero), dtype) : b.constant({dtype, 0}, Shape(node.rank(), 1));
+    if (!narrow) return {};
+    const int min = static_cast<int>(range.min);
+    const int max = static_cast<int>(range.max);
+    const Value integers = b.emit(ir::Quantize{min, max, dtype, /*by_reciprocal=*/false, adds_zero_first},
+                                  {quotient.input(), compact(b, scale), narrow});
+    const Value restored = b.emit(ir::Dequantize{min, max, node.dtype()}, {integers, compact(b, scale), narrow});
+    has_masks_ = true;
+    // With an infinite scale every step is 0, and then NaN.
+    const ir::Array is_spoilt =
+        is_nan(ir::Array(b, clamped->operand)) | (abs(ir::Array(b, compact(b, scale))) == ir::kInfinity);
+    return with_nans(is_spoilt, {b, restored});
+  }
+
+  Value narrow_zero(Rewriter& b, Value node) {
+    const DType dtype = node.is<ir::Quantize>() ? node.dtype() : node.input().dtype();
+    const Value zero = is_byte(dtype) && node.input(2).dtype() != dtype ? narrowed(b, node.input(2), dtype) : Value();
+    return zero ? b.emit(node.op(), {node.input(0), node.input(1), zero}) : Value();
+  }
+
+  // float(matmul(int32(a), int32(b))) -> matmul(float(a), float(b)), where a and b are bytes.
+  static Value raise_integer_product(Rewriter& b, Value node) {
+    if (!node.is<ir::Cast>() || compute_type(node.dtype()) != DType::kF32) return {};
+    const Value product = without_shift(b, node.input());
+    if (!product.is<ir::MatMul>() || product.dtype() != DType::kI32) return {};
+    std::vector<Value> factors;
+    for (const Value factor : product.inputs()) {
+      if (!factor.is<ir::Cast>() || !is_byte(factor.input().dtype())) return {};
+      factors.push_back(as_dequantized(b, b.cast(factor.input(), DType::kF32)));
+    }
+    b.set_origin_like(product);
+    return b.cast(b.matmul(factors[0], factors[1]), node.dtype());
+  }
+
+  static Value compact(Rewriter& b, Value parameter) {
+    const auto* constant = parameter.as<ir::Constant>();
+    return constant != nullptr ? b.constant(constant->value, Shape(parameter.rank(), 1)) : unbroadcast(parameter);
+  }
+
+  Value narrowed(Rewriter& b, Value zero, DType dtype) {
+    const Levels levels = levels_of(zero);
+    if (!levels.fit(dtype)) return {};
+    return levels.min == levels.max ? b.constant({dtype, levels.min}, Shape(zero.rank(), 1)) : b.cast(zero, dtype);
+  }
+
+  Levels levels_of(Value value) {
+    value = unbroadcast(value);
+    if (const std::optional<double> number = value.number()) return {*number, *number, std::trunc(*number) == *number};
+    if (const std::optional<Tensor> known = evaluate(value, 0); known && known->count() > 0) {
+      Levels levels{known->at(0).to_double(), known->at(0).to_double(), true};
+      for (int64_t i = 0; i < known->count(); ++i) {
+        const double element = known->at(i).to_double();
+        levels = {std::min(levels.min, element), std::max(levels.max, element),
+                  levels.are_whole && std::trunc(element) == element};
+      }
+      return levels;
+    }
+    return levels_by_form(value);
+  }
+
+  /// Of a zero point that each call works out, and then rounds and clamps in some order.
+  Levels levels_by_form(Value value) {
+    if (ir::is_view(value.op())) return levels_of(value.input());
+    if (value.is<ir::Cast>()) {
+      const Levels levels = levels_of(value.input());
+      const bool is_kept = levels.fit(value.dtype() == DType::kU8 ? DType::kU8 : DType::kI8) ||
+                           (levels.fit(DType::kU8) && size_of(value.dtype()) > 1);
+      return is_kept && value.dtype() != DType::kBool ? levels : Levels{.are_whole = !is_float(value.dtype())};
+    }
+    if (value.is(UnaryKind::kRound)) {
+      const Levels levels = levels_of(value.input());
+      return {std::nearbyint(levels.min), std::nearbyint(levels.max), true};
+    }
+    if (const std::optional<Clamped> clamped = match_clamp(value)) {
+      const Levels low = levels_of(clamped->low);
+      const Levels high = levels_of(clamped->high);
+      if (low.max > high.min) return {};
+      return {low.min, high.max, low.are_whole && high.are_whole && levels_of(clamped->operand).are_whole};
+    }
+    const bool is_sum = (value.is(kAdd) || value.is(kSub)) && value.input().is<ir::Constant>();
+    return {.are_whole = !is_float(value.dtype()) ||
+                         (is_sum && levels_of(value.input(0)).are_whole && levels_of(value.input(1)).are_whole)};
+  }
+
+  /// The elements of a value that a few light steps make from small weights.
+  std::optional<Tensor> evaluate(Value value, int depth) {
+    constexpr int kMostSteps = 8;
+    if (depth > kMostSteps || value.is<ir::Input>() || ir::is_control(value.op()) || value.is<ir::Reduce>() ||
+        !ir::is_static(ir::sizes_in(value)) || is_heavy(value)) {
+      return std::nullopt;
+    }
+    if (const auto* weight = value.as<ir::Weight>()) return weights_.at(*read_.insert(weight->name).first);
+    const std::set<std::string> before = read_;
+    std::vector<Tensor> operands;
+    for (const Value input : value.inputs()) {
+      const std::optional<Tensor> operand = evaluate(input, depth + 1);
+      if (!operand) {
+        read_ = before;
+        return std::nullopt;
+      }
+      operands.push_back(*operand);
+    }
+    return reference::evaluate_node(value, operands);
+  }
+
+  const ir::Weights& weights_;
+  /// The weights that the rule at hand has read.
+  std::set<std::string> read_;
+  std::set<std::string> frozen_;
+  bool has_fired_ = false;
+  bool has_masks_ = false;
+};
+
+}  // namespace
+
+RaisedQuantizers raise_quantizers(const ir::Graph& graph, const ir::Weights& weights) {
+  const auto is_clue = [](Value node) { return node.is(UnaryKind::kRound) || is_byte(node.dtype()); };
+  return std::ranges::any_of(graph.nodes, is_clue) ? Raiser(weights).run(graph) : RaisedQuantizers{graph, {}};
+}
+
+}  // namespace lowbeam::passes

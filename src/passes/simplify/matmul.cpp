@@ -1,0 +1,45 @@
+// PyTorch's decompositions force every product into `mm` or `bmm` by reshaping and expanding. These rules undo that.
+#include "passes/match.h"
+#include "passes/simplify/simplify.h"
+
+namespace lowbeam::passes {
+namespace {
+
+/// No view may come between such a product and its operands, or a back end would not find their integers.
+bool is_quantized(Value product) { return product.input(1).is<ir::Dequantize>(); }
+
+// reshape(matmul(x, y)) -> matmul(reshape(x), reshape(y)), where only rows or batches are regrouped. The reshapes
+// then cancel against those that made the operands, and what follows the product can be fused with it.
+Value reshape_before_product(Rewriter& b, Value node) {
+  if (!node.is<ir::Reshape>()) return {};
+  const Value product = node.input();
+  if ((!product.is<ir::MatMul>() && !product.is<ir::Linear>()) || !b.is_sole_use(product)) return {};
+  if (is_quantized(product)) return {};
+  std::vector<Value> inputs = product.inputs();
+  const bool is_batched = inputs[1].rank() > 2;
+  const int kept = is_batched ? 2 : 1;
+  if (node.rank() < kept || ir::trailing(node.shape(), kept) != ir::trailing(product.shape(), kept)) return {};
+  // With no columns, equal counts of elements say nothing of the rows.
+  if (sym::product(ir::leading(node.shape(), kept)) != sym::product(ir::leading(product.shape(), kept))) return {};
+  for (int i = 0; i < kept; ++i) {
+    inputs[i] =
+        b.reshape(inputs[i], ir::joined(ir::leading(node.shape(), kept), ir::trailing(inputs[i].shape(), kept)));
+  }
+  b.set_origin_like(product);
+  return b.emit(product.op(), inputs);
+}
+
+// matmul(x, broadcast(w)) -> matmul(x, w), where every batch has the same matrix.
+Value share_matrix(Rewriter& b, Value node) {
+  if (!node.is<ir::MatMul>() || node.input(1).rank() == 2 || is_quantized(node)) return {};
+  const Value matrices = unbroadcast(node.input(1));
+  const ir::Shape matrix = ir::trailing(node.input(1).shape(), 2);
+  if (matrices.shape() != ir::padded(matrix, matrices.rank())) return {};
+  return b.emit(node.op(), {node.input(0), b.reshape(matrices, matrix)});
+}
+
+}  // namespace
+
+void add_matmul_rules(std::vector<Rule>& rules) { rules.insert(rules.end(), {reshape_before_product, share_matrix}); }
+
+}  // namespace lowbeam::passes

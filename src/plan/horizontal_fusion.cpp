@@ -1,0 +1,82 @@
+#include "plan/horizontal_fusion.h"
+
+#include <algorithm>
+
+#include "ir/quantization.h"
+
+namespace lowbeam::plan {
+namespace {
+
+/// A result that is made earlier holds its memory for longer, so a task moves up by this many at most.
+constexpr size_t kReach = 12;
+
+/// Null unless the task multiplies by a weight.
+Value left_factor(const Task& task) {
+  const Value product = task.group.product;
+  if (!product || !product.is<ir::MatMul>()) return {};
+  const Value right = ir::is_factor(product.input(1)) ? product.input(1).input() : product.input(1);
+  return right.is<ir::Weight>() && right.rank() == 2 ? product.input(0) : Value();
+}
+
+bool reads(const Task& task, int buffer) {
+  return std::ranges::any_of(task.operands, [&](const auto& operand) { return operand.second.buffer == buffer; });
+}
+
+bool overwrites(const Task& later, const Task& earlier) {
+  return later.result.buffer == earlier.result.buffer || reads(earlier, later.result.buffer);
+}
+
+bool reads_in_step(const Task& later, const Task& earlier) {
+  return later.result.shape == earlier.result.shape && std::ranges::all_of(later.operands, [&](const auto& operand) {
+           return operand.second.buffer != earlier.result.buffer ||
+                  (operand.second == earlier.result && operand.first != left_factor(later));
+         });
+}
+
+/// The number of the band that the task can join, which may be a new one.
+std::optional<size_t> band_for(const Bundle& bundle, const Task& task) {
+  size_t found = bundle.size();
+  for (size_t band = 0; band < bundle.size(); ++band) {
+    for (const Task& member : bundle[band]) {
+      if (overwrites(task, member)) return std::nullopt;
+      if (!reads(task, member.result.buffer)) continue;
+      if (!reads_in_step(task, member) || found < band) return std::nullopt;
+      found = band;
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+std::vector<Bundle> bundle_siblings(std::vector<Task> tasks) {
+  std::vector<Bundle> bundles;
+  std::vector<bool> has_moved(tasks.size());
+  for (size_t first = 0; first < tasks.size(); ++first) {
+    if (has_moved[first]) continue;
+    const Value left = left_factor(tasks[first]);
+    Bundle& bundle = bundles.emplace_back(1);
+    bundle[0].push_back(std::move(tasks[first]));
+
+    std::vector<const Task*> passed;
+    for (size_t next = first + 1; left && next < tasks.size() && passed.size() < kReach; ++next) {
+      if (has_moved[next]) continue;
+      Task& task = tasks[next];
+      if (task.role != Task::Role::kWork) break;
+      const auto is_in_the_way = [&](const Task* other) {
+        return overwrites(task, *other) || reads(task, other->result.buffer);
+      };
+      const bool may_move = left_factor(task) == left && std::ranges::none_of(passed, is_in_the_way);
+      if (const std::optional<size_t> band = may_move ? band_for(bundle, task) : std::nullopt) {
+        bundle.resize(std::max(bundle.size(), *band + 1));
+        bundle[*band].push_back(std::move(task));
+        has_moved[next] = true;
+      } else {
+        passed.push_back(&task);
+      }
+    }
+  }
+  return bundles;
+}
+
+}  // namespace lowbeam::plan

@@ -1,0 +1,3 @@
+lowbeam_library(check
+  PUBLIC lowbeam_engine
+  PRIVATE lowbeam_aten lowbeam_reference)

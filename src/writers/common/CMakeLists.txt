@@ -1,0 +1,3 @@
+lowbeam_library(writers
+  PUBLIC lowbeam_passes
+  PRIVATE lowbeam_reference)

@@ -1,0 +1,3 @@
+lowbeam_library(mlir
+  PUBLIC lowbeam_writers
+  PRIVATE lowbeam_formats)

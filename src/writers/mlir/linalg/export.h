@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "base/output_file.h"
+#include "passes/lower/legalize.h"
+
+namespace lowbeam::linalg {
+
+passes::Target target();
+
+/// Writes MLIR with one function, `@main`, in Linalg on tensors. The weights are resources, and all dialects upstream.
+/// But if `parameters` names a safetensors file, the weights go there, as IREE's parameters in the scope "model".
+void write_module(const ir::Graph& imported, const ir::Weights& weights, OutputFiles& outputs, const std::string& path,
+                  const std::string& parameters);
+
+}  // namespace lowbeam::linalg

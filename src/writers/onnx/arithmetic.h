@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "writers/onnx/export.h"
+#include "writers/onnx/sizes.h"
+
+namespace lowbeam::onnx {
+
+/// Adds nodes in dtypes that the runtime has kernels for, between casts where those are not the model's.
+class Arithmetic {
+ public:
+  Arithmetic(Graph& graph, Sizes& sizes, Runtime runtime) : graph_(graph), sizes_(sizes), runtime_(runtime) {}
+
+  /// The dtype in which the runtime can do arithmetic on this one. Casting the result back rounds or wraps it.
+  DType carrier(DType dtype) const;
+
+  Id cast(Id x, DType from, DType to);
+  std::vector<Id> carried(std::vector<Id> ids, DType from, DType to);
+  /// An operator whose operands and result all have this dtype.
+  Id compute(const std::string& op, const std::vector<Id>& operands, DType dtype,
+             std::vector<Attribute> attributes = {});
+
+  Id scalar(Scalar value) { return graph_.constant(Tensor::filled(value, {})); }
+  Id ones(DType dtype, ir::Expr length);
+  Id expanded(Id x, DType dtype, const ir::Shape& shape);
+
+ private:
+  Graph& graph_;
+  Sizes& sizes_;
+  Runtime runtime_;
+};
+
+}  // namespace lowbeam::onnx

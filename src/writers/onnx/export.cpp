@@ -1,0 +1,61 @@
+#include "writers/onnx/export.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "ir/quantization.h"
+#include "ir/signature.h"
+#include "writers/onnx/emitter.h"
+#include "writers/onnx/quantization.h"
+#include "writers/onnx/target.h"
+
+namespace lowbeam::onnx {
+namespace {
+
+std::vector<std::string> with_given_names(std::vector<std::string> names, const std::vector<std::string>& given,
+                                          std::string_view what) {
+  if (given.size() > names.size()) {
+    fail("there are {} {} names, but the model has {}", given.size(), what, counted(std::ssize(names), what));
+  }
+  std::ranges::copy(given, names.begin());
+  return names;
+}
+
+std::vector<std::string> input_names(const ir::Graph& source) {
+  std::vector<std::string> names;
+  names.reserve(source.inputs.size());
+  for (const ir::Value input : source.inputs) names.push_back(input.as<ir::Input>()->name);
+  return names;
+}
+
+}  // namespace
+
+int default_opset(const ir::Graph& imported) {
+  const auto has_blocks = [](ir::Value node) {
+    return node.is<ir::Dequantize>() && ScaleLayout::of(node).value_or(ScaleLayout()).block_size != 0 &&
+           ir::weight_beneath(node.input());
+  };
+  return std::ranges::any_of(imported.nodes, has_blocks) ? kOpsetOfBlocks : Options().opset;
+}
+
+std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights, OutputFiles& files,
+                                     const std::string& path, const Options& options) {
+  if (options.opset < Options::kOldestOpset || options.opset > Options::kNewestOpset) {
+    fail("the opset must be from {} to {}, not {}", Options::kOldestOpset, Options::kNewestOpset, options.opset);
+  }
+  const emit::Program program(imported, weights, target(options));
+  const ir::Graph& source = program.graph();
+  const std::vector<std::string> inputs = with_given_names(input_names(source), options.input_names, "input");
+  const std::vector<std::string> outputs = with_given_names(ir::output_names(source), options.output_names, "output");
+  Graph graph(inputs, outputs);
+  emit_nodes(program, options.runtime, outputs, graph);
+  std::vector<std::string> notes;
+  if (options.runtime == Runtime::kTensorRt && std::ranges::count(source.nodes, DType::kF64, &ir::Value::dtype) != 0) {
+    notes.emplace_back("TensorRT computes float64 in float32");
+  }
+  serialize(graph, files, path, options.opset, options.external_data);
+  return notes;
+}
+
+}  // namespace lowbeam::onnx

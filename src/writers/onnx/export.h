@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "writers/common/decompositions.h"
+
+namespace lowbeam {
+class OutputFiles;
+}  // namespace lowbeam
+
+namespace lowbeam::onnx {
+
+/// Whose kernels or parser the file has to suit.
+enum class Runtime : uint8_t { kOnnxRuntime, kTensorRt };
+
+struct Options {
+  static constexpr int kOldestOpset = 18;
+  static constexpr int kNewestOpset = 23;
+
+  int opset = 20;
+  Runtime runtime = Runtime::kOnnxRuntime;
+  /// New names for the first inputs and outputs.
+  std::vector<std::string> input_names;
+  std::vector<std::string> output_names;
+  emit::Decompositions decompositions;
+  /// Puts the weights in `path` + ".data" even if they would fit in the file.
+  bool external_data = false;
+};
+
+/// 20, or 21 for a model that is quantized in groups.
+int default_opset(const ir::Graph& imported);
+
+/// Gives a note for each way in which the file is less precise than the model.
+std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights, OutputFiles& files,
+                                     const std::string& path, const Options& options);
+
+}  // namespace lowbeam::onnx

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+
+#include "writers/common/size_emitter.h"
+#include "writers/onnx/graph.h"
+
+namespace lowbeam::onnx {
+
+/// A size is an int64 tensor of shape [1], which is what shapes are joined from.
+///
+/// ONNX has no assertion. So each check passes on a token, which is [1] while all conditions hold, and reads it at an
+/// index that is out of range unless its own does. The runtime's error quotes the name of that node, which is the
+/// message.
+class Sizes : public emit::SizeEmitter<Id> {
+ public:
+  Sizes(const emit::Program& program, Graph& graph) : SizeEmitter(program), graph_(graph) {}
+
+  Id shape(const ir::Shape& sizes);
+  Id scalar(ir::Expr size);
+
+  /// The token after all checks so far. A loop that has checks must carry it.
+  Id token() { return token_ ? *token_ : constant(1); }
+  void set_token(Id token) { token_ = token; }
+
+  /// The same elements as `result`, which is of that shape, but only once the checks have passed. So no optimizer can
+  /// take them for dead code.
+  Id after_checks(Id result, const ir::Shape& sizes);
+
+ private:
+  Id constant(int64_t value) override { return graph_.integers({value}); }
+  Id size_of_input(size_t input, size_t axis) override;
+  Id apply(BinaryKind kind, const Id& a, const Id& b) override;
+  void require(const Id& condition, const ir::Origin& origin, const std::string& message) override;
+
+  Graph& graph_;
+  std::optional<Id> token_;
+};
+
+}  // namespace lowbeam::onnx
