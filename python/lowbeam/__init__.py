@@ -4,10 +4,10 @@ Importing lowbeam does not import torch, and files run without it.
 """
 
 from lowbeam._api import compile, decompose, export, load, optimize, register_decomposition
+from lowbeam._checking.inspection import Inspection
 from lowbeam._checking.report import CheckReport
 from lowbeam._diagnosis import check, inspect
 from lowbeam._engine import Engine
-from lowbeam._inspection import Inspection
 from lowbeam._native import Error, __version__
 from lowbeam._progress import FallbackWarning
 

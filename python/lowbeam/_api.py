@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from lowbeam import _native
-from lowbeam._arrays import Weights, weight_sources
-from lowbeam._devices import compiled
 from lowbeam._engine import Engine
 from lowbeam._native import Error
 from lowbeam._options import Options, bytes_of, check_integer, quantized
 from lowbeam._progress import debugging, step
+from lowbeam._runtime.arrays import Weights, weight_sources
+from lowbeam._runtime.devices import compiled
 from lowbeam._sources import Examples, Path, Source, model_of, opened_source, precision_of, strings
 
 if TYPE_CHECKING:
@@ -80,8 +80,8 @@ def compile(
             if chosen.torch_executed_ops or chosen.dryrun:
                 raise Error("a file runs without PyTorch, so torch_executed_ops and dryrun need a module or a program")
         elif chosen.dryrun or not chosen.require_full_compilation:
-            from lowbeam._hybrid.partition import placed
-            from lowbeam._hybrid.partitioned_engine import PartitionedEngine
+            from lowbeam._partition.engine import PartitionedEngine
+            from lowbeam._partition.partition import placed
 
             if weights is not None:
                 raise Error("weights= does not go with partitioning; load the weights into the module first")
@@ -129,7 +129,7 @@ def optimize(module: Module, dynamic_shapes: Any = None, **options: Any) -> Modu
         dynamic_shapes: As for `compile`. By default, every size that the model lets vary does.
         options: Those of the `torch.compile` backend.
     """
-    from lowbeam._hybrid.wrapper import wrapped
+    from lowbeam._jit.wrapper import wrapped
 
     optimized: Module = wrapped(module, dynamic_shapes, Options.parse(options, ("dynamic_shapes",)))
     return optimized

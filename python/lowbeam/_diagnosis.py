@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lowbeam import _native
-from lowbeam._arrays import Weights, weight_sources
 from lowbeam._checking.consumers import consumer_of
+from lowbeam._checking.inspection import Inspection
 from lowbeam._checking.report import CheckReport
-from lowbeam._devices import find_cuda, gpu_named
-from lowbeam._inspection import Inspection
 from lowbeam._native import Error
 from lowbeam._options import Options, quantized
 from lowbeam._progress import step
+from lowbeam._runtime.arrays import Weights, weight_sources
+from lowbeam._runtime.devices import find_cuda, gpu_named
 from lowbeam._sources import Examples, Source, model_of, opened_source, precision_of
 
 if TYPE_CHECKING:

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from lowbeam import _native
-from lowbeam._arrays import Weights, as_array, weight_sources
-from lowbeam._convention import CallingConvention
-from lowbeam._devices import compiled, run
-from lowbeam._integers import converted
 from lowbeam._options import Options
 from lowbeam._progress import step
+from lowbeam._runtime.arrays import Weights, as_array, weight_sources
+from lowbeam._runtime.convention import CallingConvention
+from lowbeam._runtime.devices import compiled, run
+from lowbeam._runtime.integers import converted
 
 
 class Engine:

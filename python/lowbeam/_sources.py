@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lowbeam import _native
-from lowbeam._arrays import WeightSources
 from lowbeam._native import Error
 from lowbeam._progress import step
+from lowbeam._runtime.arrays import WeightSources
 
 if TYPE_CHECKING:
     import torch

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import json
 import math
 import operator
@@ -21,7 +20,6 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from lowbeam._native import Error
-from lowbeam._structure import Structure
 
 # Serialising a program
 
@@ -412,15 +410,12 @@ def shapes_for(arguments: dict[str, Any], specs: list[Any]) -> Any:
     return _tree_map_with_path(lambda _path, _leaf: next(remaining), arguments)
 
 
-def set_signature(graph: torch.fx.Graph, parameters: dict[str, Structure], result: Structure) -> None:
-    """Makes the graph take and return nested values, whose leaves are its placeholders and outputs."""
+def set_signature(graph: torch.fx.Graph, arguments: dict[str, Any], result: Any) -> None:
+    """Makes the graph take and return values that are nested like these. Its placeholders and outputs are the leaves."""
     from torch.fx.graph import _PyTreeCodeGen, _PyTreeInfo
 
-    leaves = itertools.repeat(torch.empty(0))
-    arguments = pytree.tree_structure((tuple(structure.build(leaves) for structure in parameters.values()), {}))
-    graph.set_codegen(
-        _PyTreeCodeGen(_PyTreeInfo(list(parameters), arguments, pytree.tree_structure(result.build(leaves))))
-    )
+    call = pytree.tree_structure((tuple(arguments.values()), {}))
+    graph.set_codegen(_PyTreeCodeGen(_PyTreeInfo(list(arguments), call, pytree.tree_structure(result))))
 
 
 # Tensors, modules and the library

@@ -10,10 +10,10 @@ import torch
 from torch.export.graph_signature import OutputKind
 
 from lowbeam import _native
-from lowbeam._arrays import as_array, on_host
 from lowbeam._checking.export_faults import first_divergence
 from lowbeam._checking.import_faults import find_import_fault
 from lowbeam._checking.values import copied, difference, numbers_of
+from lowbeam._runtime.arrays import as_array, on_host
 from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.eagerly import weights_to_run
 from lowbeam._tracing.failures import summary_of

@@ -9,7 +9,7 @@ import torch
 from torch import fx
 
 from lowbeam import _native, _torch_private
-from lowbeam._arrays import on_host
+from lowbeam._runtime.arrays import on_host
 from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.eagerly import weights_to_run
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import keyword
 import operator
 import re
@@ -11,11 +12,11 @@ import torch
 from torch import fx
 
 from lowbeam import _native, _torch_private
-from lowbeam._arrays import as_real
-from lowbeam._convention import CallingConvention
 from lowbeam._fx.emitter import Emitter
 from lowbeam._fx.ir import Graph
 from lowbeam._native import Error
+from lowbeam._runtime.arrays import as_real
+from lowbeam._runtime.convention import CallingConvention
 from lowbeam._tracing.capture import Captured, tensor_inputs
 
 aten = torch.ops.aten
@@ -76,9 +77,9 @@ def _add_arguments(graph: fx.Graph, convention: CallingConvention) -> list[fx.No
     for name in arguments:
         if not name.isidentifier() or keyword.iskeyword(name):
             raise Error(f"the model's argument {name!r} cannot be the name of a Python parameter")
-    _torch_private.set_signature(
-        graph, {name: structure for name, (structure, _) in arguments.items()}, convention.output
-    )
+    leaves = itertools.repeat(torch.empty(0))
+    nested = {name: structure.build(leaves) for name, (structure, _) in arguments.items()}
+    _torch_private.set_signature(graph, nested, convention.output.build(leaves))
     nodes = {index: graph.placeholder(f"leaf_{index}") for _, indices in arguments.values() for index in indices}
     tensors = []
     for index, leaf in enumerate(convention.inputs):

@@ -14,9 +14,9 @@ import torch
 from torch.export import ExportedProgram
 
 from lowbeam import _native, _torch_private
-from lowbeam._arrays import on_host, unwrapped, wrapped_in
-from lowbeam._convention import CallingConvention
 from lowbeam._native import Error
+from lowbeam._runtime.arrays import on_host, unwrapped, wrapped_in
+from lowbeam._runtime.convention import CallingConvention
 from lowbeam._tracing.decompositions import without_unknown_operators
 from lowbeam._tracing.threads import tracing_alone
 

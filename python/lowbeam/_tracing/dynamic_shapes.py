@@ -11,7 +11,7 @@ from torch.export import Dim
 
 from lowbeam import _torch_private
 from lowbeam._native import Error
-from lowbeam._objects import is_packed_object
+from lowbeam._runtime.objects import is_packed_object
 from lowbeam._tracing.example import Example, Parameter
 
 _NO_MAXIMUM = 2**62

@@ -13,7 +13,7 @@ import torch
 
 from lowbeam import _torch_private
 from lowbeam._native import Error
-from lowbeam._objects import Constant, Objects
+from lowbeam._runtime.objects import Constant, Objects
 
 Parameter = inspect.Parameter
 

@@ -17,7 +17,7 @@ import torch
 
 from lowbeam import _torch_private
 from lowbeam._native import Error
-from lowbeam._objects import Objects
+from lowbeam._runtime.objects import Objects
 from lowbeam._tracing import autocast, failures, floats
 from lowbeam._tracing.decompositions import applying_registered
 from lowbeam._tracing.dynamic_shapes import Axes, shape_of

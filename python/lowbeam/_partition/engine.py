@@ -10,14 +10,14 @@ from typing import Any, NoReturn
 import torch
 
 from lowbeam import _native
-from lowbeam._arrays import Weights, weight_sources
-from lowbeam._devices import gpu_named
 from lowbeam._engine import Engine
-from lowbeam._hybrid.assembly import Assembly
-from lowbeam._hybrid.partition import partition
-from lowbeam._hybrid.placement import Placement
 from lowbeam._native import Error
 from lowbeam._options import Options
+from lowbeam._partition.compiled import Assembly
+from lowbeam._partition.partition import partition
+from lowbeam._partition.placement import Placement
+from lowbeam._runtime.arrays import Weights, weight_sources
+from lowbeam._runtime.devices import gpu_named
 
 
 class PartitionedEngine(Engine):

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from lowbeam._hybrid.family import Family
+from lowbeam._jit.family import Family
 from lowbeam._native import Error
 from lowbeam._options import Options
 from lowbeam._tracing.threads import is_tracing

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from lowbeam import _torch_private
-from lowbeam._hybrid.proofs import Checksums
+from lowbeam._jit.proofs import Checksums
 from lowbeam._native import Mismatch
 from lowbeam._tracing.holders import Slot
 from lowbeam._tracing.recorder import Recorder

@@ -10,11 +10,11 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
-from lowbeam._hybrid.live_weights import LiveAssemblies
-from lowbeam._hybrid.partition import announced, partition, placed_quietly
-from lowbeam._hybrid.placement import Placement
+from lowbeam._jit.live_weights import LiveAssemblies
 from lowbeam._native import Error, Mismatch
 from lowbeam._options import Options
+from lowbeam._partition.partition import announced, partition, placed_quietly
+from lowbeam._partition.placement import Placement
 from lowbeam._progress import debugging, logger
 from lowbeam._tracing import autocast
 from lowbeam._tracing.dynamic_shapes import Axes, Size, is_number

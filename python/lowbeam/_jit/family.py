@@ -12,12 +12,12 @@ from typing import Any
 import torch
 
 from lowbeam import _torch_private
-from lowbeam._hybrid.follower import Follower
-from lowbeam._hybrid.gradients import NEEDS_GRADIENTS
-from lowbeam._hybrid.routing import routed_by, unrouted
+from lowbeam._jit.follower import Follower
+from lowbeam._jit.routing import routed_by, unrouted
 from lowbeam._native import Error
 from lowbeam._options import Options
 from lowbeam._progress import FallbackWarning
+from lowbeam._runtime.gradients import NEEDS_GRADIENTS
 from lowbeam._tracing.threads import is_tracing
 
 

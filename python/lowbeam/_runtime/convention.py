@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from lowbeam._native import Error, Mismatch
-from lowbeam._objects import MARK, Objects, constants_among
-from lowbeam._structure import Structure
+from lowbeam._runtime.objects import MARK, Objects, constants_among
+from lowbeam._runtime.structure import Structure
 
 
 class CallingConvention:

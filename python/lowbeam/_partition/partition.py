@@ -13,12 +13,12 @@ import torch
 from torch import fx
 
 from lowbeam import _torch_private
-from lowbeam._convention import CallingConvention
-from lowbeam._hybrid import nodes as kinds
-from lowbeam._hybrid.placement import Placement, Segment, all_in_pytorch, place
 from lowbeam._native import Error, Mismatch, SharedInputs
 from lowbeam._options import Options
+from lowbeam._partition import nodes as kinds
+from lowbeam._partition.placement import Placement, Segment, all_in_pytorch, place
 from lowbeam._progress import FallbackWarning, logger
+from lowbeam._runtime.convention import CallingConvention
 from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.failures import summary_of
 from lowbeam._tracing.pieces import Cutter, Piece

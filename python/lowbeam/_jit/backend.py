@@ -12,11 +12,11 @@ import torch
 from torch import fx
 
 from lowbeam import _torch_private
-from lowbeam._hybrid import gradients
-from lowbeam._hybrid.variants import ExportError, Variant, Variants
+from lowbeam._jit.variants import ExportError, Variant, Variants
 from lowbeam._native import Error, SharedInputs
 from lowbeam._options import Options
 from lowbeam._progress import FallbackWarning
+from lowbeam._runtime import gradients
 from lowbeam._tracing.dynamic_shapes import Axes, Size
 from lowbeam._tracing.example import Example
 from lowbeam._tracing.tracee import interpreted

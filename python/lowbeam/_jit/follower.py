@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from lowbeam import _torch_private
-from lowbeam._hybrid.guard import Guard
-from lowbeam._hybrid.placement import Placement
-from lowbeam._hybrid.variants import ExportError, Variant, Variants, form_of, placed_program
+from lowbeam._jit.guard import Guard
+from lowbeam._jit.variants import ExportError, Variant, Variants, form_of, placed_program
 from lowbeam._native import Error, Mismatch
 from lowbeam._options import Options
+from lowbeam._partition.placement import Placement
 from lowbeam._progress import FallbackWarning
 from lowbeam._tracing import floats
 from lowbeam._tracing.code import Code

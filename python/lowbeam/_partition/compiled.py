@@ -11,12 +11,12 @@ from typing import Any
 import torch
 
 from lowbeam import _native, _torch_private
-from lowbeam._arrays import as_array, weight_sources
-from lowbeam._devices import compiled, run
-from lowbeam._hybrid.partition import Partition, Stage
 from lowbeam._native import Error, Mismatch
 from lowbeam._options import Options
+from lowbeam._partition.partition import Partition, Stage
 from lowbeam._progress import step
+from lowbeam._runtime.arrays import as_array, weight_sources
+from lowbeam._runtime.devices import compiled, run
 from lowbeam._tracing import autocast
 from lowbeam._tracing.capture import can_be_viewed, view_of
 

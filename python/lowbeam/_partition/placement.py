@@ -11,9 +11,9 @@ from typing import Any
 from torch import fx
 
 from lowbeam import _torch_private
-from lowbeam._hybrid import nodes as kinds
 from lowbeam._native import Error
 from lowbeam._options import Options
+from lowbeam._partition import nodes as kinds
 from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.decompositions import decomposed, without_unknown_operators
 from lowbeam._tracing.operators import all_nodes, is_named, operator_names

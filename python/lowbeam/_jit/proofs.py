@@ -12,7 +12,7 @@ from typing import ClassVar
 import torch
 
 from lowbeam import _native, _torch_private
-from lowbeam._arrays import on_host
+from lowbeam._runtime.arrays import on_host
 from lowbeam._tracing.capture import can_be_viewed, view_of
 
 

@@ -1,0 +1,1 @@
+"""Splits a program between engines and PyTorch, and runs the parts together."""
