@@ -48,7 +48,8 @@ test-full: test test-threads test-aarch64
 	cmake -S . -B $(SANITIZED) -G Ninja -DLOWBEAM_TESTS=ON -DLOWBEAM_SANITIZE=ON
 	cmake --build $(SANITIZED)
 	ctest --test-dir $(SANITIZED) --parallel $$(nproc) --output-on-failure --no-tests=error
-	LOWBEAM_COMMAND=$(abspath $(SANITIZED))/lowbeam python -m pytest $(addprefix tests/python/test_,command.py files.py input_files.py memory_limit.py)
+	LOWBEAM_COMMAND=$(abspath $(SANITIZED))/lowbeam python -m pytest \
+	  $(addprefix tests/python/,tools/test_command.py files/test_files.py files/test_input_files.py engine/test_memory_limit.py)
 	LOWBEAM_RANDOM_GRAPHS=2000 ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure -R RandomGraph
 	python -m pytest -m slow
 

@@ -23,7 +23,10 @@ ROOT = Path(__file__).resolve().parent.parent
 KIT = ROOT / "build/gpu-kit"
 SECONDS = 580
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-FILES = [f"tests/python/test_{name}.py" for name in ("cuda", "operators", "control_flow", "mutation")]
+FILES = [
+    "tests/python/engine/test_cuda.py",
+    *(f"tests/python/operators/test_{name}.py" for name in ("operators", "control_flow", "mutation")),
+]
 TESTS = [*PYTEST, *FILES, "-k", "cuda", "-m", "not slow"]
 SANITIZED = [*PYTEST, *FILES, "-k", "kind_of_mask or one_place or (cuda and sorting-float32) or (cuda and flux)"]
 FIRST_CALL = """import lowbeam, torch

@@ -1,4 +1,4 @@
-// Short texts that ask for much. The limits on files are tested in tests/python/test_limits.py.
+// Short texts that ask for much. The limits on files are tested in tests/python/files/test_limits.py.
 #include "base/limits.h"
 
 #include "base/text.h"

@@ -18,7 +18,7 @@ import numpy as np
 
 TESTS = Path(__file__).parent.parent
 DATA = TESTS / "data"
-sys.path.append(str(TESTS / "python"))
+sys.path += [str(TESTS / "python"), str(TESTS / "python/operators")]
 
 
 def entries(archive, ending):
@@ -72,8 +72,8 @@ def exported():
     """As .pt2 files."""
     import test_operators as table
     import torch
-    from archives import as_bytes
     from support import Function
+    from support.archives import as_bytes
 
     def control(x):
         x = torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
@@ -95,8 +95,8 @@ def sampled():
     """A few of PyTorch's own samples for each operator, as .pt2 files."""
     import test_operator_database as database
     import torch
-    from archives import as_bytes
     from support import Function
+    from support.archives import as_bytes
     from torch.testing._internal.common_methods_invocations import op_db
 
     for info in filter(database.is_supported, op_db):
