@@ -60,8 +60,8 @@ fuzz: build
 	python tests/fuzz/run.py $(FUZZED) $(FUZZ_SECONDS) $(FUZZERS)
 
 bench: build
-	cmake --build $(BUILD) --target lowbeam_products
-	$(BUILD)/lowbeam_products
+	cmake --build $(BUILD) --target lowbeam_matmuls
+	$(BUILD)/lowbeam_matmuls
 	python benchmarks/against_itself.py
 	python benchmarks/inside_pytorch.py
 	python benchmarks/against_peers.py

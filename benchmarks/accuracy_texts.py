@@ -1,4 +1,4 @@
-"""Texts to measure a quantized model's accuracy on. They need no labels: the float32 model is the judge."""
+"""Texts to measure a quantized model's accuracy on. They need no labels: the float32 model is the reference."""
 
 from __future__ import annotations
 

@@ -30,8 +30,8 @@ void touch(Vector& vector) {
 #endif
 }
 
-double seconds_for(cpu::Crew& crew, const auto& task) {
-  cpu::ThreadPool pool(crew);
+double seconds_for(cpu::ThreadPool& thread_pool, const auto& task) {
+  cpu::PoolHandle pool(thread_pool);
   const auto start = std::chrono::steady_clock::now();
   pool.run(kTasks, [&](int64_t index, int /*thread*/) { task(index); });
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -39,14 +39,14 @@ double seconds_for(cpu::Crew& crew, const auto& task) {
 
 }  // namespace
 
-Limits::Limits(int threads) : crew_(threads), memory_(Bytes::allocate(1 << 30)) {
+Limits::Limits(int threads) : thread_pool_(threads), memory_(Bytes::allocate(1 << 30)) {
   std::memset(memory_.data(), 0, memory_.size());
 }
 
 double Limits::flops_per_second() {
   constexpr int64_t kSums = 12;
-  const int64_t rounds = int64_t{20'000} * crew_.size();
-  const double seconds = seconds_for(crew_, [&](int64_t /*index*/) {
+  const int64_t rounds = int64_t{20'000} * thread_pool_.size();
+  const double seconds = seconds_for(thread_pool_, [&](int64_t /*index*/) {
     Vector factor = Vector{} + 0.37F;
     std::array<Vector, kSums> sums{};
     for (int64_t round = 0; round < rounds; ++round) {
@@ -65,7 +65,7 @@ double Limits::flops_per_second() {
 double Limits::bytes_per_second() {
   constexpr int64_t kStreams = 4;
   const int64_t length = memory_.size() / (kTasks * kStreams * kVectorBytes);
-  const double seconds = seconds_for(crew_, [&](int64_t index) {
+  const double seconds = seconds_for(thread_pool_, [&](int64_t index) {
     const Vector* start = reinterpret_cast<const Vector*>(memory_.data()) + index * kStreams * length;
     for (int64_t i = 0; i < length; ++i) {
       for (int64_t stream = 0; stream < kStreams; ++stream) {

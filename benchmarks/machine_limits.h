@@ -17,7 +17,7 @@ class Limits {
   double bytes_per_second();
 
  private:
-  cpu::Crew crew_;
+  cpu::ThreadPool thread_pool_;
   Bytes memory_;
 };
 

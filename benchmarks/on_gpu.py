@@ -29,7 +29,7 @@ ROUNDS = 7
 CALLS_PER_TURN = 30
 ROWS: dict[str, Callable[[], Workload]] = {
     "FLUX, two blocks, 4096 + 512 tokens": partial(workloads.flux, torch.bfloat16, 4096, 512),
-    "Swin-T, batch 64": partial(workloads.on_pictures, "swin_tiny_patch4_window7_224", 64),
+    "Swin-T, batch 64": partial(workloads.on_images, "swin_tiny_patch4_window7_224", 64),
     "DistilBERT, 1x128": lambda: on_sentences(1),
     "DistilBERT, 64x128": lambda: on_sentences(64),
 }

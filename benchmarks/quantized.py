@@ -96,13 +96,13 @@ def distilbert() -> tuple[Workload, Judge]:
     calls = [dict(tokenize(sentence, return_tensors="pt")) for sentence in reviews(300)]
     labels = [int(net(**call).logits.argmax()) for call in calls]
 
-    def judge(run: Runner) -> str:
+    def score(run: Runner) -> str:
         kept = sum(
             int(first_output(run, inputs=call).argmax()) == label for call, label in zip(calls, labels, strict=True)
         )
         return f"{kept} of {len(calls)} labels kept"
 
-    return workload, judge
+    return workload, score
 
 
 def gpt2() -> tuple[Workload, Judge]:
@@ -126,7 +126,7 @@ def smollm() -> tuple[Workload, Judge]:
     cache = net(ids[:, :2]).past_key_values
     exact = perplexity(net(ids).logits[:, 2:], ids[:, 2:])
 
-    def judge(run: Runner) -> str:
+    def score(run: Runner) -> str:
         past, logits = [(layer.keys, layer.values) for layer in cache.layers], []
         for token in ids[0, 2:]:
             scores, *rest = map(torch.as_tensor, tree_leaves(run(token=token.view(1, 1), past=past)))
@@ -135,21 +135,21 @@ def smollm() -> tuple[Workload, Judge]:
         found = perplexity(torch.cat(logits, 1), ids[:, 2:])
         return f"perplexity {found:.2f}, {found / exact - 1:+.1%}"
 
-    return decoding(net), judge
+    return decoding(net), score
 
 
 MODELS = {"DistilBERT SST-2": distilbert, "SmolLM2-135M": smollm, "GPT-2": gpt2}
 
 
 def print_rows(model: str, contenders: list[str], folder: Path) -> None:
-    workload, judge = MODELS[model]()
+    workload, score = MODELS[model]()
     source = Source(workload.model, workload.export(), folder)
     built = {name: CONTENDERS[name](source) for name in contenders}
     label, call = list(workload.calls.items())[-1]
     match = Match({name: partial(one_turn, partial(run, **call)) for name, (run, _) in built.items()}, ROUNDS)
     for name, (run, size) in built.items():
         speed = f"{1e3 * match.seconds(name):.1f} | {match.ratio(contenders[0], name):.2f}x"
-        print(f"| {model}, {label} | {name} | {speed} | {size / 1e6:.0f} | {judge(run)} |", flush=True)
+        print(f"| {model}, {label} | {name} | {speed} | {size / 1e6:.0f} | {score(run)} |", flush=True)
 
 
 def main() -> None:

@@ -137,7 +137,7 @@ def vae() -> Workload:
     return Workload(net.decoder, {"to 128x128": {"sample": torch.randn(1, 4, 32, 32)}})
 
 
-def on_pictures(name: str, batch: int = 1) -> Workload:
+def on_images(name: str, batch: int = 1) -> Workload:
     net = timm.create_model(name)
     for layer in net.modules():
         if isinstance(layer, nn.BatchNorm2d):  # fresh ones scale some branches by zero, which a compiler could drop
@@ -149,14 +149,14 @@ def on_pictures(name: str, batch: int = 1) -> Workload:
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "DistilBERT": distilbert,
     "FLUX, two blocks": flux,
-    "Swin-T": partial(on_pictures, "swin_tiny_patch4_window7_224"),
-    "ResNet-50": partial(on_pictures, "resnet50"),
+    "Swin-T": partial(on_images, "swin_tiny_patch4_window7_224"),
+    "ResNet-50": partial(on_images, "resnet50"),
     "Whisper-tiny encoder": whisper,
     "SmolLM2-135M": smollm,
     "MiniLM, every token": minilm,
     "DistilGPT-2": gpt2,
     "T5-small encoder": t5,
-    "ViT-S": partial(on_pictures, "vit_small_patch16_224", 4),
-    "MobileNetV3": partial(on_pictures, "mobilenetv3_large_100"),
+    "ViT-S": partial(on_images, "vit_small_patch16_224", 4),
+    "MobileNetV3": partial(on_images, "mobilenetv3_large_100"),
     "VAE decoder": vae,
 }

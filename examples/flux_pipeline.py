@@ -1,4 +1,4 @@
-"""Puts lowbeam into a diffusers pipeline by one assignment. The models are small and random, so the picture is noise.
+"""Puts lowbeam into a diffusers pipeline by one assignment. The models are small and random, so the image is noise.
 
 With `FluxPipeline.from_pretrained(...)` and a prompt, that assignment stays the same.
 """
@@ -36,7 +36,7 @@ def small_pipeline() -> Any:
 
 def draw(pipe: Any, height: int, width: int) -> torch.Tensor:
     seeded = torch.Generator().manual_seed(0)
-    picture: torch.Tensor = pipe(
+    image: torch.Tensor = pipe(
         prompt_embeds=torch.randn(1, 7, 24, generator=seeded),
         pooled_prompt_embeds=torch.randn(1, 12, generator=seeded),
         height=height,
@@ -45,7 +45,7 @@ def draw(pipe: Any, height: int, width: int) -> torch.Tensor:
         generator=seeded,
         output_type="pt",
     ).images
-    return picture
+    return image
 
 
 def main() -> int:
@@ -55,8 +55,8 @@ def main() -> int:
 
     pipe.transformer = lowbeam.optimize(pipe.transformer)
 
-    pictures = [draw(pipe, *resolution) for resolution in RESOLUTIONS]
-    difference = max(float((ours - theirs).abs().max()) for ours, theirs in zip(pictures, expected, strict=True))
+    images = [draw(pipe, *resolution) for resolution in RESOLUTIONS]
+    difference = max(float((ours - theirs).abs().max()) for ours, theirs in zip(images, expected, strict=True))
     print(f"Drew at {RESOLUTIONS} with {pipe.transformer.compile_count} compile, within {difference:.1e} of PyTorch")
     return int(not difference <= TOLERANCE)
 

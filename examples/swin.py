@@ -14,8 +14,8 @@ TOLERANCE = 1e-4
 def compare(model: torch.nn.Module, resolution: int) -> bool:
     options = {"enabled_precisions": {torch.float16, torch.float32}, "require_full_compilation": True}
     compiled = torch.compile(model.eval(), backend="lowbeam", dynamic=False, options=options)  # type: ignore[arg-type]
-    pictures = torch.randn(2, 3, resolution, resolution)
-    difference = float((compiled(pictures) - model(pictures)).abs().max())
+    images = torch.randn(2, 3, resolution, resolution)
+    difference = float((compiled(images) - model(images)).abs().max())
     print(f"The logits are within {difference:.1e} of PyTorch's")
     return difference <= TOLERANCE
 

@@ -65,27 +65,27 @@ def check(
     with step("checking"):
         if isinstance(opened, _native.Model):
             return _by_evaluator(_native.Checker(opened, target, gpu, consumer, *floats, None), memory_budget)
-        from lowbeam._checking.against_pytorch import PyTorchJudge, example_arrays
+        from lowbeam._checking.against_pytorch import PyTorchReference, example_arrays
 
         captured, model = opened.imported(sources)
         arrays = example_arrays(captured)
         checker = _native.Checker(model, target, gpu, consumer, *floats, arrays)
         if arrays is None:  # a program that has lost its example
             return _by_evaluator(checker, memory_budget)
-        judge = PyTorchJudge(captured, checker)
+        reference = PyTorchReference(captured, checker)
         if weights is not None:
             reason: str | None = "it does not have the given weights"
         elif "random_seed" in model.state_names:
             reason = "it draws other random numbers"
         else:
-            reason = judge.refusal_of_example()
+            reason = reference.refusal_of_example()
         if reason:
-            checker.set_judge(f"the reference evaluator, and not PyTorch: {reason}")
+            checker.set_reference(f"the reference evaluator, and not PyTorch: {reason}")
             return _by_evaluator(checker, memory_budget)
-        checker.set_judge(judge.name)
+        checker.set_reference(reference.name)
         for inputs in checker.calls(memory_budget, _FLOPS_FOR_PYTORCH):
-            judge.check(inputs)
-        return CheckReport(checker.report(), judge.save_reproducer)
+            reference.check(inputs)
+        return CheckReport(checker.report(), reference.save_reproducer)
 
 
 def inspect(

@@ -411,7 +411,7 @@ def shapes_for(arguments: dict[str, Any], specs: list[Any]) -> Any:
 
 
 def set_signature(graph: torch.fx.Graph, arguments: dict[str, Any], result: Any) -> None:
-    """Makes the graph take and return values that are nested like these. Its placeholders and outputs are the leaves."""
+    """Makes the graph take and return values nested like these, whose leaves are its placeholders and outputs."""
     from torch.fx.graph import _PyTreeCodeGen, _PyTreeInfo
 
     call = pytree.tree_structure((tuple(arguments.values()), {}))

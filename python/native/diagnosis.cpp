@@ -48,10 +48,10 @@ auto guarded(const auto& call) {
   }
 }
 
-check::Subject subject_for(const Model& model, const std::string& target, std::optional<int> gpu,
-                           const nb::object& consume) {
-  if (consume.is_none()) return check::Subject::engine({gpu}, model);
-  return check::Subject::file(target, model, [consume](const Model& part) -> check::Runner {
+check::BackendUnderTest backend_for(const Model& model, const std::string& target, std::optional<int> gpu,
+                                    const nb::object& consume) {
+  if (consume.is_none()) return check::BackendUnderTest::engine({gpu}, model);
+  return check::BackendUnderTest::file(target, model, [consume](const Model& part) -> check::Runner {
     return [run = guarded([&] { return consume(part); })](std::span<const Tensor> inputs) {
       return guarded([&] { return tensors_from(run(arrays_from(inputs, to_numpy))); });
     };
@@ -67,8 +67,8 @@ void make_checker(Checker* place, const Model& model, const std::string& target,
   if (makes_up_inputs && model.example_shapes.size() != count) fail("the model has no example inputs to check it with");
   if (makes_up_inputs) examples = check::made_up_inputs(model.graph, model.example_shapes);
   for (const NamedTensor& buffer : model.initial_state()) examples.push_back(buffer.tensor);
-  new (place) Checker(model, {precision, kept}, subject_for(model, target, gpu, consume), examples);
-  if (makes_up_inputs) place->report.judge += ", on made-up inputs";
+  new (place) Checker(model, {precision, kept}, backend_for(model, target, gpu, consume), examples);
+  if (makes_up_inputs) place->report.reference += ", on made-up inputs";
 }
 
 std::vector<Inputs> calls(const Checker& checker, int64_t bytes, int64_t flops) {
@@ -135,7 +135,7 @@ void define_check(nb::module_& module) {
               const std::string& error, const std::string& remedy, int64_t nodes) {
              checker.add({stage, {place.at(0), place.at(1), place.at(2)}, "", error, remedy, {}, std::nullopt, nodes});
            })
-      .def("set_judge", [](Checker& checker, const std::string& judge) { checker.report.judge = judge; })
+      .def("set_reference", [](Checker& checker, const std::string& name) { checker.report.reference = name; })
       .def_prop_ro("tolerance", &Checker::tolerance)
       .def("report", [](const Checker& checker) { return checker.report; });
   module.def("difference", difference);

@@ -109,7 +109,7 @@ void save_with_state(Engine& engine, const nb::bytes& engine_path, const nb::byt
 
 void update_weights(Engine& engine, const nb::list& sources, bool is_strict) {
   const GivenWeights given = weights_from(sources);
-  without_gil([&] { engine.update_weights(given, is_strict ? Strangers::kRefuse : Strangers::kIgnore); });
+  without_gil([&] { engine.update_weights(given, is_strict ? UnexpectedKeys::kRefuse : UnexpectedKeys::kIgnore); });
 }
 
 void update_weights_together(const std::vector<std::pair<Engine*, nb::list>>& sources) {

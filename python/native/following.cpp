@@ -60,8 +60,8 @@ class Checksummer {
     std::vector<Bytes> runs;
     int64_t total = 0;
     for (const nb::handle array : arrays) total += runs.emplace_back(tensor_from(array).bytes()).size();
-    cpu::Crew crew(total > kBytesForOneThread ? threads : 1, borrowed_);
-    cpu::ThreadPool pool(crew);
+    cpu::ThreadPool thread_pool(total > kBytesForOneThread ? threads : 1, borrowed_);
+    cpu::PoolHandle pool(thread_pool);
     nb::list result;
     for (const cpu::Checksum& sum : cpu::checksums_of(runs, pool)) result.append(nb::bytes(sum.data(), sizeof(sum)));
     return result;

@@ -245,7 +245,7 @@ lowbeam_status lowbeam_update_weights(lowbeam_engine* engine, const char* path) 
     const lowbeam_engine& handle = *required(engine, "engine");
     GivenWeights weights;
     weights.add_checkpoint(required(path, "path"), handle.takes_partial_weights);
-    handle.engine->update_weights(weights, Strangers::kIgnore);
+    handle.engine->update_weights(weights, UnexpectedKeys::kIgnore);
   });
 }
 

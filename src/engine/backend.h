@@ -1,4 +1,4 @@
-// What an engine needs of a device: a plan, its weights, and workers to run it.
+// What an engine needs of a device: a plan, its weights, and execution contexts to run it.
 #pragma once
 
 #include <memory>
@@ -15,16 +15,16 @@
 namespace lowbeam {
 
 /// The working memory of a call. It serves one caller at a time.
-class Worker {
+class ExecutionContext {
  public:
-  virtual ~Worker() = default;
+  virtual ~ExecutionContext() = default;
 
   virtual std::vector<Tensor> run(const plan::Call& call, const CallOptions& options) = 0;
   /// The sizes of the last call, with those that it found in the data.
   virtual const sym::Bindings& bindings() const = 0;
 };
 
-/// Up to `most_workers` threads may be in it at once, unless a function says otherwise.
+/// Up to `max_contexts` threads may be in it at once, unless a function says otherwise.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -33,8 +33,8 @@ class Backend {
   /// Such as "AVX2" or "NVIDIA H100".
   virtual const std::string& processor() const = 0;
 
-  virtual size_t most_workers() const = 0;
-  virtual std::unique_ptr<Worker> make_worker() = 0;
+  virtual size_t max_contexts() const = 0;
+  virtual std::unique_ptr<ExecutionContext> make_context() = 0;
 
   /// A weight of the model, as it was given.
   virtual Tensor original(const std::string& name) const = 0;

@@ -20,32 +20,33 @@ namespace {
 class CpuBackend : public Backend {
  public:
   CpuBackend(const ir::Graph& graph, const Device& device)
-      : plan_(cpu::make_plan(graph)), crew_(std::make_unique<cpu::Crew>(device.threads.value(), device.borrowed)) {}
+      : plan_(cpu::make_plan(graph)),
+        thread_pool_(std::make_unique<cpu::ThreadPool>(device.threads.value(), device.borrowed)) {}
 
   const cpu::Plan& outline() const override { return plan_; }
   const std::string& processor() const override { return plan_.kernels.instruction_set; }
-  cpu::Crew& crew() const { return *crew_; }
+  cpu::ThreadPool& thread_pool() const { return *thread_pool_; }
   virtual cpu::WeightSupply& supply() = 0;
-  std::unique_ptr<Worker> make_worker() override;
+  std::unique_ptr<ExecutionContext> make_context() override;
 
   Tensor as_state(const Tensor& tensor) override { return tensor.copy(); }
   Tensor from_state(const Tensor& state) override { return state.copy(); }
 
   // The child has threads of its own in any case: OpenMP's do not survive a fork.
-  void after_fork() override { crew_ = std::make_unique<cpu::Crew>(crew_->size()); }
+  void after_fork() override { thread_pool_ = std::make_unique<cpu::ThreadPool>(thread_pool_->size()); }
 
  private:
   const cpu::Plan plan_;
-  std::unique_ptr<cpu::Crew> crew_;
+  std::unique_ptr<cpu::ThreadPool> thread_pool_;
 };
 
-class CpuWorker : public Worker {
+class CpuContext : public ExecutionContext {
  public:
-  explicit CpuWorker(CpuBackend& backend) : backend_(backend), session_(backend.outline()) {}
+  explicit CpuContext(CpuBackend& backend) : backend_(backend), session_(backend.outline()) {}
 
   std::vector<Tensor> run(const plan::Call& call, const CallOptions& options) override {
     cpu::Interruption interruption(options.should_stop);
-    cpu::ThreadPool pool(backend_.crew(), options.should_stop ? &interruption : nullptr);
+    cpu::PoolHandle pool(backend_.thread_pool(), options.should_stop ? &interruption : nullptr);
     cpu::WeightSupply& weights = backend_.supply();
     weights.require_unchanged();
     std::vector<Tensor> outputs = session_.run(weights, pool, call);
@@ -59,17 +60,17 @@ class CpuWorker : public Worker {
   cpu::Session session_;
 };
 
-std::unique_ptr<Worker> CpuBackend::make_worker() { return std::make_unique<CpuWorker>(*this); }
+std::unique_ptr<ExecutionContext> CpuBackend::make_context() { return std::make_unique<CpuContext>(*this); }
 
-/// All its weights are packed once, and any number of workers share them.
+/// All its weights are packed once, and any number of execution contexts share them.
 class ResidentBackend : public CpuBackend, private WeightStore {
  public:
   ResidentBackend(const passes::PreparedGraph& graph, const ir::Weights& originals, const Device& device)
       : CpuBackend(graph.main, device),
-        packed_(pack(prepared_weights(graph.preparation, originals, crew().size()))),
-        originals_(*this, graph.preparation, originals, crew().size()) {}
+        packed_(pack(prepared_weights(graph.preparation, originals, thread_pool().size()))),
+        originals_(*this, graph.preparation, originals, thread_pool().size()) {}
 
-  size_t most_workers() const override { return std::numeric_limits<size_t>::max(); }
+  size_t max_contexts() const override { return std::numeric_limits<size_t>::max(); }
   cpu::WeightSupply& supply() override { return packed_; }
 
   Tensor original(const std::string& name) const override { return originals_.original(name); }
@@ -77,7 +78,7 @@ class ResidentBackend : public CpuBackend, private WeightStore {
 
  private:
   cpu::Weights pack(const WeightSource& source) const {
-    cpu::ThreadPool pool(crew());
+    cpu::PoolHandle pool(thread_pool());
     return {outline(), source, pool};
   }
 
@@ -87,12 +88,12 @@ class ResidentBackend : public CpuBackend, private WeightStore {
   Tensor read_back(size_t index) const final { return packed_.read_back(index); }
 
   void set(size_t index, const Tensor& elements) final {
-    cpu::ThreadPool pool(crew());
+    cpu::PoolHandle pool(thread_pool());
     packed_.set(index, elements, pool);
   }
 
   Tensor kept_copy(const Tensor& tensor) final {
-    cpu::ThreadPool pool(crew());
+    cpu::PoolHandle pool(thread_pool());
     return cpu::owned_copy(tensor, pool);
   }
 
@@ -104,14 +105,15 @@ class ResidentBackend : public CpuBackend, private WeightStore {
 class SharingBackend : public CpuBackend {
  public:
   SharingBackend(const passes::PreparedGraph& graph, const ir::Weights& originals, const Device& device)
-      : CpuBackend(graph.main, device), shared_(share(prepared_weights(graph.preparation, originals, crew().size()))) {
+      : CpuBackend(graph.main, device),
+        shared_(share(prepared_weights(graph.preparation, originals, thread_pool().size()))) {
     for (const ir::Value input : graph.main.inputs) {
       const std::string name = ir::weight_name(input);
       if (!name.empty()) initial_state_.emplace(name, originals.at(name).copy());
     }
   }
 
-  size_t most_workers() const override { return std::numeric_limits<size_t>::max(); }
+  size_t max_contexts() const override { return std::numeric_limits<size_t>::max(); }
   cpu::WeightSupply& supply() override { return shared_; }
 
   Tensor original(const std::string& name) const override {
@@ -124,7 +126,7 @@ class SharingBackend : public CpuBackend {
 
  private:
   cpu::SharedWeights share(const WeightSource& source) const {
-    cpu::ThreadPool pool(crew());
+    cpu::PoolHandle pool(thread_pool());
     return {outline(), source, pool};
   }
 
@@ -132,7 +134,7 @@ class SharingBackend : public CpuBackend {
   ir::Weights initial_state_;
 };
 
-/// Its weights stay in files. It has one worker, to which all of the limit goes.
+/// Its weights stay in files. It has one execution context, to which all of the limit goes.
 class StreamingBackend : public CpuBackend {
  public:
   StreamingBackend(const passes::PreparedGraph& graph, const ir::Weights& originals, const Device& device)
@@ -141,7 +143,7 @@ class StreamingBackend : public CpuBackend {
         limit_(device.memory_limit.value()),
         streamed_(stream(spilled(originals))) {}
 
-  size_t most_workers() const override { return 1; }
+  size_t max_contexts() const override { return 1; }
   cpu::WeightSupply& supply() override { return *streamed_; }
 
   Tensor original(const std::string& name) const override { return streamed_->originals().at(name); }

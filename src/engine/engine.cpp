@@ -44,9 +44,9 @@ std::unique_ptr<Backend> make_backend(const passes::PreparedGraph& graph, const 
 }
 
 /// A `Mismatch` tells callers that nothing has run, so that they may try another engine. From here on that is not so.
-std::vector<Tensor> run_accepted(Worker& worker, const plan::Call& call, const CallOptions& options) {
+std::vector<Tensor> run_accepted(ExecutionContext& context, const plan::Call& call, const CallOptions& options) {
   try {
-    return worker.run(call, options);
+    return context.run(call, options);
   } catch (const Mismatch& error) {
     throw Error(error.what());
   }
@@ -62,7 +62,7 @@ struct Engine::Compiled {
         signature(prepared.main),
         model(source),
         backend(make_backend(prepared, source.weights, asked, threads)),
-        turns(*backend) {
+        lock(*backend) {
     const plan::Outline& outline = backend->outline();
     for (const plan::Buffer& buffer :
          std::span(outline.buffers).subspan(signature.inputs().size(), outline.output_count)) {
@@ -81,12 +81,13 @@ struct Engine::Compiled {
   }
 
   /// What the backend's weights become with these. Throws if they are refused.
-  ir::Weights match(const GivenWeights& given, Strangers strangers) const {
+  ir::Weights match(const GivenWeights& given, UnexpectedKeys unexpected) const {
     require_whole(given, model.weight_names, model.state_dict_names);
     const auto stored = [&](const std::string& name) {
       return weight_types.contains(name) ? std::optional(backend->original(name)) : std::nullopt;
     };
-    ir::Weights fresh = model.narrowing.match(given.tensors, model.graph, model.weight_names, strangers, stored);
+    ir::Weights fresh =
+        model.quantized_weights.match(given.tensors, model.graph, model.weight_names, unexpected, stored);
     given.files.require_unchanged();
     return fresh;
   }
@@ -115,7 +116,7 @@ struct Engine::Compiled {
   /// Those that may be a mixture of two versions of a file.
   std::set<std::string> torn_weights;
   const std::unique_ptr<Backend> backend;
-  Turns turns;
+  EngineLock lock;
   /// How often weights have been replaced, and at which of those times each last was.
   int64_t updates = 0;
   std::map<std::string, int64_t> replaced_at;
@@ -152,12 +153,12 @@ void Engine::bring_state_up_to_date() {
 }
 
 std::vector<Tensor> Engine::run(std::span<const Tensor> inputs, const CallOptions& options) {
-  Turns::Turn turn = compiled_->turns.take(exclusive_state(), options.should_stop);
-  return run_on(turn.worker(), inputs, options);
+  EngineLock::Guard guard = compiled_->lock.shared(exclusive_state(), options.should_stop);
+  return run_on(guard.context(), inputs, options);
 }
 
-std::vector<Tensor> Engine::run_on(Worker& worker, std::span<const Tensor> inputs, const CallOptions& options,
-                                   std::span<double> step_seconds) {
+std::vector<Tensor> Engine::run_on(ExecutionContext& context, std::span<const Tensor> inputs,
+                                   const CallOptions& options, std::span<double> step_seconds) {
   compiled_->require_whole_weights();
   const bool uses_own_state = !state_.empty() && inputs.size() == signature().caller_count();
   std::vector<Tensor> with_state;
@@ -174,11 +175,11 @@ std::vector<Tensor> Engine::run_on(Worker& worker, std::span<const Tensor> input
                name_of_device(place), name_of_device(device().gpu));
     }
   }
-  if (!uses_own_state) return run_accepted(worker, call, options);
+  if (!uses_own_state) return run_accepted(context, call, options);
 
   is_state_torn_ = true;
   try {
-    std::vector<Tensor> outputs = run_accepted(worker, call, options);
+    std::vector<Tensor> outputs = run_accepted(context, call, options);
     is_state_torn_ = false;
     return outputs;
   } catch (const Error&) {
@@ -188,11 +189,11 @@ std::vector<Tensor> Engine::run_on(Worker& worker, std::span<const Tensor> input
 }
 
 std::vector<KernelTiming> Engine::profile(std::span<const Tensor> inputs) {
-  Turns::Turn turn = compiled_->turns.take(exclusive_state());
+  EngineLock::Guard guard = compiled_->lock.shared(exclusive_state());
   const std::vector<plan::StepInfo>& steps = compiled_->backend->outline().infos;
   std::vector<double> seconds(steps.size());
-  run_on(turn.worker(), inputs, {}, seconds);
-  const sym::Bindings& sizes = turn.worker().bindings();
+  run_on(guard.context(), inputs, {}, seconds);
+  const sym::Bindings& sizes = guard.context().bindings();
   std::vector<KernelTiming> timings;
   for (size_t i = 0; i < steps.size(); ++i) {
     const auto& [kernel, origin, result, flops, covers] = steps[i];
@@ -224,7 +225,7 @@ std::vector<Extents> Engine::output_shapes(std::span<const Tensor> inputs) const
 }
 
 std::vector<NamedTensor> Engine::state() {
-  const Turns::Turn turn = compiled_->turns.take(this);
+  const EngineLock::Guard guard = compiled_->lock.shared(this);
   bring_state_up_to_date();
   std::vector<NamedTensor> copies = state_;
   for (NamedTensor& buffer : copies) buffer.tensor = compiled_->backend->from_state(buffer.tensor);
@@ -232,7 +233,7 @@ std::vector<NamedTensor> Engine::state() {
 }
 
 void Engine::reset_state(std::span<const NamedTensor> given) {
-  const Turns::Turn turn = compiled_->turns.take(this);
+  const EngineLock::Guard guard = compiled_->lock.shared(this);
   Backend& backend = *compiled_->backend;
   std::vector<NamedTensor> fresh;
   for (const ir::Input& input : signature().inputs()) {
@@ -253,26 +254,26 @@ void Engine::reset_state(std::span<const NamedTensor> given) {
   is_state_torn_ = false;
 }
 
-void Engine::update_weights(const GivenWeights& given, Strangers strangers) {
-  const Turns::Turn turn = compiled_->turns.take_alone();
-  compiled_->replace(compiled_->match(given, strangers), given.files);
+void Engine::update_weights(const GivenWeights& given, UnexpectedKeys unexpected) {
+  const EngineLock::Guard guard = compiled_->lock.exclusive();
+  compiled_->replace(compiled_->match(given, unexpected), given.files);
 }
 
 void Engine::update_weights_together(std::span<const std::pair<Engine*, GivenWeights>> updates) {
   std::vector<ir::Weights> fresh;
   for (const auto& [engine, given] : updates) {
-    const Turns::Turn turn = engine->compiled_->turns.take(nullptr);
-    fresh.push_back(engine->compiled_->match(given, Strangers::kRefuse));
+    const EngineLock::Guard guard = engine->compiled_->lock.shared(nullptr);
+    fresh.push_back(engine->compiled_->match(given, UnexpectedKeys::kRefuse));
   }
   for (size_t i = 0; i < updates.size(); ++i) {
     Compiled& compiled = *updates[i].first->compiled_;
-    const Turns::Turn turn = compiled.turns.take_alone();
+    const EngineLock::Guard guard = compiled.lock.exclusive();
     compiled.replace(fresh[i], updates[i].second.files);
   }
 }
 
 void Engine::save(const std::string& path, const SaveOptions& options) const {
-  const Turns::Turn turn = compiled_->turns.take(nullptr);
+  const EngineLock::Guard guard = compiled_->lock.shared(nullptr);
   const Backend& backend = *compiled_->backend;
   const Model& model = compiled_->model;
   compiled_->require_whole_weights();

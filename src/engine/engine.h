@@ -15,7 +15,7 @@
 
 namespace lowbeam {
 
-class Worker;
+class ExecutionContext;
 
 /// A model compiled for one device, once for all sizes, and a session: the state of the buffers that it writes to.
 ///
@@ -47,7 +47,7 @@ class Engine {
 
   /// Replaces some weights, by the model's names for them, for all sessions, and redoes what was made from those. A
   /// buffer that is written to starts anew from its given value. If the weights are refused, none is replaced.
-  void update_weights(const GivenWeights& given, Strangers strangers = Strangers::kRefuse);
+  void update_weights(const GivenWeights& given, UnexpectedKeys unexpected = UnexpectedKeys::kRefuse);
   /// The same for engines that are parts of one model. If one refuses its weights, none has any replaced.
   static void update_weights_together(std::span<const std::pair<Engine*, GivenWeights>> updates);
 
@@ -72,7 +72,7 @@ class Engine {
 
   /// What a turn must have to itself, if anything.
   const void* exclusive_state() const;
-  std::vector<Tensor> run_on(Worker& worker, std::span<const Tensor> inputs, const CallOptions& options,
+  std::vector<Tensor> run_on(ExecutionContext& context, std::span<const Tensor> inputs, const CallOptions& options,
                              std::span<double> step_seconds = {});
   /// Starts anew each buffer that has been replaced since, through any session. Throws if the state is torn.
   void bring_state_up_to_date();

@@ -17,7 +17,7 @@ namespace {
 struct Gate {
   std::mutex mutex;
   std::condition_variable changed;
-  int alone = 0;
+  int exclusive_holders = 0;
   int forks = 0;
 };
 
@@ -25,7 +25,7 @@ Gate& gate();
 
 void before_fork() {
   std::unique_lock lock(gate().mutex);
-  gate().changed.wait(lock, [] { return gate().alone == 0; });
+  gate().changed.wait(lock, [] { return gate().exclusive_holders == 0; });
   std::ignore = lock.release();
 }
 
@@ -48,65 +48,66 @@ Gate& gate() {
 
 }  // namespace
 
-Turns::Turns(Backend& backend) : backend_(backend), forks_(gate().forks) {}
+EngineLock::EngineLock(Backend& backend) : backend_(backend), forks_(gate().forks) {}
 
-Turns::Turn Turns::take(const void* state, const std::function<bool()>& should_stop) {
+EngineLock::Guard EngineLock::shared(const void* state, const std::function<bool()>& should_stop) {
   return {*this, {std::this_thread::get_id(), state, false}, should_stop};
 }
 
-Turns::Turn Turns::take_alone() { return {*this, {std::this_thread::get_id(), nullptr, true}, {}}; }
+EngineLock::Guard EngineLock::exclusive() { return {*this, {std::this_thread::get_id(), nullptr, true}, {}}; }
 
-void Turns::notice_fork() {
+void EngineLock::notice_fork() {
   if (forks_ == gate().forks) return;
   holders_.clear();
-  waiting_to_be_alone_ = 0;
+  exclusive_waiters_ = 0;
   backend_.after_fork();
   forks_ = gate().forks;
 }
 
-bool Turns::admits(const Holder& newcomer) const {
-  if (newcomer.is_alone) return holders_.empty();
+bool EngineLock::admits(const Holder& newcomer) const {
+  if (newcomer.is_exclusive) return holders_.empty();
   const auto is_in_the_way = [&](const Holder& holder) {
-    return holder.is_alone || (holder.state != nullptr && holder.state == newcomer.state);
+    return holder.is_exclusive || (holder.state != nullptr && holder.state == newcomer.state);
   };
-  return waiting_to_be_alone_ == 0 && holders_.size() < backend_.most_workers() &&
+  return exclusive_waiters_ == 0 && holders_.size() < backend_.max_contexts() &&
          std::ranges::none_of(holders_, is_in_the_way);
 }
 
-Turns::Turn::Turn(Turns& turns, const Holder& holder, const std::function<bool()>& should_stop) : turns_(turns) {
+EngineLock::Guard::Guard(EngineLock& owner, const Holder& holder, const std::function<bool()>& should_stop)
+    : owner_(owner) {
   std::unique_lock lock(gate().mutex);
-  turns.notice_fork();
-  if (!turns.admits(holder)) {
-    if (std::ranges::count(turns.holders_, holder.thread, &Holder::thread) > 0) {
+  owner.notice_fork();
+  if (!owner.admits(holder)) {
+    if (std::ranges::count(owner.holders_, holder.thread, &Holder::thread) > 0) {
       fail("the engine is used from within one of its own calls, by a signal handler perhaps; let that call end first");
     }
-    turns.waiting_to_be_alone_ += holder.is_alone ? 1 : 0;
-    for (cpu::Interruption interruption(should_stop); !turns.admits(holder);) {
+    owner.exclusive_waiters_ += holder.is_exclusive ? 1 : 0;
+    for (cpu::Interruption interruption(should_stop); !owner.admits(holder);) {
       gate().changed.wait_for(lock, cpu::Interruption::kPeriod);
       lock.unlock();  // asking may take another lock, such as Python's, whose holder may want this one
       interruption.check();
       lock.lock();
     }
-    turns.waiting_to_be_alone_ -= holder.is_alone ? 1 : 0;
+    owner.exclusive_waiters_ -= holder.is_exclusive ? 1 : 0;
   }
-  holder_ = turns.holders_.insert(turns.holders_.end(), holder);
-  gate().alone += holder.is_alone ? 1 : 0;
-  if (turns.idle_.empty()) return;
-  worker_ = std::move(turns.idle_.back());
-  turns.idle_.pop_back();
+  holder_ = owner.holders_.insert(owner.holders_.end(), holder);
+  gate().exclusive_holders += holder.is_exclusive ? 1 : 0;
+  if (owner.idle_.empty()) return;
+  context_ = std::move(owner.idle_.back());
+  owner.idle_.pop_back();
 }
 
-Turns::Turn::~Turn() {
+EngineLock::Guard::~Guard() {
   const std::lock_guard lock(gate().mutex);
-  if (worker_) turns_.idle_.push_back(std::move(worker_));
-  gate().alone -= holder_->is_alone ? 1 : 0;
-  turns_.holders_.erase(holder_);
+  if (context_) owner_.idle_.push_back(std::move(context_));
+  gate().exclusive_holders -= holder_->is_exclusive ? 1 : 0;
+  owner_.holders_.erase(holder_);
   gate().changed.notify_all();
 }
 
-Worker& Turns::Turn::worker() {
-  if (!worker_) worker_ = turns_.backend_.make_worker();
-  return *worker_;
+ExecutionContext& EngineLock::Guard::context() {
+  if (!context_) context_ = owner_.backend_.make_context();
+  return *context_;
 }
 
 }  // namespace lowbeam

@@ -10,40 +10,40 @@
 
 namespace lowbeam {
 
-/// Who may use a backend now. Callers go in together, each with a worker of its own, as far as the backend allows and
-/// unless they share state. One who changes the weights goes in alone, ahead of any who come later.
+/// Who may use a backend now. Callers go in together, each with an execution context of its own, as far as the backend
+/// allows and unless they share state. One who changes the weights goes in alone, ahead of any who come later.
 ///
-/// A fork waits for those who are alone. The child forgets everybody else, and their workers.
-class Turns {
+/// A fork waits for those who are alone. The child forgets everybody else, and their execution contexts.
+class EngineLock {
   struct Holder {
     std::thread::id thread;
     const void* state;
-    bool is_alone;
+    bool is_exclusive;
   };
 
  public:
-  class Turn {
+  class Guard {
    public:
-    ~Turn();
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
+    ~Guard();
+    Guard(const Guard&) = delete;
+    Guard& operator=(const Guard&) = delete;
 
-    Worker& worker();
+    ExecutionContext& context();
 
    private:
-    friend class Turns;
-    Turn(Turns& turns, const Holder& holder, const std::function<bool()>& should_stop);
+    friend class EngineLock;
+    Guard(EngineLock& owner, const Holder& holder, const std::function<bool()>& should_stop);
 
-    Turns& turns_;
+    EngineLock& owner_;
     std::list<Holder>::iterator holder_;
-    std::unique_ptr<Worker> worker_;
+    std::unique_ptr<ExecutionContext> context_;
   };
 
-  explicit Turns(Backend& backend);
+  explicit EngineLock(Backend& backend);
 
   /// `state` stands for what the caller will write to, or is null. While it waits, it may throw `Interrupted`.
-  Turn take(const void* state, const std::function<bool()>& should_stop = {});
-  Turn take_alone();
+  Guard shared(const void* state, const std::function<bool()>& should_stop = {});
+  Guard exclusive();
 
  private:
   void notice_fork();
@@ -52,9 +52,9 @@ class Turns {
   Backend& backend_;
   int forks_;
   std::list<Holder> holders_;
-  int waiting_to_be_alone_ = 0;
+  int exclusive_waiters_ = 0;
   /// The one that was used last comes last, and is used next: its memory is the warmest.
-  std::vector<std::unique_ptr<Worker>> idle_;
+  std::vector<std::unique_ptr<ExecutionContext>> idle_;
 };
 
 }  // namespace lowbeam

@@ -50,7 +50,7 @@ bool is_export_name(std::string_view path) {
 
 std::vector<std::string> export_model(const Model& model, const std::string& path, const ExportOptions& options) {
   if (!is_export_name(path)) fail("the name {} must end in .onnx, .mlir or .lbe", in_quotes(path));
-  const emit::Decompositions decompositions(options.decompose);
+  const writers::Decompositions decompositions(options.decompose);
   if (options.parameters && (!has_extension(path, ".mlir") || !has_extension(*options.parameters, ".safetensors"))) {
     fail("a parameter file goes with .mlir only, and its name must end in .safetensors");
   }
@@ -72,8 +72,8 @@ std::vector<std::string> export_model(const Model& model, const std::string& pat
     fail("an opset, a runtime, input and output names and external data go with .onnx only");
   }
   if (has_extension(path, ".mlir")) {
-    linalg::write_module(model.graph, model.weights, outputs, path,
-                         options.parameters.value_or(""));  // it has no composites
+    mlir::linalg::write_module(model.graph, model.weights, outputs, path,
+                               options.parameters.value_or(""));  // it has no composites
     outputs.commit();
     return {};
   }
@@ -90,17 +90,17 @@ std::vector<std::string> export_model(const Model& model, const std::string& pat
 }
 
 ir::Graph optimize_for_fx(const Model& model, const std::vector<std::string>& decompose) {
-  const auto is_legal = [decompositions = emit::Decompositions(decompose)](ir::Value node) {
+  const auto is_legal = [decompositions = writers::Decompositions(decompose)](ir::Value node) {
     const auto* norm = node.as<ir::Norm>();
-    if (node.is<ir::Scatter>()) return emit::scatters_rows(node);
+    if (node.is<ir::Scatter>()) return writers::scatters_rows(node);
     if (node.is<ir::Scan>()) return node.as<ir::Scan>()->kind == ReduceKind::kSum;
-    if (node.is<ir::Attention>() || node.is<ir::Pool>() || node.is<ir::QuarterTurn>() || node.is<ir::PatchProduct>() ||
+    if (node.is<ir::Attention>() || node.is<ir::Pool>() || node.is<ir::RotateHalf>() || node.is<ir::PatchMatMul>() ||
         node.is<ir::GroupedMatMul>() || ir::is_quantization(node.op())) {
       return false;
     }
     return !decompositions.contains(node) && (norm == nullptr || norm->centered);
   };
-  return passes::optimize(model.graph, {"FX", is_legal, {emit::scatter_as_rows, emit::scan_by_doubling}});
+  return passes::optimize(model.graph, {"FX", is_legal, {writers::scatter_as_rows, writers::scan_by_doubling}});
 }
 
 }  // namespace lowbeam

@@ -14,9 +14,9 @@ Tensor copied(Gpu& gpu, cuda::Stream stream, const Tensor& tensor, const std::op
   return copy;
 }
 
-class GpuWorker : public Worker {
+class GpuContext : public ExecutionContext {
  public:
-  GpuWorker(Gpu& gpu, cuda::Session& session) : gpu_(gpu), session_(session) {}
+  GpuContext(Gpu& gpu, cuda::Session& session) : gpu_(gpu), session_(session) {}
 
   std::vector<Tensor> run(const plan::Call& call, const CallOptions& options) override {
     const Gpu::Current current(gpu_);
@@ -36,7 +36,7 @@ class GpuWorker : public Worker {
   cuda::Session& session_;
 };
 
-/// It has one worker: a call returns once its work is queued, so more would gain little.
+/// It has one execution context: a call returns once its work is queued, so more would gain little.
 class GpuBackend : public Backend, private WeightStore {
  public:
   /// The GPU must be current.
@@ -57,8 +57,8 @@ class GpuBackend : public Backend, private WeightStore {
   const plan::Outline& outline() const override { return plan_; }
   const std::string& processor() const override { return gpu_.name(); }
 
-  size_t most_workers() const override { return 1; }
-  std::unique_ptr<Worker> make_worker() override { return std::make_unique<GpuWorker>(gpu_, *session_); }
+  size_t max_contexts() const override { return 1; }
+  std::unique_ptr<ExecutionContext> make_context() override { return std::make_unique<GpuContext>(gpu_, *session_); }
 
   Tensor original(const std::string& name) const override { return originals_.original(name); }
   void replace_weights(const ir::Weights& fresh) override { originals_.replace(fresh); }

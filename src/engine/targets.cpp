@@ -12,7 +12,7 @@ namespace lowbeam {
 passes::Target target_named(std::string_view name, const ir::Graph& imported) {
   if (name == "cpu") return cpu::target();
   if (name == "cuda") return any_gpu_target();
-  if (name == "linalg") return linalg::target();
+  if (name == "linalg") return mlir::linalg::target();
   if (name != "onnx" && name != "tensorrt") {
     fail("the target must be 'cpu', 'cuda', 'onnx', 'tensorrt' or 'linalg', not {}", in_quotes(name));
   }

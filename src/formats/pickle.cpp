@@ -150,9 +150,10 @@ const Object* state_dict_in(const Object* root) {
 
 class Unpickler {
  public:
-  Unpickler(std::string_view pickle, const std::function<Bytes(std::string_view)>& read_storage, Strangers strangers)
+  Unpickler(std::string_view pickle, const std::function<Bytes(std::string_view)>& read_storage,
+            UnexpectedKeys unexpected)
       : read_storage_(read_storage),
-        strangers_(strangers),
+        strangers_(unexpected),
         rest_(pickle),
         visits_left_(std::min(std::ssize(pickle), limits::kPickleLength.most)) {}
 
@@ -322,7 +323,7 @@ class Unpickler {
         item(arguments, 0, Kind::kGlobal).text != function) {
       return built_by(item(arguments, 0, Kind::kGlobal).text, item(arguments, 2, Kind::kSequence));
     }
-    if (strangers_ == Strangers::kSkip) {  // a subclass is its attributes
+    if (strangers_ == UnexpectedKeys::kSkip) {  // a subclass is its attributes
       return has_attributes ? item(arguments, 3, Kind::kDict) : make({});
     }
     if (function == "__builtin__.set" || function == "builtins.set") return make({});
@@ -358,7 +359,7 @@ class Unpickler {
       limits::kNameLength.check(std::ssize(name), "a name in the pickle");
       found_.push_back({name, *object.tensor});
     }
-    const std::string outer = strangers_ == Strangers::kSkip && !name.empty() ? name + "." : "";
+    const std::string outer = strangers_ == UnexpectedKeys::kSkip && !name.empty() ? name + "." : "";
     for (size_t i = 0; i < object.items.size(); ++i) {
       const bool has_key = object.kind == Kind::kDict && i % 2 == 1;
       collect(*object.items[i], has_key ? outer + std::string(object.items[i - 1]->text) : name, depth + 1);
@@ -366,7 +367,7 @@ class Unpickler {
   }
 
   const std::function<Bytes(std::string_view)>& read_storage_;
-  Strangers strangers_;
+  UnexpectedKeys strangers_;
   std::string_view rest_;
   int64_t visits_left_;
   std::deque<Object> objects_;
@@ -387,7 +388,7 @@ std::optional<std::string> folder_of_pickle(const ZipReader& archive) {
   return std::nullopt;
 }
 
-std::vector<NamedTensor> read_pickle_of(const ZipReader& archive, Strangers strangers,
+std::vector<NamedTensor> read_pickle_of(const ZipReader& archive, UnexpectedKeys unexpected,
                                         std::vector<NamedTensor> (Unpickler::*read)() &&) {
   const std::optional<std::string> folder = folder_of_pickle(archive);
   if (!folder) refuse_damaged();
@@ -397,33 +398,33 @@ std::vector<NamedTensor> read_pickle_of(const ZipReader& archive, Strangers stra
   const std::function storage = [&](std::string_view key) {
     return archive.read(*folder + "data/" + std::string(key));
   };
-  return (Unpickler(archive.read(*folder + "data.pkl").text(), storage, strangers).*read)();
+  return (Unpickler(archive.read(*folder + "data.pkl").text(), storage, unexpected).*read)();
 }
 
-std::vector<NamedTensor> read_archive(const Bytes& file, Strangers strangers) {
+std::vector<NamedTensor> read_archive(const Bytes& file, UnexpectedKeys unexpected) {
   if (file.size() == 0) return {};
   const ZipReader archive(file);
   // This archive lies inside another, and the limit on inflation must not be granted twice over.
   if (archive.inflated_size() > 0)
     fail("the pickle's archive is compressed, which torch.save never does; save it again");
-  return read_pickle_of(archive, strangers, &Unpickler::tensors);
+  return read_pickle_of(archive, unexpected, &Unpickler::tensors);
 }
 
 }  // namespace
 
 std::vector<NamedTensor> unpickle(std::string_view pickle, const std::function<Bytes(std::string_view)>& storage,
-                                  Strangers strangers) {
-  return Unpickler(pickle, storage, strangers).tensors();
+                                  UnexpectedKeys unexpected) {
+  return Unpickler(pickle, storage, unexpected).tensors();
 }
 
-std::vector<NamedTensor> read_saved_tensors(const Bytes& file) { return read_archive(file, Strangers::kRefuse); }
+std::vector<NamedTensor> read_saved_tensors(const Bytes& file) { return read_archive(file, UnexpectedKeys::kRefuse); }
 
-std::vector<NamedTensor> read_wrapped_tensors(const Bytes& file) { return read_archive(file, Strangers::kSkip); }
+std::vector<NamedTensor> read_wrapped_tensors(const Bytes& file) { return read_archive(file, UnexpectedKeys::kSkip); }
 
 bool is_from_torch_save(const ZipReader& archive) { return folder_of_pickle(archive).has_value(); }
 
 std::vector<NamedTensor> read_state_dict(const ZipReader& archive) {
-  return read_pickle_of(archive, Strangers::kSkip, &Unpickler::state_dict);
+  return read_pickle_of(archive, UnexpectedKeys::kSkip, &Unpickler::state_dict);
 }
 
 }  // namespace lowbeam::formats

@@ -10,11 +10,11 @@
 namespace lowbeam::formats {
 
 /// Whether objects other than tensors and containers are refused, or passed over unmade.
-enum class Strangers : uint8_t { kRefuse, kSkip };
+enum class UnexpectedKeys : uint8_t { kRefuse, kSkip };
 
 /// The tensors in a bare pickle. `storage` gives the bytes that one of its keys stands for.
 std::vector<NamedTensor> unpickle(std::string_view pickle, const std::function<Bytes(std::string_view)>& storage,
-                                  Strangers strangers);
+                                  UnexpectedKeys unexpected);
 
 /// The tensors in what `torch.save` wrote, in flattened order, each named by the innermost dictionary key above it.
 /// The pickle is read as data: nothing that it names is ever called, and any object but a tensor or a plain

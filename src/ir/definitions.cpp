@@ -57,7 +57,7 @@ Value define(Builder& b, const Norm& op, Inputs in) {
   return b.mul(x, b.broadcast(factor, x.shape()));
 }
 
-Value define(Builder& b, const QuarterTurn& op, Inputs in) {
+Value define(Builder& b, const RotateHalf& op, Inputs in) {
   const Array pairs =
       Array(b, in[0]).regroup(in[0].rank() - 1, 1, {sym::floor_div(in[0].size(-1), 2 * op.span), 2, op.span});
   return concat({-pairs.slice(-2, 1, 1), pairs.slice(-2, 0, 1)}, -2).reshape(in[0].shape());
@@ -77,7 +77,7 @@ Value define(Builder& b, const Attention& op, Inputs in) {
     scores = b.select(b.broadcast(sees, scores.shape()), scores, never);
   }
   Value weights = b.emit(Softmax{}, {scores});
-  if (op.blind_query_gives_zero) {
+  if (op.masked_row_gives_zero) {
     const Value blind = over_rows(b, ReduceKind::kMin, b.binary(BinaryKind::kEqual, scores, never));
     weights = b.select(blind, b.constant_like(weights, 0), weights);
   }
@@ -88,7 +88,7 @@ Value define(Builder& b, const Convolution& op, Inputs in) {
   return convolve(op, arrays_of(b, {in.begin(), in.end()}));
 }
 
-Value define(Builder& b, const PatchProduct& op, Inputs in) { return multiply_patches(op, {b, in[0]}, {b, in[1]}); }
+Value define(Builder& b, const PatchMatMul& op, Inputs in) { return multiply_patches(op, {b, in[0]}, {b, in[1]}); }
 
 Value define(Builder& b, const Pool& op, Inputs in) { return pool(op, {b, in[0]}); }
 

@@ -196,7 +196,7 @@ class Rules {
     return rows_of_floats();
   }
 
-  Type operator()(const QuarterTurn& op) {
+  Type operator()(const RotateHalf& op) {
     check_count(1, 1);
     const Type& x = rows_of_floats();
     check(op.span > 0 && sym::mod(x.shape.back(), checked_mul(op.span, 2)) == 0, "a row must hold whole pairs of runs");
@@ -243,7 +243,7 @@ class Rules {
                               places(op.window, trailing(x.shape(), spatial), trailing(weight.shape(), spatial)))};
   }
 
-  Type operator()(const PatchProduct& op) {
+  Type operator()(const PatchMatMul& op) {
     check_count(2, 2);
     const Value x = in_[0];
     const Value weight = in_[1];

@@ -43,7 +43,7 @@ bool has_levels(const Op& op) { return holds<Quantize, Dequantize>(op); }
 
 bool is_quantization(const Op& op) { return holds<Quantize, Dequantize, RoundRows>(op); }
 
-bool is_product(const Op& op) { return holds<MatMul, Linear, PatchProduct, GroupedMatMul>(op); }
+bool is_matmul(const Op& op) { return holds<MatMul, Linear, PatchMatMul, GroupedMatMul>(op); }
 
 std::string_view name_of(const Op& op) {
   return std::visit(

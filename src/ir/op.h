@@ -290,12 +290,12 @@ struct Norm {
 };
 
 /// The heart of rotary embeddings: along the last axis, each two runs (a, b) of `span` elements become (-b, a).
-struct QuarterTurn {
-  static constexpr std::string_view kName = "quarter_turn";
+struct RotateHalf {
+  static constexpr std::string_view kName = "rotate_half";
   int64_t span = 1;
 
   static void fields(auto& self, auto visit) { visit("span", self.span); }
-  bool operator==(const QuarterTurn&) const = default;
+  bool operator==(const RotateHalf&) const = default;
 };
 
 /// (query [batch..., L, D], key [batch..., S, D], value [batch..., S, E], then optionally mask [batch..., L, S]).
@@ -311,11 +311,11 @@ struct Attention {
   /// The score that a bool mask puts in place of a hidden one.
   double hidden_score = -std::numeric_limits<double>::infinity();
   /// A query whose scores are all minus infinity gives zeros in SDPA, and NaN where the softmax is written out.
-  bool blind_query_gives_zero = true;
+  bool masked_row_gives_zero = true;
 
   static void fields(auto& self, auto visit) {
     visit("scale", self.scale), visit("causal", self.causal), visit("hidden_score", self.hidden_score);
-    visit("blind_query_gives_zero", self.blind_query_gives_zero);
+    visit("blind_query_gives_zero", self.masked_row_gives_zero);  // as engine files spell it
   }
   bool operator==(const Attention&) const = default;
 };
@@ -351,8 +351,8 @@ struct Convolution {
 /// A convolution as an engine runs it: (x [N, spatial..., C], weight [M, K, O / M]) gives [N, spatial..., O], with
 /// dtypes as in a matmul. The weight has a column for each output channel, in M matrices of equal width, and a column
 /// runs through the window and then through the channels of its group.
-struct PatchProduct {
-  static constexpr std::string_view kName = "patch_product";
+struct PatchMatMul {
+  static constexpr std::string_view kName = "patch_matmul";
   Axes size;
   Sliding window;
   int groups = 1;
@@ -361,7 +361,7 @@ struct PatchProduct {
     visit("size", self.size), Sliding::fields(self.window, visit);
     visit("groups", self.groups), visit("dtype", self.dtype);
   }
-  bool operator==(const PatchProduct&) const = default;
+  bool operator==(const PatchMatMul&) const = default;
 };
 
 /// Reduces each place of a window that has a size along every axis. Padding counts for nothing.
@@ -410,10 +410,11 @@ struct Dequantize {
   int max = 0;
   DType dtype{};
   /// In an engine's graph, a factor is never computed. Only products read it, and they take its operands instead.
-  bool is_factor = false;
+  bool is_fused_operand = false;
 
   static void fields(auto& self, auto visit) {
-    visit("min", self.min), visit("max", self.max), visit("dtype", self.dtype), visit("is_factor", self.is_factor);
+    visit("min", self.min), visit("max", self.max), visit("dtype", self.dtype);
+    visit("is_factor", self.is_fused_operand);  // as engine files spell it
   }
   bool operator==(const Dequantize&) const = default;
 };
@@ -422,22 +423,22 @@ struct Dequantize {
 struct RoundRows {
   static constexpr std::string_view kName = "round_rows";
   /// As for a `Dequantize`.
-  bool is_factor = false;
+  bool is_fused_operand = false;
 
-  static void fields(auto& self, auto visit) { visit("is_factor", self.is_factor); }
+  static void fields(auto& self, auto visit) { visit("is_factor", self.is_fused_operand); }
   bool operator==(const RoundRows&) const = default;
 };
 
 using Op = std::variant<Input, Weight, Constant, SizeValue, Iota, Unary, Binary, Cast, Select, Reshape, Permute,
                         Broadcast, Slice, Concat, Gather, Scatter, Scan, ArgSort, Reduce, MatMul, BindSize, Carried,
-                        Loop, Final, Linear, Gelu, Softmax, Norm, QuarterTurn, Attention, Convolution, PatchProduct,
-                        Pool, GroupedMatMul, Quantize, Dequantize, RoundRows>;
+                        Loop, Final, Linear, Gelu, Softmax, Norm, RotateHalf, Attention, Convolution, PatchMatMul, Pool,
+                        GroupedMatMul, Quantize, Dequantize, RoundRows>;
 
 template <class T, class... Candidates>
 concept OneOf = (std::is_same_v<T, Candidates> || ...);
 
 template <class T>
-concept CompositeOp = OneOf<T, Linear, Gelu, Softmax, Norm, QuarterTurn, Attention, Convolution, PatchProduct, Pool,
+concept CompositeOp = OneOf<T, Linear, Gelu, Softmax, Norm, RotateHalf, Attention, Convolution, PatchMatMul, Pool,
                             GroupedMatMul, Quantize, Dequantize, RoundRows>;
 
 template <class T>
@@ -455,7 +456,7 @@ bool has_levels(const Op& op);
 /// One of those, or a `RoundRows`.
 bool is_quantization(const Op& op);
 /// It sums over the last axis of its first operand, or over that axis in a window.
-bool is_product(const Op& op);
+bool is_matmul(const Op& op);
 
 /// "reshape"; for a unary or binary operation, the name of its kind.
 std::string_view name_of(const Op& op);

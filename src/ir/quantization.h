@@ -41,9 +41,10 @@ inline bool is_single(Value parameter) { return sym::product(parameter.shape()) 
 inline bool is_per_tensor(Value node) { return is_single(node.input(1)) && is_single(node.input(2)); }
 
 /// A choice between a factor and floats is a factor too.
-inline bool is_factor(Value node) {
-  if (node.is<Select>()) return is_factor(node.input(1));
-  return node.is<Dequantize>() ? node.as<Dequantize>()->is_factor : node.op() == Op(RoundRows{/*is_factor=*/true});
+inline bool is_fused_operand(Value node) {
+  if (node.is<Select>()) return is_fused_operand(node.input(1));
+  return node.is<Dequantize>() ? node.as<Dequantize>()->is_fused_operand
+                               : node.op() == Op(RoundRows{/*is_fused_operand=*/true});
 }
 
 /// The weight that a value is a view of, or null.

@@ -28,7 +28,7 @@ Array convolve(const Convolution& op, const Arrays& operands) {
   return operands.size() == 2 ? result : result + operands[2].cast(result.dtype()).with_trailing_axes(spatial);
 }
 
-Array multiply_patches(const PatchProduct& op, Array x, Array weight) {
+Array multiply_patches(const PatchMatMul& op, Array x, Array weight) {
   const Shape filter = joined(Shape(op.size.begin(), op.size.end()), {sym::floor_div(x.size(-1), op.groups)});
   const Array filters = weight.transpose().merge(0, 2).regroup(1, 1, filter);
   return convolve({op.window, op.groups}, {x.move_axis(-1, 1), filters.move_axis(-1, 1)}).move_axis(1, -1);

@@ -7,7 +7,7 @@ namespace lowbeam::ir {
 
 // Each gives its result in the compute type.
 Array convolve(const Convolution& op, const Arrays& operands);
-Array multiply_patches(const PatchProduct& op, Array x, Array weight);
+Array multiply_patches(const PatchMatMul& op, Array x, Array weight);
 Array pool(const Pool& op, Array x);
 
 }  // namespace lowbeam::ir

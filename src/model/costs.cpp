@@ -21,7 +21,7 @@ Expr flops_of(ir::Value node) {
     return 2 * sym::product(ir::leading(node.shape(), 1)) * node.input(1).size(-2) *
            (node.input().size(-1) + node.size(-1));
   }
-  return ir::is_product(node.op()) ? 2 * results * node.input(1).size(-2) : 0;
+  return ir::is_matmul(node.op()) ? 2 * results * node.input(1).size(-2) : 0;
 }
 
 /// For each task, the bytes of the buffers that are in use.

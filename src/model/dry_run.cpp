@@ -23,7 +23,7 @@ std::vector<KernelTiming> kernels_on_cpu(const ir::Graph& optimized) {
 std::vector<passes::Layer> layers_on_cpu(const Model& model) {
   std::vector<passes::Layer> layers;
   passes::Target target = cpu::target();
-  target.absorptions = {cpu::absorb_quantized_factors(&layers)};
+  target.absorptions = {cpu::fuse_quantized_operands(&layers)};
   passes::optimize(model.graph, target);
   return layers;
 }

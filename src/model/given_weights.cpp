@@ -28,13 +28,13 @@ std::string missing_prefix(std::span<const NamedTensor> given, const WeightNames
 }
 
 /// Keyed by what `names` makes of their names. Of two with one name, the later counts.
-ir::Weights renamed(std::span<const NamedTensor> given, const WeightNames& names, Strangers strangers) {
-  const std::string prefix = strangers == Strangers::kIgnore ? missing_prefix(given, names) : "";
+ir::Weights renamed(std::span<const NamedTensor> given, const WeightNames& names, UnexpectedKeys unexpected) {
+  const std::string prefix = unexpected == UnexpectedKeys::kIgnore ? missing_prefix(given, names) : "";
   ir::Weights weights;
   std::map<std::string, std::string> given_as;
   for (const NamedTensor& weight : given) {
     const auto name = names.find(prefix + weight.name);
-    if (name == names.end() && strangers == Strangers::kRefuse) {
+    if (name == names.end() && unexpected == UnexpectedKeys::kRefuse) {
       fail("the model has no weight named {}; strict=False ignores such names", in_quotes(weight.name));
     }
     if (name == names.end() || name->second.empty()) continue;
@@ -105,8 +105,8 @@ Tensor as_given(const std::string& name, const Tensor& tensor, const ir::Type& t
 }
 
 ir::Weights match_weights(std::span<const NamedTensor> given, const ir::Graph& graph, const WeightNames& names,
-                          Strangers strangers) {
-  ir::Weights weights = renamed(given, names, strangers);
+                          UnexpectedKeys unexpected) {
+  ir::Weights weights = renamed(given, names, unexpected);
   for (const ir::Value node : graph.nodes) {
     const auto found = weights.find(ir::weight_name(node));
     if (found != weights.end()) found->second = as_given(found->first, found->second, node.type());
@@ -121,7 +121,7 @@ formats::ExportedProgram with_weights(formats::ExportedProgram program, std::spa
     const auto recorded = program.tensors.find(port.argument.text);
     if (port.is_weight() && recorded != program.tensors.end()) dtypes.emplace(port.name, recorded->second.dtype);
   }
-  program.weight = [own = program.weight, weights = renamed(given, ties, Strangers::kIgnore), ties,
+  program.weight = [own = program.weight, weights = renamed(given, ties, UnexpectedKeys::kIgnore), ties,
                     dtypes](const std::string& name) mutable {
     const auto found = ties.contains(name) ? weights.find(ties.at(name)) : weights.end();
     if (found != weights.end() && !dtypes.contains(name)) return found->second;  // it is wrapped in another

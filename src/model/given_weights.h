@@ -18,7 +18,7 @@ namespace lowbeam {
 using WeightNames = std::map<std::string, std::string>;
 
 /// What becomes of a given name that the model does not have. Checkpoints often hold more than one model needs.
-enum class Strangers : uint8_t { kRefuse, kIgnore };
+enum class UnexpectedKeys : uint8_t { kRefuse, kIgnore };
 
 struct GivenWeights {
   /// Of two with one name, the later counts.
@@ -42,7 +42,7 @@ Tensor as_given(const std::string& name, const Tensor& tensor, const ir::Type& t
 /// The given tensors that the graph uses, under its names for them, and with floats converted to its dtypes.
 /// Throws at a wrong type, at tied weights that differ, and if the model has none of the names.
 ir::Weights match_weights(std::span<const NamedTensor> given, const ir::Graph& graph, const WeightNames& names,
-                          Strangers strangers);
+                          UnexpectedKeys unexpected);
 
 /// The program, with the given tensors for weights where there are any. `ties` is from `aten::find_ties`.
 formats::ExportedProgram with_weights(formats::ExportedProgram program, std::span<const NamedTensor> given,

@@ -24,7 +24,7 @@ namespace {
 /// Gives the model each weight that its file only refers to.
 void follow_references(const formats::EngineDescription& description, const std::string& path,
                        std::span<const NamedTensor> given, Model& model) {
-  const ir::Weights replaced = match_weights(given, model.graph, model.weight_names, Strangers::kIgnore);
+  const ir::Weights replaced = match_weights(given, model.graph, model.weight_names, UnexpectedKeys::kIgnore);
   formats::Referrer referrer(path, model.files);
   for (const auto& [name, reference] : description.references) {
     if (replaced.contains(name)) model.files.protect(referrer.path_of(reference));
@@ -52,15 +52,15 @@ Model from_engine_file(const formats::EngineFile& file, const std::string& path,
       fail("the engine file is damaged: it has no weight {} of type {}", in_quotes(name), node.type().str());
     }
   }
-  model.narrowing = Narrowing(description.quantization, model.weights);
-  model.narrowing.use_threads(threads);
-  for (const std::string& name : model.narrowing.ingredients()) model.weight_names.emplace(name, name);
+  model.quantized_weights = QuantizedWeights(description.quantization, model.weights);
+  model.quantized_weights.use_threads(threads);
+  for (const std::string& name : model.quantized_weights.ingredients()) model.weight_names.emplace(name, name);
   require_whole(given, model.weight_names, model.state_dict_names);
   const auto stored = [&](const std::string& name) {
     return model.weights.contains(name) ? std::optional(model.weights.at(name)) : std::nullopt;
   };
   for (const auto& [name, tensor] :
-       model.narrowing.match(given.tensors, model.graph, model.weight_names, Strangers::kIgnore, stored)) {
+       model.quantized_weights.match(given.tensors, model.graph, model.weight_names, UnexpectedKeys::kIgnore, stored)) {
     if (model.weights.contains(name)) model.weights[name] = tensor;
   }
   return model;
@@ -117,9 +117,9 @@ std::vector<Extents> example_shapes_of(const formats::ExportedProgram& program) 
 void adopt(Model& model, ir::Graph graph, const std::set<std::string>& frozen) {
   model.graph = std::move(graph);
   model.engine_file.reset();
-  model.narrowing.narrow(model.graph, model.weights, frozen);
+  model.quantized_weights.quantize(model.graph, model.weights, frozen);
   for (const auto& [name, tensor] : model.weights) model.weight_names.emplace(name, name);
-  const std::vector<std::string> ingredients = model.narrowing.ingredients();
+  const std::vector<std::string> ingredients = model.quantized_weights.ingredients();
   const std::set<std::string> is_ingredient(ingredients.begin(), ingredients.end());
   for (auto& [name, stored_as] : model.weight_names) {
     if (!model.weights.contains(stored_as) && !is_ingredient.contains(stored_as)) stored_as.clear();
@@ -166,7 +166,7 @@ Model Model::with_precision(std::string_view precision, const std::vector<std::s
                                       : "one that does is " + in_quotes(example->origin().module));
   }
   Model model = *this;
-  adopt(model, half ? passes::narrow_floats(graph, *half, keep_float32) : passes::keep_float32(graph, keep_float32),
+  adopt(model, half ? passes::downcast_floats(graph, *half, keep_float32) : passes::keep_float32(graph, keep_float32),
         {});
   for (const ir::Value node : model.graph.nodes) {
     const std::string name = ir::weight_name(node);
@@ -177,7 +177,7 @@ Model Model::with_precision(std::string_view precision, const std::vector<std::s
 
 Model Model::quantized(std::string_view scheme, std::optional<int> threads) const {
   Model model = *this;
-  model.narrowing.use_threads(threads);
+  model.quantized_weights.use_threads(threads);
   adopt(model, passes::quantize(graph, passes::scheme_named(scheme)), {});
   return model;
 }
@@ -227,7 +227,7 @@ formats::EngineDescription Model::description(const SaveOptions& options) const 
           shapes,
           weight_names,
           state_dict_names,
-          narrowing.record(graph)};
+          quantized_weights.record(graph)};
 }
 
 void Model::save(const std::string& path, const SaveOptions& options) const {

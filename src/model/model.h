@@ -29,7 +29,7 @@ struct Model {
   /// One for each input that is not state, or none.
   std::vector<Tensor> sample_inputs;
   WeightNames weight_names{};
-  Narrowing narrowing{};
+  QuantizedWeights quantized_weights{};
   /// For when there are no sample inputs: the shape that each had, or none.
   std::vector<Extents> example_shapes{};
   /// The weights that a whole checkpoint has: parameters and persistent buffers, but no constants.

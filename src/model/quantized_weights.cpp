@@ -67,7 +67,8 @@ void check_nibbles(const ir::Graph& graph, const ir::Weights& weights) {
 
 }  // namespace
 
-Narrowing::Narrowing(const formats::QuantizationRecord& record, const ir::Weights& stored) : frozen_(record.frozen) {
+QuantizedWeights::QuantizedWeights(const formats::QuantizationRecord& record, const ir::Weights& stored)
+    : frozen_(record.frozen) {
   const auto is_stored = [&](const std::string& name, ir::Value value) {
     return stored.contains(name) && stored.at(name).type_str() == value.type().str();
   };
@@ -84,18 +85,18 @@ Narrowing::Narrowing(const formats::QuantizationRecord& record, const ir::Weight
   }
 }
 
-formats::QuantizationRecord Narrowing::record(const ir::Graph& graph) const {
+formats::QuantizationRecord QuantizedWeights::record(const ir::Graph& graph) const {
   formats::QuantizationRecord record{{}, frozen_, ir::nibble_weights(graph)};
   for (const passes::Recipe& recipe : recipes_) record.recipes.emplace_back(ir::print(recipe.graph), recipe.names);
   return record;
 }
 
-void Narrowing::use_threads(std::optional<int> threads) {
+void QuantizedWeights::use_threads(std::optional<int> threads) {
   const int processors = cpu::usable_processors();
   threads_ = std::clamp(threads.value_or(processors), 1, processors);  // the engine refuses a number that is absurd
 }
 
-void Narrowing::narrow(ir::Graph& graph, ir::Weights& weights, const std::set<std::string>& frozen) {
+void QuantizedWeights::quantize(ir::Graph& graph, ir::Weights& weights, const std::set<std::string>& frozen) {
   frozen_.insert(frozen.begin(), frozen.end());
   if (std::ranges::any_of(graph.nodes, &ir::Value::is<ir::Quantize>)) {
     passes::SplitQuantizers split = passes::split_quantizers(graph, weights);
@@ -119,7 +120,7 @@ void Narrowing::narrow(ir::Graph& graph, ir::Weights& weights, const std::set<st
   std::erase_if(weights, [&](const auto& weight) { return !needed.contains(weight.first); });
 }
 
-std::vector<std::string> Narrowing::ingredients() const {
+std::vector<std::string> QuantizedWeights::ingredients() const {
   std::vector<std::string> names;
   for (const passes::Recipe& recipe : recipes_) {
     for (const ir::Value input : recipe.graph.inputs) names.push_back(name_of_input(input));
@@ -127,9 +128,10 @@ std::vector<std::string> Narrowing::ingredients() const {
   return names;
 }
 
-ir::Weights Narrowing::match(std::span<const NamedTensor> given, const ir::Graph& graph, const WeightNames& names,
-                             Strangers strangers, FunctionRef<std::optional<Tensor>(const std::string&)> stored) const {
-  ir::Weights fresh = match_weights(given, graph, names, strangers);
+ir::Weights QuantizedWeights::match(std::span<const NamedTensor> given, const ir::Graph& graph,
+                                    const WeightNames& names, UnexpectedKeys unexpected,
+                                    FunctionRef<std::optional<Tensor>(const std::string&)> stored) const {
+  ir::Weights fresh = match_weights(given, graph, names, unexpected);
   refuse_nans(graph, fresh);
   for (const std::string& name : frozen_) {
     const std::optional<Tensor> own = fresh.contains(name) ? stored(name) : std::nullopt;

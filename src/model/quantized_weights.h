@@ -14,11 +14,11 @@ namespace lowbeam {
 
 /// How a model's quantized weights came from the float ones that it no longer has. With this, new float weights can
 /// still be given by their old names.
-class Narrowing {
+class QuantizedWeights {
  public:
-  Narrowing() = default;
+  QuantizedWeights() = default;
   /// Throws unless it fits the file's weights.
-  Narrowing(const formats::QuantizationRecord& record, const ir::Weights& stored);
+  QuantizedWeights(const formats::QuantizationRecord& record, const ir::Weights& stored);
   formats::QuantizationRecord record(const ir::Graph& graph) const;
 
   /// Quantizing takes one thread until this is called. No number means one for each processor.
@@ -26,14 +26,14 @@ class Narrowing {
 
   /// Quantizes each weight that the graph does, for good, and drops those that are no longer needed. `frozen` are those
   /// whose values the graph relies on.
-  void narrow(ir::Graph& graph, ir::Weights& weights, const std::set<std::string>& frozen);
+  void quantize(ir::Graph& graph, ir::Weights& weights, const std::set<std::string>& frozen);
 
   /// The names of the weights that recipes take.
   std::vector<std::string> ingredients() const;
 
   /// Like `match_weights`, and also gives what is made from the given weights. `stored` finds the model's own.
   ir::Weights match(std::span<const NamedTensor> given, const ir::Graph& graph, const WeightNames& names,
-                    Strangers strangers, FunctionRef<std::optional<Tensor>(const std::string&)> stored) const;
+                    UnexpectedKeys unexpected, FunctionRef<std::optional<Tensor>(const std::string&)> stored) const;
 
  private:
   std::vector<passes::Recipe> recipes_;

@@ -11,15 +11,15 @@ using ir::Value;
 
 bool is_row_operation(Value node) {
   if (const auto* reduce = node.as<ir::Reduce>()) return reduce->axes == ir::Axes{node.rank() - 1};
-  return node.is<ir::Norm>() || node.is<ir::Softmax>() || node.is<ir::QuarterTurn>();
+  return node.is<ir::Norm>() || node.is<ir::Softmax>() || node.is<ir::RotateHalf>();
 }
 
 /// A linear layer has its bias for an epilogue already.
-bool takes_epilogue(Value node) { return ir::is_product(node.op()) && !node.is<ir::Linear>(); }
+bool takes_epilogue(Value node) { return ir::is_matmul(node.op()) && !node.is<ir::Linear>(); }
 
 bool computes(Value node) {
   return !ir::is_view(node.op()) && !node.is<ir::Input>() && !node.is<ir::Weight>() && !node.is<ir::Constant>() &&
-         !node.is<ir::Concat>() && !ir::is_control(node.op()) && !ir::is_factor(node);
+         !node.is<ir::Concat>() && !ir::is_control(node.op()) && !ir::is_fused_operand(node);
 }
 
 /// Whether the node can take its operands a tile at a time, as they are made.
@@ -56,8 +56,8 @@ std::vector<Group> fuse(const ir::Graph& graph, const ir::Loops& loops, Epilogue
   std::vector<Group> groups;
   const auto can_join = [&](Value node, const Group& group) {
     if (loops.home(node) != loops.home(group.members.front())) return false;
-    if (follows_product[node]) return !group.product && !group.works_on_rows();
-    return ir::is_elementwise(node.op()) || (is_row_operation(node) && !node.is<ir::Reduce>() && !group.product);
+    if (follows_product[node]) return !group.matmul && !group.works_on_rows();
+    return ir::is_elementwise(node.op()) || (is_row_operation(node) && !node.is<ir::Reduce>() && !group.matmul);
   };
   for (auto next = graph.nodes.rbegin(); next != graph.nodes.rend(); ++next) {
     const Value node = *next;
@@ -69,7 +69,7 @@ std::vector<Group> fuse(const ir::Graph& graph, const ir::Loops& loops, Epilogue
         groups.emplace_back();
       }
       groups[home].members.push_back(node);
-      if (takes_epilogue(node)) groups[home].product = node;
+      if (takes_epilogue(node)) groups[home].matmul = node;
     }
     for (const Value input : node.inputs()) {
       reader[input] = reads_tiles(node) && reader[input].value_or(home) == home ? home : kStored;

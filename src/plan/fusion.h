@@ -14,7 +14,7 @@ struct Group {
   /// Each after its operands.
   std::vector<ir::Value> members;
   /// The member that is a matmul or a convolution, if any. Its operands are never members.
-  ir::Value product;
+  ir::Value matmul;
 
   ir::Value root() const { return members.back(); }
   bool works_on_rows() const;

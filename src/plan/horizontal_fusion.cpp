@@ -12,9 +12,9 @@ constexpr size_t kReach = 12;
 
 /// Null unless the task multiplies by a weight.
 Value left_factor(const Task& task) {
-  const Value product = task.group.product;
+  const Value product = task.group.matmul;
   if (!product || !product.is<ir::MatMul>()) return {};
-  const Value right = ir::is_factor(product.input(1)) ? product.input(1).input() : product.input(1);
+  const Value right = ir::is_fused_operand(product.input(1)) ? product.input(1).input() : product.input(1);
   return right.is<ir::Weight>() && right.rank() == 2 ? product.input(0) : Value();
 }
 
@@ -34,10 +34,10 @@ bool reads_in_step(const Task& later, const Task& earlier) {
 }
 
 /// The number of the band that the task can join, which may be a new one.
-std::optional<size_t> band_for(const Bundle& bundle, const Task& task) {
-  size_t found = bundle.size();
-  for (size_t band = 0; band < bundle.size(); ++band) {
-    for (const Task& member : bundle[band]) {
+std::optional<size_t> band_for(const HorizontalGroup& group, const Task& task) {
+  size_t found = group.size();
+  for (size_t band = 0; band < group.size(); ++band) {
+    for (const Task& member : group[band]) {
       if (overwrites(task, member)) return std::nullopt;
       if (!reads(task, member.result.buffer)) continue;
       if (!reads_in_step(task, member) || found < band) return std::nullopt;
@@ -49,14 +49,14 @@ std::optional<size_t> band_for(const Bundle& bundle, const Task& task) {
 
 }  // namespace
 
-std::vector<Bundle> bundle_siblings(std::vector<Task> tasks) {
-  std::vector<Bundle> bundles;
+std::vector<HorizontalGroup> fuse_horizontally(std::vector<Task> tasks) {
+  std::vector<HorizontalGroup> groups;
   std::vector<bool> has_moved(tasks.size());
   for (size_t first = 0; first < tasks.size(); ++first) {
     if (has_moved[first]) continue;
     const Value left = left_factor(tasks[first]);
-    Bundle& bundle = bundles.emplace_back(1);
-    bundle[0].push_back(std::move(tasks[first]));
+    HorizontalGroup& group = groups.emplace_back(1);
+    group[0].push_back(std::move(tasks[first]));
 
     std::vector<const Task*> passed;
     for (size_t next = first + 1; left && next < tasks.size() && passed.size() < kReach; ++next) {
@@ -67,16 +67,16 @@ std::vector<Bundle> bundle_siblings(std::vector<Task> tasks) {
         return overwrites(task, *other) || reads(task, other->result.buffer);
       };
       const bool may_move = left_factor(task) == left && std::ranges::none_of(passed, is_in_the_way);
-      if (const std::optional<size_t> band = may_move ? band_for(bundle, task) : std::nullopt) {
-        bundle.resize(std::max(bundle.size(), *band + 1));
-        bundle[*band].push_back(std::move(task));
+      if (const std::optional<size_t> band = may_move ? band_for(group, task) : std::nullopt) {
+        group.resize(std::max(group.size(), *band + 1));
+        group[*band].push_back(std::move(task));
         has_moved[next] = true;
       } else {
         passed.push_back(&task);
       }
     }
   }
-  return bundles;
+  return groups;
 }
 
 }  // namespace lowbeam::plan

@@ -12,9 +12,9 @@ using Band = std::vector<Task>;
 
 /// Bands that have nothing to do with each other, so that one parallel loop can run them all. If there is more than
 /// one task, all are matmuls of the same left factor.
-using Bundle = std::vector<Band>;
+using HorizontalGroup = std::vector<Band>;
 
 /// Moves each such product up to its first sibling, if that is near and nothing in between is in the way.
-std::vector<Bundle> bundle_siblings(std::vector<Task> tasks);
+std::vector<HorizontalGroup> fuse_horizontally(std::vector<Task> tasks);
 
 }  // namespace lowbeam::plan

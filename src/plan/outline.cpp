@@ -16,7 +16,7 @@ void StepInfo::cover(const Task& task) {
   }
 }
 
-int Segment::conclude(const void* element, sym::Bindings& sizes) const {
+int Segment::next_segment(const void* element, sym::Bindings& sizes) const {
   if (!binder) return *static_cast<const uint8_t*>(element) != 0 ? if_true : if_false;
   binder->bind(*static_cast<const int64_t*>(element), sizes);
   return if_true;
@@ -45,8 +45,8 @@ void Outliner::add_control(const Task& task) {
   const int next = current_segment() + 1;
   Segment& ended = outline_.segments.back();
   ended.end_step = outline_.infos.size();
-  ended.verdict = task.operands.front().second;
-  use(ended.verdict->buffer);
+  ended.predicate = task.operands.front().second;
+  use(ended.predicate->buffer);
   ended.if_true = ended.if_false = next;
   if (task.role == Task::Role::kBindSize) ended.binder.emplace(graph_, task.headline());
   if (task.role == Task::Role::kLoopStart) before_loops_.push_back(next - 1);

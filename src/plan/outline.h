@@ -37,14 +37,14 @@ struct Segment {
   std::vector<int> outputs{};
 
   /// The element that is read after the last step, to be bound as a size or to choose the next segment.
-  std::optional<View> verdict{};
+  std::optional<View> predicate{};
   std::optional<ir::SizeBinder> binder{};
   /// What comes next. They differ where a loop starts or ends.
   int if_true = 0;
   int if_false = 0;
 
-  /// Acts on the verdict, given in host memory, and gives the number of the next segment.
-  int conclude(const void* element, sym::Bindings& sizes) const;
+  /// Acts on the predicate, given in host memory, and gives the number of the next segment.
+  int next_segment(const void* element, sym::Bindings& sizes) const;
 };
 
 struct Outline {

@@ -174,7 +174,7 @@ class Scheduler {
   }
 
   void add_operand(Task& task, Value value) {
-    if (ir::is_factor(value)) {
+    if (ir::is_fused_operand(value)) {
       for (const Value part : value.inputs()) add_operand(task, part);
     }
     const bool is_listed = std::ranges::count(task.operands, value, &std::pair<Value, View>::first) != 0;
@@ -237,7 +237,7 @@ const View& Task::view_of(Value operand) const {
 
 Value Task::headline() const {
   if (group.members.empty()) return operands.front().first;
-  return group.product ? group.product : group.root();
+  return group.matmul ? group.matmul : group.root();
 }
 
 std::string Task::name() const {

@@ -36,7 +36,7 @@ void check_attention(const cpu::Kernels& kernels, const ir::Attention& op, const
                                 .scale = static_cast<float>(op.scale),
                                 .causal = op.causal,
                                 .hidden_score = static_cast<float>(op.hidden_score),
-                                .blind_query_gives_zero = op.blind_query_gives_zero,
+                                .masked_row_gives_zero = op.masked_row_gives_zero,
                                 .hidden_below = ir::Attention::kHiddenBelow};
   cpu::Scratch scratch;
   const int64_t queries = result.shape()[0];
@@ -97,7 +97,7 @@ TEST(VisibleKeys, LeaveOutWhatAWholeBlockOfQueriesCannotSee) {
   EXPECT_EQ(std::pair(range.begin, range.end), (std::pair<int64_t, int64_t>(40, 56)));
 }
 
-TEST_P(Attention, HiddenBlocksAndBlindQueries) {
+TEST_P(Attention, HiddenBlocksAndFullyMaskedRows) {
   Random random(0);
   constexpr int64_t kKeys = 600;
   std::vector<double> bias(4 * kKeys, -kInfinity);  // row 0 sees nothing
@@ -106,8 +106,8 @@ TEST_P(Attention, HiddenBlocksAndBlindQueries) {
   bias[3 * kKeys + 300] = std::nan("");
   const std::vector<Tensor> inputs = {random_tensor(random, kF32, {4, 8}), random_tensor(random, kF32, {kKeys, 8}),
                                       random_tensor(random, kF32, {kKeys, 8}), tensor_of(kF32, bias, {4, kKeys})};
-  check_attention(kernels(), {.blind_query_gives_zero = true}, inputs);
-  check_attention(kernels(), {.blind_query_gives_zero = false}, inputs);
+  check_attention(kernels(), {.masked_row_gives_zero = true}, inputs);
+  check_attention(kernels(), {.masked_row_gives_zero = false}, inputs);
 }
 
 }  // namespace

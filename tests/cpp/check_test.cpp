@@ -41,7 +41,8 @@ Model blocks() {
 }
 
 /// The CPU engine, with these passes, and with its plan changed by `tamper`.
-check::Subject subject_with(const std::vector<passes::Pass>& passes, const std::function<void(cpu::Plan&)>& tamper) {
+check::BackendUnderTest backend_with(const std::vector<passes::Pass>& passes,
+                                     const std::function<void(cpu::Plan&)>& tamper) {
   const auto build = [=](const Model& model) -> check::Runner {
     return [=](std::span<const Tensor> inputs) {
       Graph graph = model.graph;
@@ -50,8 +51,8 @@ check::Subject subject_with(const std::vector<passes::Pass>& passes, const std::
       const std::vector<Tensor> prepared = reference::evaluate(parts.preparation, {}, model.weights);
       cpu::Plan plan = cpu::make_plan(parts.main);
       tamper(plan);
-      cpu::Crew crew(1);
-      cpu::ThreadPool pool(crew);
+      cpu::ThreadPool thread_pool(1);
+      cpu::PoolHandle pool(thread_pool);
       cpu::Weights weights(
           plan, [&](const ir::Weight& weight) { return prepared[passes::prepared_index(weight)]; }, pool);
       return cpu::Session(plan).run(weights, pool, {inputs, ir::Signature(graph).bind(inputs)});
@@ -60,24 +61,24 @@ check::Subject subject_with(const std::vector<passes::Pass>& passes, const std::
   return {"cpu", passes, build};
 }
 
-check::Report checked(const Model& model, const check::Subject& subject) {
-  check::Checker checker(model, {}, subject, model.sample_inputs);
+check::Report checked(const Model& model, const check::BackendUnderTest& backend) {
+  check::Checker checker(model, {}, backend, model.sample_inputs);
   for (const std::vector<Tensor>& inputs : checker.calls({})) checker.check(inputs);
   return checker.report;
 }
 
-/// The reproducer, read back from its file, shows the fault to this subject and not to a sound one.
-void expect_reproduces(const check::Finding& finding, const check::Subject& subject) {
+/// The reproducer, read back from its file, shows the fault to this backend and not to a sound one.
+void expect_reproduces(const check::Finding& finding, const check::BackendUnderTest& backend) {
   const std::string path = ::testing::TempDir() + "lowbeam " + finding.stage + ".lbe";
   finding.reproducer.value().save(path, {.keeps_example = true});
   const Model part = Model::load(path);
   std::filesystem::remove(path);
-  EXPECT_EQ(checked(part, subject).findings.at(0).stage, finding.stage);
-  EXPECT_TRUE(checked(part, check::Subject::engine({}, part)).passed());
+  EXPECT_EQ(checked(part, backend).findings.at(0).stage, finding.stage);
+  EXPECT_TRUE(checked(part, check::BackendUnderTest::engine({}, part)).passed());
 }
 
 TEST(Check, PassesASoundEngineAtTheEndsOfTheRangeAndAtOddSizes) {
-  const check::Report report = checked(blocks(), check::Subject::engine({}, blocks()));
+  const check::Report report = checked(blocks(), check::BackendUnderTest::engine({}, blocks()));
   std::string sizes;
   for (const check::Trial& trial : report.trials) sizes += trial.sizes.substr(trial.sizes.find('=') + 1);
   EXPECT_TRUE(report.passed());
@@ -110,32 +111,32 @@ TEST(Check, FindsAFaultInAPass) {
   raising.apply = [&wrong, sound = raising.apply](const Graph& graph) {
     return sound(passes::rewrite_once(graph, {&wrong, 1}));
   };
-  const check::Subject subject = subject_with(passes, [](cpu::Plan& /*plan*/) {});
+  const check::BackendUnderTest backend = backend_with(passes, [](cpu::Plan& /*plan*/) {});
 
-  const check::Finding finding = checked(blocks(), subject).findings.at(0);
+  const check::Finding finding = checked(blocks(), backend).findings.at(0);
   EXPECT_EQ(finding.stage, "pass raise_norms");
   EXPECT_EQ(finding.origin, (ir::Origin{"aten.mul.Tensor", "blocks.2", "model.py:13"}));
   EXPECT_EQ(finding.reproducer_nodes, 2);
-  expect_reproduces(finding, subject);
+  expect_reproduces(finding, backend);
 }
 
 TEST(Check, FindsAFaultInAKernelAtOneOddSize) {
   static cpu::PanelKernel sound = nullptr;
-  const check::Subject subject = subject_with(passes::pipeline(cpu::target()), [](cpu::Plan& plan) {
-    sound = std::exchange(plan.kernels.multiply[kF32], [](const cpu::PanelProduct& given) {
-      cpu::PanelProduct product = given;
+  const check::BackendUnderTest backend = backend_with(passes::pipeline(cpu::target()), [](cpu::Plan& plan) {
+    sound = std::exchange(plan.kernels.multiply[kF32], [](const cpu::PanelMatMul& given) {
+      cpu::PanelMatMul product = given;
       if (product.rows == 7 && product.depth == 13) --product.depth;
       sound(product);
     });
   });
-  const check::Report report = checked(blocks(), subject);
+  const check::Report report = checked(blocks(), backend);
   const check::Finding& finding = report.findings.at(0);
   EXPECT_EQ(std::ranges::count(report.trials, "differs", &check::Trial::outcome), 1);
   EXPECT_EQ(finding.stage, "cpu");
   EXPECT_EQ(finding.sizes, "length = 7");
   EXPECT_EQ(finding.origin, (ir::Origin{"aten.linear.default", "blocks.1", "model.py:12"}));
   EXPECT_EQ(finding.reproducer_nodes, 1);
-  expect_reproduces(finding, subject);
+  expect_reproduces(finding, backend);
 }
 
 }  // namespace

@@ -15,15 +15,15 @@ Graph convolution(const ir::Shape& input, const ir::Shape& filters, const ir::Sl
 
 LOWBEAM_ON_EACH_INSTRUCTION_SET(Convolution);
 
-TEST_P(Convolution, WinogradOnPicturesOfAnySize) {
+TEST_P(Convolution, WinogradOnImagesOfAnySize) {
   const Graph graph = convolution({batch(), 19, length() + 2, 30}, {33, 19, 3, 3}, {{1, 1}, {1, 1}, {1, 0}, {0, 2}});
-  EXPECT_EQ(kernel_names(graph), "copy, winograd:patch_product+add, copy");
+  EXPECT_EQ(kernel_names(graph), "copy, winograd:patch_matmul+add, copy");
   EXPECT_TRUE(engine_agrees(graph, {{1, 13}, {3, 0}, {0, 4}}, 3e-5, 16));
 }
 
-TEST_P(Convolution, WinogradOnASmallPicture) {
+TEST_P(Convolution, WinogradOnASmallImage) {
   const Graph graph = convolution({1, 64, 7, 7}, {64, 64, 3, 3}, {{1, 1}, {1, 1}, {1, 1}, {1, 1}});
-  EXPECT_EQ(kernel_names(graph), "copy, winograd:patch_product+add, copy");
+  EXPECT_EQ(kernel_names(graph), "copy, winograd:patch_matmul+add, copy");
   EXPECT_TRUE(engine_agrees(graph, {{}}, 1e-5));
 }
 
@@ -42,7 +42,7 @@ TEST_P(Convolution, WinogradKeepsANaNToItsWindows) {
 
 TEST_P(Convolution, StridesRuleWinogradOut) {
   const Graph graph = convolution({1, 16, 20, 9}, {8, 16, 3, 3}, {{2, 1}, {1, 1}, {1, 1}, {1, 1}});
-  EXPECT_EQ(kernel_names(graph), "copy, patch_product+add, copy");
+  EXPECT_EQ(kernel_names(graph), "copy, patch_matmul+add, copy");
   EXPECT_TRUE(engine_agrees(graph, {{}}, 1e-5));
 }
 

@@ -71,7 +71,7 @@ TEST(AttentionProblem, RefusesWhatCudnnCannotRead) {
 }
 
 TEST(ConvolutionProblem, ChannelsLastIsSaidByStrides) {
-  const ir::PatchProduct op = {{3, 5}, {{2, 1}, {1, 2}, {1, 0}, {1, 3}}, 2, kF16};
+  const ir::PatchMatMul op = {{3, 5}, {{2, 1}, {1, 2}, {1, 0}, {1, 3}}, 2, kF16};
   const ConvolutionProblem problem = convolution_problem(op, dense({4, 5, 6, 16}), dense({4, 10, 11, 8})).value();
   EXPECT_EQ(problem.input, (Strided{kBF16, {4, 8, 10, 11}, {880, 1, 88, 8}}));
   EXPECT_EQ(problem.filters, (Strided{kBF16, {16, 4, 3, 5}, {60, 1, 20, 4}}));
@@ -81,7 +81,7 @@ TEST(ConvolutionProblem, ChannelsLastIsSaidByStrides) {
 }
 
 TEST(ConvolutionProblem, OneAxisBecomesTwo) {
-  const ir::PatchProduct op = {{3}, {{2}, {1}, {1}, {1}}, 1, kBF16};
+  const ir::PatchMatMul op = {{3}, {{2}, {1}, {1}, {1}}, 1, kBF16};
   const ConvolutionProblem problem = convolution_problem(op, dense({2, 5, 16}), dense({2, 10, 8})).value();
   EXPECT_EQ(problem.input, (Strided{kBF16, {2, 8, 1, 10}, {80, 1, 80, 8}}));
   EXPECT_EQ(problem.filters.sizes, (Extents{16, 8, 1, 3}));

@@ -60,7 +60,7 @@ TEST(CudaPlan, ANormAndARotaryEmbeddingAreOneKernel) {
     });
     const cuda::Plan plan = plan_of(graph);
     ASSERT_EQ(plan.infos.size(), 1) << span;
-    EXPECT_NE(plan.infos[0].kernel.find("quarter_turn"), std::string::npos);
+    EXPECT_NE(plan.infos[0].kernel.find("rotate_half"), std::string::npos);
     EXPECT_TRUE(engine_agrees(graph, {{2, 7}}, 1e-2, kGpu));
   }
 }

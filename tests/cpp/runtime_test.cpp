@@ -15,10 +15,10 @@
 namespace lowbeam::cpu {
 namespace {
 
-TEST(ThreadPool, RunsEachTaskOnceAndOneAtATimeOnEachThread) {
+TEST(PoolHandle, RunsEachTaskOnceAndOneAtATimeOnEachThread) {
   for (const int threads : {1, 2, 16}) {
-    Crew crew(threads);
-    ThreadPool pool(crew);
+    ThreadPool thread_pool(threads);
+    PoolHandle pool(thread_pool);
     std::vector<std::atomic<int>> busy(threads);
     for (int64_t count = 0; count < 300; ++count) {
       std::vector<int> runs(count);
@@ -32,15 +32,15 @@ TEST(ThreadPool, RunsEachTaskOnceAndOneAtATimeOnEachThread) {
   }
 }
 
-TEST(ThreadPool, RunsEachTaskOnceWhetherOrNotThreadsAreLent) {
+TEST(PoolHandle, RunsEachTaskOnceWhetherOrNotThreadsAreLent) {
   int requests = 0;
-  Crew crew(2, [&](int /*threads*/, FunctionRef<void(int)> work) {
+  ThreadPool thread_pool(2, [&](int /*threads*/, FunctionRef<void(int)> work) {
     if (++requests % 3 == 0) return false;
     const std::jthread lent([&] { work(1); });
     work(0);
     return true;
   });
-  ThreadPool pool(crew);
+  PoolHandle pool(thread_pool);
   std::array<std::atomic<int>, 2> busy{};
   for (int round = 0; round < 300; ++round) {
     std::vector<int> runs(50);
@@ -53,11 +53,11 @@ TEST(ThreadPool, RunsEachTaskOnceWhetherOrNotThreadsAreLent) {
   }
 }
 
-TEST(ThreadPool, PortionsCoverEachItemOnce) {
+TEST(PoolHandle, PortionsCoverEachItemOnce) {
   constexpr int64_t kItems = 50;
   for (const int threads : {1, 2, 16}) {
-    Crew crew(threads);
-    ThreadPool pool(crew);
+    ThreadPool thread_pool(threads);
+    PoolHandle pool(thread_pool);
     for (int64_t round = 0; round < 300; ++round) {
       const int64_t count = round % 7;
       std::vector<int> runs(count * kItems);
@@ -70,23 +70,23 @@ TEST(ThreadPool, PortionsCoverEachItemOnce) {
   }
 }
 
-TEST(ThreadPool, PassesOnTheFirstTasksError) {
-  Crew crew(4);
-  ThreadPool pool(crew);
+TEST(PoolHandle, PassesOnTheFirstTasksError) {
+  ThreadPool thread_pool(4);
+  PoolHandle pool(thread_pool);
   const auto failing = [](int64_t task, int /*thread*/) {
     if (task % 10 == 7) fail("task {}", task);
   };
   for (int round = 0; round < 20; ++round) ASSERT_EQ(testing::error_from([&] { pool.run(100, failing); }), "task 7");
 }
 
-TEST(ThreadPool, CallersShareACrew) {
+TEST(PoolHandle, CallersShareAThreadPool) {
   for (const int threads : {1, 2, 4, 16}) {
-    Crew crew(threads);
+    ThreadPool thread_pool(threads);
     std::vector<std::jthread> callers(6);
     for (std::jthread& caller : callers) {
       caller = std::jthread([&] {
         for (int64_t count = 0; count < 200; ++count) {
-          ThreadPool pool(crew);
+          PoolHandle pool(thread_pool);
           std::vector<int> runs(count);
           std::vector<int64_t> by_thread(threads);
           pool.run(count, [&](int64_t task, int thread) {
@@ -101,15 +101,15 @@ TEST(ThreadPool, CallersShareACrew) {
   }
 }
 
-TEST(ThreadPool, StopsInTheMiddleOfALoopAndGoesOnWorking) {
+TEST(PoolHandle, StopsInTheMiddleOfALoopAndGoesOnWorking) {
   for (const int threads : {1, 3}) {
-    Crew crew(threads);
+    ThreadPool thread_pool(threads);
     const std::function<bool()> should_stop = [caller = std::this_thread::get_id()] {
       EXPECT_EQ(std::this_thread::get_id(), caller);
       return true;
     };
     Interruption interruption(should_stop);
-    ThreadPool pool(crew, &interruption);
+    PoolHandle pool(thread_pool, &interruption);
     constexpr int kTasks = 100'000;
     std::atomic<int> done = 0;
     const auto slow = [&](int64_t /*task*/, int /*thread*/) {
@@ -118,7 +118,7 @@ TEST(ThreadPool, StopsInTheMiddleOfALoopAndGoesOnWorking) {
     };
     EXPECT_THROW(pool.run(kTasks, slow), Interrupted);
     EXPECT_LT(done.exchange(0), kTasks);
-    ThreadPool(crew).run(10, slow);
+    PoolHandle(thread_pool).run(10, slow);
     EXPECT_EQ(done, 10);
   }
 }

@@ -74,7 +74,7 @@ TEST(Schedule, GroupedQueriesShareKeysWithoutCopies) {
   EXPECT_EQ(kernels_of(graph), "attention");
 }
 
-TEST(Schedule, PicturesChangeLayoutOnlyAtTheEnds) {
+TEST(Schedule, ImagesChangeLayoutOnlyAtTheEnds) {
   const Graph graph = build([](Builder& b) {
     const auto convolve = [&](ir::Array x, const std::string& name, int size, int groups) {
       const ir::Convolution op{{{1, 1}, {1, 1}, {size / 2, size / 2}, {size / 2, size / 2}}, groups};
@@ -87,18 +87,18 @@ TEST(Schedule, PicturesChangeLayoutOnlyAtTheEnds) {
   });
   EXPECT_EQ(
       kernels_of(graph),
-      "copy, winograd:patch_product+mul+max, patch_product+mul+max, patch_product+mul+max, matmul+mul+max+add, copy");
+      "copy, winograd:patch_matmul+mul+max, patch_matmul+mul+max, patch_matmul+mul+max, matmul+mul+max+add, copy");
 }
 
 TEST(Schedule, TokensMadeByAConvolutionKeepTheirLayout) {
   const Graph graph = build([](Builder& b) {
-    const Value picture = b.input("x", {kF32, {batch(), 3, 2 * length() + 2, 6}});
+    const Value image = b.input("x", {kF32, {batch(), 3, 2 * length() + 2, 6}});
     const ir::Convolution op{{{2, 2}, {1, 1}, {0, 0}, {0, 0}}};
-    ir::Array x = ir::Array(b, b.emit(op, {picture, b.weight("patch", {kF32, {12, 3, 2, 2}})})).merge(2, 2).transpose();
+    ir::Array x = ir::Array(b, b.emit(op, {image, b.weight("patch", {kF32, {12, 3, 2, 2}})})).merge(2, 2).transpose();
     for (const char* layer : {"0", "1"}) x = x + x.sibling(linear(b, x, layer));
     return std::vector<Value>{x};
   });
-  EXPECT_EQ(kernels_of(graph), "copy, patch_product, matmul+add+add, matmul+add+add");
+  EXPECT_EQ(kernels_of(graph), "copy, patch_matmul, matmul+add+add, matmul+add+add");
 }
 
 TEST(Schedule, ACacheIsUpdatedWhereItLies) {

@@ -15,8 +15,8 @@ void take(const Bytes& input) {
     const int64_t misalignment = key.empty() ? 0 : key.back() & 3;
     return Bytes(memory.data() + misalignment, std::ssize(memory) - misalignment);
   };
-  touch(formats::unpickle(input.text(), storage, formats::Strangers::kSkip));
-  touch(formats::unpickle(input.text(), storage, formats::Strangers::kRefuse));
+  touch(formats::unpickle(input.text(), storage, formats::UnexpectedKeys::kSkip));
+  touch(formats::unpickle(input.text(), storage, formats::UnexpectedKeys::kRefuse));
 }
 
 }  // namespace lowbeam::fuzz

@@ -41,7 +41,7 @@ def _cause_of(error: Exception) -> str:
     return summary_of(error.__context__ if isinstance(error, _native.Error) and error.__context__ else error)
 
 
-class PyTorchJudge:
+class PyTorchReference:
     def __init__(self, source: Captured, checker: _native.Checker) -> None:
         self._source, self._checker = source, checker
         self._graph_inputs = source.convention().graph_inputs

@@ -15,7 +15,7 @@ from lowbeam import _torch_private
 from lowbeam._jit.proofs import Checksums, Seal
 from lowbeam._native import Mismatch
 from lowbeam._options import Options
-from lowbeam._partition.compiled import Assembly
+from lowbeam._partition.compiled import CompiledPartition
 from lowbeam._partition.partition import Partition
 from lowbeam._progress import logger
 from lowbeam._runtime.arrays import unwrapped, wrapped_in
@@ -25,11 +25,11 @@ Tensors = Mapping[str, torch.Tensor]
 # Up to this size a checksum costs about as much as checking a seal.
 _SMALL_BYTES = 1 << 14
 
-_everyone: weakref.WeakSet[LiveAssemblies] = weakref.WeakSet()
+_everyone: weakref.WeakSet[LivePartitions] = weakref.WeakSet()
 
 
-class LiveAssemblies:
-    """An assembly for each set of weights, as one graph may serve many modules. Each goes when its weights do.
+class LivePartitions:
+    """A compiled partition for each set of weights, as one graph may serve many modules. Each goes when its weights do.
 
     A set is known by the addresses of its packed weights. It is for the caller to notice other shapes or strides.
     """
@@ -45,14 +45,14 @@ class LiveAssemblies:
         self._last_key: tuple[int, ...] = ()
         _everyone.add(self)
 
-    def assembly_for(self, weights: Tensors) -> Assembly:
+    def compiled_for(self, weights: Tensors) -> CompiledPartition:
         tensors = self._packed_among(weights)
         key = _key_of(tensors)
         entry = self._entries.get(key)
         changed = entry.changed(tensors) if entry else [i for i, old in enumerate(self._last_key) if key[i] != old]
         if entry and not changed:
             self._last_key = key
-            return entry.assembly
+            return entry.compiled
         if _types_of(weights) != self._types:
             raise Mismatch("the weights' shapes, dtypes or ties have changed")
         names = list(self._named_packed_among(weights))
@@ -103,7 +103,7 @@ class LiveAssemblies:
             self._packed = [name for name in self._packed if name not in names]
             self._entries, self._last_key = {}, ()
 
-    def _build(self, weights: Tensors) -> Assembly:
+    def _build(self, weights: Tensors) -> CompiledPartition:
         # A checksum reads more than a quantized matmul does, so there a broken seal is worth renewing.
         may_renew = self._options.quantize is not None
         large = {name: x for name, x in self._named_packed_among(weights).items() if x.nbytes > _SMALL_BYTES}
@@ -118,22 +118,22 @@ class LiveAssemblies:
             return _Entry(list(tensors.values()), [seals.get(name) for name in tensors], self._options)
 
         entry = new_entry()
-        assembly = Assembly(self._partition, weights, self._options, self._in_place)
-        if written := set(self._packed) - assembly.packed:
+        compiled = CompiledPartition(self._partition, weights, self._options, self._in_place)
+        if written := set(self._packed) - compiled.packed:
             self._read_in_place(written)
             entry = new_entry()
-        entry.assembly = assembly
+        entry.compiled = compiled
         self._last_key = key = _key_of(tensors := self._packed_among(weights))
         owner = weakref.ref(self)
         entry.goes_with(tensors, lambda _: (own := owner()) and own._entries.pop(key, None))
         self._entries[key] = entry
-        return entry.assembly
+        return entry.compiled
 
 
 class _Entry:
-    """It is made before its assembly, so that a write during the packing does not go unnoticed."""
+    """It is made before its engines, so that a write during the packing does not go unnoticed."""
 
-    assembly: Assembly
+    compiled: CompiledPartition
 
     def __init__(self, tensors: list[torch.Tensor], seals: list[Seal | None], options: Options) -> None:
         self._owners: list[weakref.ref[torch.Tensor]] = []

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
-from lowbeam._jit.live_weights import LiveAssemblies
+from lowbeam._jit.live_weights import LivePartitions
 from lowbeam._native import Error, Mismatch
 from lowbeam._options import Options
 from lowbeam._partition.partition import announced, partition, placed_quietly
@@ -55,7 +55,7 @@ class Variant:
         self.partition = partition(placement)
         self._constants = {name: x for name, x in placement.source.weights().items() if name not in given}
         options = replace(options, device=options.device or _device_of([*example.leaves, *given.values()]))
-        self._assemblies = LiveAssemblies(self.partition, {**given, **self._constants}, options)
+        self._live = LivePartitions(self.partition, {**given, **self._constants}, options)
 
     @staticmethod
     def compile(
@@ -71,7 +71,7 @@ class Variant:
 
     def run(self, weights: Mapping[str, torch.Tensor], leaves: list[Any]) -> Any:
         weights = {**weights, **self._constants} if self._constants else weights
-        return self._assemblies.assembly_for(weights).run(weights, leaves)
+        return self._live.compiled_for(weights).run(weights, leaves)
 
 
 Attempts = Callable[[], Iterable[Callable[[], V]]]

@@ -23,7 +23,7 @@ from lowbeam._tracing.capture import can_be_viewed, view_of
 _RANDOM_SEED = "random_seed"
 
 
-class Assembly:
+class CompiledPartition:
     def __init__(
         self,
         partition: Partition,

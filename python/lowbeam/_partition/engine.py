@@ -13,7 +13,7 @@ from lowbeam import _native
 from lowbeam._engine import Engine
 from lowbeam._native import Error
 from lowbeam._options import Options
-from lowbeam._partition.compiled import Assembly
+from lowbeam._partition.compiled import CompiledPartition
 from lowbeam._partition.partition import partition
 from lowbeam._partition.placement import Placement
 from lowbeam._runtime.arrays import Weights, weight_sources
@@ -26,10 +26,10 @@ class PartitionedEngine(Engine):
     def __init__(self, placement: Placement, options: Options) -> None:
         self._partition = partition(placement)
         weights = placement.source.weights()
-        self._assembly = Assembly(self._partition, weights, options)
+        self._compiled = CompiledPartition(self._partition, weights, options)
         self._gpu = gpu_named(options.device)
         used = {*self._partition.pytorch_weights, *(name for s in self._partition.stages for name in s.piece.weights)}
-        live = (used - self._assembly.packed) | self._partition.pytorch_weights
+        live = (used - self._compiled.packed) | self._partition.pytorch_weights
         clones = {id(weights[name]): _owned(weights[name]) for name in live}
         self._weights = {name: clones[id(weights[name])] for name in live}
         self._checkpoint_names = sorted(used & placement.source.program.state_dict.keys())
@@ -43,7 +43,7 @@ class PartitionedEngine(Engine):
         convention = self._partition.convention
         leaves, objects = convention.leaves(args, kwargs)
         with self._lock:
-            return convention.result(self._assembly.run(self._weights, leaves), objects)
+            return convention.result(self._compiled.run(self._weights, leaves), objects)
 
     @property
     def engine_count(self) -> int:
@@ -65,7 +65,7 @@ class PartitionedEngine(Engine):
     def update_weights(self, weights: Weights, *, strict: bool = True) -> None:
         fresh = self._fitted(weights, strict)
         with self._lock:
-            self._assembly.update(fresh)  # the only step that can refuse
+            self._compiled.update(fresh)  # the only step that can refuse
             self._initial_state |= {name: fresh[name].clone() for name in fresh.keys() & self._initial_state.keys()}
             for session in self._sessions:
                 session._overwrite(fresh)
@@ -82,7 +82,7 @@ class PartitionedEngine(Engine):
 
     @property
     def threads(self) -> int:
-        return self._assembly.threads
+        return self._compiled.threads
 
     def __reduce__(self) -> NoReturn:
         raise Error("a pickle cannot hold the operators that run in PyTorch; see lowbeam.register_decomposition")

@@ -18,7 +18,7 @@ Value in_groups(Builder& b, Value x, Expr group) {
 }
 
 Value attend(Builder& b, Value query, Value key, Value value, Mask mask, bool causal, Scale scale,
-             bool blind_query_gives_zero = true) {
+             bool masked_row_gives_zero = true) {
   if (query.rank() < 2 || key.rank() < 2 || value.rank() < 2) fail("query, key and value must have at least two axes");
   const Expr depth = query.size(-1);
   if (!scale && depth.is_constant()) scale = 1 / std::sqrt(static_cast<double>(depth.constant_term()));
@@ -35,7 +35,7 @@ Value attend(Builder& b, Value query, Value key, Value value, Mask mask, bool ca
                                batched(value, key.size(-2), value.size(-1))};
   if (mask) inputs.push_back(batched(*mask, query.size(-2), key.size(-2)));
   return b.emit(
-      ir::Attention{.scale = scale.value_or(1), .causal = causal, .blind_query_gives_zero = blind_query_gives_zero},
+      ir::Attention{.scale = scale.value_or(1), .causal = causal, .masked_row_gives_zero = masked_row_gives_zero},
       inputs);
 }
 

@@ -83,7 +83,7 @@ Arrays in_place(Site& site, Arrays results) {
   return results;
 }
 
-/// Channels are averaged first and groups second, so no layout of the picture is preferred.
+/// Channels are averaged first and groups second, so no layout of the image is preferred.
 Arrays group_norm(Array x, Expr groups, const MaybeArray& scale, const MaybeArray& bias, double epsilon) {
   const Shape grouped = {x.size(0), groups, sym::floor_div(x.size(1), groups)};
   const auto by_group = [&](Array values) {

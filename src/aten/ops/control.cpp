@@ -68,9 +68,9 @@ List cond(Site& site, const Item& predicate, const Subgraph& yes, const Subgraph
 
 List while_loop(Builder& b, const Subgraph& test, const Subgraph& body, List carried, const List& extra) {
   const auto with_condition = [&](const List& items) {
-    const List verdict = test(joined(items, extra), true);
-    if (items.size() != carried.size() || verdict.size() != 1) fail("its graphs do not fit what it carries");
-    std::vector<Value> values = {as_condition(b, verdict[0])};
+    const List predicate = test(joined(items, extra), true);
+    if (items.size() != carried.size() || predicate.size() != 1) fail("its graphs do not fit what it carries");
+    std::vector<Value> values = {as_condition(b, predicate[0])};
     for (const Item& item : items) {
       values.push_back(conformed(as_array(b, item), as_array(b, carried[values.size() - 1]).value().type()));
     }

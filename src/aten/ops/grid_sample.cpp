@@ -90,7 +90,7 @@ void define_grid_sample(Operators& ops) {
              [](Array theta, const Shape& size, bool aligns) {
                const int spatial = static_cast<int>(size.size()) - 2;
                if (spatial < 1 || theta.rank() != 3) {
-                 fail("it needs a stack of matrices, and the size of a batch of pictures");
+                 fail("it needs a stack of matrices, and the size of a batch of images");
                }
                const auto column = [&](int i) { return theta.at(-1, i).regroup(1, 0, Shape(spatial, 1)); };
                Array grid = column(spatial);

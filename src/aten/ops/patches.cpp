@@ -35,21 +35,21 @@ void define_patches(Operators& ops) {
                for (const int i : {0, 1}) x = pad(x, i - 2, geometry.window.before[i], geometry.window.after[i]);
                return geometry.patches(x).merge(-3, 2);
              });
-  ops.define("col2im(self, output_size, kernel_size, dilation, padding, stride)", Promotion::kWiden,
-             [](Array x, const Shape& picture, const Dims& size, const Dims& dilation, const Dims& padding,
-                const Dims& stride) {
-               if (picture.size() != 2) fail("it needs two output sizes");
-               const Geometry geometry(size, dilation, padding, stride);
-               const Axes& margin = geometry.window.before;
-               const Shape padded = {picture[0] + 2 * margin[0], picture[1] + 2 * margin[1]};
-               const Array positions = geometry.patches(arange(x.builder(), sym::product(padded)).reshape(padded));
-               const Expr channels = sym::floor_div(x.size(-2), positions.size(0));
-               const Array updates = x.regroup(-2, 2, {channels, positions.count()}).move_axis(-1, 0);
-               const Array zeros =
-                   x.sibling(x.builder().constant({x.dtype(), 0}, with_size(updates.shape(), 0, sym::product(padded))));
-               const Array sums = scatter(zeros, {positions.flatten()}, updates, ReduceKind::kSum).move_axis(0, -1);
-               return sums.regroup(-1, 1, padded).slice(-2, margin[0], picture[0]).slice(-1, margin[1], picture[1]);
-             });
+  ops.define(
+      "col2im(self, output_size, kernel_size, dilation, padding, stride)", Promotion::kWiden,
+      [](Array x, const Shape& image, const Dims& size, const Dims& dilation, const Dims& padding, const Dims& stride) {
+        if (image.size() != 2) fail("it needs two output sizes");
+        const Geometry geometry(size, dilation, padding, stride);
+        const Axes& margin = geometry.window.before;
+        const Shape padded = {image[0] + 2 * margin[0], image[1] + 2 * margin[1]};
+        const Array positions = geometry.patches(arange(x.builder(), sym::product(padded)).reshape(padded));
+        const Expr channels = sym::floor_div(x.size(-2), positions.size(0));
+        const Array updates = x.regroup(-2, 2, {channels, positions.count()}).move_axis(-1, 0);
+        const Array zeros =
+            x.sibling(x.builder().constant({x.dtype(), 0}, with_size(updates.shape(), 0, sym::product(padded))));
+        const Array sums = scatter(zeros, {positions.flatten()}, updates, ReduceKind::kSum).move_axis(0, -1);
+        return sums.regroup(-1, 1, padded).slice(-2, margin[0], image[0]).slice(-1, margin[1], image[1]);
+      });
   ops.define("pixel_shuffle(self, upscale_factor)", [](Array x, Expr factor) {
     const Array split = x.regroup(-3, 1, {sym::floor_div(x.size(-3), factor * factor), factor, factor});
     return split.move_axis(-3, -1).transpose(-4, -3).merge(-4, 2).merge(-2, 2);

@@ -111,24 +111,24 @@ class AxisResizer {
   Array targets_;
 };
 
-Array resize(Array picture, Mode mode, Shape sizes, Factors factors, bool aligns_corners) {
-  const int spatial = picture.rank() - 2;
-  if (mode >= Mode::kLinear && !is_float(picture.dtype())) {
-    fail("it interpolates floats only; convert the picture first");
+Array resize(Array image, Mode mode, Shape sizes, Factors factors, bool aligns_corners) {
+  const int spatial = image.rank() - 2;
+  if (mode >= Mode::kLinear && !is_float(image.dtype())) {
+    fail("it interpolates floats only; convert the image first");
   }
   if (spatial < 1 || std::ssize(sizes.empty() ? Shape(factors.size()) : sizes) != spatial) {
     fail("it needs a size or a factor for each spatial axis");
   }
   factors.resize(spatial);
   // With the channels last, whole pixels are picked.
-  Array x = (mode >= Mode::kLinear ? picture.widened() : picture).move_axis(1, -1);
+  Array x = (mode >= Mode::kLinear ? image.widened() : image).move_axis(1, -1);
   for (int axis = spatial; axis >= 1; --axis) {
     const std::optional<double> factor = factors[axis - 1];
     const Array length = Array(x.builder(), x.builder().size_value(x.size(axis))).cast(DType::kF64);
     const Expr count = sizes.empty() ? rounded_size(length * factor.value_or(1), UnaryKind::kFloor) : sizes[axis - 1];
     x = AxisResizer(x, axis, count, factor, aligns_corners).resize(mode);
   }
-  return x.cast(picture.dtype()).move_axis(-1, 1);
+  return x.cast(image.dtype()).move_axis(-1, 1);
 }
 
 template <class... Factor>

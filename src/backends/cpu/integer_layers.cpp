@@ -17,7 +17,7 @@ std::string_view obstacle_to_widening(Value right) {
     if (count == 1) continue;
     if (axis != right.rank() - 2 && count != right.size(axis)) return "its weight's columns share scales in groups";
     if (axis == right.rank() - 2 &&
-        (!count.is_constant() || sym::mod(right.size(axis), count * NarrowPanels::kGranule) != 0)) {
+        (!count.is_constant() || sym::mod(right.size(axis), count * QuantizedPanels::kGranule) != 0)) {
       return "its weight's groups are not a multiple of 8 long";
     }
   }
@@ -27,7 +27,7 @@ std::string_view obstacle_to_widening(Value right) {
 Value as_factor(Rewriter& b, Value dequantized, Value scale) {
   ir::Dequantize op = *dequantized.as<ir::Dequantize>();
   op.dtype = DType::kF32;
-  op.is_factor = true;
+  op.is_fused_operand = true;
   return b.emit(op, {dequantized.input(0), scale, dequantized.input(2)});
 }
 
@@ -40,11 +40,11 @@ Value unscaled(Rewriter& b, Value dequantized) {
 Value absorb_rounded_images(Rewriter& b, Value node) {
   const Value input = node.input();
   const Value choice = input.is<ir::Permute>() ? input.input() : input;
-  if (!node.is<ir::PatchProduct>() || !ir::is_rounded_if_finite(choice)) return {};
+  if (!node.is<ir::PatchMatMul>() || !ir::is_rounded_if_finite(choice)) return {};
   if (choice != input && input.as<ir::Permute>()->order.front() != 0) return {};
   const auto moved = [&](Value part) { return Array(b, choice == input ? part : b.emit(input.op(), {part})); };
   const Value of_integers = b.emit(node.op(), {moved(choice.input(1)), node.input(1)});
-  const passes::QuantizedFactors factors = passes::QuantizedFactors::of(b, of_integers);
+  const passes::QuantizedOperands factors = passes::QuantizedOperands::of(b, of_integers);
   if (!factors.obstacle(of_integers).empty()) return {};
 
   const Array is_rounded = moved(choice.input(0).input());
@@ -56,11 +56,11 @@ Value absorb_rounded_images(Rewriter& b, Value node) {
 
 /// The replacement for a product, if it has one, and the reason why it does not multiply integers.
 std::pair<Value, std::string_view> absorb(Rewriter& b, Value node) {
-  if (node.is<ir::PatchProduct>() && node.as<ir::PatchProduct>()->groups > 1) {
+  if (node.is<ir::PatchMatMul>() && node.as<ir::PatchMatMul>()->groups > 1) {
     return {{}, "grouped convolutions have float kernels only"};
   }
   if (const Value replacement = absorb_rounded_images(b, node)) return {replacement, ""};
-  const passes::QuantizedFactors factors = passes::QuantizedFactors::of(b, node);
+  const passes::QuantizedOperands factors = passes::QuantizedOperands::of(b, node);
   std::string_view reason = factors.obstacle(node);
   const auto [left, right] = factors;
   if (!right) return {{}, reason};
@@ -68,7 +68,7 @@ std::pair<Value, std::string_view> absorb(Rewriter& b, Value node) {
 
   const Value weights = as_factor(b, right, right.input(1));
   if (reason.empty() && node.input().is<ir::RoundRows>()) {
-    const Value rows = b.emit(ir::RoundRows{/*is_factor=*/true}, {b.widen(node.input().input())});
+    const Value rows = b.emit(ir::RoundRows{/*is_fused_operand=*/true}, {b.widen(node.input().input())});
     return {passes::product_of(b, node, rows, weights, [](Array sums) { return sums; }), ""};
   }
   if (reason.empty()) {
@@ -82,15 +82,15 @@ std::pair<Value, std::string_view> absorb(Rewriter& b, Value node) {
 
 }  // namespace
 
-passes::Rule absorb_quantized_factors(std::vector<passes::Layer>* log) {
+passes::Rule fuse_quantized_operands(std::vector<passes::Layer>* log) {
   return [log](Rewriter& b, Value node) -> Value {
     if (log != nullptr && node.is<ir::Attention>())
       log->push_back({node.origin(), "float", "attention has float kernels only"});
-    if (!ir::is_product(node.op())) return {};
+    if (!ir::is_matmul(node.op())) return {};
     const auto [replacement, reason] = absorb(b, node);
     if (log != nullptr) {
       Value product = replacement;
-      while (product && !ir::is_product(product.op())) product = product.input();
+      while (product && !ir::is_matmul(product.op())) product = product.input();
       log->push_back({node.origin(), product ? arithmetic_of(product) : "float", reason});
     }
     return replacement ? b.cast(replacement, node.dtype()) : Value();
@@ -98,8 +98,8 @@ passes::Rule absorb_quantized_factors(std::vector<passes::Layer>* log) {
 }
 
 std::string_view arithmetic_of(Value product) {
-  if (!ir::is_factor(product.input(1))) return "float";
-  if (ir::is_factor(product.input(0))) return "int8";
+  if (!ir::is_fused_operand(product.input(1))) return "float";
+  if (ir::is_fused_operand(product.input(0))) return "int8";
   return ir::reads_nibbles(product.input(1)) ? "int4-weights" : "int8-weights";
 }
 

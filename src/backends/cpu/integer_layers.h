@@ -10,7 +10,7 @@
 namespace lowbeam::cpu {
 
 /// The rule that marks quantized operands as factors. If there is a `log`, each product that it meets is added to it.
-passes::Rule absorb_quantized_factors(std::vector<passes::Layer>* log = nullptr);
+passes::Rule fuse_quantized_operands(std::vector<passes::Layer>* log = nullptr);
 
 /// Of a product that the rule has met, as a `Layer` has it.
 std::string_view arithmetic_of(ir::Value product);

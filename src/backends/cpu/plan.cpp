@@ -6,17 +6,17 @@
 namespace lowbeam::cpu {
 namespace {
 
-void lower_work(Lowering& lowering, const plan::Bundle& bundle) {
-  const plan::Task& task = bundle[0][0];
-  if (task.group.product && task.group.product.is<ir::MatMul>()) {
-    lower_gemm(lowering, bundle);
+void lower_work(Lowering& lowering, const plan::HorizontalGroup& group) {
+  const plan::Task& task = group[0][0];
+  if (task.group.matmul && task.group.matmul.is<ir::MatMul>()) {
+    lower_gemm(lowering, group);
     return;
   }
   auto* lower = lower_map;
   if (!task.group.members.empty()) {
     const ir::Value node = task.headline();
     if (node.is<ir::GroupedMatMul>()) lower = lower_grouped_gemm;
-    if (node.is<ir::PatchProduct>()) lower = lower_convolution;
+    if (node.is<ir::PatchMatMul>()) lower = lower_convolution;
     if (node.is<ir::Attention>()) lower = lower_attention;
     if (node.is<ir::Gather>()) lower = lower_gather;
     if (node.is<ir::Scatter>()) lower = lower_scatter;
@@ -33,8 +33,8 @@ void lower_work(Lowering& lowering, const plan::Bundle& bundle) {
 Plan make_plan(const ir::Graph& graph) {
   plan::Schedule schedule = plan::schedule(graph, plan::Epilogues::kAny);
   Lowering lowering(graph, std::move(schedule.buffers));
-  for (const plan::Bundle& bundle : plan::bundle_siblings(std::move(schedule.tasks))) {
-    bundle[0][0].role == plan::Task::Role::kWork ? lower_work(lowering, bundle) : lowering.add_control(bundle[0][0]);
+  for (const plan::HorizontalGroup& group : plan::fuse_horizontally(std::move(schedule.tasks))) {
+    group[0][0].role == plan::Task::Role::kWork ? lower_work(lowering, group) : lowering.add_control(group[0][0]);
   }
   return std::move(lowering).finish();
 }

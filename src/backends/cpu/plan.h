@@ -38,7 +38,7 @@ struct Plan : plan::Outline {
   /// Where the sizes of each segment start, and where the last one's end.
   std::vector<size_t> size_bounds{0};
   std::vector<WeightBuffer> weights{};
-  /// Those that each step reads, by their places in `weights`; after the steps', those of each segment's verdict.
+  /// Those that each step reads, by their places in `weights`; after the steps', those of each segment's predicate.
   std::vector<std::vector<int>> weights_of_steps{};
   std::vector<ConstantBuffer> constants{};
 };

@@ -45,7 +45,7 @@ void Session::resize(int segment, WeightSupply& weights) {
   arena.laid_out_for = bindings_;
 }
 
-int Session::run_segment(int index, WeightSupply& weights, ThreadPool& pool, std::span<double> step_seconds) {
+int Session::run_segment(int index, WeightSupply& weights, PoolHandle& pool, std::span<double> step_seconds) {
   using Clock = std::chrono::steady_clock;
   const plan::Segment& segment = plan_.segments[index];
   const Frame frame{plan_.kernels, sizes_, buffers_, pool, scratch_};
@@ -61,13 +61,13 @@ int Session::run_segment(int index, WeightSupply& weights, ThreadPool& pool, std
   }
   pool.check_interruption();  // a loop may have no step that does
   weights.fetch(plan_.weights_of_steps[plan_.steps.size() + index], buffers_, pool);
-  if (!segment.verdict) return index + 1;
-  const plan::View& verdict = *segment.verdict;
-  return segment.conclude(buffers_[verdict.buffer] + bindings_.evaluate(verdict.offset) * size_of(verdict.dtype),
-                          bindings_);
+  if (!segment.predicate) return index + 1;
+  const plan::View& predicate = *segment.predicate;
+  return segment.next_segment(
+      buffers_[predicate.buffer] + bindings_.evaluate(predicate.offset) * size_of(predicate.dtype), bindings_);
 }
 
-std::vector<Tensor> Session::run(WeightSupply& weights, ThreadPool& pool, const plan::Call& call) {
+std::vector<Tensor> Session::run(WeightSupply& weights, PoolHandle& pool, const plan::Call& call) {
   const std::span<const Tensor> inputs = call.inputs;
   bindings_ = call.sizes;
   scratch_.resize(pool.size());

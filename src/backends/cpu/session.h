@@ -20,7 +20,7 @@ class Session {
   /// The sizes of the last call, with those that it found in the data.
   const sym::Bindings& bindings() const { return bindings_; }
 
-  std::vector<Tensor> run(WeightSupply& weights, ThreadPool& pool, const plan::Call& call);
+  std::vector<Tensor> run(WeightSupply& weights, PoolHandle& pool, const plan::Call& call);
 
  private:
   /// The memory of one segment.
@@ -33,7 +33,7 @@ class Session {
 
   void resize(int segment, WeightSupply& weights);
   /// Gives the number of the segment that comes next.
-  int run_segment(int index, WeightSupply& weights, ThreadPool& pool, std::span<double> step_seconds);
+  int run_segment(int index, WeightSupply& weights, PoolHandle& pool, std::span<double> step_seconds);
 
   const Plan& plan_;
   std::vector<Scratch> scratch_;

@@ -20,7 +20,7 @@ struct Frame {
   const Kernels& kernels;
   std::span<const int64_t> sizes;
   std::span<std::byte* const> buffers;
-  ThreadPool& pool;
+  PoolHandle& pool;
   /// One for each thread of the pool.
   std::span<Scratch> scratch;
 

@@ -14,7 +14,7 @@ using ir::Value;
 using passes::Rewriter;
 
 /// The kernels take a matrix for each group, or, if each channel is a group with one filter, one for all.
-bool has_kernel(const ir::PatchProduct& op, Value node) {
+bool has_kernel(const ir::PatchMatMul& op, Value node) {
   const Value filters = node.input(1);
   return filters.size(0) == op.groups ||
          (filters.size(0) == 1 && filters.size(2) == op.groups && node.input(0).size(-1) == op.groups);
@@ -22,10 +22,9 @@ bool has_kernel(const ir::PatchProduct& op, Value node) {
 
 bool is_legal(Value node) {
   if (!passes::has_row_form(node)) return is_column_sum(node);
-  if (ir::is_quantization(node.op())) return ir::is_factor(node);
-  if (node.is<ir::Convolution>() || node.is<ir::Pool>() || node.is<ir::QuarterTurn>()) return false;
-  if (const auto* product = node.as<ir::PatchProduct>(); product != nullptr && !has_kernel(*product, node))
-    return false;
+  if (ir::is_quantization(node.op())) return ir::is_fused_operand(node);
+  if (node.is<ir::Convolution>() || node.is<ir::Pool>() || node.is<ir::RotateHalf>()) return false;
+  if (const auto* product = node.as<ir::PatchMatMul>(); product != nullptr && !has_kernel(*product, node)) return false;
   if (node.is<ir::Linear>()) return false;  // its bias is just the start of an epilogue
   if (node.is<ir::Norm>() && node.inputs().size() > 1) return false;
   return (!ir::is_composite(node.op()) && !node.is<ir::MatMul>()) || compute_type(node.dtype()) == DType::kF32;
@@ -52,7 +51,7 @@ const passes::Target& target() {
       .is_legal = is_legal,
       .lowerings = {passes::in_compute_type, sum_columns, passes::reduce_rows, passes::multiply_and_sum},
       .adjustments = {passes::convolve_channels_last(/*is_rounded=*/false), passes::stay_channels_last},
-      .absorptions = {absorb_quantized_factors()},
+      .absorptions = {fuse_quantized_operands()},
       .is_engine = true,
       .skips_padding = true};
   return cpu;

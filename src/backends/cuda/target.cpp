@@ -30,7 +30,7 @@ bool is_legal(Value node, Libraries libraries) {
   if (node.is<ir::Linear>()) return has_all && compute_type(node.dtype()) == DType::kF32;
   if (node.is<ir::Attention>() && node.size(-2) == 1) return compute_type(node.dtype()) == DType::kF32;
   if (const auto* attention = node.as<ir::Attention>()) return has_all && suits_cudnn(*attention, node);
-  if (node.is<ir::PatchProduct>()) return has_all && node.rank() <= 5;
+  if (node.is<ir::PatchMatMul>()) return has_all && node.rank() <= 5;
   if (node.is<ir::Norm>()) return node.inputs().size() == 1;
   return passes::has_row_form(node) && !node.is<ir::Convolution>() && !node.is<ir::Pool>() &&
          !node.is<ir::GroupedMatMul>() && !ir::is_quantization(node.op());
@@ -41,14 +41,14 @@ passes::Target target_with(Libraries libraries) {
           .is_legal = [libraries](Value node) { return is_legal(node, libraries); },
           .lowerings = {passes::in_compute_type, passes::reduce_rows, passes::multiply_and_sum},
           .adjustments = {passes::convolve_channels_last(/*is_rounded=*/true), passes::stay_channels_last,
-                          passes::raise_quarter_turn},
+                          passes::raise_rotate_half},
           .is_engine = true};
 }
 
 }  // namespace
 
 const passes::Target& target(Libraries libraries) {
-  static const std::array targets = {target_with(Libraries::kAll), target_with(Libraries::kPlainProducts),
+  static const std::array targets = {target_with(Libraries::kAll), target_with(Libraries::kPlainMatMuls),
                                      target_with(Libraries::kNone)};
   return targets.at(static_cast<size_t>(libraries));
 }

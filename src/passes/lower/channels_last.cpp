@@ -71,7 +71,7 @@ Array product_of(const ir::Convolution& op, Array x, Array filters, DType dtype)
   const int matrices = is_depthwise ? 1 : op.groups;
   const Array stack = filters.regroup(0, 1, {matrices, sym::floor_div(count, matrices)}).transpose();
   return x.sibling(
-      x.builder().emit(ir::PatchProduct{{size.begin(), size.end()}, op.window, op.groups, dtype}, {x, stack}));
+      x.builder().emit(ir::PatchMatMul{{size.begin(), size.end()}, op.window, op.groups, dtype}, {x, stack}));
 }
 
 }  // namespace

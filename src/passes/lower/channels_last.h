@@ -1,11 +1,11 @@
-// Engines convolve pictures whose channels are their last axis.
+// Engines convolve images whose channels are their last axis.
 #pragma once
 
 #include "passes/rewrite.h"
 
 namespace lowbeam::passes {
 
-/// A convolution as a product on channels-last pictures, between two permutes. It leaves alone any that does
+/// A convolution as a product on channels-last images, between two permutes. It leaves alone any that does
 /// not compute in float32. If `is_rounded`, the product has its operands' dtype, and the bias is added afterwards.
 Rule convolve_channels_last(bool is_rounded);
 

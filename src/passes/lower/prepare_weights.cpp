@@ -42,7 +42,7 @@ bool is_heavy(Value node) {
   if (node.is<ir::MatMul>() || node.is<ir::Linear>()) {
     return (sym::product(node.shape()) * node.input().size(-1)).constant_term() > kMaxMultiplications;
   }
-  return node.is<ir::Attention>() || node.is<ir::Convolution>() || node.is<ir::PatchProduct>() ||
+  return node.is<ir::Attention>() || node.is<ir::Convolution>() || node.is<ir::PatchMatMul>() ||
          node.is<ir::GroupedMatMul>();
 }
 

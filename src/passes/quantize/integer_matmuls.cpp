@@ -12,7 +12,7 @@ namespace {
 /// So many products of two differences of bytes cannot overflow an int32.
 constexpr int64_t kMaxDepth = 1 << 15;
 
-bool is_convolution(Value product) { return product.is<ir::Convolution>() || product.is<ir::PatchProduct>(); }
+bool is_convolution(Value product) { return product.is<ir::Convolution>() || product.is<ir::PatchMatMul>(); }
 
 /// The axes of a factor that a sum runs along.
 ir::Axes summed_axes(Value product, size_t factor) {
@@ -36,12 +36,12 @@ bool has_groups(Value factor) {
 
 }  // namespace
 
-QuantizedFactors QuantizedFactors::of(ir::Builder& b, Value product) {
+QuantizedOperands QuantizedOperands::of(ir::Builder& b, Value product) {
   const Value right = as_dequantized(b, product.input(1));
   return {right ? as_dequantized(b, product.input(0)) : Value(), right};
 }
 
-std::string_view QuantizedFactors::obstacle(Value product) const {
+std::string_view QuantizedOperands::obstacle(Value product) const {
   if (!right) {
     const Value weight = ir::weight_beneath(product.input(1));
     if (!weight) return "its second factor is float, and no weight";
@@ -60,7 +60,7 @@ std::string_view QuantizedFactors::obstacle(Value product) const {
 
 Value product_of(ir::Builder& b, Value product, Value left, Value right, FunctionRef<ir::Array(ir::Array)> finish) {
   ir::Op op = product.is<ir::Linear>() || product.is<ir::MatMul>() ? ir::MatMul{DType::kF32} : product.op();
-  if (auto* patches = std::get_if<ir::PatchProduct>(&op)) patches->dtype = DType::kF32;
+  if (auto* patches = std::get_if<ir::PatchMatMul>(&op)) patches->dtype = DType::kF32;
   if (product.is<ir::GroupedMatMul>()) return finish({b, b.emit(op, {left, right, product.input(2)})});
   const ir::Array result = finish({b, b.emit(op, {left, right})});
   if (product.inputs().size() < 3) return result;

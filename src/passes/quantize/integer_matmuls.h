@@ -18,11 +18,11 @@ struct Layer {
 };
 
 /// The two factors of a product or a convolution, each as a `Dequantize` of bytes if it can be one, and else null.
-struct QuantizedFactors {
+struct QuantizedOperands {
   ir::Value left;
   ir::Value right;
 
-  static QuantizedFactors of(ir::Builder& b, ir::Value product);
+  static QuantizedOperands of(ir::Builder& b, ir::Value product);
 
   /// Empty if the product can be a sum of products of integers that fits in int32, and is scaled afterwards.
   /// Else a clause for users, such as "its input is float".

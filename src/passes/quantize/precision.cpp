@@ -66,7 +66,7 @@ bool is_kept(Value node, const std::vector<std::string>& patterns) {
 /// Whether it multiplies by a weight, or looks up rows of one.
 bool is_layer(Value node) {
   if (node.is<ir::Gather>()) return node.input().is<ir::Weight>() && node.input().rank() == 2;
-  return (ir::is_product(node.op()) || node.is<ir::Convolution>()) && ir::weight_beneath(node.input(1));
+  return (ir::is_matmul(node.op()) || node.is<ir::Convolution>()) && ir::weight_beneath(node.input(1));
 }
 
 /// Long sums outgrow half precision where their means do not. These are the sums, what is worked out from sums alone,
@@ -109,7 +109,7 @@ ir::Graph keep_float32(const ir::Graph& graph, const std::vector<std::string>& p
       graph, [&](Value node, DType dtype) { return is_kept(node, patterns) ? compute_type(dtype) : dtype; }, true);
 }
 
-ir::Graph narrow_floats(const ir::Graph& graph, DType half, const std::vector<std::string>& kept) {
+ir::Graph downcast_floats(const ir::Graph& graph, DType half, const std::vector<std::string>& kept) {
   const ir::Graph raised = canonical(graph);  // a norm that is written out would square in half precision
   ir::PerValue<bool> follows_layer(raised);
   ir::PerValue<bool> is_narrow(raised);

@@ -17,7 +17,7 @@ ir::Graph keep_float32(const ir::Graph& graph, const std::vector<std::string>& p
 
 /// Moves the float32 layers that have weights, and all that follows from them, to `half`, but for the `kept` modules.
 /// So what is made from positions or times alone stays float32. A weight that only narrowed nodes read becomes `half`.
-ir::Graph narrow_floats(const ir::Graph& graph, DType half, const std::vector<std::string>& kept);
+ir::Graph downcast_floats(const ir::Graph& graph, DType half, const std::vector<std::string>& kept);
 
 /// Everything in float64, the outputs too: as near to the true answer as a graph gets.
 ir::Graph in_float64(const ir::Graph& graph);

@@ -45,7 +45,7 @@ ir::PerValue<Role> find_roles(const ir::Graph& graph) {
   for (const Value node : graph.nodes) {
     follows_input[node] =
         node.is<ir::Input>() || std::ranges::any_of(node.inputs(), [&](Value x) -> bool { return follows_input[x]; });
-    if (ir::is_product(node.op()) || is_dense_convolution(node)) {
+    if (ir::is_matmul(node.op()) || is_dense_convolution(node)) {
       const auto found = trace_to_weight(node.input(1), node.input(1).rank() - 2);
       if (!found) continue;
       Role& role = roles[found->first];
@@ -110,7 +110,7 @@ class Quantizer {
       const Narrowed& table = narrowed_[node.input()];
       return table.restore({b_, b_.emit(node.op(), {table.levels, operands[1]})}).reshape(node.shape());
     }
-    if (!ir::is_product(node.op()) && !is_dense_convolution(node)) return b_.emit(node.op(), operands);
+    if (!ir::is_matmul(node.op()) && !is_dense_convolution(node)) return b_.emit(node.op(), operands);
     const auto found = trace_to_weight(node.input(1), node.input(1).rank() - 2);
     if (!found) return b_.emit(node.op(), operands);
 

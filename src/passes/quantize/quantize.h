@@ -16,7 +16,7 @@ Scheme scheme_named(std::string_view name);
 inline constexpr int64_t kLeastQuantizedElements = 4096;
 
 /// Puts a `Quantize` and a `Dequantize` on each large float weight that is multiplied, or whose rows an input looks
-/// up. For `kInt8` it does the same to what those weights multiply, with a scale for each token or picture.
+/// up. For `kInt8` it does the same to what those weights multiply, with a scale for each token or image.
 ir::Graph quantize(const ir::Graph& graph, Scheme scheme);
 
 }  // namespace lowbeam::passes

@@ -134,7 +134,7 @@ Value raise_product(Rewriter& b, Value node) {
   const std::optional<Scores> scores = match_scores(b, softmax.input(), kMaxSteps);
   if (!scores || scores->product.input().dtype() != node.dtype() || node.input().dtype() != node.dtype()) return {};
 
-  ir::Attention attention{.scale = scores->scale, .blind_query_gives_zero = static_cast<bool>(guarded)};
+  ir::Attention attention{.scale = scores->scale, .masked_row_gives_zero = static_cast<bool>(guarded)};
   const ir::Shape batch = ir::leading(node.shape(), 2);
   const auto batched = [&](Value x) {
     const ir::Shape shape = ir::joined(batch, ir::trailing(x.shape(), 2));

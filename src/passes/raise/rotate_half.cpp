@@ -15,7 +15,7 @@ Value whole_of(Value part, const ir::Type& type, int half) {
 
 }  // namespace
 
-Value raise_quarter_turn(Rewriter& b, Value node) {
+Value raise_rotate_half(Rewriter& b, Value node) {
   const auto* concat = node.as<ir::Concat>();
   if (concat == nullptr || concat->axis != node.rank() - 1 || node.inputs().size() != 2) return {};
   const ir::Expr span = node.input(0).size(-1);
@@ -25,7 +25,7 @@ Value raise_quarter_turn(Rewriter& b, Value node) {
   if (!x || x != whole_of(negated.input(), node.type(), 1)) return {};
   // On the longer rows that the pairs were cut from, it fuses with what comes before and after.
   if (const Value rows = unreshaped(x); rows.rank() > 0 && sym::mod(rows.size(-1), 2 * span) == 0) x = rows;
-  return b.reshape(b.emit(ir::QuarterTurn{span.constant_term()}, {x}), node.shape());
+  return b.reshape(b.emit(ir::RotateHalf{span.constant_term()}, {x}), node.shape());
 }
 
 }  // namespace lowbeam::passes

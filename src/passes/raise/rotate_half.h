@@ -4,7 +4,7 @@
 
 namespace lowbeam::passes {
 
-/// concat(-b, a) -> quarter_turn(concat(a, b)), as rotary embeddings have it for halves or for neighbours.
-Value raise_quarter_turn(Rewriter& b, Value node);
+/// concat(-b, a) -> rotate_half(concat(a, b)), as rotary embeddings have it for halves or for neighbours.
+Value raise_rotate_half(Rewriter& b, Value node);
 
 }  // namespace lowbeam::passes

@@ -30,7 +30,7 @@ Model with_plain_ports(Model model) {
 
 }  // namespace
 
-Subject Subject::engine(const Device& device, const Model& model) {
+BackendUnderTest BackendUnderTest::engine(const Device& device, const Model& model) {
   const std::string name = device.gpu ? "cuda" : "cpu";
   const auto build = [device](const Model& part) -> Runner {
     return [engine = std::make_shared<Engine>(part, device)](std::span<const Tensor> given) {
@@ -47,8 +47,8 @@ Subject Subject::engine(const Device& device, const Model& model) {
   return {name, passes::pipeline(target_named(name, model.graph)), build};
 }
 
-Subject Subject::file(const std::string& target, const Model& model,
-                      const std::function<Runner(const Model&)>& consume) {
+BackendUnderTest BackendUnderTest::file(const std::string& target, const Model& model,
+                                        const std::function<Runner(const Model&)>& consume) {
   const auto build = [consume](const Model& part) -> Runner {
     return [run = consume(with_plain_ports(part))](std::span<const Tensor> given) {
       std::vector<Tensor> inputs(given.begin(), given.end());

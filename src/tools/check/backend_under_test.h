@@ -15,16 +15,16 @@ namespace lowbeam::check {
 using Runner = std::function<std::vector<Tensor>(std::span<const Tensor>)>;
 
 /// What is being checked.
-struct Subject {
+struct BackendUnderTest {
   std::string name;
   /// Those that `build` runs.
   std::vector<passes::Pass> passes;
   std::function<Runner(const Model&)> build;
 
-  static Subject engine(const Device& device, const Model& model);
+  static BackendUnderTest engine(const Device& device, const Model& model);
   /// For "onnx" or "linalg". `consume` writes the file and opens it. It meets no bfloat16 input or output.
-  static Subject file(const std::string& target, const Model& model,
-                      const std::function<Runner(const Model&)>& consume);
+  static BackendUnderTest file(const std::string& target, const Model& model,
+                               const std::function<Runner(const Model&)>& consume);
 };
 
 }  // namespace lowbeam::check

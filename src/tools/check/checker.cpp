@@ -25,17 +25,17 @@ std::string summary_of(const Difference& difference) {
 
 }  // namespace
 
-Checker::Checker(const Model& model, Precision precision, Subject subject, std::span<const Tensor> examples)
-    : report{subject.name, "the reference evaluator"},
+Checker::Checker(const Model& model, Precision precision, BackendUnderTest backend, std::span<const Tensor> examples)
+    : report{backend.name, "the reference evaluator"},
       given_(model),
       precision_(std::move(precision)),
       model_(model.with_precision(precision_.half, precision_.keep_float32)),
-      subject_(std::move(subject)),
+      backend_(std::move(backend)),
       examples_(examples.begin(), examples.end()),
       tolerance_(std::max(tolerance_of(model.graph), tolerance_of(model_.graph))),
-      run_(subject_.build(model_)) {
+      run_(backend_.build(model_)) {
   if (std::ranges::count(model_.graph.nodes, DType::kF16, &ir::Value::dtype) != 0) {
-    run_wide_ = Subject::engine({}, given_).build(given_.with_precision("", {"*"}));
+    run_wide_ = BackendUnderTest::engine({}, given_).build(given_.with_precision("", {"*"}));
   }
 }
 
@@ -70,7 +70,7 @@ std::optional<Difference> Checker::check(std::span<const Tensor> inputs, std::sp
       add(inputs, "differs", failure.description);
       return failure;
     }
-    blame_subject(inputs, failure);
+    blame_backend(inputs, failure);
     return std::nullopt;
   }
   Difference difference = compare(results, expected);
@@ -87,24 +87,24 @@ std::optional<Difference> Checker::check(std::span<const Tensor> inputs, std::sp
   const std::vector<Tensor> by_evaluator = evaluate(model_.graph, inputs, expected.size());
   if (!precision_.keep_float32.empty() && compare(results, by_evaluator).error <= tolerance_ &&
       find_overflow(given_, "", {}, inputs)) {
-    add(inputs, "agrees", "with the reference evaluator; the judge keeps nothing in float32, and overflows");
+    add(inputs, "agrees", "with the reference evaluator; the reference keeps nothing in float32, and overflows");
     return std::nullopt;
   }
   const std::vector<Tensor> truth = evaluate(passes::in_float64(model_.graph), inputs, expected.size());
-  const double of_subject = compare(results, truth).error;
-  const double of_judge = compare(expected, truth).error;
+  const double of_backend = compare(results, truth).error;
+  const double of_reference = compare(expected, truth).error;
   const double of_evaluator = compare(by_evaluator, truth).error;
   const double spread = spread_for(tolerance_);
-  if (of_subject > spread * std::max(std::isinf(of_judge) ? 0 : of_judge, of_evaluator) &&
-      of_subject > tolerance_ / 2) {
-    blame_subject(inputs, difference);
-  } else if (of_judge > spread * std::max(of_subject, of_evaluator)) {
+  if (of_backend > spread * std::max(std::isinf(of_reference) ? 0 : of_reference, of_evaluator) &&
+      of_backend > tolerance_ / 2) {
+    blame_backend(inputs, difference);
+  } else if (of_reference > spread * std::max(of_backend, of_evaluator)) {
     add(inputs, "differs", summary_of(difference));
     return difference;
   } else {
     add(inputs, "rounding",
-        fmt::format("error {:.1e}; from float64, the target is {:.1e} away, and its judge {:.1e}", difference.error,
-                    of_subject, of_judge));
+        fmt::format("error {:.1e}; from float64, the target is {:.1e} away, and its reference {:.1e}", difference.error,
+                    of_backend, of_reference));
   }
   return std::nullopt;
 }
@@ -147,9 +147,9 @@ std::vector<Tensor> Checker::evaluate(const ir::Graph& graph, std::span<const Te
   return outputs;
 }
 
-void Checker::blame_subject(std::span<const Tensor> inputs, const Difference& difference) {
+void Checker::blame_backend(std::span<const Tensor> inputs, const Difference& difference) {
   if (!report.findings.empty()) return add(inputs, "differs", summary_of(difference));
-  const std::optional<Finding> finding = locate_fault(model_, subject_, inputs);
+  const std::optional<Finding> finding = locate_fault(model_, backend_, inputs);
   if (!finding) return add(inputs, "rounding", "a number near a tie went the other way; " + summary_of(difference));
   add(inputs, "differs", summary_of(difference));
   add(*finding);

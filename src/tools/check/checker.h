@@ -17,20 +17,20 @@ struct Precision {
   std::vector<std::string> keep_float32;
 };
 
-/// Holds a subject against a judge, one call at a time, and keeps the report. Only the first fault is tracked down.
+/// Holds a backend against a reference, one call at a time, and keeps the report. Only the first fault is tracked down.
 class Checker {
  public:
   /// Compiles the model, with that precision. Throws if it cannot, or if there are no examples.
-  Checker(const Model& model, Precision precision, Subject subject, std::span<const Tensor> examples);
+  Checker(const Model& model, Precision precision, BackendUnderTest backend, std::span<const Tensor> examples);
 
   /// For each call that is worth making, all of the graph's inputs.
   std::vector<std::vector<Tensor>> calls(Budget budget) const;
 
-  /// With the reference evaluator as the judge.
+  /// With the reference evaluator as the reference.
   void check(std::span<const Tensor> inputs);
 
-  /// With another judge, who gives the first outputs. If the evaluator sides with the subject, the fault lies before
-  /// the graph, and so this gives their difference from the judge, and leaves the finding to the caller.
+  /// With another reference, who gives the first outputs. If the evaluator sides with the backend, the fault lies
+  /// before the graph, and so this gives their difference from the reference, and leaves the finding to the caller.
   std::optional<Difference> check(std::span<const Tensor> inputs, std::span<const Tensor> expected);
 
   void add(std::span<const Tensor> inputs, std::string outcome, std::string detail);
@@ -41,15 +41,15 @@ class Checker {
   Report report;
 
  private:
-  /// Whether the call is found to overflow, given the subject's results and the judge's.
+  /// Whether the call is found to overflow, given the backend's results and the reference's.
   bool overflows(std::span<const Tensor> inputs, std::span<const Tensor> results, std::span<const Tensor> expected);
   std::vector<Tensor> evaluate(const ir::Graph& graph, std::span<const Tensor> inputs, size_t count) const;
-  void blame_subject(std::span<const Tensor> inputs, const Difference& difference);
+  void blame_backend(std::span<const Tensor> inputs, const Difference& difference);
 
   Model given_;
   Precision precision_;
   Model model_;
-  Subject subject_;
+  BackendUnderTest backend_;
   std::vector<Tensor> examples_;
   double tolerance_;
   Runner run_;

@@ -24,14 +24,14 @@ bool jumps(Value node) {
 
 class Locator {
  public:
-  Locator(const Model& model, const Subject& subject, std::span<const Tensor> inputs)
-      : model_(model), subject_(subject), recording_(model, inputs), tolerance_(tolerance_of(model.graph)) {}
+  Locator(const Model& model, const BackendUnderTest& backend, std::span<const Tensor> inputs)
+      : model_(model), backend_(backend), recording_(model, inputs), tolerance_(tolerance_of(model.graph)) {}
 
   std::optional<Finding> run() const {
     const auto [culprit, first] = first_to_diverge();
     if (!culprit) {  // it takes the whole model, with its own outputs
       return Finding{
-          subject_.name, {}, "", "no part of the model goes wrong by itself", "please report this, with the model"};
+          backend_.name, {}, "", "no part of the model goes wrong by itself", "please report this, with the model"};
     }
     Model part = recording_.up_to(outputs_after(culprit));
     std::vector<Tensor> expected = recording_.values_of(outputs_after(culprit));
@@ -47,7 +47,7 @@ class Locator {
     return Finding{.stage = stage_at_fault(part, expected),
                    .origin = first.origin(),
                    .sizes = "",
-                   .error = by_subject(part, expected).description,
+                   .error = by_backend(part, expected).description,
                    .remedy = "please report this, with the reproducer",
                    .reproducer = part,
                    .reproducer_nodes = count};
@@ -62,8 +62,8 @@ class Locator {
     }
   }
 
-  Difference by_subject(const Model& part, std::span<const Tensor> expected) const {
-    return attempt([&] { return subject_.build(part)(part.sample_inputs); }, expected);
+  Difference by_backend(const Model& part, std::span<const Tensor> expected) const {
+    return attempt([&] { return backend_.build(part)(part.sample_inputs); }, expected);
   }
 
   /// The operations up to this one whose values are needed after it.
@@ -87,7 +87,7 @@ class Locator {
     for (size_t good = 0, bad = operations.size(); good < bad;) {
       const size_t middle = found.first ? (good + bad) / 2 : bad - 1;
       const std::vector<Value> outputs = outputs_after(operations[middle]);
-      const Difference difference = by_subject(recording_.up_to(outputs), recording_.values_of(outputs));
+      const Difference difference = by_backend(recording_.up_to(outputs), recording_.values_of(outputs));
       if (difference.error > tolerance_) {
         found = {operations[middle], outputs[difference.tensor]};
         bad = middle;
@@ -100,7 +100,7 @@ class Locator {
 
   bool shows_fault(const std::vector<Value>& window) const {
     const std::optional<Model> part = recording_.only(window);
-    return part && by_subject(*part, recording_.values_of({window.back()})).error > tolerance_;
+    return part && by_backend(*part, recording_.values_of({window.back()})).error > tolerance_;
   }
 
   /// Few operations that end in this one and go wrong by themselves, in order; none if there are no such.
@@ -131,23 +131,24 @@ class Locator {
   /// The first pass after which the reference evaluator goes wrong too, or else the target itself.
   std::string stage_at_fault(const Model& part, std::span<const Tensor> expected) const {
     ir::Graph graph = part.graph;
-    for (const passes::Pass& pass : subject_.passes) {
+    for (const passes::Pass& pass : backend_.passes) {
       const auto evaluate = [&] { return reference::evaluate(graph = pass(graph), part.sample_inputs, part.weights); };
       if (attempt(evaluate, expected).error > tolerance_) return fmt::format("pass {}", pass.name);
     }
-    return subject_.name;
+    return backend_.name;
   }
 
   const Model& model_;
-  const Subject& subject_;
+  const BackendUnderTest& backend_;
   Recording recording_;
   double tolerance_;
 };
 
 }  // namespace
 
-std::optional<Finding> locate_fault(const Model& model, const Subject& subject, std::span<const Tensor> inputs) {
-  return Locator(model, subject, inputs).run();
+std::optional<Finding> locate_fault(const Model& model, const BackendUnderTest& backend,
+                                    std::span<const Tensor> inputs) {
+  return Locator(model, backend, inputs).run();
 }
 
 }  // namespace lowbeam::check

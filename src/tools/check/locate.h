@@ -7,9 +7,10 @@
 
 namespace lowbeam::check {
 
-/// For a call on which the subject disagrees with the reference evaluator: the first operation that diverges, the
+/// For a call on which the backend disagrees with the reference evaluator: the first operation that diverges, the
 /// stage at fault, and the fewest operations that show it. Nothing if all that happened is that a number near a tie was
 /// rounded or compared the other way.
-std::optional<Finding> locate_fault(const Model& model, const Subject& subject, std::span<const Tensor> inputs);
+std::optional<Finding> locate_fault(const Model& model, const BackendUnderTest& backend,
+                                    std::span<const Tensor> inputs);
 
 }  // namespace lowbeam::check

@@ -25,7 +25,8 @@ bool Report::passed() const {
 std::string Report::str() const {
   Table rows;
   for (const auto& [sizes, outcome, detail] : trials) rows.push_back({sizes, outcome, detail});
-  return format_table(fmt::format("{}: {} against {}", passed() ? "Passed" : "Failed", target, judge), rows, "<<<") +
+  return format_table(fmt::format("{}: {} against {}", passed() ? "Passed" : "Failed", target, reference), rows,
+                      "<<<") +
          join(findings, std::mem_fn(&Finding::str), "");
 }
 

@@ -38,7 +38,7 @@ struct Trial {
 struct Report {
   std::string target;
   /// What the target was held against.
-  std::string judge;
+  std::string reference;
   std::vector<Trial> trials{};
   std::vector<Finding> findings{};
 

@@ -18,7 +18,7 @@ void check_model(const Arguments& arguments) {
   const std::vector<Tensor> examples = given_inputs(model, arguments);
   const check::Report report = with_progress("checking", [&] {
     check::Checker checker(model, {arguments.precision, arguments.keep_float32},
-                           check::Subject::engine(arguments.device, model), examples);
+                           check::BackendUnderTest::engine(arguments.device, model), examples);
     for (const std::vector<Tensor>& inputs :
          checker.calls({.flops = static_cast<int64_t>(arguments.gigaflops * 1e9)})) {
       checker.check(inputs);

@@ -6,7 +6,7 @@
 
 #include "ir/loops.h"
 
-namespace lowbeam::emit {
+namespace lowbeam::writers {
 namespace {
 
 using ir::Expr;
@@ -163,4 +163,4 @@ Interval Bounds::of_counter(Value carried, Value loop) const {
   return may_wrap ? Interval() : Interval{intervals_[carried.input()].low, last.high};
 }
 
-}  // namespace lowbeam::emit
+}  // namespace lowbeam::writers

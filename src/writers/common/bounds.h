@@ -3,7 +3,7 @@
 #include "base/function_ref.h"
 #include "ir/graph.h"
 
-namespace lowbeam::emit {
+namespace lowbeam::writers {
 
 /// The least and the greatest that an integer can be. Where nothing is known, an end is `sym::kUnbounded` or its
 /// negation.
@@ -33,4 +33,4 @@ class Bounds {
   ir::PerValue<Interval> intervals_;
 };
 
-}  // namespace lowbeam::emit
+}  // namespace lowbeam::writers

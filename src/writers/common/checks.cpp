@@ -11,7 +11,7 @@
 #include "ir/loops.h"
 #include "passes/rewrite.h"
 
-namespace lowbeam::emit {
+namespace lowbeam::writers {
 namespace {
 
 using ir::Array;
@@ -139,4 +139,4 @@ void drop_passed_checks(ir::Graph& graph, const Bounds& bounds) {
   std::erase_if(graph.requirements, [&](const ir::Requirement& each) { return passed.contains(each.condition); });
 }
 
-}  // namespace lowbeam::emit
+}  // namespace lowbeam::writers

@@ -3,7 +3,7 @@
 
 #include "writers/common/bounds.h"
 
-namespace lowbeam::emit {
+namespace lowbeam::writers {
 
 /// The graph, with a requirement for each index that is not provably in range, and for each integer divisor that may
 /// be zero. The faulty elements are counted before the node that reads them, the count is bound as a size, and that
@@ -13,4 +13,4 @@ ir::Graph with_checks(const ir::Graph& graph, const ir::Weights& weights);
 /// Drops those of the checks whose count has been worked out from the weights, and is 0.
 void drop_passed_checks(ir::Graph& graph, const Bounds& bounds);
 
-}  // namespace lowbeam::emit
+}  // namespace lowbeam::writers

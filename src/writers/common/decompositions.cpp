@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace lowbeam::emit {
+namespace lowbeam::writers {
 
 Decompositions::Decompositions(std::vector<std::string> names) : names_(std::move(names)) {
   constexpr auto kKnown = std::to_array<std::string_view>(
@@ -22,4 +22,4 @@ bool Decompositions::contains(ir::Value node) const {
   return std::ranges::count(names_, name) != 0;
 }
 
-}  // namespace lowbeam::emit
+}  // namespace lowbeam::writers

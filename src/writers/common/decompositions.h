@@ -5,7 +5,7 @@
 
 #include "ir/graph.h"
 
-namespace lowbeam::emit {
+namespace lowbeam::writers {
 
 /// The composites that a user wants written out even where the target has them.
 class Decompositions {
@@ -20,4 +20,4 @@ class Decompositions {
   std::vector<std::string> names_;
 };
 
-}  // namespace lowbeam::emit
+}  // namespace lowbeam::writers

@@ -2,7 +2,7 @@
 
 #include "ir/indexing.h"
 
-namespace lowbeam::emit {
+namespace lowbeam::writers {
 
 using ir::Array;
 using ir::Value;
@@ -70,4 +70,4 @@ Value sort_by_counting(passes::Rewriter& b, Value node) {
   return where(rank == arange(b, op->count).unsqueeze(1), rank.positions(-1), 0).sum({-1}).squeeze({-1});
 }
 
-}  // namespace lowbeam::emit
+}  // namespace lowbeam::writers

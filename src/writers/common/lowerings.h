@@ -3,7 +3,7 @@
 
 #include "passes/rewrite.h"
 
-namespace lowbeam::emit {
+namespace lowbeam::writers {
 
 /// Whether the node scatters rows of a matrix, by one vector of indices that do not wrap.
 bool scatters_rows(ir::Value node);
@@ -20,4 +20,4 @@ ir::Value scan_by_doubling(passes::Rewriter& b, ir::Value node);
 /// By counting, for each element, those that come before it.
 ir::Value sort_by_counting(passes::Rewriter& b, ir::Value node);
 
-}  // namespace lowbeam::emit
+}  // namespace lowbeam::writers

@@ -7,7 +7,7 @@
 #include "reference/evaluate.h"
 #include "writers/common/checks.h"
 
-namespace lowbeam::emit {
+namespace lowbeam::writers {
 
 std::string UniqueNames::take(const std::string& wanted) {
   std::string name = wanted;
@@ -58,4 +58,4 @@ bool only_moves_unit_axes(ir::Value reshape) {
   return before == after;
 }
 
-}  // namespace lowbeam::emit
+}  // namespace lowbeam::writers

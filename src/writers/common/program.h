@@ -11,7 +11,7 @@
 #include "passes/lower/prepare_weights.h"
 #include "writers/common/bounds.h"
 
-namespace lowbeam::emit {
+namespace lowbeam::writers {
 
 /// Hands out names, each once.
 class UniqueNames {
@@ -51,4 +51,4 @@ void stream_elements(const Tensor& tensor, const std::function<void(std::string_
 /// Whether a reshape only adds or drops axes of size 1.
 bool only_moves_unit_axes(ir::Value reshape);
 
-}  // namespace lowbeam::emit
+}  // namespace lowbeam::writers

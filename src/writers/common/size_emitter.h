@@ -10,7 +10,7 @@
 #include "ir/signature.h"
 #include "writers/common/program.h"
 
-namespace lowbeam::emit {
+namespace lowbeam::writers {
 
 /// Turns size expressions into a target's integer arithmetic on the shapes of the inputs, each of them once. It
 /// also checks the sizes, as `ir::Signature` and `ir::SizeBinder` do for an engine.
@@ -162,4 +162,4 @@ class SizeEmitter {
   std::unordered_map<sym::Expr, Handle> emitted_;
 };
 
-}  // namespace lowbeam::emit
+}  // namespace lowbeam::writers

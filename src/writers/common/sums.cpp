@@ -2,7 +2,7 @@
 
 #include "ir/array.h"
 
-namespace lowbeam::emit {
+namespace lowbeam::writers {
 namespace {
 
 using ir::Value;
@@ -53,4 +53,4 @@ Value long_dot_as_sum(passes::Rewriter& b, Value node) {
   return products.sum({-1}).reshape(node.shape()).cast(node.dtype());
 }
 
-}  // namespace lowbeam::emit
+}  // namespace lowbeam::writers

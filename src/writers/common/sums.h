@@ -5,7 +5,7 @@
 
 #include "passes/rewrite.h"
 
-namespace lowbeam::emit {
+namespace lowbeam::writers {
 
 /// Whether the node is a sum of floats that may have too many terms to be left to a consumer.
 bool is_long_sum(ir::Value node);
@@ -23,4 +23,4 @@ struct Blocks {
 /// dot(x, y) -> sum(x * y), where that sum is long.
 ir::Value long_dot_as_sum(passes::Rewriter& b, ir::Value node);
 
-}  // namespace lowbeam::emit
+}  // namespace lowbeam::writers

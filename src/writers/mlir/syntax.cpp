@@ -6,7 +6,7 @@
 #include <cmath>
 #include <cstring>
 
-namespace lowbeam::linalg {
+namespace lowbeam::mlir {
 
 std::string_view type_text(DType dtype) {
   constexpr std::array<std::string_view, kAllDTypes.size()> kNames = {"i1",  "i8",  "i8",   "i16", "i32",
@@ -70,4 +70,4 @@ std::string location(const ir::Origin& origin) {
                    : fmt::format(" loc({}({}:{}:0))", name, string_literal(origin.line.substr(0, colon)), line);
 }
 
-}  // namespace lowbeam::linalg
+}  // namespace lowbeam::mlir

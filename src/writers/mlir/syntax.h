@@ -6,7 +6,7 @@
 
 #include "ir/graph.h"
 
-namespace lowbeam::linalg {
+namespace lowbeam::mlir {
 
 /// Integers are signless; the operations on them say how they are read.
 std::string_view type_text(DType dtype);
@@ -23,4 +23,4 @@ std::string identifier(std::string_view name);
 /// " loc(...)", or nothing if the origin is unknown.
 std::string location(const ir::Origin& origin);
 
-}  // namespace lowbeam::linalg
+}  // namespace lowbeam::mlir

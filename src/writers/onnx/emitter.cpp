@@ -44,7 +44,7 @@ Attributes sliding_attributes(const ir::Sliding& window, int first) {
 /// whole, since ONNX's elementwise operators broadcast by themselves.
 class Emitter : private Arithmetic {
  public:
-  Emitter(const emit::Program& program, Runtime runtime, Graph& graph, Sizes& sizes)
+  Emitter(const writers::Program& program, Runtime runtime, Graph& graph, Sizes& sizes)
       : Arithmetic(graph, sizes, runtime),
         program_(program),
         source_(program.graph()),
@@ -120,7 +120,7 @@ class Emitter : private Arithmetic {
 
   Id operator()(const ir::Reshape& op, Value node) {
     Id x = whole(node.input());
-    if (!emit::only_moves_unit_axes(node)) {
+    if (!writers::only_moves_unit_axes(node)) {
       return graph_.node("Reshape", {x, sizes_.shape(op.shape)}, {{"allowzero", 1}});
     }
     if (const auto axes = unit_axes(node.input().shape()); !axes.empty()) {
@@ -292,7 +292,7 @@ class Emitter : private Arithmetic {
     return with_levels("DequantizeLinear", integers, node, in_nibbles);
   }
 
-  template <ir::OneOf<ir::QuarterTurn, ir::PatchProduct, ir::GroupedMatMul, ir::RoundRows> T>
+  template <ir::OneOf<ir::RotateHalf, ir::PatchMatMul, ir::GroupedMatMul, ir::RoundRows> T>
   Id operator()(const T& /*op*/, Value /*node*/) {
     bug("{} was not expanded", T::kName);
   }
@@ -396,7 +396,7 @@ class Emitter : private Arithmetic {
     return graph_.node(op, {x, scale, parameter(node.input(2), node.input(2).dtype(), in_nibbles)}, attributes);
   }
 
-  const emit::Program& program_;
+  const writers::Program& program_;
   const ir::Graph& source_;
   Graph& graph_;
   Sizes& sizes_;
@@ -409,7 +409,7 @@ class Emitter : private Arithmetic {
 
 }  // namespace
 
-void emit_nodes(const emit::Program& program, Runtime runtime, const std::vector<std::string>& output_names,
+void emit_nodes(const writers::Program& program, Runtime runtime, const std::vector<std::string>& output_names,
                 Graph& graph) {
   Sizes sizes(program, graph);
   Emitter(program, runtime, graph, sizes).run(output_names);

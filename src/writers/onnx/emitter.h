@@ -9,7 +9,7 @@
 namespace lowbeam::onnx {
 
 /// Fills a graph that has only its inputs so far.
-void emit_nodes(const emit::Program& program, Runtime runtime, const std::vector<std::string>& output_names,
+void emit_nodes(const writers::Program& program, Runtime runtime, const std::vector<std::string>& output_names,
                 Graph& graph);
 
 }  // namespace lowbeam::onnx

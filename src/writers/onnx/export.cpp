@@ -44,7 +44,7 @@ std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weight
   if (options.opset < Options::kOldestOpset || options.opset > Options::kNewestOpset) {
     fail("the opset must be from {} to {}, not {}", Options::kOldestOpset, Options::kNewestOpset, options.opset);
   }
-  const emit::Program program(imported, weights, target(options));
+  const writers::Program program(imported, weights, target(options));
   const ir::Graph& source = program.graph();
   const std::vector<std::string> inputs = with_given_names(input_names(source), options.input_names, "input");
   const std::vector<std::string> outputs = with_given_names(ir::output_names(source), options.output_names, "output");

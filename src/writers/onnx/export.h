@@ -24,7 +24,7 @@ struct Options {
   /// New names for the first inputs and outputs.
   std::vector<std::string> input_names;
   std::vector<std::string> output_names;
-  emit::Decompositions decompositions;
+  writers::Decompositions decompositions;
   /// Puts the weights in `path` + ".data" even if they would fit in the file.
   bool external_data = false;
 };

@@ -102,7 +102,7 @@ class Graph : public Body {
   Id add(TensorInfo tensor);
   Id add_result(std::string_view op, const std::optional<ir::Type>& type = std::nullopt);
 
-  emit::UniqueNames names_;
+  writers::UniqueNames names_;
   std::unordered_map<std::string, Id> known_;
 };
 

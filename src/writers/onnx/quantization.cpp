@@ -84,7 +84,7 @@ Array with_nans_of_rows(Rewriter& b, Value product, const ir::Term& factor) {
 
 Value expose_factors(Rewriter& b, Value node, Runtime runtime) {
   if (!node.is<ir::MatMul>() && !node.is<ir::Linear>() && !node.is<ir::Convolution>()) return {};
-  const passes::QuantizedFactors factors = passes::QuantizedFactors::of(b, node);
+  const passes::QuantizedOperands factors = passes::QuantizedOperands::of(b, node);
   if (!factors.right) return runtime == Runtime::kOnnxRuntime ? with_float_input(b, node) : Value();
   std::vector<Value> operands = node.inputs();
   operands[1] = factors.right;
@@ -158,13 +158,13 @@ bool has_native_quantization(Value node, const Options& options) {
   return options.runtime != Runtime::kTensorRt || (integers == DType::kI8 && node.input(2).number() == 0);
 }
 
-bool adds_to_integer_product(Value node) {
+bool adds_to_integer_matmul(Value node) {
   return node.is(BinaryKind::kAdd) && node.input().is<ir::MatMul>() && !node.input(1).is<ir::Constant>() &&
          std::ranges::all_of(node.input().inputs(), &Value::is<ir::Dequantize>);
 }
 
 Value subtract_negation(Rewriter& b, Value node) {
-  return adds_to_integer_product(node) ? b.sub(node.input(0), b.unary(UnaryKind::kNeg, node.input(1))) : Value();
+  return adds_to_integer_matmul(node) ? b.sub(node.input(0), b.unary(UnaryKind::kNeg, node.input(1))) : Value();
 }
 
 Value dequantize_in_float32(Rewriter& b, Value node) {
@@ -172,7 +172,7 @@ Value dequantize_in_float32(Rewriter& b, Value node) {
   return is_half_dequantize ? b.cast(passes::in_float32(b, node), node.dtype()) : Value();
 }
 
-std::vector<passes::Rule> quantized_product_rules(const Options& options) {
+std::vector<passes::Rule> quantized_matmul_rules(const Options& options) {
   std::vector<passes::Rule> rules = {
       [runtime = options.runtime](Rewriter& b, Value node) { return expose_factors(b, node, runtime); }};
   if (options.runtime == Runtime::kOnnxRuntime) rules.emplace_back(unsigned_activation);

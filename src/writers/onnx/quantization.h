@@ -30,13 +30,13 @@ struct ScaleLayout {
 bool has_native_quantization(ir::Value node, const Options& options);
 
 /// ONNX Runtime would make a float `Gemm` of such a sum before it looks for integers. It leaves a difference alone.
-bool adds_to_integer_product(ir::Value node);
+bool adds_to_integer_matmul(ir::Value node);
 ir::Value subtract_negation(passes::Rewriter& b, ir::Value node);
 
 /// A `Dequantize` to half precision as one to float32, and a cast.
 ir::Value dequantize_in_float32(passes::Rewriter& b, ir::Value node);
 
 /// Puts a `Dequantize` right before each product that has a quantized factor.
-std::vector<passes::Rule> quantized_product_rules(const Options& options);
+std::vector<passes::Rule> quantized_matmul_rules(const Options& options);
 
 }  // namespace lowbeam::onnx

@@ -16,7 +16,7 @@ Id Reductions::reduce(Value node, Id x) {
   const DType wide = arithmetic_.carrier(node.dtype());
   x = arithmetic_.cast(x, node.dtype(), wide);
   const bool needs_care = runtime_ == Runtime::kOnnxRuntime;
-  const Id result = needs_care && emit::is_long_sum(node)                        ? long_sum(node, x, wide)
+  const Id result = needs_care && writers::is_long_sum(node)                     ? long_sum(node, x, wide)
                     : needs_care && is_integer(wide) && kind >= ReduceKind::kMin ? integer_extremum(node, x, wide)
                                                                                  : plainly(kind, x, axes);
   return arithmetic_.cast(result, wide, node.dtype());
@@ -36,7 +36,7 @@ Id Reductions::plainly(ReduceKind kind, Id x, const ir::Axes& axes) {
 
 /// In float64. Blocks spare all but a few of the terms that conversion.
 Id Reductions::long_sum(Value node, Id x, DType dtype) {
-  if (const std::optional<emit::Blocks> blocks = emit::Blocks::of(node)) {
+  if (const std::optional<writers::Blocks> blocks = writers::Blocks::of(node)) {
     x = graph_.node("Reshape", {x, sizes_.shape(blocks->shape)}, {{"allowzero", 1}});
     x = graph_.node("ReduceSum", {x, graph_.integers({blocks->axis})}, {{"keepdims", 0}});
   }

@@ -7,7 +7,7 @@ namespace lowbeam::onnx {
 /// Spells reductions and scans so that ONNX Runtime gives PyTorch's answer. `x` is the node's operand.
 class Reductions {
  public:
-  Reductions(const emit::Bounds& bounds, Runtime runtime, Graph& graph, Sizes& sizes, Arithmetic& arithmetic)
+  Reductions(const writers::Bounds& bounds, Runtime runtime, Graph& graph, Sizes& sizes, Arithmetic& arithmetic)
       : bounds_(bounds), runtime_(runtime), graph_(graph), sizes_(sizes), arithmetic_(arithmetic) {}
 
   Id reduce(ir::Value node, Id x);
@@ -19,7 +19,7 @@ class Reductions {
   Id any(Id x, const ir::Axes& axes);
   Id integer_extremum(ir::Value node, Id x, DType dtype);
 
-  const emit::Bounds& bounds_;
+  const writers::Bounds& bounds_;
   Runtime runtime_;
   Graph& graph_;
   Sizes& sizes_;

@@ -207,8 +207,8 @@ void serialize(const Graph& graph, OutputFiles& outputs, const std::string& path
     file.write(initializer.header);
     OutputFile& home = initializer.offset ? *data_file : file;
     if (initializer.offset) home.seek(*initializer.offset);
-    emit::stream_elements(initializer.is_nibbles ? packed_nibbles(initializer.data) : initializer.data,
-                          [&](std::string_view piece) { home.write(piece); });
+    writers::stream_elements(initializer.is_nibbles ? packed_nibbles(initializer.data) : initializer.data,
+                             [&](std::string_view piece) { home.write(piece); });
   }
 }
 

@@ -12,9 +12,9 @@ namespace lowbeam::onnx {
 /// ONNX has no assertion. So each check passes on a token, which is [1] while all conditions hold, and reads it at an
 /// index that is out of range unless its own does. The runtime's error quotes the name of that node, which is the
 /// message.
-class Sizes : public emit::SizeEmitter<Id> {
+class Sizes : public writers::SizeEmitter<Id> {
  public:
-  Sizes(const emit::Program& program, Graph& graph) : SizeEmitter(program), graph_(graph) {}
+  Sizes(const writers::Program& program, Graph& graph) : SizeEmitter(program), graph_(graph) {}
 
   Id shape(const ir::Shape& sizes);
   Id scalar(ir::Expr size);

@@ -27,7 +27,7 @@ using enum UnaryKind;
 bool has_native_attention(Value node) {
   const ir::Attention& attention = *node.as<ir::Attention>();
   const bool suits_mask = node.inputs().size() == 3 || node.input(3).dtype() == node.dtype();
-  return node.rank() == 4 && attention.scale > 0 && !attention.blind_query_gives_zero && suits_mask;
+  return node.rank() == 4 && attention.scale > 0 && !attention.masked_row_gives_zero && suits_mask;
 }
 
 /// ONNX's pools leave batch and channels alone, and pad by less than their window.
@@ -57,21 +57,21 @@ bool is_legal_composite(Value node, const Options& options) {
   if (node.dtype() == DType::kF64) return false;  // ONNX's attributes are float32, and so are most of these kernels
   if (node.is<ir::Convolution>()) return is_float(node.dtype());
   if (node.is<ir::Pool>()) return is_float(node.dtype()) && has_native_pool(node);
-  if (node.is<ir::QuarterTurn>() || node.is<ir::PatchProduct>() || node.is<ir::GroupedMatMul>()) return false;
+  if (node.is<ir::RotateHalf>() || node.is<ir::PatchMatMul>() || node.is<ir::GroupedMatMul>()) return false;
   if (node.is<ir::Norm>()) return has_native_norm(node, options);
   return node.is<ir::Gelu>() ? options.opset >= 20 : options.opset >= 23 && has_native_attention(node);
 }
 
 bool is_legal(Value node, const Options& options) {
   if (ir::is_composite(node.op())) return is_legal_composite(node, options);
-  if (node.is<ir::Scatter>()) return emit::scatters_rows(node);
+  if (node.is<ir::Scatter>()) return writers::scatters_rows(node);
   if (node.is<ir::Scan>()) return node.as<ir::Scan>()->kind == ReduceKind::kSum;
   if (node.is(kExpm1) || node.is(kLog1p) || node.is(kTrunc) || node.is(kRsqrt) || node.is(kNotEqual)) return false;
   if ((node.is(kRem) || node.is(kPow)) && is_integer(node.dtype())) return false;
   if (options.runtime == Runtime::kTensorRt) {
     return !is_integer(node.dtype()) || !(node.is(kNot) || node.is(kAnd) || node.is(kOr) || node.is(kXor));
   }
-  if (adds_to_integer_product(node)) return false;
+  if (adds_to_integer_matmul(node)) return false;
   if (node.dtype() != DType::kF64) return true;
   return !(node.is(kErf) || node.is(kCos) || node.is(kTan) || node.is(kAtan) || node.is(kSigmoid));
 }
@@ -207,7 +207,7 @@ Value sort_nan_last(Rewriter& b, Value node, Runtime runtime) {
 Value guard_by_mask(Rewriter& b, Value node) {
   if (!node.is<ir::Attention>() || node.as<ir::Attention>()->hidden_score != -kInfinity) return {};
   ir::Attention attention = *node.as<ir::Attention>();
-  const double if_blind = std::exchange(attention.blind_query_gives_zero, false) ? 0 : std::nan("");
+  const double if_fully_masked = std::exchange(attention.masked_row_gives_zero, false) ? 0 : std::nan("");
   std::vector<Value> inputs = node.inputs();
   if (inputs.size() == 3) return b.emit(attention, inputs);
 
@@ -223,11 +223,12 @@ Value guard_by_mask(Rewriter& b, Value node) {
     mask = b.broadcast(mask, ir::joined(ir::leading(mask.shape(), 2), square));
     mask = hide_unless(b.broadcast(sees, mask.shape()), mask);
   }
-  const Value is_blind = b.reduce(ReduceKind::kMin, equals(b, mask, -kInfinity), {mask.rank() - 1});
-  inputs[3] = b.broadcast(b.emit(ir::Select{}, {b.broadcast(is_blind, mask.shape()), b.constant_like(mask, 0), mask}),
-                          inputs[3].shape());
-  const Value one = b.constant({node.dtype(), 1}, is_blind.shape());
-  const Value factor = b.broadcast(b.select(is_blind, b.constant_like(one, if_blind), one), node.shape());
+  const Value is_fully_masked = b.reduce(ReduceKind::kMin, equals(b, mask, -kInfinity), {mask.rank() - 1});
+  inputs[3] =
+      b.broadcast(b.emit(ir::Select{}, {b.broadcast(is_fully_masked, mask.shape()), b.constant_like(mask, 0), mask}),
+                  inputs[3].shape());
+  const Value one = b.constant({node.dtype(), 1}, is_fully_masked.shape());
+  const Value factor = b.broadcast(b.select(is_fully_masked, b.constant_like(one, if_fully_masked), one), node.shape());
   return b.mul(b.emit(attention, inputs), factor);
 }
 
@@ -236,12 +237,12 @@ Value guard_by_mask(Rewriter& b, Value node) {
 passes::Target target(const Options& options) {
   return {.name = options.runtime == Runtime::kTensorRt ? "TensorRT" : "ONNX",
           .is_legal = [options](Value node) { return is_legal(node, options); },
-          .lowerings = {respell_missing, emit::scatter_as_rows, emit::scan_by_doubling, dequantize_in_float32,
+          .lowerings = {respell_missing, writers::scatter_as_rows, writers::scan_by_doubling, dequantize_in_float32,
                         subtract_negation},
-          .adjustments = {keep_nan_in_extrema, keep_nan_in_windows, guard_by_mask, emit::long_dot_as_sum,
+          .adjustments = {keep_nan_in_extrema, keep_nan_in_windows, guard_by_mask, writers::long_dot_as_sum,
                           [options](Rewriter& b, Value node) { return center_before_norm(b, node, options); },
                           [options](Rewriter& b, Value node) { return sort_nan_last(b, node, options.runtime); }},
-          .absorptions = quantized_product_rules(options)};
+          .absorptions = quantized_matmul_rules(options)};
 }
 
 }  // namespace lowbeam::onnx

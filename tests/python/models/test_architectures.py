@@ -26,16 +26,16 @@ def text(name, **settings):
     return model, [tokens(2, 12), tokens(3, 7), tokens(1, 21)]
 
 
-def pictures(model, *sides):
+def images(model, *sides):
     return model, [(torch.randn(2 + i, 3, side, side),) for i, side in enumerate(sides)]
 
 
 def hf_vision(name, *sides, head=hf.AutoModel, **settings):
-    return pictures(head.from_config(hf.AutoConfig.for_model(name, **settings)), *sides)
+    return images(head.from_config(hf.AutoConfig.for_model(name, **settings)), *sides)
 
 
 def timm_vision(name, *sides, **settings):
-    return pictures(timm.create_model(name, num_classes=9, **settings), *sides)
+    return images(timm.create_model(name, num_classes=9, **settings), *sides)
 
 
 def sound(name, **settings):
@@ -46,7 +46,7 @@ def sound(name, **settings):
 def torchvision_swin():
     from torchvision.models.swin_transformer import SwinTransformer
 
-    return pictures(SwinTransformer([4, 4], 16, [2, 2], [2, 4], [4, 4], num_classes=9), 48, 48)
+    return images(SwinTransformer([4, 4], 16, [2, 2], [2, 4], [4, 4], num_classes=9), 48, 48)
 
 
 def vocoder():

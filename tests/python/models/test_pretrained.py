@@ -58,14 +58,14 @@ def test_consumer_gives_pytorchs_logits(consumer, exported, tmp_path):
 SENTENCES = ["translate English to German: The house is wonderful.", "The quick brown fox jumps over the lazy dog, and"]
 
 
-def pictures():
+def images():
     """A sunset over the sea, drawn here so that the test needs no file."""
     rows, columns = torch.meshgrid(torch.linspace(-1, 1, 224), torch.linspace(-1, 1, 224), indexing="ij")
     sun = ((rows + 0.1) ** 2 + columns**2 < 0.06) & (rows < 0)
     sky = torch.stack([1 + rows / 2, 0.4 + rows / 3, -rows / 2])
     sea = torch.tensor([0.1, 0.2, 0.4])[:, None, None] + 0.1 * (60 * rows + (9 * columns).sin()).sin()
-    picture = torch.where(sun, 1.0, torch.where(rows < 0, sky, sea)) * 2 - 1
-    return [torch.stack([picture, picture.flip(1)]), picture[None].mT.contiguous()]
+    image = torch.where(sun, 1.0, torch.where(rows < 0, sky, sea)) * 2 - 1
+    return [torch.stack([image, image.flip(1)]), image[None].mT.contiguous()]
 
 
 def gpt2():
@@ -102,12 +102,12 @@ def whisper():
 
 def vit():
     return hf.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224"), [
-        {"pixel_values": x} for x in pictures()
+        {"pixel_values": x} for x in images()
     ]
 
 
 def resnet():
-    return timm.create_model("resnet50.a1_in1k", pretrained=True), [{"x": x} for x in pictures()]
+    return timm.create_model("resnet50.a1_in1k", pretrained=True), [{"x": x} for x in images()]
 
 
 @pytest.mark.parametrize("load", [gpt2, t5, whisper, vit, resnet])

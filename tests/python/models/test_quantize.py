@@ -49,7 +49,7 @@ def test_a_linear_layer_computes_what_the_manual_says(scheme, tmp_path):
     assert engine(x).isnan().all(-1).flatten().tolist() == [True] + [False] * 62
 
 
-def test_each_picture_of_a_convolution_has_its_own_levels():
+def test_each_image_of_a_convolution_has_its_own_levels():
     model, x = (
         nn.Conv2d(20, 24, 3, stride=(1, 2), padding=1),
         torch.randn(3, 20, 7, 9) + torch.arange(3).view(3, 1, 1, 1),

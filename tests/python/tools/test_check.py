@@ -194,7 +194,7 @@ def test_given_weights_are_the_ones_that_are_checked(tmp_path):
         assert lowbeam.check(*source, weights=loud.state_dict(), precision="float16").finding.module == "shrink"
 
 
-def test_random_models_programs_and_files_have_their_own_judges(tmp_path, command):
+def test_random_models_programs_and_files_have_their_own_references(tmp_path, command):
     assert "Passed: cpu against the reference evaluator" in str(
         lowbeam.check(Function(torch.rand_like), (torch.ones(3),))
     )

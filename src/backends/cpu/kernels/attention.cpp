@@ -152,9 +152,9 @@ class BlockedAttention {
   }
 
   void store_result() {
-    const bool blind_gives_zero = head_.blind_query_gives_zero || head_.keys == 0;
+    const bool masked_row_gives_zero = head_.masked_row_gives_zero || head_.keys == 0;
     for (int64_t row = 0; row < count_; ++row) {
-      softmax_.factor[row] = softmax_.sum[row] == 0 && blind_gives_zero ? 0 : 1 / softmax_.sum[row];
+      softmax_.factor[row] = softmax_.sum[row] == 0 && masked_row_gives_zero ? 0 : 1 / softmax_.sum[row];
     }
     const Matrix result = head_.result.from(first_, 0);
     scale_rows(sums_, softmax_.factor, 1, has_float_rows(result) ? result : sums_, count_, head_.value_depth);

@@ -23,7 +23,7 @@ struct AttentionHead {
   float scale = 1;
   bool causal = false;
   float hidden_score = 0;
-  bool blind_query_gives_zero = true;
+  bool masked_row_gives_zero = true;
   /// Keys whose mask is this low are not looked at, where they are the first or the last for a block of queries.
   float hidden_below = -std::numeric_limits<float>::infinity();
 };

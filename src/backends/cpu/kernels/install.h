@@ -13,7 +13,7 @@ void install_simd_depthwise(Kernels& kernels);
 void install_simd_elementwise(Kernels& kernels);
 void install_simd_gemm(Kernels& kernels);
 void install_simd_integer_gemm(Kernels& kernels);
-void install_simd_narrow_gemm(Kernels& kernels);
+void install_simd_quantized_gemm(Kernels& kernels);
 void install_simd_rows(Kernels& kernels);
 void install_simd_unpacked_gemm(Kernels& kernels);
 void install_simd_winograd(Kernels& kernels);

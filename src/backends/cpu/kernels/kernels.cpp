@@ -16,7 +16,7 @@ Kernels Kernels::select() {
   install_simd_elementwise(kernels);
   install_simd_gemm(kernels);
   install_simd_integer_gemm(kernels);
-  install_simd_narrow_gemm(kernels);
+  install_simd_quantized_gemm(kernels);
   install_simd_rows(kernels);
   install_simd_unpacked_gemm(kernels);
   install_simd_winograd(kernels);

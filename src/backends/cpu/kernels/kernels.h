@@ -68,7 +68,7 @@ inline Companions from_row(Companions companions, int64_t row) {
 }
 
 /// c = a * b, or c += a * b. `b` is in panels: `panel_width` columns side by side, row after row.
-struct PanelProduct {
+struct PanelMatMul {
   const float* a;
   int64_t a_stride;
   const void* b;
@@ -89,7 +89,7 @@ struct PanelProduct {
   int64_t runs = 1;
   int64_t gap = 0;
 };
-using PanelKernel = void (*)(const PanelProduct&);
+using PanelKernel = void (*)(const PanelMatMul&);
 
 /// c = a * b, with `b` read where it lies. `a` and `c` are float32 with dense rows, and `c` has room for whole panels.
 using UnpackedKernel = void (*)(const Matrix& a, const Matrix& b, const Matrix& c, int64_t rows, int64_t columns,

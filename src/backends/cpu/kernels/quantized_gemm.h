@@ -7,9 +7,9 @@
 namespace lowbeam::cpu {
 
 /// (integers - zero) * scale. Scale and zero have a row for each group of the integers' rows, and are float32,
-/// half precision or bytes. There is one group, or their size is a multiple of `NarrowPanels::kGranule`.
+/// half precision or bytes. There is one group, or their size is a multiple of `QuantizedPanels::kGranule`.
 struct QuantizedPanels {
-  NarrowPanels integers;
+  QuantizedPanels integers;
   Panels scale;
   Panels zero;
 
@@ -36,7 +36,7 @@ struct IntegerRows {
 
   /// An odd number of cache lines, so that the rows of a tile do not compete for one set of the cache.
   static int64_t stride_for(const Kernels& kernels, int64_t depth) {
-    return round_up(round_up(depth, NarrowPanels::kGranule) / kernels.quantized.integers_per_word + kTailWords, 16) |
+    return round_up(round_up(depth, QuantizedPanels::kGranule) / kernels.quantized.integers_per_word + kTailWords, 16) |
            16;
   }
 

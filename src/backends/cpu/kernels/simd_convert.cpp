@@ -1,4 +1,4 @@
-// Widening and narrowing of half precision and of bytes, and transposition.
+// Widening and downcasting of half precision and of bytes, and transposition.
 #include <bit>
 
 #include "backends/cpu/kernels/install.h"
@@ -26,7 +26,7 @@ void to_float(const Matrix& from, const Matrix& to, int64_t rows, int64_t column
   }
 }
 
-/// Rounds to nearest even. Highway's own narrowing cuts the digits off.
+/// Rounds to nearest even. Highway's own downcast cuts the digits off.
 HWY_INLINE void store(Vector value, BFloat16* out) {
   const auto bits = hn::BitCast(kWords, value);
   const auto half_up = hn::Add(hn::Set(kWords, 0x7FFFU), hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1U)));

@@ -35,7 +35,7 @@ struct Place {
 template <int kRows, int kVectors, class Stored>
 class Tile {
  public:
-  static void multiply(const PanelProduct& product, const Place& place) {
+  static void multiply(const PanelMatMul& product, const Place& place) {
     Tile tile(product, place);
     for (int64_t run = 1;; ++run) {
       tile.add_products(product.depth, place.ahead);
@@ -50,7 +50,7 @@ class Tile {
   /// One address reaches three rows, with an index that is scaled by 0, 1 or 2.
   static constexpr int kTriples = (kRows + 2) / 3;
 
-  HWY_INLINE Tile(const PanelProduct& product, const Place& place)
+  HWY_INLINE Tile(const PanelMatMul& product, const Place& place)
       : sums_(splat_batch<kRows * kVectors>(0)), a_stride_(opaque(product.a_stride * int64_t{sizeof(float)})) {
     for (int64_t i = 0; i < kTriples; ++i) a_[i] = product.a + (place.row + 3 * i) * product.a_stride;
     for (int64_t i = 0; i < kPanels; ++i) {
@@ -89,7 +89,7 @@ class Tile {
     for (const Stored*& b : b_) b = opaque(b + steps * kPanelWidth);
   }
 
-  HWY_INLINE void store(const PanelProduct& product, const Patch<kRows, kVectors>& patch) {
+  HWY_INLINE void store(const PanelMatMul& product, const Patch<kRows, kVectors>& patch) {
     const Matrix c{product.c, DType::kF32, product.c_stride, 1};
     if (product.accumulate) patch.template combine<add>(sums_, c);
     if constexpr (std::is_same_v<Stored, float>) {
@@ -117,7 +117,7 @@ constexpr auto tiles_by_size(std::integer_sequence<int, kIndex...> /*heights*/) 
 // A tile's rows of `a` stay in L1 while the panels stream from L2. Each tile also fetches its share of the next `b`,
 // so that the wait for memory hides behind the arithmetic.
 template <class Stored>
-void multiply(const PanelProduct& product) {
+void multiply(const PanelMatMul& product) {
   static constexpr auto kTiles = tiles_by_size<Stored>(std::make_integer_sequence<int, kTileRows>());
   const int64_t tiles = ceil_quotient(product.rows, kTileRows);
   if (tiles == 0) return;

@@ -48,7 +48,7 @@ class AttentionStep : public Step {
             .scale = static_cast<float>(attention_.scale),
             .causal = attention_.causal,
             .hidden_score = static_cast<float>(attention_.hidden_score),
-            .blind_query_gives_zero = attention_.blind_query_gives_zero,
+            .masked_row_gives_zero = attention_.masked_row_gives_zero,
             .hidden_below = static_cast<float>(ir::Attention::kHiddenBelow)};
   }
 

@@ -1,4 +1,4 @@
-// A convolution on channels-last pictures, with the rest of its group as an epilogue.
+// A convolution on channels-last images, with the rest of its group as an epilogue.
 #include <algorithm>
 
 #include "backends/cpu/steps/patches.h"
@@ -18,15 +18,15 @@ class ConvolutionStep : public Step {
   /// `floats` is given if the input is integers for only some of the images.
   ConvolutionStep(Lowering& lowering, const plan::Task& task, const plan::View& input,
                   const std::optional<plan::View>& floats)
-      : groups_(task.group.product.as<ir::PatchProduct>()->groups),
+      : groups_(task.group.matmul.as<ir::PatchMatMul>()->groups),
         channels_(lowering.size(sym::floor_div(input.shape.back(), groups_))),
-        patches_(lowering, input, task.group.product),
+        patches_(lowering, input, task.group.matmul),
         filters_(lowering, task) {
-    const ir::Value left = task.group.product.input(0);
-    if (ir::is_factor(left)) zeros_ = lowering.matrices(task.view_of(integers_of(left).input(2)).axes(0, 2));
+    const ir::Value left = task.group.matmul.input(0);
+    if (ir::is_fused_operand(left)) zeros_ = lowering.matrices(task.view_of(integers_of(left).input(2)).axes(0, 2));
     if (floats) {
       is_rounded_ = lowering.matrices(task.view_of(left.input(0)).axes(0, 1));
-      float_patches_.emplace(lowering, *floats, task.group.product);
+      float_patches_.emplace(lowering, *floats, task.group.matmul);
     }
   }
 
@@ -90,7 +90,7 @@ class ConvolutionStep : public Step {
   /// Takes the integers of each image in the block that has them, and else its floats.
   void compute_by_image(const Frame& frame, Scratch& scratch, const Block& block) const {
     const int64_t depth = patches_.taps() * frame[channels_];
-    const int64_t per_image = patches_.pixels_per_picture(frame);
+    const int64_t per_image = patches_.pixels_per_image(frame);
     for (int64_t pixel = block.first_row, count = 0; pixel < block.first_row + block.rows; pixel += count) {
       count = std::min(block.first_row + block.rows - pixel, per_image - pixel % per_image);
       const Block inputs{pixel, count, 0, frame[channels_]};
@@ -109,17 +109,17 @@ class ConvolutionStep : public Step {
     }
   }
 
-  /// Padding is the zero point, which each picture may have of its own.
+  /// Padding is the zero point, which each image may have of its own.
   void prepare_rows(const Frame& frame, Scratch& scratch, const Block& block, const IntegerRows& rows) const {
     const int64_t depth = patches_.taps() * block.columns;
-    const int64_t per_picture = patches_.pixels_per_picture(frame);
+    const int64_t per_image = patches_.pixels_per_image(frame);
     Scratch::Scope scope(scratch);
     auto* bytes = scope.take<uint8_t>(block.rows * depth);
     for (int64_t done = 0, count = 0; done < block.rows; done += count) {
       const int64_t pixel = block.first_row + done;
-      count = std::min(block.rows - done, per_picture - pixel % per_picture);
+      count = std::min(block.rows - done, per_image - pixel % per_image);
       const Matrix zeros = zeros_.value().at(frame, 0);
-      auto* zero = zeros.at<uint8_t>(pixel / per_picture);
+      auto* zero = zeros.at<uint8_t>(pixel / per_image);
       patches_.write_out(frame, scratch, {pixel, count, 0, block.columns}, bytes, *zero);
       frame.kernels.quantized.prepare_rows({bytes, zeros.dtype, depth, 1}, {zero, zeros.dtype, 0, 1}, rows.from(done),
                                            count, depth);
@@ -130,8 +130,8 @@ class ConvolutionStep : public Step {
   /// Those of one group.
   Size channels_;
   Patches patches_;
-  Product filters_;
-  /// If the input is integers, a column of their zero points, by picture. There is then one group.
+  RightOperand filters_;
+  /// If the input is integers, a column of their zero points, by image. There is then one group.
   std::optional<Matrices> zeros_;
   /// If an image may have no integers: a row of bools that says which have, and the patches of the others.
   std::optional<Matrices> is_rounded_;
@@ -142,14 +142,14 @@ class ConvolutionStep : public Step {
 
 void lower_convolution(Lowering& lowering, const plan::Task& task) {
   if (lower_winograd(lowering, task) || lower_depthwise(lowering, task) || lower_narrow_groups(lowering, task)) return;
-  const ir::Value left = task.group.product.input(0);
-  const ir::Value elements = ir::is_factor(left) ? integers_of(left).input() : left;
-  plan::View input = ir::is_factor(left) ? task.view_of(elements) : with_float_rows(lowering, task, left);
+  const ir::Value left = task.group.matmul.input(0);
+  const ir::Value elements = ir::is_fused_operand(left) ? integers_of(left).input() : left;
+  plan::View input = ir::is_fused_operand(left) ? task.view_of(elements) : with_float_rows(lowering, task, left);
   if (!input.has_dense_rows()) input = staged(lowering, elements, input, input.dtype);
   std::optional<plan::View> floats;
-  if (ir::is_factor(left) && left.is<ir::Select>()) floats = with_float_rows(lowering, task, left.input(2));
+  if (ir::is_fused_operand(left) && left.is<ir::Select>()) floats = with_float_rows(lowering, task, left.input(2));
   lowering.add(std::make_unique<ConvolutionStep>(lowering, task, input, floats), task,
-               convolution_flops(task.group.product));
+               convolution_flops(task.group.matmul));
 }
 
 }  // namespace lowbeam::cpu

@@ -10,9 +10,7 @@ namespace {
 class DepthwiseStep : public Step {
  public:
   DepthwiseStep(Lowering& lowering, const plan::Task& task, const plan::View& input, const plan::View& filters)
-      : patches_(lowering, input, task.group.product),
-        filters_(lowering.matrices(filters)),
-        epilogue_(lowering, task) {}
+      : patches_(lowering, input, task.group.matmul), filters_(lowering.matrices(filters)), epilogue_(lowering, task) {}
 
   void run(const Frame& frame) const override {
     constexpr int64_t kGrain = 1 << 13;
@@ -51,8 +49,8 @@ class DepthwiseStep : public Step {
 }  // namespace
 
 bool lower_depthwise(Lowering& lowering, const plan::Task& task) {
-  const ir::Value product = task.group.product;
-  if (product.input(1).size(0) == product.as<ir::PatchProduct>()->groups) return false;
+  const ir::Value product = task.group.matmul;
+  if (product.input(1).size(0) == product.as<ir::PatchMatMul>()->groups) return false;
   const plan::View input = with_float_rows(lowering, task, product.input(0));
   const plan::View filters = with_float_rows(lowering, task, product.input(1));
   lowering.add(std::make_unique<DepthwiseStep>(lowering, task, input, filters), task, convolution_flops(product));

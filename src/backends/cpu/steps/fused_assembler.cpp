@@ -31,7 +31,7 @@ class FusedProgram::Assembler {
  public:
   Assembler(FusedProgram& program, Lowering& lowering, const plan::Task& task)
       : program_(program), kernels_(lowering.kernels()) {
-    const Value product = task.group.product;
+    const Value product = task.group.matmul;
     std::vector<plan::View> views = {task.result};
     for (const auto& [value, view] : task.operands) {
       const auto reads_it = [&, operand = value](Value member) {

@@ -7,8 +7,8 @@ namespace {
 
 class GemmStep : public Step {
  public:
-  GemmStep(Lowering& lowering, const plan::Bundle& bundle) : left_(lowering, bundle[0][0]) {
-    for (const plan::Band& band : bundle) {
+  GemmStep(Lowering& lowering, const plan::HorizontalGroup& group) : left_(lowering, group[0][0]) {
+    for (const plan::Band& band : group) {
       Band& products = bands_.emplace_back();
       for (const plan::Task& task : band) products.emplace_back(lowering, task);
     }
@@ -59,14 +59,14 @@ class GemmStep : public Step {
   }
 
  private:
-  using Band = std::vector<Product>;
+  using Band = std::vector<RightOperand>;
 
   int64_t tile_rows(const Frame& frame) const {
     return left_.is_quantized() ? frame.kernels.quantized.tile_rows : frame.kernels.tile_rows;
   }
 
   Blocking choose_blocking(const Frame& frame, int64_t batches, int64_t rows) const {
-    const Product& first = bands_[0][0];
+    const RightOperand& first = bands_[0][0];
     const int64_t depth = frame[left_.elements().columns.size];
     if (first.wants_wide_blocks(frame, rows)) {
       int64_t columns = 0;
@@ -82,17 +82,17 @@ class GemmStep : public Step {
     return blocking;
   }
 
-  LeftFactor left_;
+  LeftOperand left_;
   std::vector<Band> bands_;
 };
 
 }  // namespace
 
-void lower_gemm(Lowering& lowering, const plan::Bundle& bundle) {
+void lower_gemm(Lowering& lowering, const plan::HorizontalGroup& group) {
   sym::Expr results = 0;
-  for (const plan::Band& band : bundle) results = results + std::ssize(band) * sym::product(band[0].result.shape);
-  lowering.add(std::make_unique<GemmStep>(lowering, bundle), bundle,
-               2 * results * bundle[0][0].group.product.input().size(-1));
+  for (const plan::Band& band : group) results = results + std::ssize(band) * sym::product(band[0].result.shape);
+  lowering.add(std::make_unique<GemmStep>(lowering, group), group,
+               2 * results * group[0][0].group.matmul.input().size(-1));
 }
 
 }  // namespace lowbeam::cpu

@@ -11,12 +11,12 @@ namespace {
 class NarrowGroupsStep : public Step {
  public:
   NarrowGroupsStep(Lowering& lowering, const plan::Task& task, const plan::View& input)
-      : patches_(lowering, input, task.group.product),
-        groups_(task.group.product.input(1).size(0).constant_term()),
-        channels_(task.group.product.input(1).size(1).constant_term() / patches_.taps()),
-        columns_(task.group.product.input(1).size(2).constant_term()),
-        dtype_(task.group.product.input(1).dtype()),
-        filters_(lowering.packed(task.group.product.input(1), Layout::kPanels)),
+      : patches_(lowering, input, task.group.matmul),
+        groups_(task.group.matmul.input(1).size(0).constant_term()),
+        channels_(task.group.matmul.input(1).size(1).constant_term() / patches_.taps()),
+        columns_(task.group.matmul.input(1).size(2).constant_term()),
+        dtype_(task.group.matmul.input(1).dtype()),
+        filters_(lowering.packed(task.group.matmul.input(1), Layout::kPanels)),
         epilogue_(lowering, task) {}
 
   void run(const Frame& frame) const override {
@@ -69,7 +69,7 @@ bool lower_narrow_groups(Lowering& lowering, const plan::Task& task) {
   /// Every few pixels read all the filters, so those must stay in L2.
   constexpr int64_t kMostBytes = 640 << 10;
   constexpr int64_t kMostColumns = 32;
-  const ir::Value product = task.group.product;
+  const ir::Value product = task.group.matmul;
   const ir::Value filters = product.input(1);
   if (!filters.is<ir::Weight>()) return false;
   const int64_t bytes = filters.type().size_in_bytes().constant_term();

@@ -9,7 +9,7 @@ class GroupedGemmStep : public Step {
  public:
   GroupedGemmStep(Lowering& lowering, const plan::Task& task, const plan::View& left)
       : left_(lowering.matrices(left)),
-        ends_(lowering.matrices(task.view_of(task.group.product.input(2)))),
+        ends_(lowering.matrices(task.view_of(task.group.matmul.input(2)))),
         product_(lowering, task) {}
 
   void run(const Frame& frame) const override {
@@ -55,13 +55,13 @@ class GroupedGemmStep : public Step {
 
   Matrices left_;
   Matrices ends_;
-  Product product_;
+  RightOperand product_;
 };
 
 }  // namespace
 
 void lower_grouped_gemm(Lowering& lowering, const plan::Task& task) {
-  const ir::Value product = task.group.product;
+  const ir::Value product = task.group.matmul;
   const plan::View left = with_float_rows(lowering, task, product.input(0));
   lowering.add(std::make_unique<GroupedGemmStep>(lowering, task, left), task,
                2 * sym::product(product.shape()) * left.shape.back());

@@ -19,10 +19,10 @@ plan::View as_matrices(Lowering& lowering, ir::Value operand, const plan::View& 
 
 }  // namespace
 
-LeftFactor::LeftFactor(Lowering& lowering, const plan::Task& task)
-    : is_quantized_(ir::is_factor(task.group.product.input())) {
-  const ir::Value left = task.group.product.input();
-  const bool is_batched = task.group.product.input(1).rank() > 2;
+LeftOperand::LeftOperand(Lowering& lowering, const plan::Task& task)
+    : is_quantized_(ir::is_fused_operand(task.group.matmul.input())) {
+  const ir::Value left = task.group.matmul.input();
+  const bool is_batched = task.group.matmul.input(1).rank() > 2;
   const bool is_bytes = is_quantized_ && left.is<ir::Dequantize>();
   const ir::Value operand = is_quantized_ ? left.input() : left;
   const DType dtype = is_bytes ? operand.dtype() : DType::kF32;
@@ -35,7 +35,7 @@ LeftFactor::LeftFactor(Lowering& lowering, const plan::Task& task)
   elements_ = lowering.matrices(view);
 }
 
-IntegerRows LeftFactor::prepare(const Frame& frame, Scratch::Scope& scope) const {
+IntegerRows LeftOperand::prepare(const Frame& frame, Scratch::Scope& scope) const {
   constexpr int64_t kGrain = 1 << 13;
   const int64_t rows = frame[elements_.rows.size];
   const int64_t depth = frame[elements_.columns.size];

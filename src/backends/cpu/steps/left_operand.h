@@ -8,10 +8,10 @@
 namespace lowbeam::cpu {
 
 /// The left factor of a matmul, as one matrix with dense rows for each matrix of the right factor.
-class LeftFactor {
+class LeftOperand {
  public:
   /// It adds a step that copies the operand, unless it can be read where it lies.
-  LeftFactor(Lowering& lowering, const plan::Task& task);
+  LeftOperand(Lowering& lowering, const plan::Task& task);
 
   /// Floats; or, for a factor that is quantized already, its bytes.
   const Matrices& elements() const { return elements_; }

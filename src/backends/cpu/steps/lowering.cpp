@@ -10,7 +10,7 @@ namespace {
 using Kind = plan::Buffer::Kind;
 
 std::string prefix_of(const plan::Task& task) {
-  const std::string_view arithmetic = task.group.product ? arithmetic_of(task.group.product) : "float";
+  const std::string_view arithmetic = task.group.matmul ? arithmetic_of(task.group.matmul) : "float";
   return arithmetic == "float" ? "" : std::string(arithmetic) + ":";
 }
 
@@ -58,13 +58,13 @@ void Lowering::add(std::unique_ptr<const Step> step, const plan::Task& task, sym
   add_step(std::move(step), std::move(info));
 }
 
-void Lowering::add(std::unique_ptr<const Step> step, const plan::Bundle& bundle, sym::Expr flops) {
-  plan::StepInfo info = plan::StepInfo::of(bundle[0][0], flops);
-  for (const plan::Band& band : bundle) {
+void Lowering::add(std::unique_ptr<const Step> step, const plan::HorizontalGroup& group, sym::Expr flops) {
+  plan::StepInfo info = plan::StepInfo::of(group[0][0], flops);
+  for (const plan::Band& band : group) {
     for (const plan::Task& task : band) info.cover(task);
   }
   const auto name_of_band = [](const plan::Band& band) { return join(band, std::mem_fn(&plan::Task::name), "+"); };
-  info.kernel = prefix_of(bundle[0][0]) + join(bundle, name_of_band, "|");
+  info.kernel = prefix_of(group[0][0]) + join(group, name_of_band, "|");
   add_step(std::move(step), std::move(info));
 }
 
@@ -77,7 +77,7 @@ void Lowering::add_step(std::unique_ptr<const Step> step, plan::StepInfo info) {
 void Lowering::list_weights_of_steps() {
   buffers_of_steps_.pop_back();
   for (const plan::Segment& segment : plan_.segments) {
-    buffers_of_steps_.push_back(segment.verdict ? std::set{segment.verdict->buffer} : std::set<int>());
+    buffers_of_steps_.push_back(segment.predicate ? std::set{segment.predicate->buffer} : std::set<int>());
   }
   std::unordered_map<int, int> weight_in;
   for (int weight = 0; weight < std::ssize(plan_.weights); ++weight) weight_in[plan_.weights[weight].buffer] = weight;

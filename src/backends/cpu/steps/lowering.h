@@ -29,7 +29,7 @@ class Lowering {
   /// `method` goes before the name that profiles give the step.
   void add(std::unique_ptr<const Step> step, const plan::Task& task, sym::Expr flops = 0,
            const std::string& method = "");
-  void add(std::unique_ptr<const Step> step, const plan::Bundle& bundle, sym::Expr flops);
+  void add(std::unique_ptr<const Step> step, const plan::HorizontalGroup& group, sym::Expr flops);
   void add_control(const plan::Task& task);
 
   Plan finish() &&;
@@ -50,7 +50,7 @@ class Lowering {
 void lower_attention(Lowering& lowering, const plan::Task& task);
 void lower_convolution(Lowering& lowering, const plan::Task& task);
 void lower_gather(Lowering& lowering, const plan::Task& task);
-void lower_gemm(Lowering& lowering, const plan::Bundle& bundle);
+void lower_gemm(Lowering& lowering, const plan::HorizontalGroup& group);
 void lower_grouped_gemm(Lowering& lowering, const plan::Task& task);
 void lower_iota(Lowering& lowering, const plan::Task& task);
 void lower_map(Lowering& lowering, const plan::Task& task);

@@ -8,12 +8,12 @@
 namespace lowbeam::cpu {
 
 Patches::Patches(Lowering& lowering, const plan::View& input, ir::Value product)
-    : window_(product.as<ir::PatchProduct>()->window),
-      width_(product.as<ir::PatchProduct>()->size.back()),
+    : window_(product.as<ir::PatchMatMul>()->window),
+      width_(product.as<ir::PatchMatMul>()->size.back()),
       count_(lowering.size(sym::product(ir::leading(product.shape(), 1)))),
-      pictures_(lowering.matrices(input.axes(0, 1))),
+      images_(lowering.matrices(input.axes(0, 1))),
       lines_(1) {
-  const ir::Axes& size = product.as<ir::PatchProduct>()->size;
+  const ir::Axes& size = product.as<ir::PatchMatMul>()->size;
   for (int axis = 0; axis < std::ssize(size); ++axis) {
     axes_.push_back({lowering.size(input.shape[axis + 1]), lowering.size(input.strides[axis + 1]),
                      lowering.size(product.size(axis + 1))});
@@ -27,7 +27,7 @@ Patches::Patches(Lowering& lowering, const plan::View& input, ir::Value product)
 }
 
 void Patches::write_out(const Frame& frame, Scratch& scratch, const Block& block, void* patches, uint8_t fill) const {
-  const DType dtype = pictures_.dtype;
+  const DType dtype = images_.dtype;
   const int64_t channels = block.columns;
   const int64_t line_length = width_ * channels;
   const bool taps_touch = tap_step(frame) == channels;
@@ -63,7 +63,7 @@ Patches::Run Patches::run_from(const Frame& frame, int64_t pixel, std::span<void
   // Near an edge each pixel is a run of its own.
   const int64_t inside = taps < width_ ? 1 : (room - (width_ - 1) * dilation - 1) / window_.stride[last] + 1;
 
-  auto* picture = pictures_.at(frame, 0).at<std::byte>(0, pixel);
+  auto* image = images_.at(frame, 0).at<std::byte>(0, pixel);
   for (size_t line = 0; line < lines.size(); ++line) {
     int64_t offset = (start + first_tap * dilation) * frame[axes_[last].step];
     bool is_inside = taps > 0;
@@ -72,7 +72,7 @@ Patches::Run Patches::run_from(const Frame& frame, int64_t pixel, std::span<void
       is_inside &= position >= 0 && position < frame[axes_[axis].length];
       offset += position * frame[axes_[axis].step];
     }
-    lines[line] = is_inside ? picture + offset * size_of(pictures_.dtype) : nullptr;
+    lines[line] = is_inside ? image + offset * size_of(images_.dtype) : nullptr;
   }
   return {0, std::min(inside, frame[axes_[last].places] - place[last]), first_tap, taps, lines};
 }

@@ -25,7 +25,7 @@ class Patches {
   Patches(Lowering& lowering, const plan::View& input, ir::Value product);
 
   int64_t count(const Frame& frame) const { return frame[count_]; }
-  int64_t pixels_per_picture(const Frame& frame) const { return count(frame) / frame[pictures_.columns.size]; }
+  int64_t pixels_per_image(const Frame& frame) const { return count(frame) / frame[images_.columns.size]; }
   int64_t width() const { return width_; }
   int64_t taps() const { return width_ * std::ssize(lines_); }
   /// Elements from one pixel's input to the next one's, and from one tap of a line to the next.
@@ -61,8 +61,8 @@ class Patches {
   ir::Sliding window_;
   int64_t width_;
   Size count_;
-  /// Where the input starts, and how far apart its pictures are.
-  Matrices pictures_;
+  /// Where the input starts, and how far apart its images are.
+  Matrices images_;
   std::vector<Axis> axes_;
   /// Where each line lies in the window, along all spatial axes but the last.
   std::vector<Extents> lines_;

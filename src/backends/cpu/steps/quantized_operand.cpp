@@ -5,8 +5,8 @@
 
 namespace lowbeam::cpu {
 
-QuantizedFactor::QuantizedFactor(Lowering& lowering, const plan::Task& task) {
-  const ir::Value factor = task.group.product.input(1);
+QuantizedOperand::QuantizedOperand(Lowering& lowering, const plan::Task& task) {
+  const ir::Value factor = task.group.matmul.input(1);
   const ir::Expr groups = ir::block_count(factor.inputs(), factor.rank() - 2);
   const auto part = [&](ir::Value operand, const ir::Shape& shape, Layout layout) -> Part {
     const bool can_be_loaded = is_byte(operand.dtype()) || compute_type(operand.dtype()) == DType::kF32;
@@ -26,10 +26,10 @@ QuantizedFactor::QuantizedFactor(Lowering& lowering, const plan::Task& task) {
   parameters_ = {part(factor.input(1), by_group, Layout::kPanels), part(factor.input(2), by_group, Layout::kPanels)};
 }
 
-QuantizedPanels QuantizedFactor::panels(const Frame& frame, Scratch::Scope& scope, int64_t matrix, int64_t first,
-                                        int64_t count) const {
+QuantizedPanels QuantizedOperand::panels(const Frame& frame, Scratch::Scope& scope, int64_t matrix, int64_t first,
+                                         int64_t count) const {
   const int64_t width = frame.kernels.panel_width;
-  NarrowPanels integers{nullptr, integers_.dtype, narrow_bits(layout_), frame[depth_], width};
+  QuantizedPanels integers{nullptr, integers_.dtype, narrow_bits(layout_), frame[depth_], width};
   if (integers_.packed_buffer) {
     integers.words = reinterpret_cast<uint32_t*>(frame.buffers[*integers_.packed_buffer]);
     integers = integers.after(matrix, frame[columns_]).from(first);

@@ -9,9 +9,9 @@ namespace lowbeam::cpu {
 
 /// A right factor that is a `Dequantize`.
 /// Of its integers, scale and zero, each is packed beforehand if it is a weight, and else on the way.
-class QuantizedFactor {
+class QuantizedOperand {
  public:
-  QuantizedFactor(Lowering& lowering, const plan::Task& task);
+  QuantizedOperand(Lowering& lowering, const plan::Task& task);
 
   /// Some columns of one of the matrices, from a multiple of the panels' width on.
   QuantizedPanels panels(const Frame& frame, Scratch::Scope& scope, int64_t matrix, int64_t first, int64_t count) const;

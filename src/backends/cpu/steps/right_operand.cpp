@@ -4,13 +4,13 @@
 
 namespace lowbeam::cpu {
 
-Product::Product(Lowering& lowering, const plan::Task& task)
-    : dtype_(task.group.product.input(1).dtype()),
-      depth_(lowering.size(task.group.product.input(1).size(-2))),
-      columns_(lowering.size(task.group.product.input(1).size(-1))),
+RightOperand::RightOperand(Lowering& lowering, const plan::Task& task)
+    : dtype_(task.group.matmul.input(1).dtype()),
+      depth_(lowering.size(task.group.matmul.input(1).size(-2))),
+      columns_(lowering.size(task.group.matmul.input(1).size(-1))),
       epilogue_(lowering, task) {
-  const ir::Value right = task.group.product.input(1);
-  if (ir::is_factor(right)) {
+  const ir::Value right = task.group.matmul.input(1);
+  if (ir::is_fused_operand(right)) {
     quantized_.emplace(lowering, task);
   } else if (right.is<ir::Weight>() && right.rank() <= 3) {
     packed_buffer_ = lowering.packed(right, Layout::kPanels);
@@ -19,24 +19,24 @@ Product::Product(Lowering& lowering, const plan::Task& task)
   }
 }
 
-Panels Product::panels(const Frame& frame, Columns columns) const {
+Panels RightOperand::panels(const Frame& frame, Columns columns) const {
   const Panels all{frame.buffers[packed_buffer_.value()], dtype_, frame[depth_], frame.kernels.panel_width};
   return all.after(columns.matrix, frame[columns_]).from(columns.first);
 }
 
-bool Product::wants_wide_blocks(const Frame& frame, int64_t rows) const {
+bool RightOperand::wants_wide_blocks(const Frame& frame, int64_t rows) const {
   if (quantized_) return rows <= kMostDirectRows;
   if (packed_buffer_) return false;
   const Matrix b = unpacked_.at(frame, 0);
   return b.row_stride != 1 && is_best_in_place(b, rows, frame[depth_]);
 }
 
-const void* Product::address_of(const Frame& frame, Columns columns) const {
+const void* RightOperand::address_of(const Frame& frame, Columns columns) const {
   return packed_buffer_ && columns.first < frame[columns_] ? panels(frame, columns).data : nullptr;
 }
 
-void Product::compute(const Frame& frame, Scratch& scratch, const Matrix& left, Columns right, const Block& block,
-                      const void* next, int64_t all_rows) const {
+void RightOperand::compute(const Frame& frame, Scratch& scratch, const Matrix& left, Columns right, const Block& block,
+                           const void* next, int64_t all_rows) const {
   if (block.rows == 0) return;
   const auto take = [&](int64_t row, int64_t rows, const Matrix& strip) {
     epilogue_.run(frame, scratch, {block.first_row + row, rows, block.first_column, block.columns}, strip);
@@ -56,8 +56,8 @@ void Product::compute(const Frame& frame, Scratch& scratch, const Matrix& left, 
   }
 }
 
-void Product::compute(const Frame& frame, Scratch& scratch, const IntegerRows& left, Columns right,
-                      const Block& block) const {
+void RightOperand::compute(const Frame& frame, Scratch& scratch, const IntegerRows& left, Columns right,
+                           const Block& block) const {
   if (block.rows == 0) return;
   const auto take = [&](int64_t row, int64_t rows, const Matrix& strip) {
     epilogue_.run(frame, scratch, {block.first_row + row, rows, block.first_column, block.columns}, strip);

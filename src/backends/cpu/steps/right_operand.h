@@ -9,7 +9,7 @@ namespace lowbeam::cpu {
 
 /// A task's product but for its left factor: the right-hand matrices, and the epilogue. The matrices are packed
 /// beforehand if they are a weight, and else on the way.
-class Product {
+class RightOperand {
  public:
   /// Some columns of one of the right-hand matrices.
   struct Columns {
@@ -17,7 +17,7 @@ class Product {
     int64_t first;
   };
 
-  Product(Lowering& lowering, const plan::Task& task);
+  RightOperand(Lowering& lowering, const plan::Task& task);
 
   /// Of one matrix.
   int64_t columns(const Frame& frame) const { return frame[columns_]; }
@@ -46,7 +46,7 @@ class Product {
   Size columns_;
   std::optional<int> packed_buffer_;
   Matrices unpacked_;
-  std::optional<QuantizedFactor> quantized_;
+  std::optional<QuantizedOperand> quantized_;
   FusedProgram epilogue_;
 };
 

@@ -21,12 +21,12 @@ class WinogradStep : public Step {
       : tile_(winograd_tile(layout)),
         channels_(input.shape.back().constant_term()),
         columns_(task.result.shape.back().constant_term()),
-        padding_(task.group.product.as<ir::PatchProduct>()->window.before),
-        pictures_(lowering.matrices(input.axes(0, 3))),
+        padding_(task.group.matmul.as<ir::PatchMatMul>()->window.before),
+        images_(lowering.matrices(input.axes(0, 3))),
         height_(lowering.size(task.result.shape[1])),
         width_(lowering.size(task.result.shape[2])),
-        filters_(lowering.packed(task.group.product.input(1), layout)),
-        direct_filters_(lowering.packed(task.group.product.input(1), Layout::kPanels)),
+        filters_(lowering.packed(task.group.matmul.input(1), layout)),
+        direct_filters_(lowering.packed(task.group.matmul.input(1), Layout::kPanels)),
         epilogue_(lowering, task),
         zeros_(channels_) {}
 
@@ -34,7 +34,7 @@ class WinogradStep : public Step {
     /// Each block of tiles reads all the filters again, and must stay in L2 meanwhile.
     constexpr int64_t kMostTiles = 30;
     const Grid grid{ceil_quotient(frame[height_], tile_), ceil_quotient(frame[width_], tile_)};
-    const int64_t tiles = pictures_.count(frame) * grid.down * grid.across;
+    const int64_t tiles = images_.count(frame) * grid.down * grid.across;
     const int64_t threads = frame.pool.size();
     const int64_t blocks = round_up(ceil_quotient(tiles, kMostTiles), tiles > threads * kMostTiles ? threads : 1);
     const int64_t bands = ceil_quotient(columns_, kBand);
@@ -69,7 +69,7 @@ class WinogradStep : public Step {
  private:
   /// Counted in tiles.
   struct Place {
-    int64_t picture;
+    int64_t image;
     int64_t row;
     int64_t column;
   };
@@ -98,20 +98,20 @@ class WinogradStep : public Step {
   /// The channels of the input's pixels under a square window, whose corner is given as an output pixel.
   std::array<const float*, kMostPlanes> window(const Frame& frame, int64_t image, int64_t top, int64_t left,
                                                int side) const {
-    const Matrix picture = pictures_.at(frame, image);
+    const Matrix image = images_.at(frame, image);
     std::array<const float*, kMostPlanes> pixels{};
     const float** pixel = pixels.data();
     for (int64_t y = top - padding_[0]; y < top - padding_[0] + side; ++y) {
       for (int64_t x = left - padding_[1]; x < left - padding_[1] + side; ++x) {
-        const bool is_inside = y >= 0 && y < frame[pictures_.rows.size] && x >= 0 && x < frame[pictures_.columns.size];
-        *pixel++ = is_inside ? picture.at<float>(y, x) : zeros_.data();
+        const bool is_inside = y >= 0 && y < frame[images_.rows.size] && x >= 0 && x < frame[images_.columns.size];
+        *pixel++ = is_inside ? image.at<float>(y, x) : zeros_.data();
       }
     }
     return pixels;
   }
 
   void transform_input(const Frame& frame, const Place& place, const Square& planes) const {
-    const auto pixels = window(frame, place.picture, place.row * tile_, place.column * tile_, tile_ + 2);
+    const auto pixels = window(frame, place.image, place.row * tile_, place.column * tile_, tile_ + 2);
     frame.kernels.winograd[tile_].input(pixels.data(), planes, channels_);
   }
 
@@ -158,9 +158,9 @@ class WinogradStep : public Step {
         if (end->y < frame[height_] && end->x < frame[width_]) ++end;
       }
     }
-    if (end != drowned) compute_directly(frame, scratch, place.picture, {drowned, end}, column);
+    if (end != drowned) compute_directly(frame, scratch, place.image, {drowned, end}, column);
     for (int64_t y = top; y < std::min(top + tile_, frame[height_]); ++y, lines += line_size) {
-      const Block block{(place.picture * frame[height_] + y) * frame[width_] + left,
+      const Block block{(place.image * frame[height_] + y) * frame[width_] + left,
                         std::min(count * tile_, frame[width_] - left), column, std::min(kBand, columns_ - column)};
       epilogue_.run(frame, scratch, block, {lines, DType::kF32, kBand, 1});
     }
@@ -171,7 +171,7 @@ class WinogradStep : public Step {
   int64_t columns_;
   ir::Axes padding_;
   /// Their elements are pixels.
-  Matrices pictures_;
+  Matrices images_;
   Size height_;
   Size width_;
   int filters_;
@@ -181,7 +181,7 @@ class WinogradStep : public Step {
 };
 
 bool suits_winograd(ir::Value product) {
-  const ir::PatchProduct& op = *product.as<ir::PatchProduct>();
+  const ir::PatchMatMul& op = *product.as<ir::PatchMatMul>();
   const ir::Value filters = product.input(1);
   return op.groups == 1 && op.size == ir::Axes{3, 3} && op.window.stride == ir::Axes{1, 1} &&
          op.window.dilation == ir::Axes{1, 1} && filters.is<ir::Weight>() && filters.dtype() == DType::kF32 &&
@@ -189,7 +189,7 @@ bool suits_winograd(ir::Value product) {
          product.input(0).size(-1).constant_term() >= WinogradFilters::kLeastChannels;
 }
 
-/// The layout of the filters that should be quickest for one picture, by a count of multiplications and their like.
+/// The layout of the filters that should be quickest for one image, by a count of multiplications and their like.
 Layout best_layout(ir::Value product, int64_t panel_width) {
   /// With fewer rows than this, a product waits for its weights.
   constexpr int64_t kLeastRows = 16;
@@ -224,7 +224,7 @@ Layout best_layout(ir::Value product, int64_t panel_width) {
 }  // namespace
 
 bool lower_winograd(Lowering& lowering, const plan::Task& task) {
-  const ir::Value product = task.group.product;
+  const ir::Value product = task.group.matmul;
   const Layout layout =
       suits_winograd(product) ? best_layout(product, lowering.kernels().panel_width) : Layout::kPanels;
   if (layout == Layout::kPanels) return false;

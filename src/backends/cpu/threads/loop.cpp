@@ -6,7 +6,7 @@
 
 namespace lowbeam::cpu {
 
-void Loop::start(int64_t tasks, int64_t pieces, const ThreadPool::Body& body) {
+void Loop::start(int64_t tasks, int64_t pieces, const PoolHandle::Body& body) {
   const int64_t count = tasks * pieces;
   body_ = &body;
   pieces_.store(pieces, std::memory_order_relaxed);

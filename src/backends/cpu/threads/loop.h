@@ -19,7 +19,7 @@ class Loop {
   explicit Loop(int threads) : shares_(threads) {}
 
   /// `body` must last until `finish`.
-  void start(int64_t tasks, int64_t pieces, const ThreadPool::Body& body);
+  void start(int64_t tasks, int64_t pieces, const PoolHandle::Body& body);
   /// Does tasks until none is left to claim.
   void work(int thread);
   /// Waits for tasks, never for threads, so one that is asleep or descheduled only costs its help.
@@ -43,11 +43,11 @@ class Loop {
   std::exception_ptr failure_;
   int64_t failed_task_ = 0;
   alignas(64) std::vector<Share> shares_;
-  const ThreadPool::Body* body_ = nullptr;
+  const PoolHandle::Body* body_ = nullptr;
   std::atomic<int64_t> pieces_ = 1;
 };
 
-/// A loop in a crew's list, which one caller at a time has to itself.
+/// A loop in a thread pool's list, which one caller at a time has to itself.
 struct Seat {
   Loop loop;
   Seat* next;

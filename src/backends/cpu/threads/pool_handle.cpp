@@ -9,16 +9,16 @@
 
 namespace lowbeam::cpu {
 
-ThreadPool::ThreadPool(Crew& crew, Interruption* interruption)
-    : crew_(crew), size_(crew.size()), interruption_(interruption), seat_(crew.enter()) {}
+PoolHandle::PoolHandle(ThreadPool& thread_pool, Interruption* interruption)
+    : thread_pool_(thread_pool), size_(thread_pool.size()), interruption_(interruption), seat_(thread_pool.enter()) {}
 
-ThreadPool::~ThreadPool() { crew_.leave(seat_); }
+PoolHandle::~PoolHandle() { thread_pool_.leave(seat_); }
 
-void ThreadPool::check_interruption() {
+void PoolHandle::check_interruption() {
   if (interruption_ != nullptr) interruption_->check();
 }
 
-void ThreadPool::share(int64_t count, int64_t pieces, Body body) {
+void PoolHandle::share(int64_t count, int64_t pieces, Body body) {
   std::atomic<bool> is_interrupted = false;
   const auto unless_interrupted = [&](const Portion& portion, int thread) {
     if (is_interrupted.load(std::memory_order_relaxed)) return;
@@ -31,7 +31,7 @@ void ThreadPool::share(int64_t count, int64_t pieces, Body body) {
   };
   const Body guarded = unless_interrupted;
   seat_.loop.start(count, pieces, guarded);
-  crew_.work_on(seat_.loop);
+  thread_pool_.work_on(seat_.loop);
   seat_.loop.finish();
   if (is_interrupted) throw Interrupted();
 }

@@ -9,7 +9,7 @@
 
 namespace lowbeam::cpu {
 
-class Crew;
+class ThreadPool;
 class Interruption;
 struct Seat;
 
@@ -27,16 +27,16 @@ struct Portion {
   }
 };
 
-/// One caller's use of a crew, for the parallel loops of one call. That caller is thread 0.
-class ThreadPool {
+/// One caller's use of a thread pool, for the parallel loops of one call. That caller is thread 0.
+class PoolHandle {
  public:
   using Body = FunctionRef<void(const Portion&, int thread)>;
 
   /// With an `interruption`, any loop may throw `Interrupted` and leave tasks undone.
-  explicit ThreadPool(Crew& crew, Interruption* interruption = nullptr);
-  ~ThreadPool();
-  ThreadPool(const ThreadPool&) = delete;
-  ThreadPool& operator=(const ThreadPool&) = delete;
+  explicit PoolHandle(ThreadPool& thread_pool, Interruption* interruption = nullptr);
+  ~PoolHandle();
+  PoolHandle(const PoolHandle&) = delete;
+  PoolHandle& operator=(const PoolHandle&) = delete;
 
   int size() const { return size_; }
 
@@ -64,7 +64,7 @@ class ThreadPool {
  private:
   void share(int64_t count, int64_t pieces, Body body);
 
-  Crew& crew_;
+  ThreadPool& thread_pool_;
   int size_;
   Interruption* interruption_;
   Seat& seat_;

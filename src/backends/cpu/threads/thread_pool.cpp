@@ -12,7 +12,7 @@
 
 namespace lowbeam::cpu {
 
-Crew::Crew(int size, BorrowedThreads borrowed)
+ThreadPool::ThreadPool(int size, BorrowedThreads borrowed)
     : size_(size),
       borrowed_(std::move(borrowed)),
       process_(getpid()),
@@ -24,7 +24,7 @@ Crew::Crew(int size, BorrowedThreads borrowed)
   }
 }
 
-std::error_code Crew::start_helpers() {
+std::error_code ThreadPool::start_helpers() {
   try {
     for (int thread = 1; thread < size_; ++thread) helpers_->emplace_back([this, thread] { serve(thread); });
   } catch (const std::system_error& error) {
@@ -33,7 +33,7 @@ std::error_code Crew::start_helpers() {
   return {};
 }
 
-Crew::~Crew() {
+ThreadPool::~ThreadPool() {
   if (getpid() != process_) {  // after a fork the helpers exist only in the parent, and joining one would never return
     std::ignore = helpers_.release();
     return;
@@ -42,7 +42,7 @@ Crew::~Crew() {
   for (const Seat* seat = seats_; seat != nullptr;) delete std::exchange(seat, seat->next);
 }
 
-Seat& Crew::enter() {
+Seat& ThreadPool::enter() {
   Seat* seat = seats_;
   while (seat != nullptr && seat->is_taken.exchange(true)) seat = seat->next;
   if (seat == nullptr) {
@@ -54,12 +54,12 @@ Seat& Crew::enter() {
   return *seat;
 }
 
-void Crew::leave(Seat& seat) {
+void ThreadPool::leave(Seat& seat) {
   seat.is_taken = false;
   if (--callers_ < size_) callers_.notify_all();
 }
 
-void Crew::work_on(Loop& loop) {
+void ThreadPool::work_on(Loop& loop) {
   if (borrowed_) {
     const auto work = [&](int thread) {
       loop.work(thread);
@@ -75,7 +75,7 @@ void Crew::work_on(Loop& loop) {
   loop.work(0);
 }
 
-void Crew::serve(int thread) {
+void ThreadPool::serve(int thread) {
   for (uint32_t seen = round_; !is_dismissed_; seen = round_) {
     if (const int callers = callers_; thread + callers > size_) {
       callers_.wait(callers);
@@ -90,12 +90,12 @@ void Crew::serve(int thread) {
   }
 }
 
-void Crew::wake() {
+void ThreadPool::wake() {
   ++round_;
   round_.notify_all();
 }
 
-void Crew::dismiss() {
+void ThreadPool::dismiss() {
   is_dismissed_ = true;
   wake();
   for (std::thread& helper : *helpers_) helper.join();

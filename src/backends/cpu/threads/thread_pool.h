@@ -15,20 +15,20 @@ namespace lowbeam::cpu {
 class Loop;
 struct Seat;
 
-/// Helper threads, which any number of callers share, each through a `ThreadPool`. For each caller beyond the first
+/// Helper threads, which any number of callers share, each through a `PoolHandle`. For each caller beyond the first
 /// one helper rests, so that busy threads do not outnumber `size` until the callers alone do.
-class Crew {
+class ThreadPool {
  public:
   /// `size` counts one caller. It starts threads of its own when it first cannot borrow them.
-  explicit Crew(int size, BorrowedThreads borrowed = {});
-  ~Crew();
-  Crew(const Crew&) = delete;
-  Crew& operator=(const Crew&) = delete;
+  explicit ThreadPool(int size, BorrowedThreads borrowed = {});
+  ~ThreadPool();
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
 
   int size() const { return size_; }
 
  private:
-  friend class ThreadPool;
+  friend class PoolHandle;
 
   /// From `enter` to `leave`, helpers do not go to sleep between loops. Waking one can take milliseconds.
   Seat& enter();

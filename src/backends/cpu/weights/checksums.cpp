@@ -16,7 +16,7 @@ Checksum checksum_of(const void* data, size_t size) {
 
 }  // namespace
 
-std::vector<Checksum> checksums_of(std::span<const Bytes> runs, ThreadPool& pool) {
+std::vector<Checksum> checksums_of(std::span<const Bytes> runs, PoolHandle& pool) {
   std::vector<std::string_view> pieces;
   for (const Bytes& run : runs) {
     for (int64_t start = 0; start < run.size(); start += kPieceBytes) {

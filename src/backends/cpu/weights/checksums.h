@@ -13,6 +13,6 @@ namespace lowbeam::cpu {
 using Checksum = std::array<uint64_t, 2>;
 
 /// That of every byte of each run. It does not depend on the number of threads.
-std::vector<Checksum> checksums_of(std::span<const Bytes> runs, ThreadPool& pool);
+std::vector<Checksum> checksums_of(std::span<const Bytes> runs, PoolHandle& pool);
 
 }  // namespace lowbeam::cpu

@@ -6,7 +6,7 @@
 
 namespace lowbeam::cpu {
 
-Weights::Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, ThreadPool& pool)
+Weights::Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, PoolHandle& pool)
     : plan_(plan) {
   int64_t total = 0;
   for (const WeightBuffer& buffer : plan.weights) total = checked_add(total, stored_size(plan, buffer));
@@ -19,7 +19,7 @@ Weights::Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)
   }
 }
 
-void Weights::set(size_t index, const Tensor& elements, ThreadPool& pool) {
+void Weights::set(size_t index, const Tensor& elements, PoolHandle& pool) {
   store(plan_, plan_.weights[index], elements, memory_[index], pool);
 }
 

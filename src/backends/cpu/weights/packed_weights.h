@@ -14,10 +14,10 @@ namespace lowbeam::cpu {
 class Weights : public WeightSupply {
  public:
   /// Throws if they would fill the machine's memory.
-  Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, ThreadPool& pool);
+  Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, PoolHandle& pool);
 
   /// Gives one of `plan.weights` new elements, of its type. No call may be under way.
-  void set(size_t index, const Tensor& elements, ThreadPool& pool);
+  void set(size_t index, const Tensor& elements, PoolHandle& pool);
 
   void place(std::span<std::byte*> buffers) const override;
 

@@ -16,7 +16,7 @@ Panels panels_of(const Plan& plan, const ir::Type& type, void* data = nullptr) {
   return {data, type.dtype, type.shape.end()[-2].constant_term(), plan.kernels.panel_width};
 }
 
-NarrowPanels narrow_panels_of(const Plan& plan, const WeightBuffer& buffer, std::byte* data = nullptr) {
+QuantizedPanels quantized_panels_of(const Plan& plan, const WeightBuffer& buffer, std::byte* data = nullptr) {
   const ir::Type& type = buffer.weight.type;
   return {reinterpret_cast<uint32_t*>(data), type.dtype, narrow_bits(buffer.layout),
           type.shape.end()[-2].constant_term(), plan.kernels.panel_width};
@@ -39,7 +39,7 @@ int64_t matrix_count(const Tensor& stack) { return stack.rank() == 2 ? 1 : stack
 Tensor matrix_of(const Tensor& stack, int64_t index) { return stack.rank() == 2 ? stack : stack.sliced(0, index, 1); }
 
 /// Calls `take(start, piece)` for pieces of `source` along an axis, each a multiple of `granule` long.
-void in_pieces(const Tensor& source, int axis, int64_t granule, ThreadPool& pool, const auto& take) {
+void in_pieces(const Tensor& source, int axis, int64_t granule, PoolHandle& pool, const auto& take) {
   if (source.count() == 0) return;
   const int64_t size = source.shape()[axis];
   const int64_t length = round_up(ceil_quotient(kPieceBytes, source.dense_size() / size), granule);
@@ -52,7 +52,7 @@ void in_pieces(const Tensor& source, int axis, int64_t granule, ThreadPool& pool
   source.bytes().give_back_pages();
 }
 
-void copy_in_pieces(const Tensor& source, const Bytes& memory, ThreadPool& pool) {
+void copy_in_pieces(const Tensor& source, const Bytes& memory, PoolHandle& pool) {
   const Tensor from = source.is_dense() ? source.reshaped({source.count()}) : source;
   const Tensor to(from.dtype(), from.shape(), memory);
   in_pieces(from, 0, 1, pool,
@@ -60,7 +60,7 @@ void copy_in_pieces(const Tensor& source, const Bytes& memory, ThreadPool& pool)
 }
 
 /// `all` is panels of either kind.
-void pack_in_pieces(const Kernels& kernels, const Tensor& stack, const auto& all, ThreadPool& pool) {
+void pack_in_pieces(const Kernels& kernels, const Tensor& stack, const auto& all, PoolHandle& pool) {
   for (int64_t i = 0; i < matrix_count(stack); ++i) {
     const auto panels = all.after(i, stack.shape().back());
     in_pieces(matrix_of(stack, i), stack.rank() - 1, panels.width, pool, [&](int64_t column, const Tensor& piece) {
@@ -77,7 +77,7 @@ void unpack_all(const Kernels& kernels, const auto& all, const Tensor& stack) {
 }
 
 void transform_in_bands(const Kernels& kernels, const Tensor& source, const WinogradFilters& filters,
-                        ThreadPool& pool) {
+                        PoolHandle& pool) {
   const int64_t count = source.shape().back();
   pool.run(ceil_quotient(count, WinogradFilters::kBand), [&](int64_t band, int /*thread*/) {
     const int64_t first = band * WinogradFilters::kBand;
@@ -96,13 +96,13 @@ int64_t stored_size(const Plan& plan, const WeightBuffer& buffer) {
       return round_up(as_stack(type)[0] * panels_of(plan, type).size_in_bytes(as_stack(type)[2]), 64);
     case Layout::kBytes:
     case Layout::kNibbles:
-      return round_up(as_stack(type)[0] * narrow_panels_of(plan, buffer).word_count(as_stack(type)[2]) * 4, 64);
+      return round_up(as_stack(type)[0] * quantized_panels_of(plan, buffer).word_count(as_stack(type)[2]) * 4, 64);
     default: return winograd_filters(plan, buffer).size_in_bytes(as_stack(type)[2]);
   }
 }
 
 void store(const Plan& plan, const WeightBuffer& buffer, const Tensor& elements, const Bytes& memory,
-           ThreadPool& pool) {
+           PoolHandle& pool) {
   switch (buffer.layout) {
     case Layout::kDense: copy_in_pieces(elements, memory, pool); break;
     case Layout::kPanels:
@@ -110,7 +110,7 @@ void store(const Plan& plan, const WeightBuffer& buffer, const Tensor& elements,
       break;
     case Layout::kBytes:
     case Layout::kNibbles:
-      pack_in_pieces(plan.kernels, elements, narrow_panels_of(plan, buffer, memory.data()), pool);
+      pack_in_pieces(plan.kernels, elements, quantized_panels_of(plan, buffer, memory.data()), pool);
       break;
     default: transform_in_bands(plan.kernels, elements, winograd_filters(plan, buffer, memory.data()), pool);
   }
@@ -127,12 +127,12 @@ Tensor unstored(const Plan& plan, const WeightBuffer& buffer, const Bytes& memor
   if (buffer.layout == Layout::kPanels) {
     unpack_all(plan.kernels, panels_of(plan, type, memory.data()), stack);
   } else {
-    unpack_all(plan.kernels, narrow_panels_of(plan, buffer, memory.data()), stack);
+    unpack_all(plan.kernels, quantized_panels_of(plan, buffer, memory.data()), stack);
   }
   return stack;
 }
 
-Tensor owned_copy(const Tensor& source, ThreadPool& pool) {
+Tensor owned_copy(const Tensor& source, PoolHandle& pool) {
   Tensor copy = Tensor::uninitialized(source.dtype(), source.shape());
   copy_in_pieces(source, copy.bytes(), pool);
   return copy;

@@ -11,12 +11,12 @@ namespace lowbeam::cpu {
 int64_t stored_size(const Plan& plan, const WeightBuffer& buffer);
 
 /// `memory` has the stored size.
-void store(const Plan& plan, const WeightBuffer& buffer, const Tensor& elements, const Bytes& memory, ThreadPool& pool);
+void store(const Plan& plan, const WeightBuffer& buffer, const Tensor& elements, const Bytes& memory, PoolHandle& pool);
 
 /// The elements that were stored. The layout must not be Winograd's, whose transform rounds.
 Tensor unstored(const Plan& plan, const WeightBuffer& buffer, const Bytes& memory);
 
 /// A dense copy.
-Tensor owned_copy(const Tensor& source, ThreadPool& pool);
+Tensor owned_copy(const Tensor& source, PoolHandle& pool);
 
 }  // namespace lowbeam::cpu

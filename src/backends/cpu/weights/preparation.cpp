@@ -21,8 +21,8 @@ std::vector<Tensor> run_once(const ir::Graph& graph, const ir::Weights& original
   const passes::PreparedGraph parts = passes::prepare_weights(graph, passes::Folding::kLight);
   const std::vector<Tensor> prepared = reference::evaluate(parts.preparation, {}, originals);
   const Plan plan = make_plan(parts.main);
-  Crew crew(threads);
-  ThreadPool pool(crew);
+  ThreadPool thread_pool(threads);
+  PoolHandle pool(thread_pool);
   Weights weights(
       plan, [&](const ir::Weight& weight) { return prepared[passes::prepared_index(weight)]; }, pool);
   return Session(plan).run(weights, pool, {inputs});

@@ -69,7 +69,7 @@ std::shared_ptr<const Bytes> releasing_pages(const Bytes& part) {
 
 }  // namespace
 
-SharedWeights::SharedWeights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, ThreadPool& pool)
+SharedWeights::SharedWeights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, PoolHandle& pool)
     : plan_(plan) {
   std::vector<Tensor> elements;
   std::vector<Bytes> runs;

@@ -15,7 +15,7 @@ namespace lowbeam::cpu {
 class SharedWeights : public WeightSupply {
  public:
   /// Throws if the new ones would fill the machine's memory.
-  SharedWeights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, ThreadPool& pool);
+  SharedWeights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, PoolHandle& pool);
 
   void place(std::span<std::byte*> buffers) const override;
 

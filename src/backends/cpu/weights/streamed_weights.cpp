@@ -81,7 +81,7 @@ void StreamedWeights::leave_room_for(int64_t bytes) {
   room_left_for_ = bytes;
 }
 
-void StreamedWeights::fetch(std::span<const int> weights, std::span<std::byte*> buffers, ThreadPool& pool) {
+void StreamedWeights::fetch(std::span<const int> weights, std::span<std::byte*> buffers, PoolHandle& pool) {
   for (const Bytes& place : last_read_) place.give_back_pages();
   last_read_.clear();
   int64_t used = 0;
@@ -99,7 +99,7 @@ void StreamedWeights::fetch(std::span<const int> weights, std::span<std::byte*> 
   }
 }
 
-void StreamedWeights::pack(int weight, const Bytes& memory, ThreadPool& pool) const {
+void StreamedWeights::pack(int weight, const Bytes& memory, PoolHandle& pool) const {
   const ir::Graph& recipe = entries_[weight].recipe;
   store(plan_, plan_.weights[weight], reference::evaluate(recipe, {}, originals_).front(), memory, pool);
   for (const ir::Value node : recipe.nodes) {

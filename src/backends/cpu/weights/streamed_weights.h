@@ -22,7 +22,7 @@ class StreamedWeights : public WeightSupply {
   const ir::Weights& originals() const { return originals_; }
 
   void leave_room_for(int64_t bytes) override;
-  void fetch(std::span<const int> weights, std::span<std::byte*> buffers, ThreadPool& pool) override;
+  void fetch(std::span<const int> weights, std::span<std::byte*> buffers, PoolHandle& pool) override;
   void require_unchanged() const override { files_.require_unchanged(); }
 
  private:
@@ -36,7 +36,7 @@ class StreamedWeights : public WeightSupply {
     Bytes memory{};
   };
 
-  void pack(int weight, const Bytes& memory, ThreadPool& pool) const;
+  void pack(int weight, const Bytes& memory, PoolHandle& pool) const;
 
   const Plan& plan_;
   const ir::Weights originals_;

@@ -6,7 +6,7 @@
 
 namespace lowbeam::cpu {
 
-class ThreadPool;
+class PoolHandle;
 
 /// Where a session gets a plan's weights, in the layouts that its steps read. `buffers` are the plan's addresses.
 class WeightSupply {
@@ -18,7 +18,7 @@ class WeightSupply {
   /// The session is about to have this much memory in all. Throws if that is too much.
   virtual void leave_room_for(int64_t /*bytes*/) {}
   /// Sets the addresses of these weights, by their places in `Plan::weights`. They hold until the next fetch.
-  virtual void fetch(std::span<const int> /*weights*/, std::span<std::byte*> /*buffers*/, ThreadPool& /*pool*/) {}
+  virtual void fetch(std::span<const int> /*weights*/, std::span<std::byte*> /*buffers*/, PoolHandle& /*pool*/) {}
   /// Before and after a call: throws if the weights are no longer what they were.
   virtual void require_unchanged() const {}
 };

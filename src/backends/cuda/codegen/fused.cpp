@@ -179,7 +179,7 @@ class FusedWriter {
   std::string computed(Value node, const Place& place) {
     if (node.is<ir::Iota>()) return place.column + " + " + place.lane;
     if (const auto* size = node.as<ir::SizeValue>()) return out_.size(size->size);
-    if (const auto* turn = node.as<ir::QuarterTurn>()) return turned(node.input(), turn->span, place);
+    if (const auto* turn = node.as<ir::RotateHalf>()) return turned(node.input(), turn->span, place);
 
     std::vector<std::string> in;
     for (const Value input : node.inputs()) in.push_back("wide(" + element(input, place) + ")");
@@ -231,7 +231,7 @@ std::vector<Packing> packings_for(const plan::Task& task, std::span<const View> 
   const bool reduces = !task.group.members.empty() && task.group.root().is<ir::Reduce>();
   int widest = reduces || views[0].strides.back() == 1 ? 8 : 1;
   for (const Value member : task.group.members) {
-    const auto* turn = member.as<ir::QuarterTurn>();
+    const auto* turn = member.as<ir::RotateHalf>();
     if (turn != nullptr && !std::has_single_bit<uint64_t>(turn->span)) {
       widest = static_cast<int>(std::min<int64_t>(widest, turn->span & -turn->span));
     }

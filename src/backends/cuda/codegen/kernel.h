@@ -43,7 +43,7 @@ class KernelWriter {
  public:
   using Indices = std::vector<std::string>;
 
-  /// `header` is the file of `cuda/device` that it needs.
+  /// `header` is the file of `codegen/device` that it needs.
   KernelWriter(Lowering& lowering, std::string_view header) : lowering_(lowering), header_(header) {}
 
   template <class... Args>

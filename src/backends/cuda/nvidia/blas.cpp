@@ -60,10 +60,10 @@ Layout layout_of(const ColumnMajor& matrix, DType dtype, int64_t batches) {
 }
 
 Operation operation_of(const GemmProblem& problem, bool allows_tf32) {
-  cublasComputeType_t arithmetic = problem.factor_type == DType::kF64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
-  if (problem.factor_type == DType::kF32 && allows_tf32) arithmetic = CUBLAS_COMPUTE_32F_FAST_TF32;
+  cublasComputeType_t arithmetic = problem.operand_type == DType::kF64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
+  if (problem.operand_type == DType::kF32 && allows_tf32) arithmetic = CUBLAS_COMPUTE_32F_FAST_TF32;
   cublasLtMatmulDesc_t made = nullptr;
-  LOWBEAM_BLAS(cublasLtMatmulDescCreate, &made, arithmetic, native(compute_type(problem.factor_type)));
+  LOWBEAM_BLAS(cublasLtMatmulDescCreate, &made, arithmetic, native(compute_type(problem.operand_type)));
   Operation operation(made, LOWBEAM_FROM(cublas(), cublasLtMatmulDescDestroy));
   set(operation, CUBLASLT_MATMUL_DESC_TRANSA, int32_t{problem.a.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N});
   set(operation, CUBLASLT_MATMUL_DESC_TRANSB, int32_t{problem.b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N});
@@ -100,8 +100,8 @@ Blas::Blas(bool allows_tf32) : allows_tf32_(allows_tf32) {
 
 std::optional<Solution> Blas::solve(const GemmProblem& problem) const {
   const Operation operation = operation_of(problem, allows_tf32_);
-  const Layout a = layout_of(problem.a, problem.factor_type, problem.batches);
-  const Layout b = layout_of(problem.b, problem.factor_type, problem.batches);
+  const Layout a = layout_of(problem.a, problem.operand_type, problem.batches);
+  const Layout b = layout_of(problem.b, problem.operand_type, problem.batches);
   const Layout d = layout_of(problem.d, problem.result_type, problem.batches);
   const Layout c = problem.c ? layout_of(*problem.c, problem.result_type, problem.batches) : d;
 
@@ -114,7 +114,7 @@ std::optional<Solution> Blas::solve(const GemmProblem& problem) const {
   check(status, "cublasLtMatmulAlgoGetHeuristic");
   if (found == 0 || best.state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
 
-  const Scalar alpha(compute_type(problem.factor_type), 1);
+  const Scalar alpha(compute_type(problem.operand_type), 1);
   const Scalar beta(alpha.dtype(), problem.c ? 1 : 0);
   const auto start = [=, handle = handle_](std::span<void* const> operands, void* workspace, Stream stream) {
     if (problem.has_bias) set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands[3]);

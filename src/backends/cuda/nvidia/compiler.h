@@ -10,7 +10,7 @@ namespace lowbeam::cuda {
 /// The first with bfloat16.
 inline constexpr int kOldestArchitecture = 80;
 
-/// One kernel. It may include the files of `cuda/device` by their bare names.
+/// One kernel. It may include the files of `codegen/device` by their bare names.
 struct Source {
   std::string name;
   std::string text;

@@ -27,7 +27,7 @@ struct ColumnMajor {
 /// d = gelu(a b + c + bias), where the bias has an element for each row.
 /// Its operands are d, a, b, and then whichever of the bias and c it has.
 struct GemmProblem {
-  DType factor_type{};
+  DType operand_type{};
   DType result_type{};
   int64_t batches = 1;
   ColumnMajor a;

@@ -64,12 +64,12 @@ std::vector<Tensor> Session::run_segments(std::span<const Tensor> inputs, Stream
     step_seconds.empty() ? replay.start(frame, recorder_.get()) : replay.profile(frame, step_seconds);
     replay.wait_for_faults();
     report_faults();
-    if (!segment.verdict) break;
-    const plan::View& verdict = *segment.verdict;
+    if (!segment.predicate) break;
+    const plan::View& predicate = *segment.predicate;
     int64_t element = 0;
-    download(&element, buffers_[verdict.buffer] + bindings_.evaluate(verdict.offset) * size_of(verdict.dtype),
-             size_of(verdict.dtype), stream);
-    index = segment.conclude(&element, bindings_);
+    download(&element, buffers_[predicate.buffer] + bindings_.evaluate(predicate.offset) * size_of(predicate.dtype),
+             size_of(predicate.dtype), stream);
+    index = segment.next_segment(&element, bindings_);
   }
 
   for (const auto& [input, ready] : copies) {

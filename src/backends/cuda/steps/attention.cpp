@@ -131,10 +131,10 @@ class AttentionLowering {
     const std::string query = out.reading(operands[1], row);
     const std::string bias = out.reading(operands[4], row);
     const std::string to = out.writing(result, row);
-    const double if_blind = op_.blind_query_gives_zero ? 0 : std::numeric_limits<double>::quiet_NaN();
+    const double if_fully_masked = op_.masked_row_gives_zero ? 0 : std::numeric_limits<double>::quiet_NaN();
     out.line("attend_dimly<{}, {}>({}, keys, values, {}, {}, {}, peak, {}, {});", keys.shape[3].str(),
              values.shape[3].str(), query, bias, out.size(keys.shape[2]), literal({DType::kF32, op_.scale}),
-             literal({DType::kF32, if_blind}), to);
+             literal({DType::kF32, if_fully_masked}), to);
     add_kernel(lowering_, std::move(out), task, "attention_mend");
   }
 

@@ -1,4 +1,4 @@
-// Convolutions of channels-last pictures, by cuDNN.
+// Convolutions of channels-last images, by cuDNN.
 #include "backends/cuda/steps/library.h"
 
 namespace lowbeam::cuda {
@@ -11,7 +11,7 @@ void lower_convolution(Lowering& lowering, const plan::Task& whole) {
   const auto is_dense = [](const View& view) {
     return view.strides == View::dense(0, {view.dtype, view.shape}).strides && is_aligned(view.offset, view.dtype);
   };
-  const auto problem_of = [op = *node.as<ir::PatchProduct>()](std::span<const Placed> in) {
+  const auto problem_of = [op = *node.as<ir::PatchMatMul>()](std::span<const Placed> in) {
     return convolution_problem(op, in[0], in[1]);
   };
 

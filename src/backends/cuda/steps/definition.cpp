@@ -33,7 +33,7 @@ ir::Graph graph_of(const plan::Task& task) {
 
 Definition::Definition(Lowering& lowering, plan::Task task)
     : task_(std::move(task)),
-      libraries_(lowering.libraries() == Libraries::kAll ? Libraries::kPlainProducts : Libraries::kNone) {
+      libraries_(lowering.libraries() == Libraries::kAll ? Libraries::kPlainMatMuls : Libraries::kNone) {
   const auto borrow = [&](const View& view) {
     plan::Buffer buffer = lowering.buffer(view.buffer);
     if (buffer.kind != Kind::kConstant) buffer.kind = Kind::kInput;

@@ -92,7 +92,7 @@ std::optional<AttentionProblem> attention_problem(std::span<const Placed> operan
                           is_causal};
 }
 
-std::optional<ConvolutionProblem> convolution_problem(const ir::PatchProduct& op, const Placed& result,
+std::optional<ConvolutionProblem> convolution_problem(const ir::PatchMatMul& op, const Placed& result,
                                                       const Placed& input) {
   if (element_count(input.sizes) == 0 || result.dtype != input.dtype) return std::nullopt;
   Extents filters = {result.sizes.back()};

@@ -23,7 +23,7 @@ std::optional<GemmProblem> gemm_problem(const Placed& result, const Placed& left
 std::optional<AttentionProblem> attention_problem(std::span<const Placed> operands, double scale, bool is_causal);
 
 /// The result and the input are dense and channels-last, and the filters dense as [O, window..., C / groups].
-std::optional<ConvolutionProblem> convolution_problem(const ir::PatchProduct& op, const Placed& result,
+std::optional<ConvolutionProblem> convolution_problem(const ir::PatchMatMul& op, const Placed& result,
                                                       const Placed& input);
 
 }  // namespace lowbeam::cuda

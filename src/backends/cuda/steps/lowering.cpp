@@ -71,8 +71,8 @@ void Lowering::add(std::unique_ptr<const Step> step, plan::StepInfo info) {
 
 void Lowering::add_control(const plan::Task& task) {
   plan::Task control = task;
-  auto& [value, verdict] = control.operands.front();
-  if (constant_in(verdict)) verdict = staged(value, verdict);
+  auto& [value, predicate] = control.operands.front();
+  if (constant_in(predicate)) predicate = staged(value, predicate);
   outliner_.add_control(control);
   made_once_.clear();  // a segment in a loop may never run
 }

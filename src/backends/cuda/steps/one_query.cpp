@@ -34,7 +34,7 @@ void lower_one_query(Lowering& lowering, const plan::Task& task) {
   out.line("attend_once<{}>({}, {}, {}, {}, {}, {}, {}, masked, {}, {}, {});", kThreads,
            row(views[1], out.reading(views[1], head)), matrix(views[2]), matrix(views[3]), out.size(count),
            out.size(node.input().size(-1)), out.size(node.size(-1)), literal({DType::kF32, op.scale}),
-           op.blind_query_gives_zero, out.writing(scores, head), row(views[0], out.writing(views[0], head)));
+           op.masked_row_gives_zero, out.writing(scores, head), row(views[0], out.writing(views[0], head)));
   const Expr flops = 2 * sym::product(heads) * count * (node.input().size(-1) + node.size(-1));
   add_kernel(lowering, std::move(out), plan::StepInfo::of(task, flops));
 }

@@ -4,7 +4,7 @@
 #include "ir/shapes.h"
 #include "writers/mlir/syntax.h"
 
-namespace lowbeam::linalg {
+namespace lowbeam::mlir::linalg {
 namespace {
 
 bool is_depthwise(ir::Value node) {
@@ -54,4 +54,4 @@ TensorValue convolve(Function& f, ir::Value node, TensorValue x, const TensorVal
       node.type()};
 }
 
-}  // namespace lowbeam::linalg
+}  // namespace lowbeam::mlir::linalg

@@ -11,7 +11,7 @@
 #include "writers/mlir/linalg/scalar.h"
 #include "writers/mlir/syntax.h"
 
-namespace lowbeam::linalg {
+namespace lowbeam::mlir::linalg {
 namespace {
 
 using ir::Value;
@@ -21,7 +21,7 @@ using Elements = std::span<const std::string>;
 /// broadcasting belongs in the indexing maps.
 class Emitter {
  public:
-  Emitter(const emit::Program& program, bool weights_are_parameters)
+  Emitter(const writers::Program& program, bool weights_are_parameters)
       : program_(program),
         source_(program.graph()),
         weights_are_parameters_(weights_are_parameters),
@@ -286,7 +286,7 @@ class Emitter {
   /// Looks through broadcasts and axes of size 1. The value's axes are the first loops.
   Access access(Value value) {
     std::vector<int> loops = ir::all_axes(value.rank());
-    while (value.is<ir::Broadcast>() || (value.is<ir::Reshape>() && emit::only_moves_unit_axes(value))) {
+    while (value.is<ir::Broadcast>() || (value.is<ir::Reshape>() && writers::only_moves_unit_axes(value))) {
       const Value inner = value.input();
       std::vector<int> inner_loops;
       for (int axis = 0, outer = 0; axis < inner.rank(); ++axis) {
@@ -322,21 +322,21 @@ class Emitter {
     });
   }
 
-  const emit::Program& program_;
+  const writers::Program& program_;
   const ir::Graph& source_;
   bool weights_are_parameters_;
   Function f_;
   ir::Loops loops_;
   ir::PerValue<TensorValue> tensors_;
-  emit::UniqueNames weight_names_;
+  writers::UniqueNames weight_names_;
   std::vector<NamedTensor> weights_;
   std::string globals_;
 };
 
 }  // namespace
 
-Module emit_module(const emit::Program& program, bool weights_are_parameters) {
+Module emit_module(const writers::Program& program, bool weights_are_parameters) {
   return Emitter(program, weights_are_parameters).run();
 }
 
-}  // namespace lowbeam::linalg
+}  // namespace lowbeam::mlir::linalg

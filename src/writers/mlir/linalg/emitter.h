@@ -5,7 +5,7 @@
 
 #include "writers/common/program.h"
 
-namespace lowbeam::linalg {
+namespace lowbeam::mlir::linalg {
 
 struct Module {
   std::string text;
@@ -13,6 +13,6 @@ struct Module {
   std::vector<NamedTensor> weights;
 };
 
-Module emit_module(const emit::Program& program, bool weights_are_parameters);
+Module emit_module(const writers::Program& program, bool weights_are_parameters);
 
-}  // namespace lowbeam::linalg
+}  // namespace lowbeam::mlir::linalg

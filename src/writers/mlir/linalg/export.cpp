@@ -12,7 +12,7 @@
 #include "writers/mlir/linalg/emitter.h"
 #include "writers/mlir/syntax.h"
 
-namespace lowbeam::linalg {
+namespace lowbeam::mlir::linalg {
 namespace {
 
 using ir::Value;
@@ -54,7 +54,7 @@ void write_resources(OutputFile& file, const std::vector<NamedTensor>& weights) 
   std::string_view separator;
   for (const auto& [name, tensor, is_complex] : weights) {
     file.write(fmt::format("{}\n      {}: \"0x40000000", std::exchange(separator, ","), name));
-    emit::stream_elements(tensor, [&](std::string_view piece) { file.write(hexadecimal(piece)); });
+    writers::stream_elements(tensor, [&](std::string_view piece) { file.write(hexadecimal(piece)); });
     file.write("\"");
   }
   file.write("\n    }\n  }\n#-}\n");
@@ -65,14 +65,14 @@ void write_resources(OutputFile& file, const std::vector<NamedTensor>& weights) 
 passes::Target target() {
   return {"Linalg",
           is_legal,
-          {accumulate_wide, convolve_then_add_bias, emit::scatter_as_rows, emit::scatter_by_comparing,
-           emit::scan_by_doubling, emit::sort_by_counting},
-          {emit::long_dot_as_sum}};
+          {accumulate_wide, convolve_then_add_bias, writers::scatter_as_rows, writers::scatter_by_comparing,
+           writers::scan_by_doubling, writers::sort_by_counting},
+          {writers::long_dot_as_sum}};
 }
 
 void write_module(const ir::Graph& imported, const ir::Weights& weights, OutputFiles& outputs, const std::string& path,
                   const std::string& parameters) {
-  const emit::Program program(imported, weights, target());
+  const writers::Program program(imported, weights, target());
   const Module module = emit_module(program, !parameters.empty());
   OutputFile& file = outputs.add(path);
   file.write(module.text);
@@ -86,4 +86,4 @@ void write_module(const ir::Graph& imported, const ir::Weights& weights, OutputF
   }
 }
 
-}  // namespace lowbeam::linalg
+}  // namespace lowbeam::mlir::linalg

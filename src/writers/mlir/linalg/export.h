@@ -5,7 +5,7 @@
 #include "base/output_file.h"
 #include "passes/lower/legalize.h"
 
-namespace lowbeam::linalg {
+namespace lowbeam::mlir::linalg {
 
 passes::Target target();
 
@@ -14,4 +14,4 @@ passes::Target target();
 void write_module(const ir::Graph& imported, const ir::Weights& weights, OutputFiles& outputs, const std::string& path,
                   const std::string& parameters);
 
-}  // namespace lowbeam::linalg
+}  // namespace lowbeam::mlir::linalg

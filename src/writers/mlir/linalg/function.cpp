@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "writers/mlir/syntax.h"
 
-namespace lowbeam::linalg {
+namespace lowbeam::mlir::linalg {
 namespace {
 
 std::string type_of(const TensorValue& tensor) { return type_text(tensor.type); }
@@ -29,8 +29,8 @@ std::string indexing_map(int loop_count, const std::vector<int>& loops) {
 
 }  // namespace
 
-Function::Function(const emit::Program& program) : SizeEmitter(program) {
-  emit::UniqueNames names;
+Function::Function(const writers::Program& program) : SizeEmitter(program) {
+  writers::UniqueNames names;
   for (const ir::Value input : program.graph().inputs) {
     arguments_.push_back({"%" + names.take(identifier(input.as<ir::Input>()->name)), input.type()});
   }
@@ -204,4 +204,4 @@ std::string Function::apply(BinaryKind kind, const std::string& a, const std::st
             op("arith.cmpi {}, {}, {} : index", kind == kEqual ? "eq" : "slt", a, b));
 }
 
-}  // namespace lowbeam::linalg
+}  // namespace lowbeam::mlir::linalg

@@ -10,7 +10,7 @@
 #include "writers/common/program.h"
 #include "writers/common/size_emitter.h"
 
-namespace lowbeam::linalg {
+namespace lowbeam::mlir::linalg {
 
 /// An SSA value of tensor type.
 struct TensorValue {
@@ -25,14 +25,14 @@ struct Access {
 };
 
 /// The text of `@main`, as it grows. It is also the emitter of sizes, which are values of type `index`.
-class Function : public emit::SizeEmitter<std::string> {
+class Function : public writers::SizeEmitter<std::string> {
  public:
   /// Gets the elements of the operands, and then the result's; gives the element to yield.
   using Body = std::function<std::string(std::span<const std::string>)>;
   /// The same, for several results.
   using Bodies = std::function<std::vector<std::string>(std::span<const std::string>)>;
 
-  explicit Function(const emit::Program& program);
+  explicit Function(const writers::Program& program);
 
   const std::vector<TensorValue>& arguments() const { return arguments_; }
 
@@ -93,4 +93,4 @@ class Function : public emit::SizeEmitter<std::string> {
 /// By `tensor.collapse_shape` and `tensor.expand_shape`, on the smallest groups of axes that have equal sizes.
 TensorValue reshape(Function& function, const TensorValue& tensor, const ir::Shape& shape);
 
-}  // namespace lowbeam::linalg
+}  // namespace lowbeam::mlir::linalg

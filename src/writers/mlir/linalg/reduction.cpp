@@ -7,7 +7,7 @@
 #include "writers/mlir/linalg/scalar.h"
 #include "writers/mlir/syntax.h"
 
-namespace lowbeam::linalg {
+namespace lowbeam::mlir::linalg {
 namespace {
 
 using Elements = std::span<const std::string>;
@@ -51,8 +51,8 @@ TensorValue compensated_sum(Function& f, const TensorValue& x, const ir::Axes& a
 
 TensorValue reduce(Function& f, ir::Value node, TensorValue x) {
   const auto& [kind, axes] = *node.as<ir::Reduce>();
-  if (!emit::is_long_sum(node)) return reshape(f, plainly(f, kind, x, axes), node.shape());
-  if (const std::optional<emit::Blocks> blocks = emit::Blocks::of(node)) {
+  if (!writers::is_long_sum(node)) return reshape(f, plainly(f, kind, x, axes), node.shape());
+  if (const std::optional<writers::Blocks> blocks = writers::Blocks::of(node)) {
     x = plainly(f, kind, reshape(f, x, blocks->shape), {blocks->axis});
   }
   return reshape(f, compensated_sum(f, x, axes), node.shape());
@@ -77,4 +77,4 @@ TensorValue reduce_repeated(Function& f, ir::Value node, const TensorValue& elem
                    repeat);
 }
 
-}  // namespace lowbeam::linalg
+}  // namespace lowbeam::mlir::linalg

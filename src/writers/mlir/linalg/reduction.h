@@ -2,7 +2,7 @@
 
 #include "writers/mlir/linalg/function.h"
 
-namespace lowbeam::linalg {
+namespace lowbeam::mlir::linalg {
 
 /// A `Reduce` node, whose operand is `x`.
 TensorValue reduce(Function& f, ir::Value node, TensorValue x);
@@ -13,4 +13,4 @@ TensorValue reduce(Function& f, ir::Value node, TensorValue x);
 /// ones add up to 1 with AVX-512, which is how many numbers the median of six integers then finds.
 TensorValue reduce_repeated(Function& f, ir::Value node, const TensorValue& element);
 
-}  // namespace lowbeam::linalg
+}  // namespace lowbeam::mlir::linalg

@@ -4,7 +4,7 @@
 #include "writers/mlir/linalg/function.h"
 #include "writers/mlir/syntax.h"
 
-namespace lowbeam::linalg {
+namespace lowbeam::mlir::linalg {
 namespace {
 
 /// Neighbouring axes that become one, or that one becomes.
@@ -71,4 +71,4 @@ TensorValue reshape(Function& function, const TensorValue& tensor, const ir::Sha
   return function.cast(result, type);
 }
 
-}  // namespace lowbeam::linalg
+}  // namespace lowbeam::mlir::linalg

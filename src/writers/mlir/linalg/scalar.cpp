@@ -4,7 +4,7 @@
 
 #include "writers/mlir/syntax.h"
 
-namespace lowbeam::linalg {
+namespace lowbeam::mlir::linalg {
 namespace {
 
 using enum BinaryKind;
@@ -145,4 +145,4 @@ std::string scalar_binary(Function& f, BinaryKind kind, const std::string& a, co
   return is_comparison(kind) ? result : scalar_cast(f, result, wide, dtype);
 }
 
-}  // namespace lowbeam::linalg
+}  // namespace lowbeam::mlir::linalg

@@ -35,9 +35,9 @@ void write_bias(Row<const Mask> mask, i64 keys, i64 seen, f32 hidden, Bias* bias
 /// The definition, for one query, by one thread. Each of `keys` and `values` steps from one row to the next.
 template <int kDepth, int kWidth, class T, class Bias>
 void attend_dimly(const T* query, Row<const T> keys, Row<const T> values, const Bias* bias, i64 count, f32 scale,
-                  f32 peak, f32 if_blind, T* out) {
+                  f32 peak, f32 if_fully_masked, T* out) {
   if (peak == -infinity()) {
-    for (int i = 0; i < kWidth; ++i) out[i] = narrow<T>(count == 0 ? 0 : if_blind);
+    for (int i = 0; i < kWidth; ++i) out[i] = narrow<T>(count == 0 ? 0 : if_fully_masked);
     return;
   }
   const auto score_of = [&](i64 key) {

@@ -15,7 +15,7 @@ struct Matrix {
 /// `masked` makes a score of a key's number and its scaled product. `scores` has room for one for each key.
 template <int kThreads, class T, class Masked>
 void attend_once(Row<const T> query, Matrix<T> keys, Matrix<T> values, i64 count, i64 depth, i64 width, f32 scale,
-                 Masked masked, bool blind_gives_zero, f32* scores, Row<T> out) {
+                 Masked masked, bool masked_row_gives_zero, f32* scores, Row<T> out) {
   constexpr int kPerKey = 8;
   f32 top = -infinity();
   for (i64 first = 0; first < count; first += kThreads / kPerKey) {
@@ -30,7 +30,7 @@ void attend_once(Row<const T> query, Matrix<T> keys, Matrix<T> values, i64 count
   f32 total = 0;
   for (i64 key = threadIdx.x; key < count; key += kThreads) total += scores[key] = exp(scores[key] - top);
   total = across_team<kThreads>(total, by_sum());
-  const bool gives_zero = count == 0 || (blind_gives_zero && top == -infinity());
+  const bool gives_zero = count == 0 || (masked_row_gives_zero && top == -infinity());
 
   // A lane has a column, and a warp its share of the keys.
   constexpr int kWarps = kThreads / kWarp;
