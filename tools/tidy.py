@@ -24,18 +24,27 @@ PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "lowbe
 TIDY = "clang-tidy-22"
 
 
+def included_by(file: Path) -> list[Path]:
+    """The project's own files among those that it includes."""
+    names = re.findall(r'^#include ["<](.+)[">]', file.read_text(), re.MULTILINE)
+    return [path for name in names for folder in FOLDERS if (path := folder / name).exists()]
+
+
 def with_includes(file: Path, found: set[Path]) -> set[Path]:
-    """Adds the file and the project's headers that it reaches."""
     found.add(file)
-    for name in re.findall(r'^#include ["<](.+)[">]', file.read_text(), re.MULTILINE):
-        for header in (folder / name for folder in FOLDERS):
-            if header.exists() and header not in found:
-                with_includes(header, found)
+    for header in included_by(file):
+        if header not in found:
+            with_includes(header, found)
     return found
 
 
+def own_inputs(file: Path) -> list[Path]:
+    """A unity build's file is left out, since it only lists the paths of others."""
+    return sorted(path for path in with_includes(file, set()) if path.suffix != ".cxx")
+
+
 def passes(file: Path, build: Path, version: bytes) -> bool:
-    inputs = [ROOT / ".clang-tidy", *sorted(with_includes(file, set()))]
+    inputs = [ROOT / ".clang-tidy", *own_inputs(file)]
     stamp = PASSED / hashlib.sha256(b"\0".join([version, *(path.read_bytes() for path in inputs)])).hexdigest()
     if stamp.exists():
         return True
@@ -52,7 +61,7 @@ def passes(file: Path, build: Path, version: bytes) -> bool:
 def main() -> int:
     build = Path(sys.argv[1])
     compiled = (Path(entry["file"]) for entry in json.loads((build / "compile_commands.json").read_text()))
-    files = sorted(file for file in compiled if any(map(file.is_relative_to, FOLDERS)))
+    files = sorted(file for file in compiled if file.suffix == ".cxx" or any(map(file.is_relative_to, FOLDERS)))
     version = subprocess.check_output([TIDY, "--version"])
     PASSED.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

@@ -73,7 +73,7 @@ struct Object {
   /// A storage is a flat tensor, and its `text` is its type.
   const Tensor* tensor = nullptr;
 };
-using Kind = Object::Kind;
+using ObjectKind = Object::Kind;
 
 constexpr std::string_view kSubject = "the pickle";
 
@@ -94,14 +94,14 @@ DType storage_dtype(std::string_view type) {
 
 bool is_complex_storage(std::string_view type) { return type.starts_with("torch.Complex"); }
 
-Object& item(const Object& sequence, size_t index, Kind kind) {
+Object& item(const Object& sequence, size_t index, ObjectKind kind) {
   if (index >= sequence.items.size() || sequence.items[index]->kind != kind) refuse_damaged();
   return *sequence.items[index];
 }
 
 Extents integers(const Object& sequence) {
   Extents values;
-  for (size_t i = 0; i < sequence.items.size(); ++i) values.push_back(item(sequence, i, Kind::kInteger).integer);
+  for (size_t i = 0; i < sequence.items.size(); ++i) values.push_back(item(sequence, i, ObjectKind::kInteger).integer);
   return values;
 }
 
@@ -110,20 +110,20 @@ Tensor rebuilt_tensor(const Object& arguments) {
   if (arguments.items.size() > 6 && !arguments.items[6]->items.empty()) {
     fail("the pickle holds a conjugated or negated view; save a clone of it");
   }
-  const Object& storage = item(arguments, 0, Kind::kStorage);
-  const int64_t offset = item(arguments, 1, Kind::kInteger).integer;
-  const Extents shape = integers(item(arguments, 2, Kind::kSequence));
-  const Extents strides = integers(item(arguments, 3, Kind::kSequence));
+  const Object& storage = item(arguments, 0, ObjectKind::kStorage);
+  const int64_t offset = item(arguments, 1, ObjectKind::kInteger).integer;
+  const Extents shape = integers(item(arguments, 2, ObjectKind::kSequence));
+  const Extents strides = integers(item(arguments, 3, ObjectKind::kSequence));
   return is_complex_storage(storage.text) ? complex_view(*storage.tensor, shape, strides, offset)
                                           : storage.tensor->view(shape, strides, offset);
 }
 
 /// The members of a dictionary whose keys are strings and whose values are of this kind.
-std::vector<std::pair<std::string_view, const Object*>> members(const Object& dict, Kind kind) {
+std::vector<std::pair<std::string_view, const Object*>> members(const Object& dict, ObjectKind kind) {
   std::vector<std::pair<std::string_view, const Object*>> found;
-  for (size_t i = 1; dict.kind == Kind::kDict && i < dict.items.size(); i += 2) {
+  for (size_t i = 1; dict.kind == ObjectKind::kDict && i < dict.items.size(); i += 2) {
     const Object& key = *dict.items[i - 1];
-    if (key.kind == Kind::kString && dict.items[i]->kind == kind) found.emplace_back(key.text, dict.items[i]);
+    if (key.kind == ObjectKind::kString && dict.items[i]->kind == kind) found.emplace_back(key.text, dict.items[i]);
   }
   return found;
 }
@@ -131,10 +131,10 @@ std::vector<std::pair<std::string_view, const Object*>> members(const Object& di
 /// A training checkpoint has its state dict one level down, beside values of any kind, lone tensors among them.
 const Object* state_dict_in(const Object* root) {
   const auto is_state_dict = [](const Object& dict) {
-    return 2 * members(dict, Kind::kTensor).size() > dict.items.size() / 2;  // a module may add state of any kind
+    return 2 * members(dict, ObjectKind::kTensor).size() > dict.items.size() / 2;  // a module may add state of any kind
   };
   std::map<const Object*, std::string_view> inner;  // by address, since the memo lets one be there any number of times
-  for (const auto& [key, dict] : members(*root, Kind::kDict)) {
+  for (const auto& [key, dict] : members(*root, ObjectKind::kDict)) {
     if (!key.ends_with("_extra_state")) inner.emplace(dict, key);
   }
   std::erase_if(inner, [&](const auto& entry) { return !is_state_dict(*entry.first); });
@@ -144,7 +144,7 @@ const Object* state_dict_in(const Object* root) {
     fail("torch.save wrote several state dicts here, {}; save the one to use by itself", join(keys, in_quotes));
   }
   if (!inner.empty()) return inner.begin()->first;
-  if (!members(*root, Kind::kTensor).empty()) return root;
+  if (!members(*root, ObjectKind::kTensor).empty()) return root;
   fail("torch.save wrote no dict of tensors here, and lowbeam runs no code from a file; save model.state_dict()");
 }
 
@@ -163,7 +163,7 @@ class Unpickler {
   }
 
   std::vector<NamedTensor> state_dict() && {
-    for (const auto& [name, tensor] : members(*state_dict_in(&run()), Kind::kTensor))
+    for (const auto& [name, tensor] : members(*state_dict_in(&run()), ObjectKind::kTensor))
       collect(*tensor, std::string(name), 0);
     return std::move(found_);
   }
@@ -190,14 +190,14 @@ class Unpickler {
       case Opcode::kBinFloat: take(8), push({}); break;
       case Opcode::kBinBytes: take(number<uint32_t>()), push({}); break;
       case Opcode::kShortBinBytes: take(number<uint8_t>()), push({}); break;
-      case Opcode::kBinInt: push({Kind::kInteger, number<int32_t>()}); break;
-      case Opcode::kBinInt1: push({Kind::kInteger, number<uint8_t>()}); break;
-      case Opcode::kBinInt2: push({Kind::kInteger, number<uint16_t>()}); break;
+      case Opcode::kBinInt: push({ObjectKind::kInteger, number<int32_t>()}); break;
+      case Opcode::kBinInt1: push({ObjectKind::kInteger, number<uint8_t>()}); break;
+      case Opcode::kBinInt2: push({ObjectKind::kInteger, number<uint16_t>()}); break;
       case Opcode::kLong1: push(long_integer(take(number<uint8_t>()))); break;
       case Opcode::kBinUnicode: push(string(take(number<uint32_t>()))); break;
       case Opcode::kShortBinUnicode: push(string(take(number<uint8_t>()))); break;
 
-      case Opcode::kEmptyDict: push({Kind::kDict}); break;
+      case Opcode::kEmptyDict: push({ObjectKind::kDict}); break;
       case Opcode::kEmptyList:
       case Opcode::kEmptySet:
       case Opcode::kEmptyTuple: push_tuple(0); break;
@@ -248,22 +248,22 @@ class Unpickler {
 
   /// Only names matter, so a longer string is passed over.
   static Object string(std::string_view text) {
-    return std::ssize(text) > limits::kNameLength.most ? Object() : Object{Kind::kString, 0, text};
+    return std::ssize(text) > limits::kNameLength.most ? Object() : Object{ObjectKind::kString, 0, text};
   }
 
   static Object long_integer(std::string_view bytes) {
     if (bytes.size() > sizeof(int64_t)) return {};
     int64_t value = !bytes.empty() && static_cast<int8_t>(bytes.back()) < 0 ? -1 : 0;
     std::memcpy(&value, bytes.data(), bytes.size());
-    return {Kind::kInteger, value};
+    return {ObjectKind::kInteger, value};
   }
 
   Object& make(Object object) { return objects_.emplace_back(std::move(object)); }
   void push(Object object) { stack_.push_back(&make(std::move(object))); }
-  void push_tuple(size_t count) { push({.kind = Kind::kSequence, .items = pop_many(count)}); }
+  void push_tuple(size_t count) { push({.kind = ObjectKind::kSequence, .items = pop_many(count)}); }
   void push_global(const std::pair<std::string_view, std::string_view>& names) {
     constexpr size_t kKept = 100;  // a longer name is unknown here, and its start will do for a message
-    push({Kind::kGlobal, 0,
+    push({ObjectKind::kGlobal, 0,
           globals_.emplace_back(fmt::format("{}.{}", names.first.substr(0, kKept), names.second.substr(0, kKept)))});
   }
 
@@ -310,21 +310,21 @@ class Unpickler {
 
   /// What calling `function` would build.
   Object& built_by(std::string_view function, const Object& arguments) {
-    if (function == "collections.OrderedDict") return make({Kind::kDict});
+    if (function == "collections.OrderedDict") return make({ObjectKind::kDict});
     if (function == "torch._utils._rebuild_parameter" || function == "torch._utils._rebuild_parameter_with_state") {
-      return item(arguments, 0, Kind::kTensor);
+      return item(arguments, 0, ObjectKind::kTensor);
     }
     if (function == "torch._utils._rebuild_tensor_v2") {
-      return make({.kind = Kind::kTensor, .tensor = &keep(rebuilt_tensor(arguments))});
+      return make({.kind = ObjectKind::kTensor, .tensor = &keep(rebuilt_tensor(arguments))});
     }
     // A tensor with attributes, which torch.export leaves on its examples: (function, class, arguments, attributes).
     const bool has_attributes = function == "torch._tensor._rebuild_from_type_v2";
-    if (has_attributes && item(arguments, 1, Kind::kGlobal).text == "torch.Tensor" &&
-        item(arguments, 0, Kind::kGlobal).text != function) {
-      return built_by(item(arguments, 0, Kind::kGlobal).text, item(arguments, 2, Kind::kSequence));
+    if (has_attributes && item(arguments, 1, ObjectKind::kGlobal).text == "torch.Tensor" &&
+        item(arguments, 0, ObjectKind::kGlobal).text != function) {
+      return built_by(item(arguments, 0, ObjectKind::kGlobal).text, item(arguments, 2, ObjectKind::kSequence));
     }
     if (strangers_ == UnexpectedKeys::kSkip) {  // a subclass is its attributes
-      return has_attributes ? item(arguments, 3, Kind::kDict) : make({});
+      return has_attributes ? item(arguments, 3, ObjectKind::kDict) : make({});
     }
     if (function == "__builtin__.set" || function == "builtins.set") return make({});
     if (function.ends_with("_rebuild_meta_tensor_no_storage") || function.ends_with("_reconstruct_fake_tensor")) {
@@ -340,12 +340,12 @@ class Unpickler {
 
   /// `id` is ("storage", type, key, device, element count).
   Object storage(const Object& id) {
-    const std::string_view type = item(id, 1, Kind::kGlobal).text;
-    const std::pair key(item(id, 2, Kind::kString).text, storage_dtype(type));
+    const std::string_view type = item(id, 1, ObjectKind::kGlobal).text;
+    const std::pair key(item(id, 2, ObjectKind::kString).text, storage_dtype(type));
     // Made once, since it is a copy if the bytes are misaligned.
     if (!storages_.contains(key)) storages_[key] = flat_tensor(key.second, read_storage_(key.first));
-    const int64_t count = checked_mul(item(id, 4, Kind::kInteger).integer, is_complex_storage(type) ? 2 : 1);
-    return {.kind = Kind::kStorage, .text = type, .tensor = &keep(storages_[key].view({count}, {1}))};
+    const int64_t count = checked_mul(item(id, 4, ObjectKind::kInteger).integer, is_complex_storage(type) ? 2 : 1);
+    return {.kind = ObjectKind::kStorage, .text = type, .tensor = &keep(storages_[key].view({count}, {1}))};
   }
 
   void collect(const Object& object, const std::string& name, int depth) {
@@ -354,14 +354,14 @@ class Unpickler {
     if (depth > limits::kNesting.most) limits::kNesting.refuse(kSubject);
     visits_left_ -= 1 + std::ssize(name) / kCharactersPerVisit;
     if (visits_left_ < 0) fail("the pickle repeats its objects too often; {}", limits::kSaveAgain);
-    if (object.kind == Kind::kTensor) {
+    if (object.kind == ObjectKind::kTensor) {
       if (std::ssize(found_) == limits::kItems.most) limits::kItems.refuse(kSubject);
       limits::kNameLength.check(std::ssize(name), "a name in the pickle");
       found_.push_back({name, *object.tensor});
     }
     const std::string outer = strangers_ == UnexpectedKeys::kSkip && !name.empty() ? name + "." : "";
     for (size_t i = 0; i < object.items.size(); ++i) {
-      const bool has_key = object.kind == Kind::kDict && i % 2 == 1;
+      const bool has_key = object.kind == ObjectKind::kDict && i % 2 == 1;
       collect(*object.items[i], has_key ? outer + std::string(object.items[i - 1]->text) : name, depth + 1);
     }
   }

@@ -76,7 +76,7 @@ std::string with_forward_slashes(const Bytes& name) {
   return text;
 }
 
-[[noreturn]] void refuse_damaged(std::string_view name) {
+[[noreturn]] void refuse_damaged_entry(std::string_view name) {
   fail("the archive's entry {} is damaged; copy the file again", in_quotes(name));
 }
 
@@ -136,7 +136,7 @@ Bytes ZipReader::data_of(std::string_view name, const Entry& entry) const {
   constexpr int64_t kFixedSize = 30;
   const Bytes header = record_at(archive_, entry.header_offset, kLocalHeader);
   const Bytes own_name = header.slice(kFixedSize, field(header, 26, 2));
-  if (with_forward_slashes(own_name) != name) refuse_damaged(name);
+  if (with_forward_slashes(own_name) != name) refuse_damaged_entry(name);
   // PyTorch aligns the data by an extra field that only the local header has.
   return header.slice(kFixedSize + own_name.size() + field(header, 28, 2), entry.compressed_size);
 }
@@ -145,7 +145,7 @@ void ZipReader::verify() const {
   for (const auto& [name, entry] : entries_) {
     const Bytes data = data_of(name, entry);
     const bool has_crc = entry.crc != 0;  // PyTorch can be told to compute none
-    if (entry.method == kStored && has_crc && crc_of(data) != entry.crc) refuse_damaged(name);
+    if (entry.method == kStored && has_crc && crc_of(data) != entry.crc) refuse_damaged_entry(name);
   }
 }
 
@@ -162,7 +162,7 @@ Bytes ZipReader::read(std::string_view name) const {
   constexpr int64_t kMaxInflation = 1032;  // no deflate stream expands by more, so a larger claim is false
   const bool is_plausible = entry.size / kMaxInflation <= raw.size();
   Bytes content = Bytes::allocate(is_plausible ? entry.size : 0);
-  if (!is_plausible || !inflate_into(raw, content) || crc_of(content) != entry.crc) refuse_damaged(name);
+  if (!is_plausible || !inflate_into(raw, content) || crc_of(content) != entry.crc) refuse_damaged_entry(name);
   raw.give_back_pages();
   return content;
 }

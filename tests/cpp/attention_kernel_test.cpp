@@ -10,8 +10,6 @@
 namespace lowbeam::testing {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
 /// Holds the kernel, run on two shares of the queries, against the composite's definition.
 void check_attention(const cpu::Kernels& kernels, const ir::Attention& op, const std::vector<Tensor>& in) {
   const Graph graph = build([&](Builder& b) {

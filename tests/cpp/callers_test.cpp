@@ -21,7 +21,7 @@ Model two_layers(Random& random) {
 }
 
 /// It adds its input to a buffer, and gives the sum.
-Model counter() {
+Model counting_model() {
   const Graph graph = ir::parse(
       "%0: int64[3] = input(name=\"x\")\n"
       "%1: int64[3] = input(name=\"b_sum\", written=true, buffer=\"sum\")\n"
@@ -80,7 +80,7 @@ TEST(Callers, SeeAllTheOldWeightsOrAllTheNew) {
 }
 
 TEST(Callers, HaveStateOfTheirOwnInSessionsAndLoseNoWriteToSharedState) {
-  Engine engine(counter(), {.threads = 2});
+  Engine engine(counting_model(), {.threads = 2});
   const std::vector ones = {tensor_of(kI64, {1, 1, 1}, {3})};
   on_threads(5, [&](int /*caller*/) {
     const std::unique_ptr<Engine> session = engine.new_session();
@@ -93,7 +93,7 @@ TEST(Callers, HaveStateOfTheirOwnInSessionsAndLoseNoWriteToSharedState) {
 }
 
 TEST(Callers, CanStopWaitingButCannotComeBackFromWithinACall) {
-  Engine engine(counter());
+  Engine engine(counting_model());
   const std::vector ones = {tensor_of(kI64, {1, 1, 1}, {3})};
   const auto during_the_call = [&](size_t /*output*/, DType /*dtype*/, const Extents& /*shape*/) {
     on_threads(

@@ -23,7 +23,7 @@ void expect_steps(const Graph& graph, const std::string& steps, double tolerance
   EXPECT_TRUE(engine_agrees(graph, {{2, 7}, {1, 1}, {0, 3}, {3, 0}, {1, 16}}, tolerance, kGpu));
 }
 
-Array tokens(Builder& b, int64_t width, const std::string& name = "x", DType dtype = kF16) {
+Array token_input(Builder& b, int64_t width, const std::string& name = "x", DType dtype = kF16) {
   return {b, b.input(name, {dtype, {batch(), length(), width}})};
 }
 
@@ -35,7 +35,7 @@ Array layer(Array x, const std::string& name, int64_t width) {
 
 TEST(CudaPlan, AProductTakesItsBiasAndAGeluOrAResidual) {
   expect_steps(build([](Builder& b) {
-                 const Array x = tokens(b, 8);
+                 const Array x = token_input(b, 8);
                  const Array hidden(b, b.emit(ir::Gelu{true}, {layer(x, "up", 24)}));
                  return std::vector<Value>{x + layer(hidden, "down", 8)};
                }),
@@ -44,7 +44,7 @@ TEST(CudaPlan, AProductTakesItsBiasAndAGeluOrAResidual) {
 
 TEST(CudaPlan, WhatFollowsAProductJoinsTheNorm) {
   expect_steps(build([](Builder& b) {
-                 const Array x = tokens(b, 24, "x", kF32);
+                 const Array x = token_input(b, 24, "x", kF32);
                  return std::vector<Value>{b.emit(ir::Norm{true, 1e-5}, {x + layer(x, "w", 24)})};
                }),
                "linear, add+norm", 1e-4);
@@ -53,10 +53,10 @@ TEST(CudaPlan, WhatFollowsAProductJoinsTheNorm) {
 TEST(CudaPlan, ANormAndARotaryEmbeddingAreOneKernel) {
   for (const int64_t span : {1, 2, 6, 24}) {
     const Graph graph = build([&](Builder& b) {
-      const Array x(b, b.emit(ir::Norm{false, 1e-6}, {tokens(b, 48)}));
+      const Array x(b, b.emit(ir::Norm{false, 1e-6}, {token_input(b, 48)}));
       const Array pairs = span == 24 ? x : x.regroup(2, 1, {24 / span, 2 * span});
       const Array turned = ir::concat({-pairs.slice(-1, span, span), pairs.slice(-1, 0, span)}, -1).reshape(x.shape());
-      return std::vector<Value>{x * tokens(b, 48, "cos") + turned};
+      return std::vector<Value>{x * token_input(b, 48, "cos") + turned};
     });
     const cuda::Plan plan = plan_of(graph);
     ASSERT_EQ(plan.infos.size(), 1) << span;
@@ -67,7 +67,7 @@ TEST(CudaPlan, ANormAndARotaryEmbeddingAreOneKernel) {
 
 TEST(CudaPlan, LayersShareTheirKernels) {
   const cuda::Plan plan = plan_of(build([](Builder& b) {
-    Array x = tokens(b, 64);
+    Array x = token_input(b, 64);
     for (int i = 0; i < 5; ++i) x = x.sibling(b.emit(ir::Softmax{}, {layer(x, std::to_string(i), 64)}));
     return std::vector<Value>{x};
   }));
@@ -87,7 +87,7 @@ TEST(CudaPlan, RowsOfAnyLengthHaveWideAndLongForms) {
 TEST(CudaPlan, SharedHeadsAndMasksReachCudnnWithoutCopies) {
   expect_steps(build([](Builder& b) {
                  const auto heads = [&](const std::string& name, int64_t count) {
-                   return tokens(b, count * 8, name).regroup(2, 1, {count, 8}).transpose(1, 2);
+                   return token_input(b, count * 8, name).regroup(2, 1, {count, 8}).transpose(1, 2);
                  };
                  const Array q = heads("q", 6);
                  const Array k = heads("k", 2).unsqueeze(2).broadcast({batch(), 2, 3, length(), 8}).merge(1, 2);

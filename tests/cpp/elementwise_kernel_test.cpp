@@ -12,8 +12,6 @@ namespace {
 
 using enum DType;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
 /// A sweep through the range where functions bend, with the extremes. Its length is odd.
 std::vector<float> hard_numbers() {
   std::vector<float> numbers = {0.0F, -0.0F, 1e-30F, -1e-10F, 1e-4F,  87,       -87,       89,

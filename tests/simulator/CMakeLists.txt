@@ -8,7 +8,7 @@ target_compile_definitions(simulated_gpu PRIVATE
   LOWBEAM_HOST_COMPILER="${CMAKE_CXX_COMPILER}" LOWBEAM_ROOT="${PROJECT_SOURCE_DIR}")
 
 set(folder ${PROJECT_BINARY_DIR}/simulator)
-set_target_properties(simulated_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder})
+set_target_properties(simulated_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder} UNITY_BUILD OFF)
 file(MAKE_DIRECTORY ${folder})
 foreach(name libcuda.so.1 libcudnn.so.9 libcublasLt.so.${cuda_major} libcudart.so.${cuda_major} libnvrtc.so.${cuda_major})
   file(CREATE_LINK libsimulated_gpu.so ${folder}/${name} SYMBOLIC)

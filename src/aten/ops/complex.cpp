@@ -35,7 +35,7 @@ Complex quotient(const Complex& first, const Complex& second) {
 
 Complex logarithm(const Complex& z) { return {log(hypot(z.re, z.im)), atan2(z.im, z.re)}; }
 
-Complex power(const Complex& base, const Complex& exponent) {
+Complex complex_power(const Complex& base, const Complex& exponent) {
   if (is_real(exponent) && exponent.re.value().number() == 2) return base * base;
   const Complex w = product(logarithm(promoted(base, exponent).first), exponent);
   const Array vanishes = (base.re == 0) & (base.im == 0);
@@ -94,7 +94,7 @@ void define_complex(Operators& ops) {
   ops.define("div.Tensor | div.Scalar (self, other)",
              [](const Complex& x, const Complex& y) { return quotient(x, y); });
   ops.define("pow.Tensor_Scalar | pow.Tensor_Tensor | pow.Scalar (self, exponent)",
-             [](const Complex& x, const Complex& y) { return power(x, y); });
+             [](const Complex& x, const Complex& y) { return complex_power(x, y); });
   ops.define("square(self)", [](const Complex& z) { return z * z; });
   ops.define("reciprocal(self)", [](const Complex& z) { return quotient({z.re.filled(1), z.re.filled(0)}, z); });
   ops.define("exp(self)", [](const Complex& z) { return from_polar(exp(z.re), z.im); });

@@ -134,7 +134,7 @@ Array convolve_transposed(Array input, Array weight, const MaybeArray& bias, con
   });
 }
 
-void define_for_rank(Operators& ops, int rank) {
+void define_convolutions_of_rank(Operators& ops, int rank) {
   const std::string ones = bracketed(Dims(rank, 1));
   const std::string zeros = bracketed(Dims(rank, 0));
   ops.define(fmt::format("conv{0}d(input, weight, bias=None, stride={1}, padding={2}, dilation={1}, groups=1)", rank,
@@ -163,7 +163,7 @@ void define_for_rank(Operators& ops, int rank) {
 }  // namespace
 
 void define_convolution(Operators& ops) {
-  for (const int rank : {1, 2, 3}) define_for_rank(ops, rank);
+  for (const int rank : {1, 2, 3}) define_convolutions_of_rank(ops, rank);
   const auto general = [](Array x, Array weight, MaybeArray bias, const Dims& stride, const Dims& padding,
                           const Dims& dilation, bool transposed, const Dims& extra, int64_t groups) {
     const Options options{stride, padding, dilation, groups};

@@ -13,12 +13,14 @@ namespace {
 using enum Promotion;
 using Order = std::optional<double>;
 
-Array reduced(Array norms, const Axes& axes, bool keeps_axes) { return keeps_axes ? norms : norms.squeeze(axes); }
+Array with_kept_axes(Array norms, const Axes& axes, bool keeps_axes) {
+  return keeps_axes ? norms : norms.squeeze(axes);
+}
 
 Array norm(Array self, Order order, const Dims& dims, bool keeps_axes, MaybeDType dtype) {
   const Array x = self.cast(dtype.value_or(self.dtype()));
   const Axes axes = reduced_axes(dims, x.rank());
-  return reduced(vector_norm(x.widened(), order.value_or(2), axes), axes, keeps_axes).cast(x.dtype());
+  return with_kept_axes(vector_norm(x.widened(), order.value_or(2), axes), axes, keeps_axes).cast(x.dtype());
 }
 
 Array matrix_norm(Array self, const Item& order, const Dims& dims, bool keeps_axes, MaybeDType dtype) {
@@ -31,7 +33,8 @@ Array matrix_norm(Array self, const Item& order, const Dims& dims, bool keeps_ax
   if (axes.size() != 2) fail("it needs two dims");
   const int summed = std::isinf(p) ? 1 : 0;
   const Array sums = abs(x.widened()).sum({axes[summed]});
-  return reduced(p > 0 ? maximum(sums.max({axes[1 - summed]}), 0) : sums.min({axes[1 - summed]}), axes, keeps_axes)
+  return with_kept_axes(p > 0 ? maximum(sums.max({axes[1 - summed]}), 0) : sums.min({axes[1 - summed]}), axes,
+                        keeps_axes)
       .cast(x.dtype());
 }
 

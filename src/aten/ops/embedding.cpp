@@ -7,7 +7,7 @@
 namespace lowbeam::aten {
 namespace {
 
-enum Mode : uint8_t { kSum, kMean, kMax };
+enum BagMode : uint8_t { kBagSum, kBagMean, kBagMax };
 
 Array embed_bags(Array table, Array ids, Array offsets, int64_t mode, const MaybeArray& weights, bool has_end,
                  std::optional<Expr> padding) {
@@ -26,8 +26,8 @@ Array embed_bags(Array table, Array ids, Array offsets, int64_t mode, const Mayb
     return scatter(nothing, {bag}, each, kind).slice(0, 0, bags);
   };
   const Array counts = reduced(ReduceKind::kSum, ids.cast(table.dtype()).filled(1).unsqueeze(1));
-  if (mode == kMax) return where(counts > 0, reduced(ReduceKind::kMax, rows), 0);
-  return mode == kMean ? reduced(ReduceKind::kSum, rows) / maximum(counts, 1) : reduced(ReduceKind::kSum, rows);
+  if (mode == kBagMax) return where(counts > 0, reduced(ReduceKind::kMax, rows), 0);
+  return mode == kBagMean ? reduced(ReduceKind::kSum, rows) / maximum(counts, 1) : reduced(ReduceKind::kSum, rows);
 }
 
 }  // namespace

@@ -9,9 +9,9 @@ namespace lowbeam::aten {
 namespace {
 
 /// With a result of `dtype`.
-Value product(Builder& b, Value x, Value y, DType dtype) { return ir::matmul({b, x}, {b, y}, dtype); }
+Value matmul_in(Builder& b, Value x, Value y, DType dtype) { return ir::matmul({b, x}, {b, y}, dtype); }
 
-Value matmul(Builder& b, Value x, Value y) { return product(b, x, y, x.dtype()); }
+Value matmul(Builder& b, Value x, Value y) { return matmul_in(b, x, y, x.dtype()); }
 
 /// beta * addend + alpha * (x @ y), rounded once.
 Value add_product(Builder& b, Value addend, Value x, Value y, double beta, double alpha) {
@@ -19,7 +19,7 @@ Value add_product(Builder& b, Value addend, Value x, Value y, double beta, doubl
       addend.type() == ir::Type{x.dtype(), {y.size(1)}}) {
     return b.emit(ir::Linear{}, {x, y, addend});
   }
-  Value sum = b.mul(product(b, x, y, compute_type(x.dtype())), alpha);
+  Value sum = b.mul(matmul_in(b, x, y, compute_type(x.dtype())), alpha);
   // With a beta of 0 the addend is not read, so its NaNs do not spread.
   if (beta != 0) sum = b.add(sum, broadcast_to(b, b.mul(b.cast(addend, sum.dtype()), beta), sum.shape()));
   return b.cast(sum, x.dtype());

@@ -138,7 +138,7 @@ Array unpool(Array x, Array indices, const Shape& sizes) {
   return scatter(zeros, indices_along(-1, indices.reshape(rows.shape())), rows).regroup(-1, 1, sizes);
 }
 
-void define_for_rank(Operators& ops, int rank) {
+void define_pools_of_rank(Operators& ops, int rank) {
   const std::string zeros = bracketed(Dims(rank, 0));
   ops.define(
       fmt::format("max_pool{0}d | max_pool{0}d_with_indices (self, kernel_size, stride=[], padding={1}, dilation={2}, "
@@ -185,7 +185,7 @@ void define_for_rank(Operators& ops, int rank) {
 }  // namespace
 
 void define_pooling(Operators& ops) {
-  for (const int rank : {1, 2, 3}) define_for_rank(ops, rank);
+  for (const int rank : {1, 2, 3}) define_pools_of_rank(ops, rank);
   ops.define("max_unpool2d(self, indices, output_size)",
              [](Array x, Array indices, const Shape& sizes) { return unpool(x, indices, sizes); });
   ops.define("max_unpool3d(self, indices, output_size, stride, padding)",

@@ -46,7 +46,7 @@ Grid per_tensor(Array x, const Operand& scale, const Operand& zero) {
   return {x.sibling(scale.value).cast(DType::kF64), x.sibling(zero.value), Shape(x.rank(), 1)};
 }
 
-Grid per_channel(Array x, Array scale, const MaybeArray& zero, int64_t axis) {
+Grid per_channel_grid(Array x, Array scale, const MaybeArray& zero, int64_t axis) {
   const int position = x.position_of(static_cast<int>(axis));
   return {scale, zero, ir::with_size(Shape(x.rank(), 1), position, x.size(position))};
 }
@@ -155,14 +155,14 @@ void define_decomposed(Operators& ops) {
       "quantized_decomposed.quantize_per_channel.default(input, scales, zero_points, axis, quant_min, quant_max, "
       "dtype)",
       [](Array x, Array scale, Array zero, int64_t axis, int64_t min, int64_t max, DType dtype) {
-        return quantize(x.widened(), per_channel(x, scale, zero, axis), Levels::of(dtype, min, max), dtype);
+        return quantize(x.widened(), per_channel_grid(x, scale, zero, axis), Levels::of(dtype, min, max), dtype);
       });
   ops.define(
       "quantized_decomposed.dequantize_per_channel.default(input, scales, zero_points, axis, quant_min, quant_max, "
       "dtype, out_dtype=None)",
       [](Array x, Array scale, MaybeArray zero, int64_t axis, int64_t min, int64_t max, DType dtype,
          MaybeDType result) {
-        return dequantize(x, per_channel(x, scale, zero, axis), Levels::of(dtype, min, max), result);
+        return dequantize(x, per_channel_grid(x, scale, zero, axis), Levels::of(dtype, min, max), result);
       });
   ops.define("quantized_decomposed.quantize_per_token.default(input, scales, zero_points, quant_min, quant_max, dtype)",
              [](Array x, Array scale, Array zero, int64_t min, int64_t max, DType dtype) {
@@ -191,7 +191,7 @@ void define_decomposed(Operators& ops) {
              [](Array x, DType dtype) { return x.cast(dtype); });
 }
 
-void define_choices(Operators& ops) {
+void define_scale_choices(Operators& ops) {
   ops.define("quantized_decomposed.choose_qparams.tensor(input, quant_min, quant_max, eps, dtype)",
              [](Site& site, Array x, int64_t min, int64_t max, double epsilon, DType dtype) {
                const Extent extent = Extent::of(x.widened().flatten(), {0});
@@ -234,7 +234,7 @@ void define_choices(Operators& ops) {
 
 void define_quantization(Operators& ops) {
   define_decomposed(ops);
-  define_choices(ops);
+  define_scale_choices(ops);
   ops.define(
       "torchao.quantize_affine.default(input, block_size, scale, zero_point, output_dtype, quant_min=None, "
       "quant_max=None)",
@@ -265,11 +265,11 @@ void define_quantization(Operators& ops) {
       });
   ops.define("fake_quantize_per_channel_affine(self, scale, zero_point, axis, quant_min, quant_max)",
              [](Array x, Array scale, Array zero, int64_t axis, int64_t min, int64_t max) {
-               return fake_quantize(x, per_channel(x, scale, zero, axis), min, max);
+               return fake_quantize(x, per_channel_grid(x, scale, zero, axis), min, max);
              });
   ops.define("_weight_int8pack_mm(self, mat2, scales)", [](Array x, Array weight, Array scale) {
     const Levels levels = Levels::of(weight.dtype(), {}, {});
-    return ir::matmul(x, dequantize(weight, per_channel(weight, scale, {}, 0), levels, x.dtype()).transpose());
+    return ir::matmul(x, dequantize(weight, per_channel_grid(weight, scale, {}, 0), levels, x.dtype()).transpose());
   });
 }
 

@@ -33,7 +33,7 @@ Arrays relu_cell(const Arrays& /*state*/, Array from_input, Array from_hidden) {
   return {maximum(from_input + from_hidden, 0)};
 }
 
-Array linear(Array x, Array weight, const MaybeArray& bias) {
+Array gate_projection(Array x, Array weight, const MaybeArray& bias) {
   const Array product = matmul(x, weight.transpose());
   return bias ? product + *bias : product;
 }
@@ -43,12 +43,12 @@ Array linear(Array x, Array weight, const MaybeArray& bias) {
 Arrays run_layer(Cell cell, Array sequence, const Arrays& initial, std::span<const Array> weights, bool has_biases,
                  bool backwards) {
   const auto bias = [&](size_t index) { return has_biases ? MaybeArray(weights[index]) : std::nullopt; };
-  const Array from_inputs = linear(sequence, weights[0], bias(2));
+  const Array from_inputs = gate_projection(sequence, weights[0], bias(2));
   const ir::Type stack{sequence.dtype(), ir::joined({sequence.size(0)}, initial[0].shape())};
   return for_each_position(
       sequence.builder(), sequence.size(0), backwards, initial, {stack}, [&](const Arrays& state, Array position) {
-        Arrays next = cell(state, gather(from_inputs, {position}), linear(state[0], weights[1], bias(3)));
-        if (weights.size() % 2 == 1) next[0] = linear(next[0], weights.back(), std::nullopt);
+        Arrays next = cell(state, gather(from_inputs, {position}), gate_projection(state[0], weights[1], bias(3)));
+        if (weights.size() % 2 == 1) next[0] = gate_projection(next[0], weights.back(), std::nullopt);
         next.push_back(next[0]);
         return next;
       });
@@ -96,7 +96,8 @@ void define_recurrent(Operators& ops) {
                [=](Array x, const Arrays& state, Array input_weight, Array hidden_weight, MaybeArray input_bias,
                    MaybeArray hidden_bias) {
                  if (state.empty()) fail("it needs a state");
-                 return cell(state, linear(x, input_weight, input_bias), linear(state[0], hidden_weight, hidden_bias));
+                 return cell(state, gate_projection(x, input_weight, input_bias),
+                             gate_projection(state[0], hidden_weight, hidden_bias));
                });
   };
   define("lstm", lstm_cell);

@@ -15,7 +15,7 @@ Real on_reals(Builder& b, BinaryKind kind, const Item& x, const Item& y) {
   return {combine(b, kind, read<Operand>(b, x), read<Operand>(b, y), DType::kF64)};
 }
 
-Array as_real(Builder& b, const Item& item) { return Array(b, read<Operand>(b, item).value).cast(DType::kF64); }
+Array as_float64(Builder& b, const Item& item) { return Array(b, read<Operand>(b, item).value).cast(DType::kF64); }
 
 Condition holds_at_run_time(Array truth) {
   return {truth.builder().data_size(truth.cast(DType::kBool).cast(DType::kI64).reshape({}), {0, 1})};
@@ -24,7 +24,7 @@ Condition holds_at_run_time(Array truth) {
 void define_roundings(Operators& ops) {
   const auto rounding = [&](std::string_view schema, UnaryKind kind) {
     ops.define(schema, [=](Builder& b, const Item& x) {
-      return x.as<Real>() != nullptr ? rounded_size(as_real(b, x), kind) : read<Expr>(b, x);
+      return x.as<Real>() != nullptr ? rounded_size(as_float64(b, x), kind) : read<Expr>(b, x);
     });
   };
   rounding("math.trunc | torch.sym_int (a)", UnaryKind::kTrunc);
@@ -34,8 +34,8 @@ void define_roundings(Operators& ops) {
   const auto dividing = [&](std::string_view schema, OnSizes on_sizes, bool gives_rest) {
     ops.define(schema, [=](Builder& b, const Item& x, const Item& y) -> Item {
       if (x.as<Real>() == nullptr && y.as<Real>() == nullptr) return on_sizes(read<Expr>(b, x), read<Expr>(b, y));
-      const Array quotient = floor(as_real(b, x) / as_real(b, y));
-      return Real{gives_rest ? as_real(b, x) - quotient * as_real(b, y) : quotient};
+      const Array quotient = floor(as_float64(b, x) / as_float64(b, y));
+      return Real{gives_rest ? as_float64(b, x) - quotient * as_float64(b, y) : quotient};
     });
   };
   dividing("_operator.floordiv(a, b)", sym::floor_div, false);
@@ -75,7 +75,7 @@ void define_numbers(Operators& ops) {
 
   ops.define("_operator.pos(a)", [](const Item& x) { return x; });
   ops.define("_operator.abs(a)", [](Builder& b, const Item& x) -> Item {
-    if (x.as<Real>() != nullptr) return Real{abs(as_real(b, x))};
+    if (x.as<Real>() != nullptr) return Real{abs(as_float64(b, x))};
     return sym::max(read<Expr>(b, x), -read<Expr>(b, x));
   });
   ops.define("torch.sym_sum(a)",
@@ -98,8 +98,8 @@ void define_conditions(Operators& ops) {
         return Condition{holds(read<Expr>(b, x), read<Expr>(b, y))};
       }
       // The sign of the difference stands to 0 as the two stand to each other.
-      const Array first = as_real(b, x);
-      const Array second = as_real(b, y);
+      const Array first = as_float64(b, x);
+      const Array second = as_float64(b, y);
       const Array order = (first > second).cast(DType::kI64) - (first < second).cast(DType::kI64);
       const Expr are_numbers = holds_at_run_time((first == first) & (second == second)).holds;
       return Condition{sym::choose(are_numbers, holds(b.data_size(order, {-1, 1}), 0), holds(-1, 0) * holds(1, 0))};

@@ -16,13 +16,13 @@ Expr from_start(Expr position, Expr size) {
   return is_negative == 0 ? position : position + is_negative * size;
 }
 
-Expr clamped(Expr position, Expr size) { return sym::min(sym::max(from_start(position, size), 0), size); }
+Expr clamped_position(Expr position, Expr size) { return sym::min(sym::max(from_start(position, size), 0), size); }
 
 Value slice(Builder& b, Value x, int axis, Expr start, Expr end, int64_t step) {
   if (step < 1) fail("its step must be positive");
   const Expr size = x.size(axis);
-  const Expr first = clamped(start, size);
-  return b.slice(x, axis, first, sym::ceil_div(sym::max(clamped(end, size) - first, 0), step), step);
+  const Expr first = clamped_position(start, size);
+  return b.slice(x, axis, first, sym::ceil_div(sym::max(clamped_position(end, size) - first, 0), step), step);
 }
 
 Value select(Builder& b, Value x, int axis, Expr position) {
@@ -98,7 +98,7 @@ void define_writes(Operators& ops) {
                 int64_t step) {
                const int axis = sliced_axis(x, dim);
                const Shape shape = slice(b, x, axis, start.value_or(0), end.value_or(sym::kUnbounded), step).shape();
-               return with_slice(x, axis, clamped(start.value_or(0), x.size(axis)), step,
+               return with_slice(x, axis, clamped_position(start.value_or(0), x.size(axis)), step,
                                  part.cast(x.dtype()).broadcast(shape));
              });
   ops.define("select_scatter(self, src, dim, index)", [](Array x, Array part, int64_t dim, Expr position) {

@@ -14,7 +14,7 @@ Array first_where(Array holds) {
   return minimum(where(holds, holds.positions(-1), holds.size(-1)).min({-1}), holds.size(-1));
 }
 
-Arrays extremum(Array x, ReduceKind kind) {
+Arrays extremum_with_index(Array x, ReduceKind kind) {
   x.builder().require(sym::less(0, x.size(-1)));
   const Array best = x.reduce(kind, {-1});
   return {best, first_where(is_float(x.dtype()) ? (x == best) | is_nan(x) : x == best)};
@@ -36,7 +36,7 @@ Arrays mode(Array x) {
   const Array sorted = take_along(x, -1, order);
   const Array starts_run = sorted != pad(sorted, -1, 1, -1);
   const Array run_length = x.positions(-1) - where(starts_run, x.positions(-1), 0).scan(ReduceKind::kMax, -1);
-  return with_values(x, take_along(order, -1, extremum(run_length, ReduceKind::kMax)[1]));
+  return with_values(x, take_along(order, -1, extremum_with_index(run_length, ReduceKind::kMax)[1]));
 }
 
 /// One result along the last axis for each of `shares`.
@@ -57,7 +57,7 @@ Array quantiles(Array x, Array shares, const std::string& how, bool skips_nan) {
 
 void define_extrema(Operators& ops, ReduceKind kind) {
   const auto find = [=](Array x, std::optional<int64_t> dim, bool keep) {
-    return reduce_along(x, dim, keep, [=](Array rows) { return extremum(rows, kind); });
+    return reduce_along(x, dim, keep, [=](Array rows) { return extremum_with_index(rows, kind); });
   };
   ops.define(fmt::format("{}.dim(self, dim, keepdim=False)", name_of(kind)), find);
   ops.define(fmt::format("arg{}(self, dim=None, keepdim=False)", name_of(kind)),

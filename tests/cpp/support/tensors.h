@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <limits>
 #include <random>
 #include <string>
 #include <vector>
@@ -10,6 +11,8 @@
 #include "base/tensor.h"
 
 namespace lowbeam::testing {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 using Random = std::mt19937_64;
 

@@ -2,6 +2,10 @@ lowbeam_library(kernels
   PUBLIC lowbeam_base
   PRIVATE hwy::hwy)
 
+# Highway compiles each of these once for each instruction set, by including it again.
+file(GLOB simd_sources simd_*.cpp)
+set_source_files_properties(${simd_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 # SSSE3 without SSE4 is not worth its build time. The GEMM tile is an array of vectors, which sizeless types forbid.
 target_compile_definitions(lowbeam_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")

@@ -7,7 +7,7 @@
 namespace lowbeam::cpu {
 namespace {
 
-constexpr int64_t kPieceBytes = 1 << 18;
+constexpr int64_t kHashedPieceBytes = 1 << 18;
 
 Checksum checksum_of(const void* data, size_t size) {
   const XXH128_hash_t hash = XXH3_128bits(data, size);
@@ -19,8 +19,8 @@ Checksum checksum_of(const void* data, size_t size) {
 std::vector<Checksum> checksums_of(std::span<const Bytes> runs, PoolHandle& pool) {
   std::vector<std::string_view> pieces;
   for (const Bytes& run : runs) {
-    for (int64_t start = 0; start < run.size(); start += kPieceBytes) {
-      pieces.push_back(run.text().substr(start, kPieceBytes));
+    for (int64_t start = 0; start < run.size(); start += kHashedPieceBytes) {
+      pieces.push_back(run.text().substr(start, kHashedPieceBytes));
     }
   }
   std::vector<Checksum> of_pieces(pieces.size());
@@ -32,7 +32,7 @@ std::vector<Checksum> checksums_of(std::span<const Bytes> runs, PoolHandle& pool
   checksums.reserve(runs.size());
   const Checksum* next = of_pieces.data();
   for (const Bytes& run : runs) {
-    const int64_t count = ceil_quotient(run.size(), kPieceBytes);
+    const int64_t count = ceil_quotient(run.size(), kHashedPieceBytes);
     checksums.push_back(checksum_of(next, count * sizeof(Checksum)));
     next += count;
   }

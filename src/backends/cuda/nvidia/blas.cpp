@@ -12,7 +12,7 @@ namespace lowbeam::cuda {
 namespace {
 
 /// What NVIDIA advises for sm_90.
-constexpr uint64_t kMostWorkspace = 32 << 20;
+constexpr uint64_t kMaxBlasWorkspace = 32 << 20;
 
 const Library& cublas() {
   static const Library library = from_toolkit("cublasLt");
@@ -79,7 +79,7 @@ Preference preference_of(const GemmProblem& problem) {
   cublasLtMatmulPreference_t made = nullptr;
   LOWBEAM_BLAS(cublasLtMatmulPreferenceCreate, &made);
   Preference preference(made, LOWBEAM_FROM(cublas(), cublasLtMatmulPreferenceDestroy));
-  set(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostWorkspace);
+  set(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMaxBlasWorkspace);
   // The other schemes keep partial sums in the result's type.
   set(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, static_cast<uint32_t>(problem.a.alignment));

@@ -48,7 +48,7 @@ namespace {
 namespace fe = cudnn_frontend;
 using Graph = std::shared_ptr<fe::graph::Graph>;
 
-constexpr int64_t kMostWorkspace = 256 << 20;
+constexpr int64_t kMaxDnnWorkspace = 256 << 20;
 
 void check(cudnnStatus_t status, const char* call) {
   if (status == CUDNN_STATUS_SUCCESS) return;
@@ -96,7 +96,7 @@ std::optional<Solution> solution_of(const Graph& graph, const std::shared_ptr<vo
                                     const std::vector<fe::NumericalNote_t>& barred) {
   const auto passes = [](const auto& step) { return outcome_of(step).is_good(); };
   const auto choose = [&] {
-    return graph->deselect_numeric_notes(barred).deselect_workspace_greater_than(kMostWorkspace).check_support();
+    return graph->deselect_numeric_notes(barred).deselect_workspace_greater_than(kMaxDnnWorkspace).check_support();
   };
   int64_t workspace = 0;
   if (!passes([&] { return graph->validate(); }) ||

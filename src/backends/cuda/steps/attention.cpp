@@ -10,7 +10,7 @@ namespace {
 
 using ir::Value;
 
-bool suits_cudnn(const View& heads) {
+bool has_cudnn_layout(const View& heads) {
   for (int axis = 0; axis < 3; ++axis) {
     if (heads.shape[axis] != 1 && (heads.strides[axis] == 0 || !is_aligned(heads.strides[axis], heads.dtype)))
       return false;
@@ -46,10 +46,10 @@ class AttentionLowering {
 
   void lower(const plan::Task& whole) {
     with_result_for_library(
-        lowering_, whole, as_heads(node_.shape()), suits_cudnn, [&](plan::Task& task, const View& result) {
+        lowering_, whole, as_heads(node_.shape()), has_cudnn_layout, [&](plan::Task& task, const View& result) {
           const Value query = node_.input(0);
           std::vector<View> operands = {
-              result, operand_for_library(lowering_, task, query, as_heads(query.shape()), suits_cudnn),
+              result, operand_for_library(lowering_, task, query, as_heads(query.shape()), has_cudnn_layout),
               shared_heads(task, node_.input(1)), shared_heads(task, node_.input(2))};
           const bool has_mask = node_.inputs().size() > 3;
           const std::vector<View> mask = has_mask ? bias_and_peaks(task) : std::vector<View>();
@@ -75,7 +75,7 @@ class AttentionLowering {
   View shared_heads(const plan::Task& task, Value operand) {
     const View once = first_along(task.view_of(operand), repeats_, rows_);
     plan::Task reader{{}, {{operand, once}}, {}};
-    return operand_for_library(lowering_, reader, operand, as_heads(once.shape), suits_cudnn);
+    return operand_for_library(lowering_, reader, operand, as_heads(once.shape), has_cudnn_layout);
   }
 
   /// Both have a batch, and heads, only if the mask differs along those. Layers that share a mask share them.
