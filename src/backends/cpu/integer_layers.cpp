@@ -1,6 +1,6 @@
 #include "backends/cpu/integer_layers.h"
 
-#include "backends/cpu/kernels/quantized_panels.h"
+#include "backends/cpu/kernels/integer_panels.h"
 #include "ir/quantization.h"
 
 namespace lowbeam::cpu {
@@ -17,7 +17,7 @@ std::string_view obstacle_to_widening(Value right) {
     if (count == 1) continue;
     if (axis != right.rank() - 2 && count != right.size(axis)) return "its weight's columns share scales in groups";
     if (axis == right.rank() - 2 &&
-        (!count.is_constant() || sym::mod(right.size(axis), count * QuantizedPanels::kGranule) != 0)) {
+        (!count.is_constant() || sym::mod(right.size(axis), count * IntegerPanels::kGranule) != 0)) {
       return "its weight's groups are not a multiple of 8 long";
     }
   }

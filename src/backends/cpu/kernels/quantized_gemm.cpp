@@ -36,9 +36,9 @@ float reduced(const Kernels& kernels, ReduceKind kind, const float* row, int64_t
 
 void multiply_widened(const Kernels& kernels, Scratch& scratch, const Matrix& a, const QuantizedPanels& b, int64_t rows,
                       int64_t columns, const Epilogue& epilogue) {
-  const QuantizedPanels& integers = b.integers;
+  const IntegerPanels& integers = b.integers;
   const auto slab_of = [&](int64_t start, int64_t length, Scratch::Scope& scope) -> Slab {
-    const int64_t padded = round_up(length, QuantizedPanels::kGranule);
+    const int64_t padded = round_up(length, IntegerPanels::kGranule);
     auto* floats = scope.take<float>(round_up(columns, integers.width) * padded);
     for (int64_t column = 0; column < columns; column += integers.width) {
       kernels.quantized.widen(b.from(column), start, padded, floats + column * padded);

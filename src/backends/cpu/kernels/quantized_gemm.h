@@ -2,14 +2,14 @@
 #pragma once
 
 #include "backends/cpu/kernels/gemm.h"
-#include "backends/cpu/kernels/quantized_panels.h"
+#include "backends/cpu/kernels/integer_panels.h"
 
 namespace lowbeam::cpu {
 
 /// (integers - zero) * scale. Scale and zero have a row for each group of the integers' rows, and are float32,
-/// half precision or bytes. There is one group, or their size is a multiple of `QuantizedPanels::kGranule`.
+/// half precision or bytes. There is one group, or their size is a multiple of `IntegerPanels::kGranule`.
 struct QuantizedPanels {
-  QuantizedPanels integers;
+  IntegerPanels integers;
   Panels scale;
   Panels zero;
 
@@ -36,7 +36,7 @@ struct IntegerRows {
 
   /// An odd number of cache lines, so that the rows of a tile do not compete for one set of the cache.
   static int64_t stride_for(const Kernels& kernels, int64_t depth) {
-    return round_up(round_up(depth, QuantizedPanels::kGranule) / kernels.quantized.integers_per_word + kTailWords, 16) |
+    return round_up(round_up(depth, IntegerPanels::kGranule) / kernels.quantized.integers_per_word + kTailWords, 16) |
            16;
   }
 

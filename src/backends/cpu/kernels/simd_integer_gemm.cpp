@@ -48,7 +48,7 @@ template <class Dot, int kRows>
 void multiply_tile(const WordProduct& product, int64_t first_row) {
   constexpr int kTriples = (kRows + 2) / 3;
   /// The depth is padded to this many steps.
-  constexpr int kUnroll = QuantizedPanels::kGranule / Dot::kPerWord;
+  constexpr int kUnroll = IntegerPanels::kGranule / Dot::kPerWord;
   int32_t* c = product.c + first_row * product.c_stride;
   Ints sums[2 * kRows];
 #pragma GCC unroll 24
@@ -192,7 +192,7 @@ void prepare_rows(const Matrix& bytes, const Matrix& zeros, const IntegerRows& t
   /// What the tile takes a byte for is less than its unsigned form by this.
   constexpr int64_t kBias = Dot::kIsLeftSigned ? 128 : 0;
   const auto to_unsigned = static_cast<uint32_t>(-lowest_byte(bytes.dtype)) * kEachByte;
-  const int64_t quads = round_up(depth, QuantizedPanels::kGranule) / 4;
+  const int64_t quads = round_up(depth, IntegerPanels::kGranule) / 4;
   for (int64_t row = 0; row < rows; ++row) {
     const auto* __restrict source = bytes.at<const uint8_t>(row);
     uint32_t* __restrict words = to.from(row).words;

@@ -22,11 +22,11 @@ struct Fields {
 
   /// Masking a field where it lies takes one instruction, and leaves it too large by this. The last is shifted down.
   static constexpr float excess(int index) {
-    return index == kCount - 1 ? 1 : static_cast<float>(1U << QuantizedPanels::shift_of(index, kBits));
+    return index == kCount - 1 ? 1 : static_cast<float>(1U << IntegerPanels::shift_of(index, kBits));
   }
 
   HWY_INLINE static Vector in_excess(hn::Vec<Words> words, int index) {
-    const uint32_t mask = ((1U << kBits) - 1) << QuantizedPanels::shift_of(index, kBits);
+    const uint32_t mask = ((1U << kBits) - 1) << IntegerPanels::shift_of(index, kBits);
     const auto field = index == kCount - 1 ? hn::ShiftRight<32 - kBits>(words) : hn::And(words, hn::Set(kWords, mask));
     return hn::ConvertTo(kFloats, hn::BitCast(kIntegers, field));
   }
@@ -78,7 +78,7 @@ class FewRows {
   /// Copies `a`, divided by the excess of the field that each element meets, and sums its chunks.
   HWY_INLINE FewRows(const Matrix& a, const QuantizedPanels& b, float* work)
       : depth_(b.integers.padded_depth()), group_size_(b.group_size()), factors_(work), sums_(work + kRows * depth_) {
-    constexpr int64_t kPeriod = std::max(QuantizedPanels::kGranule, kLanes);
+    constexpr int64_t kPeriod = std::max(IntegerPanels::kGranule, kLanes);
     static constexpr auto kShrinking = [] {
       std::array<float, kPeriod> factors{};
       for (int i = 0; i < std::ssize(factors); ++i) factors[i] = 1 / Word::excess(i % Word::kCount);

@@ -29,7 +29,7 @@ QuantizedOperand::QuantizedOperand(Lowering& lowering, const plan::Task& task) {
 QuantizedPanels QuantizedOperand::panels(const Frame& frame, Scratch::Scope& scope, int64_t matrix, int64_t first,
                                          int64_t count) const {
   const int64_t width = frame.kernels.panel_width;
-  QuantizedPanels integers{nullptr, integers_.dtype, narrow_bits(layout_), frame[depth_], width};
+  IntegerPanels integers{nullptr, integers_.dtype, narrow_bits(layout_), frame[depth_], width};
   if (integers_.packed_buffer) {
     integers.words = reinterpret_cast<uint32_t*>(frame.buffers[*integers_.packed_buffer]);
     integers = integers.after(matrix, frame[columns_]).from(first);

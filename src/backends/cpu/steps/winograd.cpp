@@ -98,13 +98,13 @@ class WinogradStep : public Step {
   /// The channels of the input's pixels under a square window, whose corner is given as an output pixel.
   std::array<const float*, kMostPlanes> window(const Frame& frame, int64_t image, int64_t top, int64_t left,
                                                int side) const {
-    const Matrix image = images_.at(frame, image);
+    const Matrix input = images_.at(frame, image);
     std::array<const float*, kMostPlanes> pixels{};
     const float** pixel = pixels.data();
     for (int64_t y = top - padding_[0]; y < top - padding_[0] + side; ++y) {
       for (int64_t x = left - padding_[1]; x < left - padding_[1] + side; ++x) {
         const bool is_inside = y >= 0 && y < frame[images_.rows.size] && x >= 0 && x < frame[images_.columns.size];
-        *pixel++ = is_inside ? image.at<float>(y, x) : zeros_.data();
+        *pixel++ = is_inside ? input.at<float>(y, x) : zeros_.data();
       }
     }
     return pixels;

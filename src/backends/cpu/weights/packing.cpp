@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/kernels/quantized_panels.h"
+#include "backends/cpu/kernels/integer_panels.h"
 #include "backends/cpu/kernels/winograd.h"
 #include "ir/shapes.h"
 
@@ -16,7 +16,7 @@ Panels panels_of(const Plan& plan, const ir::Type& type, void* data = nullptr) {
   return {data, type.dtype, type.shape.end()[-2].constant_term(), plan.kernels.panel_width};
 }
 
-QuantizedPanels quantized_panels_of(const Plan& plan, const WeightBuffer& buffer, std::byte* data = nullptr) {
+IntegerPanels integer_panels_of(const Plan& plan, const WeightBuffer& buffer, std::byte* data = nullptr) {
   const ir::Type& type = buffer.weight.type;
   return {reinterpret_cast<uint32_t*>(data), type.dtype, narrow_bits(buffer.layout),
           type.shape.end()[-2].constant_term(), plan.kernels.panel_width};
@@ -96,7 +96,7 @@ int64_t stored_size(const Plan& plan, const WeightBuffer& buffer) {
       return round_up(as_stack(type)[0] * panels_of(plan, type).size_in_bytes(as_stack(type)[2]), 64);
     case Layout::kBytes:
     case Layout::kNibbles:
-      return round_up(as_stack(type)[0] * quantized_panels_of(plan, buffer).word_count(as_stack(type)[2]) * 4, 64);
+      return round_up(as_stack(type)[0] * integer_panels_of(plan, buffer).word_count(as_stack(type)[2]) * 4, 64);
     default: return winograd_filters(plan, buffer).size_in_bytes(as_stack(type)[2]);
   }
 }
@@ -110,7 +110,7 @@ void store(const Plan& plan, const WeightBuffer& buffer, const Tensor& elements,
       break;
     case Layout::kBytes:
     case Layout::kNibbles:
-      pack_in_pieces(plan.kernels, elements, quantized_panels_of(plan, buffer, memory.data()), pool);
+      pack_in_pieces(plan.kernels, elements, integer_panels_of(plan, buffer, memory.data()), pool);
       break;
     default: transform_in_bands(plan.kernels, elements, winograd_filters(plan, buffer, memory.data()), pool);
   }
@@ -127,7 +127,7 @@ Tensor unstored(const Plan& plan, const WeightBuffer& buffer, const Bytes& memor
   if (buffer.layout == Layout::kPanels) {
     unpack_all(plan.kernels, panels_of(plan, type, memory.data()), stack);
   } else {
-    unpack_all(plan.kernels, quantized_panels_of(plan, buffer, memory.data()), stack);
+    unpack_all(plan.kernels, integer_panels_of(plan, buffer, memory.data()), stack);
   }
   return stack;
 }

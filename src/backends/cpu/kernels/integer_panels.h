@@ -12,7 +12,7 @@ namespace lowbeam::cpu {
 ///
 /// A panel is rows of 32-bit words. A word holds 4 or 8 neighbours of one column as unsigned fields, counted from
 /// `lowest()`; of 8, the first four are the low halves of its bytes. A last row holds the sum of each column's fields.
-struct QuantizedPanels {
+struct IntegerPanels {
   /// The depth is filled up to a multiple of this with fields of 0, and so is the last panel's width.
   static constexpr int64_t kGranule = 8;
 
@@ -32,14 +32,14 @@ struct QuantizedPanels {
   int64_t word_rows() const { return padded_depth() * bits / 32; }
   uint32_t* sums() const { return words + word_rows() * width; }
 
-  QuantizedPanels from(int64_t column) const { return {words + column * (word_rows() + 1), dtype, bits, depth, width}; }
+  IntegerPanels from(int64_t column) const { return {words + column * (word_rows() + 1), dtype, bits, depth, width}; }
   /// Where a stack goes on after so many matrices of this many columns.
-  QuantizedPanels after(int64_t matrices, int64_t columns) const { return from(matrices * round_up(columns, width)); }
+  IntegerPanels after(int64_t matrices, int64_t columns) const { return from(matrices * round_up(columns, width)); }
   int64_t word_count(int64_t columns) const { return round_up(columns, width) * (word_rows() + 1); }
 };
 
 /// The elements must fit in the bits.
-void pack(const Kernels& kernels, const Matrix& from, const QuantizedPanels& to, int64_t columns);
-void unpack(const Kernels& kernels, const QuantizedPanels& from, const Matrix& to, int64_t columns);
+void pack(const Kernels& kernels, const Matrix& from, const IntegerPanels& to, int64_t columns);
+void unpack(const Kernels& kernels, const IntegerPanels& from, const Matrix& to, int64_t columns);
 
 }  // namespace lowbeam::cpu

@@ -1,4 +1,4 @@
-#include "backends/cpu/kernels/quantized_panels.h"
+#include "backends/cpu/kernels/integer_panels.h"
 
 #include <algorithm>
 #include <type_traits>
@@ -10,8 +10,7 @@ using One = std::integral_constant<int64_t, 1>;
 
 /// A stride of `One` is known to the compiler, which then reads whole words or vectors.
 template <int kBits>
-void pack_panel(const uint8_t* source, auto row_stride, auto column_stride, const QuantizedPanels& to,
-                int64_t columns) {
+void pack_panel(const uint8_t* source, auto row_stride, auto column_stride, const IntegerPanels& to, int64_t columns) {
   constexpr int64_t kFields = 32 / kBits;
   constexpr uint32_t kEachByte = 0x01010101;
   constexpr uint32_t kField = (1U << kBits) - 1;
@@ -35,7 +34,7 @@ void pack_panel(const uint8_t* source, auto row_stride, auto column_stride, cons
   for (int64_t row = whole * kFields; row < to.depth; ++row) {
     for (int64_t column = 0; column < columns; ++column) {
       const uint32_t field = (source[row * row_stride + column * column_stride] ^ flip) & kField;
-      to.words[whole * width + column] |= field << QuantizedPanels::shift_of(row, kBits);
+      to.words[whole * width + column] |= field << IntegerPanels::shift_of(row, kBits);
     }
   }
 
@@ -52,7 +51,7 @@ void pack_panel(const uint8_t* source, auto row_stride, auto column_stride, cons
 }
 
 template <int kBits>
-void pack_panel(const Matrix& from, const QuantizedPanels& to, int64_t columns) {
+void pack_panel(const Matrix& from, const IntegerPanels& to, int64_t columns) {
   const auto* source = from.at<const uint8_t>(0);
   if (from.row_stride == 1) {
     pack_panel<kBits>(source, One(), from.column_stride, to, columns);
@@ -65,7 +64,7 @@ void pack_panel(const Matrix& from, const QuantizedPanels& to, int64_t columns) 
 
 }  // namespace
 
-void pack(const Kernels& /*kernels*/, const Matrix& from, const QuantizedPanels& to, int64_t columns) {
+void pack(const Kernels& /*kernels*/, const Matrix& from, const IntegerPanels& to, int64_t columns) {
   for (int64_t column = 0; column < columns; column += to.width) {
     const int64_t width = std::min(to.width, columns - column);
     to.bits == 4 ? pack_panel<4>(from.from(0, column), to.from(column), width)
@@ -73,14 +72,14 @@ void pack(const Kernels& /*kernels*/, const Matrix& from, const QuantizedPanels&
   }
 }
 
-void unpack(const Kernels& /*kernels*/, const QuantizedPanels& from, const Matrix& to, int64_t columns) {
+void unpack(const Kernels& /*kernels*/, const IntegerPanels& from, const Matrix& to, int64_t columns) {
   const int log_fields = from.bits == 4 ? 3 : 2;
   const uint32_t field = (1U << from.bits) - 1;
   for (int64_t column = 0; column < columns; ++column) {
     const uint32_t* words = from.from(column / from.width * from.width).words + column % from.width;
     auto* target = to.at<uint8_t>(0, column);
     for (int64_t row = 0; row < from.depth; ++row) {
-      const int shift = from.bits == 4 ? QuantizedPanels::shift_of(row, 4) : QuantizedPanels::shift_of(row, 8);
+      const int shift = from.bits == 4 ? IntegerPanels::shift_of(row, 4) : IntegerPanels::shift_of(row, 8);
       const uint32_t word = words[(row >> log_fields) * from.width];
       target[row * to.row_stride] = static_cast<uint8_t>((word >> shift & field) + from.lowest());
     }
