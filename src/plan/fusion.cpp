@@ -32,13 +32,13 @@ ir::PerValue<bool> find_epilogues(const ir::Graph& graph) {
     if (ir::is_elementwise(node.op())) continue;
     for (const Value input : node.inputs()) must_be_whole[input] = true;
   }
-  ir::PerValue<bool> follows_product(graph);
-  const auto passes_on = [&](Value input) { return follows_product[input] && !must_be_whole[input]; };
+  ir::PerValue<bool> follows_matmul(graph);
+  const auto passes_on = [&](Value input) { return follows_matmul[input] && !must_be_whole[input]; };
   for (const Value node : graph.nodes) {
-    follows_product[node] =
+    follows_matmul[node] =
         takes_epilogue(node) || (ir::is_elementwise(node.op()) && std::ranges::any_of(node.inputs(), passes_on));
   }
-  return follows_product;
+  return follows_matmul;
 }
 
 }  // namespace
@@ -48,7 +48,7 @@ bool Group::works_on_rows() const { return std::ranges::any_of(members, is_row_o
 // From the outputs back: a node joins the group that holds all of its readers, if there is one and it has room.
 std::vector<Group> fuse(const ir::Graph& graph, const ir::Loops& loops, Epilogues epilogues) {
   constexpr int kStored = -1;
-  const ir::PerValue<bool> follows_product =
+  const ir::PerValue<bool> follows_matmul =
       epilogues == Epilogues::kAny ? find_epilogues(graph) : ir::PerValue<bool>(graph);
   ir::PerValue<std::optional<int>> reader(graph);
   for (const Value output : graph.outputs) reader[output] = kStored;
@@ -56,7 +56,7 @@ std::vector<Group> fuse(const ir::Graph& graph, const ir::Loops& loops, Epilogue
   std::vector<Group> groups;
   const auto can_join = [&](Value node, const Group& group) {
     if (loops.home(node) != loops.home(group.members.front())) return false;
-    if (follows_product[node]) return !group.matmul && !group.works_on_rows();
+    if (follows_matmul[node]) return !group.matmul && !group.works_on_rows();
     return ir::is_elementwise(node.op()) || (is_row_operation(node) && !node.is<ir::Reduce>() && !group.matmul);
   };
   for (auto next = graph.nodes.rbegin(); next != graph.nodes.rend(); ++next) {

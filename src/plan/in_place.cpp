@@ -5,12 +5,12 @@
 namespace lowbeam::plan {
 
 bool update_in_place(std::vector<Task>& tasks, size_t first, const Update& update) {
-  const int lasting = update.lasting.buffer;
+  const int persistent = update.persistent.buffer;
   const int next = update.next.buffer;
   const auto keeps_old_elements = [&](const Task& task) {
     if (!task.group.members.empty() || task.result.buffer != next) return false;
     View old = task.result;
-    old.buffer = lasting;
+    old.buffer = persistent;
     return task.operands.front().second == old;
   };
   const auto begin = tasks.begin() + static_cast<std::ptrdiff_t>(first);
@@ -18,14 +18,14 @@ bool update_in_place(std::vector<Task>& tasks, size_t first, const Update& updat
   for (const Task& task : std::span(begin, tasks.end())) {
     if (keeps_old_elements(task)) continue;
     has_begun |= task.result.buffer == next;
-    const auto is_old = [&](const auto& operand) { return operand.second.buffer == lasting; };
+    const auto is_old = [&](const auto& operand) { return operand.second.buffer == persistent; };
     if (has_begun && std::ranges::any_of(task.operands, is_old)) return false;
   }
 
   tasks.erase(std::remove_if(begin, tasks.end(), keeps_old_elements), tasks.end());
   for (Task& task : std::span(tasks).subspan(first)) {
-    if (task.result.buffer == next) task.result.buffer = lasting;
-    for (auto& [value, view] : task.operands) view.buffer = view.buffer == next ? lasting : view.buffer;
+    if (task.result.buffer == next) task.result.buffer = persistent;
+    for (auto& [value, view] : task.operands) view.buffer = view.buffer == next ? persistent : view.buffer;
   }
   return true;
 }

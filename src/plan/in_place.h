@@ -6,7 +6,7 @@ namespace lowbeam::plan {
 
 /// A buffer that lasts, such as a cache or a loop's variable, and the buffer in which its next value is made.
 struct Update {
-  View lasting;
+  View persistent;
   View next;
 };
 

@@ -28,7 +28,7 @@ class MemoryPlan {
 
  private:
   /// The buffers of each place, in order of time.
-  std::vector<std::vector<Lifetime>> places_;
+  std::vector<std::vector<Lifetime>> slots_;
 };
 
 }  // namespace lowbeam::plan

@@ -19,7 +19,7 @@ class Scheduler {
         uses_(ir::count_uses(graph)),
         stages_(graph),
         groups_(graph),
-        wishes_(graph),
+        placements_(graph),
         views_(graph),
         next_buffers_(graph) {}
 
@@ -31,12 +31,12 @@ class Scheduler {
     std::vector<View> outputs;
     for (const Value output : results) {
       outputs.push_back(allocate(Buffer::Kind::kOutput, output.type()));
-      if (!wishes_[output]) wishes_[output] = outputs.back();
+      if (!placements_[output]) placements_[output] = outputs.back();
     }
-    wish_for_updates(written, new_values);
+    place_updates(written, new_values);
 
     number_stages(ir::Loops::kOutside);
-    std::for_each(graph_.nodes.rbegin(), graph_.nodes.rend(), [this](Value node) { wish_for_operands(node); });
+    std::for_each(graph_.nodes.rbegin(), graph_.nodes.rend(), [this](Value node) { place_operands(node); });
     for (const Group& group : fuse(graph_, loops_, epilogues)) groups_[group.root()] = group;
     schedule_body(ir::Loops::kOutside);
     for (size_t i = 0; i < outputs.size(); ++i) copy(results[i], outputs[i]);
@@ -91,26 +91,26 @@ class Scheduler {
     schedule_.tasks.push_back({{{node}, {}}, {{node.input(), views_[node.input()]}}, {}, role});
   }
 
-  void wish_for_updates(std::span<const Value> lasting, std::span<const Value> next) {
-    for (size_t i = 0; i < lasting.size(); ++i) {
-      next_buffers_[lasting[i]] = allocate(Buffer::Kind::kScratch, next[i].type());
-      if (!wishes_[next[i]] && loops_.home(next[i]) == loops_.home(lasting[i])) {
-        wishes_[next[i]] = next_buffers_[lasting[i]];
+  void place_updates(std::span<const Value> persistent, std::span<const Value> next) {
+    for (size_t i = 0; i < persistent.size(); ++i) {
+      next_buffers_[persistent[i]] = allocate(Buffer::Kind::kScratch, next[i].type());
+      if (!placements_[next[i]] && loops_.home(next[i]) == loops_.home(persistent[i])) {
+        placements_[next[i]] = next_buffers_[persistent[i]];
       }
       is_update_.insert(next[i].id());
     }
   }
 
   /// Gives inputs or carried values their next values, all at once, since one may be made from another.
-  void update(std::span<const Value> lasting, std::span<const Value> next, size_t first_task) {
-    for (size_t i = 0; i < lasting.size(); ++i) {
-      if (next[i] != lasting[i]) copy(next[i], next_buffers_[lasting[i]]);
+  void update(std::span<const Value> persistent, std::span<const Value> next, size_t first_task) {
+    for (size_t i = 0; i < persistent.size(); ++i) {
+      if (next[i] != persistent[i]) copy(next[i], next_buffers_[persistent[i]]);
     }
     std::vector<Task> copies;
-    for (size_t i = 0; i < lasting.size(); ++i) {
-      const Update buffers{views_[lasting[i]], next_buffers_[lasting[i]]};
-      if (next[i] == lasting[i] || update_in_place(schedule_.tasks, first_task, buffers)) continue;
-      copies.push_back({{}, {{next[i], buffers.next}}, buffers.lasting});
+    for (size_t i = 0; i < persistent.size(); ++i) {
+      const Update buffers{views_[persistent[i]], next_buffers_[persistent[i]]};
+      if (next[i] == persistent[i] || update_in_place(schedule_.tasks, first_task, buffers)) continue;
+      copies.push_back({{}, {{next[i], buffers.next}}, buffers.persistent});
     }
     schedule_.tasks.insert(schedule_.tasks.end(), copies.begin(), copies.end());
   }
@@ -122,9 +122,9 @@ class Scheduler {
 
   /// Where the node's result should go.
   View destination(Value node) {
-    std::optional<View>& wish = wishes_[node];
-    if (!wish) wish = allocate(Buffer::Kind::kScratch, node.type());
-    return *wish;
+    std::optional<View>& placement = placements_[node];
+    if (!placement) placement = allocate(Buffer::Kind::kScratch, node.type());
+    return *placement;
   }
 
   void for_each_part(Value concat, const auto& visit) {
@@ -139,25 +139,25 @@ class Scheduler {
 
   /// Tells the node's operands where to put themselves so that the node costs nothing. It is only a wish: an operand
   /// that is not computed, such as an input, stays where it is.
-  void wish_for_operands(Value node) {
+  void place_operands(Value node) {
     // Others may read a cache where it lies, as nothing more is written there.
     const bool may_share = is_update_.contains(node.id()) && ir::is_view(node.op());
-    const auto wish = [&](Value operand, const std::optional<View>& view) {
-      const bool is_free = uses_[operand] == 1 || (may_share && !wishes_[operand]);
-      if (is_free && stages_[operand] == stages_[node]) wishes_[operand] = view;
+    const auto place = [&](Value operand, const std::optional<View>& view) {
+      const bool is_free = uses_[operand] == 1 || (may_share && !placements_[operand]);
+      if (is_free && stages_[operand] == stages_[node]) placements_[operand] = view;
     };
     if (node.is<ir::Loop>()) {
-      wish_for_updates(ir::carried_by(node), ir::next_of(node));
+      place_updates(ir::carried_by(node), ir::next_of(node));
     } else if (node.is<ir::Scatter>()) {
-      wish(node.input(0), destination(node));
+      place(node.input(0), destination(node));
     } else if (node.is<ir::Concat>()) {
-      for_each_part(node, wish);
+      for_each_part(node, place);
     } else if (const auto* permute = node.as<ir::Permute>();
                permute != nullptr && permute->order.back() == node.rank() - 1) {
-      wish(node.input(),
-           destination(node).permuted(ir::inverse_of(permute->order)));  // whole rows move, which is cheap
-    } else if (const std::optional<View>& own = wishes_[node]; own && node.is<ir::Reshape>()) {
-      wish(node.input(), own->reshaped(node.input().shape()));
+      place(node.input(),
+            destination(node).permuted(ir::inverse_of(permute->order)));  // whole rows move, which is cheap
+    } else if (const std::optional<View>& own = placements_[node]; own && node.is<ir::Reshape>()) {
+      place(node.input(), own->reshaped(node.input().shape()));
     }
   }
 
@@ -189,7 +189,7 @@ class Scheduler {
       const int buffer = allocate(Buffer::Kind::kConstant, {node.dtype(), {}}, node).buffer;
       views_[node] = {buffer, node.dtype(), node.shape(), std::vector<Expr>(node.rank(), 0), 0};
     } else if (node.is<ir::Concat>()) {
-      for_each_part(node, [this](Value part, const View& place) { copy(part, place); });
+      for_each_part(node, [this](Value part, const View& target) { copy(part, target); });
       views_[node] = destination(node);
     } else if (const auto* last = node.as<ir::Final>()) {
       views_[node] = views_[node.input().input(last->index)];
@@ -219,7 +219,7 @@ class Scheduler {
   int stage_ = 0;
   /// Under its root.
   ir::PerValue<Group> groups_;
-  ir::PerValue<std::optional<View>> wishes_;
+  ir::PerValue<std::optional<View>> placements_;
   ir::PerValue<View> views_;
   /// Where the next value of an input or a carried value is made.
   ir::PerValue<View> next_buffers_;

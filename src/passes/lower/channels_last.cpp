@@ -30,13 +30,13 @@ Value channels_last(ir::Builder& b, Value value) {
 
 /// The same operation on operands whose axes are in this order, if there is one.
 std::optional<ir::Op> reordered(ir::Op op, const ir::Axes& order) {
-  const ir::Axes place = ir::inverse_of(order);
+  const ir::Axes new_axis = ir::inverse_of(order);
   if (auto* slice = std::get_if<ir::Slice>(&op)) {
-    slice->axis = place[slice->axis];
+    slice->axis = new_axis[slice->axis];
   } else if (auto* concat = std::get_if<ir::Concat>(&op)) {
-    concat->axis = place[concat->axis];
+    concat->axis = new_axis[concat->axis];
   } else if (auto* reduce = std::get_if<ir::Reduce>(&op)) {
-    reduce->axes = ir::permuted(place, reduce->axes);
+    reduce->axes = ir::permuted(new_axis, reduce->axes);
     std::ranges::sort(reduce->axes);
   } else if (auto* pool = std::get_if<ir::Pool>(&op)) {
     ir::Sliding& window = pool->window;
@@ -52,7 +52,7 @@ std::optional<ir::Op> reordered(ir::Op op, const ir::Axes& order) {
 }
 
 /// `filters` is [O, window..., C / groups].
-Array product_of(const ir::Convolution& op, Array x, Array filters, DType dtype) {
+Array convolution_as_matmul(const ir::Convolution& op, Array x, Array filters, DType dtype) {
   const std::vector<int64_t> size = ir::static_sizes({filters.shape().begin() + 1, filters.shape().end() - 1});
   const auto all_are = [](const auto& list, int value) { return std::ranges::count(list, value) == std::ssize(list); };
   const ir::Expr count = filters.size(0);
@@ -80,8 +80,8 @@ Rule convolve_channels_last(bool is_rounded) {
   return [is_rounded](Rewriter& b, Value node) -> Value {
     const auto* op = node.as<ir::Convolution>();
     if (op == nullptr || compute_type(node.dtype()) != DType::kF32 || !ir::is_static(node.input(1).shape())) return {};
-    Array result = product_of(*op, {b, channels_last(b, node.input(0))}, {b, channels_last(b, node.input(1))},
-                              is_rounded ? node.dtype() : DType::kF32);
+    Array result = convolution_as_matmul(*op, {b, channels_last(b, node.input(0))},
+                                         {b, channels_last(b, node.input(1))}, is_rounded ? node.dtype() : DType::kF32);
     if (node.inputs().size() > 2) result = result.widened() + Array(b, node.input(2)).widened();
     return result.cast(node.dtype()).move_axis(-1, 1);
   };

@@ -17,7 +17,7 @@ Part along(std::optional<int> axis, ir::Slice slice) {
 }
 
 /// The node's operation, for a result that is only this slice.
-ir::Op narrowed(Value node, const ir::Slice& slice) {
+ir::Op sliced_op(Value node, const ir::Slice& slice) {
   const ir::Shape shape = ir::with_size(node.shape(), slice.axis, slice.length);
   if (node.is<ir::Reshape>()) return ir::Reshape{shape};
   if (node.is<ir::Broadcast>()) return ir::Broadcast{shape};
@@ -54,10 +54,10 @@ ir::PerValue<Part> find_parts_to_compute(const ir::Graph& graph) {
 }
 
 /// Slices beneath a broadcast, so that later passes still see which axes repeat.
-Value take(ir::Builder& b, Value whole, const ir::Slice& slice) {
+Value slice_of(ir::Builder& b, Value whole, const ir::Slice& slice) {
   if (!whole.is<ir::Broadcast>()) return b.emit(slice, {whole});
   const bool repeats = whole.input().size(slice.axis) == 1;
-  return b.emit(narrowed(whole, slice), {repeats ? whole.input() : b.emit(slice, whole.inputs())});
+  return b.emit(sliced_op(whole, slice), {repeats ? whole.input() : b.emit(slice, whole.inputs())});
 }
 
 }  // namespace
@@ -73,10 +73,10 @@ ir::Graph drop_unread_rows(const ir::Graph& graph) {
     std::vector<Value> operands = rebuilt.of(node.inputs());
     const std::vector<Part> wanted = parts_read_by(node, parts[node]);
     for (size_t i = 0; i < operands.size(); ++i) {
-      if (wanted[i] && !parts[node.input(i)]) operands[i] = take(b, operands[i], *wanted[i]);
+      if (wanted[i] && !parts[node.input(i)]) operands[i] = slice_of(b, operands[i], *wanted[i]);
     }
     if (parts[node]) {
-      rebuilt[node] = b.emit(narrowed(node, *parts[node]), operands);
+      rebuilt[node] = b.emit(sliced_op(node, *parts[node]), operands);
     } else {
       rebuilt[node] = node.is<ir::Slice>() ? operands[0] : b.emit(node.op(), operands);
     }

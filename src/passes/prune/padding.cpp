@@ -14,7 +14,7 @@ using ir::Value;
 /// What a value is computed from.
 struct Sources {
   bool input = false;
-  bool product = false;
+  bool matmul = false;
 };
 
 ir::PerValue<Sources> find_sources(const ir::Graph& graph) {
@@ -23,7 +23,7 @@ ir::PerValue<Sources> find_sources(const ir::Graph& graph) {
     Sources& own = sources[node];
     own = {node.is<ir::Input>(), node.is<ir::MatMul>() || node.is<ir::Linear>() || node.is<ir::Attention>()};
     for (const Value input : node.inputs()) {
-      own = {own.input || sources[input].input, own.product || sources[input].product};
+      own = {own.input || sources[input].input, own.matmul || sources[input].matmul};
     }
   }
   return sources;
@@ -38,7 +38,7 @@ class PaddingFinder {
         padding_{{}, {}, decltype(Padding::ignored)(graph)} {}
 
   std::optional<Padding> run() && {
-    const auto first = std::ranges::find_if(graph_.nodes, [this](Value node) { return hides_keys(node); });
+    const auto first = std::ranges::find_if(graph_.nodes, [this](Value node) { return masks_keys(node); });
     if (first == graph_.nodes.end()) return std::nullopt;
     padding_.tokens = {first->size(0), first->input(1).size(-2)};
     for (const Value output : graph_.outputs) read(output, std::nullopt);
@@ -49,9 +49,9 @@ class PaddingFinder {
  private:
   using Ignored = std::optional<TokenAxes>;
 
-  bool is_mask(Value value) const { return sources_[value].input && !sources_[value].product; }
+  bool is_mask(Value value) const { return sources_[value].input && !sources_[value].matmul; }
 
-  bool hides_keys(Value node) const {
+  bool masks_keys(Value node) const {
     const auto* attention = node.as<ir::Attention>();
     if (attention == nullptr || attention->causal || node.rank() < 3 || node.inputs().size() < 4) return false;
     return is_mask(node.input(3)) &&
@@ -63,8 +63,8 @@ class PaddingFinder {
   }
 
   /// One number for each token, or null.
-  Value token_mask(Value factor) const {
-    const Value mask = unbroadcast(factor);
+  Value token_mask(Value operand) const {
+    const Value mask = unbroadcast(operand);
     const bool is_per_token = has_tokens(mask, {}) && sym::product(ir::trailing(mask.shape(), mask.rank() - 2)) == 1;
     return is_per_token && is_mask(mask) ? mask : Value();
   }
@@ -91,14 +91,14 @@ class PaddingFinder {
 
   void visit(Value node) {
     std::vector<Ignored> operands = inherited(node);
-    if (hides_keys(node) && has_tokens(node.input(1), {0, node.rank() - 2})) {
+    if (masks_keys(node) && has_tokens(node.input(1), {0, node.rank() - 2})) {
       padding_.readers.push_back({node, unbroadcast(node.input(3))});
       operands[1] = operands[2] = TokenAxes{0, node.rank() - 2};
     } else if (const auto* slice = node.as<ir::Slice>();
-               slice != nullptr && slice->axis == 1 && has_tokens(node.input(), {}) && sources_[node].product) {
+               slice != nullptr && slice->axis == 1 && has_tokens(node.input(), {}) && sources_[node].matmul) {
       padding_.readers.push_back({node, {}});
       operands[0] = TokenAxes{};
-    } else if (node.is(BinaryKind::kMul) && !padding_.ignored[node] && sources_[node].product) {
+    } else if (node.is(BinaryKind::kMul) && !padding_.ignored[node] && sources_[node].matmul) {
       for (const int side : {0, 1}) {
         const Value mask = token_mask(node.input(side));
         if (!mask) continue;

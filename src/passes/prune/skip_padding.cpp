@@ -34,7 +34,7 @@ ir::Op with_one_token_axis(ir::Op op) {
 }
 
 /// Gathering costs about a hundredth of a layer, which a batch without padding does not win back.
-bool pays(const ir::Graph& graph, const Padding& padding) {
+bool is_profitable(const ir::Graph& graph, const Padding& padding) {
   int balance = 0;
   for (const Value node : graph.nodes) {
     if (!is_projection(node) || node.rank() < 3 || ir::Shape{node.size(0), node.size(1)} != padding.tokens) continue;
@@ -88,7 +88,7 @@ class Packer {
     is_live = is_live.broadcast(padding_.tokens).flatten();
     const Array positions = true_positions(is_live);
     live_ = {positions / sym::max(length, 1), positions % sym::max(length, 1)};
-    places_ = (is_live.cast(DType::kI64).scan(ReduceKind::kSum, 0) - 1).reshape(padding_.tokens);
+    packed_indices_ = (is_live.cast(DType::kI64).scan(ReduceKind::kSum, 0) - 1).reshape(padding_.tokens);
   }
 
   void rebuild(Value node) {
@@ -106,7 +106,7 @@ class Packer {
   }
 
   Value whole(Value value) {
-    if (!whole_[value]) whole_[value] = gather(Array(b_, packed_[value]), {places_});
+    if (!whole_[value]) whole_[value] = gather(Array(b_, packed_[value]), {packed_indices_});
     return whole_[value];
   }
 
@@ -128,14 +128,14 @@ class Packer {
   /// The sequence and the position of each live token.
   ir::Arrays live_;
   /// For each token, its place among the live ones, or that of the last live one before it.
-  Array places_;
+  Array packed_indices_;
 };
 
 }  // namespace
 
 ir::Graph skip_padding(const ir::Graph& graph) {
   const std::optional<Padding> padding = ir::has_control(graph) ? std::nullopt : find_padding(graph);
-  return padding && pays(graph, *padding) ? Packer(graph, *padding).run() : graph;
+  return padding && is_profitable(graph, *padding) ? Packer(graph, *padding).run() : graph;
 }
 
 }  // namespace lowbeam::passes

@@ -82,13 +82,13 @@ Value after_move(ir::Builder& b, Value source, Value move) {
   return b.emit(source.op(), {b.emit(move.op(), operands), scale, zero});
 }
 
-ir::Dequantize of_any_byte(DType integers, DType result) {
+ir::Dequantize full_range_dequantize(DType integers, DType result) {
   return {lowest_byte(integers), lowest_byte(integers) + 255, result};
 }
 
-Value as_plain_numbers(ir::Builder& b, Value integers, DType dtype) {
+Value dequantized_with_unit_scale(ir::Builder& b, Value integers, DType dtype) {
   const Shape single(integers.rank(), 1);
-  return b.emit(of_any_byte(integers.dtype(), dtype),
+  return b.emit(full_range_dequantize(integers.dtype(), dtype),
                 {integers, b.constant({DType::kF32, 1}, single), b.constant({integers.dtype(), 0}, single)});
 }
 
@@ -98,9 +98,9 @@ bool picks_elements(Value node) {
   return node.is(BinaryKind::kMax) && node.input(1).number() == 0;
 }
 
-Value quantized_again(ir::Builder& b, Value source, Value picked) {
+Value requantized(ir::Builder& b, Value source, Value picked) {
   if (picked.dtype() != DType::kF32 || !ir::is_per_tensor(source) || !has_whole_zero(source)) return {};
-  const ir::Dequantize op = of_any_byte(source.input().dtype(), picked.dtype());
+  const ir::Dequantize op = full_range_dequantize(source.input().dtype(), picked.dtype());
   const Value integers =
       b.emit(ir::Quantize{op.min, op.max, source.input().dtype()}, {picked, source.input(1), source.input(2)});
   return b.emit(op, {integers, source.input(1), source.input(2)});
@@ -128,7 +128,8 @@ Value as_dequantized(ir::Builder& b, Value value) {
   if (compute_type(value.dtype()) != DType::kF32) return {};
   if (value.is<ir::Dequantize>()) return is_byte(value.input().dtype()) ? value : Value();
   if (value.is<ir::RoundRows>()) return ir::rounded_to_bytes({b, value.input()}, {value.rank() - 1});
-  if (value.is<ir::Cast>() && is_byte(value.input().dtype())) return as_plain_numbers(b, value.input(), value.dtype());
+  if (value.is<ir::Cast>() && is_byte(value.input().dtype()))
+    return dequantized_with_unit_scale(b, value.input(), value.dtype());
 
   const bool moves = ir::is_view(value.op()) || value.is<ir::Gather>();
   const bool is_step = (value.is(BinaryKind::kMul) || value.is(BinaryKind::kSub)) &&
@@ -138,7 +139,7 @@ Value as_dequantized(ir::Builder& b, Value value) {
   if (!source) return {};
   if (moves) return after_move(b, source, value);
   if (is_step) return with_parameter(b, source, value);
-  if (!value.is<ir::Cast>()) return quantized_again(b, source, value);
+  if (!value.is<ir::Cast>()) return requantized(b, source, value);
   if (is_half(source.dtype())) return {};  // it has been rounded
   ir::Dequantize op = *source.as<ir::Dequantize>();
   op.dtype = value.dtype();

@@ -12,60 +12,60 @@ namespace {
 /// So many products of two differences of bytes cannot overflow an int32.
 constexpr int64_t kMaxDepth = 1 << 15;
 
-bool is_convolution(Value product) { return product.is<ir::Convolution>() || product.is<ir::PatchMatMul>(); }
+bool is_convolution(Value matmul) { return matmul.is<ir::Convolution>() || matmul.is<ir::PatchMatMul>(); }
 
 /// The axes of a factor that a sum runs along.
-ir::Axes summed_axes(Value product, size_t factor) {
-  const int rank = product.input(factor).rank();
-  if (factor == 0 ? is_convolution(product) : product.is<ir::Convolution>()) return ir::axes_between(1, rank);
-  return {factor == 0 ? rank - 1 : rank - 2};
+ir::Axes summed_axes(Value matmul, size_t operand) {
+  const int rank = matmul.input(operand).rank();
+  if (operand == 0 ? is_convolution(matmul) : matmul.is<ir::Convolution>()) return ir::axes_between(1, rank);
+  return {operand == 0 ? rank - 1 : rank - 2};
 }
 
-bool has_blocks_along(Value factor, const ir::Axes& axes) {
-  return std::ranges::any_of(axes, [&](int axis) { return ir::block_count(factor.inputs(), axis) != 1; });
+bool has_blocks_along(Value operand, const ir::Axes& axes) {
+  return std::ranges::any_of(axes, [&](int axis) { return ir::block_count(operand.inputs(), axis) != 1; });
 }
 
 /// Whether several neighbours along an axis share a scale, though not all do.
-bool has_groups(Value factor) {
-  for (int axis = 0; axis < factor.rank(); ++axis) {
-    const ir::Expr count = ir::block_count(factor.inputs(), axis);
-    if (count != 1 && count != factor.size(axis)) return true;
+bool has_groups(Value operand) {
+  for (int axis = 0; axis < operand.rank(); ++axis) {
+    const ir::Expr count = ir::block_count(operand.inputs(), axis);
+    if (count != 1 && count != operand.size(axis)) return true;
   }
   return false;
 }
 
 }  // namespace
 
-QuantizedOperands QuantizedOperands::of(ir::Builder& b, Value product) {
-  const Value right = as_dequantized(b, product.input(1));
-  return {right ? as_dequantized(b, product.input(0)) : Value(), right};
+QuantizedOperands QuantizedOperands::of(ir::Builder& b, Value matmul) {
+  const Value right = as_dequantized(b, matmul.input(1));
+  return {right ? as_dequantized(b, matmul.input(0)) : Value(), right};
 }
 
-std::string_view QuantizedOperands::obstacle(Value product) const {
+std::string_view QuantizedOperands::obstacle(Value matmul) const {
   if (!right) {
-    const Value weight = ir::weight_beneath(product.input(1));
+    const Value weight = ir::weight_beneath(matmul.input(1));
     if (!weight) return "its second factor is float, and no weight";
-    const bool is_small = sym::product(weight.shape()).constant_term() < kLeastQuantizedElements;
+    const bool is_small = sym::product(weight.shape()).constant_term() < kMinQuantizedElements;
     return is_small ? "its weight is float, and too small for quantize to touch" : "its weight is float";
   }
   if (!left) return "its input is float";
-  if (has_blocks_along(right, summed_axes(product, 1)) || has_groups(right)) return "its weight is scaled in groups";
-  if (has_blocks_along(left, summed_axes(product, 0)) || has_groups(left)) {
+  if (has_blocks_along(right, summed_axes(matmul, 1)) || has_groups(right)) return "its weight is scaled in groups";
+  if (has_blocks_along(left, summed_axes(matmul, 0)) || has_groups(left)) {
     return "its input has several scales within one sum";
   }
   if (!has_whole_zero(left) || !has_whole_zero(right)) return "a zero point is not known to be one of the integers";
-  const ir::Expr depth = sym::product(ir::permuted(right.shape(), summed_axes(product, 1)));
+  const ir::Expr depth = sym::product(ir::permuted(right.shape(), summed_axes(matmul, 1)));
   return depth.range().max > kMaxDepth ? "its sums may have over 32,768 terms, and overflow int32" : "";
 }
 
-Value product_of(ir::Builder& b, Value product, Value left, Value right, FunctionRef<ir::Array(ir::Array)> finish) {
-  ir::Op op = product.is<ir::Linear>() || product.is<ir::MatMul>() ? ir::MatMul{DType::kF32} : product.op();
+Value product_of(ir::Builder& b, Value matmul, Value left, Value right, FunctionRef<ir::Array(ir::Array)> finish) {
+  ir::Op op = matmul.is<ir::Linear>() || matmul.is<ir::MatMul>() ? ir::MatMul{DType::kF32} : matmul.op();
   if (auto* patches = std::get_if<ir::PatchMatMul>(&op)) patches->dtype = DType::kF32;
-  if (product.is<ir::GroupedMatMul>()) return finish({b, b.emit(op, {left, right, product.input(2)})});
+  if (matmul.is<ir::GroupedMatMul>()) return finish({b, b.emit(op, {left, right, matmul.input(2)})});
   const ir::Array result = finish({b, b.emit(op, {left, right})});
-  if (product.inputs().size() < 3) return result;
-  const ir::Array bias = ir::Array(b, product.input(2)).widened();
-  return result + (product.is<ir::Convolution>() ? bias.with_trailing_axes(product.rank() - 2) : bias);
+  if (matmul.inputs().size() < 3) return result;
+  const ir::Array bias = ir::Array(b, matmul.input(2)).widened();
+  return result + (matmul.is<ir::Convolution>() ? bias.with_trailing_axes(matmul.rank() - 2) : bias);
 }
 
 }  // namespace lowbeam::passes

@@ -22,15 +22,15 @@ struct QuantizedOperands {
   ir::Value left;
   ir::Value right;
 
-  static QuantizedOperands of(ir::Builder& b, ir::Value product);
+  static QuantizedOperands of(ir::Builder& b, ir::Value matmul);
 
   /// Empty if the product can be a sum of products of integers that fits in int32, and is scaled afterwards.
   /// Else a clause for users, such as "its input is float".
-  std::string_view obstacle(ir::Value product) const;
+  std::string_view obstacle(ir::Value matmul) const;
 };
 
 /// The product of other factors, which are float32, with its bias but not yet rounded. `finish` comes before the bias.
-ir::Value product_of(ir::Builder& b, ir::Value product, ir::Value left, ir::Value right,
+ir::Value product_of(ir::Builder& b, ir::Value matmul, ir::Value left, ir::Value right,
                      FunctionRef<ir::Array(ir::Array)> finish);
 
 }  // namespace lowbeam::passes

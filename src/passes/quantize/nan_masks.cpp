@@ -27,9 +27,9 @@ struct Masked {
   Value mask;
 };
 
-class Deferrer {
+class NanDeferrer {
  public:
-  Deferrer(const ir::Graph& graph, const ir::Weights& weights)
+  NanDeferrer(const ir::Graph& graph, const ir::Weights& weights)
       : graph_(graph), weights_(weights), rebuilt_(graph), masked_(graph), is_fixed_(graph) {}
 
   ir::Graph run() && {
@@ -188,7 +188,7 @@ class Deferrer {
 
 }  // namespace
 
-ir::Graph defer_nans(const ir::Graph& graph, const ir::Weights& weights) { return Deferrer(graph, weights).run(); }
+ir::Graph defer_nans(const ir::Graph& graph, const ir::Weights& weights) { return NanDeferrer(graph, weights).run(); }
 
 bool has_nan(const Tensor& tensor) {
   return any_element(tensor, [](double element) { return std::isnan(element); });

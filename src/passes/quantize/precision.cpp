@@ -112,27 +112,28 @@ ir::Graph keep_float32(const ir::Graph& graph, const std::vector<std::string>& p
 ir::Graph downcast_floats(const ir::Graph& graph, DType half, const std::vector<std::string>& kept) {
   const ir::Graph raised = canonical(graph);  // a norm that is written out would square in half precision
   ir::PerValue<bool> follows_layer(raised);
-  ir::PerValue<bool> is_narrow(raised);
+  ir::PerValue<bool> is_downcast(raised);
   for (const Value node : raised.nodes) {
     follows_layer[node] =
         is_layer(node) || std::ranges::any_of(node.inputs(), [&](Value x) -> bool { return follows_layer[x]; });
   }
   const ir::PerValue<bool> is_statistic = find_statistics(raised, follows_layer);
   for (const Value node : raised.nodes) {
-    is_narrow[node] = (follows_layer[node] && !is_statistic[node] && !is_kept(node, kept)) || ir::weight_beneath(node);
+    is_downcast[node] =
+        (follows_layer[node] && !is_statistic[node] && !is_kept(node, kept)) || ir::weight_beneath(node);
   }
-  for (const Value output : raised.outputs) is_narrow[output] = is_narrow[output] && !ir::weight_beneath(output);
+  for (const Value output : raised.outputs) is_downcast[output] = is_downcast[output] && !ir::weight_beneath(output);
   for (auto node = raised.nodes.rbegin(); node != raised.nodes.rend(); ++node) {
-    const bool is_wide = !is_narrow[*node] || ir::is_control(node->op()) || ir::is_quantization(node->op());
+    const bool is_wide = !is_downcast[*node] || ir::is_control(node->op()) || ir::is_quantization(node->op());
     for (const Value input : node->inputs()) {
-      if (is_wide && ir::weight_beneath(input)) is_narrow[input] = false;
+      if (is_wide && ir::weight_beneath(input)) is_downcast[input] = false;
     }
   }
   return retype(
       raised,
       [&](Value node, DType dtype) {
         if (is_kept(node, kept)) return compute_type(dtype);
-        return is_narrow[node] && dtype == DType::kF32 ? half : dtype;
+        return is_downcast[node] && dtype == DType::kF32 ? half : dtype;
       },
       true);
 }

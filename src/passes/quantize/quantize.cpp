@@ -27,19 +27,19 @@ struct Role {
 };
 
 /// The weight that a factor is a part of, or a transpose of, with the axis that `depth` is in it.
-std::optional<std::pair<Value, int>> trace_to_weight(Value factor, int depth) {
-  for (; factor.is<ir::Permute>() || factor.is<ir::Slice>(); factor = factor.input()) {
-    if (const auto* permute = factor.as<ir::Permute>()) depth = permute->order[depth];
+std::optional<std::pair<Value, int>> trace_to_weight(Value operand, int depth) {
+  for (; operand.is<ir::Permute>() || operand.is<ir::Slice>(); operand = operand.input()) {
+    if (const auto* permute = operand.as<ir::Permute>()) depth = permute->order[depth];
   }
-  const bool suits = factor.is<ir::Weight>() && compute_type(factor.dtype()) == DType::kF32 &&
-                     sym::product(factor.shape()).constant_term() >= kLeastQuantizedElements;
-  return suits ? std::optional(std::pair(factor, depth)) : std::nullopt;
+  const bool suits = operand.is<ir::Weight>() && compute_type(operand.dtype()) == DType::kF32 &&
+                     sym::product(operand.shape()).constant_term() >= kMinQuantizedElements;
+  return suits ? std::optional(std::pair(operand, depth)) : std::nullopt;
 }
 
 bool is_dense_convolution(Value node) { return node.is<ir::Convolution>() && node.as<ir::Convolution>()->groups == 1; }
 
 ir::PerValue<Role> find_roles(const ir::Graph& graph) {
-  constexpr int64_t kLeastRowLength = 32;
+  constexpr int64_t kMinRowLength = 32;
   ir::PerValue<Role> roles(graph);
   ir::PerValue<bool> follows_input(graph);
   for (const Value node : graph.nodes) {
@@ -54,7 +54,7 @@ ir::PerValue<Role> find_roles(const ir::Graph& graph) {
     } else if (node.is<ir::Gather>() && node.inputs().size() == 2 && follows_input[node.input(1)]) {
       const Value table = node.input();
       if (table.rank() != 2 || !table.is<ir::Weight>() || !trace_to_weight(table, 1)) continue;
-      if (table.size(1).constant_term() < kLeastRowLength) continue;
+      if (table.size(1).constant_term() < kMinRowLength) continue;
       if (!roles[table].is_multiplied) roles[table].depth = {1};
       roles[table].is_looked_up = true;
     }
@@ -62,23 +62,23 @@ ir::PerValue<Role> find_roles(const ir::Graph& graph) {
   return roles;
 }
 
-Array in_eight_bits(Array weight, const Axes& depth, DType dtype) {
+Array quantize_to_int8(Array weight, const Axes& depth, DType dtype) {
   const Array scale = maximum(abs(weight).max(depth) / 127, ir::kLeastScale);
   const Array zero = weight.sibling(weight.builder().constant({DType::kI8, 0}, ir::Shape(weight.rank(), 1)));
   return round_trip(weight, {-127, 127, DType::kI8}, scale, zero, dtype);
 }
 
 // A bfloat16 scale is coarse, but the integers are chosen for it, and it has float32's range.
-Array in_four_bits(Array weight, int depth, DType dtype) {
+Array quantize_to_int4(Array weight, int depth, DType dtype) {
   const ir::Expr groups = sym::floor_div(weight.size(depth), kGroupSize);
-  const ir::Arrays levels =
+  const ir::Arrays parameters =
       spanning_levels(weight.regroup(depth, 1, {groups, kGroupSize}), {depth + 1}, 15, DType::kBF16);
-  return round_trip(weight, {0, 15, DType::kU8}, levels[0].merge(depth, 2), levels[1].merge(depth, 2), dtype);
+  return round_trip(weight, {0, 15, DType::kU8}, parameters[0].merge(depth, 2), parameters[1].merge(depth, 2), dtype);
 }
 
 /// A weight is `levels * spread + centre`, where the last two are vectors along its depth, if it has them.
-struct Narrowed {
-  Array levels;
+struct QuantizedWeight {
+  Array values;
   std::optional<Array> spread{};
   Array centre{};
 
@@ -88,7 +88,7 @@ struct Narrowed {
 class Quantizer {
  public:
   Quantizer(const ir::Graph& graph, Scheme scheme)
-      : graph_(graph), scheme_(scheme), roles_(find_roles(graph)), narrowed_(graph), rebuilt_(graph) {}
+      : graph_(graph), scheme_(scheme), roles_(find_roles(graph)), quantized_(graph), rebuilt_(graph) {}
 
   ir::Graph run() && {
     copy_requirements(graph_, b_);
@@ -103,65 +103,65 @@ class Quantizer {
   Value rebuild(Value node) {
     std::vector<Value> operands = rebuilt_.of(node.inputs());
     if (!roles_[node].depth.empty()) {
-      const Narrowed& weight = narrowed_[node] = narrow({b_, b_.emit(node.op())}, roles_[node]);
-      return weight.spread ? weight.restore(weight.levels) : weight.levels;
+      const QuantizedWeight& weight = quantized_[node] = quantize_weight({b_, b_.emit(node.op())}, roles_[node]);
+      return weight.spread ? weight.restore(weight.values) : weight.values;
     }
-    if (node.is<ir::Gather>() && narrowed_[node.input()].spread && operands.size() == 2) {
-      const Narrowed& table = narrowed_[node.input()];
-      return table.restore({b_, b_.emit(node.op(), {table.levels, operands[1]})}).reshape(node.shape());
+    if (node.is<ir::Gather>() && quantized_[node.input()].spread && operands.size() == 2) {
+      const QuantizedWeight& table = quantized_[node.input()];
+      return table.restore({b_, b_.emit(node.op(), {table.values, operands[1]})}).reshape(node.shape());
     }
     if (!ir::is_matmul(node.op()) && !is_dense_convolution(node)) return b_.emit(node.op(), operands);
     const auto found = trace_to_weight(node.input(1), node.input(1).rank() - 2);
     if (!found) return b_.emit(node.op(), operands);
 
-    const Value factor = node.input(1);
-    const bool is_transpose = factor.is<ir::Permute>() && factor.input() == found->first;
-    if (narrowed_[found->first].spread && is_transpose) return multiply_table(node, operands);
-    operands[0] = input_of(node, {b_, operands[0]});
+    const Value operand = node.input(1);
+    const bool is_transpose = operand.is<ir::Permute>() && operand.input() == found->first;
+    if (quantized_[found->first].spread && is_transpose) return multiply_table(node, operands);
+    operands[0] = quantized_input(node, {b_, operands[0]});
     return b_.emit(node.op(), operands);
   }
 
   // x @ (levels * spread + centre).T = (x * spread) @ levels.T + x . centre
   Value multiply_table(Value node, const std::vector<Value>& operands) {
-    const Narrowed& table = narrowed_[node.input(1).input()];
+    const QuantizedWeight& table = quantized_[node.input(1).input()];
     // The two terms could be opposite infinities. So a row that has one is scaled down until that is 1, and the rest 0.
     const Array given = Array(b_, operands[0]).widened();
     const Array is_infinite = abs(given).max({-1}) == ir::kInfinity;
     const Array x = where(is_infinite, where(abs(given) == ir::kInfinity, clamp(given, -1, 1), 0), given);
     const Array magnitude = where(is_infinite, ir::kInfinity, ir::Term(1).beside(x));
 
-    const Array scaled = input_of(node, (x * table.spread.value().flatten()).cast(node.dtype()));
-    const Array product = matmul(scaled, table.levels.transpose()).widened();
+    const Array scaled = quantized_input(node, (x * table.spread.value().flatten()).cast(node.dtype()));
+    const Array product = matmul(scaled, table.values.transpose()).widened();
     const Array result = (product + (x * table.centre.flatten()).sum({-1})) * magnitude;
     return (node.is<ir::Linear>() ? result + Array(b_, operands[2]).widened() : result).cast(node.dtype());
   }
 
-  Array input_of(Value product, Array x) {
-    if (scheme_ != Scheme::kInt8 || product.is<ir::GroupedMatMul>() || as_dequantized(b_, x)) return x;
-    return product.is<ir::Convolution>() ? rounded_if_finite(x, ir::axes_between(1, x.rank()))
-                                         : x.sibling(b_.emit(ir::RoundRows{}, {x}));
+  Array quantized_input(Value node, Array x) {
+    if (scheme_ != Scheme::kInt8 || node.is<ir::GroupedMatMul>() || as_dequantized(b_, x)) return x;
+    return node.is<ir::Convolution>() ? rounded_if_finite(x, ir::axes_between(1, x.rank()))
+                                      : x.sibling(b_.emit(ir::RoundRows{}, {x}));
   }
 
-  Narrowed narrow(Array stored, const Role& role) const {
+  QuantizedWeight quantize_weight(Array stored, const Role& role) const {
     Array weight = stored.widened();
-    Narrowed narrowed;
-    if (scores_tokens(stored, role)) {
-      narrowed.centre = weight.mean({0});
-      weight = weight - narrowed.centre;
+    QuantizedWeight quantized;
+    if (is_output_projection(stored, role)) {
+      quantized.centre = weight.mean({0});
+      weight = weight - quantized.centre;
       const Array deviation = sqrt((weight * weight).mean({0}));
-      weight = weight / narrowed.spread.emplace(where(deviation > 0, deviation, 1));
+      weight = weight / quantized.spread.emplace(where(deviation > 0, deviation, 1));
     }
     const bool takes_groups = scheme_ == Scheme::kInt4Weights && role.is_multiplied && role.depth.size() == 1 &&
                               sym::mod(weight.size(role.depth[0]), kGroupSize) == 0;
-    narrowed.levels = takes_groups ? in_four_bits(weight, role.depth[0], stored.dtype())
-                                   : in_eight_bits(weight, role.depth, stored.dtype());
-    return narrowed;
+    quantized.values = takes_groups ? quantize_to_int4(weight, role.depth[0], stored.dtype())
+                                    : quantize_to_int8(weight, role.depth, stored.dtype());
+    return quantized;
   }
 
   /// Whether a matrix has a row for each word of a vocabulary, and is multiplied. Language models feed it a few huge
   /// features, along which all its rows are nearly equal; rounding there would drown the differences between them. So
   /// each feature's mean and spread are taken out first.
-  static bool scores_tokens(Array weight, const Role& role) {
+  static bool is_output_projection(Array weight, const Role& role) {
     constexpr int kTall = 8;
     if (!role.is_multiplied || weight.rank() != 2 || role.depth != Axes{1}) return false;
     return role.is_looked_up || weight.size(0).constant_term() > kTall * weight.size(1).constant_term();
@@ -170,7 +170,7 @@ class Quantizer {
   const ir::Graph& graph_;
   Scheme scheme_;
   ir::PerValue<Role> roles_;
-  ir::PerValue<Narrowed> narrowed_;
+  ir::PerValue<QuantizedWeight> quantized_;
   ir::PerValue<Value> rebuilt_;
   ir::Builder b_;
 };

@@ -25,7 +25,7 @@ struct Mask {
 
 /// What a softmax is applied to: `scale * product`, and then the masks, first to last.
 struct Scores {
-  Value product;
+  Value matmul;
   double scale = 1;
   std::vector<Mask> masks{};
 };
@@ -124,7 +124,7 @@ Value unscaled(Value x, double& scale) {
   return scaling->operand;
 }
 
-Value raise_product(Rewriter& b, Value node) {
+Value raise_attention_matmul(Rewriter& b, Value node) {
   if (!node.is<ir::MatMul>() || node.rank() < 2 || compute_type(node.dtype()) != DType::kF32) return {};
   Value weights = node.input(0);
   while (b.is_sole_use(weights) && (is_float_cast(weights) || regroups_batches(weights))) weights = weights.input();
@@ -132,7 +132,7 @@ Value raise_product(Rewriter& b, Value node) {
   const Value softmax = guarded ? guarded : weights;
   if (!softmax.is<ir::Softmax>() || !b.is_sole_use(weights) || !b.is_sole_use(softmax)) return {};
   const std::optional<Scores> scores = match_scores(b, softmax.input(), kMaxSteps);
-  if (!scores || scores->product.input().dtype() != node.dtype() || node.input().dtype() != node.dtype()) return {};
+  if (!scores || scores->matmul.input().dtype() != node.dtype() || node.input().dtype() != node.dtype()) return {};
 
   ir::Attention attention{.scale = scores->scale, .masked_row_gives_zero = static_cast<bool>(guarded)};
   const ir::Shape batch = ir::leading(node.shape(), 2);
@@ -140,8 +140,8 @@ Value raise_product(Rewriter& b, Value node) {
     const ir::Shape shape = ir::joined(batch, ir::trailing(x.shape(), 2));
     return x.rank() == 2 ? b.broadcast(x, shape) : b.reshape(x, shape);
   };
-  std::vector<Value> inputs = {batched(unscaled(scores->product.input(0), attention.scale)),
-                               b.transpose(batched(unscaled(scores->product.input(1), attention.scale))),
+  std::vector<Value> inputs = {batched(unscaled(scores->matmul.input(0), attention.scale)),
+                               b.transpose(batched(unscaled(scores->matmul.input(1), attention.scale))),
                                batched(node.input(1))};
   if (!scores->masks.empty()) {
     inputs.push_back(combine_masks(b, scores->masks, node.input(0).shape(), attention));
@@ -167,7 +167,7 @@ Value drop_widening(Rewriter& b, Value node) {
 }  // namespace
 
 ir::Graph raise_attention(const ir::Graph& graph) {
-  std::vector<Rule> rules = {raise_product, drop_widening};
+  std::vector<Rule> rules = {raise_attention_matmul, drop_widening};
   add_view_rules(rules);  // the keys' two transposes must cancel before their cast can be seen
   return rewrite(graph, rules);
 }

@@ -17,12 +17,12 @@ using enum BinaryKind;
 using ir::Shape;
 
 /// Where the elements of a value lie, in every call.
-struct Levels {
+struct ValueRange {
   double min = -std::numeric_limits<double>::infinity();
   double max = std::numeric_limits<double>::infinity();
-  bool are_whole = false;
+  bool is_integral = false;
 
-  bool fit(DType dtype) const { return are_whole && min >= lowest_byte(dtype) && max <= lowest_byte(dtype) + 255; }
+  bool fits(DType dtype) const { return is_integral && min >= lowest_byte(dtype) && max <= lowest_byte(dtype) + 255; }
 };
 
 struct Bounded {
@@ -61,34 +61,33 @@ std::optional<Clamped> match_clamp(Value node) {
 Value without_shift(Rewriter& b, Value difference) {
   if (!difference.is(kSub) || !difference.input().is<ir::MatMul>() || difference.dtype() != DType::kI32)
     return difference;
-  const Value product = difference.input();
+  const Value matmul = difference.input();
   const auto cast_from = [](Value value, DType dtype) {
     return value.is<ir::Cast>() && value.input().dtype() == dtype;
   };
-  if (product.rank() != 2 || !cast_from(product.input(), DType::kU8) ||
-      !cast_from(product.input().input(), DType::kI32)) {
+  if (matmul.rank() != 2 || !cast_from(matmul.input(), DType::kU8) || !cast_from(matmul.input().input(), DType::kI32)) {
     return difference;
   }
-  const std::optional<WithNumber> shifted = match_with_number(product.input().input().input(), kAdd);
+  const std::optional<WithNumber> shifted = match_with_number(matmul.input().input().input(), kAdd);
   const std::optional<WithNumber> excess = match_with_number(unbroadcast(difference.input(1)), kMul);
   if (!shifted || shifted->number != 128 || !cast_from(shifted->operand, DType::kI8) || !excess ||
-      excess->number != 128 || excess->operand != b.reduce(ReduceKind::kSum, product.input(1), {0})) {
+      excess->number != 128 || excess->operand != b.reduce(ReduceKind::kSum, matmul.input(1), {0})) {
     return difference;
   }
-  b.set_origin_like(product);
-  return b.matmul(shifted->operand, product.input(1));
+  b.set_origin_like(matmul);
+  return b.matmul(shifted->operand, matmul.input(1));
 }
 
-class Raiser {
+class QuantizerRaiser {
  public:
-  explicit Raiser(const ir::Weights& weights) : weights_(weights) {}
+  explicit QuantizerRaiser(const ir::Weights& weights) : weights_(weights) {}
 
   RaisedQuantizers run(const ir::Graph& graph) && {
     const Rule rule = [this](Rewriter& b, Value node) {
       read_.clear();
-      const Value raised = node.is(kMul)               ? raise_chain(b, node)
-                           : ir::has_levels(node.op()) ? narrow_zero(b, node)
-                                                       : raise_integer_product(b, node);
+      const Value raised = node.is(kMul)               ? raise_fake_quantization(b, node)
+                           : ir::has_levels(node.op()) ? retype_zero_point(b, node)
+                                                       : raise_integer_matmul(b, node);
       if (raised) frozen_.merge(read_);
       has_fired_ |= static_cast<bool>(raised);
       return raised;
@@ -101,7 +100,7 @@ class Raiser {
  private:
   // (clamp(round(x / scale + zero), low, high) - zero) * scale -> dequantize(quantize(x)). The zero may also come after
   // the rounding, or not at all.
-  Value raise_chain(Rewriter& b, Value node) {
+  Value raise_fake_quantization(Rewriter& b, Value node) {
     const Value scale = node.input(1);
     const Value zero = node.input().is(kSub) ? node.input().input(1) : Value();
     const std::optional<Clamped> clamped = match_clamp(zero ? node.input().input() : node.input());
@@ -113,44 +112,46 @@ class Raiser {
     const Value quotient = adds_zero_first ? without_zero(rounded.input()) : rounded.input();
     if (!quotient.is(kDiv) || quotient.input(1) != scale || (zero && quotient == clamped->operand.input())) return {};
 
-    const Levels low = levels_of(clamped->low);
-    const Levels high = levels_of(clamped->high);
-    const Levels range{low.min, high.max,
-                       low.are_whole && high.are_whole && low.min == low.max && high.min == high.max};
+    const ValueRange low = range_of(clamped->low);
+    const ValueRange high = range_of(clamped->high);
+    const ValueRange range{low.min, high.max,
+                           low.is_integral && high.is_integral && low.min == low.max && high.min == high.max};
     const DType dtype = range.min < 0 ? DType::kI8 : DType::kU8;
-    if (!range.fit(dtype) || range.min > range.max) return {};
-    const Value narrow = zero ? narrowed(b, compact(b, zero), dtype) : b.constant({dtype, 0}, Shape(node.rank(), 1));
-    if (!narrow) return {};
+    if (!range.fits(dtype) || range.min > range.max) return {};
+    const Value zero_point =
+        zero ? integer_zero_point(b, compact(b, zero), dtype) : b.constant({dtype, 0}, Shape(node.rank(), 1));
+    if (!zero_point) return {};
     const int min = static_cast<int>(range.min);
     const int max = static_cast<int>(range.max);
     const Value integers = b.emit(ir::Quantize{min, max, dtype, /*by_reciprocal=*/false, adds_zero_first},
-                                  {quotient.input(), compact(b, scale), narrow});
-    const Value restored = b.emit(ir::Dequantize{min, max, node.dtype()}, {integers, compact(b, scale), narrow});
+                                  {quotient.input(), compact(b, scale), zero_point});
+    const Value restored = b.emit(ir::Dequantize{min, max, node.dtype()}, {integers, compact(b, scale), zero_point});
     has_masks_ = true;
     // With an infinite scale every step is 0, and then NaN.
-    const ir::Array is_spoilt =
+    const ir::Array gives_nan =
         is_nan(ir::Array(b, clamped->operand)) | (abs(ir::Array(b, compact(b, scale))) == ir::kInfinity);
-    return with_nans(is_spoilt, {b, restored});
+    return with_nans(gives_nan, {b, restored});
   }
 
-  Value narrow_zero(Rewriter& b, Value node) {
+  Value retype_zero_point(Rewriter& b, Value node) {
     const DType dtype = node.is<ir::Quantize>() ? node.dtype() : node.input().dtype();
-    const Value zero = is_byte(dtype) && node.input(2).dtype() != dtype ? narrowed(b, node.input(2), dtype) : Value();
+    const Value zero =
+        is_byte(dtype) && node.input(2).dtype() != dtype ? integer_zero_point(b, node.input(2), dtype) : Value();
     return zero ? b.emit(node.op(), {node.input(0), node.input(1), zero}) : Value();
   }
 
   // float(matmul(int32(a), int32(b))) -> matmul(float(a), float(b)), where a and b are bytes.
-  static Value raise_integer_product(Rewriter& b, Value node) {
+  static Value raise_integer_matmul(Rewriter& b, Value node) {
     if (!node.is<ir::Cast>() || compute_type(node.dtype()) != DType::kF32) return {};
-    const Value product = without_shift(b, node.input());
-    if (!product.is<ir::MatMul>() || product.dtype() != DType::kI32) return {};
-    std::vector<Value> factors;
-    for (const Value factor : product.inputs()) {
-      if (!factor.is<ir::Cast>() || !is_byte(factor.input().dtype())) return {};
-      factors.push_back(as_dequantized(b, b.cast(factor.input(), DType::kF32)));
+    const Value matmul = without_shift(b, node.input());
+    if (!matmul.is<ir::MatMul>() || matmul.dtype() != DType::kI32) return {};
+    std::vector<Value> operands;
+    for (const Value operand : matmul.inputs()) {
+      if (!operand.is<ir::Cast>() || !is_byte(operand.input().dtype())) return {};
+      operands.push_back(as_dequantized(b, b.cast(operand.input(), DType::kF32)));
     }
-    b.set_origin_like(product);
-    return b.cast(b.matmul(factors[0], factors[1]), node.dtype());
+    b.set_origin_like(matmul);
+    return b.cast(b.matmul(operands[0], operands[1]), node.dtype());
   }
 
   static Value compact(Rewriter& b, Value parameter) {
@@ -158,55 +159,55 @@ class Raiser {
     return constant != nullptr ? b.constant(constant->value, Shape(parameter.rank(), 1)) : unbroadcast(parameter);
   }
 
-  Value narrowed(Rewriter& b, Value zero, DType dtype) {
-    const Levels levels = levels_of(zero);
-    if (!levels.fit(dtype)) return {};
-    return levels.min == levels.max ? b.constant({dtype, levels.min}, Shape(zero.rank(), 1)) : b.cast(zero, dtype);
+  Value integer_zero_point(Rewriter& b, Value zero, DType dtype) {
+    const ValueRange range = range_of(zero);
+    if (!range.fits(dtype)) return {};
+    return range.min == range.max ? b.constant({dtype, range.min}, Shape(zero.rank(), 1)) : b.cast(zero, dtype);
   }
 
-  Levels levels_of(Value value) {
+  ValueRange range_of(Value value) {
     value = unbroadcast(value);
     if (const std::optional<double> number = value.number()) return {*number, *number, std::trunc(*number) == *number};
     if (const std::optional<Tensor> known = evaluate(value, 0); known && known->count() > 0) {
-      Levels levels{known->at(0).to_double(), known->at(0).to_double(), true};
+      ValueRange range{known->at(0).to_double(), known->at(0).to_double(), true};
       for (int64_t i = 0; i < known->count(); ++i) {
         const double element = known->at(i).to_double();
-        levels = {std::min(levels.min, element), std::max(levels.max, element),
-                  levels.are_whole && std::trunc(element) == element};
+        range = {std::min(range.min, element), std::max(range.max, element),
+                 range.is_integral && std::trunc(element) == element};
       }
-      return levels;
+      return range;
     }
-    return levels_by_form(value);
+    return inferred_range(value);
   }
 
   /// Of a zero point that each call works out, and then rounds and clamps in some order.
-  Levels levels_by_form(Value value) {
-    if (ir::is_view(value.op())) return levels_of(value.input());
+  ValueRange inferred_range(Value value) {
+    if (ir::is_view(value.op())) return range_of(value.input());
     if (value.is<ir::Cast>()) {
-      const Levels levels = levels_of(value.input());
-      const bool is_kept = levels.fit(value.dtype() == DType::kU8 ? DType::kU8 : DType::kI8) ||
-                           (levels.fit(DType::kU8) && size_of(value.dtype()) > 1);
-      return is_kept && value.dtype() != DType::kBool ? levels : Levels{.are_whole = !is_float(value.dtype())};
+      const ValueRange range = range_of(value.input());
+      const bool is_kept = range.fits(value.dtype() == DType::kU8 ? DType::kU8 : DType::kI8) ||
+                           (range.fits(DType::kU8) && size_of(value.dtype()) > 1);
+      return is_kept && value.dtype() != DType::kBool ? range : ValueRange{.is_integral = !is_float(value.dtype())};
     }
     if (value.is(UnaryKind::kRound)) {
-      const Levels levels = levels_of(value.input());
-      return {std::nearbyint(levels.min), std::nearbyint(levels.max), true};
+      const ValueRange range = range_of(value.input());
+      return {std::nearbyint(range.min), std::nearbyint(range.max), true};
     }
     if (const std::optional<Clamped> clamped = match_clamp(value)) {
-      const Levels low = levels_of(clamped->low);
-      const Levels high = levels_of(clamped->high);
+      const ValueRange low = range_of(clamped->low);
+      const ValueRange high = range_of(clamped->high);
       if (low.max > high.min) return {};
-      return {low.min, high.max, low.are_whole && high.are_whole && levels_of(clamped->operand).are_whole};
+      return {low.min, high.max, low.is_integral && high.is_integral && range_of(clamped->operand).is_integral};
     }
     const bool is_sum = (value.is(kAdd) || value.is(kSub)) && value.input().is<ir::Constant>();
-    return {.are_whole = !is_float(value.dtype()) ||
-                         (is_sum && levels_of(value.input(0)).are_whole && levels_of(value.input(1)).are_whole)};
+    return {.is_integral = !is_float(value.dtype()) ||
+                           (is_sum && range_of(value.input(0)).is_integral && range_of(value.input(1)).is_integral)};
   }
 
   /// The elements of a value that a few light steps make from small weights.
   std::optional<Tensor> evaluate(Value value, int depth) {
-    constexpr int kMostSteps = 8;
-    if (depth > kMostSteps || value.is<ir::Input>() || ir::is_control(value.op()) || value.is<ir::Reduce>() ||
+    constexpr int kMaxEvaluationDepth = 8;
+    if (depth > kMaxEvaluationDepth || value.is<ir::Input>() || ir::is_control(value.op()) || value.is<ir::Reduce>() ||
         !ir::is_static(ir::sizes_in(value)) || is_heavy(value)) {
       return std::nullopt;
     }
@@ -235,8 +236,9 @@ class Raiser {
 }  // namespace
 
 RaisedQuantizers raise_quantizers(const ir::Graph& graph, const ir::Weights& weights) {
-  const auto is_clue = [](Value node) { return node.is(UnaryKind::kRound) || is_byte(node.dtype()); };
-  return std::ranges::any_of(graph.nodes, is_clue) ? Raiser(weights).run(graph) : RaisedQuantizers{graph, {}};
+  const auto may_quantize = [](Value node) { return node.is(UnaryKind::kRound) || is_byte(node.dtype()); };
+  return std::ranges::any_of(graph.nodes, may_quantize) ? QuantizerRaiser(weights).run(graph)
+                                                        : RaisedQuantizers{graph, {}};
 }
 
 }  // namespace lowbeam::passes

@@ -6,27 +6,27 @@ namespace lowbeam::passes {
 namespace {
 
 /// No view may come between such a product and its operands, or a back end would not find their integers.
-bool is_quantized(Value product) { return product.input(1).is<ir::Dequantize>(); }
+bool is_quantized(Value matmul) { return matmul.input(1).is<ir::Dequantize>(); }
 
 // reshape(matmul(x, y)) -> matmul(reshape(x), reshape(y)), where only rows or batches are regrouped. The reshapes
 // then cancel against those that made the operands, and what follows the product can be fused with it.
-Value reshape_before_product(Rewriter& b, Value node) {
+Value reshape_before_matmul(Rewriter& b, Value node) {
   if (!node.is<ir::Reshape>()) return {};
-  const Value product = node.input();
-  if ((!product.is<ir::MatMul>() && !product.is<ir::Linear>()) || !b.is_sole_use(product)) return {};
-  if (is_quantized(product)) return {};
-  std::vector<Value> inputs = product.inputs();
+  const Value matmul = node.input();
+  if ((!matmul.is<ir::MatMul>() && !matmul.is<ir::Linear>()) || !b.is_sole_use(matmul)) return {};
+  if (is_quantized(matmul)) return {};
+  std::vector<Value> inputs = matmul.inputs();
   const bool is_batched = inputs[1].rank() > 2;
   const int kept = is_batched ? 2 : 1;
-  if (node.rank() < kept || ir::trailing(node.shape(), kept) != ir::trailing(product.shape(), kept)) return {};
+  if (node.rank() < kept || ir::trailing(node.shape(), kept) != ir::trailing(matmul.shape(), kept)) return {};
   // With no columns, equal counts of elements say nothing of the rows.
-  if (sym::product(ir::leading(node.shape(), kept)) != sym::product(ir::leading(product.shape(), kept))) return {};
+  if (sym::product(ir::leading(node.shape(), kept)) != sym::product(ir::leading(matmul.shape(), kept))) return {};
   for (int i = 0; i < kept; ++i) {
     inputs[i] =
         b.reshape(inputs[i], ir::joined(ir::leading(node.shape(), kept), ir::trailing(inputs[i].shape(), kept)));
   }
-  b.set_origin_like(product);
-  return b.emit(product.op(), inputs);
+  b.set_origin_like(matmul);
+  return b.emit(matmul.op(), inputs);
 }
 
 // matmul(x, broadcast(w)) -> matmul(x, w), where every batch has the same matrix.
@@ -40,6 +40,6 @@ Value share_matrix(Rewriter& b, Value node) {
 
 }  // namespace
 
-void add_matmul_rules(std::vector<Rule>& rules) { rules.insert(rules.end(), {reshape_before_product, share_matrix}); }
+void add_matmul_rules(std::vector<Rule>& rules) { rules.insert(rules.end(), {reshape_before_matmul, share_matrix}); }
 
 }  // namespace lowbeam::passes

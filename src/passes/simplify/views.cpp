@@ -56,7 +56,7 @@ Value drop_empty_parts(Rewriter& b, Value node) {
 }
 
 // What has no elements, or is a sum or the like of none, is a constant. Consumers of files stumble over empty tensors.
-Value fold_emptiness(Rewriter& b, Value node) {
+Value fold_empty_tensors(Rewriter& b, Value node) {
   if (node.inputs().empty() || ir::is_control(node.op())) return {};
   if (std::ranges::count(node.shape(), 0) != 0 || (node.is<ir::MatMul>() && node.input().size(-1) == 0)) {
     return b.constant_like(node, 0);
@@ -71,7 +71,7 @@ Value fold_emptiness(Rewriter& b, Value node) {
 
 void add_view_rules(std::vector<Rule>& rules) {
   rules.insert(rules.end(), {merge_shapes<ir::Reshape>, merge_shapes<ir::Broadcast>, merge_permutes, merge_slices,
-                             permute_as_reshape, slice_of_concat, drop_empty_parts, fold_emptiness});
+                             permute_as_reshape, slice_of_concat, drop_empty_parts, fold_empty_tensors});
 }
 
 }  // namespace lowbeam::passes
