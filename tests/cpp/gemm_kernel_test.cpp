@@ -29,13 +29,13 @@ void check_product(const cpu::Kernels& kernels, const Tensor& a, const Tensor& b
   const int64_t columns = b.shape()[1];
   const Tensor expected = plain_product(a, b);
   const auto check = [&](FunctionRef<void(const cpu::Epilogue&)> multiply) {
-    for (const bool offers_finish : {false, true}) {
+    for (const bool offers_inline_epilogue : {false, true}) {
       const Tensor padded = Tensor::filled({kF32, kGuard}, {rows, columns + 1}).copy();
       const cpu::Matrix c = matrix_of(padded);
       const auto take = [&](int64_t row, int64_t count, const cpu::Matrix& strip) {
         convert(kernels, strip, c.from(row, 0), count, columns);
       };
-      multiply({take, offers_finish ? std::optional(cpu::Finish{{}, c}) : std::nullopt});
+      multiply({take, offers_inline_epilogue ? std::optional(cpu::InlineEpilogue{{}, c}) : std::nullopt});
       EXPECT_TRUE(is_close(padded.sliced(1, 0, columns), expected, 1e-5)) << b.type_str();
       EXPECT_EQ(values_of(padded.sliced(1, columns, 1)), std::vector(rows, kGuard));
     }

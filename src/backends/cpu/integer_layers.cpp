@@ -11,7 +11,7 @@ using ir::Value;
 using passes::Rewriter;
 
 /// Why the kernels cannot even widen these weights on the way; empty if they can.
-std::string_view obstacle_to_widening(Value right) {
+std::string_view obstacle_to_dequantizing(Value right) {
   for (int axis = 0; axis < right.rank(); ++axis) {
     const ir::Expr count = ir::block_count(right.inputs(), axis);
     if (count == 1) continue;
@@ -24,7 +24,7 @@ std::string_view obstacle_to_widening(Value right) {
   return "";
 }
 
-Value as_factor(Rewriter& b, Value dequantized, Value scale) {
+Value as_fused_operand(Rewriter& b, Value dequantized, Value scale) {
   ir::Dequantize op = *dequantized.as<ir::Dequantize>();
   op.dtype = DType::kF32;
   op.is_fused_operand = true;
@@ -32,7 +32,7 @@ Value as_factor(Rewriter& b, Value dequantized, Value scale) {
 }
 
 Value unscaled(Rewriter& b, Value dequantized) {
-  return as_factor(b, dequantized, b.constant({DType::kF32, 1}, ir::Shape(dequantized.rank(), 1)));
+  return as_fused_operand(b, dequantized, b.constant({DType::kF32, 1}, ir::Shape(dequantized.rank(), 1)));
 }
 
 /// For a convolution of `rounded_if_finite` images: its step multiplies the integers of those that have them, and the
@@ -44,13 +44,13 @@ Value absorb_rounded_images(Rewriter& b, Value node) {
   if (choice != input && input.as<ir::Permute>()->order.front() != 0) return {};
   const auto moved = [&](Value part) { return Array(b, choice == input ? part : b.emit(input.op(), {part})); };
   const Value of_integers = b.emit(node.op(), {moved(choice.input(1)), node.input(1)});
-  const passes::QuantizedOperands factors = passes::QuantizedOperands::of(b, of_integers);
-  if (!factors.obstacle(of_integers).empty()) return {};
+  const passes::QuantizedOperands operands = passes::QuantizedOperands::of(b, of_integers);
+  if (!operands.obstacle(of_integers).empty()) return {};
 
   const Array is_rounded = moved(choice.input(0).input());
-  const Array scale = where(is_rounded, Array(b, factors.left.input(1)).cast(DType::kF32), 1);
-  const Array left = where(is_rounded, Array(b, unscaled(b, factors.left)), moved(b.widen(choice.input(2))));
-  return passes::product_of(b, node, left, as_factor(b, factors.right, factors.right.input(1)),
+  const Array scale = where(is_rounded, Array(b, operands.left.input(1)).cast(DType::kF32), 1);
+  const Array left = where(is_rounded, Array(b, unscaled(b, operands.left)), moved(b.widen(choice.input(2))));
+  return passes::product_of(b, node, left, as_fused_operand(b, operands.right, operands.right.input(1)),
                             [&](Array sums) { return sums * scale; });
 }
 
@@ -60,13 +60,13 @@ std::pair<Value, std::string_view> absorb(Rewriter& b, Value node) {
     return {{}, "grouped convolutions have float kernels only"};
   }
   if (const Value replacement = absorb_rounded_images(b, node)) return {replacement, ""};
-  const passes::QuantizedOperands factors = passes::QuantizedOperands::of(b, node);
-  std::string_view reason = factors.obstacle(node);
-  const auto [left, right] = factors;
+  const passes::QuantizedOperands operands = passes::QuantizedOperands::of(b, node);
+  std::string_view reason = operands.obstacle(node);
+  const auto [left, right] = operands;
   if (!right) return {{}, reason};
   if (reason.empty() && node.is<ir::GroupedMatMul>()) reason = "a mixture of experts takes float inputs only";
 
-  const Value weights = as_factor(b, right, right.input(1));
+  const Value weights = as_fused_operand(b, right, right.input(1));
   if (reason.empty() && node.input().is<ir::RoundRows>()) {
     const Value rows = b.emit(ir::RoundRows{/*is_fused_operand=*/true}, {b.widen(node.input().input())});
     return {passes::product_of(b, node, rows, weights, [](Array sums) { return sums; }), ""};
@@ -75,7 +75,7 @@ std::pair<Value, std::string_view> absorb(Rewriter& b, Value node) {
     const Array scale = Array(b, left.input(1)).cast(DType::kF32);
     return {passes::product_of(b, node, unscaled(b, left), weights, [&](Array sums) { return sums * scale; }), ""};
   }
-  if (const std::string_view obstacle = obstacle_to_widening(right); !obstacle.empty()) return {{}, obstacle};
+  if (const std::string_view obstacle = obstacle_to_dequantizing(right); !obstacle.empty()) return {{}, obstacle};
   if (!ir::weight_beneath(right.input())) return {{}, reason};
   return {passes::product_of(b, node, b.widen(node.input(0)), weights, [](Array sums) { return sums; }), reason};
 }
@@ -89,18 +89,18 @@ passes::Rule fuse_quantized_operands(std::vector<passes::Layer>* log) {
     if (!ir::is_matmul(node.op())) return {};
     const auto [replacement, reason] = absorb(b, node);
     if (log != nullptr) {
-      Value product = replacement;
-      while (product && !ir::is_matmul(product.op())) product = product.input();
-      log->push_back({node.origin(), product ? arithmetic_of(product) : "float", reason});
+      Value matmul = replacement;
+      while (matmul && !ir::is_matmul(matmul.op())) matmul = matmul.input();
+      log->push_back({node.origin(), matmul ? arithmetic_of(matmul) : "float", reason});
     }
     return replacement ? b.cast(replacement, node.dtype()) : Value();
   };
 }
 
-std::string_view arithmetic_of(Value product) {
-  if (!ir::is_fused_operand(product.input(1))) return "float";
-  if (ir::is_fused_operand(product.input(0))) return "int8";
-  return ir::reads_nibbles(product.input(1)) ? "int4-weights" : "int8-weights";
+std::string_view arithmetic_of(Value matmul) {
+  if (!ir::is_fused_operand(matmul.input(1))) return "float";
+  if (ir::is_fused_operand(matmul.input(0))) return "int8";
+  return ir::reads_nibbles(matmul.input(1)) ? "int4-weights" : "int8-weights";
 }
 
 }  // namespace lowbeam::cpu

@@ -13,6 +13,6 @@ namespace lowbeam::cpu {
 passes::Rule fuse_quantized_operands(std::vector<passes::Layer>* log = nullptr);
 
 /// Of a product that the rule has met, as a `Layer` has it.
-std::string_view arithmetic_of(ir::Value product);
+std::string_view arithmetic_of(ir::Value matmul);
 
 }  // namespace lowbeam::cpu

@@ -12,7 +12,9 @@ namespace lowbeam::cpu {
 /// tiles of 2x2 or 4x4.
 enum class Layout : uint8_t { kDense, kPanels, kBytes, kNibbles, kWinograd2, kWinograd4 };
 
-constexpr int narrow_bits(Layout layout) { return layout == Layout::kBytes ? 8 : layout == Layout::kNibbles ? 4 : 0; }
+constexpr int quantized_bits(Layout layout) {
+  return layout == Layout::kBytes ? 8 : layout == Layout::kNibbles ? 4 : 0;
+}
 
 constexpr int winograd_tile(Layout layout) {
   return layout == Layout::kWinograd4 ? 4 : layout == Layout::kWinograd2 ? 2 : 0;

@@ -24,7 +24,7 @@ bool is_legal(Value node) {
   if (!passes::has_row_form(node)) return is_column_sum(node);
   if (ir::is_quantization(node.op())) return ir::is_fused_operand(node);
   if (node.is<ir::Convolution>() || node.is<ir::Pool>() || node.is<ir::RotateHalf>()) return false;
-  if (const auto* product = node.as<ir::PatchMatMul>(); product != nullptr && !has_kernel(*product, node)) return false;
+  if (const auto* matmul = node.as<ir::PatchMatMul>(); matmul != nullptr && !has_kernel(*matmul, node)) return false;
   if (node.is<ir::Linear>()) return false;  // its bias is just the start of an epilogue
   if (node.is<ir::Norm>() && node.inputs().size() > 1) return false;
   return (!ir::is_composite(node.op()) && !node.is<ir::MatMul>()) || compute_type(node.dtype()) == DType::kF32;

@@ -66,9 +66,9 @@ struct BaselineDot {
   template <int kShift = 24>
   HWY_INLINE static Ints add(Ints sum, Ints b, Ints a) {
     const Ints field = hn::And(hn::ShiftRight<kShift>(b), hn::Set(kIntegers, 255));
-    const Ints factor = hn::ShiftRight<24>(hn::ShiftLeft<24 - kShift>(a));
+    const Ints left = hn::ShiftRight<24>(hn::ShiftLeft<24 - kShift>(a));
     if constexpr (kShift > 0) sum = add<kShift - 8>(sum, b, a);
-    return hn::Add(sum, hn::Mul(field, factor));
+    return hn::Add(sum, hn::Mul(field, left));
   }
 };
 

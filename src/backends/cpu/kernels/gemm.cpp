@@ -23,13 +23,13 @@ constexpr int64_t kOwnRows = 48;
 /// Fewer rows than this do not repay reading a block of `b` from another core's cache.
 constexpr int64_t kPieceRows = 24;
 /// Below this many multiplications, handing a block to another thread costs more than it saves.
-constexpr int64_t kLeastWork = 1 << 16;
+constexpr int64_t kMinWork = 1 << 16;
 /// Up to these many rows it is quicker not to pack `b`: if its columns are dense, and if its rows are.
-constexpr int64_t kMostRowsByColumns = 24;
-constexpr int64_t kMostRowsByRows = 6;
+constexpr int64_t kMaxRowsWithDenseColumns = 24;
+constexpr int64_t kMaxRowsWithDenseRows = 6;
 /// A shorter dot product is mostly the sum of its lanes. A longer one needs the slabs to stay accurate.
-constexpr int64_t kLeastUnpackedDepth = 64;
-constexpr int64_t kMostUnpackedDepth = 1 << 15;
+constexpr int64_t kMinUnpackedDepth = 64;
+constexpr int64_t kMaxUnpackedDepth = 1 << 15;
 
 /// The size of the fewest equal pieces that are at most `limit`, rounded up to a multiple.
 int64_t even_piece(int64_t total, int64_t limit, int64_t multiple) {
@@ -73,14 +73,14 @@ void multiply_slabs(const Kernels& kernels, Scratch& scratch, const Matrix& a, i
     Scratch::Scope inner(scratch);
     const Slab slab = slab_of(start, length, inner);
     const bool is_last = start + length == depth;
-    const bool finishes =
-        is_last && epilogue.finish && slab.first_panel.dtype == DType::kF32 && columns % kernels.lanes == 0;
+    const bool is_inlined =
+        is_last && epilogue.inline_epilogue && slab.first_panel.dtype == DType::kF32 && columns % kernels.lanes == 0;
     const int64_t bytes_per_tile = ceil_quotient(slab.ahead.length, tiles);
     for (int64_t tile = 0, row = 0; tile < tiles; tile += strip_tiles) {
       const int64_t count = std::min(strip_tiles, tiles - tile);
       const int64_t end = rows * (tile + count) / tiles;
       const Matrix strip = sums.from(keeps_sums ? row : 0, 0);
-      const Finish finish = finishes ? epilogue.finish->from(row) : Finish();
+      const InlineEpilogue inline_epilogue = is_inlined ? epilogue.inline_epilogue->from(row) : InlineEpilogue();
       kernels.multiply[slab.first_panel.dtype](
           {a.at<float>(row, start),
            a.row_stride,
@@ -93,9 +93,9 @@ void multiply_slabs(const Kernels& kernels, Scratch& scratch, const Matrix& a, i
            length,
            start > 0,
            {slab.ahead.start + tile * bytes_per_tile, slab.ahead.stride, count * bytes_per_tile},
-           is_last ? from_row(epilogue.companions, row) : Companions(),
-           finishes ? &finish : nullptr});
-      if (is_last && !finishes) epilogue.take(row, end - row, strip);
+           is_last ? from_row(epilogue.prefetches, row) : EpiloguePrefetches(),
+           is_inlined ? &inline_epilogue : nullptr});
+      if (is_last && !is_inlined) epilogue.take(row, end - row, strip);
       row = end;
     }
   }
@@ -125,11 +125,10 @@ Blocking Blocking::of(const Kernels& kernels, int64_t rows, int64_t columns, int
   Blocking block{round_up(ceil_quotient(std::max<int64_t>(rows, 1), down), kernels.tile_rows),
                  even_piece(columns, widest, kernels.panel_width)};
   const auto pieces = [&] {
-    return std::max<int64_t>(std::min(block.rows / kPieceRows, block.rows * block.columns * depth / (4 * kLeastWork)),
-                             1);
+    return std::max<int64_t>(std::min(block.rows / kPieceRows, block.rows * block.columns * depth / (4 * kMinWork)), 1);
   };
   while (ceil_quotient(rows, block.rows) * ceil_quotient(columns, block.columns) * pieces() < parts &&
-         std::min(rows, block.rows) * block.columns * depth >= 2 * kLeastWork) {
+         std::min(rows, block.rows) * block.columns * depth >= 2 * kMinWork) {
     if (block.rows > kernels.tile_rows && (block.rows >= 2 * block.columns || block.columns == kernels.panel_width)) {
       block.rows = round_up(block.rows / 2, kernels.tile_rows);
     } else if (block.columns > kernels.panel_width) {
@@ -144,7 +143,7 @@ Blocking Blocking::of(const Kernels& kernels, int64_t rows, int64_t columns, int
 
 Blocking Blocking::of_few_rows(const Kernels& kernels, int64_t rows, int64_t columns, int64_t depth, int64_t parts) {
   constexpr int64_t kWidest = 1024;
-  const int64_t width = std::max(ceil_quotient(columns, parts), kLeastWork / (rows * depth + 1) + 1);
+  const int64_t width = std::max(ceil_quotient(columns, parts), kMinWork / (rows * depth + 1) + 1);
   return {std::max<int64_t>(rows, 1), round_up(std::min(width, kWidest), kernels.panel_width)};
 }
 
@@ -179,8 +178,8 @@ void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const M
 }
 
 bool is_best_in_place(const Matrix& b, int64_t rows, int64_t depth) {
-  if (compute_type(b.dtype) != DType::kF32 || depth < kLeastUnpackedDepth || depth > kMostUnpackedDepth) return false;
-  return b.row_stride == 1 ? rows <= kMostRowsByColumns : b.column_stride == 1 && rows <= kMostRowsByRows;
+  if (compute_type(b.dtype) != DType::kF32 || depth < kMinUnpackedDepth || depth > kMaxUnpackedDepth) return false;
+  return b.row_stride == 1 ? rows <= kMaxRowsWithDenseColumns : b.column_stride == 1 && rows <= kMaxRowsWithDenseRows;
 }
 
 void multiply_in_place(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Matrix& b, int64_t rows,

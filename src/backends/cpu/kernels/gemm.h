@@ -50,8 +50,8 @@ struct Epilogue {
   /// Gets each strip of rows as soon as it is finished, while it is still in L1. The strip is float32.
   FunctionRef<void(int64_t first_row, int64_t rows, const Matrix& strip)> take;
   /// If there is one, it does the same as `take`, and is preferred where the tile can apply it.
-  std::optional<Finish> finish{};
-  Companions companions{};
+  std::optional<InlineEpilogue> inline_epilogue{};
+  EpiloguePrefetches prefetches{};
 };
 
 /// Some neighbouring rows of `b`, in panels.

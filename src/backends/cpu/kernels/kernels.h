@@ -35,14 +35,14 @@ struct Link {
 };
 
 /// An epilogue that is one chain, for a kernel to apply to its sums while they are in registers.
-struct Finish {
+struct InlineEpilogue {
   std::span<const Link> links;
   /// float32 with dense rows, and none of the operands.
   Matrix out;
   /// Where the kernel's first row lies in `out` and in the operands.
   int64_t first_row = 0;
 
-  Finish from(int64_t row) const { return {links, out, first_row + row}; }
+  InlineEpilogue from(int64_t row) const { return {links, out, first_row + row}; }
 };
 
 /// Memory to fetch into the cache during a product, for one that comes later: a run for each panel. It need not be
@@ -55,16 +55,16 @@ struct Lookahead {
 };
 
 /// Floats in the shape of a product that its epilogue will read or write. They need not be valid; 0 stands for none.
-struct Companion {
+struct EpiloguePrefetch {
   uintptr_t start = 0;
   /// In bytes.
   int64_t row_stride = 0;
 };
-using Companions = std::array<Companion, 2>;
+using EpiloguePrefetches = std::array<EpiloguePrefetch, 2>;
 
-inline Companions from_row(Companions companions, int64_t row) {
-  for (Companion& companion : companions) companion.start += row * companion.row_stride;
-  return companions;
+inline EpiloguePrefetches from_row(EpiloguePrefetches prefetches, int64_t row) {
+  for (EpiloguePrefetch& hint : prefetches) hint.start += row * hint.row_stride;
+  return prefetches;
 }
 
 /// c = a * b, or c += a * b. `b` is in panels: `panel_width` columns side by side, row after row.
@@ -82,9 +82,9 @@ struct PanelMatMul {
   int64_t depth;
   bool accumulate;
   Lookahead ahead{};
-  Companions companions{};
+  EpiloguePrefetches prefetches{};
   /// Takes the result in the place of `c`. It needs a float32 `b`, and columns that fill whole vectors.
-  const Finish* finish = nullptr;
+  const InlineEpilogue* inline_epilogue = nullptr;
   /// A row of `a` may be several runs of `depth`, with `gap` elements between them. `b` has rows for all.
   int64_t runs = 1;
   int64_t gap = 0;
@@ -129,7 +129,7 @@ struct WinogradKernels {
   Transform output = nullptr;
   /// After `output`: a bit for each place of the outputs that is not finite, or so small beside the products that their
   /// rounding errors drown it. The channels are whole vectors.
-  uint32_t (*find_drowned)(const float* const* products, const Square& outputs, int64_t channels) = nullptr;
+  uint32_t (*find_inaccurate)(const float* const* products, const Square& outputs, int64_t channels) = nullptr;
 };
 
 struct QuantizedPanels;
@@ -154,7 +154,7 @@ struct QuantizedKernels {
                        int64_t depth) = nullptr;
   /// `b` has one group.
   void (*multiply_integers)(const IntegerRows& a, const QuantizedPanels& b, const Matrix& out, int64_t rows,
-                            int64_t columns, const Companions& companions) = nullptr;
+                            int64_t columns, const EpiloguePrefetches& prefetches) = nullptr;
 };
 
 /// Indexed by an enumeration.
@@ -206,8 +206,8 @@ struct Kernels {
   std::array<WinogradKernels, 5> winograd;
 
   /// Sums the taps for each of `pixels`, whose inputs are `pixel_step` apart, into rows of `channels`.
-  void (*depthwise)(std::span<const Tap> taps, int64_t pixel_step, const Finish& finish, int64_t pixels,
-                    int64_t channels) = nullptr;
+  void (*depthwise)(std::span<const Tap> taps, int64_t pixel_step, const InlineEpilogue& inline_epilogue,
+                    int64_t pixels, int64_t channels) = nullptr;
 
   /// By source and target dtype: for any strides, and, where there is a faster one, for column strides of 1.
   ByDType<ByDType<ConvertKernel>> convert_strided;

@@ -72,34 +72,34 @@ HWY_INLINE bool is_bound(const Matrix& operand) {
   return operand.row_stride == 0 && operand.column_stride == 0 && !std::isnan(*static_cast<const float*>(operand.data));
 }
 
-template <class Place>
-HWY_INLINE void follow(typename Place::Values& x, std::span<const Link> links, const Place& place) {
+template <class Region>
+HWY_INLINE void apply_links(typename Region::Values& x, std::span<const Link> links, const Region& region) {
   for (const auto& [kind, operand] : links) {
     if (kind == BinaryKind::kAdd) {
-      place.template combine<add>(x, operand);
+      region.template combine<add>(x, operand);
     } else if (kind == BinaryKind::kMul) {
-      place.template combine<mul>(x, operand);
+      region.template combine<mul>(x, operand);
     } else if (kind == BinaryKind::kMax && is_bound(operand)) {
       x = each<at_least>(x, *static_cast<const float*>(operand.data));
     } else if (kind == BinaryKind::kMin && is_bound(operand)) {
       x = each<at_most>(x, *static_cast<const float*>(operand.data));
     } else if (kind == BinaryKind::kMax) {
-      place.template combine<max>(x, operand);
+      region.template combine<max>(x, operand);
     } else if (kind == BinaryKind::kMin) {
-      place.template combine<min>(x, operand);
+      region.template combine<min>(x, operand);
     } else if (kind == BinaryKind::kSub) {
-      place.template combine<sub>(x, operand);
+      region.template combine<sub>(x, operand);
     } else {
-      place.template combine<div>(x, operand);
+      region.template combine<div>(x, operand);
     }
   }
 }
 
-template <class Place>
-HWY_INLINE void apply(const Finish& finish, typename Place::Values& sums, Place place) {
-  place.row += finish.first_row;
-  follow(sums, finish.links, place);
-  place.write(sums, finish.out);
+template <class Region>
+HWY_INLINE void apply(const InlineEpilogue& inline_epilogue, typename Region::Values& sums, Region region) {
+  region.row += inline_epilogue.first_row;
+  apply_links(sums, inline_epilogue.links, region);
+  region.write(sums, inline_epilogue.out);
 }
 
 }  // namespace lowbeam::cpu::HWY_NAMESPACE

@@ -12,7 +12,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/kernels/levels-inl.h"
+#include "backends/cpu/kernels/dequantize-inl.h"
 
 #undef LOWBEAM_HAS_NIBBLE_ROW
 #define LOWBEAM_HAS_NIBBLE_ROW (HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4)
@@ -29,7 +29,7 @@ class NibbleRow {
 
   /// `work` has room for twice the row.
   HWY_INLINE NibbleRow(const float* row, int64_t depth, float* work)
-      : chunks_(depth / kChunk), digits_(reinterpret_cast<int32_t*>(work)), steps_and_sums_(work + depth) {
+      : chunks_(depth / kChunk), digits_(reinterpret_cast<int32_t*>(work)), scales_and_sums_(work + depth) {
     for (int64_t chunk = 0; chunk < chunks_; ++chunk) split(row + chunk * kChunk, chunk);
   }
 
@@ -41,11 +41,11 @@ class NibbleRow {
     const auto lowest = static_cast<float>(b.integers.lowest());
     Batch<2> totals = splat_batch<2>(0);
     for (int64_t chunk = 0, group = 0; chunk < chunks_; ++group) {
-      const Levels levels(scales, zeros, group, lowest);
+      const GroupParameters parameters(scales, zeros, group, lowest);
       for (const int64_t end = chunk + chunks_per_group; chunk < end; ++chunk) {
-        const Batch<2> sums = each<mul>(sum_products(b.integers.words, chunk), steps_and_sums_[2 * chunk]);
-        totals =
-            each<mul_add>(each<less_product>(sums, levels.zero, steps_and_sums_[2 * chunk + 1]), levels.scale, totals);
+        const Batch<2> sums = each<mul>(sum_products(b.integers.words, chunk), scales_and_sums_[2 * chunk]);
+        totals = each<mul_add>(each<minus_product>(sums, parameters.zero, scales_and_sums_[2 * chunk + 1]),
+                               parameters.scale, totals);
       }
     }
     store(totals, out);
@@ -58,7 +58,7 @@ class NibbleRow {
   static constexpr int64_t kChunk = 32;
   static constexpr int kDigits = 3;
 
-  HWY_INLINE static Vector less_product(Vector x, Vector a, Vector b) { return hn::NegMulAdd(a, b, x); }
+  HWY_INLINE static Vector minus_product(Vector x, Vector a, Vector b) { return hn::NegMulAdd(a, b, x); }
 
 #if HWY_TARGET <= HWY_AVX3
   HWY_INLINE static hn::Vec<Shorts> pair_sums(Ints a, Ints b) { return {_mm512_maddubs_epi16(a.raw, b.raw)}; }
@@ -78,17 +78,17 @@ class NibbleRow {
   /// Each four elements become four words: their lowest digits, the next, the highest, and one that is not used.
   HWY_INLINE void split(const float* x, int64_t chunk) const {
     constexpr float kLargest = 0x7F0000;
-    constexpr float kLeastScale = 1e-30F;
+    constexpr float kMinScale = 1e-30F;
     HWY_ALIGN static constexpr uint8_t kByDigit[16] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-    Vector largest = splat(kLeastScale);
+    Vector largest = splat(kMinScale);
     Vector sum = splat(0);
     for (int64_t i = 0; i < kChunk; i += kLanes) {
       largest = hn::Max(largest, hn::Abs(load(x + i)));
       sum = hn::Add(sum, load(x + i));
     }
     const Vector bound = hn::MaxOfLanes(kFloats, largest);
-    steps_and_sums_[2 * chunk] = hn::GetLane(bound) * (1 / kLargest);
-    steps_and_sums_[2 * chunk + 1] = sum_of_lanes(sum);  // it carries a NaN into the result
+    scales_and_sums_[2 * chunk] = hn::GetLane(bound) * (1 / kLargest);
+    scales_and_sums_[2 * chunk + 1] = sum_of_lanes(sum);  // it carries a NaN into the result
     const Vector factor = hn::Div(splat(kLargest), bound);
     const Ints halves = hn::Set(kIntegers, 0x808080);
     const auto order = hn::BitCast(kIntegers, hn::LoadDup128(hn::Repartition<uint8_t, Floats>(), kByDigit));
@@ -106,7 +106,7 @@ class NibbleRow {
 #pragma GCC unroll 8
     for (int four = 0; four < kChunk / 4; ++four) {
       const int32_t* row = words + four / 2 * kPanelWidth;
-      if (four % 2 == 0) fetch_beyond(row);
+      if (four % 2 == 0) prefetch_ahead(row);
 #pragma GCC unroll 6
       for (int i = 0; i < 2 * kDigits; ++i) {
         const Ints both = hn::LoadU(kIntegers, row + i % 2 * kLanes);
@@ -126,7 +126,7 @@ class NibbleRow {
   int64_t chunks_;
   int32_t* digits_;
   /// For each chunk, what 1 stands for, and the sum of its floats.
-  float* steps_and_sums_;
+  float* scales_and_sums_;
 };
 
 }  // namespace lowbeam::cpu::HWY_NAMESPACE

@@ -14,12 +14,12 @@ namespace {
 constexpr int64_t kIntegerRows = 96;
 
 /// Calls `compute(first, count, out)` for even bands of rows, and hands each on.
-void in_bands(const Kernels& kernels, Scratch& scratch, int64_t rows, int64_t most, int64_t columns,
+void in_bands(const Kernels& kernels, Scratch& scratch, int64_t rows, int64_t max_rows, int64_t columns,
               const Epilogue& epilogue, const auto& compute) {
   const int64_t width = round_up(columns, kernels.panel_width);
-  const int64_t bands = ceil_quotient(rows, most);
+  const int64_t bands = ceil_quotient(rows, max_rows);
   Scratch::Scope scope(scratch);
-  const Matrix out{scope.take<float>(std::min(rows, most) * width), DType::kF32, width, 1};
+  const Matrix out{scope.take<float>(std::min(rows, max_rows) * width), DType::kF32, width, 1};
   for (int64_t band = 0, row = 0; band < bands; ++band) {
     const int64_t end = rows * (band + 1) / bands;
     compute(row, end - row, out);
@@ -49,8 +49,8 @@ void multiply_widened(const Kernels& kernels, Scratch& scratch, const Matrix& a,
 }
 
 /// The faster kernels take the zero points out of the sum, or round the row, and either makes NaN of an infinity.
-void multiply_again(const Kernels& kernels, Scratch& scratch, const Matrix& row, const QuantizedPanels& b,
-                    const Matrix& out, int64_t columns) {
+void recompute_row(const Kernels& kernels, Scratch& scratch, const Matrix& row, const QuantizedPanels& b,
+                   const Matrix& out, int64_t columns) {
   const auto take = [&](int64_t /*first*/, int64_t /*rows*/, const Matrix& strip) {
     std::copy_n(strip.at<float>(0), columns, out.at<float>(0));
   };
@@ -64,7 +64,7 @@ void round_rows(const Kernels& kernels, Scratch& scratch, const Matrix& floats, 
   /// Adding this rounds to an integer.
   constexpr float kRounder = 0x1.8p23F;
   Scratch::Scope scope(scratch);
-  const Matrix levels{scope.take<float>(depth), DType::kF32, depth, 1};
+  const Matrix quantized{scope.take<float>(depth), DType::kF32, depth, 1};
   const Matrix bytes{scope.take<uint8_t>(depth), DType::kU8, depth, 1};
   for (int64_t row = 0; row < rows; ++row) {
     // A NaN stays, as it comes first.
@@ -77,17 +77,17 @@ void round_rows(const Kernels& kernels, Scratch& scratch, const Matrix& floats, 
     const auto link = [&](BinaryKind kind, size_t index) { return Link{kind, {&numbers[index], DType::kF32, 0, 0}}; };
     using enum BinaryKind;
     const std::array links = {link(kMul, 0), link(kAdd, 1), link(kSub, 2), link(kMax, 3), link(kMin, 4)};
-    kernels.chain(floats.from(row, 0), links, levels, 1, depth);
-    kernels.convert_dense[DType::kF32][DType::kU8](levels, bytes, 1, depth);
+    kernels.chain(floats.from(row, 0), links, quantized, 1, depth);
+    kernels.convert_dense[DType::kF32][DType::kU8](quantized, bytes, 1, depth);
     kernels.quantized.prepare_rows(bytes, {&zero, DType::kU8}, to.from(row), 1, depth);
     to.tail(row).scale = scale;
-    if (!std::isfinite(scale)) to.tail(row).unrounded = floats.at<float>(row);
+    if (!std::isfinite(scale)) to.tail(row).unquantized = floats.at<float>(row);
   }
 }
 
 void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const QuantizedPanels& b, int64_t rows,
               int64_t columns, const Epilogue& epilogue) {
-  if (rows > kMostDirectRows) {
+  if (rows > kMaxDirectRows) {
     multiply_widened(kernels, scratch, a, b, rows, columns, epilogue);
     return;
   }
@@ -98,7 +98,7 @@ void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Q
              kernels.quantized.multiply_floats(a.from(first, 0), b, out, count, columns, work);
              for (int64_t row = 0; row < count; ++row) {
                if (std::isfinite(reduced(kernels, ReduceKind::kSum, out.at<float>(row), columns))) continue;
-               multiply_again(kernels, scratch, a.from(first + row, 0), b, out.from(row, 0), columns);
+               recompute_row(kernels, scratch, a.from(first + row, 0), b, out.from(row, 0), columns);
              }
            });
 }
@@ -108,10 +108,10 @@ void multiply(const Kernels& kernels, Scratch& scratch, const IntegerRows& a, co
   in_bands(kernels, scratch, rows, kIntegerRows, columns, epilogue,
            [&](int64_t first, int64_t count, const Matrix& out) {
              kernels.quantized.multiply_integers(a.from(first), b, out, count, columns,
-                                                 from_row(epilogue.companions, first));
+                                                 from_row(epilogue.prefetches, first));
              for (int64_t row = 0; row < count; ++row) {
-               float* unrounded = a.tail(first + row).unrounded;
-               if (unrounded != nullptr) multiply_again(kernels, scratch, {unrounded}, b, out.from(row, 0), columns);
+               float* unquantized = a.tail(first + row).unquantized;
+               if (unquantized != nullptr) recompute_row(kernels, scratch, {unquantized}, b, out.from(row, 0), columns);
              }
            });
 }

@@ -26,7 +26,7 @@ struct IntegerRows {
     uint32_t excess;
     float scale;
     /// If no levels can span the row, its floats, which are multiplied instead.
-    float* unrounded = nullptr;
+    float* unquantized = nullptr;
   };
 
   static constexpr int64_t kTailWords = sizeof(Tail) / sizeof(uint32_t);
@@ -49,7 +49,7 @@ void round_rows(const Kernels& kernels, Scratch& scratch, const Matrix& floats, 
                 int64_t depth);
 
 /// Up to this many rows, it is cheaper to widen `b` in the registers, again for every few rows, than once in memory.
-inline constexpr int64_t kMostDirectRows = 12;
+inline constexpr int64_t kMaxDirectRows = 12;
 
 /// Computes a * b in float32, where `a` has dense rows.
 void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const QuantizedPanels& b, int64_t rows,

@@ -15,19 +15,19 @@ namespace {
 
 HWY_INLINE Vector second(const Vector& /*unset*/, Vector value) { return value; }
 
-template <class Place>
-HWY_INLINE Place::Values compute(const Matrix& first, std::span<const Link> links, const Place& place) {
-  typename Place::Values x;
-  place.template combine<second>(x, first);
-  follow(x, links, place);
+template <class Region>
+HWY_INLINE Region::Values compute(const Matrix& first, std::span<const Link> links, const Region& region) {
+  typename Region::Values x;
+  region.template combine<second>(x, first);
+  apply_links(x, links, region);
   return x;
 }
 
 /// Does `kBand` rows from `top` on, in the widest patches that fit between `column` and `end`. It costs as
 /// much to follow the links for one vector as for eight, so narrow patches are tall.
 template <int kBand, int kVectors = 8>
-HWY_INLINE void follow_band(const Matrix& first, std::span<const Link> links, const Matrix& out, int64_t top,
-                            int64_t column, int64_t end) {
+HWY_INLINE void compute_band(const Matrix& first, std::span<const Link> links, const Matrix& out, int64_t top,
+                             int64_t column, int64_t end) {
   constexpr int kRows = std::min(kBand, 8 / kVectors);
   const int64_t stop = end - (end - column) % (kVectors * kLanes);
   const int64_t bottom = column < stop ? top + kBand : top;
@@ -37,19 +37,19 @@ HWY_INLINE void follow_band(const Matrix& first, std::span<const Link> links, co
       patch.write(compute(first, links, patch), out);
     }
   }
-  if constexpr (kVectors > 1) follow_band<kBand, kVectors / 2>(first, links, out, top, stop, end);
+  if constexpr (kVectors > 1) compute_band<kBand, kVectors / 2>(first, links, out, top, stop, end);
 }
 
 /// Does whole bands from `row` on, and gives the row after them.
 template <int kBand>
-HWY_INLINE int64_t follow_bands(const Matrix& first, std::span<const Link> links, const Matrix& out, int64_t row,
-                                int64_t rows, int64_t columns) {
+HWY_INLINE int64_t compute_bands(const Matrix& first, std::span<const Link> links, const Matrix& out, int64_t row,
+                                 int64_t rows, int64_t columns) {
   const int64_t whole = columns / kLanes * kLanes;
   for (; row + kBand <= rows; row += kBand) {
     // As in `map`, a last vector that overlaps the one before is computed first.
     const Patch<kBand, 1> tail{row, columns - kLanes};
     const Batch<kBand> last = whole < columns ? compute(first, links, tail) : splat_batch<kBand>(0);
-    follow_band<kBand>(first, links, out, row, 0, whole);
+    compute_band<kBand>(first, links, out, row, 0, whole);
     if (whole < columns) tail.write(last, out);
   }
   return row;
@@ -57,12 +57,12 @@ HWY_INLINE int64_t follow_bands(const Matrix& first, std::span<const Link> links
 
 void chain(const Matrix& first, std::span<const Link> links, const Matrix& out, int64_t rows, int64_t columns) {
   if (columns >= kLanes) {
-    follow_bands<1>(first, links, out, follow_bands<8>(first, links, out, 0, rows, columns), rows, columns);
+    compute_bands<1>(first, links, out, compute_bands<8>(first, links, out, 0, rows, columns), rows, columns);
     return;
   }
   for (int64_t row = 0; row < rows && columns > 0; ++row) {
-    const ShortRow place{row, columns};
-    place.write(compute(first, links, place), out);
+    const ShortRow region{row, columns};
+    region.write(compute(first, links, region), out);
   }
 }
 

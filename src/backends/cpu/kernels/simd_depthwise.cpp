@@ -16,7 +16,7 @@ namespace {
 struct Pixels {
   std::span<const Tap> taps;
   int64_t step;
-  Finish finish;
+  InlineEpilogue inline_epilogue;
   int64_t channels;
 };
 
@@ -35,7 +35,7 @@ HWY_INLINE void sum_vectors(const Pixels& pixels, int64_t first) {
         sums.vectors[i] = hn::MulAdd(x, weights.vectors[i % kVectors], sums.vectors[i]);
       }
     }
-    apply(pixels.finish, sums, Patch<kPixels, kVectors>{first, channel});
+    apply(pixels.inline_epilogue, sums, Patch<kPixels, kVectors>{first, channel});
   }
 }
 
@@ -49,9 +49,10 @@ HWY_INLINE int64_t sum_pixels(const Pixels& pixels, int64_t first, int64_t end) 
   return first;
 }
 
-void depthwise(std::span<const Tap> taps, int64_t pixel_step, const Finish& finish, int64_t count, int64_t channels) {
+void depthwise(std::span<const Tap> taps, int64_t pixel_step, const InlineEpilogue& inline_epilogue, int64_t count,
+               int64_t channels) {
   if (channels >= kLanes) {
-    const Pixels pixels{taps, pixel_step, finish, channels};
+    const Pixels pixels{taps, pixel_step, inline_epilogue, channels};
     sum_pixels<1, 4>(pixels, sum_pixels<2, 4>(pixels, sum_pixels<4, 2>(pixels, 0, count), count), count);
     return;
   }
@@ -61,7 +62,7 @@ void depthwise(std::span<const Tap> taps, int64_t pixel_step, const Finish& fini
       const Vector x = load_few(tap.input + pixel * pixel_step, channels);
       sum.vectors[0] = hn::MulAdd(x, load_few(tap.weights, channels), sum.vectors[0]);
     }
-    apply(finish, sum, ShortRow{pixel, channels});
+    apply(inline_epilogue, sum, ShortRow{pixel, channels});
   }
 }
 

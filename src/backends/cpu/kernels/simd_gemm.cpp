@@ -23,10 +23,10 @@ constexpr int kTileRows = 6;
 /// Steps of depth in one turn of the loop, which then has 96 multiply-adds.
 constexpr int64_t kUnroll = kRegisters == 32 ? 4 : 8;
 
-constexpr int most_vectors(int64_t rows) { return 4 * rows + 5 <= kRegisters ? 4 : 2; }
+constexpr int max_vectors(int64_t rows) { return 4 * rows + 5 <= kRegisters ? 4 : 2; }
 
 /// Where a tile lies in its product, and what it fetches: there the length is that for each turn of the loop.
-struct Place {
+struct TilePosition {
   int64_t row;
   int64_t column;
   Lookahead ahead;
@@ -35,14 +35,14 @@ struct Place {
 template <int kRows, int kVectors, class Stored>
 class Tile {
  public:
-  static void multiply(const PanelMatMul& product, const Place& place) {
-    Tile tile(product, place);
+  static void multiply(const PanelMatMul& matmul, const TilePosition& position) {
+    Tile tile(matmul, position);
     for (int64_t run = 1;; ++run) {
-      tile.add_products(product.depth, place.ahead);
-      if (run == product.runs) break;
-      for (const float*& a : tile.a_) a += product.gap;
+      tile.add_products(matmul.depth, position.ahead);
+      if (run == matmul.runs) break;
+      for (const float*& a : tile.a_) a += matmul.gap;
     }
-    tile.store(product, {place.row, place.column});
+    tile.store(matmul, {position.row, position.column});
   }
 
  private:
@@ -50,16 +50,16 @@ class Tile {
   /// One address reaches three rows, with an index that is scaled by 0, 1 or 2.
   static constexpr int kTriples = (kRows + 2) / 3;
 
-  HWY_INLINE Tile(const PanelMatMul& product, const Place& place)
-      : sums_(splat_batch<kRows * kVectors>(0)), a_stride_(opaque(product.a_stride * int64_t{sizeof(float)})) {
-    for (int64_t i = 0; i < kTriples; ++i) a_[i] = product.a + (place.row + 3 * i) * product.a_stride;
+  HWY_INLINE Tile(const PanelMatMul& matmul, const TilePosition& position)
+      : sums_(splat_batch<kRows * kVectors>(0)), a_stride_(opaque(matmul.a_stride * int64_t{sizeof(float)})) {
+    for (int64_t i = 0; i < kTriples; ++i) a_[i] = matmul.a + (position.row + 3 * i) * matmul.a_stride;
     for (int64_t i = 0; i < kPanels; ++i) {
-      b_[i] = static_cast<const Stored*>(product.b) + (place.column / kPanelWidth + i) * product.panel_stride;
+      b_[i] = static_cast<const Stored*>(matmul.b) + (position.column / kPanelWidth + i) * matmul.panel_stride;
     }
   }
 
   HWY_INLINE void add_products(int64_t depth, Lookahead ahead) {
-    for (int64_t turns = depth / kUnroll; turns > 0; --turns, ahead.start += ahead.length) {
+    for (int64_t iterations = depth / kUnroll; iterations > 0; --iterations, ahead.start += ahead.length) {
 #pragma GCC unroll 1
       for (int64_t offset = 0; offset < ahead.length; offset += kCacheLine) {
         for (int i = 0; i < kPanels; ++i) prefetch(ahead.start + offset + i * ahead.stride);
@@ -89,11 +89,11 @@ class Tile {
     for (const Stored*& b : b_) b = opaque(b + steps * kPanelWidth);
   }
 
-  HWY_INLINE void store(const PanelMatMul& product, const Patch<kRows, kVectors>& patch) {
-    const Matrix c{product.c, DType::kF32, product.c_stride, 1};
-    if (product.accumulate) patch.template combine<add>(sums_, c);
+  HWY_INLINE void store(const PanelMatMul& matmul, const Patch<kRows, kVectors>& patch) {
+    const Matrix c{matmul.c, DType::kF32, matmul.c_stride, 1};
+    if (matmul.accumulate) patch.template combine<add>(sums_, c);
     if constexpr (std::is_same_v<Stored, float>) {
-      if (product.finish != nullptr) return apply(*product.finish, sums_, patch);
+      if (matmul.inline_epilogue != nullptr) return apply(*matmul.inline_epilogue, sums_, patch);
     }
     patch.write(sums_, c);
   }
@@ -110,33 +110,35 @@ template <class Stored, int... kIndex>
 constexpr auto tiles_by_size(std::integer_sequence<int, kIndex...> /*heights*/) {
   constexpr int kHalf = std::is_same_v<Stored, float> ? 1 : 0;
   return std::array{std::array{&Tile<kIndex + 1, 2 - kHalf, Stored>::multiply, &Tile<kIndex + 1, 2, Stored>::multiply,
-                               &Tile<kIndex + 1, most_vectors(kIndex + 1) - kHalf, Stored>::multiply,
-                               &Tile<kIndex + 1, most_vectors(kIndex + 1), Stored>::multiply}...};
+                               &Tile<kIndex + 1, max_vectors(kIndex + 1) - kHalf, Stored>::multiply,
+                               &Tile<kIndex + 1, max_vectors(kIndex + 1), Stored>::multiply}...};
 }
 
 // A tile's rows of `a` stay in L1 while the panels stream from L2. Each tile also fetches its share of the next `b`,
 // so that the wait for memory hides behind the arithmetic.
 template <class Stored>
-void multiply(const PanelMatMul& product) {
+void multiply(const PanelMatMul& matmul) {
   static constexpr auto kTiles = tiles_by_size<Stored>(std::make_integer_sequence<int, kTileRows>());
-  const int64_t tiles = ceil_quotient(product.rows, kTileRows);
+  const int64_t tiles = ceil_quotient(matmul.rows, kTileRows);
   if (tiles == 0) return;
-  const Lookahead& ahead = product.ahead;
-  const int64_t turns = std::max<int64_t>(product.depth / kUnroll, 1);
-  Place place{0, 0, {0, ahead.stride, ahead.length == 0 ? 0 : ceil_quotient(ahead.length, tiles * turns)}};
+  const Lookahead& ahead = matmul.ahead;
+  const int64_t iterations = std::max<int64_t>(matmul.depth / kUnroll, 1);
+  TilePosition position{
+      0, 0, {0, ahead.stride, ahead.length == 0 ? 0 : ceil_quotient(ahead.length, tiles * iterations)}};
   // Heights are evened out, as a tile of one or two rows cannot keep the multipliers busy.
-  const int64_t least_height = product.rows / tiles;
-  const int64_t taller = product.rows % tiles;
+  const int64_t min_height = matmul.rows / tiles;
+  const int64_t taller = matmul.rows % tiles;
   for (int64_t index = 0; index < tiles; ++index) {
-    const int64_t height = least_height + (index < taller ? 1 : 0);
-    const int64_t widest = most_vectors(height) * kLanes;
-    for (place.column = 0; place.column < product.columns; place.column += widest) {
-      const int64_t width = std::min(widest, product.columns - place.column);
-      place.ahead.start = ahead.start + place.column / kPanelWidth * ahead.stride + index * turns * place.ahead.length;
-      fetch(product.companions, place.row, kTileRows, place.column, width);
-      kTiles[height - 1][(width - 1) / kLanes](product, place);
+    const int64_t height = min_height + (index < taller ? 1 : 0);
+    const int64_t widest = max_vectors(height) * kLanes;
+    for (position.column = 0; position.column < matmul.columns; position.column += widest) {
+      const int64_t width = std::min(widest, matmul.columns - position.column);
+      position.ahead.start =
+          ahead.start + position.column / kPanelWidth * ahead.stride + index * iterations * position.ahead.length;
+      prefetch_tile(matmul.prefetches, position.row, kTileRows, position.column, width);
+      kTiles[height - 1][(width - 1) / kLanes](matmul, position);
     }
-    place.row += height;
+    position.row += height;
   }
 }
 

@@ -35,7 +35,7 @@ constexpr int64_t kSlabSteps = kSlabWords / kPanelWidth;
 constexpr uint32_t kEvenBytes = 0x00FF00FF;
 
 /// c = a * b, or c += a * b, for one panel.
-struct WordProduct {
+struct WordMatMul {
   IntegerRows a;
   const uint32_t* b;
   int64_t steps;
@@ -45,24 +45,24 @@ struct WordProduct {
 };
 
 template <class Dot, int kRows>
-void multiply_tile(const WordProduct& product, int64_t first_row) {
+void multiply_tile(const WordMatMul& matmul, int64_t first_row) {
   constexpr int kTriples = (kRows + 2) / 3;
   /// The depth is padded to this many steps.
   constexpr int kUnroll = IntegerPanels::kGranule / Dot::kPerWord;
-  int32_t* c = product.c + first_row * product.c_stride;
+  int32_t* c = matmul.c + first_row * matmul.c_stride;
   Ints sums[2 * kRows];
 #pragma GCC unroll 24
   for (int i = 0; i < 2 * kRows; ++i) {
     sums[i] =
-        product.accumulate ? hn::LoadU(kIntegers, c + i / 2 * product.c_stride + i % 2 * kLanes) : hn::Zero(kIntegers);
+        matmul.accumulate ? hn::LoadU(kIntegers, c + i / 2 * matmul.c_stride + i % 2 * kLanes) : hn::Zero(kIntegers);
   }
-  const int64_t stride = opaque(product.a.stride * int64_t{sizeof(uint32_t)});
+  const int64_t stride = opaque(matmul.a.stride * int64_t{sizeof(uint32_t)});
   const char* a[kTriples];
-  for (int i = 0; i < kTriples; ++i) a[i] = reinterpret_cast<const char*>(product.a.from(first_row + 3 * i).words);
+  for (int i = 0; i < kTriples; ++i) a[i] = reinterpret_cast<const char*>(matmul.a.from(first_row + 3 * i).words);
 
-  const auto* b = reinterpret_cast<const int32_t*>(product.b);
+  const auto* b = reinterpret_cast<const int32_t*>(matmul.b);
 #pragma GCC unroll 1
-  for (const int32_t* end = b + product.steps * kPanelWidth; b < end; b = opaque(b + kUnroll * kPanelWidth)) {
+  for (const int32_t* end = b + matmul.steps * kPanelWidth; b < end; b = opaque(b + kUnroll * kPanelWidth)) {
 #pragma GCC unroll 2
     for (int step = 0; step < kUnroll; step += kIsCrossed<Dot> ? 2 : 1) {
       const auto right = [&](int index)
@@ -81,7 +81,7 @@ void multiply_tile(const WordProduct& product, int64_t first_row) {
     for (const char*& triple : a) triple = opaque(triple + kUnroll * sizeof(uint32_t));
   }
 #pragma GCC unroll 24
-  for (int i = 0; i < 2 * kRows; ++i) hn::StoreU(sums[i], kIntegers, c + i / 2 * product.c_stride + i % 2 * kLanes);
+  for (int i = 0; i < 2 * kRows; ++i) hn::StoreU(sums[i], kIntegers, c + i / 2 * matmul.c_stride + i % 2 * kLanes);
 }
 
 template <class Dot, int... kIndex>
@@ -116,29 +116,30 @@ HWY_INLINE void spread(const uint32_t* words, int64_t steps, uint32_t* out, Colu
   }
 }
 
-Companions from_column(Companions companions, int64_t column) {
-  for (Companion& companion : companions) companion.start += companion.start == 0 ? 0 : column * sizeof(float);
-  return companions;
+EpiloguePrefetches from_column(EpiloguePrefetches prefetches, int64_t column) {
+  for (EpiloguePrefetch& hint : prefetches) hint.start += hint.start == 0 ? 0 : column * sizeof(float);
+  return prefetches;
 }
 
 /// `next` is fetched bit by bit, so that the wait for memory hides behind the arithmetic.
 template <class Dot>
-void multiply_slab(const WordProduct& product, int64_t rows, Lookahead next, const Companions& companions) {
-  constexpr int64_t kMostAtOnce = 32 * kCacheLine;
+void multiply_slab(const WordMatMul& matmul, int64_t rows, Lookahead next, const EpiloguePrefetches& prefetches) {
+  constexpr int64_t kMaxPrefetchBytes = 32 * kCacheLine;
   static constexpr auto kTiles = tiles_by_height<Dot>(std::make_integer_sequence<int, kTileRows<Dot>>());
   const int64_t tiles = ceil_quotient(rows, kTileRows<Dot>);
-  const int64_t share = std::min(round_up(next.length / tiles, kCacheLine), kMostAtOnce);
+  const int64_t share = std::min(round_up(next.length / tiles, kCacheLine), kMaxPrefetchBytes);
   for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
     for (int64_t offset = 0; offset < share; offset += kCacheLine) prefetch(next.start + tile * share + offset);
     const int64_t height = rows / tiles + (tile < rows % tiles ? 1 : 0);
-    fetch(companions, row, height, 0, kPanelWidth);
-    kTiles[height - 1](product, row);
+    prefetch_tile(prefetches, row, height, 0, kPanelWidth);
+    kTiles[height - 1](matmul, row);
     row += height;
   }
 }
 
 /// Turns a panel's sums into the floats that they stand for, in place.
-void finish(const IntegerRows a, const QuantizedPanels& b, const ColumnTerms& terms, const Matrix c, int64_t rows) {
+void dequantize_sums(const IntegerRows a, const QuantizedPanels& b, const ColumnTerms& terms, const Matrix c,
+                     int64_t rows) {
   const auto word = [](int64_t value) HWY_ATTR { return hn::Set(kWords, static_cast<uint32_t>(value)); };
   for (int64_t column = 0; column < kPanelWidth; column += kLanes) {
     const Vector scale = load(b.scale.panel(0), 0, column);
@@ -148,17 +149,17 @@ void finish(const IntegerRows a, const QuantizedPanels& b, const ColumnTerms& te
     const auto surplus = hn::Sub(hn::LoadU(kWords, b.integers.sums() + column), hn::Mul(zero, word(b.integers.depth)));
     for (int64_t row = 0; row < rows; ++row) {
       const IntegerRows::Tail& tail = a.tail(row);
-      float* place = static_cast<float*>(c.data) + row * c.row_stride + column;
+      float* element = static_cast<float*>(c.data) + row * c.row_stride + column;
       const auto of_zeros = hn::Add(hn::Mul(zero, word(tail.sum)), hn::Mul(surplus, word(tail.zero)));
-      const auto sum = hn::Sub(hn::BitCast(kWords, load(place)), hn::Add(of_zeros, hn::Add(term, word(tail.excess))));
-      store(hn::Mul(hn::ConvertTo(kFloats, hn::BitCast(kIntegers, sum)), hn::Mul(scale, splat(tail.scale))), place);
+      const auto sum = hn::Sub(hn::BitCast(kWords, load(element)), hn::Add(of_zeros, hn::Add(term, word(tail.excess))));
+      store(hn::Mul(hn::ConvertTo(kFloats, hn::BitCast(kIntegers, sum)), hn::Mul(scale, splat(tail.scale))), element);
     }
   }
 }
 
 template <class Dot>
 void multiply_integers(const IntegerRows& a, const QuantizedPanels& b, const Matrix& out, int64_t rows, int64_t columns,
-                       const Companions& companions) {
+                       const EpiloguePrefetches& prefetches) {
   HWY_ALIGN uint32_t slab[kSlabWords];
   const int64_t steps = b.integers.padded_depth() / Dot::kPerWord;
   const int64_t parts = 32 / b.integers.bits / Dot::kPerWord;
@@ -180,9 +181,9 @@ void multiply_integers(const IntegerRows& a, const QuantizedPanels& b, const Mat
                           out.row_stride,
                           start > 0},
                          rows, {reinterpret_cast<uintptr_t>(words) + bytes, 0, bytes},
-                         start + length < steps ? Companions() : from_column(companions, column));
+                         start + length < steps ? EpiloguePrefetches() : from_column(prefetches, column));
     }
-    finish(a, panel, terms, out.from(0, column), rows);
+    dequantize_sums(a, panel, terms, out.from(0, column), rows);
   }
 }
 

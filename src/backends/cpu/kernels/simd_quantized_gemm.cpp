@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/simd_quantized_gemm.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/kernels/levels-inl.h"
+#include "backends/cpu/kernels/dequantize-inl.h"
 #include "backends/cpu/kernels/nibble_row-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -38,16 +38,17 @@ void widen_fields(const QuantizedPanels& b, int64_t start, int64_t length, float
   const int64_t group_size = b.group_size();
   const uint32_t* words = b.integers.words + start / Word::kCount * kPanelWidth;
   for (int64_t row = start; row < start + length;) {
-    const Levels levels(b.scale.panel(0), b.zero.panel(0), row / group_size, static_cast<float>(b.integers.lowest()));
-    const Batch<2> negated = each<mul>(levels.zero, -1.0F);
+    const GroupParameters parameters(b.scale.panel(0), b.zero.panel(0), row / group_size,
+                                     static_cast<float>(b.integers.lowest()));
+    const Batch<2> negated = each<mul>(parameters.zero, -1.0F);
     const int64_t end = std::min(start + length, (row / group_size + 1) * group_size);
     for (; row < end; row += Word::kCount, words += kPanelWidth, out += Word::kCount * kPanelWidth) {
-      fetch_beyond(words);
+      prefetch_ahead(words);
 #pragma GCC unroll 16
       for (int i = 0; i < 2 * Word::kCount; ++i) {
         const Vector field = Word::in_excess(hn::LoadU(kWords, words + i % 2 * kLanes), i / 2);
         const Vector steps = hn::MulAdd(field, splat(1 / Word::excess(i / 2)), negated.vectors[i % 2]);
-        store(hn::Mul(steps, levels.scale.vectors[i % 2]), out + i * kLanes);
+        store(hn::Mul(steps, parameters.scale.vectors[i % 2]), out + i * kLanes);
       }
     }
   }
@@ -77,26 +78,26 @@ class FewRows {
 
   /// Copies `a`, divided by the excess of the field that each element meets, and sums its chunks.
   HWY_INLINE FewRows(const Matrix& a, const QuantizedPanels& b, float* work)
-      : depth_(b.integers.padded_depth()), group_size_(b.group_size()), factors_(work), sums_(work + kRows * depth_) {
+      : depth_(b.integers.padded_depth()), group_size_(b.group_size()), scaled_a_(work), sums_(work + kRows * depth_) {
     constexpr int64_t kPeriod = std::max(IntegerPanels::kGranule, kLanes);
-    static constexpr auto kShrinking = [] {
-      std::array<float, kPeriod> factors{};
-      for (int i = 0; i < std::ssize(factors); ++i) factors[i] = 1 / Word::excess(i % Word::kCount);
-      return factors;
+    static constexpr auto kInverseExcess = [] {
+      std::array<float, kPeriod> inverses{};
+      for (int i = 0; i < std::ssize(inverses); ++i) inverses[i] = 1 / Word::excess(i % Word::kCount);
+      return inverses;
     }();
     for (int row = 0; row < kRows; ++row) {
-      float* __restrict factors = factors_ + row * depth_;
-      std::fill(std::copy_n(a.at<float>(row), b.integers.depth, factors), factors + depth_, 0.0F);
+      float* __restrict scaled = scaled_a_ + row * depth_;
+      std::fill(std::copy_n(a.at<float>(row), b.integers.depth, scaled), scaled + depth_, 0.0F);
       float* sum = sums_ + row;
       for (int64_t group = 0; group < depth_; group += group_size_) {
         for (int64_t start = group; start < group + group_size_; start += kLongestChunk, sum += kRows) {
-          *sum = sum_of(factors + start, std::min(kLongestChunk, group + group_size_ - start));
+          *sum = sum_of(scaled + start, std::min(kLongestChunk, group + group_size_ - start));
         }
       }
       int64_t i = 0;
       for (; i + kLanes <= depth_; i += kLanes)
-        store(hn::Mul(load(factors + i), load(&kShrinking[i % kPeriod])), factors + i);
-      for (; i < depth_; ++i) factors[i] *= kShrinking[i % kPeriod];
+        store(hn::Mul(load(scaled + i), load(&kInverseExcess[i % kPeriod])), scaled + i);
+      for (; i < depth_; ++i) scaled[i] *= kInverseExcess[i % kPeriod];
     }
   }
 
@@ -116,11 +117,11 @@ class FewRows {
     for (int64_t start = 0, group = 0, group_end = group_size_; start < depth_; sums_of_a += kRows) {
       const int64_t end = std::min(start + kLongestChunk, group_end);
       const Sums sums = sum_products(b.integers.words, start, end);
-      const Levels levels(scales, zeros, group, lowest);
+      const GroupParameters parameters(scales, zeros, group, lowest);
 #pragma GCC unroll 8
       for (int i = 0; i < 2 * kRows; ++i) {
-        const Vector steps = hn::NegMulAdd(splat(sums_of_a[i / 2]), levels.zero.vectors[i % 2], sums.vectors[i]);
-        totals.vectors[i] = hn::MulAdd(steps, levels.scale.vectors[i % 2], totals.vectors[i]);
+        const Vector steps = hn::NegMulAdd(splat(sums_of_a[i / 2]), parameters.zero.vectors[i % 2], sums.vectors[i]);
+        totals.vectors[i] = hn::MulAdd(steps, parameters.scale.vectors[i % 2], totals.vectors[i]);
       }
       start = end;
       if (end == group_end) ++group, group_end += group_size_;
@@ -133,8 +134,8 @@ class FewRows {
     Batch<2 * kRows* kSets> sets = splat_batch<2 * kRows * kSets>(0);
     const uint32_t* words = panel + start / Word::kCount * kPanelWidth;
 #pragma GCC unroll 1
-    for (const float* a = factors_ + start; a < factors_ + end; a += Word::kCount, words += kPanelWidth) {
-      fetch_beyond(words);
+    for (const float* a = scaled_a_ + start; a < scaled_a_ + end; a += Word::kCount, words += kPanelWidth) {
+      prefetch_ahead(words);
       const hn::Vec<Words> both[] = {hn::LoadU(kWords, words), hn::LoadU(kWords, words + kLanes)};
 #pragma GCC unroll 16
       for (int i = 0; i < 2 * Word::kCount; ++i) {
@@ -157,7 +158,7 @@ class FewRows {
 
   int64_t depth_;
   int64_t group_size_;
-  float* factors_;
+  float* scaled_a_;
   /// By chunk, and then by row.
   float* sums_;
 };

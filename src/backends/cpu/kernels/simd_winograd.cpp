@@ -116,7 +116,7 @@ void transform_square(const float* const* from, const Square& to, int64_t channe
 /// itself. So this notices whatever makes them large or not finite, be that an input, a weight or an overflow. One
 /// channel may be small by chance, so a place counts by its largest.
 template <int kTile>
-uint32_t find_drowned(const float* const* products, const Square& outputs, int64_t channels) {
+uint32_t find_inaccurate(const float* const* products, const Square& outputs, int64_t channels) {
   /// A trained ResNet-50 stays below 50. At this ratio, the error is up to 6e-5 of the place's typical output.
   constexpr float kLargestRatio = 128;
   constexpr int kSide = kTile + 2;
@@ -132,23 +132,24 @@ uint32_t find_drowned(const float* const* products, const Square& outputs, int64
   const float norm = std::sqrt(sum_of_lanes(squares.vectors[0]));
   if (!std::isfinite(norm)) return (1U << kTile * kTile) - 1;
 
-  const Vector least = splat(norm / kLargestRatio);
-  uint32_t drowned = 0;
-  for (int place = 0; place < kTile * kTile; ++place) {
-    const float* output = outputs.data + place / kTile * outputs.row_stride + place % kTile * outputs.column_stride;
+  const Vector threshold = splat(norm / kLargestRatio);
+  uint32_t inaccurate = 0;
+  for (int position = 0; position < kTile * kTile; ++position) {
+    const float* output =
+        outputs.data + position / kTile * outputs.row_stride + position % kTile * outputs.column_stride;
     int64_t channel = 0;
-    while (channel < channels && hn::AllTrue(kFloats, hn::Lt(hn::Abs(load(output + channel)), least)))
+    while (channel < channels && hn::AllTrue(kFloats, hn::Lt(hn::Abs(load(output + channel)), threshold)))
       channel += kLanes;
-    if (channel == channels) drowned |= 1U << place;
+    if (channel == channels) inaccurate |= 1U << position;
   }
-  return drowned;
+  return inaccurate;
 }
 
 template <int kTile>
 WinogradKernels kernels_for() {
   using Of = Transforms<kTile>;
   return {transform_square<kTile + 2, kTile + 2, Of::input>, transform_square<3, kTile + 2, Of::filter>,
-          transform_square<kTile + 2, kTile, Of::output>, find_drowned<kTile>};
+          transform_square<kTile + 2, kTile, Of::output>, find_inaccurate<kTile>};
 }
 
 void install(Kernels& kernels) {

@@ -30,10 +30,10 @@ HWY_INLINE void prefetch(uintptr_t address) {
 }
 
 /// One tile's worth: few enough lines to be on their way at once, while the tile is computed.
-HWY_INLINE void fetch(const Companions& companions, int64_t first_row, int64_t rows, int64_t first_column,
-                      int64_t columns) {
+HWY_INLINE void prefetch_tile(const EpiloguePrefetches& prefetches, int64_t first_row, int64_t rows,
+                              int64_t first_column, int64_t columns) {
   constexpr int64_t kFloatBytes = sizeof(float);
-  for (const auto& [start, row_stride] : companions) {
+  for (const auto& [start, row_stride] : prefetches) {
     if (start == 0) return;
     for (int64_t offset = 0; offset < columns * kFloatBytes; offset += kCacheLine) {
       const uintptr_t top = start + first_row * row_stride + first_column * kFloatBytes + offset;

@@ -39,11 +39,11 @@ void transform_filters(const Kernels& kernels, const Matrix& from, const Winogra
 void multiply_planes(const Kernels& kernels, const Square& inputs, const WinogradFilters& filters, int64_t first,
                      const Square& products, int64_t tiles) {
   /// Far enough ahead for memory to answer, where planes are small.
-  constexpr int64_t kLeastLead = 16 << 10;
+  constexpr int64_t kMinPrefetchDistance = 16 << 10;
   const int64_t channels = filters.channels;
   for (int plane = 0; plane < filters.planes(); ++plane) {
     const Panels b = filters.plane(first, plane);
-    const Lookahead ahead{reinterpret_cast<uintptr_t>(b.data) + std::max(b.size_in_bytes(kBand), kLeastLead),
+    const Lookahead ahead{reinterpret_cast<uintptr_t>(b.data) + std::max(b.size_in_bytes(kBand), kMinPrefetchDistance),
                           b.size_in_bytes(1), b.size_in_bytes(1)};
     kernels.multiply[DType::kF32]({inputs.data + plane * inputs.column_stride, channels, b.data, channels * b.width,
                                    products.data + plane * products.column_stride, kBand, tiles, kBand, channels, false,

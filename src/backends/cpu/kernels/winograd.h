@@ -9,7 +9,7 @@ namespace lowbeam::cpu {
 struct WinogradFilters {
   static constexpr int64_t kBand = 32;
   /// What the transforms need.
-  static constexpr int64_t kLeastChannels = 16;
+  static constexpr int64_t kMinChannels = 16;
 
   float* data;
   /// The side of a tile of outputs.

@@ -23,11 +23,11 @@ class AttentionStep : public Step {
     const int64_t queries = frame[query_.rows.size];
     if (heads == 0 || queries == 0) return;
     // Each portion packs the keys and values anew, so a head is split only to stay in L2, or to give a thread work.
-    constexpr int64_t kMostQueries = 768;
-    constexpr int64_t kLeastQueries = 64;
-    const int64_t parts = ceil_quotient(queries, kMostQueries);
+    constexpr int64_t kMaxQueries = 768;
+    constexpr int64_t kMinQueries = 64;
+    const int64_t parts = ceil_quotient(queries, kMaxQueries);
     const int64_t share = ceil_quotient(queries, parts);
-    frame.pool.run(heads * parts, ceil_quotient(share, kLeastQueries), [&](const Portion& portion, int thread) {
+    frame.pool.run(heads * parts, ceil_quotient(share, kMinQueries), [&](const Portion& portion, int thread) {
       const int64_t first = portion.task % parts * share;
       const auto [skipped, count] = portion.of(std::min(share, queries - first), frame.kernels.tile_rows);
       if (count > 0)

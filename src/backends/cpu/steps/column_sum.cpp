@@ -5,7 +5,7 @@
 
 #include "backends/cpu/kernels/column_sums.h"
 #include "backends/cpu/kernels/convert.h"
-#include "backends/cpu/steps/right_operand.h"
+#include "backends/cpu/steps/fused_matmul.h"
 
 namespace lowbeam::cpu {
 namespace {

@@ -1,8 +1,8 @@
 // A convolution on channels-last images, with the rest of its group as an epilogue.
 #include <algorithm>
 
+#include "backends/cpu/steps/fused_matmul.h"
 #include "backends/cpu/steps/patches.h"
-#include "backends/cpu/steps/right_operand.h"
 #include "backends/cpu/steps/thread_memos.h"
 #include "ir/quantization.h"
 
@@ -10,7 +10,7 @@ namespace lowbeam::cpu {
 namespace {
 
 /// The `Dequantize` of a quantized input.
-ir::Value integers_of(ir::Value factor) { return factor.is<ir::Select>() ? factor.input(1) : factor; }
+ir::Value integers_of(ir::Value operand) { return operand.is<ir::Select>() ? operand.input(1) : operand; }
 
 /// Writes out the patches of a few pixels at a time, few enough to stay in L2, and multiplies them by the filters.
 class ConvolutionStep : public Step {
@@ -33,14 +33,14 @@ class ConvolutionStep : public Step {
   void run(const Frame& frame) const override {
     constexpr int64_t kPatchBytes = 160 << 10;
     /// Each block of pixels reads all the filters again, which fewer pixels than this would not repay.
-    constexpr int64_t kLeastPixels = 72;
+    constexpr int64_t kMinPixels = 72;
     const int64_t pixels = patches_.count(frame);
     const int64_t columns = filters_.columns(frame);
     if (pixels == 0 || columns == 0) return;
     const int64_t depth = patches_.taps() * frame[channels_];
     const Blocking widest = Blocking::of(frame.kernels, pixels, columns, depth, 1);
-    const int64_t most = std::min(widest.rows, std::max(kPatchBytes / (4 * depth + 1), kLeastPixels));
-    const int64_t rows = round_up(ceil_quotient(pixels, ceil_quotient(pixels, most)), frame.kernels.tile_rows);
+    const int64_t max_rows = std::min(widest.rows, std::max(kPatchBytes / (4 * depth + 1), kMinPixels));
+    const int64_t rows = round_up(ceil_quotient(pixels, ceil_quotient(pixels, max_rows)), frame.kernels.tile_rows);
     const int64_t down = ceil_quotient(pixels, rows);
     const int64_t width =
         Blocking::of(frame.kernels, 1, columns, depth, ceil_quotient(frame.tasks_wanted(), down * groups_)).columns;
@@ -130,7 +130,7 @@ class ConvolutionStep : public Step {
   /// Those of one group.
   Size channels_;
   Patches patches_;
-  RightOperand filters_;
+  FusedMatMul filters_;
   /// If the input is integers, a column of their zero points, by image. There is then one group.
   std::optional<Matrices> zeros_;
   /// If an image may have no integers: a row of bools that says which have, and the patches of the others.

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "backends/cpu/steps/fused_matmul.h"
 #include "backends/cpu/steps/patches.h"
-#include "backends/cpu/steps/right_operand.h"
 
 namespace lowbeam::cpu {
 namespace {
@@ -23,7 +23,7 @@ class DepthwiseStep : public Step {
       Scratch& scratch = frame.scratch[thread];
       Scratch::Scope scope(scratch);
       const Matrix sums{scope.take<float>(rows * channels), DType::kF32, channels, 1};
-      const std::optional<Finish> finish = epilogue_.as_finish(frame, scope, block);
+      const std::optional<InlineEpilogue> inline_epilogue = epilogue_.as_inline_epilogue(frame, scope, block);
       Tap* taps = scope.take<Tap>(patches_.taps());
       patches_.for_each_run(frame, scratch, block.first_row, block.rows, [&](const Patches::Run& run) {
         size_t count = 0;
@@ -34,9 +34,10 @@ class DepthwiseStep : public Step {
           }
         }
         frame.kernels.depthwise({taps, count}, patches_.pixel_step(frame),
-                                finish.value_or(Finish{{}, sums}).from(run.first), run.pixels, channels);
+                                inline_epilogue.value_or(InlineEpilogue{{}, sums}).from(run.first), run.pixels,
+                                channels);
       });
-      if (!finish) epilogue_.run(frame, scratch, block, sums);
+      if (!inline_epilogue) epilogue_.run(frame, scratch, block, sums);
     });
   }
 
@@ -49,11 +50,11 @@ class DepthwiseStep : public Step {
 }  // namespace
 
 bool lower_depthwise(Lowering& lowering, const plan::Task& task) {
-  const ir::Value product = task.group.matmul;
-  if (product.input(1).size(0) == product.as<ir::PatchMatMul>()->groups) return false;
-  const plan::View input = with_float_rows(lowering, task, product.input(0));
-  const plan::View filters = with_float_rows(lowering, task, product.input(1));
-  lowering.add(std::make_unique<DepthwiseStep>(lowering, task, input, filters), task, convolution_flops(product));
+  const ir::Value matmul = task.group.matmul;
+  if (matmul.input(1).size(0) == matmul.as<ir::PatchMatMul>()->groups) return false;
+  const plan::View input = with_float_rows(lowering, task, matmul.input(0));
+  const plan::View filters = with_float_rows(lowering, task, matmul.input(1));
+  lowering.add(std::make_unique<DepthwiseStep>(lowering, task, input, filters), task, convolution_flops(matmul));
   return true;
 }
 

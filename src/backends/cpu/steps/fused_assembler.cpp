@@ -31,17 +31,17 @@ class FusedProgram::Assembler {
  public:
   Assembler(FusedProgram& program, Lowering& lowering, const plan::Task& task)
       : program_(program), kernels_(lowering.kernels()) {
-    const Value product = task.group.matmul;
+    const Value matmul = task.group.matmul;
     std::vector<plan::View> views = {task.result};
     for (const auto& [value, view] : task.operands) {
       const auto reads_it = [&, operand = value](Value member) {
-        return member != product && std::ranges::count(member.inputs(), operand) != 0;
+        return member != matmul && std::ranges::count(member.inputs(), operand) != 0;
       };
-      if (product && std::ranges::none_of(task.group.members, reads_it)) continue;
+      if (matmul && std::ranges::none_of(task.group.members, reads_it)) continue;
       slot_of_[value.id()] = static_cast<int>(views.size());
       views.push_back(view);
     }
-    plan::merge_axes(views, product || task.group.works_on_rows() ? 1 : 0);
+    plan::merge_axes(views, matmul || task.group.works_on_rows() ? 1 : 0);
     for (const plan::View& view : views) {
       program.memory_.push_back(lowering.matrices(view));
       slots_.push_back({view.dtype, view.has_dense_rows(), view.rank() > 0 && view.strides.back() == 0});
@@ -50,7 +50,7 @@ class FusedProgram::Assembler {
     slots_.push_back({DType::kF32, true});
 
     for (const Value member : task.group.members) {
-      slot_of_[member.id()] = member == product ? converted(program.product_slot(), member.dtype()) : assemble(member);
+      slot_of_[member.id()] = member == matmul ? converted(program.matmul_slot(), member.dtype()) : assemble(member);
     }
     store(task.group.members.empty() ? 1 : slot_of_.at(task.group.root().id()));
     join_silus();
@@ -150,7 +150,7 @@ class FusedProgram::Assembler {
         std::vector<int>& in = instruction.in;
         const BinaryKind kind = instruction.links.front();
         const bool commutes = kind == BinaryKind::kAdd || kind == BinaryKind::kMul;
-        const bool second_leads = in[1] == program_.product_slot() || chain_into(in[1]) != joined.end();
+        const bool second_leads = in[1] == program_.matmul_slot() || chain_into(in[1]) != joined.end();
         if (commutes && chain_into(in[0]) == joined.end() && second_leads) std::swap(in[0], in[1]);
         if (const auto earlier = chain_into(in[0]); earlier != joined.end()) {
           earlier->in.push_back(in[1]);
@@ -167,7 +167,7 @@ class FusedProgram::Assembler {
 
   /// So far each instruction has a register of its own. This reuses those that are no longer read.
   void share_registers() {
-    const int first_register = program_.product_slot() + 1;
+    const int first_register = program_.matmul_slot() + 1;
     std::vector<int> reads_left = count_reads();
     std::map<int, int> shared;
     std::set<int> vacant;
@@ -189,10 +189,10 @@ class FusedProgram::Assembler {
   bool is_one_chain() const {
     const Instruction& only = program_.instructions_.front();
     const auto lies_elsewhere = [&](int slot) {
-      return slot < program_.product_slot() && program_.memory_[slot].buffer != program_.memory_[0].buffer;
+      return slot < program_.matmul_slot() && program_.memory_[slot].buffer != program_.memory_[0].buffer;
     };
     return program_.instructions_.size() == 1 && only.kernel == nullptr && only.dtype == DType::kF32 &&
-           slots_[0].has_dense_rows && only.in[0] == program_.product_slot() &&
+           slots_[0].has_dense_rows && only.in[0] == program_.matmul_slot() &&
            std::all_of(only.in.begin() + 1, only.in.end(), lies_elsewhere);
   }
 

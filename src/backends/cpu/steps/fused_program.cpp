@@ -38,7 +38,8 @@ void FusedProgram::execute(const Kernels& kernels, const Instruction& instructio
   }
 }
 
-std::optional<Finish> FusedProgram::as_finish(const Frame& frame, Scratch::Scope& scope, const Block& block) const {
+std::optional<InlineEpilogue> FusedProgram::as_inline_epilogue(const Frame& frame, Scratch::Scope& scope,
+                                                               const Block& block) const {
   const int64_t matrix_rows = frame[memory_[0].rows.size];
   const int64_t row = block.first_row % matrix_rows;
   if (!is_one_chain_ || row + block.rows > matrix_rows) return std::nullopt;
@@ -48,12 +49,12 @@ std::optional<Finish> FusedProgram::as_finish(const Frame& frame, Scratch::Scope
   const Instruction& chain = instructions_[0];
   const std::span links(scope.take<Link>(std::ssize(chain.links)), chain.links.size());
   for (size_t i = 0; i < links.size(); ++i) links[i] = {chain.links[i], corner_of(chain.in[i + 1])};
-  return Finish{links, corner_of(0)};
+  return InlineEpilogue{links, corner_of(0)};
 }
 
-Companions FusedProgram::companions(const Frame& frame, const Block& block) const {
+EpiloguePrefetches FusedProgram::prefetches(const Frame& frame, const Block& block) const {
   const int64_t matrix_rows = frame[memory_[0].rows.size];
-  Companions found;
+  EpiloguePrefetches found;
   size_t count = 0;
   for (const Matrices& matrices : memory_) {
     const bool is_whole = frame[matrices.rows.stride] != 0 && frame[matrices.columns.stride] == 1;
@@ -65,14 +66,14 @@ Companions FusedProgram::companions(const Frame& frame, const Block& block) cons
   return found;
 }
 
-void FusedProgram::run(const Frame& frame, Scratch& scratch, const Block& block, const Matrix& product) const {
+void FusedProgram::run(const Frame& frame, Scratch& scratch, const Block& block, const Matrix& matmul_result) const {
   const int64_t tile_rows = std::clamp<int64_t>(kTileSize / std::max<int64_t>(block.columns, 1), 1, block.rows);
   const int64_t register_size = round_up(tile_rows * block.columns * widest_element_, 64);
   Scratch::Scope scope(scratch);
-  auto* slots = scope.take<Matrix>(product_slot() + 1 + registers_);
+  auto* slots = scope.take<Matrix>(matmul_slot() + 1 + registers_);
   auto* links = scope.take<Link>(longest_chain_);
   auto* registers = scope.take<std::byte>(registers_ * register_size);
-  for (int i = 0; i < registers_; ++i) slots[product_slot() + 1 + i] = {registers + i * register_size};
+  for (int i = 0; i < registers_; ++i) slots[matmul_slot() + 1 + i] = {registers + i * register_size};
 
   const int64_t matrix_rows = frame[memory_[0].rows.size];
   for (int64_t done = 0; done < block.rows;) {
@@ -80,7 +81,7 @@ void FusedProgram::run(const Frame& frame, Scratch& scratch, const Block& block,
     const int64_t row = (block.first_row + done) % matrix_rows;
     const int64_t rows = std::min({tile_rows, block.rows - done, matrix_rows - row});
     for (size_t i = 0; i < memory_.size(); ++i) slots[i] = memory_[i].at(frame, matrix).from(row, block.first_column);
-    slots[product_slot()] = product.from(done, 0);
+    slots[matmul_slot()] = matmul_result.from(done, 0);
     for (const Instruction& instruction : instructions_) {
       execute(frame.kernels, instruction, slots, links, rows, block.columns);
     }

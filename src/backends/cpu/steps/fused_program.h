@@ -28,13 +28,13 @@ class FusedProgram {
   int64_t columns(const Frame& frame) const { return frame[columns_]; }
 
   /// Where a block of the result lies, and of an operand as large, such as a residual.
-  Companions companions(const Frame& frame, const Block& block) const;
+  EpiloguePrefetches prefetches(const Frame& frame, const Block& block) const;
 
   /// What `run` does to this block of a product, if that is just one chain.
-  std::optional<Finish> as_finish(const Frame& frame, Scratch::Scope& scope, const Block& block) const;
+  std::optional<InlineEpilogue> as_inline_epilogue(const Frame& frame, Scratch::Scope& scope, const Block& block) const;
 
   /// If the task has a matmul, `product` holds this block of it in float32. If it works on rows, the block's are whole.
-  void run(const Frame& frame, Scratch& scratch, const Block& block, const Matrix& product = {}) const;
+  void run(const Frame& frame, Scratch& scratch, const Block& block, const Matrix& matmul_result = {}) const;
 
  private:
   class Assembler;
@@ -54,7 +54,7 @@ class FusedProgram {
     bool is_conversion() const { return kernel == nullptr && links.empty(); }
   };
 
-  int product_slot() const { return static_cast<int>(memory_.size()); }
+  int matmul_slot() const { return static_cast<int>(memory_.size()); }
   static void execute(const Kernels& kernels, const Instruction& instruction, Matrix* slots, Link* links, int64_t rows,
                       int64_t columns);
 

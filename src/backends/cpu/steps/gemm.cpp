@@ -1,6 +1,6 @@
 // Matmuls of one left factor, each with the rest of its group applied to the product while that is still in the cache.
+#include "backends/cpu/steps/fused_matmul.h"
 #include "backends/cpu/steps/left_operand.h"
-#include "backends/cpu/steps/right_operand.h"
 
 namespace lowbeam::cpu {
 namespace {
@@ -9,8 +9,8 @@ class GemmStep : public Step {
  public:
   GemmStep(Lowering& lowering, const plan::HorizontalGroup& group) : left_(lowering, group[0][0]) {
     for (const plan::Band& band : group) {
-      Band& products = bands_.emplace_back();
-      for (const plan::Task& task : band) products.emplace_back(lowering, task);
+      Band& matmuls = bands_.emplace_back();
+      for (const plan::Task& task : band) matmuls.emplace_back(lowering, task);
     }
   }
 
@@ -46,27 +46,27 @@ class GemmStep : public Step {
         next_task = index + 1 < blocks_across(*band) ? band[0][0].address_of(frame, {batch, column + blocking.columns})
                                                      : band[1][0].address_of(frame, {batch, 0});
       }
-      for (auto product = band->begin(); product != band->end(); ++product) {
+      for (auto matmul = band->begin(); matmul != band->end(); ++matmul) {
         if (left_.is_quantized()) {
-          product->compute(frame, frame.scratch[thread], integers.from(block.first_row), {batch, column}, block);
+          matmul->compute(frame, frame.scratch[thread], integers.from(block.first_row), {batch, column}, block);
           continue;
         }
-        const void* next = product + 1 == band->end() ? next_task : product[1].address_of(frame, {batch, column});
-        product->compute(frame, frame.scratch[thread], left.at(frame, batch).from(row, 0), {batch, column}, block, next,
-                         rows);
+        const void* next = matmul + 1 == band->end() ? next_task : matmul[1].address_of(frame, {batch, column});
+        matmul->compute(frame, frame.scratch[thread], left.at(frame, batch).from(row, 0), {batch, column}, block, next,
+                        rows);
       }
     });
   }
 
  private:
-  using Band = std::vector<RightOperand>;
+  using Band = std::vector<FusedMatMul>;
 
   int64_t tile_rows(const Frame& frame) const {
     return left_.is_quantized() ? frame.kernels.quantized.tile_rows : frame.kernels.tile_rows;
   }
 
   Blocking choose_blocking(const Frame& frame, int64_t batches, int64_t rows) const {
-    const RightOperand& first = bands_[0][0];
+    const FusedMatMul& first = bands_[0][0];
     const int64_t depth = frame[left_.elements().columns.size];
     if (first.wants_wide_blocks(frame, rows)) {
       int64_t columns = 0;

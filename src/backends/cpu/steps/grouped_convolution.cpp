@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "backends/cpu/steps/fused_matmul.h"
 #include "backends/cpu/steps/patches.h"
-#include "backends/cpu/steps/right_operand.h"
 
 namespace lowbeam::cpu {
 namespace {
@@ -67,16 +67,16 @@ class NarrowGroupsStep : public Step {
 
 bool lower_narrow_groups(Lowering& lowering, const plan::Task& task) {
   /// Every few pixels read all the filters, so those must stay in L2.
-  constexpr int64_t kMostBytes = 640 << 10;
-  constexpr int64_t kMostColumns = 32;
-  const ir::Value product = task.group.matmul;
-  const ir::Value filters = product.input(1);
+  constexpr int64_t kMaxBytes = 640 << 10;
+  constexpr int64_t kMaxColumns = 32;
+  const ir::Value matmul = task.group.matmul;
+  const ir::Value filters = matmul.input(1);
   if (!filters.is<ir::Weight>()) return false;
   const int64_t bytes = filters.type().size_in_bytes().constant_term();
-  if (filters.size(0) == 1 || filters.size(2).constant_term() > kMostColumns || bytes == 0 || bytes > kMostBytes)
+  if (filters.size(0) == 1 || filters.size(2).constant_term() > kMaxColumns || bytes == 0 || bytes > kMaxBytes)
     return false;
-  const plan::View input = with_float_rows(lowering, task, product.input(0));
-  lowering.add(std::make_unique<NarrowGroupsStep>(lowering, task, input), task, convolution_flops(product));
+  const plan::View input = with_float_rows(lowering, task, matmul.input(0));
+  lowering.add(std::make_unique<NarrowGroupsStep>(lowering, task, input), task, convolution_flops(matmul));
   return true;
 }
 

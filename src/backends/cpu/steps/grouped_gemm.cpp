@@ -1,5 +1,5 @@
 // The experts of a mixture: each multiplies only its own rows, and one that has none is never read.
-#include "backends/cpu/steps/right_operand.h"
+#include "backends/cpu/steps/fused_matmul.h"
 #include "base/error.h"
 
 namespace lowbeam::cpu {
@@ -10,7 +10,7 @@ class GroupedGemmStep : public Step {
   GroupedGemmStep(Lowering& lowering, const plan::Task& task, const plan::View& left)
       : left_(lowering.matrices(left)),
         ends_(lowering.matrices(task.view_of(task.group.matmul.input(2)))),
-        product_(lowering, task) {}
+        matmul_(lowering, task) {}
 
   void run(const Frame& frame) const override {
     const int64_t rows = frame[left_.rows.size];
@@ -24,7 +24,7 @@ class GroupedGemmStep : public Step {
       fail("group {} ends at row {}, but must end from {} to {}", group, start_of(group + 1), start_of(group), rows);
     }
 
-    const int64_t columns = product_.columns(frame);
+    const int64_t columns = matmul_.columns(frame);
     const Blocking blocking = Blocking::of(frame.kernels, rows, columns, frame[left_.columns.size], 1);
     const int64_t across = ceil_quotient(columns, blocking.columns);
     frame.pool.run((groups + 1) * across, [&](int64_t task, int thread) {
@@ -36,11 +36,11 @@ class GroupedGemmStep : public Step {
         const Block block{row, std::min(blocking.rows, end - row), column,
                           std::min(blocking.columns, columns - column)};
         if (group < groups) {
-          product_.compute(frame, scratch, left_.at(frame, 0).from(row, 0), {group, column}, block,
-                           product_.address_of(frame, {group, column + blocking.columns}), end - start_of(group));
+          matmul_.compute(frame, scratch, left_.at(frame, 0).from(row, 0), {group, column}, block,
+                          matmul_.address_of(frame, {group, column + blocking.columns}), end - start_of(group));
         } else {
           Scratch::Scope scope(scratch);
-          product_.epilogue().run(frame, scratch, block, zeros(scope, block.columns));
+          matmul_.epilogue().run(frame, scratch, block, zeros(scope, block.columns));
         }
       }
     });
@@ -55,16 +55,16 @@ class GroupedGemmStep : public Step {
 
   Matrices left_;
   Matrices ends_;
-  RightOperand product_;
+  FusedMatMul matmul_;
 };
 
 }  // namespace
 
 void lower_grouped_gemm(Lowering& lowering, const plan::Task& task) {
-  const ir::Value product = task.group.matmul;
-  const plan::View left = with_float_rows(lowering, task, product.input(0));
+  const ir::Value matmul = task.group.matmul;
+  const plan::View left = with_float_rows(lowering, task, matmul.input(0));
   lowering.add(std::make_unique<GroupedGemmStep>(lowering, task, left), task,
-               2 * sym::product(product.shape()) * left.shape.back());
+               2 * sym::product(matmul.shape()) * left.shape.back());
 }
 
 }  // namespace lowbeam::cpu

@@ -25,7 +25,7 @@ class Items {
     std::vector<plan::View> positions = {list.axes(0, index_rank)};
     for (const ir::Value index : indices) positions.push_back(task.view_of(index));
     plan::merge_axes(positions);
-    places_ = lowering.matrices(positions[0]);
+    list_positions_ = lowering.matrices(positions[0]);
     for (int axis = 0; axis < indexed; ++axis) {
       indices_.push_back({lowering.matrices(positions[axis + 1]),
                           {lowering.size(table.shape[axis]), lowering.size(table.strides[axis])}});
@@ -36,7 +36,7 @@ class Items {
     in_list_ = lowering.matrices(items[1]);
   }
 
-  int64_t count(const Frame& frame) const { return places_.elements(frame); }
+  int64_t count(const Frame& frame) const { return list_positions_.elements(frame); }
   int64_t item_size(const Frame& frame) const { return in_table_.elements(frame); }
 
   /// Neighbouring items, or, if an item has several matrices, the same one of each.
@@ -44,48 +44,49 @@ class Items {
     /// Before any shift.
     Matrix table;
     /// Where each lies in the table, in elements.
-    std::span<const int64_t> shifts;
+    std::span<const int64_t> offsets;
     Matrix list;
     /// Elements from one to the next in the list.
     int64_t step;
     int64_t rows;
     int64_t columns;
 
-    Matrix in_table(size_t index) const { return shifted(table, shifts[index]); }
+    Matrix in_table(size_t index) const { return shifted(table, offsets[index]); }
     Matrix in_list(size_t index) const { return shifted(list, static_cast<int64_t>(index) * step); }
   };
 
   void for_each_run(const Frame& frame, int64_t first, int64_t end, const auto& visit) const {
     std::array<int64_t, kLongestRun> room;  // NOLINT(*-member-init)
     for (int64_t position = first; position < end;) {
-      const int64_t column = position % frame[places_.columns.size];
-      const int64_t line = position / frame[places_.columns.size];
-      const int64_t row = line % frame[places_.rows.size];
-      const int64_t matrix = line / frame[places_.rows.size];
-      const auto shifts =
-          std::span(room).first(std::min({kLongestRun, end - position, frame[places_.columns.size] - column}));
+      const int64_t column = position % frame[list_positions_.columns.size];
+      const int64_t line = position / frame[list_positions_.columns.size];
+      const int64_t row = line % frame[list_positions_.rows.size];
+      const int64_t matrix = line / frame[list_positions_.rows.size];
+      const auto offsets =
+          std::span(room).first(std::min({kLongestRun, end - position, frame[list_positions_.columns.size] - column}));
 
-      std::ranges::fill(shifts, 0);
+      std::ranges::fill(offsets, 0);
       for (const auto& [values, axis] : indices_) {
-        add_shifts(values.at(frame, matrix).from(row, column), frame[axis.size], frame[axis.stride], shifts);
+        add_offsets(values.at(frame, matrix).from(row, column), frame[axis.size], frame[axis.stride], offsets);
       }
-      const int64_t step = frame[places_.columns.stride];
-      const int64_t list_shift = places_.start(frame, matrix) + row * frame[places_.rows.stride] + column * step;
+      const int64_t step = frame[list_positions_.columns.stride];
+      const int64_t list_offset =
+          list_positions_.start(frame, matrix) + row * frame[list_positions_.rows.stride] + column * step;
       for (int64_t part = 0; part < in_table_.count(frame); ++part) {
-        visit(Run{in_table_.at(frame, part), shifts, in_list_.at(frame, part, list_shift), step,
+        visit(Run{in_table_.at(frame, part), offsets, in_list_.at(frame, part, list_offset), step,
                   frame[in_table_.rows.size], frame[in_table_.columns.size]});
       }
-      position += std::ssize(shifts);
+      position += std::ssize(offsets);
     }
   }
 
  private:
   static constexpr int64_t kLongestRun = 256;
 
-  void add_shifts(const Matrix& indices, int64_t size, int64_t stride, std::span<int64_t> shifts) const {
+  void add_offsets(const Matrix& indices, int64_t size, int64_t stride, std::span<int64_t> offsets) const {
     const auto* index = indices.at<int64_t>(0);
-    for (int64_t& shift : shifts) {
-      shift += (*index >= 0 && *index < size ? *index : checked_index(*index, size, wraps_)) * stride;
+    for (int64_t& offset : offsets) {
+      offset += (*index >= 0 && *index < size ? *index : checked_index(*index, size, wraps_)) * stride;
       index += indices.column_stride;
     }
   }
@@ -98,7 +99,7 @@ class Items {
   bool wraps_;
   std::vector<Index> indices_;
   /// Where each item starts in the list.
-  Matrices places_;
+  Matrices list_positions_;
   Matrices in_table_;
   Matrices in_list_;
 };
@@ -118,7 +119,7 @@ class GatherStep : public Step {
     frame.pool.run(ceil_quotient(count, share), [&](int64_t task, int /*thread*/) {
       items_.for_each_run(frame, task * share, std::min(count, (task + 1) * share), [&](const Items::Run& run) {
         if (run.rows == 1 && run.columns <= kFewColumns) return copy_short_items(run);
-        for (size_t i = 0; i < run.shifts.size(); ++i)
+        for (size_t i = 0; i < run.offsets.size(); ++i)
           convert(frame.kernels, run.in_table(i), run.in_list(i), run.rows, run.columns);
       });
     });
@@ -132,7 +133,7 @@ class GatherStep : public Step {
       for (int64_t column = 0; column < run.columns; ++column) {
         const T* from = run.table.at<T>(0, column);
         T* to = run.list.at<T>(0, column);
-        for (int64_t i = 0; i < std::ssize(run.shifts); ++i) to[i * run.step] = from[run.shifts[i]];
+        for (int64_t i = 0; i < std::ssize(run.offsets); ++i) to[i * run.step] = from[run.offsets[i]];
       }
     });
   }
@@ -150,7 +151,7 @@ class ScatterStep : public Step {
 
   void run(const Frame& frame) const override {
     items_.for_each_run(frame, 0, items_.count(frame), [&](const Items::Run& run) {
-      for (size_t i = 0; i < run.shifts.size(); ++i) {
+      for (size_t i = 0; i < run.offsets.size(); ++i) {
         scatter_.combines ? combine(run.in_list(i), run.in_table(i), run.rows, run.columns)
                           : convert(frame.kernels, run.in_list(i), run.in_table(i), run.rows, run.columns);
       }
@@ -165,8 +166,8 @@ class ScatterStep : public Step {
         const T* source = from.at<T>(row);
         T* target = to.at<T>(row);
         for (int64_t i = 0; i < columns; ++i) {
-          T& place = target[i * to.column_stride];
-          place = compute(kind, place, source[i * from.column_stride]);
+          T& element = target[i * to.column_stride];
+          element = compute(kind, element, source[i * from.column_stride]);
         }
       }
     });

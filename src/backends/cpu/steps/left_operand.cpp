@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/steps/right_operand.h"
+#include "backends/cpu/steps/fused_matmul.h"
 #include "ir/quantization.h"
 #include "ir/shapes.h"
 

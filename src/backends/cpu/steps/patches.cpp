@@ -7,16 +7,16 @@
 
 namespace lowbeam::cpu {
 
-Patches::Patches(Lowering& lowering, const plan::View& input, ir::Value product)
-    : window_(product.as<ir::PatchMatMul>()->window),
-      width_(product.as<ir::PatchMatMul>()->size.back()),
-      count_(lowering.size(sym::product(ir::leading(product.shape(), 1)))),
+Patches::Patches(Lowering& lowering, const plan::View& input, ir::Value matmul)
+    : window_(matmul.as<ir::PatchMatMul>()->window),
+      width_(matmul.as<ir::PatchMatMul>()->size.back()),
+      count_(lowering.size(sym::product(ir::leading(matmul.shape(), 1)))),
       images_(lowering.matrices(input.axes(0, 1))),
       lines_(1) {
-  const ir::Axes& size = product.as<ir::PatchMatMul>()->size;
+  const ir::Axes& size = matmul.as<ir::PatchMatMul>()->size;
   for (int axis = 0; axis < std::ssize(size); ++axis) {
     axes_.push_back({lowering.size(input.shape[axis + 1]), lowering.size(input.strides[axis + 1]),
-                     lowering.size(product.size(axis + 1))});
+                     lowering.size(matmul.size(axis + 1))});
     if (axis + 1 == std::ssize(size)) break;
     for (const Extents& line : std::exchange(lines_, {})) {
       for (int64_t tap = 0; tap < size[axis]; ++tap) {
@@ -50,13 +50,13 @@ void Patches::write_out(const Frame& frame, Scratch& scratch, const Block& block
 
 Patches::Run Patches::run_from(const Frame& frame, int64_t pixel, std::span<void*> lines) const {
   const size_t last = axes_.size() - 1;
-  std::array<int64_t, kMaxRank> place{};
-  for (size_t axis = axes_.size(); axis-- > 0; pixel /= frame[axes_[axis].places]) {
-    place[axis] = pixel % frame[axes_[axis].places];
+  std::array<int64_t, kMaxRank> coordinates{};
+  for (size_t axis = axes_.size(); axis-- > 0; pixel /= frame[axes_[axis].output_length]) {
+    coordinates[axis] = pixel % frame[axes_[axis].output_length];
   }
 
   const int64_t dilation = window_.dilation[last];
-  const int64_t start = place[last] * window_.stride[last] - window_.before[last];
+  const int64_t start = coordinates[last] * window_.stride[last] - window_.before[last];
   const int64_t room = frame[axes_[last].length] - start;
   const int64_t first_tap = std::min(ceil_quotient(std::max<int64_t>(-start, 0), dilation), width_);
   const int64_t taps = std::clamp(ceil_quotient(std::max<int64_t>(room, 0), dilation), first_tap, width_) - first_tap;
@@ -68,13 +68,13 @@ Patches::Run Patches::run_from(const Frame& frame, int64_t pixel, std::span<void
     int64_t offset = (start + first_tap * dilation) * frame[axes_[last].step];
     bool is_inside = taps > 0;
     for (size_t axis = 0; axis < last; ++axis) {
-      const int64_t position = place[axis] * window_.stride[axis] + lines_[line][axis];
+      const int64_t position = coordinates[axis] * window_.stride[axis] + lines_[line][axis];
       is_inside &= position >= 0 && position < frame[axes_[axis].length];
       offset += position * frame[axes_[axis].step];
     }
     lines[line] = is_inside ? image + offset * size_of(images_.dtype) : nullptr;
   }
-  return {0, std::min(inside, frame[axes_[last].places] - place[last]), first_tap, taps, lines};
+  return {0, std::min(inside, frame[axes_[last].output_length] - coordinates[last]), first_tap, taps, lines};
 }
 
 }  // namespace lowbeam::cpu

@@ -22,7 +22,7 @@ class Patches {
   };
 
   /// `input` has dense channels.
-  Patches(Lowering& lowering, const plan::View& input, ir::Value product);
+  Patches(Lowering& lowering, const plan::View& input, ir::Value matmul);
 
   int64_t count(const Frame& frame) const { return frame[count_]; }
   int64_t pixels_per_image(const Frame& frame) const { return count(frame) / frame[images_.columns.size]; }
@@ -53,7 +53,7 @@ class Patches {
   struct Axis {
     Size length;
     Size step;
-    Size places;
+    Size output_length;
   };
 
   Run run_from(const Frame& frame, int64_t pixel, std::span<void*> lines) const;
@@ -69,8 +69,8 @@ class Patches {
 };
 
 /// By the direct method, whichever is used, so that profiles can be compared.
-inline sym::Expr convolution_flops(ir::Value product) {
-  return 2 * sym::product(product.shape()) * product.input(1).size(1);
+inline sym::Expr convolution_flops(ir::Value matmul) {
+  return 2 * sym::product(matmul.shape()) * matmul.input(1).size(1);
 }
 
 }  // namespace lowbeam::cpu

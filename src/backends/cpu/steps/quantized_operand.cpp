@@ -6,8 +6,8 @@
 namespace lowbeam::cpu {
 
 QuantizedOperand::QuantizedOperand(Lowering& lowering, const plan::Task& task) {
-  const ir::Value factor = task.group.matmul.input(1);
-  const ir::Expr groups = ir::block_count(factor.inputs(), factor.rank() - 2);
+  const ir::Value right = task.group.matmul.input(1);
+  const ir::Expr groups = ir::block_count(right.inputs(), right.rank() - 2);
   const auto part = [&](ir::Value operand, const ir::Shape& shape, Layout layout) -> Part {
     const bool can_be_loaded = is_byte(operand.dtype()) || compute_type(operand.dtype()) == DType::kF32;
     if (operand.is<ir::Weight>() && operand.shape() == shape && operand.rank() <= 3 && can_be_loaded) {
@@ -17,19 +17,19 @@ QuantizedOperand::QuantizedOperand(Lowering& lowering, const plan::Task& task) {
     view.shape = shape;  // an axis of size 1 has stride 0
     return {operand.dtype(), std::nullopt, lowering.matrices(view)};
   };
-  const ir::Shape by_group = ir::with_size(factor.shape(), factor.rank() - 2, groups);
-  layout_ = ir::reads_nibbles(factor) ? Layout::kNibbles : Layout::kBytes;
-  depth_ = lowering.size(factor.size(-2));
+  const ir::Shape by_group = ir::with_size(right.shape(), right.rank() - 2, groups);
+  layout_ = ir::reads_nibbles(right) ? Layout::kNibbles : Layout::kBytes;
+  depth_ = lowering.size(right.size(-2));
   groups_ = lowering.size(groups);
-  columns_ = lowering.size(factor.size(-1));
-  integers_ = part(factor.input(0), factor.shape(), layout_);
-  parameters_ = {part(factor.input(1), by_group, Layout::kPanels), part(factor.input(2), by_group, Layout::kPanels)};
+  columns_ = lowering.size(right.size(-1));
+  integers_ = part(right.input(0), right.shape(), layout_);
+  parameters_ = {part(right.input(1), by_group, Layout::kPanels), part(right.input(2), by_group, Layout::kPanels)};
 }
 
 QuantizedPanels QuantizedOperand::panels(const Frame& frame, Scratch::Scope& scope, int64_t matrix, int64_t first,
                                          int64_t count) const {
   const int64_t width = frame.kernels.panel_width;
-  IntegerPanels integers{nullptr, integers_.dtype, narrow_bits(layout_), frame[depth_], width};
+  IntegerPanels integers{nullptr, integers_.dtype, quantized_bits(layout_), frame[depth_], width};
   if (integers_.packed_buffer) {
     integers.words = reinterpret_cast<uint32_t*>(frame.buffers[*integers_.packed_buffer]);
     integers = integers.after(matrix, frame[columns_]).from(first);

@@ -5,15 +5,15 @@
 #include <bit>
 
 #include "backends/cpu/kernels/winograd.h"
+#include "backends/cpu/steps/fused_matmul.h"
 #include "backends/cpu/steps/patches.h"
-#include "backends/cpu/steps/right_operand.h"
 #include "backends/cpu/steps/thread_memos.h"
 
 namespace lowbeam::cpu {
 namespace {
 
 constexpr int64_t kBand = WinogradFilters::kBand;
-constexpr int kMostPlanes = 36;
+constexpr int kMaxPlanes = 36;
 
 class WinogradStep : public Step {
  public:
@@ -32,15 +32,15 @@ class WinogradStep : public Step {
 
   void run(const Frame& frame) const override {
     /// Each block of tiles reads all the filters again, and must stay in L2 meanwhile.
-    constexpr int64_t kMostTiles = 30;
+    constexpr int64_t kMaxTiles = 30;
     const Grid grid{ceil_quotient(frame[height_], tile_), ceil_quotient(frame[width_], tile_)};
     const int64_t tiles = images_.count(frame) * grid.down * grid.across;
     const int64_t threads = frame.pool.size();
-    const int64_t blocks = round_up(ceil_quotient(tiles, kMostTiles), tiles > threads * kMostTiles ? threads : 1);
+    const int64_t blocks = round_up(ceil_quotient(tiles, kMaxTiles), tiles > threads * kMaxTiles ? threads : 1);
     const int64_t bands = ceil_quotient(columns_, kBand);
     const WinogradFilters filters{reinterpret_cast<float*>(frame.buffers[filters_]), tile_, channels_,
                                   frame.kernels.panel_width};
-    const ThreadMemos<float> memos(frame, filters.planes() * plane_size(kMostTiles, channels_));
+    const ThreadMemos<float> memos(frame, filters.planes() * plane_size(kMaxTiles, channels_));
 
     frame.pool.run(blocks * bands, [&](int64_t task, int thread) {
       const int64_t block = task / bands;
@@ -48,7 +48,7 @@ class WinogradStep : public Step {
       const int64_t count = tiles * (block + 1) / blocks - first;
       float* inputs = memos.get(thread, block, [&](float* floats) {
         for (int64_t i = 0; i < count; ++i) {
-          transform_input(frame, grid.place_of(first + i), planes_at(floats + i * channels_, count, channels_));
+          transform_input(frame, grid.index_of(first + i), planes_at(floats + i * channels_, count, channels_));
         }
       });
       Scratch& scratch = frame.scratch[thread];
@@ -58,9 +58,9 @@ class WinogradStep : public Step {
       multiply_planes(frame.kernels, planes_at(inputs, count, channels_), filters, column,
                       planes_at(products, count, kBand), count);
       for (int64_t done = 0; done < count;) {
-        const Place place = grid.place_of(first + done);
-        const int64_t neighbours = std::min(count - done, grid.across - place.column);
-        store(frame, scratch, planes_at(products + done * kBand, count, kBand), place, neighbours, column);
+        const TileIndex index = grid.index_of(first + done);
+        const int64_t neighbours = std::min(count - done, grid.across - index.column);
+        store(frame, scratch, planes_at(products + done * kBand, count, kBand), index, neighbours, column);
         done += neighbours;
       }
     });
@@ -68,7 +68,7 @@ class WinogradStep : public Step {
 
  private:
   /// Counted in tiles.
-  struct Place {
+  struct TileIndex {
     int64_t image;
     int64_t row;
     int64_t column;
@@ -85,7 +85,7 @@ class WinogradStep : public Step {
     int64_t down;
     int64_t across;
 
-    Place place_of(int64_t tile) const { return {tile / across / down, tile / across % down, tile % across}; }
+    TileIndex index_of(int64_t tile) const { return {tile / across / down, tile / across % down, tile % across}; }
   };
 
   /// An odd number of cache lines, so that the planes of one tile do not meet in one set of the cache.
@@ -96,10 +96,10 @@ class WinogradStep : public Step {
   }
 
   /// The channels of the input's pixels under a square window, whose corner is given as an output pixel.
-  std::array<const float*, kMostPlanes> window(const Frame& frame, int64_t image, int64_t top, int64_t left,
-                                               int side) const {
+  std::array<const float*, kMaxPlanes> window(const Frame& frame, int64_t image, int64_t top, int64_t left,
+                                              int side) const {
     const Matrix input = images_.at(frame, image);
-    std::array<const float*, kMostPlanes> pixels{};
+    std::array<const float*, kMaxPlanes> pixels{};
     const float** pixel = pixels.data();
     for (int64_t y = top - padding_[0]; y < top - padding_[0] + side; ++y) {
       for (int64_t x = left - padding_[1]; x < left - padding_[1] + side; ++x) {
@@ -110,8 +110,8 @@ class WinogradStep : public Step {
     return pixels;
   }
 
-  void transform_input(const Frame& frame, const Place& place, const Square& planes) const {
-    const auto pixels = window(frame, place.image, place.row * tile_, place.column * tile_, tile_ + 2);
+  void transform_input(const Frame& frame, const TileIndex& index, const Square& planes) const {
+    const auto pixels = window(frame, index.image, index.row * tile_, index.column * tile_, tile_ + 2);
     frame.kernels.winograd[tile_].input(pixels.data(), planes, channels_);
   }
 
@@ -134,33 +134,34 @@ class WinogradStep : public Step {
   }
 
   /// Finishes `count` tiles that lie side by side, for the band of filters that starts at `column`.
-  void store(const Frame& frame, Scratch& scratch, const Square& products, const Place& place, int64_t count,
+  void store(const Frame& frame, Scratch& scratch, const Square& products, const TileIndex& index, int64_t count,
              int64_t column) const {
     const int64_t line_size = count * tile_ * kBand;
     Scratch::Scope scope(scratch);
     auto* lines = scope.take<float>(tile_ * line_size);
-    auto* drowned = scope.take<Pixel>(count * tile_ * tile_);
-    Pixel* end = drowned;
-    const int64_t top = place.row * tile_;
-    const int64_t left = place.column * tile_;
+    auto* inaccurate = scope.take<Pixel>(count * tile_ * tile_);
+    Pixel* end = inaccurate;
+    const int64_t top = index.row * tile_;
+    const int64_t left = index.column * tile_;
     const WinogradKernels& kernels = frame.kernels.winograd[tile_];
-    std::array<const float*, kMostPlanes> planes{};
+    std::array<const float*, kMaxPlanes> planes{};
     for (int64_t i = 0; i < count; ++i) {
       for (int plane = 0; plane < (tile_ + 2) * (tile_ + 2); ++plane) {
         planes[plane] = products.data + plane * products.column_stride + i * kBand;
       }
       const Square outputs{lines + i * tile_ * kBand, line_size, kBand};
       kernels.output(planes.data(), outputs, kBand);
-      for (uint32_t places = kernels.find_drowned(planes.data(), outputs, kBand); places != 0; places &= places - 1) {
-        const int y = std::countr_zero(places) / tile_;
-        const int x = std::countr_zero(places) % tile_;
+      for (uint32_t positions = kernels.find_inaccurate(planes.data(), outputs, kBand); positions != 0;
+           positions &= positions - 1) {
+        const int y = std::countr_zero(positions) / tile_;
+        const int x = std::countr_zero(positions) % tile_;
         *end = {top + y, left + i * tile_ + x, outputs.data + y * line_size + x * kBand};
         if (end->y < frame[height_] && end->x < frame[width_]) ++end;
       }
     }
-    if (end != drowned) compute_directly(frame, scratch, place.image, {drowned, end}, column);
+    if (end != inaccurate) compute_directly(frame, scratch, index.image, {inaccurate, end}, column);
     for (int64_t y = top; y < std::min(top + tile_, frame[height_]); ++y, lines += line_size) {
-      const Block block{(place.image * frame[height_] + y) * frame[width_] + left,
+      const Block block{(index.image * frame[height_] + y) * frame[width_] + left,
                         std::min(count * tile_, frame[width_] - left), column, std::min(kBand, columns_ - column)};
       epilogue_.run(frame, scratch, block, {lines, DType::kF32, kBand, 1});
     }
@@ -180,43 +181,43 @@ class WinogradStep : public Step {
   std::vector<float> zeros_;
 };
 
-bool suits_winograd(ir::Value product) {
-  const ir::PatchMatMul& op = *product.as<ir::PatchMatMul>();
-  const ir::Value filters = product.input(1);
+bool suits_winograd(ir::Value matmul) {
+  const ir::PatchMatMul& op = *matmul.as<ir::PatchMatMul>();
+  const ir::Value filters = matmul.input(1);
   return op.groups == 1 && op.size == ir::Axes{3, 3} && op.window.stride == ir::Axes{1, 1} &&
          op.window.dilation == ir::Axes{1, 1} && filters.is<ir::Weight>() && filters.dtype() == DType::kF32 &&
-         product.input(0).size(-1).is_constant() && product.size(-1).is_constant() &&
-         product.input(0).size(-1).constant_term() >= WinogradFilters::kLeastChannels;
+         matmul.input(0).size(-1).is_constant() && matmul.size(-1).is_constant() &&
+         matmul.input(0).size(-1).constant_term() >= WinogradFilters::kMinChannels;
 }
 
 /// The layout of the filters that should be quickest for one image, by a count of multiplications and their like.
-Layout best_layout(ir::Value product, int64_t panel_width) {
+Layout best_layout(ir::Value matmul, int64_t panel_width) {
   /// With fewer rows than this, a product waits for its weights.
-  constexpr int64_t kLeastRows = 16;
+  constexpr int64_t kMinRows = 16;
   /// For transforming one number.
   constexpr int64_t kTransformCost = 12;
   /// Transformed filters are up to four times as large. Beyond this, memory counts for more than speed.
-  constexpr int64_t kMostBytes = 40 << 20;
+  constexpr int64_t kMaxBytes = 40 << 20;
   const auto side = [&](int axis) {
     constexpr int64_t kTypical = 32;
     constexpr int64_t kLarge = 1024;
-    const sym::Range range = product.size(axis).range();
+    const sym::Range range = matmul.size(axis).range();
     return std::min({std::max(kTypical, range.min), range.max, kLarge});
   };
-  const int64_t channels = product.input(0).size(-1).constant_term();
-  const int64_t filters = product.size(-1).constant_term();
+  const int64_t channels = matmul.input(0).size(-1).constant_term();
+  const int64_t filters = matmul.size(-1).constant_term();
 
   Layout best = Layout::kPanels;
-  int64_t least = 9 * std::max(side(1) * side(2), kLeastRows) * channels * round_up(filters, panel_width);
+  int64_t min_cost = 9 * std::max(side(1) * side(2), kMinRows) * channels * round_up(filters, panel_width);
   for (const Layout layout : {Layout::kWinograd2, Layout::kWinograd4}) {
     const WinogradFilters stored{nullptr, winograd_tile(layout), channels, panel_width};
     const int64_t tiles = ceil_quotient(side(1), stored.tile) * ceil_quotient(side(2), stored.tile);
     const int64_t columns = round_up(filters, kBand);
-    const int64_t cost = stored.planes() * (std::max(tiles, kLeastRows) * channels * columns +
+    const int64_t cost = stored.planes() * (std::max(tiles, kMinRows) * channels * columns +
                                             kTransformCost * tiles * (channels + columns));
-    if (cost >= least || stored.size_in_bytes(filters) > kMostBytes) continue;
+    if (cost >= min_cost || stored.size_in_bytes(filters) > kMaxBytes) continue;
     best = layout;
-    least = cost;
+    min_cost = cost;
   }
   return best;
 }
@@ -224,12 +225,11 @@ Layout best_layout(ir::Value product, int64_t panel_width) {
 }  // namespace
 
 bool lower_winograd(Lowering& lowering, const plan::Task& task) {
-  const ir::Value product = task.group.matmul;
-  const Layout layout =
-      suits_winograd(product) ? best_layout(product, lowering.kernels().panel_width) : Layout::kPanels;
+  const ir::Value matmul = task.group.matmul;
+  const Layout layout = suits_winograd(matmul) ? best_layout(matmul, lowering.kernels().panel_width) : Layout::kPanels;
   if (layout == Layout::kPanels) return false;
-  const plan::View input = with_float_rows(lowering, task, product.input(0));
-  lowering.add(std::make_unique<WinogradStep>(lowering, task, input, layout), task, convolution_flops(product),
+  const plan::View input = with_float_rows(lowering, task, matmul.input(0));
+  lowering.add(std::make_unique<WinogradStep>(lowering, task, input, layout), task, convolution_flops(matmul),
                "winograd:");
   return true;
 }

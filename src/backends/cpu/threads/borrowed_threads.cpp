@@ -19,7 +19,7 @@ class StallDetector {
 
   /// A loop has ended `now`, and has spent this long on something else than its tasks.
   void add(Clock::time_point now, Clock::duration waited) {
-    if (waited < kLeastStall) return;
+    if (waited < kMinStall) return;
     if (now - window_start_ > kWindow) {
       window_start_ = now;
       stalls_ = 0;
@@ -29,7 +29,7 @@ class StallDetector {
 
  private:
   /// Waking a sleeping thread takes less than this, and a time slice more.
-  static constexpr auto kLeastStall = 500us;
+  static constexpr auto kMinStall = 500us;
   static constexpr int kStallsInWindow = 5;
   static constexpr auto kWindow = 100ms;
   /// Finding a stall again costs some 20 ms, which is 1% of this.

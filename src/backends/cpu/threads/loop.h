@@ -48,9 +48,9 @@ class Loop {
 };
 
 /// A loop in a thread pool's list, which one caller at a time has to itself.
-struct Seat {
+struct LoopSlot {
   Loop loop;
-  Seat* next;
+  LoopSlot* next;
   std::atomic<bool> is_taken = true;
 };
 

@@ -30,7 +30,7 @@ int64_t usable_memory(int64_t ram, int64_t swap, const std::string& root) {
   return std::min(both, ram + swap);
 }
 
-void refuse_beyond_memory(int64_t bytes) {
+void check_fits_in_memory(int64_t bytes) {
   struct sysinfo machine {};
   if (sysinfo(&machine) != 0) return;
   const int64_t memory = usable_memory(static_cast<int64_t>(machine.totalram * machine.mem_unit),

@@ -7,7 +7,7 @@ namespace lowbeam::cpu {
 
 /// Throws if weights of this size would fill the memory that the process may use. The system would grant them, and
 /// kill the process as they are written.
-void refuse_beyond_memory(int64_t bytes);
+void check_fits_in_memory(int64_t bytes);
 
 /// How much of a machine's memory and swap the process's cgroups let it use. `root` is put before every path, for
 /// tests.

@@ -10,9 +10,9 @@
 namespace lowbeam::cpu {
 
 PoolHandle::PoolHandle(ThreadPool& thread_pool, Interruption* interruption)
-    : thread_pool_(thread_pool), size_(thread_pool.size()), interruption_(interruption), seat_(thread_pool.enter()) {}
+    : thread_pool_(thread_pool), size_(thread_pool.size()), interruption_(interruption), slot_(thread_pool.enter()) {}
 
-PoolHandle::~PoolHandle() { thread_pool_.leave(seat_); }
+PoolHandle::~PoolHandle() { thread_pool_.leave(slot_); }
 
 void PoolHandle::check_interruption() {
   if (interruption_ != nullptr) interruption_->check();
@@ -30,9 +30,9 @@ void PoolHandle::share(int64_t count, int64_t pieces, Body body) {
     }
   };
   const Body guarded = unless_interrupted;
-  seat_.loop.start(count, pieces, guarded);
-  thread_pool_.work_on(seat_.loop);
-  seat_.loop.finish();
+  slot_.loop.start(count, pieces, guarded);
+  thread_pool_.work_on(slot_.loop);
+  slot_.loop.finish();
   if (is_interrupted) throw Interrupted();
 }
 

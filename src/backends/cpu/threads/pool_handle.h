@@ -11,7 +11,7 @@ namespace lowbeam::cpu {
 
 class ThreadPool;
 class Interruption;
-struct Seat;
+struct LoopSlot;
 
 /// The pieces of a task from `first` up to `end`, out of `pieces`.
 struct Portion {
@@ -67,7 +67,7 @@ class PoolHandle {
   ThreadPool& thread_pool_;
   int size_;
   Interruption* interruption_;
-  Seat& seat_;
+  LoopSlot& slot_;
 };
 
 }  // namespace lowbeam::cpu

@@ -16,17 +16,17 @@ ThreadPool::ThreadPool(int size, BorrowedThreads borrowed)
     : size_(size),
       borrowed_(std::move(borrowed)),
       process_(getpid()),
-      helpers_(std::make_unique<std::vector<std::thread>>()) {
+      workers_(std::make_unique<std::vector<std::thread>>()) {
   if (borrowed_) return;
-  if (const std::error_code error = start_helpers()) {
-    dismiss();
+  if (const std::error_code error = start_workers()) {
+    stop_workers();
     fail("cannot start {} threads: {}; ask for fewer", size, error.message());
   }
 }
 
-std::error_code ThreadPool::start_helpers() {
+std::error_code ThreadPool::start_workers() {
   try {
-    for (int thread = 1; thread < size_; ++thread) helpers_->emplace_back([this, thread] { serve(thread); });
+    for (int thread = 1; thread < size_; ++thread) workers_->emplace_back([this, thread] { worker_main(thread); });
   } catch (const std::system_error& error) {
     return error.code();
   }
@@ -35,27 +35,27 @@ std::error_code ThreadPool::start_helpers() {
 
 ThreadPool::~ThreadPool() {
   if (getpid() != process_) {  // after a fork the helpers exist only in the parent, and joining one would never return
-    std::ignore = helpers_.release();
+    std::ignore = workers_.release();
     return;
   }
-  dismiss();
-  for (const Seat* seat = seats_; seat != nullptr;) delete std::exchange(seat, seat->next);
+  stop_workers();
+  for (const LoopSlot* slot = slots_; slot != nullptr;) delete std::exchange(slot, slot->next);
 }
 
-Seat& ThreadPool::enter() {
-  Seat* seat = seats_;
-  while (seat != nullptr && seat->is_taken.exchange(true)) seat = seat->next;
-  if (seat == nullptr) {
-    seat = new Seat{Loop(size_), seats_};
-    while (!seats_.compare_exchange_weak(seat->next, seat)) {
+LoopSlot& ThreadPool::enter() {
+  LoopSlot* slot = slots_;
+  while (slot != nullptr && slot->is_taken.exchange(true)) slot = slot->next;
+  if (slot == nullptr) {
+    slot = new LoopSlot{Loop(size_), slots_};
+    while (!slots_.compare_exchange_weak(slot->next, slot)) {
     }
   }
   ++callers_;
-  return *seat;
+  return *slot;
 }
 
-void ThreadPool::leave(Seat& seat) {
-  seat.is_taken = false;
+void ThreadPool::leave(LoopSlot& slot) {
+  slot.is_taken = false;
   if (--callers_ < size_) callers_.notify_all();
 }
 
@@ -69,19 +69,19 @@ void ThreadPool::work_on(Loop& loop) {
     is_borrowing_.store(has_borrowed, std::memory_order_relaxed);
     if (has_borrowed) return;
     // The loop is under way, and comes to its end with any number of helpers.
-    if (!has_helpers_.exchange(true)) std::ignore = start_helpers();
+    if (!has_workers_.exchange(true)) std::ignore = start_workers();
   }
   if (callers_.load(std::memory_order_relaxed) < size_) wake();
   loop.work(0);
 }
 
-void ThreadPool::serve(int thread) {
-  for (uint32_t seen = round_; !is_dismissed_; seen = round_) {
+void ThreadPool::worker_main(int thread) {
+  for (uint32_t seen = round_; !is_stopping_; seen = round_) {
     if (const int callers = callers_; thread + callers > size_) {
       callers_.wait(callers);
       continue;
     }
-    for (Seat* seat = seats_; seat != nullptr; seat = seat->next) seat->loop.work(thread);
+    for (LoopSlot* slot = slots_; slot != nullptr; slot = slot->next) slot->loop.work(thread);
     while (!spin_until([&] { return round_.load(std::memory_order_relaxed) != seen; })) {
       const int callers = callers_.load(std::memory_order_relaxed);
       if (callers == 0 || is_borrowing_.load(std::memory_order_relaxed)) round_.wait(seen);
@@ -95,10 +95,10 @@ void ThreadPool::wake() {
   round_.notify_all();
 }
 
-void ThreadPool::dismiss() {
-  is_dismissed_ = true;
+void ThreadPool::stop_workers() {
+  is_stopping_ = true;
   wake();
-  for (std::thread& helper : *helpers_) helper.join();
+  for (std::thread& worker : *workers_) worker.join();
 }
 
 }  // namespace lowbeam::cpu

@@ -13,7 +13,7 @@
 namespace lowbeam::cpu {
 
 class Loop;
-struct Seat;
+struct LoopSlot;
 
 /// Helper threads, which any number of callers share, each through a `PoolHandle`. For each caller beyond the first
 /// one helper rests, so that busy threads do not outnumber `size` until the callers alone do.
@@ -31,27 +31,27 @@ class ThreadPool {
   friend class PoolHandle;
 
   /// From `enter` to `leave`, helpers do not go to sleep between loops. Waking one can take milliseconds.
-  Seat& enter();
-  void leave(Seat& seat);
+  LoopSlot& enter();
+  void leave(LoopSlot& slot);
   /// Does the tasks of a loop that has been started, with whatever help there is.
   void work_on(Loop& loop);
 
-  std::error_code start_helpers();
-  void serve(int thread);
+  std::error_code start_workers();
+  void worker_main(int thread);
   void wake();
-  void dismiss();
+  void stop_workers();
 
   const int size_;
   const BorrowedThreads borrowed_;
   const pid_t process_;
-  std::unique_ptr<std::vector<std::thread>> helpers_;
+  std::unique_ptr<std::vector<std::thread>> workers_;
   /// A list that only grows, so that helpers can walk it at any time.
-  std::atomic<Seat*> seats_ = nullptr;
+  std::atomic<LoopSlot*> slots_ = nullptr;
   std::atomic<uint32_t> round_ = 0;
   std::atomic<int> callers_ = 0;
-  std::atomic<bool> has_helpers_ = false;
+  std::atomic<bool> has_workers_ = false;
   std::atomic<bool> is_borrowing_ = false;
-  std::atomic<bool> is_dismissed_ = false;
+  std::atomic<bool> is_stopping_ = false;
 };
 
 }  // namespace lowbeam::cpu

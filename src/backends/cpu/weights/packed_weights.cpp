@@ -10,7 +10,7 @@ Weights::Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)
     : plan_(plan) {
   int64_t total = 0;
   for (const WeightBuffer& buffer : plan.weights) total = checked_add(total, stored_size(plan, buffer));
-  refuse_beyond_memory(total);
+  check_fits_in_memory(total);
   const Bytes all = Bytes::allocate(total);
   int64_t used = 0;
   for (const WeightBuffer& buffer : plan.weights) {
@@ -27,6 +27,6 @@ void Weights::place(std::span<std::byte*> buffers) const {
   for (size_t i = 0; i < memory_.size(); ++i) buffers[plan_.weights[i].buffer] = memory_[i].data();
 }
 
-Tensor Weights::read_back(size_t index) const { return unstored(plan_, plan_.weights[index], memory_[index]); }
+Tensor Weights::read_back(size_t index) const { return read_stored(plan_, plan_.weights[index], memory_[index]); }
 
 }  // namespace lowbeam::cpu

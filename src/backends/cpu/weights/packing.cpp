@@ -18,7 +18,7 @@ Panels panels_of(const Plan& plan, const ir::Type& type, void* data = nullptr) {
 
 IntegerPanels integer_panels_of(const Plan& plan, const WeightBuffer& buffer, std::byte* data = nullptr) {
   const ir::Type& type = buffer.weight.type;
-  return {reinterpret_cast<uint32_t*>(data), type.dtype, narrow_bits(buffer.layout),
+  return {reinterpret_cast<uint32_t*>(data), type.dtype, quantized_bits(buffer.layout),
           type.shape.end()[-2].constant_term(), plan.kernels.panel_width};
 }
 
@@ -116,7 +116,7 @@ void store(const Plan& plan, const WeightBuffer& buffer, const Tensor& elements,
   }
 }
 
-Tensor unstored(const Plan& plan, const WeightBuffer& buffer, const Bytes& memory) {
+Tensor read_stored(const Plan& plan, const WeightBuffer& buffer, const Bytes& memory) {
   const ir::Type& type = buffer.weight.type;
   const Extents shape = ir::static_sizes(type.shape);
   if (buffer.layout == Layout::kDense) return {type.dtype, shape, memory};

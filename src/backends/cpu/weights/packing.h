@@ -14,7 +14,7 @@ int64_t stored_size(const Plan& plan, const WeightBuffer& buffer);
 void store(const Plan& plan, const WeightBuffer& buffer, const Tensor& elements, const Bytes& memory, PoolHandle& pool);
 
 /// The elements that were stored. The layout must not be Winograd's, whose transform rounds.
-Tensor unstored(const Plan& plan, const WeightBuffer& buffer, const Bytes& memory);
+Tensor read_stored(const Plan& plan, const WeightBuffer& buffer, const Bytes& memory);
 
 /// A dense copy.
 Tensor owned_copy(const Tensor& source, PoolHandle& pool);

@@ -92,7 +92,7 @@ SharedWeights::SharedWeights(const Plan& plan, const std::function<Tensor(const 
     if (packed.at(keys[i]) || !missing.insert(keys[i]).second) continue;
     total = checked_add(total, stored_size(plan, plan.weights[i]));
   }
-  refuse_beyond_memory(total);
+  check_fits_in_memory(total);
   const Bytes block = Bytes::allocate(total);
   int64_t used = 0;
   for (size_t i = 0; i < keys.size(); ++i) {

@@ -9,7 +9,7 @@ namespace lowbeam::cpu {
 
 /// A task's product but for its left factor: the right-hand matrices, and the epilogue. The matrices are packed
 /// beforehand if they are a weight, and else on the way.
-class RightOperand {
+class FusedMatMul {
  public:
   /// Some columns of one of the right-hand matrices.
   struct Columns {
@@ -17,7 +17,7 @@ class RightOperand {
     int64_t first;
   };
 
-  RightOperand(Lowering& lowering, const plan::Task& task);
+  FusedMatMul(Lowering& lowering, const plan::Task& task);
 
   /// Of one matrix.
   int64_t columns(const Frame& frame) const { return frame[columns_]; }

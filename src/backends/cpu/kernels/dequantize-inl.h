@@ -1,9 +1,9 @@
 // What the kernels that multiply floats by quantized weights share.
-#if defined(LOWBEAM_LEVELS_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef LOWBEAM_LEVELS_INL_H
-#undef LOWBEAM_LEVELS_INL_H
+#if defined(LOWBEAM_DEQUANTIZE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef LOWBEAM_DEQUANTIZE_INL_H
+#undef LOWBEAM_DEQUANTIZE_INL_H
 #else
-#define LOWBEAM_LEVELS_INL_H
+#define LOWBEAM_DEQUANTIZE_INL_H
 #endif
 
 #include "backends/cpu/kernels/batch-inl.h"
@@ -14,17 +14,17 @@ HWY_BEFORE_NAMESPACE();
 namespace lowbeam::cpu::HWY_NAMESPACE {
 
 /// The scales of one group of a panel, and its zeros as fields.
-struct Levels {
+struct GroupParameters {
   Batch<2> scale;
   Batch<2> zero;
 
-  HWY_INLINE Levels(const Matrix& scales, const Matrix& zeros, int64_t group, float lowest)
+  HWY_INLINE GroupParameters(const Matrix& scales, const Matrix& zeros, int64_t group, float lowest)
       : scale(load(scales, group, 0), load(scales, group, kLanes)),
         zero(each<sub>(Batch<2>(load(zeros, group, 0), load(zeros, group, kLanes)), lowest)) {}
 };
 
 /// For one row of a panel. Panels follow each other, so this runs into the next.
-HWY_INLINE void fetch_beyond(const void* words) {
+HWY_INLINE void prefetch_ahead(const void* words) {
   constexpr int64_t kFetchDistance = 2048;
   for (int64_t offset = 0; offset < kPanelWidth * 4; offset += kCacheLine) {
     __builtin_prefetch(static_cast<const char*>(words) + kFetchDistance + offset);

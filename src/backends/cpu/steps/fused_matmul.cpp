@@ -1,10 +1,10 @@
-#include "backends/cpu/steps/right_operand.h"
+#include "backends/cpu/steps/fused_matmul.h"
 
 #include "ir/quantization.h"
 
 namespace lowbeam::cpu {
 
-RightOperand::RightOperand(Lowering& lowering, const plan::Task& task)
+FusedMatMul::FusedMatMul(Lowering& lowering, const plan::Task& task)
     : dtype_(task.group.matmul.input(1).dtype()),
       depth_(lowering.size(task.group.matmul.input(1).size(-2))),
       columns_(lowering.size(task.group.matmul.input(1).size(-1))),
@@ -19,30 +19,30 @@ RightOperand::RightOperand(Lowering& lowering, const plan::Task& task)
   }
 }
 
-Panels RightOperand::panels(const Frame& frame, Columns columns) const {
+Panels FusedMatMul::panels(const Frame& frame, Columns columns) const {
   const Panels all{frame.buffers[packed_buffer_.value()], dtype_, frame[depth_], frame.kernels.panel_width};
   return all.after(columns.matrix, frame[columns_]).from(columns.first);
 }
 
-bool RightOperand::wants_wide_blocks(const Frame& frame, int64_t rows) const {
-  if (quantized_) return rows <= kMostDirectRows;
+bool FusedMatMul::wants_wide_blocks(const Frame& frame, int64_t rows) const {
+  if (quantized_) return rows <= kMaxDirectRows;
   if (packed_buffer_) return false;
   const Matrix b = unpacked_.at(frame, 0);
   return b.row_stride != 1 && is_best_in_place(b, rows, frame[depth_]);
 }
 
-const void* RightOperand::address_of(const Frame& frame, Columns columns) const {
+const void* FusedMatMul::address_of(const Frame& frame, Columns columns) const {
   return packed_buffer_ && columns.first < frame[columns_] ? panels(frame, columns).data : nullptr;
 }
 
-void RightOperand::compute(const Frame& frame, Scratch& scratch, const Matrix& left, Columns right, const Block& block,
-                           const void* next, int64_t all_rows) const {
+void FusedMatMul::compute(const Frame& frame, Scratch& scratch, const Matrix& left, Columns right, const Block& block,
+                          const void* next, int64_t all_rows) const {
   if (block.rows == 0) return;
   const auto take = [&](int64_t row, int64_t rows, const Matrix& strip) {
     epilogue_.run(frame, scratch, {block.first_row + row, rows, block.first_column, block.columns}, strip);
   };
   Scratch::Scope scope(scratch);
-  const Epilogue epilogue{take, epilogue_.as_finish(frame, scope, block), epilogue_.companions(frame, block)};
+  const Epilogue epilogue{take, epilogue_.as_inline_epilogue(frame, scope, block), epilogue_.prefetches(frame, block)};
   if (quantized_) {
     multiply(frame.kernels, scratch, left, quantized_->panels(frame, scope, right.matrix, right.first, block.columns),
              block.rows, block.columns, epilogue);
@@ -56,8 +56,8 @@ void RightOperand::compute(const Frame& frame, Scratch& scratch, const Matrix& l
   }
 }
 
-void RightOperand::compute(const Frame& frame, Scratch& scratch, const IntegerRows& left, Columns right,
-                           const Block& block) const {
+void FusedMatMul::compute(const Frame& frame, Scratch& scratch, const IntegerRows& left, Columns right,
+                          const Block& block) const {
   if (block.rows == 0) return;
   const auto take = [&](int64_t row, int64_t rows, const Matrix& strip) {
     epilogue_.run(frame, scratch, {block.first_row + row, rows, block.first_column, block.columns}, strip);
@@ -65,7 +65,7 @@ void RightOperand::compute(const Frame& frame, Scratch& scratch, const IntegerRo
   Scratch::Scope scope(scratch);
   multiply(frame.kernels, scratch, left,
            quantized_.value().panels(frame, scope, right.matrix, right.first, block.columns), block.rows, block.columns,
-           {take, std::nullopt, epilogue_.companions(frame, block)});
+           {take, std::nullopt, epilogue_.prefetches(frame, block)});
 }
 
 plan::View with_float_rows(Lowering& lowering, const plan::Task& task, ir::Value operand) {
