@@ -50,8 +50,8 @@ Value absorb_rounded_images(Rewriter& b, Value node) {
   const Array is_rounded = moved(choice.input(0).input());
   const Array scale = where(is_rounded, Array(b, operands.left.input(1)).cast(DType::kF32), 1);
   const Array left = where(is_rounded, Array(b, unscaled(b, operands.left)), moved(b.widen(choice.input(2))));
-  return passes::product_of(b, node, left, as_fused_operand(b, operands.right, operands.right.input(1)),
-                            [&](Array sums) { return sums * scale; });
+  return passes::rebuild_matmul(b, node, left, as_fused_operand(b, operands.right, operands.right.input(1)),
+                                [&](Array sums) { return sums * scale; });
 }
 
 /// The replacement for a product, if it has one, and the reason why it does not multiply integers.
@@ -69,15 +69,15 @@ std::pair<Value, std::string_view> absorb(Rewriter& b, Value node) {
   const Value weights = as_fused_operand(b, right, right.input(1));
   if (reason.empty() && node.input().is<ir::RoundRows>()) {
     const Value rows = b.emit(ir::RoundRows{/*is_fused_operand=*/true}, {b.widen(node.input().input())});
-    return {passes::product_of(b, node, rows, weights, [](Array sums) { return sums; }), ""};
+    return {passes::rebuild_matmul(b, node, rows, weights, [](Array sums) { return sums; }), ""};
   }
   if (reason.empty()) {
     const Array scale = Array(b, left.input(1)).cast(DType::kF32);
-    return {passes::product_of(b, node, unscaled(b, left), weights, [&](Array sums) { return sums * scale; }), ""};
+    return {passes::rebuild_matmul(b, node, unscaled(b, left), weights, [&](Array sums) { return sums * scale; }), ""};
   }
   if (const std::string_view obstacle = obstacle_to_dequantizing(right); !obstacle.empty()) return {{}, obstacle};
   if (!ir::weight_beneath(right.input())) return {{}, reason};
-  return {passes::product_of(b, node, b.widen(node.input(0)), weights, [](Array sums) { return sums; }), reason};
+  return {passes::rebuild_matmul(b, node, b.widen(node.input(0)), weights, [](Array sums) { return sums; }), reason};
 }
 
 }  // namespace

@@ -78,7 +78,7 @@ PreparedGraph prepare_weights(const ir::Graph& graph, Folding folding) {
   return {std::move(preparation).finish(prepared), std::move(main).finish(in_main.of(graph.outputs))};
 }
 
-ir::Graph part_that_makes(const std::vector<Value>& outputs) {
+ir::Graph extract_subgraph(const std::vector<Value>& outputs) {
   std::map<int, Value> needed;
   for (std::vector<Value> pending = outputs; !pending.empty();) {
     const Value node = pending.back();
@@ -98,7 +98,7 @@ ir::Graph part_that_makes(const std::vector<Value>& outputs) {
 ir::Graph with_outputs_where(const ir::Graph& preparation, FunctionRef<bool(Value)> is_wanted) {
   std::vector<Value> outputs;
   std::ranges::copy_if(preparation.outputs, std::back_inserter(outputs), is_wanted);
-  return part_that_makes(outputs);
+  return extract_subgraph(outputs);
 }
 
 size_t prepared_index(const ir::Weight& weight) { return std::stoul(weight.name); }

@@ -25,7 +25,7 @@ enum class Folding : uint8_t { kLight, kAll };
 PreparedGraph prepare_weights(const ir::Graph& graph, Folding folding = Folding::kLight);
 
 /// The part of a preparation that makes just some of its values. The time that it takes is that of the part.
-ir::Graph part_that_makes(const std::vector<ir::Value>& outputs);
+ir::Graph extract_subgraph(const std::vector<ir::Value>& outputs);
 ir::Graph with_outputs_where(const ir::Graph& preparation, FunctionRef<bool(ir::Value)> is_wanted);
 
 /// Which output of the preparation a weight of the main graph stands for.

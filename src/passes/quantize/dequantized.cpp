@@ -99,7 +99,7 @@ bool picks_elements(Value node) {
 }
 
 Value requantized(ir::Builder& b, Value source, Value picked) {
-  if (picked.dtype() != DType::kF32 || !ir::is_per_tensor(source) || !has_whole_zero(source)) return {};
+  if (picked.dtype() != DType::kF32 || !ir::is_per_tensor(source) || !has_integer_zero_point(source)) return {};
   const ir::Dequantize op = full_range_dequantize(source.input().dtype(), picked.dtype());
   const Value integers =
       b.emit(ir::Quantize{op.min, op.max, source.input().dtype()}, {picked, source.input(1), source.input(2)});

@@ -16,7 +16,9 @@ Value as_dequantized(ir::Builder& b, Value value);
 Value in_float32(ir::Builder& b, Value dequantized);
 
 /// Whether the zero is a number of the integers' own kind, so that subtracting it gives an integer.
-inline bool has_whole_zero(Value dequantized) { return dequantized.input(2).dtype() == dequantized.input(0).dtype(); }
+inline bool has_integer_zero_point(Value dequantized) {
+  return dequantized.input(2).dtype() == dequantized.input(0).dtype();
+}
 
 /// gather(dequantize(table)) -> dequantize(gather(table)): only the rows that are read get widened.
 ir::Graph look_up_integers(const ir::Graph& graph);

@@ -53,12 +53,13 @@ std::string_view QuantizedOperands::obstacle(Value matmul) const {
   if (has_blocks_along(left, summed_axes(matmul, 0)) || has_groups(left)) {
     return "its input has several scales within one sum";
   }
-  if (!has_whole_zero(left) || !has_whole_zero(right)) return "a zero point is not known to be one of the integers";
+  if (!has_integer_zero_point(left) || !has_integer_zero_point(right))
+    return "a zero point is not known to be one of the integers";
   const ir::Expr depth = sym::product(ir::permuted(right.shape(), summed_axes(matmul, 1)));
   return depth.range().max > kMaxDepth ? "its sums may have over 32,768 terms, and overflow int32" : "";
 }
 
-Value product_of(ir::Builder& b, Value matmul, Value left, Value right, FunctionRef<ir::Array(ir::Array)> finish) {
+Value rebuild_matmul(ir::Builder& b, Value matmul, Value left, Value right, FunctionRef<ir::Array(ir::Array)> finish) {
   ir::Op op = matmul.is<ir::Linear>() || matmul.is<ir::MatMul>() ? ir::MatMul{DType::kF32} : matmul.op();
   if (auto* patches = std::get_if<ir::PatchMatMul>(&op)) patches->dtype = DType::kF32;
   if (matmul.is<ir::GroupedMatMul>()) return finish({b, b.emit(op, {left, right, matmul.input(2)})});

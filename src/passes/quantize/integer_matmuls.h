@@ -30,7 +30,7 @@ struct QuantizedOperands {
 };
 
 /// The product of other factors, which are float32, with its bias but not yet rounded. `finish` comes before the bias.
-ir::Value product_of(ir::Builder& b, ir::Value matmul, ir::Value left, ir::Value right,
-                     FunctionRef<ir::Array(ir::Array)> finish);
+ir::Value rebuild_matmul(ir::Builder& b, ir::Value matmul, ir::Value left, ir::Value right,
+                         FunctionRef<ir::Array(ir::Array)> finish);
 
 }  // namespace lowbeam::passes

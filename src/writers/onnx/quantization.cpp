@@ -32,7 +32,7 @@ Value plus_128(Rewriter& b, Value integers) {
 }
 
 Value as_unsigned(Rewriter& b, Value dequantized) {
-  if (dequantized.input().dtype() != DType::kI8 || !passes::has_whole_zero(dequantized)) return dequantized;
+  if (dequantized.input().dtype() != DType::kI8 || !passes::has_integer_zero_point(dequantized)) return dequantized;
   const ir::Dequantize& op = *dequantized.as<ir::Dequantize>();
   return b.emit(ir::Dequantize{op.min + 128, op.max + 128, op.dtype},
                 {plus_128(b, dequantized.input(0)), dequantized.input(1), plus_128(b, dequantized.input(2))});
@@ -57,7 +57,7 @@ Value with_scales_outside(Rewriter& b, Value node, Value left, Value right) {
   if (!has_one_zero && (node.is<ir::Convolution>() || right.rank() > 2)) return {};
   const Value bare = b.emit(left.op(), {left.input(0), b.constant({DType::kF32, 1}, single),
                                         has_one_zero ? left.input(2) : b.constant({left.input().dtype(), 0}, single)});
-  return passes::product_of(b, node, bare, right, [&](Array sums) {
+  return passes::rebuild_matmul(b, node, bare, right, [&](Array sums) {
     // From the definition, which a runtime folds into a constant, as it never does a DequantizeLinear.
     if (!has_one_zero)
       sums = sums - Array(b, left.input(2)).cast(DType::kF32) * Array(b, ir::expand(b, right)).sum({0});
@@ -109,7 +109,7 @@ Value expose_factors(Rewriter& b, Value node, Runtime runtime) {
     return product ? b.cast(product, node.dtype()) : b.emit(node.op(), operands);
   }
   if (!node.is<ir::Convolution>()) {
-    return b.cast(passes::product_of(b, node, left, right, [](Array sums) { return sums; }), node.dtype());
+    return b.cast(passes::rebuild_matmul(b, node, left, right, [](Array sums) { return sums; }), node.dtype());
   }
   operands = {left, right};
   if (node.inputs().size() > 2) operands.push_back(b.widen(node.input(2)));

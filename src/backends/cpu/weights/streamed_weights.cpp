@@ -42,7 +42,7 @@ StreamedWeights::StreamedWeights(const Plan& plan, const ir::Graph& preparation,
   for (const WeightBuffer& buffer : plan.weights) {
     const ir::Value prepared = preparation.outputs[passes::prepared_index(buffer.weight)];
     const std::optional<Bytes> place = place_in_file(buffer, prepared, originals_);
-    entries_.push_back({.recipe = passes::part_that_makes({prepared}),
+    entries_.push_back({.recipe = passes::extract_subgraph({prepared}),
                         .size = place ? 0 : stored_size(plan, buffer),
                         .memory = place.value_or(Bytes())});
     most_made = std::max(most_made, bytes_made_by(entries_.back().recipe));
