@@ -12,16 +12,16 @@ struct WithNumber {
   double number;
 };
 
-/// `operand op number`, or, for a sum or product, `number op operand`.
+/// Matches `operand op number`, and also `number op operand` for addition and multiplication.
 std::optional<WithNumber> match_with_number(ir::Value node, BinaryKind kind);
 
-/// `operand * number`, however spelled: a division by a constant counts.
+/// Matches `operand * number`, including a float division by a constant.
 std::optional<WithNumber> match_scaling(ir::Value node);
 
 /// The operand of a broadcast, or the value itself.
 inline ir::Value unbroadcast(ir::Value value) { return value.is<ir::Broadcast>() ? value.input() : value; }
 
-/// What is reduced, if `node` is this reduction over just the last axis; else null.
+/// Returns the operand if `node` is this kind of reduction over only the last axis, and null otherwise.
 ir::Value match_row_reduction(ir::Value node, ReduceKind kind);
 
 }  // namespace lowbeam::passes

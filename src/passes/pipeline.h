@@ -8,17 +8,17 @@ struct Pass {
   std::string_view name;
   std::function<ir::Graph(const ir::Graph&)> apply;
 
-  /// Also verifies the result. A pass is given a valid graph, so whatever goes wrong in it is not the user's doing.
+  /// Runs the pass and verifies its result. The input is a valid graph, so any error is reported as a lowbeam bug.
   ir::Graph operator()(const ir::Graph& graph) const;
 };
 
-/// Gives a model one form, however it was written, and changes nothing of its work.
+/// Runs the target-independent passes, which put a model in canonical form without changing what it computes.
 ir::Graph canonical(const ir::Graph& imported);
 
-/// All that `optimize` does, in order.
+/// The passes that `optimize` runs, in order.
 std::vector<Pass> pipeline(const Target& target);
 
-/// From an imported graph to one that holds only what the target can run.
+/// Optimizes an imported graph, and lowers it to operations that the target can run.
 ir::Graph optimize(const ir::Graph& imported, const Target& target);
 
 }  // namespace lowbeam::passes

@@ -5,7 +5,7 @@
 namespace lowbeam::passes {
 namespace {
 
-/// A rule can move a node one step in each sweep, so long chains take several. Far more than that is a cycle.
+/// A rule may move a node only one step per sweep, so long chains take several sweeps. This many means the rules cycle.
 constexpr int kMaxSweeps = 1000;
 
 Value apply_first(Rewriter& rewriter, Value node, std::span<const Rule> rules) {
@@ -20,7 +20,7 @@ Value apply_first(Rewriter& rewriter, Value node, std::span<const Rule> rules) {
   return node;
 }
 
-/// Rebuilds the graph once, and says whether a rule fired.
+/// Rebuilds the graph once, and returns whether any rule fired.
 bool sweep(ir::Graph& graph, std::span<const Rule> rules) {
   Rewriter rewriter;
   copy_requirements(graph, rewriter);

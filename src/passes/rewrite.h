@@ -10,10 +10,10 @@ namespace lowbeam::passes {
 
 using ir::Value;
 
-/// The builder of the graph that a rewrite is making.
+/// Builds the graph that a rewrite produces.
 class Rewriter : public ir::Builder {
  public:
-  /// Whether nothing but the node at hand needs this value. It says whether a rewrite pays, never whether it is right.
+  /// Whether the current node is the value's only user. It shows if a rewrite is profitable, never if it is valid.
   bool is_sole_use(Value value) const {
     return static_cast<size_t>(value.id()) >= uses_.size() || uses_[value.id()] <= 1;
   }
@@ -24,17 +24,17 @@ class Rewriter : public ir::Builder {
   std::vector<int> uses_;
 };
 
-/// Gives a value of the node's type to take its place, or a null value. The node's operands are rewritten already,
-/// and what the rule builds inherits the node's origin.
+/// Returns a replacement of the node's type, or a null value if the rule does not apply. The node's operands are
+/// already rewritten, and the nodes that the rule builds inherit its origin.
 using Rule = std::function<Value(Rewriter&, Value node)>;
 
 /// Applies the rules until none fires.
 ir::Graph rewrite(const ir::Graph& graph, std::span<const Rule> rules);
 
-/// Offers each node to the rules once, so they may keep it as part of its own replacement.
+/// Applies the rules to each node once, so a replacement may contain the node that it replaces.
 ir::Graph rewrite_once(ir::Graph graph, std::span<const Rule> rules);
 
-/// A builder's copy of the graph's requirements.
+/// Copies the graph's size requirements into the builder.
 void copy_requirements(const ir::Graph& graph, ir::Builder& builder);
 
 }  // namespace lowbeam::passes

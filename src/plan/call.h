@@ -9,17 +9,17 @@
 
 namespace lowbeam::plan {
 
-/// Gives a dense host tensor of this type for an output to be written to, or nothing to leave that to the engine.
+/// Returns a dense host tensor of this type to write an output into, or `nullopt` to let the engine allocate it.
 using OutputPlacer = std::function<std::optional<Tensor>(size_t output, DType dtype, const Extents& shape)>;
 
 /// One run of a plan.
 struct Call {
-  /// They have been checked against `sizes`.
+  /// The inputs have already been checked against `sizes`.
   std::span<const Tensor> inputs{};
   sym::Bindings sizes{};
-  /// It may be null.
+  /// May be null.
   const OutputPlacer* placer = nullptr;
-  /// If it is not empty, each step's time is added to it.
+  /// For profiling: unless this is empty, each step's time is added to its entry.
   std::span<double> step_seconds{};
 
   std::optional<Tensor> place_for(size_t output, DType dtype, const Extents& shape) const {

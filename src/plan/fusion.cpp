@@ -14,7 +14,7 @@ bool is_row_operation(Value node) {
   return node.is<ir::Norm>() || node.is<ir::Softmax>() || node.is<ir::RotateHalf>();
 }
 
-/// A linear layer has its bias for an epilogue already.
+/// A `Linear` already has its bias as its epilogue.
 bool takes_epilogue(Value node) { return ir::is_matmul(node.op()) && !node.is<ir::Linear>(); }
 
 bool computes(Value node) {
@@ -22,10 +22,10 @@ bool computes(Value node) {
          !node.is<ir::Concat>() && !ir::is_control(node.op()) && !ir::is_fused_operand(node);
 }
 
-/// Whether the node can take its operands a tile at a time, as they are made.
+/// Whether the node can consume its operands a tile at a time, as they are produced.
 bool reads_tiles(Value node) { return ir::is_elementwise(node.op()) || is_row_operation(node); }
 
-/// The values that only elementwise nodes separate from a product, and that could be part of its epilogue.
+/// Finds the values that could be in a matmul's epilogue: only elementwise nodes separate them from the matmul.
 ir::PerValue<bool> find_epilogues(const ir::Graph& graph) {
   ir::PerValue<bool> must_be_whole(graph);
   for (const Value node : graph.nodes) {
@@ -45,7 +45,7 @@ ir::PerValue<bool> find_epilogues(const ir::Graph& graph) {
 
 bool Group::works_on_rows() const { return std::ranges::any_of(members, is_row_operation); }
 
-// From the outputs back: a node joins the group that holds all of its readers, if there is one and it has room.
+// Works backwards from the outputs. A node joins the group that holds all of its users, if that group can take it.
 std::vector<Group> fuse(const ir::Graph& graph, const ir::Loops& loops, Epilogues epilogues) {
   constexpr int kStored = -1;
   const ir::PerValue<bool> follows_matmul =

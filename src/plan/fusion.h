@@ -6,12 +6,12 @@
 
 namespace lowbeam::plan {
 
-/// Nodes that are computed in one pass over memory. Only the last one's result is stored.
+/// A fusion group: nodes that are computed in one pass over memory. Only the last node's result is stored.
 ///
-/// A group is a single node, or elementwise nodes of one shape together with one of these: a product, whose epilogue
-/// they are; or nodes that work on whole rows (norms, softmax, turns, and a reduction as the last).
+/// A group is either a single node, or elementwise nodes of one shape together with a matmul, whose epilogue they form,
+/// or with row-wise nodes (norms, softmax, rotate-half, and a reduction as the last member).
 struct Group {
-  /// Each after its operands.
+  /// In topological order.
   std::vector<ir::Value> members;
   /// The member that is a matmul or a convolution, if any. Its operands are never members.
   ir::Value matmul;
@@ -20,12 +20,12 @@ struct Group {
   bool works_on_rows() const;
 };
 
-/// Whether a device's products can apply any elementwise nodes to their results. If not, each is a group of its own.
+/// Whether a device can fuse any elementwise epilogue into a matmul. If it cannot, each matmul is a group of its own.
 enum class Epilogues : uint8_t { kNone, kAny };
 
-/// Every node that computes something is in exactly one group: not so inputs, weights, constants, views, concats,
-/// quantized factors and control nodes. No group crosses the edge of a loop.
-/// No node is computed twice. The groups come in the order of their roots.
+/// Puts every node that computes something in exactly one group, so no node is computed twice. Inputs, weights,
+/// constants, views, concats, fused quantized operands and control nodes are in no group. No group crosses a loop
+/// boundary. The groups are in the order of their roots.
 std::vector<Group> fuse(const ir::Graph& graph, const ir::Loops& loops, Epilogues epilogues);
 
 }  // namespace lowbeam::plan

@@ -7,10 +7,10 @@
 namespace lowbeam::plan {
 namespace {
 
-/// A result that is made earlier holds its memory for longer, so a task moves up by this many at most.
+/// A task moves past at most this many others, because computing a result earlier extends its buffer's lifetime.
 constexpr size_t kMaxDistance = 12;
 
-/// Null unless the task multiplies by a weight.
+/// The left operand if the task is a matmul with a weight, and null otherwise.
 Value shared_left_operand(const Task& task) {
   const Value matmul = task.group.matmul;
   if (!matmul || !matmul.is<ir::MatMul>()) return {};
@@ -33,7 +33,7 @@ bool reads_elementwise(const Task& later, const Task& earlier) {
          });
 }
 
-/// The number of the band that the task can join, which may be a new one.
+/// The index of the band that the task can join. `group.size()` means a new band.
 std::optional<size_t> band_for(const HorizontalGroup& group, const Task& task) {
   size_t found = group.size();
   for (size_t band = 0; band < group.size(); ++band) {

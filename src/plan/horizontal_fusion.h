@@ -1,4 +1,4 @@
-// Products of one matrix with several weights, as for queries, keys and values, or for a gate and what it gates.
+// Horizontal fusion of matmuls that share their left operand, such as the Q, K and V or the gate and up projections.
 #pragma once
 
 #include <vector>
@@ -7,14 +7,14 @@
 
 namespace lowbeam::plan {
 
-/// Tasks with results of one shape. Each may read those before it, but only at the element that it is computing.
+/// Tasks whose results have the same shape. A task may read the results of earlier ones, but only elementwise.
 using Band = std::vector<Task>;
 
-/// Bands that have nothing to do with each other, so that one parallel loop can run them all. If there is more than
-/// one task, all are matmuls of the same left factor.
+/// Independent bands, which one parallel loop can run together. If there is more than one task, all are matmuls with
+/// the same left operand.
 using HorizontalGroup = std::vector<Band>;
 
-/// Moves each such product up to its first sibling, if that is near and nothing in between is in the way.
+/// Moves each such matmul up to the first one with the same left operand, if that is close and dependencies allow it.
 std::vector<HorizontalGroup> fuse_horizontally(std::vector<Task> tasks);
 
 }  // namespace lowbeam::plan

@@ -4,14 +4,15 @@
 
 namespace lowbeam::plan {
 
-/// A buffer that lasts, such as a cache or a loop's variable, and the buffer in which its next value is made.
+/// A persistent buffer, such as a cache or a loop-carried value, and the buffer that its next value is computed in.
 struct Update {
   View persistent;
   View next;
 };
 
-/// The tasks from `first` on make the next value. Has them make it in the lasting buffer itself, if none of them reads
-/// the old value after that has begun; what they would copy from old to new is then there already. Says if it did.
+/// Redirects the tasks from `first` on, which compute the next value, to write straight into the persistent buffer, and
+/// drops their copies of unchanged elements. Returns false, and changes nothing, if a task reads the old value once the
+/// writing has begun.
 bool update_in_place(std::vector<Task>& tasks, size_t first, const Update& update);
 
 }  // namespace lowbeam::plan

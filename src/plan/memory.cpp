@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kAlignment = 64;
 
-/// Only for ranking buffers, so it need not be exact: every atom stands at a middling value.
+/// Estimates a size by giving every atom a moderate value. It only ranks buffers, so it need not be exact.
 double typical_value(sym::Expr expr) {
   constexpr int64_t kTypical = 128;
   auto sum = static_cast<double>(expr.constant_term());
@@ -32,7 +32,7 @@ bool insert_if_free(std::vector<Lifetime>& slot, const Lifetime& buffer) {
 
 }  // namespace
 
-// Largest first, each into the first place that is free for its lifetime: small buffers fill the gaps of large ones.
+// First fit, largest buffer first, so that small buffers fill the gaps between the lifetimes of large ones.
 MemoryPlan::MemoryPlan(std::vector<Lifetime> lifetimes) {
   std::ranges::stable_sort(lifetimes, std::greater(),
                            [](const Lifetime& buffer) { return typical_value(buffer.bytes); });

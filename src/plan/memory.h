@@ -16,18 +16,18 @@ struct Lifetime {
   int last_step;
 };
 
-/// Which scratch buffers share a place in the arena. That is decided once, for all sizes; a call only adds up how
-/// large each place has to be.
+/// Assigns scratch buffers to slots of an arena; buffers with disjoint lifetimes can share a slot. The assignment is
+/// made once for all sizes, so a call only computes how large each slot must be.
 class MemoryPlan {
  public:
   MemoryPlan() = default;
   explicit MemoryPlan(std::vector<Lifetime> lifetimes);
 
-  /// Sets the offset of each scratch buffer, at its own index, and gives the size of the arena.
+  /// Writes each scratch buffer's offset to `offsets[buffer]`, and returns the size of the arena.
   int64_t lay_out(const sym::Bindings& sizes, std::span<int64_t> offsets) const;
 
  private:
-  /// The buffers of each place, in order of time.
+  /// The buffers in each slot, ordered by lifetime.
   std::vector<std::vector<Lifetime>> slots_;
 };
 

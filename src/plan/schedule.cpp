@@ -45,7 +45,7 @@ class Scheduler {
   }
 
  private:
-  /// A stage is a stretch of nodes in which no size becomes known, and no loop starts or ends.
+  /// A stage is a run of nodes within which no data-dependent size is bound, and no loop starts or ends.
   void number_stages(int loop) {
     for (const Value node : loops_.body(loop)) {
       if (const auto* inner = node.as<ir::Loop>()) {
@@ -101,7 +101,7 @@ class Scheduler {
     }
   }
 
-  /// Gives inputs or carried values their next values, all at once, since one may be made from another.
+  /// Assigns inputs or loop-carried values their next values simultaneously, since one may be computed from another.
   void update(std::span<const Value> persistent, std::span<const Value> next, size_t first_task) {
     for (size_t i = 0; i < persistent.size(); ++i) {
       if (next[i] != persistent[i]) copy(next[i], next_buffers_[persistent[i]]);
@@ -137,10 +137,10 @@ class Scheduler {
     }
   }
 
-  /// Tells the node's operands where to put themselves so that the node costs nothing. It is only a wish: an operand
+  /// Asks the node's operands to write their results where the node needs no copy. This is only a request: an operand
   /// that is not computed, such as an input, stays where it is.
   void place_operands(Value node) {
-    // Others may read a cache where it lies, as nothing more is written there.
+    // Other users may read an updated cache in place, because nothing writes there afterwards.
     const bool may_share = is_update_.contains(node.id()) && ir::is_view(node.op());
     const auto place = [&](Value operand, const std::optional<View>& view) {
       const bool is_free = uses_[operand] == 1 || (may_share && !placements_[operand]);
@@ -181,7 +181,7 @@ class Scheduler {
     if (!is_listed && views_[value].buffer >= 0) task.operands.emplace_back(value, views_[value]);
   }
 
-  /// Finds the place of a node that computes nothing. A node inside a group has none.
+  /// Finds the view of a node that computes nothing. Nodes inside a fusion group get no view.
   void locate(Value node) {
     if (node.is<ir::Weight>()) {
       views_[node] = allocate(Buffer::Kind::kWeight, node.type(), node);
@@ -217,11 +217,11 @@ class Scheduler {
   ir::PerValue<int> uses_;
   ir::PerValue<int> stages_;
   int stage_ = 0;
-  /// Under its root.
+  /// Indexed by each group's root.
   ir::PerValue<Group> groups_;
   ir::PerValue<std::optional<View>> placements_;
   ir::PerValue<View> views_;
-  /// Where the next value of an input or a carried value is made.
+  /// The buffer in which the next value of a mutated input or a loop-carried value is computed.
   ir::PerValue<View> next_buffers_;
   std::unordered_set<int> is_update_;
   Schedule schedule_;

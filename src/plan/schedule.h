@@ -1,4 +1,4 @@
-// From a legal graph to a list of passes over memory. This is the part of planning that holds for any device.
+// Turns a legal graph into a list of tasks, each one pass over memory. This part of planning is device-independent.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@ struct Buffer {
   enum class Kind : uint8_t { kInput, kOutput, kWeight, kConstant, kScratch };
 
   Kind kind;
-  /// It holds one dense array of this type.
+  /// The buffer holds one dense array of this type.
   ir::Type type;
   /// The node that a weight or constant buffer holds.
   Value source{};
@@ -22,33 +22,33 @@ struct Buffer {
 
 /// One fusion group, or, if it has no members, a copy of its only operand.
 struct Task {
-  /// A task that is not work has a control node as its member, and reads a single element: a size, or whether its
-  /// loop takes another turn.
+  /// Any role but `kWork` marks a control task. Its member is a control node, and it reads a single element: a size, or
+  /// whether its loop runs another iteration.
   enum class Role : uint8_t { kWork, kBindSize, kLoopStart, kLoopEnd };
 
   Group group;
   /// The values that the members read from memory.
   std::vector<std::pair<Value, View>> operands;
-  /// That of a scatter holds the base already.
+  /// For a scatter, the result already holds the base tensor when the task starts.
   View result;
   Role role = Role::kWork;
 
   const View& view_of(Value operand) const;
-  /// The node that says most about the task: its matmul, or its last.
+  /// The node that best describes the task: its matmul if it has one, and otherwise its root.
   Value headline() const;
-  /// "matmul+add+gelu"
+  /// For example, "matmul+add+gelu".
   std::string name() const;
 };
 
 struct Schedule {
-  /// First the graph's inputs, then its outputs, in their order. An input that is written to gets its new value in
-  /// its own buffer, so that value is not among the outputs.
+  /// The graph's inputs come first and its outputs next, both in order. A mutated input is updated in its own buffer,
+  /// so its new value has no output buffer.
   std::vector<Buffer> buffers;
   std::vector<Task> tasks;
 };
 
-/// Views become strides in their readers. A value is written where it is wanted next if it can be: into an output,
-/// into its part of a concat, or already permuted. Tasks take operands and results of any strides.
+/// Views become strides in the tasks that read them. Where possible, a value is written directly where its user needs
+/// it: into an output, into its part of a concat, or already permuted. Tasks must accept any strides.
 Schedule schedule(const ir::Graph& graph, Epilogues epilogues);
 
 }  // namespace lowbeam::plan

@@ -27,10 +27,10 @@ View View::dense(int buffer, const ir::Type& type) {
 }
 
 std::optional<View> View::reshaped(const ir::Shape& to) const {
-  // The two sizes are required to be equal, so this only changes how one is spelled.
+  // The two differing sizes are required to be equal, so only the expression for that size changes.
   if (differ_in_one_axis(shape, to)) return normalized({buffer, dtype, to, strides, offset});
 
-  // Each evenly spaced run of the source is dealt out to whole axes of the result, innermost first.
+  // Each evenly strided run of the source is split among whole axes of the result, innermost first.
   View runs = *this;
   merge_axes({&runs, 1});
   View result{buffer, dtype, to, std::vector<Expr>(to.size(), 0), offset};

@@ -28,7 +28,7 @@ Value channels_last(ir::Builder& b, Value value) {
   return is_from_channels_last(value) ? value.input() : b.permute(value, order);
 }
 
-/// The same operation on operands whose axes are in this order, if there is one.
+/// Adapts the operation to operands whose axes are permuted by `order`, if that is possible.
 std::optional<ir::Op> reordered(ir::Op op, const ir::Axes& order) {
   const ir::Axes new_axis = ir::inverse_of(order);
   if (auto* slice = std::get_if<ir::Slice>(&op)) {
@@ -59,7 +59,7 @@ Array convolution_as_matmul(const ir::Convolution& op, Array x, Array filters, D
   const bool is_depthwise = op.groups > 1 && count == op.groups && filters.size(-1) == 1;
   filters = filters.merge(1, filters.rank() - 1);
 
-  // Only the step of a convolution can choose between integers and floats for each image.
+  // A dynamically quantized input must stay a convolution: only that step can choose integers or floats per image.
   const bool is_rounded = ir::is_rounded_if_finite(x.value().is<ir::Permute>() ? x.value().input() : x.value());
   if (op.groups == 1 && all_are(size, 1) && all_are(op.window.before, 0) && all_are(op.window.after, 0) &&
       !is_rounded) {
@@ -92,7 +92,7 @@ Value stay_channels_last(Rewriter& b, Value node) {
   if (const auto* permute = node.as<ir::Permute>()) {
     return b.permute(node.input().input(), ir::permuted(node.input().as<ir::Permute>()->order, permute->order));
   }
-  // With three axes, channels last is any transpose, which must not pull a stream of tokens out of its layout.
+  // At rank 3 any transpose looks like channels-last, and it must not change the layout of a token sequence.
   if (node.rank() < 3 || (node.rank() == 3 && std::ranges::any_of(node.inputs(), has_layout_of_its_own))) return {};
   if (node.is<ir::Reshape>() && (node.size(0) != node.input().size(0) || node.size(1) != node.input().size(1)))
     return {};

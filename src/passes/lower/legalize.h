@@ -7,26 +7,26 @@
 
 namespace lowbeam::passes {
 
-/// What a back end can run.
+/// Describes what a backend can run, and how to lower everything else.
 struct Target {
   std::string_view name;
   std::function<bool(Value node)> is_legal;
-  /// The target's own ways to respell a node that is not legal. They are tried before a composite's definition.
+  /// Target-specific rewrites for illegal nodes. They are tried before a composite is expanded to its definition.
   std::vector<Rule> lowerings;
-  /// Respellings that leave the node in place, in other company. Each node meets them once, before all else.
+  /// Rewrites that are applied once to each node before anything else, so a replacement may contain the original node.
   std::vector<Rule> adjustments{};
-  /// Each node meets these once, after the adjustments. They let a product take the integers of quantized factors.
+  /// Rewrites that fuse quantized operands into matmuls. They are applied once to each node, after the adjustments.
   std::vector<Rule> absorptions{};
-  /// An engine's graph is reshaped to save work, even beyond what its author would recognise.
+  /// Engines also get the passes that restructure a graph to save work, even if its author would not recognise it.
   bool is_engine = false;
-  /// That makes sizes depend on data, which pays only where the host need not wait for them.
+  /// Enables `skip_padding`. Its data-dependent sizes pay off only where the host need not wait for a device.
   bool skips_padding = false;
 };
 
-/// Replaces what the target cannot run by the target's lowerings, or else by definitions.
+/// Replaces illegal nodes using the target's lowerings, or else by expanding composites to their definitions.
 ir::Graph legalize(const ir::Graph& graph, const Target& target);
 
-/// Throws one error that lists every node that the target cannot run, so that no back end ever meets one.
+/// Throws one error that lists every illegal node, so that a backend never sees one.
 void check_legal(const ir::Graph& graph, const Target& target);
 
 }  // namespace lowbeam::passes

@@ -8,20 +8,20 @@
 namespace lowbeam::passes {
 namespace {
 
-/// A result may be this large whatever it is made from: tables of positions and masks are.
+/// Results up to this size are folded however small their inputs are. That covers position tables and masks.
 constexpr int64_t kSmallBytes = 1 << 18;
 constexpr int64_t kMaxMultiplications = 1 << 26;
 
-/// Such a node costs no memory at run time, and would as a prepared weight.
+/// These nodes take no memory at run time, but would if they were stored as prepared weights.
 bool is_free(Value node) { return node.is<ir::Constant>() || node.is<ir::Broadcast>(); }
 
 bool can_fold(Value node, Folding folding) {
-  if (node.is<ir::Dequantize>()) return false;  // a target that has kept it wants the integers
+  if (node.is<ir::Dequantize>()) return false;  // a target that kept this node reads the integers
   return !node.is<ir::Input>() && !ir::is_control(node.op()) && ir::is_static(ir::sizes_in(node)) &&
          (folding == Folding::kAll || !is_heavy(node));
 }
 
-/// For each value that can be computed beforehand, about how many bytes of weights go into it.
+/// For each foldable value, roughly how many bytes of weights it is computed from.
 ir::PerValue<std::optional<int64_t>> find_foldable(const ir::Graph& graph, Folding folding) {
   ir::PerValue<std::optional<int64_t>> foldable(graph);
   for (const Value node : graph.nodes) {

@@ -7,7 +7,7 @@
 namespace lowbeam::passes {
 namespace {
 
-/// A slice of a value; nothing stands for all of it.
+/// A slice of a value. `nullopt` means the whole value.
 using Part = std::optional<ir::Slice>;
 
 Part along(std::optional<int> axis, ir::Slice slice) {
@@ -16,7 +16,7 @@ Part along(std::optional<int> axis, ir::Slice slice) {
   return slice;
 }
 
-/// The node's operation, for a result that is only this slice.
+/// The node's operation, adjusted to compute only this slice of its result.
 ir::Op sliced_op(Value node, const ir::Slice& slice) {
   const ir::Shape shape = ir::with_size(node.shape(), slice.axis, slice.length);
   if (node.is<ir::Reshape>()) return ir::Reshape{shape};
@@ -53,7 +53,7 @@ ir::PerValue<Part> find_parts_to_compute(const ir::Graph& graph) {
   return parts;
 }
 
-/// Slices beneath a broadcast, so that later passes still see which axes repeat.
+/// Slices the operand of a broadcast instead of its result, so that later passes still see which axes repeat.
 Value slice_of(ir::Builder& b, Value whole, const ir::Slice& slice) {
   if (!whole.is<ir::Broadcast>()) return b.emit(slice, {whole});
   const bool repeats = whole.input().size(slice.axis) == 1;

@@ -4,10 +4,11 @@
 
 namespace lowbeam::passes {
 
-/// Where all readers of a value take the same slice of it, computes just that slice, and so on backwards. The last
-/// layer of a classifier that reads one token then needs the other tokens only as keys and values.
+/// Slice pushdown: if all users of a value read the same slice of it, computes only that slice, and propagates this to
+/// its operands. The last layer of a classifier that reads one token then needs the other tokens only as keys and
+/// values.
 ///
-/// A graph with loops or with sizes that depend on data is left as it is.
+/// Graphs with loops or data-dependent sizes are left unchanged.
 ir::Graph drop_unread_rows(const ir::Graph& graph);
 
 }  // namespace lowbeam::passes

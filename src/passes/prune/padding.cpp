@@ -11,7 +11,7 @@ namespace {
 using ir::Array;
 using ir::Value;
 
-/// What a value is computed from.
+/// Whether a value depends on a graph input, and whether it depends on a matmul or an attention.
 struct Sources {
   bool input = false;
   bool matmul = false;
@@ -62,7 +62,7 @@ class PaddingFinder {
     return value.rank() > axes.token && ir::Shape{value.size(axes.batch), value.size(axes.token)} == padding_.tokens;
   }
 
-  /// One number for each token, or null.
+  /// Returns the mask if this operand of a multiplication has one number per token, and null otherwise.
   Value token_mask(Value operand) const {
     const Value mask = unbroadcast(operand);
     const bool is_per_token = has_tokens(mask, {}) && sym::product(ir::trailing(mask.shape(), mask.rank() - 2)) == 1;
@@ -74,11 +74,11 @@ class PaddingFinder {
     is_read_[value] = true;
   }
 
-  /// If the node's own padding is ignored, then so is that of the operands that it takes a token at a time.
+  /// If the node's own padding is ignored, so is the padding of each operand that it processes token by token.
   std::vector<Ignored> inherited(Value node) const {
     std::vector<Ignored> operands(node.inputs().size());
     const Ignored own = padding_.ignored[node];
-    // An integer that stands in for padding might be divided by.
+    // Integer padding is kept as it is, because a substituted value might become a divisor.
     const bool rounds_to_bytes = is_byte(node.dtype()) && (node.is<ir::Quantize>() || node.is<ir::Cast>());
     if (!own || (!is_float(node.dtype()) && !rounds_to_bytes)) return operands;
     const std::optional<OperandAxes> batch = trace_axis(node, own->batch);
@@ -115,7 +115,7 @@ class PaddingFinder {
   Padding padding_;
 };
 
-/// A query that sees no key may weigh them all alike, so then all count as seen.
+/// A fully masked row may attend to all keys uniformly, so in that case every key counts as read.
 Array keys_seen(Array mask) {
   const Array is_visible = mask.dtype() == DType::kBool ? mask : ~(mask.widened() <= ir::Attention::kHiddenBelow);
   const Array rows = is_visible.merge(1, mask.rank() - 2);

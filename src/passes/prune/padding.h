@@ -1,4 +1,4 @@
-// Which values of a graph matter only at the tokens that are not padding.
+// An analysis that finds the values whose padding tokens cannot affect any output.
 #pragma once
 
 #include <optional>
@@ -8,7 +8,7 @@
 
 namespace lowbeam::passes {
 
-/// Where a value has its sequences, and the tokens of each.
+/// The batch axis and the token axis of a value.
 struct TokenAxes {
   int batch = 0;
   int token = 1;
@@ -16,10 +16,10 @@ struct TokenAxes {
   bool operator==(const TokenAxes&) const = default;
 };
 
-/// A node that ignores some tokens of an operand: a masked attention, a slice of tokens, or a product with a mask.
+/// A node that ignores some tokens of an operand: a masked attention, a slice of tokens, or a multiplication by a mask.
 struct TokenReader {
   ir::Value node;
-  /// What says which tokens; null for a slice. No product goes into it, so it can be computed first.
+  /// Selects the tokens that are read; null for a slice. It depends on no matmul, so it can be computed first.
   ir::Value mask;
 };
 
@@ -28,14 +28,15 @@ struct Padding {
   /// [batch, length]
   ir::Shape tokens;
   std::vector<TokenReader> readers;
-  /// Set for each value whose padding may be any finite numbers without changing an output.
+  /// Set for each value whose padding can be replaced by any finite numbers without changing an output.
   ir::PerValue<std::optional<TokenAxes>> ignored;
 };
 
-/// For the tokens of the first attention whose mask comes from the graph's inputs, if there is one.
+/// Analyses the tokens of the first attention whose mask depends on the graph's inputs, if there is one.
 std::optional<Padding> find_padding(const ir::Graph& graph);
 
-/// The bools, which broadcast to [batch, length], that say which tokens a reader reads. `mask` stands for its own.
+/// Builds a bool mask of the tokens that `reader` reads, which broadcasts to [batch, length]. `mask` is the copy of
+/// `reader.mask` in the graph being built.
 ir::Array tokens_read(ir::Builder& b, const Padding& padding, const TokenReader& reader, ir::Value mask);
 
 }  // namespace lowbeam::passes

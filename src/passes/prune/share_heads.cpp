@@ -5,7 +5,7 @@
 namespace lowbeam::passes {
 namespace {
 
-/// The broadcast, if `heads` is one whose batch axes were then merged.
+/// Returns the broadcast if `heads` is a broadcast followed by a reshape that merges batch axes, and null otherwise.
 Value match_repeat(Value heads) {
   if (!heads.is<ir::Reshape>() || !heads.input().is<ir::Broadcast>() || heads.input().rank() <= heads.rank()) return {};
   return ir::trailing(heads.input().shape(), 2) == ir::trailing(heads.shape(), 2) ? heads.input() : Value();

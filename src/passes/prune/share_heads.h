@@ -4,8 +4,8 @@
 
 namespace lowbeam::passes {
 
-/// Where a group of query heads shares its keys and values, gives attention an axis for the groups and one for the
-/// heads of each. The repeats are then a broadcast, which an engine reads in place, and no longer a copy.
+/// For grouped-query attention, splits the head axis into one axis for the groups and one for the heads in a group.
+/// Repeating the keys and values then becomes a broadcast, which an engine reads in place, instead of a copy.
 ir::Graph share_heads(const ir::Graph& graph);
 
 }  // namespace lowbeam::passes

@@ -18,7 +18,7 @@ bool has_leading_tokens(const Padding& padding, Value node) {
   return node.rank() > 2 && padding.ignored[node] == TokenAxes{};
 }
 
-/// Whether it is a quantization whose scale and zero are each token's own, or the same for all.
+/// Whether the node is a `Quantize` or a `Dequantize` with per-token or per-tensor parameters.
 bool quantizes_tokens(Value node) {
   return ir::has_levels(node.op()) && node.rank() > 2 && std::ranges::all_of(node.inputs(), [&](Value operand) {
            const ir::Expr count = operand.size(0) * operand.size(1);
@@ -33,7 +33,7 @@ ir::Op with_one_token_axis(ir::Op op) {
   return op;
 }
 
-/// Gathering costs about a hundredth of a layer, which a batch without padding does not win back.
+/// Packing must cover most projections: its gathers cost about 1% of a layer, even if the batch has no padding.
 bool is_profitable(const ir::Graph& graph, const Padding& padding) {
   int balance = 0;
   for (const Value node : graph.nodes) {
@@ -60,7 +60,7 @@ class Packer {
   }
 
  private:
-  /// With the inputs, which must keep their order.
+  /// Copies the nodes that compute the masks, and also the graph's inputs, which must keep their order.
   void copy_masks() {
     ir::PerValue<bool> is_needed(graph_);
     for (const TokenReader& reader : padding_.readers) {
@@ -77,7 +77,7 @@ class Packer {
   void find_live_tokens() {
     const ir::Expr length = padding_.tokens[1];
     b_.set_origin_like(padding_.readers.back().node);
-    // With the first token of each sequence live, no padding is filled from another sequence, whose NaN might spread.
+    // Keeping each sequence's first token live stops padding from being filled from another sequence, which may be NaN.
     Array is_live = arange(b_, length) == 0;
     std::vector<Value> joined;
     for (const TokenReader& reader : padding_.readers) {
@@ -127,7 +127,7 @@ class Packer {
   ir::PerValue<Value> packed_;
   /// The sequence and the position of each live token.
   ir::Arrays live_;
-  /// For each token, its place among the live ones, or that of the last live one before it.
+  /// For each token, its index among the live tokens. Padding gets the index of the last live token before it.
   Array packed_indices_;
 };
 

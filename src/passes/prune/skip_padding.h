@@ -4,11 +4,12 @@
 
 namespace lowbeam::passes {
 
-/// Where most of a model's products are on tokens whose padding no output depends on, gathers the live tokens of the
-/// batch into one list, and computes on that. Its length is a size that each call finds from the masks. Attention
-/// still gets whole sequences, in which each padded token is a copy of the last live one before it.
+/// Sequence packing: gathers the live tokens of a batch into one list and computes only on those. It applies when most
+/// of a model's matmuls work on tokens whose padding affects no output. The list's length is a data-dependent size,
+/// which each call computes from the masks. Attention still gets whole sequences, in which each padding token is a copy
+/// of the last live token before it.
 ///
-/// A graph with loops or with sizes that depend on data is left as it is.
+/// Graphs with loops or data-dependent sizes are left unchanged.
 ir::Graph skip_padding(const ir::Graph& graph);
 
 }  // namespace lowbeam::passes

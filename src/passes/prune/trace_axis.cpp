@@ -27,7 +27,7 @@ std::optional<OperandAxes> through_blocks(Value node, int axis) {
   return axes;
 }
 
-/// Whether the axis is one that the node works along.
+/// Whether the node may combine or move elements along this axis.
 bool mixes_positions(Value node, int axis) {
   if (const auto* slice = node.as<ir::Slice>()) return axis == slice->axis;
   if (const auto* concat = node.as<ir::Concat>()) return axis == concat->axis;

@@ -7,11 +7,12 @@
 
 namespace lowbeam::passes {
 
-/// For each operand of a node, one of its axes, or nothing.
+/// An optional axis for each operand of a node.
 using OperandAxes = std::vector<std::optional<int>>;
 
-/// Says whether the node computes each position along this axis of its result without regard to the others. If so, a
-/// position needs the same position along the given axis of an operand, or all of an operand that is given none.
+/// Maps an axis of the node's result to the axes of its operands. Each position along it then depends only on the same
+/// position along an operand's mapped axis, or on the whole of an operand that has no mapped axis. Returns `nullopt` if
+/// the node does not compute those positions independently.
 std::optional<OperandAxes> trace_axis(ir::Value node, int axis);
 
 }  // namespace lowbeam::passes

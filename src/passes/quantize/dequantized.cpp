@@ -11,7 +11,8 @@ namespace {
 using ir::Expr;
 using ir::Shape;
 
-/// How many blocks each axis of `to` has, if the blocks of `from` are runs in row-major order and fit the new axes.
+/// The number of quantization blocks along each axis after a reshape from `from` to `to`. Returns `nullopt` unless the
+/// blocks are contiguous in row-major order and line up with the new axes.
 std::optional<Shape> regrouped_blocks(std::span<const Expr> from, std::span<const Expr> blocks,
                                       std::span<const Expr> to) {
   for (size_t axis = 1; axis < from.size(); ++axis) {
@@ -32,7 +33,7 @@ std::optional<Shape> regrouped_blocks(std::span<const Expr> from, std::span<cons
   return left == 1 ? std::optional(counts) : std::nullopt;
 }
 
-/// A reshape regroups runs of axes, and the blocks go with each run.
+/// Reshapes a scale or a zero point. A reshape regroups runs of adjacent axes, and each run's blocks are mapped alone.
 Value reshaped_parameter(ir::Builder& b, Value parameter, const Shape& from, const Shape& to) {
   if (ir::is_single(parameter)) return b.reshape(parameter, Shape(to.size(), 1));
   Shape counts;
@@ -63,7 +64,7 @@ Value gathered_parameter(ir::Builder& b, Value parameter, Value gather) {
   return b.emit(gather.op(), operands);
 }
 
-/// The scale or zero that goes with the result of a view or a gather; null if no blocks can express it.
+/// The scale or zero point for the result of a view or a gather, or null if block quantization cannot express it.
 Value moved_parameter(ir::Builder& b, Value parameter, Value move) {
   if (move.is<ir::Gather>()) return gathered_parameter(b, parameter, move);
   if (move.is<ir::Reshape>()) return reshaped_parameter(b, parameter, move.input().shape(), move.shape());
@@ -92,7 +93,7 @@ Value dequantized_with_unit_scale(ir::Builder& b, Value integers, DType dtype) {
                 {integers, b.constant({DType::kF32, 1}, single), b.constant({integers.dtype(), 0}, single)});
 }
 
-/// Whether each element of the result is one of the first operand's, or 0.
+/// Whether each element of the result is either an element of the first operand or 0.
 bool picks_elements(Value node) {
   if (const auto* pool = node.as<ir::Pool>()) return pool->kind == ReduceKind::kMax;
   return node.is(BinaryKind::kMax) && node.input(1).number() == 0;
@@ -106,7 +107,7 @@ Value requantized(ir::Builder& b, Value source, Value picked) {
   return b.emit(op, {integers, source.input(1), source.input(2)});
 }
 
-/// A step of `(integers.float() - zero) * scale`, as models write it by hand.
+/// Folds the subtraction or the multiplication of a hand-written `(integers.float() - zero) * scale` into `source`.
 Value with_parameter(ir::Builder& b, Value source, Value step) {
   const bool is_scale = step.is(BinaryKind::kMul);
   std::vector<Value> operands = source.inputs();
@@ -140,7 +141,7 @@ Value as_dequantized(ir::Builder& b, Value value) {
   if (moves) return after_move(b, source, value);
   if (is_step) return with_parameter(b, source, value);
   if (!value.is<ir::Cast>()) return requantized(b, source, value);
-  if (is_half(source.dtype())) return {};  // it has been rounded
+  if (is_half(source.dtype())) return {};  // its result was already rounded to half precision
   ir::Dequantize op = *source.as<ir::Dequantize>();
   op.dtype = value.dtype();
   return b.emit(op, source.inputs());

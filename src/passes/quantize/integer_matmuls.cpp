@@ -9,12 +9,12 @@
 namespace lowbeam::passes {
 namespace {
 
-/// So many products of two differences of bytes cannot overflow an int32.
+/// A sum of this many terms `(a - zero) * (b - zero)` of 8-bit integers cannot overflow int32.
 constexpr int64_t kMaxDepth = 1 << 15;
 
 bool is_convolution(Value matmul) { return matmul.is<ir::Convolution>() || matmul.is<ir::PatchMatMul>(); }
 
-/// The axes of a factor that a sum runs along.
+/// The contraction axes of an operand.
 ir::Axes summed_axes(Value matmul, size_t operand) {
   const int rank = matmul.input(operand).rank();
   if (operand == 0 ? is_convolution(matmul) : matmul.is<ir::Convolution>()) return ir::axes_between(1, rank);
@@ -25,7 +25,7 @@ bool has_blocks_along(Value operand, const ir::Axes& axes) {
   return std::ranges::any_of(axes, [&](int axis) { return ir::block_count(operand.inputs(), axis) != 1; });
 }
 
-/// Whether several neighbours along an axis share a scale, though not all do.
+/// Whether the operand is quantized in groups: along some axis, several adjacent elements share a scale, but not all.
 bool has_groups(Value operand) {
   for (int axis = 0; axis < operand.rank(); ++axis) {
     const ir::Expr count = ir::block_count(operand.inputs(), axis);
@@ -44,7 +44,7 @@ QuantizedOperands QuantizedOperands::of(ir::Builder& b, Value matmul) {
 std::string_view QuantizedOperands::obstacle(Value matmul) const {
   if (!right) {
     const Value weight = ir::weight_beneath(matmul.input(1));
-    if (!weight) return "its second factor is float, and no weight";
+    if (!weight) return "its right operand is float, and is not a weight";
     const bool is_small = sym::product(weight.shape()).constant_term() < kMinQuantizedElements;
     return is_small ? "its weight is float, and too small for quantize to touch" : "its weight is float";
   }

@@ -1,4 +1,4 @@
-// What the targets that multiply integers have in common.
+// Helpers shared by the targets that have integer matmuls.
 #pragma once
 
 #include <string_view>
@@ -8,28 +8,28 @@
 
 namespace lowbeam::passes {
 
-/// How a target runs one product, convolution or attention.
+/// Reports how a target runs one matmul, convolution or attention.
 struct Layer {
   ir::Origin origin;
   /// "int8", "int8-weights", "int4-weights" or "float".
   std::string_view arithmetic;
-  /// Why it does not multiply integers; empty if it does.
+  /// Why the layer does not use an integer matmul; empty if it does.
   std::string_view reason;
 };
 
-/// The two factors of a product or a convolution, each as a `Dequantize` of bytes if it can be one, and else null.
+/// The operands of a matmul or a convolution. Each is a `Dequantize` of int8 or uint8, or null if it has no such form.
 struct QuantizedOperands {
   ir::Value left;
   ir::Value right;
 
   static QuantizedOperands of(ir::Builder& b, ir::Value matmul);
 
-  /// Empty if the product can be a sum of products of integers that fits in int32, and is scaled afterwards.
-  /// Else a clause for users, such as "its input is float".
+  /// Empty if the matmul can multiply integers, accumulate in int32 and apply the scales afterwards. Otherwise it gives
+  /// the reason as a clause for users, such as "its input is float".
   std::string_view obstacle(ir::Value matmul) const;
 };
 
-/// The product of other factors, which are float32, with its bias but not yet rounded. `finish` comes before the bias.
+/// Rebuilds `matmul` on new float32 operands, applies `finish` to the result, and adds the bias. The result is float32.
 ir::Value rebuild_matmul(ir::Builder& b, ir::Value matmul, ir::Value left, ir::Value right,
                          FunctionRef<ir::Array(ir::Array)> finish);
 

@@ -20,10 +20,10 @@ bool any_element(const Tensor& tensor, const auto& holds) {
   });
 }
 
-/// A value as finite numbers, and the places where it is NaN instead.
+/// A value split into finite numbers and a mask of the elements that are NaN instead.
 struct Masked {
   Value numbers;
-  /// It has the rank of the numbers, and broadcasts to them. Null if there can be no NaN.
+  /// Has the rank of `numbers` and broadcasts to their shape. Null if the value cannot be NaN.
   Value mask;
 };
 
@@ -38,7 +38,7 @@ class NanDeferrer {
       b_.set_origin_like(node);
       is_fixed_[node] = is_fixed(node);
       const Masked masked = is_fixed_[node] ? Masked() : separate(node);
-      // The readers that can take the two apart do, so this is dropped unless there is another.
+      // Users that can take the numbers and the mask separately do so. This node is dead unless another user needs it.
       rebuilt_[node] = masked.mask ? with_nans(array(masked.mask), array(masked.numbers)).value()
                                    : b_.emit(node.op(), rebuilt_.of(node.inputs()));
       masked_[node] = is_fixed_[node] ? Masked{rebuilt_[node], {}} : masked;
@@ -56,7 +56,7 @@ class NanDeferrer {
            node.input(2).is<ir::Dequantize>() && node.input(2).input().is<ir::Quantize>();
   }
 
-  /// Whether it follows from sizes, constants and finite weights alone.
+  /// Whether the node depends only on sizes, finite constants and finite weights.
   bool is_fixed(Value node) const {
     if (const auto* weight = node.as<ir::Weight>()) {
       return !any_element(weights_.at(weight->name), [](double element) { return !std::isfinite(element); });
@@ -92,7 +92,7 @@ class NanDeferrer {
     return {b_.emit(dequantize.op(), {b_.emit(quantize.op(), {x.numbers, scale, zero}), scale, zero}), x.mask};
   }
 
-  /// Null unless the node's NaNs are just those that its operands pass on.
+  /// The node's NaN mask. Null unless all of the node's NaNs are propagated from its operands.
   Value mask_of(Value node) {
     if (node.is<ir::MatMul>() || node.is<ir::Linear>()) return mask_of_matmul(node);
     if (keeps_finite(node)) {
@@ -110,7 +110,7 @@ class NanDeferrer {
     return ir::is_view(node.op()) ? mask_of_view(mask, node) : Value();
   }
 
-  /// Whether it is elementwise, gives NaN for a NaN, and gives a finite number for finite ones.
+  /// Whether the node is elementwise, propagates NaN, and maps finite operands to a finite result.
   bool keeps_finite(Value node) const {
     using enum BinaryKind;
     if (node.is(kDiv)) return is_fixed_[node.input(1)];
@@ -165,7 +165,7 @@ class NanDeferrer {
     return mask.max(axes);
   }
 
-  /// `mask` belongs to `source`.
+  /// `mask` is the NaN mask of `source`.
   Value any_in_window(Array mask, Value source, const ir::Axes& size, const ir::Sliding& window) {
     ir::Shape shape = mask.shape();
     for (const int axis : ir::all_axes(mask.rank())) {
@@ -173,14 +173,14 @@ class NanDeferrer {
         shape[axis] = source.size(axis);
       }
     }
-    // Every target pools floats in one step.
+    // The mask is pooled as floats, which every target does in one step.
     return array(b_.emit(ir::Pool{ReduceKind::kMax, size, window}, {mask.broadcast(shape).cast(DType::kF32)})) > 0;
   }
 
   const ir::Graph& graph_;
   const ir::Weights& weights_;
   ir::PerValue<Value> rebuilt_;
-  /// Empty for a value that may hold NaNs or infinities of its own.
+  /// Empty for a value that may hold NaNs or infinities that no mask tracks.
   ir::PerValue<Masked> masked_;
   ir::PerValue<bool> is_fixed_;
   ir::Builder b_;

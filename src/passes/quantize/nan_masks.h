@@ -1,5 +1,5 @@
-// Quantization that is written as float arithmetic passes a NaN on, and integers cannot hold one. So a mask goes beside
-// the integers, and says where the NaNs are.
+// Fake quantization, written as float arithmetic, propagates NaN, but integers cannot hold a NaN. So the integers are
+// accompanied by a mask that marks where the NaNs are.
 #pragma once
 
 #include "ir/array.h"
@@ -9,9 +9,9 @@ namespace lowbeam::passes {
 /// NaN where the mask is true, and elsewhere `values`.
 inline ir::Array with_nans(ir::Array mask, ir::Array values) { return where(mask, ir::kNan, values); }
 
-/// Moves each `with_nans(mask, dequantize(...))` down the graph, past matmuls, convolutions and what lies between them,
-/// as far as the mask follows from the masks before it. Those operations then find the integers, and the mask shrinks
-/// to one element for each row or pixel. It relies on the weights that are finite now to stay so.
+/// Sinks each `with_nans(mask, dequantize(...))` past matmuls, convolutions and the operations between them, for as
+/// long as a result's mask can be derived from its operands' masks. Those operations then see the integers directly,
+/// and the mask shrinks to one element per row or pixel. It assumes that weights that are finite now stay finite.
 ir::Graph defer_nans(const ir::Graph& graph, const ir::Weights& weights);
 
 /// Whether a tensor holds a NaN.

@@ -13,7 +13,7 @@ namespace {
 
 using Retyping = std::function<DType(Value node, DType dtype)>;
 
-/// A mask's "lowest number" must not become an infinity.
+/// Casts a value, and clamps finite constants so that a mask's lowest float32 does not overflow to infinity.
 Value converted(ir::Builder& b, Value value, DType dtype) {
   const std::optional<double> number = value.number();
   if (!number || !std::isfinite(*number) || !is_half(dtype)) return b.cast(value, dtype);
@@ -21,7 +21,7 @@ Value converted(ir::Builder& b, Value value, DType dtype) {
   return b.constant({dtype, std::clamp(*number, -limit, limit)}, value.shape());
 }
 
-/// `retyping` says what each node makes of each float dtype. Operands are cast to suit their readers.
+/// `retyping` gives the dtype that a node uses in place of each float dtype. Operands are cast to match their users.
 ir::Graph retype(const ir::Graph& graph, const Retyping& retyping, bool keeps_outputs) {
   ir::Builder b;
   copy_requirements(graph, b);
@@ -63,14 +63,15 @@ bool is_kept(Value node, const std::vector<std::string>& patterns) {
   });
 }
 
-/// Whether it multiplies by a weight, or looks up rows of one.
+/// Whether the node is a matmul or a convolution with a weight, or an embedding lookup.
 bool is_layer(Value node) {
   if (node.is<ir::Gather>()) return node.input().is<ir::Weight>() && node.input().rank() == 2;
   return (ir::is_matmul(node.op()) || node.is<ir::Convolution>()) && ir::weight_beneath(node.input(1));
 }
 
-/// Long sums outgrow half precision where their means do not. These are the sums, what is worked out from sums alone,
-/// the elementwise nodes that apply that, and those that only make terms: in short, the insides of means and norms.
+/// Finds the internals of means and norms, because a long sum can overflow half precision even if its mean does not.
+/// They are the sums, the values computed only from sums, the elementwise nodes that use those values, and the nodes
+/// that only compute a sum's terms.
 ir::PerValue<bool> find_statistics(const ir::Graph& graph, const ir::PerValue<bool>& follows_layer) {
   const auto is_sum = [](Value node) {
     const auto* reduce = node.as<ir::Reduce>();
@@ -110,7 +111,7 @@ ir::Graph keep_float32(const ir::Graph& graph, const std::vector<std::string>& p
 }
 
 ir::Graph downcast_floats(const ir::Graph& graph, DType half, const std::vector<std::string>& kept) {
-  const ir::Graph raised = canonical(graph);  // a norm that is written out would square in half precision
+  const ir::Graph raised = canonical(graph);  // a decomposed norm would square in half precision
   ir::PerValue<bool> follows_layer(raised);
   ir::PerValue<bool> is_downcast(raised);
   for (const Value node : raised.nodes) {

@@ -1,4 +1,4 @@
-// Computing a graph in other floats. Its inputs and outputs keep their dtypes.
+// Changes the floating-point precision that a graph computes in. Its inputs and outputs keep their dtypes.
 #pragma once
 
 #include <string>
@@ -8,18 +8,19 @@
 
 namespace lowbeam::passes {
 
-/// Whether a pattern, with `*` and `?` as in a shell, matches the path of a module or of one that holds it. The empty
-/// pattern stands for the top module's own operators.
+/// Whether a glob pattern, with `*` and `?`, matches the path of a module or of one of its ancestors. The empty pattern
+/// matches the top module's own operators.
 bool is_within(const std::string& module, const std::string& pattern);
 
-/// What these modules compute in half precision, they compute in float32, and pass on so to each other.
+/// Makes the matching modules compute in float32 instead of half precision, and pass float32 values to each other.
 ir::Graph keep_float32(const ir::Graph& graph, const std::vector<std::string>& patterns);
 
-/// Moves the float32 layers that have weights, and all that follows from them, to `half`, but for the `kept` modules.
-/// So what is made from positions or times alone stays float32. A weight that only narrowed nodes read becomes `half`.
+/// Downcasts the float32 layers that have weights, and everything downstream of them, to `half`, except in the `kept`
+/// modules. Values computed only from positions or timesteps therefore stay float32. A weight becomes `half` if all of
+/// its users were downcast.
 ir::Graph downcast_floats(const ir::Graph& graph, DType half, const std::vector<std::string>& kept);
 
-/// Everything in float64, the outputs too: as near to the true answer as a graph gets.
+/// Computes everything in float64, including the outputs. This is the most accurate result that a graph can give.
 ir::Graph in_float64(const ir::Graph& graph);
 
 }  // namespace lowbeam::passes

@@ -15,18 +15,19 @@ namespace {
 using ir::Array;
 using ir::Axes;
 
-/// Four-bit weights share a scale and a zero in groups of this many, which adds 0.75 bits to each.
+/// This many 4-bit weights share a scale and a zero point, which adds 0.75 bits per weight.
 constexpr int64_t kGroupSize = 32;
 
 /// How a weight is used.
 struct Role {
-  /// Those that one scale spans; none if the weight stays float.
+  /// The axes along which elements share a scale. Empty if the weight stays float.
   Axes depth;
   bool is_multiplied = false;
   bool is_looked_up = false;
 };
 
-/// The weight that a factor is a part of, or a transpose of, with the axis that `depth` is in it.
+/// Traces a matmul operand back through slices and permutes to a weight that is worth quantizing. Also returns the
+/// weight's axis that corresponds to the operand's axis `depth`.
 std::optional<std::pair<Value, int>> trace_to_weight(Value operand, int depth) {
   for (; operand.is<ir::Permute>() || operand.is<ir::Slice>(); operand = operand.input()) {
     if (const auto* permute = operand.as<ir::Permute>()) depth = permute->order[depth];
@@ -68,7 +69,7 @@ Array quantize_to_int8(Array weight, const Axes& depth, DType dtype) {
   return round_trip(weight, {-127, 127, DType::kI8}, scale, zero, dtype);
 }
 
-// A bfloat16 scale is coarse, but the integers are chosen for it, and it has float32's range.
+// A bfloat16 scale is coarse, but the integers are computed from the rounded scale, and it has float32's range.
 Array quantize_to_int4(Array weight, int depth, DType dtype) {
   const ir::Expr groups = sym::floor_div(weight.size(depth), kGroupSize);
   const ir::Arrays parameters =
@@ -76,7 +77,8 @@ Array quantize_to_int4(Array weight, int depth, DType dtype) {
   return round_trip(weight, {0, 15, DType::kU8}, parameters[0].merge(depth, 2), parameters[1].merge(depth, 2), dtype);
 }
 
-/// A weight is `levels * spread + centre`, where the last two are vectors along its depth, if it has them.
+/// The weight is `values * spread + centre` if it was standardized, and just `values` otherwise. `values` is the result
+/// of a `Dequantize`; `spread` and `centre` are vectors along the contraction axis.
 struct QuantizedWeight {
   Array values;
   std::optional<Array> spread{};
@@ -121,10 +123,11 @@ class Quantizer {
     return b_.emit(node.op(), operands);
   }
 
-  // x @ (levels * spread + centre).T = (x * spread) @ levels.T + x . centre
+  // x @ (values * spread + centre).T = (x * spread) @ values.T + x . centre
   Value multiply_table(Value node, const std::vector<Value>& operands) {
     const QuantizedWeight& table = quantized_[node.input(1).input()];
-    // The two terms could be opposite infinities. So a row that has one is scaled down until that is 1, and the rest 0.
+    // The two terms could be opposite infinities. So in a row that has an infinity, infinities become 1 or -1 and the
+    // other elements 0, and the result is multiplied by infinity afterwards.
     const Array given = Array(b_, operands[0]).widened();
     const Array is_infinite = abs(given).max({-1}) == ir::kInfinity;
     const Array x = where(is_infinite, where(abs(given) == ir::kInfinity, clamp(given, -1, 1), 0), given);
@@ -158,9 +161,9 @@ class Quantizer {
     return quantized;
   }
 
-  /// Whether a matrix has a row for each word of a vocabulary, and is multiplied. Language models feed it a few huge
-  /// features, along which all its rows are nearly equal; rounding there would drown the differences between them. So
-  /// each feature's mean and spread are taken out first.
+  /// Whether the weight is a language model's output projection, with a row per vocabulary entry. Its input has a few
+  /// huge features along which all its rows are nearly equal, and quantization error there would swamp the differences
+  /// between the rows. So each feature is standardized first.
   static bool is_output_projection(Array weight, const Role& role) {
     constexpr int kTall = 8;
     if (!role.is_multiplied || weight.rank() != 2 || role.depth != Axes{1}) return false;
@@ -185,7 +188,7 @@ Scheme scheme_named(std::string_view name) {
 }
 
 ir::Graph quantize(const ir::Graph& graph, Scheme scheme) {
-  const ir::Graph simplified = simplify(graph);  // a decomposed product has its weight behind a broadcast
+  const ir::Graph simplified = simplify(graph);  // a decomposed matmul hides its weight behind a broadcast
   return Quantizer(simplified, scheme).run();
 }
 

@@ -1,4 +1,4 @@
-// Quantization of a float model, from its weights alone.
+// Post-training quantization of a float model. It needs only the weights, and no calibration data.
 #pragma once
 
 #include <string_view>
@@ -9,14 +9,14 @@ namespace lowbeam::passes {
 
 enum class Scheme : uint8_t { kInt8, kInt8Weights, kInt4Weights };
 
-/// "int8", "int8-weights" or "int4-weights". Throws at any other.
+/// Parses "int8", "int8-weights" or "int4-weights". Throws for any other name.
 Scheme scheme_named(std::string_view name);
 
-/// A weight with fewer elements stays float: it would save next to nothing, and often decides the answer.
+/// Smaller weights stay float: quantizing them saves almost nothing, and the result is often sensitive to them.
 inline constexpr int64_t kMinQuantizedElements = 4096;
 
-/// Puts a `Quantize` and a `Dequantize` on each large float weight that is multiplied, or whose rows an input looks
-/// up. For `kInt8` it does the same to what those weights multiply, with a scale for each token or image.
+/// Inserts a `Quantize` and a `Dequantize` after each large float weight of a matmul, a convolution or an embedding
+/// lookup. `kInt8` also quantizes the activations that those weights multiply, dynamically, per token or per image.
 ir::Graph quantize(const ir::Graph& graph, Scheme scheme);
 
 }  // namespace lowbeam::passes

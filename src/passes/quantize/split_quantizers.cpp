@@ -10,7 +10,7 @@
 namespace lowbeam::passes {
 namespace {
 
-/// For each value that weights alone determine, the largest of them, or a null value if there is none.
+/// For each value that weights and constants alone determine, the largest of those weights, or null if there is none.
 ir::PerValue<std::optional<Value>> find_largest_weights(const ir::Graph& graph) {
   const auto count_of = [](Value weight) { return weight ? sym::product(weight.shape()).constant_term() : -1; };
   ir::PerValue<std::optional<Value>> largest(graph);

@@ -7,11 +7,11 @@
 
 namespace lowbeam::passes {
 
-/// How some weights are made from others: integers, scales and zeros from a float weight.
+/// A graph that derives new weights from existing ones: the integers, scales and zero points of a float weight.
 struct Recipe {
   /// Each input is named after the weight that it takes.
   ir::Graph graph;
-  /// One for each output.
+  /// The name of the new weight that each output becomes.
   std::vector<std::string> names;
 };
 
@@ -20,8 +20,8 @@ struct SplitQuantizers {
   std::vector<Recipe> recipes;
 };
 
-/// Replaces each quantization of a weight, and what else is computed from that weight, by new weights. So the float one
-/// is no longer needed. `taken` has names that the new ones must avoid.
+/// Replaces each quantization of a weight, and anything else computed from that weight, by new weights, so that the
+/// float weight is no longer needed. The new weights avoid the names in `taken`.
 SplitQuantizers split_quantizers(const ir::Graph& graph, const ir::Weights& taken);
 
 }  // namespace lowbeam::passes

@@ -18,12 +18,12 @@ constexpr int kMaxSteps = 10;
 struct Mask {
   /// Added to the scores, unless it is bool.
   Value values;
-  /// For a bool mask: which of its values keeps a score, and what the other scores become.
+  /// For a bool mask: the value that keeps a score, and the number that replaces the other scores.
   bool keeps_where = true;
   double hidden_score = 0;
 };
 
-/// What a softmax is applied to: `scale * product`, and then the masks, first to last.
+/// The input of a softmax: `scale * matmul`, with the masks then applied in order.
 struct Scores {
   Value matmul;
   double scale = 1;
@@ -65,7 +65,7 @@ std::optional<Scores> match_scores(const Rewriter& b, Value node, int steps_left
   return std::nullopt;
 }
 
-/// A mask as a term of the float32 scores, if it can be one.
+/// Converts a mask to an additive term for the float32 scores. Returns null if that is not possible.
 Value as_term(Rewriter& b, const Mask& mask, DType dtype) {
   if (mask.values.dtype() == DType::kBool) {
     if (mask.hidden_score > ir::Attention::kHiddenBelow) return {};
@@ -75,12 +75,12 @@ Value as_term(Rewriter& b, const Mask& mask, DType dtype) {
   }
   const Value term = b.cast(mask.values, dtype);
   if (mask.values.dtype() != DType::kF16) return term;
-  // In float16 the lowest number swallows the scores, so a wholly masked row is uniform. It must stay so in float32.
+  // In float16, adding the lowest number absorbs the scores, so a fully masked row is uniform. Keep that in float32.
   const Value is_lowest = b.binary(kEqual, mask.values, b.constant(Scalar::lowest(DType::kF16), term.shape()));
   return b.select(is_lowest, b.constant(Scalar::lowest(dtype), term.shape()), term);
 }
 
-/// The one mask that does the work of all, or null if there is none such.
+/// Merges the masks into one equivalent mask. Returns null if there is none.
 Value combine_masks(Rewriter& b, const std::vector<Mask>& masks, const ir::Shape& shape, ir::Attention& attention) {
   if (const Mask& only = masks.front(); masks.size() == 1 && only.values.dtype() == DType::kBool) {
     attention.hidden_score = only.hidden_score;
@@ -91,7 +91,7 @@ Value combine_masks(Rewriter& b, const std::vector<Mask>& masks, const ir::Shape
     const Value term = as_term(b, mask, DType::kF32);
     if (!term) return {};
     const Value aligned = b.reshape(term, shape);
-    if (sum && mask.values.dtype() == DType::kBool) {  // it replaces what earlier masks added
+    if (sum && mask.values.dtype() == DType::kBool) {  // a bool mask overrides what earlier masks added
       const Value condition = b.reshape(mask.values, shape);
       sum = mask.keeps_where ? b.select(condition, sum, aligned) : b.select(condition, aligned, sum);
     } else {
@@ -101,7 +101,7 @@ Value combine_masks(Rewriter& b, const std::vector<Mask>& masks, const ir::Shape
   return sum;
 }
 
-/// The softmax in `select(any(scores != -inf), softmax(scores), 0)`, which is how SDPA is decomposed; else null.
+/// Matches `select(any(scores != -inf), softmax(scores), 0)`, the decomposition of SDPA. Returns the softmax or null.
 Value match_guarded_softmax(Value node) {
   if (!node.is<ir::Select>()) return {};
   Value condition = unbroadcast(node.input(0));

@@ -9,7 +9,7 @@ namespace {
 
 using enum BinaryKind;
 
-/// What is averaged, if `node` is a mean over the last axis.
+/// Returns the averaged value if `node` is a mean over the last axis, and null otherwise.
 Value match_row_mean(Value node) {
   const std::optional<WithNumber> quotient = match_with_number(node, kDiv);
   const Value x = quotient ? match_row_reduction(quotient->operand, ReduceKind::kSum) : Value();
@@ -24,7 +24,7 @@ bool is_mean_square(Rewriter& b, Value node, Value x) {
   return y && y == x.input(0) && node.is(kDiv) && node == ir::variance({b, y}, {y.rank() - 1}, 0).value();
 }
 
-/// Epsilon, if `divisor` is `root(mean(x * x) + epsilon)`, broadcast along the rows.
+/// Returns epsilon if `divisor` is `root(mean(x * x) + epsilon)`, broadcast along the rows.
 std::optional<double> match_root_mean_square(Rewriter& b, Value divisor, UnaryKind root, Value x) {
   if (!divisor.is<ir::Broadcast>() || !divisor.input().is(root)) return std::nullopt;
   const std::optional<WithNumber> sum = match_with_number(divisor.input().input(), kAdd);

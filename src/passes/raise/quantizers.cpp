@@ -16,7 +16,7 @@ namespace {
 using enum BinaryKind;
 using ir::Shape;
 
-/// Where the elements of a value lie, in every call.
+/// Bounds on the elements of a value, which hold in every call.
 struct ValueRange {
   double min = -std::numeric_limits<double>::infinity();
   double max = std::numeric_limits<double>::infinity();
@@ -56,8 +56,8 @@ std::optional<Clamped> match_clamp(Value node) {
   return std::nullopt;
 }
 
-// matmul(int32(uint8(a + 128)), b) - 128 * sum(b) -> matmul(a, b), where a is int8. This is how a signed factor gets to
-// VNNI's unsigned one, and torchao writes it when it exports on a processor that has that.
+// matmul(int32(uint8(a + 128)), b) - 128 * sum(b) -> matmul(a, b), where a is int8. The shift makes a signed operand
+// unsigned, as VNNI requires. torchao emits it when it exports on a processor with VNNI.
 Value without_shift(Rewriter& b, Value difference) {
   if (!difference.is(kSub) || !difference.input().is<ir::MatMul>() || difference.dtype() != DType::kI32)
     return difference;
@@ -98,8 +98,8 @@ class QuantizerRaiser {
   }
 
  private:
-  // (clamp(round(x / scale + zero), low, high) - zero) * scale -> dequantize(quantize(x)). The zero may also come after
-  // the rounding, or not at all.
+  // (clamp(round(x / scale + zero), low, high) - zero) * scale -> dequantize(quantize(x)). The zero point may also be
+  // added after the rounding, or be absent.
   Value raise_fake_quantization(Rewriter& b, Value node) {
     const Value scale = node.input(1);
     const Value zero = node.input().is(kSub) ? node.input().input(1) : Value();
@@ -127,7 +127,7 @@ class QuantizerRaiser {
                                   {quotient.input(), compact(b, scale), zero_point});
     const Value restored = b.emit(ir::Dequantize{min, max, node.dtype()}, {integers, compact(b, scale), zero_point});
     has_masks_ = true;
-    // With an infinite scale every step is 0, and then NaN.
+    // An infinite scale also gives NaN, because every quotient is 0 and is then multiplied by the scale.
     const ir::Array gives_nan =
         is_nan(ir::Array(b, clamped->operand)) | (abs(ir::Array(b, compact(b, scale))) == ir::kInfinity);
     return with_nans(gives_nan, {b, restored});
@@ -180,7 +180,7 @@ class QuantizerRaiser {
     return inferred_range(value);
   }
 
-  /// Of a zero point that each call works out, and then rounds and clamps in some order.
+  /// Infers bounds from the operations that compute a dynamic zero point, which round and clamp it in some order.
   ValueRange inferred_range(Value value) {
     if (ir::is_view(value.op())) return range_of(value.input());
     if (value.is<ir::Cast>()) {
@@ -204,7 +204,7 @@ class QuantizerRaiser {
                            (is_sum && range_of(value.input(0)).is_integral && range_of(value.input(1)).is_integral)};
   }
 
-  /// The elements of a value that a few light steps make from small weights.
+  /// Evaluates a value at compile time, if it is a few cheap operations away from weights and constants.
   std::optional<Tensor> evaluate(Value value, int depth) {
     constexpr int kMaxEvaluationDepth = 8;
     if (depth > kMaxEvaluationDepth || value.is<ir::Input>() || ir::is_control(value.op()) || value.is<ir::Reduce>() ||
@@ -226,7 +226,7 @@ class QuantizerRaiser {
   }
 
   const ir::Weights& weights_;
-  /// The weights that the rule at hand has read.
+  /// The weights that the current rule has read.
   std::set<std::string> read_;
   std::set<std::string> frozen_;
   bool has_fired_ = false;

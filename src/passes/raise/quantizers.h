@@ -9,12 +9,12 @@ namespace lowbeam::passes {
 
 struct RaisedQuantizers {
   ir::Graph graph;
-  /// The weights whose values the graph now relies on: limits and zero points.
+  /// The weights whose current values are baked into the graph: clamp limits and zero points.
   std::set<std::string> frozen;
 };
 
-/// Finds quantization that is written as arithmetic, as Brevitas' is, and products of bytes in int32. It also gives
-/// each zero point the dtype of its integers, where that loses nothing. A graph with none of these stays as it is.
+/// Recognises fake quantization written as arithmetic, as in Brevitas, and int32 matmuls of 8-bit operands. It also
+/// casts each zero point to the dtype of its integers where that is lossless. Other graphs are left unchanged.
 RaisedQuantizers raise_quantizers(const ir::Graph& graph, const ir::Weights& weights);
 
 }  // namespace lowbeam::passes

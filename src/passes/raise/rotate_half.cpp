@@ -5,7 +5,7 @@ namespace {
 
 Value unreshaped(Value value) { return value.is<ir::Reshape>() ? unreshaped(value.input()) : value; }
 
-/// The tensor of this type of whose rows `part` is the first or the second half; else null.
+/// If `part` is the first (0) or second (1) half of the last axis of a value of this type, returns that value.
 Value whole_of(Value part, const ir::Type& type, int half) {
   part = unreshaped(part);
   const auto* slice = part.as<ir::Slice>();
@@ -23,7 +23,7 @@ Value raise_rotate_half(Rewriter& b, Value node) {
   if (!is_float(node.dtype()) || !span.is_constant() || span == 0 || !negated.is(UnaryKind::kNeg)) return {};
   Value x = whole_of(node.input(1), node.type(), 0);
   if (!x || x != whole_of(negated.input(), node.type(), 1)) return {};
-  // On the longer rows that the pairs were cut from, it fuses with what comes before and after.
+  // Applied to the longer rows that the pairs were reshaped from, the node can fuse with its producer and its users.
   if (const Value rows = unreshaped(x); rows.rank() > 0 && sym::mod(rows.size(-1), 2 * span) == 0) x = rows;
   return b.reshape(b.emit(ir::RotateHalf{span.constant_term()}, {x}), node.shape());
 }

@@ -4,7 +4,7 @@
 
 namespace lowbeam::passes {
 
-/// concat(-b, a) -> rotate_half(concat(a, b)), as rotary embeddings have it for halves or for neighbours.
+/// concat(-b, a) -> rotate_half(concat(a, b)), for rotary embeddings in either the half-split or the interleaved form.
 Value raise_rotate_half(Rewriter& b, Value node);
 
 }  // namespace lowbeam::passes

@@ -13,7 +13,7 @@ bool is_constant(Value value) { return value.is<ir::Constant>(); }
 
 Value fold_constants(Rewriter& b, Value node) {
   if (!ir::is_elementwise(node.op()) || !std::ranges::all_of(node.inputs(), is_constant)) return {};
-  // Dividing an integer by zero is an error only if there turns out to be an element.
+  // Integer division by zero is not folded: it is an error only if the tensor turns out to be non-empty.
   if ((node.is(kDiv) || node.is(kRem)) && !is_float(node.dtype()) && node.input(1).number() == 0) return {};
   std::vector<Value> scalars;
   std::vector<Tensor> elements;
@@ -24,7 +24,7 @@ Value fold_constants(Rewriter& b, Value node) {
   return b.constant(reference::evaluate_node(b.emit(node.op(), scalars), elements).at(0), node.shape());
 }
 
-// x * 1, x / 1, x and true -> x. Adding 0 only goes for integers, as it turns -0.0 into 0.0.
+// x * 1, x / 1, x and true -> x. Adding 0 is dropped only for integers, because it turns -0.0 into 0.0.
 Value drop_neutral_operand(Rewriter& /*b*/, Value node) {
   if (!node.is<ir::Binary>()) return {};
   const bool is_bool = node.dtype() == DType::kBool;
@@ -42,7 +42,7 @@ Value fold_self_comparison(Rewriter& b, Value node) {
   return is_float(node.input().dtype()) ? Value() : b.constant_like(node, node.is(kEqual) ? 1 : 0);
 }
 
-// 0 <= iota -> true. Libraries write this for "every query", and without it a padding mask has a row for each.
+// 0 <= iota -> true. Libraries write this to mean "every query". Unfolded, it gives a padding mask a row per query.
 Value fold_sign_of_position(Rewriter& b, Value node) {
   if (!node.is(kLessEqual) || node.input(0).number().value_or(1) > 0) return {};
   Value positions = node.input(1);
@@ -63,7 +63,7 @@ Value simplify_select(Rewriter& b, Value node) {
   return condition.is(UnaryKind::kNot) ? b.select(condition.input(), node.input(2), node.input(1)) : Value();
 }
 
-// cast(cast(x, wider)) -> cast(x), where the first cast loses nothing. One that rounds is never cancelled.
+// cast(cast(x, wider)) -> cast(x), where the first cast is lossless. A cast that rounds is never removed.
 Value skip_exact_cast(Rewriter& b, Value node) {
   if (!node.is<ir::Cast>() || !node.input().is<ir::Cast>()) return {};
   const Value x = node.input().input();

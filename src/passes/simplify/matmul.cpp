@@ -1,15 +1,15 @@
-// PyTorch's decompositions force every product into `mm` or `bmm` by reshaping and expanding. These rules undo that.
+// PyTorch's decompositions force every matmul into `mm` or `bmm` by reshaping and expanding. These rules undo that.
 #include "passes/match.h"
 #include "passes/simplify/simplify.h"
 
 namespace lowbeam::passes {
 namespace {
 
-/// No view may come between such a product and its operands, or a back end would not find their integers.
+/// A quantized matmul must read its operands directly: with a view in between, a backend would not find the integers.
 bool is_quantized(Value matmul) { return matmul.input(1).is<ir::Dequantize>(); }
 
-// reshape(matmul(x, y)) -> matmul(reshape(x), reshape(y)), where only rows or batches are regrouped. The reshapes
-// then cancel against those that made the operands, and what follows the product can be fused with it.
+// reshape(matmul(x, y)) -> matmul(reshape(x), reshape(y)), where only rows or batches are regrouped. The new reshapes
+// cancel those that produced the operands, and the matmul's users can then be fused with it.
 Value reshape_before_matmul(Rewriter& b, Value node) {
   if (!node.is<ir::Reshape>()) return {};
   const Value matmul = node.input();
@@ -19,7 +19,7 @@ Value reshape_before_matmul(Rewriter& b, Value node) {
   const bool is_batched = inputs[1].rank() > 2;
   const int kept = is_batched ? 2 : 1;
   if (node.rank() < kept || ir::trailing(node.shape(), kept) != ir::trailing(matmul.shape(), kept)) return {};
-  // With no columns, equal counts of elements say nothing of the rows.
+  // With zero columns, equal element counts do not imply equal row counts.
   if (sym::product(ir::leading(node.shape(), kept)) != sym::product(ir::leading(matmul.shape(), kept))) return {};
   for (int i = 0; i < kept; ++i) {
     inputs[i] =

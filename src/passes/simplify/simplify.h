@@ -6,8 +6,8 @@
 
 namespace lowbeam::passes {
 
-/// Folds constants, drops operations that change nothing, and gives views and products one spelling each, so that
-/// later passes and back ends meet a model in the same form however it was written. No result changes by a bit.
+/// Folds constants, removes no-ops, and puts views and matmuls in canonical form, so that later passes and backends see
+/// the same graph however a model was written. Results stay bit-identical.
 ir::Graph simplify(const ir::Graph& graph);
 
 void add_view_rules(std::vector<Rule>& rules);

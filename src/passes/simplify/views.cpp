@@ -55,7 +55,7 @@ Value drop_empty_parts(Rewriter& b, Value node) {
   return parts.empty() ? node.input() : b.concat(parts, concat->axis);
 }
 
-// What has no elements, or is a sum or the like of none, is a constant. Consumers of files stumble over empty tensors.
+// Folds empty tensors, and reductions over no elements, to constants. Tools that read exported files mishandle them.
 Value fold_empty_tensors(Rewriter& b, Value node) {
   if (node.inputs().empty() || ir::is_control(node.op())) return {};
   if (std::ranges::count(node.shape(), 0) != 0 || (node.is<ir::MatMul>() && node.input().size(-1) == 0)) {
