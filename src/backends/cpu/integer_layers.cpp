@@ -10,7 +10,7 @@ using ir::Array;
 using ir::Value;
 using passes::Rewriter;
 
-/// Why the kernels cannot even widen these weights on the way; empty if they can.
+/// Why the kernels cannot even dequantize these weights on the fly; empty if they can.
 std::string_view obstacle_to_dequantizing(Value right) {
   for (int axis = 0; axis < right.rank(); ++axis) {
     const ir::Expr count = ir::block_count(right.inputs(), axis);
@@ -35,8 +35,8 @@ Value unscaled(Rewriter& b, Value dequantized) {
   return as_fused_operand(b, dequantized, b.constant({DType::kF32, 1}, ir::Shape(dequantized.rank(), 1)));
 }
 
-/// For a convolution of `rounded_if_finite` images: its step multiplies the integers of those that have them, and the
-/// floats of the others. Null if it cannot.
+/// Handles a convolution whose input is `rounded_if_finite`: its step multiplies integers for the images that could be
+/// quantized, and floats for the others. Returns null if this does not apply.
 Value absorb_rounded_images(Rewriter& b, Value node) {
   const Value input = node.input();
   const Value choice = input.is<ir::Permute>() ? input.input() : input;
@@ -54,7 +54,7 @@ Value absorb_rounded_images(Rewriter& b, Value node) {
                                 [&](Array sums) { return sums * scale; });
 }
 
-/// The replacement for a product, if it has one, and the reason why it does not multiply integers.
+/// Returns the matmul's replacement, which may be null, and the reason if it does not multiply integers.
 std::pair<Value, std::string_view> absorb(Rewriter& b, Value node) {
   if (node.is<ir::PatchMatMul>() && node.as<ir::PatchMatMul>()->groups > 1) {
     return {{}, "grouped convolutions have float kernels only"};

@@ -1,4 +1,4 @@
-// Which products the CPU engine runs on the integers of their factors.
+// Decides which matmuls the CPU engine runs on quantized operands.
 #pragma once
 
 #include <string_view>
@@ -9,10 +9,11 @@
 
 namespace lowbeam::cpu {
 
-/// The rule that marks quantized operands as factors. If there is a `log`, each product that it meets is added to it.
+/// Returns the rule that marks quantized operands as fused into their matmul. If `log` is not null, the rule appends an
+/// entry to it for each matmul and attention.
 passes::Rule fuse_quantized_operands(std::vector<passes::Layer>* log = nullptr);
 
-/// Of a product that the rule has met, as a `Layer` has it.
+/// The `Layer::arithmetic` of a matmul that the rule has been applied to.
 std::string_view arithmetic_of(ir::Value matmul);
 
 }  // namespace lowbeam::cpu

@@ -7,7 +7,7 @@
 namespace lowbeam::cpu {
 
 Tensor OutputMemory::uninitialized(DType dtype, const Extents& shape) {
-  /// The allocator itself recycles smaller ones.
+  /// The allocator already recycles smaller blocks.
   constexpr int64_t kLarge = 1 << 20;
   const int64_t size = checked_mul(element_count(shape), size_of(dtype));
   if (size < kLarge) return Tensor::uninitialized(dtype, shape);

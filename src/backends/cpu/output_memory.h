@@ -6,17 +6,17 @@
 
 namespace lowbeam::cpu {
 
-/// Where one output of a session goes. Fresh pages are zeroed by the system at their first touch, which for a language
-/// model's logits is several percent of a call. So a large block is used again once its caller has let go of it.
+/// Allocates one output of a session, reusing a large block once the caller has released it. The system zeroes fresh
+/// pages on first touch, which for a language model's logits costs several percent of a call.
 class OutputMemory {
  public:
-  /// Two, since a caller mostly holds one result until it has the next.
+  /// Two, because a caller usually holds one result until it has the next.
   static constexpr int kBlocks = 2;
 
   Tensor uninitialized(DType dtype, const Extents& shape);
 
  private:
-  /// The later one comes first.
+  /// Most recently used first.
   std::array<Bytes, kBlocks> blocks_;
 };
 

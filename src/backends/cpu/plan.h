@@ -8,7 +8,7 @@
 
 namespace lowbeam::cpu {
 
-/// How a weight is stored: as it is, in a GEMM's panels, in narrow panels of 8 or 4 bits, or transformed for Winograd
+/// How a weight is stored: unchanged, in GEMM panels, in 8-bit or 4-bit integer panels, or transformed for Winograd
 /// tiles of 2x2 or 4x4.
 enum class Layout : uint8_t { kDense, kPanels, kBytes, kNibbles, kWinograd2, kWinograd4 };
 
@@ -32,20 +32,21 @@ struct ConstantBuffer {
   Scalar value;
 };
 
-/// All that the compiler has decided about a graph, for all sizes. It never changes, and holds no weights.
+/// A compiled graph, valid for all sizes. It is immutable and holds no weight data.
 struct Plan : plan::Outline {
   Kernels kernels{};
   std::vector<std::unique_ptr<const Step>> steps{};
   std::vector<sym::Expr> sizes{};
-  /// Where the sizes of each segment start, and where the last one's end.
+  /// The index in `sizes` at which each segment's sizes start, followed by the end of the last segment's.
   std::vector<size_t> size_bounds{0};
   std::vector<WeightBuffer> weights{};
-  /// Those that each step reads, by their places in `weights`; after the steps', those of each segment's predicate.
+  /// For each step, the indices into `weights` of the weights that it reads. An entry for each segment's predicate
+  /// follows those of the steps.
   std::vector<std::vector<int>> weights_of_steps{};
   std::vector<ConstantBuffer> constants{};
 };
 
-/// `graph` is legal for `cpu::target()`.
+/// `graph` must be legal for `cpu::target()`.
 Plan make_plan(const ir::Graph& graph);
 
 }  // namespace lowbeam::cpu

@@ -12,10 +12,10 @@
 
 namespace lowbeam::cpu {
 
-/// A size that a step needs, as its place in the plan's table. Each is evaluated once for each new set of input sizes.
+/// An index into the plan's table of sizes. Each entry is evaluated once for each new set of input sizes.
 enum class Size : int {};
 
-/// All that differs between the calls of a plan.
+/// The state of one call of a plan.
 struct Frame {
   const Kernels& kernels;
   std::span<const int64_t> sizes;
@@ -30,7 +30,7 @@ struct Frame {
   int64_t tasks_wanted() const { return pool.size() == 1 ? 1 : int64_t{4} * pool.size(); }
 };
 
-/// A view as a stack of matrices: its last two axes are rows and columns, and those before count the matrices.
+/// A view as a stack of matrices: its last two axes are rows and columns, and the others are batch axes.
 struct Matrices {
   struct Axis {
     Size size;
@@ -53,7 +53,7 @@ struct Matrices {
 
   int64_t elements(const Frame& frame) const { return count(frame) * frame[rows.size] * frame[columns.size]; }
 
-  /// How many elements a matrix lies after the first.
+  /// The offset of a matrix from the first one, in elements.
   int64_t start(const Frame& frame, int64_t index) const {
     int64_t elements = 0;
     for (const Axis& axis : stack) {
@@ -70,7 +70,7 @@ struct Matrices {
   }
 };
 
-/// One parallel pass over memory. It holds nothing that changes, so any number of sessions can run it at once.
+/// One parallel pass over memory. A step has no mutable state, so any number of sessions can run it at once.
 class Step {
  public:
   virtual ~Step() = default;

@@ -13,7 +13,7 @@ namespace {
 using ir::Value;
 using passes::Rewriter;
 
-/// The kernels take a matrix for each group, or, if each channel is a group with one filter, one for all.
+/// The kernels take one filter matrix per group, or a single matrix for a depthwise convolution.
 bool has_kernel(const ir::PatchMatMul& op, Value node) {
   const Value filters = node.input(1);
   return filters.size(0) == op.groups ||
@@ -25,12 +25,12 @@ bool is_legal(Value node) {
   if (ir::is_quantization(node.op())) return ir::is_fused_operand(node);
   if (node.is<ir::Convolution>() || node.is<ir::Pool>() || node.is<ir::RotateHalf>()) return false;
   if (const auto* matmul = node.as<ir::PatchMatMul>(); matmul != nullptr && !has_kernel(*matmul, node)) return false;
-  if (node.is<ir::Linear>()) return false;  // its bias is just the start of an epilogue
+  if (node.is<ir::Linear>()) return false;  // its bias becomes the start of an epilogue
   if (node.is<ir::Norm>() && node.inputs().size() > 1) return false;
   return (!ir::is_composite(node.op()) && !node.is<ir::MatMul>()) || compute_type(node.dtype()) == DType::kF32;
 }
 
-// A sum over neighbouring axes, before the last, is one down the columns of matrices.
+// Rewrites a sum over adjacent axes before the last as a column sum over a stack of matrices.
 Value sum_columns(Rewriter& b, Value node) {
   const auto* reduce = node.as<ir::Reduce>();
   if (reduce == nullptr || reduce->axes.empty() || compute_type(node.dtype()) != DType::kF32) return {};

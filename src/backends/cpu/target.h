@@ -4,8 +4,8 @@
 
 namespace lowbeam::cpu {
 
-/// What the CPU engine has kernels for. It has them for float32 and half precision; the composites and products of
-/// other dtypes become elementwise programs.
+/// The operations that the CPU engine has kernels for. Those cover float32 and half precision; composites and matmuls
+/// of other dtypes are lowered to elementwise programs.
 const passes::Target& target();
 
 }  // namespace lowbeam::cpu

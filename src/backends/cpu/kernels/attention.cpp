@@ -11,13 +11,13 @@ namespace lowbeam::cpu {
 namespace {
 
 constexpr int64_t kKeyBlock = 512;
-/// The scores of one block take 24 kB, and stay in L1 between the two products.
+/// The scores of one block take 24 kB, and stay in L1 between the two matmuls.
 constexpr int64_t kScores = 6144;
 /// For up to this many queries, packing the keys and values costs more than it saves.
 constexpr int64_t kFewQueries = 3;
 constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
-/// Each block of keys and values is packed once, and met by all the queries. A running softmax joins the blocks.
+/// Each block of keys and values is packed once and used by all the queries. An online softmax combines the blocks.
 class BlockedAttention {
  public:
   BlockedAttention(const Kernels& kernels, const AttentionHead& head, int64_t first, int64_t count, Scratch& scratch)
@@ -71,7 +71,7 @@ class BlockedAttention {
 
   static bool has_float_rows(const Matrix& matrix) { return matrix.dtype == DType::kF32 && matrix.column_stride == 1; }
 
-  /// to = from * factor, with a factor for each row, or, with a stride of 0, one for all.
+  /// to = from * factor. There is a factor for each row, or one for all rows if `stride` is 0.
   void scale_rows(const Matrix& from, float* factors, int64_t stride, const Matrix& to, int64_t rows,
                   int64_t columns) const {
     const Link link{BinaryKind::kMul, {factors, DType::kF32, stride, 0}};
@@ -177,9 +177,9 @@ class BlockedAttention {
   Panels packed_values_;
   Matrix staged_mask_;
   RunningSoftmax softmax_;
-  /// For each block of queries.
+  /// The visible keys of each block of queries.
   KeyRange* visible_;
-  /// The keys that are packed.
+  /// The current block of keys.
   KeyRange block_;
 };
 

@@ -24,12 +24,12 @@ struct AttentionHead {
   bool causal = false;
   float hidden_score = 0;
   bool masked_row_gives_zero = true;
-  /// Keys whose mask is this low are not looked at, where they are the first or the last for a block of queries.
+  /// Keys whose mask is at most this are skipped if they lie at the start or the end of a query block's keys.
   float hidden_below = -std::numeric_limits<float>::infinity();
 };
 
-/// Computes `count` rows of the result, from `first` on. The scores exist only a small block at a time, so working
-/// memory grows with `count`, and not with the number of keys.
+/// Computes `count` rows of the result, starting at `first`. As in flash attention, scores are computed one small block
+/// at a time, so working memory grows with `count` but not with the number of keys.
 void attend(const Kernels& kernels, const AttentionHead& head, int64_t first, int64_t count, Scratch& scratch);
 
 }  // namespace lowbeam::cpu

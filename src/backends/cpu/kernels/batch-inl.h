@@ -1,5 +1,5 @@
-// Several vectors that take each step of a formula together. A polynomial is one long chain of dependent steps, and a
-// processor looks too few instructions ahead to overlap such chains by itself.
+// A batch is several vectors that go through each step of a formula together. A polynomial is one long dependency
+// chain, and a processor's out-of-order window is too small to overlap such chains by itself.
 #if defined(LOWBEAM_BATCH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef LOWBEAM_BATCH_INL_H
 #undef LOWBEAM_BATCH_INL_H
@@ -32,7 +32,7 @@ HWY_INLINE Vector member(const Batch<kCount>& batch, int index) {
 }
 HWY_INLINE Vector member(float number, int /*index*/) { return splat(number); }
 
-/// Applies a function of vectors. The other operands are batches or numbers.
+/// Applies a vector function to each vector of a batch. The other operands are batches or scalars.
 template <auto kFunction, int kCount, class... Others>
 HWY_INLINE Batch<kCount> each(const Batch<kCount>& first, const Others&... others) {
   Batch<kCount> result;
@@ -82,7 +82,7 @@ HWY_INLINE Vector mul_add(Vector a, Vector b, Vector c) { return hn::MulAdd(a, b
 HWY_INLINE Vector min(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b); }
 HWY_INLINE Vector max(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b); }
 
-// These two keep a NaN in `x`. On x86 that takes one instruction, which gives its second operand when in doubt.
+// These two propagate a NaN in `x`. On x86 that takes one instruction, which returns its second operand for a NaN.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
 HWY_INLINE Vector at_least(Vector x, Vector limit) { return hn::Max(limit, x); }
 HWY_INLINE Vector at_most(Vector x, Vector limit) { return hn::Min(limit, x); }
@@ -99,7 +99,7 @@ HWY_INLINE Batch<kCount> polynomial(const Batch<kCount>& x, float highest, Numbe
   return sum;
 }
 
-/// Where `exp_in_range` gives 0, and where it gives infinity.
+/// The inputs at which `exp_in_range` returns 0 and infinity.
 constexpr float kLowestExponent = -88;
 constexpr float kHighestExponent = 89;
 
@@ -107,10 +107,10 @@ HWY_INLINE Vector times_power_of_two(Vector x, Vector biased_exponent) {
   return hn::Mul(x, hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kWords, biased_exponent))));
 }
 
-/// Within 3e-7 up to 88.3, from where it gives infinity a little early. It keeps a NaN.
+/// Accurate to 3e-7 up to 88.3, above which it overflows to infinity slightly early. It propagates NaN.
 template <int kCount>
 HWY_INLINE Batch<kCount> exp_in_range(const Batch<kCount>& x) {
-  // Adding this rounds to an integer, and leaves that with an exponent's bias in the lowest bits.
+  // Adding this rounds to an integer, and leaves that integer plus the exponent bias in the low bits.
   constexpr float kRounder = 0x1.8p23F + 127;
   const Batch<kCount> rounded = each<mul_add>(x, std::numbers::log2e_v<float>, kRounder);
   const Batch<kCount> octaves = each<sub>(rounded, kRounder);
@@ -123,7 +123,7 @@ HWY_INLINE Batch<kCount> exp_in_range(const Batch<kCount>& x) {
       polynomial(rest, 0.0082903178F, 0.0418979876F, 0.166676365F, 0.499991491F, 0.999999707F, 1.0F), rounded);
 }
 
-/// exp(x - max), for an x that is not above it: a softmax's weight before it is divided by the sum.
+/// exp(x - max) for x <= max: a softmax weight before normalization.
 template <int kCount>
 HWY_INLINE Batch<kCount> softmax_weight(const Batch<kCount>& x, float max) {
   return exp_in_range(each<at_least>(each<sub>(x, max), kLowestExponent));

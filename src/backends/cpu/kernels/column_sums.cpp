@@ -19,7 +19,7 @@ void add_rows(const float* __restrict first, int64_t stride, int64_t columns, do
 
 }  // namespace
 
-// A few rows are added in float32 first, so that memory sets the pace, and not the conversions to double.
+// A few rows are added in float32 first, so that the loop is bound by memory and not by conversions to double.
 void add_column_sums(const Matrix& matrix, int64_t rows, int64_t columns, double* sums) {
   constexpr int kRows = 8;
   int64_t row = 0;

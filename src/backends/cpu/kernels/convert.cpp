@@ -9,7 +9,7 @@ void convert(const Kernels& kernels, const Matrix& from, const Matrix& to, int64
   if (from.column_stride == 1 && to.column_stride == 1) {
     kernels.convert_dense[from.dtype][to.dtype](from, to, rows, columns);
   } else if (from.row_stride == 1 && to.column_stride == 1 && from.column_stride != 0) {
-    // Reading down the columns of a short band uses each cache line of both sides whole, whatever the strides.
+    // Transposing a short band at a time uses whole cache lines on both sides, whatever the strides.
     constexpr int64_t kBand = 64;
     for (int64_t row = 0; row < rows; row += kBand) {
       const int64_t height = std::min(kBand, rows - row);

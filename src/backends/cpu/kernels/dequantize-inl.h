@@ -1,4 +1,4 @@
-// What the kernels that multiply floats by quantized weights share.
+// Helpers shared by the kernels that multiply floats by quantized weights.
 #if defined(LOWBEAM_DEQUANTIZE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef LOWBEAM_DEQUANTIZE_INL_H
 #undef LOWBEAM_DEQUANTIZE_INL_H
@@ -13,7 +13,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace lowbeam::cpu::HWY_NAMESPACE {
 
-/// The scales of one group of a panel, and its zeros as fields.
+/// The scales and zero points of one quantization group of a panel. Like the packed fields, the zero points are offset
+/// so that `lowest` is 0.
 struct GroupParameters {
   Batch<2> scale;
   Batch<2> zero;
@@ -23,7 +24,7 @@ struct GroupParameters {
         zero(each<sub>(Batch<2>(load(zeros, group, 0), load(zeros, group, kLanes)), lowest)) {}
 };
 
-/// For one row of a panel. Panels follow each other, so this runs into the next.
+/// Call once for each row of a panel. Panels are contiguous, so the prefetching continues into the next one.
 HWY_INLINE void prefetch_ahead(const void* words) {
   constexpr int64_t kFetchDistance = 2048;
   for (int64_t offset = 0; offset < kPanelWidth * 4; offset += kCacheLine) {

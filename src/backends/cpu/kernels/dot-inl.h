@@ -1,7 +1,7 @@
-// The ways to add a word's worth of integer products to each lane of a sum. All are exact; Highway 1.0 has none of the
-// four-way instructions, and its targets do not say whether a processor does.
+// Integer dot-product instructions, which add the products of one 32-bit word's elements to each lane of a sum. All are
+// exact. Highway 1.0 has no four-way dot products, and its targets do not tell whether a processor has them.
 //
-// In each, `b` holds unsigned bytes of the right factor, and `a` the same word of the left one in every lane.
+// In each, `b` holds unsigned bytes of the right operand, and `a` holds one word of the left operand in every lane.
 #if defined(LOWBEAM_DOT_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef LOWBEAM_DOT_INL_H
 #undef LOWBEAM_DOT_INL_H
@@ -24,7 +24,7 @@ using Ints = hn::Vec<Integers>;
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
 
-/// Two bytes to a word, each widened to 16 bits, as the four-way `pmaddubsw` saturates.
+/// Uses two bytes per word, each widened to 16 bits, because `pmaddubsw`, which takes four, saturates.
 struct BaselineDot {
   static constexpr int kPerWord = 2;
   static constexpr bool kIsLeftSigned = false;
@@ -39,11 +39,11 @@ struct BaselineDot {
 #endif
   }
 
-  /// Adds (a0 + b1) * (a1 + b0), which is a0 * b0 + a1 * b1 but for a term of `a` alone and one of `b` alone. This is
-  /// Winograd's inner product. It trades a multiplication for an addition, which more of a core's units can do.
+  /// Adds (a0 + b1) * (a1 + b0), which is a0 * b0 + a1 * b1 plus one term in `a` alone and one in `b` alone. This is
+  /// Winograd's inner product. It trades a multiplication for an addition, which more of a core's ports can execute.
   HWY_INLINE static Ints add_crossed(Ints sum, Ints b0, Ints b1, Ints a0, Ints a1) {
 #if HWY_TARGET <= HWY_AVX2
-    // Written apart, GCC starts several products before it adds one, and spills.
+    // With intrinsics, GCC starts several multiplications before it accumulates one, and spills registers.
     Ints first;
     Ints second;
     asm("vpaddw %3, %6, %1\n\tvpaddw %4, %5, %2\n\tvpmaddwd %1, %2, %1\n\tvpaddd %1, %0, %0"
@@ -58,7 +58,7 @@ struct BaselineDot {
 
 #else
 
-/// What VNNI computes, a byte at a time.
+/// Emulates VNNI's dot product, a byte at a time.
 struct BaselineDot {
   static constexpr int kPerWord = 4;
   static constexpr bool kIsLeftSigned = true;

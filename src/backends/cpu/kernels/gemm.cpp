@@ -14,24 +14,24 @@ constexpr int64_t kMaxDepth = 768;
 constexpr int64_t kMaxColumns = 64;
 /// Each block of rows reads all of `b` from memory again.
 constexpr int64_t kMaxRows = 384;
-/// Elements of the result that are handed on at once.
+/// The number of result elements that the epilogue gets at once.
 constexpr int64_t kStripSize = 2048;
-/// With this many rows, it is cheaper to widen a narrow `b` once than in every tile.
+/// From this many rows, it is cheaper to upcast a half-precision `b` once than in every tile.
 constexpr int64_t kManyRows = 48;
-/// A thread with rows of its own reads all of `b`, which takes this many to hide behind the arithmetic.
+/// A thread with its own rows reads all of `b`, and needs this many rows to hide those loads behind arithmetic.
 constexpr int64_t kOwnRows = 48;
-/// Fewer rows than this do not repay reading a block of `b` from another core's cache.
+/// With fewer rows than this, a piece is not worth reading a block of `b` from another core's cache.
 constexpr int64_t kPieceRows = 24;
 /// Below this many multiplications, handing a block to another thread costs more than it saves.
 constexpr int64_t kMinWork = 1 << 16;
-/// Up to these many rows it is quicker not to pack `b`: if its columns are dense, and if its rows are.
+/// Up to these row counts it is faster not to pack `b`, if it has dense columns and dense rows respectively.
 constexpr int64_t kMaxRowsWithDenseColumns = 24;
 constexpr int64_t kMaxRowsWithDenseRows = 6;
-/// A shorter dot product is mostly the sum of its lanes. A longer one needs the slabs to stay accurate.
+/// A shorter dot product is dominated by its horizontal sum. A longer one must be split into slabs to stay accurate.
 constexpr int64_t kMinUnpackedDepth = 64;
 constexpr int64_t kMaxUnpackedDepth = 1 << 15;
 
-/// The size of the fewest equal pieces that are at most `limit`, rounded up to a multiple.
+/// Splits `total` into the fewest equal pieces of at most `limit`, and returns their size rounded up to `multiple`.
 int64_t even_piece(int64_t total, int64_t limit, int64_t multiple) {
   return total == 0 ? multiple : round_up(ceil_quotient(total, ceil_quotient(total, limit)), multiple);
 }
@@ -40,7 +40,7 @@ Panels float_panels(const Kernels& kernels, Scratch::Scope& scope, int64_t depth
   return {scope.take<float>(round_up(columns, kernels.panel_width) * depth), DType::kF32, depth, kernels.panel_width};
 }
 
-/// With many rows, narrow panels are widened first.
+/// Upcasts half-precision panels to float32 first if there are many rows.
 Slab as_slab(const Kernels& kernels, Scratch::Scope& scope, const Slab& slab, int64_t rows, int64_t columns,
              int64_t length) {
   const Matrix& first = slab.first_panel;
@@ -61,13 +61,13 @@ void multiply_slabs(const Kernels& kernels, Scratch& scratch, const Matrix& a, i
   const int64_t thickness = even_piece(depth, kMaxDepth, 16);
   const int64_t tiles = ceil_quotient(rows, kernels.tile_rows);
   const int64_t strip_tiles = std::max<int64_t>(kStripSize / (width * kernels.tile_rows), 1);
-  // A product of one slab needs no sums kept, and uses the same memory for each strip.
+  // With a single slab there are no partial sums to keep, so every strip reuses the same memory.
   const bool keeps_sums = depth > thickness;
   Scratch::Scope scope(scratch);
   const Matrix sums{scope.take<float>((keeps_sums ? rows : strip_tiles * kernels.tile_rows) * width), DType::kF32,
                     width, 1};
 
-  // There is one slab even if there is no depth, so that the result gets zeroed.
+  // Even a depth of 0 gets one slab, so that the result is zeroed.
   for (int64_t start = 0; start == 0 || start < depth; start += thickness) {
     const int64_t length = std::min(thickness, depth - start);
     Scratch::Scope inner(scratch);
@@ -118,7 +118,7 @@ void unpack(const Kernels& kernels, const Panels& from, const Matrix& to, int64_
 
 Blocking Blocking::of(const Kernels& kernels, int64_t rows, int64_t columns, int64_t depth, int64_t parts,
                       int64_t threads) {
-  // A shallow product gets wider blocks, so that its epilogue has longer rows to work on.
+  // A matmul with little depth gets wider blocks, so that its epilogue has longer rows to work on.
   const int64_t widest = kMaxColumns * std::clamp<int64_t>(kMaxDepth / std::max<int64_t>(depth, 1), 1, 4);
   const int64_t down =
       round_up(ceil_quotient(std::max<int64_t>(rows, 1), kMaxRows), rows >= threads * kOwnRows ? threads : 1);
@@ -163,12 +163,12 @@ void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const M
               int64_t depth, const Epilogue& epilogue) {
   const int64_t width = kernels.panel_width;
   const auto slab_of = [&](int64_t start, int64_t length, Scratch::Scope& scope) -> Slab {
-    // Transposing is quick only within a dtype.
+    // Transposing is fast only if the dtype stays the same.
     const bool is_transposed = b.row_stride == 1 && b.column_stride != 1 && compute_type(b.dtype) == DType::kF32;
     Panels packed = float_panels(kernels, scope, length, columns);
     if (is_transposed) packed.dtype = b.dtype;
     pack(kernels, b.from(start, 0), packed, columns);
-    // A dense transposed matrix goes on with the next block of columns, of which each slab prefetches its share.
+    // In a dense transposed matrix the next block of columns follows in memory, and each slab prefetches its share.
     const int64_t bytes = size_of(b.dtype);
     const Lookahead next{reinterpret_cast<uintptr_t>(b.data) + (columns * depth + start * width) * bytes,
                          width * depth * bytes, is_transposed && b.column_stride == depth ? length * width * bytes : 0};

@@ -1,4 +1,4 @@
-// The matrix product, a block of the result at a time. It always accumulates in float32.
+// Matrix multiplication, one block of the result at a time. It always accumulates in float32.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,7 @@
 
 namespace lowbeam::cpu {
 
-/// A right-hand matrix in the order that the tile reads it: panel after panel, the last filled up with zeros.
+/// A packed right operand, in the order that the register tile reads it: panel after panel, the last padded with zeros.
 struct Panels {
   void* data = nullptr;
   DType dtype = DType::kF32;
@@ -21,7 +21,7 @@ struct Panels {
     return {static_cast<std::byte*>(data) + column * depth * size_of(dtype), dtype, width, 1};
   }
   Panels from(int64_t column) const { return {panel(column).data, dtype, depth, width}; }
-  /// Where a stack goes on after so many matrices of this many columns.
+  /// Skips this many matrices of a stack, each with `columns` columns.
   Panels after(int64_t matrices, int64_t columns) const { return from(matrices * round_up(columns, width)); }
   int64_t size_in_bytes(int64_t columns) const { return round_up(columns, width) * depth * size_of(dtype); }
 };
@@ -29,58 +29,58 @@ struct Panels {
 void pack(const Kernels& kernels, const Matrix& from, const Panels& to, int64_t columns);
 void unpack(const Kernels& kernels, const Panels& from, const Matrix& to, int64_t columns);
 
-/// How a product is cut into blocks that one thread computes whole.
+/// How a matmul is divided into blocks, each of which is one task of a parallel loop.
 struct Blocking {
   int64_t rows;
   int64_t columns;
-  /// Into how many bands of rows it is worth cutting a block, for a thread that would otherwise wait.
+  /// The number of row bands that a block is worth splitting into when a thread would otherwise be idle.
   int64_t pieces = 1;
 
-  /// With `parts` pieces at least, if the product is large enough to share between so many. If there are
-  /// rows enough, each of `threads` gets its own, which it then mostly has in its cache from the step before.
+  /// Makes at least `parts` pieces, if the matmul is large enough for that. Given enough rows, each of `threads` gets
+  /// its own rows, which are then usually still in its cache from the previous step.
   static Blocking of(const Kernels& kernels, int64_t rows, int64_t columns, int64_t depth, int64_t parts,
                      int64_t threads = 1);
 
-  /// Wide blocks of all the rows, for quantized weights. They stream by so quickly that starting a block costs much.
+  /// Makes wide blocks that span all rows. Quantized weights stream so quickly that starting a block is a large cost.
   static Blocking of_few_rows(const Kernels& kernels, int64_t rows, int64_t columns, int64_t depth, int64_t parts);
 };
 
-/// What becomes of a product.
+/// What to do with a matmul's result.
 struct Epilogue {
-  /// Gets each strip of rows as soon as it is finished, while it is still in L1. The strip is float32.
+  /// Receives each float32 strip of rows as soon as it is finished, while it is still in L1.
   FunctionRef<void(int64_t first_row, int64_t rows, const Matrix& strip)> take;
-  /// If there is one, it does the same as `take`, and is preferred where the tile can apply it.
+  /// If set, it is equivalent to `take`, and is used instead wherever the register tile can apply it.
   std::optional<InlineEpilogue> inline_epilogue{};
   EpiloguePrefetches prefetches{};
 };
 
-/// Some neighbouring rows of `b`, in panels.
+/// A range of rows of `b`, in panels.
 struct Slab {
   Matrix first_panel;
   int64_t panel_stride;
   Lookahead ahead{};
 };
 
-/// Gives the rows of `b` from `start` on, which is a multiple of 16.
+/// Returns `length` rows of `b` from `start`, which is a multiple of 16.
 using SlabSource = FunctionRef<Slab(int64_t start, int64_t length, Scratch::Scope& scope)>;
 
-/// Computes a * b, where `a` is float32 with dense rows, from a few hundred rows of `b` at a time.
+/// Computes a * b, reading a few hundred rows of `b` at a time. `a` is float32 with dense rows.
 void multiply_slabs(const Kernels& kernels, Scratch& scratch, const Matrix& a, int64_t rows, int64_t columns,
                     int64_t depth, SlabSource slab_of, const Epilogue& epilogue);
 
-/// The same for a `b` in panels. `next` is null, or where the panels lie that will be wanted next.
+/// The same for a packed `b`. `next` is null, or the address of the panels to prefetch for the next call.
 void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Panels& b, int64_t rows, int64_t columns,
               const void* next, const Epilogue& epilogue);
 
-/// The same for a `b` of any strides, which is packed on the way.
+/// The same for a `b` with any strides, which is packed on the fly.
 void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Matrix& b, int64_t rows, int64_t columns,
               int64_t depth, const Epilogue& epilogue);
 
-/// Whether a matmul of so few rows is quicker with this `b` read where it lies than packed.
+/// Whether a matmul with this many rows is faster if it reads `b` in place than if it packs it.
 bool is_best_in_place(const Matrix& b, int64_t rows, int64_t depth);
 
-/// For such a matmul, or any block of it. It sums in another order than `multiply`. If the rows of `b` are dense, it
-/// is quickest in wide blocks.
+/// Computes such a matmul, or any block of it. It sums in a different order than `multiply`. If `b` has dense rows, it
+/// is fastest with wide blocks.
 void multiply_in_place(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Matrix& b, int64_t rows,
                        int64_t columns, int64_t depth, const Epilogue& epilogue);
 

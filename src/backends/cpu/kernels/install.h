@@ -1,4 +1,4 @@
-// Each file of kernels fills in its part of the table. The portable loops come first, and vector code replaces some.
+// Each kernel file fills in its part of the table. The portable loops go in first, and SIMD code replaces some.
 #pragma once
 
 #include "backends/cpu/kernels/kernels.h"

@@ -8,7 +8,7 @@ namespace {
 
 using One = std::integral_constant<int64_t, 1>;
 
-/// A stride of `One` is known to the compiler, which then reads whole words or vectors.
+/// Passing a stride as `One` makes it a compile-time constant, so that the compiler reads whole words or vectors.
 template <int kBits>
 void pack_panel(const uint8_t* source, auto row_stride, auto column_stride, const IntegerPanels& to, int64_t columns) {
   constexpr int64_t kFields = 32 / kBits;

@@ -8,12 +8,13 @@
 
 namespace lowbeam::cpu {
 
-/// A right-hand matrix of int8 or uint8, at 8 or 4 bits each, in panels as wide as a float one's.
+/// A right operand of int8 or uint8, packed at 8 or 4 bits per element into panels as wide as float panels.
 ///
-/// A panel is rows of 32-bit words. A word holds 4 or 8 neighbours of one column as unsigned fields, counted from
-/// `lowest()`; of 8, the first four are the low halves of its bytes. A last row holds the sum of each column's fields.
+/// A panel consists of rows of 32-bit words. A word holds 4 or 8 consecutive elements of one column as unsigned fields,
+/// offset so that `lowest()` is 0. With 8 fields, the first four are the low nibbles of the word's bytes. An extra last
+/// row holds the sum of each column's fields.
 struct IntegerPanels {
-  /// The depth is filled up to a multiple of this with fields of 0, and so is the last panel's width.
+  /// The depth is padded to a multiple of this with zero fields. The last panel is padded to full width likewise.
   static constexpr int64_t kGranule = 8;
 
   uint32_t* words = nullptr;
@@ -22,7 +23,7 @@ struct IntegerPanels {
   int64_t depth = 0;
   int64_t width = 0;
 
-  /// Where in its word the field for this row of the matrix lies.
+  /// The bit offset, within its word, of the field for this row of the matrix.
   static constexpr int shift_of(int64_t row, int bits) {
     return static_cast<int>(row % 4 * 8 + row / 4 % (8 / bits) * 4);
   }
@@ -33,12 +34,12 @@ struct IntegerPanels {
   uint32_t* sums() const { return words + word_rows() * width; }
 
   IntegerPanels from(int64_t column) const { return {words + column * (word_rows() + 1), dtype, bits, depth, width}; }
-  /// Where a stack goes on after so many matrices of this many columns.
+  /// Skips this many matrices of a stack, each with `columns` columns.
   IntegerPanels after(int64_t matrices, int64_t columns) const { return from(matrices * round_up(columns, width)); }
   int64_t word_count(int64_t columns) const { return round_up(columns, width) * (word_rows() + 1); }
 };
 
-/// The elements must fit in the bits.
+/// The elements must fit in `to.bits` bits.
 void pack(const Kernels& kernels, const Matrix& from, const IntegerPanels& to, int64_t columns);
 void unpack(const Kernels& kernels, const IntegerPanels& from, const Matrix& to, int64_t columns);
 

@@ -1,4 +1,4 @@
-// The table of inner loops. Kernels know pointers and sizes, never the graph, and run on the calling thread.
+// The table of inner loops. Kernels take pointers and sizes, know nothing of the graph, and run on the calling thread.
 #pragma once
 
 #include <array>
@@ -12,7 +12,8 @@
 
 namespace lowbeam::cpu {
 
-/// `length` neighbouring elements of each operand and of the result, which overlaps none. A reduction writes one.
+/// `length` contiguous elements of each operand and of the result, which overlaps no operand. A reduction writes a
+/// single element.
 struct Row {
   void* out = nullptr;
   std::array<const void*, 3> in{};
@@ -23,7 +24,8 @@ using RowKernel = void (*)(const Row&);
 
 using ConvertKernel = void (*)(const Matrix& from, const Matrix& to, int64_t rows, int64_t columns);
 
-/// One step of a chain: x = kind(x, operand). The operand is float32, with a column stride of 1 or 0.
+/// One step x = kind(x, operand) of a chain, which is a sequence of binary operations computed in registers. The
+/// operand is float32, with a column stride of 1 or 0.
 struct Link {
   BinaryKind kind{};
   Matrix operand;
@@ -34,19 +36,18 @@ struct Link {
   }
 };
 
-/// An epilogue that is one chain, for a kernel to apply to its sums while they are in registers.
+/// An epilogue that is a single chain, which a kernel applies to its accumulators while they are still in registers.
 struct InlineEpilogue {
   std::span<const Link> links;
-  /// float32 with dense rows, and none of the operands.
+  /// float32 with dense rows. It must not alias an operand of the links.
   Matrix out;
-  /// Where the kernel's first row lies in `out` and in the operands.
+  /// The row of `out` and of the operands that corresponds to the kernel's first row.
   int64_t first_row = 0;
 
   InlineEpilogue from(int64_t row) const { return {links, out, first_row + row}; }
 };
 
-/// Memory to fetch into the cache during a product, for one that comes later: a run for each panel. It need not be
-/// valid.
+/// Memory to prefetch during one matmul for a later one: a range for each panel. The addresses need not be valid.
 struct Lookahead {
   uintptr_t start = 0;
   /// In bytes.
@@ -54,7 +55,8 @@ struct Lookahead {
   int64_t length = 0;
 };
 
-/// Floats in the shape of a product that its epilogue will read or write. They need not be valid; 0 stands for none.
+/// A float32 matrix of the result's shape that the epilogue will read or write, to prefetch during the matmul. The
+/// addresses need not be valid, and a `start` of 0 means that there is no matrix.
 struct EpiloguePrefetch {
   uintptr_t start = 0;
   /// In bytes.
@@ -72,7 +74,7 @@ struct PanelMatMul {
   const float* a;
   int64_t a_stride;
   const void* b;
-  /// Elements from one panel to the next.
+  /// The distance from one panel to the next, in elements.
   int64_t panel_stride;
   /// Has room for whole panels.
   float* c;
@@ -83,59 +85,60 @@ struct PanelMatMul {
   bool accumulate;
   Lookahead ahead{};
   EpiloguePrefetches prefetches{};
-  /// Takes the result in the place of `c`. It needs a float32 `b`, and columns that fill whole vectors.
+  /// If set, receives the result instead of `c`. It needs a float32 `b`, and columns that fill whole vectors.
   const InlineEpilogue* inline_epilogue = nullptr;
-  /// A row of `a` may be several runs of `depth`, with `gap` elements between them. `b` has rows for all.
+  /// A row of `a` may consist of several runs of `depth` elements, `gap` elements apart. `b` has rows for every run.
   int64_t runs = 1;
   int64_t gap = 0;
 };
 using PanelKernel = void (*)(const PanelMatMul&);
 
-/// c = a * b, with `b` read where it lies. `a` and `c` are float32 with dense rows, and `c` has room for whole panels.
+/// c = a * b, with `b` read in place. `a` and `c` are float32 with dense rows, and `c` has room for whole panels.
 using UnpackedKernel = void (*)(const Matrix& a, const Matrix& b, const Matrix& c, int64_t rows, int64_t columns,
                                 int64_t depth);
 
-/// One place of a depthwise convolution's window: the channels of the first pixel's input there, and their weights.
+/// One position in a depthwise convolution's window: the first pixel's input channels there, and their weights.
 struct Tap {
   const float* input;
   const float* weights;
 };
 
-/// The state of softmaxes that are computed a part of the row at a time. Each has a number for every row.
+/// The state of an online softmax, which sees each row a part at a time. Each array has one number per row.
 struct RunningSoftmax {
   float* max;
   float* sum;
-  /// What brings whatever was made from earlier parts to the new maximum.
+  /// Rescales what was accumulated from earlier parts to the new maximum.
   float* factor;
 
   RunningSoftmax from(int64_t row) const { return {max + row, sum + row, factor + row}; }
 };
 
-/// Between a vector and a matrix of floats whose dense rows are a multiple of `panel_width` long.
+/// A matrix-vector product. The matrix holds floats in dense rows, whose length is a multiple of `panel_width`.
 using VectorKernel = void (*)(const float* vector, const Matrix& matrix, float* out, int64_t rows, int64_t columns);
 
-/// Places in rows and columns, each of which holds a run of channels.
+/// A square grid in which each position holds contiguous channels.
 struct Square {
   float* data;
   int64_t row_stride;
   int64_t column_stride;
 };
 
-/// Each takes the places of one square, row after row, to another square. There are at least 16 channels.
+/// Each transform reads the positions of one square, in row-major order, and writes another square. There must be at
+/// least 16 channels.
 struct WinogradKernels {
   using Transform = void (*)(const float* const* from, const Square& to, int64_t channels);
   Transform input = nullptr;
   Transform filter = nullptr;
   Transform output = nullptr;
-  /// After `output`: a bit for each place of the outputs that is not finite, or so small beside the products that their
-  /// rounding errors drown it. The channels are whole vectors.
+  /// Call after `output`. Returns a bit for each output position that is not finite, or is so small relative to the
+  /// products that their rounding errors dominate it. The channels must fill whole vectors.
   uint32_t (*find_inaccurate)(const float* const* products, const Square& outputs, int64_t channels) = nullptr;
 };
 
 struct QuantizedPanels;
 struct IntegerRows;
 
-/// For a quantized right factor (`quantized_gemm.h`). Each `out` is float32, and has room for whole panels.
+/// Kernels for a quantized right operand (`quantized_gemm.h`). Each `out` is float32, and has room for whole panels.
 struct QuantizedKernels {
   /// The most rows that `multiply_floats` takes.
   static constexpr int64_t kFewRows = 4;
@@ -146,18 +149,18 @@ struct QuantizedKernels {
   void (*multiply_floats)(const Matrix& a, const QuantizedPanels& b, const Matrix& out, int64_t rows, int64_t columns,
                           float* work) = nullptr;
 
-  /// How many integers of a left factor a word holds.
+  /// How many integers of the left operand a 32-bit word holds.
   int64_t integers_per_word = 0;
   int64_t tile_rows = 0;
-  /// `bytes` has dense rows. `zeros` has one column, of the same dtype.
+  /// Packs a quantized left operand. `bytes` has dense rows, and `zeros` is a column of zero points of the same dtype.
   void (*prepare_rows)(const Matrix& bytes, const Matrix& zeros, const IntegerRows& to, int64_t rows,
                        int64_t depth) = nullptr;
-  /// `b` has one group.
+  /// `b` must have a single quantization group.
   void (*multiply_integers)(const IntegerRows& a, const QuantizedPanels& b, const Matrix& out, int64_t rows,
                             int64_t columns, const EpiloguePrefetches& prefetches) = nullptr;
 };
 
-/// Indexed by an enumeration.
+/// An array that is indexed by an enumeration.
 template <class T, class Key, size_t kSize>
 struct EnumTable {
   std::array<T, kSize> items{};
@@ -189,35 +192,37 @@ struct Kernels {
   RowKernel softmax = nullptr;
   RowKernel layer_norm = nullptr;
   RowKernel rms_norm = nullptr;
-  /// Takes each element of `first`, which is like an operand, through the links. `out` has dense rows, and may be
-  /// `first`.
+  /// Applies the links to each element of `first`, which is laid out like a link's operand. `out` has dense rows, and
+  /// may alias `first`.
   void (*chain)(const Matrix& first, std::span<const Link> links, const Matrix& out, int64_t rows,
                 int64_t columns) = nullptr;
 
-  /// Replaces the next scores of each row by their exponentials, less the new maximum. Rows have room for whole panels.
+  /// Updates the state with the next scores of each row, and replaces each by exp(score - new maximum). Rows must have
+  /// room for whole panels.
   void (*continue_softmax)(const Matrix& scores, int64_t rows, int64_t length, const RunningSoftmax& state) = nullptr;
   /// `keep` has a byte for each score.
   void (*hide_scores)(float* scores, const void* keep, int64_t length, float hidden) = nullptr;
-  /// By the matrix's dtype: out = matrix * vector, and out += vector * matrix.
+  /// Indexed by the matrix's dtype. They compute out = matrix * vector and out += vector * matrix respectively.
   ByDType<VectorKernel> dot_rows;
   ByDType<VectorKernel> add_rows;
 
-  /// By the side of a tile of outputs: 2 or 4.
+  /// Indexed by the side of an output tile: 2 or 4.
   std::array<WinogradKernels, 5> winograd;
 
-  /// Sums the taps for each of `pixels`, whose inputs are `pixel_step` apart, into rows of `channels`.
+  /// Sums the taps for each of `pixels` output pixels, whose inputs are `pixel_step` apart, into rows of `channels`.
   void (*depthwise)(std::span<const Tap> taps, int64_t pixel_step, const InlineEpilogue& inline_epilogue,
                     int64_t pixels, int64_t channels) = nullptr;
 
-  /// By source and target dtype: for any strides, and, where there is a faster one, for column strides of 1.
+  /// Indexed by source and target dtype. The first takes any strides; the second needs column strides of 1, and is
+  /// faster for some dtypes.
   ByDType<ByDType<ConvertKernel>> convert_strided;
   ByDType<ByDType<ConvertKernel>> convert_dense;
-  /// Within a dtype, where there is one: from a row stride of 1 to a column stride of 1.
+  /// Copies from a row stride of 1 to a column stride of 1, within one dtype. Null for dtypes without such a kernel.
   ByDType<ConvertKernel> transpose;
 
-  /// By the dtype of `b`: float32, float16 or bfloat16.
+  /// Indexed by the dtype of `b`: float32, float16 or bfloat16.
   ByDType<PanelKernel> multiply;
-  /// The same, for a `b` whose row stride is 1, and for one whose column stride is.
+  /// The same for an unpacked `b`, with a row stride of 1 and a column stride of 1 respectively.
   ByDType<UnpackedKernel> multiply_dense_columns;
   ByDType<UnpackedKernel> multiply_dense_rows;
   QuantizedKernels quantized;

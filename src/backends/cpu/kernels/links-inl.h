@@ -1,4 +1,4 @@
-// Takes vectors through the links of a chain without their leaving the registers.
+// Applies the links of a chain to vectors while they stay in registers.
 #if defined(LOWBEAM_LINKS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef LOWBEAM_LINKS_INL_H
 #undef LOWBEAM_LINKS_INL_H
@@ -67,7 +67,7 @@ struct ShortRow {
   }
 };
 
-/// Whether a minimum or maximum with this operand is a clamp, as in a ReLU, which need not mind NaN on both sides.
+/// Whether the operand is a scalar other than NaN. A min or max with it, as in a ReLU, checks only one side for NaN.
 HWY_INLINE bool is_bound(const Matrix& operand) {
   return operand.row_stride == 0 && operand.column_stride == 0 && !std::isnan(*static_cast<const float*>(operand.data));
 }

@@ -7,7 +7,7 @@
 
 namespace lowbeam::cpu {
 
-/// Elements in memory, by row and column. Strides count elements, and whoever uses it knows its extent.
+/// A strided view of a matrix. Strides count elements, and the numbers of rows and columns are passed separately.
 struct Matrix {
   void* data = nullptr;
   DType dtype = DType::kF32;

@@ -1,8 +1,8 @@
-// One row of floats times 4-bit weights, in integer arithmetic. Widening each weight to a float takes longer than
-// fetching it does.
+// Multiplies one row of floats by 4-bit weights in integer arithmetic, because converting each weight to a float takes
+// longer than loading it.
 //
-// Each chunk of the row becomes 24-bit integers with one scale, which is as fine as a float32 sum of the chunk is.
-// Their three bytes are multiplied apart, 32 to an instruction.
+// Each chunk of the row is quantized to 24-bit integers with one scale, which is as precise as a float32 sum of the
+// chunk. The three bytes (digits) of those integers are multiplied separately, 32 per instruction.
 #if defined(LOWBEAM_NIBBLE_ROW_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef LOWBEAM_NIBBLE_ROW_INL_H
 #undef LOWBEAM_NIBBLE_ROW_INL_H
@@ -33,7 +33,7 @@ class NibbleRow {
     for (int64_t chunk = 0; chunk < chunks_; ++chunk) split(row + chunk * kChunk, chunk);
   }
 
-  /// For the first panel.
+  /// Multiplies the row by the first panel of `b`.
   HWY_INLINE void multiply(const QuantizedPanels& b, float* out) const {
     const Matrix scales = b.scale.panel(0);
     const Matrix zeros = b.zero.panel(0);
@@ -54,7 +54,7 @@ class NibbleRow {
  private:
   using Shorts = hn::Repartition<int16_t, Floats>;
   using Ints = hn::Vec<Integers>;
-  /// A 16-bit lane sums half of these, each at most 15 * 128.
+  /// A 16-bit lane accumulates half this many products, each at most 15 * 128, so it cannot overflow.
   static constexpr int64_t kChunk = 32;
   static constexpr int kDigits = 3;
 
@@ -75,7 +75,7 @@ class NibbleRow {
   HWY_INLINE static Ints widened(hn::Vec<Shorts> x, int16_t by) { return {_mm_madd_epi16(x.raw, _mm_set1_epi16(by))}; }
 #endif
 
-  /// Each four elements become four words: their lowest digits, the next, the highest, and one that is not used.
+  /// Turns every four elements into four words: their low digits, their middle digits, their high digits, and padding.
   HWY_INLINE void split(const float* x, int64_t chunk) const {
     constexpr float kLargest = 0x7F0000;
     constexpr float kMinScale = 1e-30F;
@@ -88,7 +88,7 @@ class NibbleRow {
     }
     const Vector bound = hn::MaxOfLanes(kFloats, largest);
     scales_and_sums_[2 * chunk] = hn::GetLane(bound) * (1 / kLargest);
-    scales_and_sums_[2 * chunk + 1] = sum_of_lanes(sum);  // it carries a NaN into the result
+    scales_and_sums_[2 * chunk + 1] = sum_of_lanes(sum);  // this propagates a NaN to the result
     const Vector factor = hn::Div(splat(kLargest), bound);
     const Ints halves = hn::Set(kIntegers, 0x808080);
     const auto order = hn::BitCast(kIntegers, hn::LoadDup128(hn::Repartition<uint8_t, Floats>(), kByDigit));
@@ -113,7 +113,7 @@ class NibbleRow {
         const Ints fields = hn::And(four % 2 == 0 ? both : hn::ShiftRight<4>(both), mask);
         const auto products = pair_sums(fields, hn::Set(kIntegers, digits[4 * four + i / 2]));
         sums[i] = four == 0 ? products : hn::Add(sums[i], products);
-        asm("" : "+v"(sums[i].raw));  // or GCC reorders the sums, and spills
+        asm("" : "+v"(sums[i].raw));  // otherwise GCC reorders the sums and spills
       }
     }
     const auto joined = [&](int half) HWY_ATTR {
@@ -125,7 +125,7 @@ class NibbleRow {
 
   int64_t chunks_;
   int32_t* digits_;
-  /// For each chunk, what 1 stands for, and the sum of its floats.
+  /// For each chunk, its scale and the sum of its floats.
   float* scales_and_sums_;
 };
 

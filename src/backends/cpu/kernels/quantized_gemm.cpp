@@ -10,10 +10,10 @@
 namespace lowbeam::cpu {
 namespace {
 
-/// These rows of integers, and their sums, stay in L2 while the panels pass.
+/// This many rows of integers, and their sums, stay in L2 while the panels stream past.
 constexpr int64_t kIntegerRows = 96;
 
-/// Calls `compute(first, count, out)` for even bands of rows, and hands each on.
+/// Calls `compute(first, count, out)` for bands of about equal height, and passes each result to the epilogue.
 void in_bands(const Kernels& kernels, Scratch& scratch, int64_t rows, int64_t max_rows, int64_t columns,
               const Epilogue& epilogue, const auto& compute) {
   const int64_t width = round_up(columns, kernels.panel_width);
@@ -48,7 +48,8 @@ void multiply_widened(const Kernels& kernels, Scratch& scratch, const Matrix& a,
   multiply_slabs(kernels, scratch, a, rows, columns, integers.depth, slab_of, epilogue);
 }
 
-/// The faster kernels take the zero points out of the sum, or round the row, and either makes NaN of an infinity.
+/// Recomputes a row with dequantized weights. The faster kernels factor the zero points out of the sum or quantize the
+/// row, and either turns an infinity into a NaN.
 void recompute_row(const Kernels& kernels, Scratch& scratch, const Matrix& row, const QuantizedPanels& b,
                    const Matrix& out, int64_t columns) {
   const auto take = [&](int64_t /*first*/, int64_t /*rows*/, const Matrix& strip) {
@@ -67,7 +68,7 @@ void round_rows(const Kernels& kernels, Scratch& scratch, const Matrix& floats, 
   const Matrix quantized{scope.take<float>(depth), DType::kF32, depth, 1};
   const Matrix bytes{scope.take<uint8_t>(depth), DType::kU8, depth, 1};
   for (int64_t row = 0; row < rows; ++row) {
-    // A NaN stays, as it comes first.
+    // std::min and std::max propagate a NaN in their first argument.
     const float low = std::min(reduced(kernels, ReduceKind::kMin, floats.at<float>(row), depth), 0.0F);
     const float high = std::max(reduced(kernels, ReduceKind::kMax, floats.at<float>(row), depth), 0.0F);
     const float scale = std::max((high - low) / 255, std::numeric_limits<float>::min());

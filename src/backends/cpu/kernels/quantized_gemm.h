@@ -1,4 +1,4 @@
-// The matrix product with a quantized right factor, a block of the result at a time.
+// Matrix multiplication with a quantized right operand, one block of the result at a time.
 #pragma once
 
 #include "backends/cpu/kernels/gemm.h"
@@ -6,8 +6,9 @@
 
 namespace lowbeam::cpu {
 
-/// (integers - zero) * scale. Scale and zero have a row for each group of the integers' rows, and are float32,
-/// half precision or bytes. There is one group, or their size is a multiple of `IntegerPanels::kGranule`.
+/// A packed right operand, (integers - zero) * scale. `scale` and `zero` have one row for each quantization group of
+/// the integers' rows, and are float32, half precision or 8-bit. Either there is one group, or the group size is a
+/// multiple of `IntegerPanels::kGranule`.
 struct QuantizedPanels {
   IntegerPanels integers;
   Panels scale;
@@ -17,15 +18,15 @@ struct QuantizedPanels {
   QuantizedPanels from(int64_t column) const { return {integers.from(column), scale.from(column), zero.from(column)}; }
 };
 
-/// A left factor of integers, as `prepare_rows` leaves it. A row's words are followed by its `Tail`.
+/// A quantized left operand, as `prepare_rows` packs it. Each row's words are followed by its `Tail`.
 struct IntegerRows {
   struct Tail {
     uint32_t sum;
     uint32_t zero;
-    /// What the tile adds to each of the row's sums in excess.
+    /// The term in this row alone that `add_crossed` adds to each sum, and that is subtracted afterwards.
     uint32_t excess;
     float scale;
-    /// If no levels can span the row, its floats, which are multiplied instead.
+    /// Set if the row has no finite scale, as when it holds an infinity or a NaN. These floats are multiplied instead.
     float* unquantized = nullptr;
   };
 
@@ -44,18 +45,19 @@ struct IntegerRows {
   Tail& tail(int64_t row) const { return *reinterpret_cast<Tail*>(from(row + 1).words - kTailWords); }
 };
 
-/// Like `prepare_rows`, from floats with dense rows. It computes what `ir::RoundRows` does.
+/// Like `prepare_rows`, but first quantizes floats with dense rows, dynamically and per row, as `ir::RoundRows` does.
 void round_rows(const Kernels& kernels, Scratch& scratch, const Matrix& floats, const IntegerRows& to, int64_t rows,
                 int64_t depth);
 
-/// Up to this many rows, it is cheaper to widen `b` in the registers, again for every few rows, than once in memory.
+/// Up to this many rows, it is cheaper to dequantize `b` in registers, once every few rows, than once into memory.
 inline constexpr int64_t kMaxDirectRows = 12;
 
 /// Computes a * b in float32, where `a` has dense rows.
 void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const QuantizedPanels& b, int64_t rows,
               int64_t columns, const Epilogue& epilogue);
 
-/// Computes (a - its zeros) * b. The sums are exact in int32, and are then scaled. `b` has one group, and whole zeros.
+/// Computes (a - its zero points) * b. The sums are exact in int32, and are then scaled. `b` must have one quantization
+/// group and integer zero points.
 void multiply(const Kernels& kernels, Scratch& scratch, const IntegerRows& a, const QuantizedPanels& b, int64_t rows,
               int64_t columns, const Epilogue& epilogue);
 

@@ -8,10 +8,10 @@
 
 namespace lowbeam::cpu {
 
-/// One thread's working memory, lent out like a stack. It keeps what it has grown to, so a warm call allocates nothing.
+/// One thread's working memory, allocated like a stack. It keeps its capacity, so a warm call allocates nothing.
 class alignas(64) Scratch {
  public:
-  /// What is taken through a scope goes back when the scope ends.
+  /// Memory that is taken through a scope is released when the scope ends.
   class Scope {
    public:
     explicit Scope(Scratch& scratch) : scratch_(scratch), start_(scratch.lent_) {}

@@ -1,4 +1,4 @@
-// What attention needs besides matrix products.
+// The attention kernels other than the matmuls: online softmax, masking and matrix-vector products.
 #include <algorithm>
 #include <limits>
 #include <utility>
@@ -20,7 +20,7 @@ constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
 HWY_INLINE Vector unordered_max(Vector a, Vector b) { return hn::Max(a, b); }
 
-/// Fills the last vector up with minus infinity. It may pass over a NaN.
+/// Pads the last vector with minus infinity. The maximum may ignore a NaN.
 HWY_INLINE float pad_and_find_max(float* scores, int64_t length) {
   const int64_t last = (length - 1) / kLanes * kLanes;
   Vector max = hn::IfThenElse(hn::FirstN(kFloats, length - last), load(scores + last), splat(kMinusInfinity));
@@ -45,9 +45,9 @@ HWY_INLINE void exponentiate(float*& scores, const float* end, float max, Vector
   }
 }
 
-// Each loop has no step that waits for another row, so the processor overlaps the rows.
+// The rows are independent within each loop, so the processor can overlap them.
 void continue_softmax(const Matrix& scores, int64_t rows, int64_t length, const RunningSoftmax& state) {
-  // While every score is hidden, all weights are 0.
+  // As long as every score of a row is masked, all its weights are 0.
   const auto shift = [](float max) { return max == kMinusInfinity ? 0 : max; };
   for (int64_t row = 0; row < rows; ++row) {
     const float max = std::max(state.max[row], pad_and_find_max(scores.at<float>(row), length));

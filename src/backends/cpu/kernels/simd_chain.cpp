@@ -1,4 +1,4 @@
-// Runs of float32 arithmetic, such as a bias, a scale, a residual and a ReLU, that never leave the registers.
+// Chains of float32 arithmetic, such as a bias, a scale, a residual and a ReLU, computed entirely in registers.
 #include <algorithm>
 
 #include "backends/cpu/kernels/install.h"
@@ -23,8 +23,8 @@ HWY_INLINE Region::Values compute(const Matrix& first, std::span<const Link> lin
   return x;
 }
 
-/// Does `kBand` rows from `top` on, in the widest patches that fit between `column` and `end`. It costs as
-/// much to follow the links for one vector as for eight, so narrow patches are tall.
+/// Computes `kBand` rows from `top`, in the widest patches that fit between `column` and `end`. Interpreting the links
+/// costs as much for one vector as for eight, so narrow patches are made tall.
 template <int kBand, int kVectors = 8>
 HWY_INLINE void compute_band(const Matrix& first, std::span<const Link> links, const Matrix& out, int64_t top,
                              int64_t column, int64_t end) {
@@ -40,7 +40,7 @@ HWY_INLINE void compute_band(const Matrix& first, std::span<const Link> links, c
   if constexpr (kVectors > 1) compute_band<kBand, kVectors / 2>(first, links, out, top, stop, end);
 }
 
-/// Does whole bands from `row` on, and gives the row after them.
+/// Computes whole bands from `row`, and returns the first row that remains.
 template <int kBand>
 HWY_INLINE int64_t compute_bands(const Matrix& first, std::span<const Link> links, const Matrix& out, int64_t row,
                                  int64_t rows, int64_t columns) {

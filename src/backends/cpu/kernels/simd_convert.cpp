@@ -1,4 +1,4 @@
-// Widening and downcasting of half precision and of bytes, and transposition.
+// Conversions between float32 and half precision or 8-bit integers, and transposition.
 #include <bit>
 
 #include "backends/cpu/kernels/install.h"
@@ -26,7 +26,7 @@ void to_float(const Matrix& from, const Matrix& to, int64_t rows, int64_t column
   }
 }
 
-/// Rounds to nearest even. Highway's own downcast cuts the digits off.
+/// Rounds to nearest even. Highway's own conversion truncates.
 HWY_INLINE void store(Vector value, BFloat16* out) {
   const auto bits = hn::BitCast(kWords, value);
   const auto half_up = hn::Add(hn::Set(kWords, 0x7FFFU), hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1U)));
@@ -43,7 +43,7 @@ HWY_INLINE void store(Vector value, Float16* out) {
 }
 #endif
 
-/// A float that no int32 can hold is a multiple of 256, or NaN, and so gives 0.
+/// Wraps modulo 256. A float outside int32's range is a multiple of 256 or not finite, and gives 0.
 template <std::integral Byte>
 HWY_INLINE void store(Vector value, Byte* out) {
   const Vector small = hn::IfThenElseZero(hn::Lt(hn::Abs(value), splat(0x1p31F)), value);
@@ -64,8 +64,8 @@ void from_float(const Matrix& from, const Matrix& to, int64_t rows, int64_t colu
 }
 
 #if HWY_TARGET != HWY_SCALAR
-/// A square whose rows have 16 bytes. Each round interleaves the first half of the rows with the second, which moves
-/// one bit of an element's row number into its column number.
+/// Transposes a square with rows of 16 bytes. Each round interleaves the first half of the rows with the second, which
+/// moves one bit of an element's row index into its column index.
 template <class T>
 HWY_INLINE void transpose_square(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
   constexpr int kSide = 16 / sizeof(T);

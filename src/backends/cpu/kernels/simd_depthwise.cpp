@@ -12,7 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace lowbeam::cpu::HWY_NAMESPACE {
 namespace {
 
-/// The input and the result of some neighbouring pixels.
+/// The input and the result of a run of adjacent pixels.
 struct Pixels {
   std::span<const Tap> taps;
   int64_t step;
@@ -20,7 +20,7 @@ struct Pixels {
   int64_t channels;
 };
 
-/// Several pixels at once share each load of a weight. There are enough channels for the vectors.
+/// Computes several pixels at once, so that they share each weight load. The channels must fill `kVectors` vectors.
 template <int kPixels, int kVectors>
 HWY_INLINE void sum_vectors(const Pixels& pixels, int64_t first) {
   for (int64_t next = 0; next < pixels.channels; next += kVectors * kLanes) {
@@ -39,7 +39,7 @@ HWY_INLINE void sum_vectors(const Pixels& pixels, int64_t first) {
   }
 }
 
-/// Sums groups of `kPixels` from `first` on, and gives the pixel after them.
+/// Sums groups of `kPixels` from `first`, and returns the first pixel that remains.
 template <int kPixels, int kVectors>
 HWY_INLINE int64_t sum_pixels(const Pixels& pixels, int64_t first, int64_t end) {
   if constexpr (kVectors > 1) {

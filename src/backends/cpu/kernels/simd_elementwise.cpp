@@ -1,4 +1,4 @@
-// The float32 functions of one operand that models spend time in.
+// The unary float32 functions that models spend time in.
 #include <numbers>
 
 #include "backends/cpu/kernels/install.h"
@@ -19,7 +19,7 @@ HWY_INLINE Vector abs(Vector x) { return hn::Abs(x); }
 HWY_INLINE Vector sqrt(Vector x) { return hn::Sqrt(x); }
 HWY_INLINE Vector rsqrt(Vector x) { return hn::Div(splat(1), hn::Sqrt(x)); }
 
-/// Highway's own is defined up to 104 only, where it has reached infinity, and turns NaN into 0.
+/// Highway's exp is defined only up to 104, where the result is already infinite, and it turns NaN into 0.
 HWY_INLINE Vector exp(Vector x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kFloats, hn::Min(x, splat(104.0F)))); }
 
 /// Beyond this, erf rounds to 1.
@@ -51,7 +51,7 @@ struct Sigmoid {
   }
 };
 
-/// Near 0, where the formula with an exponential cancels, the series takes over.
+/// Uses the Taylor series near 0, where the exponential formula suffers from cancellation.
 HWY_INLINE Vector choose_tanh(Vector x, Vector by_series, Vector by_formula) {
   return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.35F)), by_series, hn::CopySign(by_formula, x));
 }
@@ -73,7 +73,7 @@ struct Silu {
   }
 };
 
-/// x times the normal distribution function, given the tail of that beyond |x|.
+/// x times the normal distribution function at x, given the distribution's tail probability beyond |x|.
 HWY_INLINE Vector gate(Vector x, Vector distance, Vector tail) {
   constexpr float kFitted = 5.5F;
   tail = hn::IfThenElseZero(hn::Lt(distance, splat(kFitted)), tail);
@@ -117,7 +117,7 @@ void install(Kernels& kernels) {
   ByKind<UnaryKind>& unaries = kernels.unary[DType::kF32];
   unaries[UnaryKind::kNeg] = unary<neg>;
   unaries[UnaryKind::kAbs] = unary<abs>;
-#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128  // those add a half, and so round twice
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128  // those targets add 0.5, and so round twice
   unaries[UnaryKind::kRound] = unary<round>;
 #endif
   unaries[UnaryKind::kSqrt] = unary<sqrt>;

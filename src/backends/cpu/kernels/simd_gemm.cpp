@@ -1,4 +1,4 @@
-// The register tile of the matrix product.
+// The GEMM microkernel, which computes one register tile of the result.
 #include <algorithm>
 #include <type_traits>
 #include <utility>
@@ -17,15 +17,16 @@ HWY_BEFORE_NAMESPACE();
 namespace lowbeam::cpu::HWY_NAMESPACE {
 namespace {
 
-// 6 rows of one panel are 12 sums. With a row of b and a factor that is 15 of AVX2's 16 registers. A tile that has the
-// registers takes two panels: that halves its loads of a, and memory gives two streams faster than one.
+// 6 rows of one panel are 12 accumulators. With a row of b and a broadcast of a, that is 15 of AVX2's 16 registers.
+// Given enough registers, a tile takes two panels: that halves its loads of a, and memory serves two streams faster
+// than one.
 constexpr int kTileRows = 6;
-/// Steps of depth in one turn of the loop, which then has 96 multiply-adds.
+/// Steps along the depth per loop iteration, which gives an iteration 96 multiply-adds.
 constexpr int64_t kUnroll = kRegisters == 32 ? 4 : 8;
 
 constexpr int max_vectors(int64_t rows) { return 4 * rows + 5 <= kRegisters ? 4 : 2; }
 
-/// Where a tile lies in its product, and what it fetches: there the length is that for each turn of the loop.
+/// A tile's position in the result, and what it prefetches. Here `ahead.length` counts bytes per loop iteration.
 struct TilePosition {
   int64_t row;
   int64_t column;
@@ -47,7 +48,7 @@ class Tile {
 
  private:
   static constexpr int kPanels = (kVectors + 1) / 2;
-  /// One address reaches three rows, with an index that is scaled by 0, 1 or 2.
+  /// One base address serves three rows, with an index scaled by 0, 1 or 2.
   static constexpr int kTriples = (kRows + 2) / 3;
 
   HWY_INLINE Tile(const PanelMatMul& matmul, const TilePosition& position)
@@ -105,7 +106,7 @@ class Tile {
   int64_t a_stride_;
 };
 
-/// By rows and vectors, each less one. Tiles of half a panel are not worth their code for narrow weights.
+/// Indexed by [rows - 1][vectors - 1]. For half-precision weights, half-panel tiles are not worth their code size.
 template <class Stored, int... kIndex>
 constexpr auto tiles_by_size(std::integer_sequence<int, kIndex...> /*heights*/) {
   constexpr int kHalf = std::is_same_v<Stored, float> ? 1 : 0;
@@ -114,8 +115,8 @@ constexpr auto tiles_by_size(std::integer_sequence<int, kIndex...> /*heights*/) 
                                &Tile<kIndex + 1, max_vectors(kIndex + 1), Stored>::multiply}...};
 }
 
-// A tile's rows of `a` stay in L1 while the panels stream from L2. Each tile also fetches its share of the next `b`,
-// so that the wait for memory hides behind the arithmetic.
+// A tile's rows of `a` stay in L1 while the panels stream from L2. Each tile also prefetches its share of the next `b`,
+// which hides the memory latency behind the arithmetic.
 template <class Stored>
 void multiply(const PanelMatMul& matmul) {
   static constexpr auto kTiles = tiles_by_size<Stored>(std::make_integer_sequence<int, kTileRows>());

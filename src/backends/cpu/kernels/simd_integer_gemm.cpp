@@ -1,6 +1,6 @@
-// Integers times integers, summed exactly in int32.
+// The 8-bit integer GEMM, which accumulates exactly in int32.
 //
-// The tile multiplies the bytes as they are stored, and the zeros are accounted for afterwards:
+// The tile multiplies the bytes as they are stored, and the zero points are corrected for afterwards:
 // sum((a - za) * (b - zb)) = sum(a * b) - zb * sum(a) - za * (sum(b) - depth * zb). Any step may wrap; the result fits.
 #include <algorithm>
 #include <array>
@@ -21,15 +21,15 @@ HWY_BEFORE_NAMESPACE();
 namespace lowbeam::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Pairs go two words at a time, by `add_crossed`.
+/// With two integers per word, the tile processes two words at a time with `add_crossed`.
 template <class Dot>
 constexpr bool kIsCrossed = Dot::kPerWord == 2;
-/// Two sums for each of these, and the operands of a step, fill the registers.
+/// Two accumulators for each row, plus the operands of a step, fill the registers.
 template <class Dot>
 constexpr int kTileRows = kRegisters == 32  ? 12
                           : kIsCrossed<Dot> ? 4
                                             : 6;
-/// The part of a panel that stays in L1 while the rows pass.
+/// The size of the part of a panel that stays in L1 while all rows are multiplied by it.
 constexpr int64_t kSlabWords = 6144;
 constexpr int64_t kSlabSteps = kSlabWords / kPanelWidth;
 constexpr uint32_t kEvenBytes = 0x00FF00FF;
@@ -89,14 +89,14 @@ constexpr auto tiles_by_height(std::integer_sequence<int, kIndex...> /*heights*/
   return std::array{&multiply_tile<Dot, kIndex + 1>...};
 }
 
-/// For each column of a panel, what `add_crossed` adds that depends on `b` alone.
+/// For each column of a panel, the term in `b` alone that `add_crossed` adds.
 struct ColumnTerms {
   Ints halves[2];
 
   HWY_INLINE ColumnTerms() : halves{hn::Zero(kIntegers), hn::Zero(kIntegers)} {}
 };
 
-/// Spreads the fields of packed words over as many as the tile needs. Of a word's two pairs, the even bytes come first.
+/// Unpacks fields into the words that the tile reads. If a word becomes two pairs, the even bytes come first.
 template <class Dot, int kBits>
 HWY_INLINE void spread(const uint32_t* words, int64_t steps, uint32_t* out, ColumnTerms& terms) {
   constexpr int kParts = 32 / kBits / Dot::kPerWord;
@@ -121,7 +121,7 @@ EpiloguePrefetches from_column(EpiloguePrefetches prefetches, int64_t column) {
   return prefetches;
 }
 
-/// `next` is fetched bit by bit, so that the wait for memory hides behind the arithmetic.
+/// Prefetches `next` a little for each tile, which hides the memory latency behind the arithmetic.
 template <class Dot>
 void multiply_slab(const WordMatMul& matmul, int64_t rows, Lookahead next, const EpiloguePrefetches& prefetches) {
   constexpr int64_t kMaxPrefetchBytes = 32 * kCacheLine;
@@ -137,7 +137,7 @@ void multiply_slab(const WordMatMul& matmul, int64_t rows, Lookahead next, const
   }
 }
 
-/// Turns a panel's sums into the floats that they stand for, in place.
+/// Converts a panel's int32 sums to floats in place, applying the zero points and the scales.
 void dequantize_sums(const IntegerRows a, const QuantizedPanels& b, const ColumnTerms& terms, const Matrix c,
                      int64_t rows) {
   const auto word = [](int64_t value) HWY_ATTR { return hn::Set(kWords, static_cast<uint32_t>(value)); };
@@ -167,7 +167,7 @@ void multiply_integers(const IntegerRows& a, const QuantizedPanels& b, const Mat
   for (int64_t column = 0; column < columns; column += kPanelWidth) {
     const QuantizedPanels panel = b.from(column);
     ColumnTerms terms;
-    // There is one slab even if there is no depth, so that the sums get zeroed.
+    // Even a depth of 0 gets one slab, so that the sums are zeroed.
     for (int64_t start = 0; start == 0 || start < steps; start += std::max<int64_t>(thickness, 1)) {
       const int64_t length = std::min(thickness, steps - start);
       const uint32_t* words = panel.integers.words + start / parts * kPanelWidth;
@@ -190,7 +190,7 @@ void multiply_integers(const IntegerRows& a, const QuantizedPanels& b, const Mat
 template <class Dot>
 void prepare_rows(const Matrix& bytes, const Matrix& zeros, const IntegerRows& to, int64_t rows, int64_t depth) {
   constexpr uint32_t kEachByte = 0x01010101;
-  /// What the tile takes a byte for is less than its unsigned form by this.
+  /// The tile reads each byte as its unsigned value minus this.
   constexpr int64_t kBias = Dot::kIsLeftSigned ? 128 : 0;
   const auto to_unsigned = static_cast<uint32_t>(-lowest_byte(bytes.dtype)) * kEachByte;
   const int64_t quads = round_up(depth, IntegerPanels::kGranule) / 4;

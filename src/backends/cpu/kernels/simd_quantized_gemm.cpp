@@ -1,4 +1,4 @@
-// Floats times quantized weights, which are widened on the way.
+// The weight-only quantized GEMM: floats times integer weights, which are dequantized on the fly.
 #include <algorithm>
 #include <array>
 
@@ -20,7 +20,8 @@ template <int kBits>
 struct Fields {
   static constexpr int kCount = 32 / kBits;
 
-  /// Masking a field where it lies takes one instruction, and leaves it too large by this. The last is shifted down.
+  /// Masking a field without shifting it takes one instruction, but leaves it too large by this factor. The last field
+  /// is shifted down instead.
   static constexpr float excess(int index) {
     return index == kCount - 1 ? 1 : static_cast<float>(1U << IntegerPanels::shift_of(index, kBits));
   }
@@ -58,8 +59,8 @@ void widen(const QuantizedPanels& b, int64_t start, int64_t length, float* out) 
   b.integers.bits == 4 ? widen_fields<4>(b, start, length, out) : widen_fields<8>(b, start, length, out);
 }
 
-/// Sums a * (field - zero) * scale as (sum(a * field) - sum(a) * zero) * scale, a chunk of the depth at a time. The two
-/// sums nearly cancel, so chunks are short.
+/// Computes sum(a * (field - zero) * scale) as (sum(a * field) - sum(a) * zero) * scale, one chunk of the depth at a
+/// time. The two terms nearly cancel, so chunks are kept short.
 template <int kBits, int kRows>
 class FewRows {
  public:
@@ -73,10 +74,10 @@ class FewRows {
   using Word = Fields<kBits>;
   using Sums = Batch<2 * kRows>;
   static constexpr int64_t kLongestChunk = 128;
-  /// A multiply-add takes four cycles, so one row alone has too few sums to keep two units busy.
+  /// Independent sets of accumulators. A multiply-add takes four cycles, so one row's set cannot keep two units busy.
   static constexpr int kSets = kRows > 2 ? 1 : kRows == 1 && kBits == 8 ? 4 : 2;
 
-  /// Copies `a`, divided by the excess of the field that each element meets, and sums its chunks.
+  /// Copies `a`, dividing each element by the `excess` of the field that it multiplies, and sums each chunk.
   HWY_INLINE FewRows(const Matrix& a, const QuantizedPanels& b, float* work)
       : depth_(b.integers.padded_depth()), group_size_(b.group_size()), scaled_a_(work), sums_(work + kRows * depth_) {
     constexpr int64_t kPeriod = std::max(IntegerPanels::kGranule, kLanes);
@@ -159,7 +160,7 @@ class FewRows {
   int64_t depth_;
   int64_t group_size_;
   float* scaled_a_;
-  /// By chunk, and then by row.
+  /// The sums of `a`, indexed by chunk and then by row.
   float* sums_;
 };
 

@@ -17,7 +17,7 @@ namespace {
 
 constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
-/// The sum of `term(x[i])`. Short blocks are added up in float32 and their sums in double, so length costs no digits.
+/// The sum of `term(x[i])`. Short blocks are summed in float32 and their sums in double, so long rows lose no accuracy.
 template <class Term>
 HWY_INLINE double sum_of(const float* x, int64_t length, Term term) {
   constexpr int64_t kBlock = 32 * kLanes;
@@ -42,7 +42,7 @@ HWY_INLINE double sum_of(const float* x, int64_t length) {
   return sum_of(x, length, [](Vector value) HWY_ATTR { return value; });
 }
 
-/// It may pass over a NaN.
+/// It may ignore a NaN.
 HWY_INLINE float max_of(const float* x, int64_t length) {
   Vector even = splat(kMinusInfinity);
   Vector odd = even;
@@ -90,7 +90,7 @@ void norm(const Row& row) {
   const auto centered = [mean](Vector value) HWY_ATTR { return hn::Sub(value, splat(mean)); };
   const auto squared = [&](Vector value) HWY_ATTR { return hn::Mul(centered(value), centered(value)); };
   double variance = sum_of(x, row.length, squared) / count;
-  // The mean is off by a last digit or two, which shows if it is far larger than the deviations.
+  // The mean has a rounding error, which matters if the mean is far larger than the deviations.
   constexpr double kFarLarger = 16;
   double error = 0;
   if (double{mean} * mean > kFarLarger * variance) {

@@ -1,4 +1,4 @@
-// Matmuls of few rows, whose right operand is read where it lies. Packing it would take longer than the arithmetic.
+// Matmuls with few rows, whose right operand is read in place. Packing it would take longer than the arithmetic.
 #include <algorithm>
 
 #include "backends/cpu/kernels/install.h"
@@ -15,11 +15,11 @@ HWY_BEFORE_NAMESPACE();
 namespace lowbeam::cpu::HWY_NAMESPACE {
 namespace {
 
-// 3 rows by 4 columns are 12 sums. With a vector of each row and one of a column that is all of AVX2's 16 registers.
+// 3 rows by 4 columns are 12 accumulators. With a vector of each row and one of a column, that is AVX2's 16 registers.
 constexpr int kDotRows = 3;
 constexpr int kDotColumns = 4;
 
-/// Dot products along the depth. Each step also prefetches at `ahead`, which then moves on by its stride.
+/// Computes dot products along the depth. Each step also prefetches at `ahead`, which then advances by its stride.
 template <int kRows, class Stored>
 void dot_tile(const Matrix& a, const Matrix& b, const Matrix& c, int64_t columns, int64_t depth, Lookahead ahead) {
   constexpr int64_t kBytesPerStep = kDotColumns * kLanes * sizeof(Stored);
@@ -59,7 +59,7 @@ void dot_tile(const Matrix& a, const Matrix& b, const Matrix& c, int64_t columns
   }
 }
 
-// A few columns stay in L1 while all the rows pass. The tiles share the prefetching of later columns.
+// A few columns stay in L1 while all rows are multiplied by them. The tiles share the prefetching of later columns.
 template <class Stored>
 void multiply_dense_columns(const Matrix& a, const Matrix& b, const Matrix& c, int64_t rows, int64_t columns,
                             int64_t depth) {
@@ -76,7 +76,7 @@ void multiply_dense_columns(const Matrix& a, const Matrix& b, const Matrix& c, i
   }
 }
 
-/// out += x * y, for so many rows of `y`. `out` has room for whole vectors.
+/// out += x * y, for `kDepth` rows of `y`. `out` has room for whole vectors.
 template <int kDepth, class Stored>
 HWY_INLINE void add_scaled_rows(const float* x, const Stored* y, int64_t stride, float* out, int64_t columns) {
   Batch<kDepth> scales;

@@ -1,5 +1,5 @@
-// Winograd's minimal filtering for 3x3 windows. A tile of m x m outputs takes (m + 2)^2 products for each pair of
-// channels, where the direct method takes 9 m^2. Each transform is one along the columns and one along the rows.
+// Winograd's minimal filtering for 3x3 windows. A tile of m x m outputs takes (m + 2)^2 multiplications for each pair
+// of channels, where the direct method takes 9 m^2. Each 2D transform is a 1D one along the columns and then the rows.
 #include <algorithm>
 #include <cmath>
 
@@ -41,7 +41,7 @@ struct Transforms<2> {
   }
 };
 
-/// Interpolates at 0, a, -a, b, -b and infinity. These lose fewer digits than the usual 1 and 2, at the same cost.
+/// Interpolates at 0, a, -a, b, -b and infinity. These are more accurate than the usual 1 and 2, at the same cost.
 template <>
 struct Transforms<4> {
   static constexpr float kA = 0.625F;
@@ -85,7 +85,7 @@ struct Transforms<4> {
   }
 };
 
-/// From a square of `kFrom` on a side to one of `kTo`, for each of `channels`, which are at least a vector.
+/// Transforms a square of side `kFrom` into one of side `kTo`, for each channel. The channels must fill a vector.
 template <int kFrom, int kTo, Batch<kTo> (*kTransform)(const Batch<kFrom>&)>
 void transform_square(const float* const* from, const Square& to, int64_t channels) {
   const auto [target, row_stride, column_stride] = to;
@@ -112,12 +112,12 @@ void transform_square(const float* const* from, const Square& to, int64_t channe
   }
 }
 
-/// Every output of a tile has a rounding error in proportion to the norm of all its products, however small it is
-/// itself. So this notices whatever makes them large or not finite, be that an input, a weight or an overflow. One
-/// channel may be small by chance, so a place counts by its largest.
+/// Every output of a tile has a rounding error proportional to the norm of all the tile's products, however small the
+/// output is. So comparing the two detects anything that makes the products large or not finite: an input, a weight or
+/// an overflow. One channel may be small by chance, so each position is judged by its largest channel.
 template <int kTile>
 uint32_t find_inaccurate(const float* const* products, const Square& outputs, int64_t channels) {
-  /// A trained ResNet-50 stays below 50. At this ratio, the error is up to 6e-5 of the place's typical output.
+  /// A trained ResNet-50 stays below 50. At this ratio, the error is up to 6e-5 of the position's typical output.
   constexpr float kLargestRatio = 128;
   constexpr int kSide = kTile + 2;
   Batch<kSide> squares = splat_batch<kSide>(0);

@@ -1,4 +1,4 @@
-// What the register tiles of all matrix products share.
+// Helpers shared by the register tiles of all GEMM kernels.
 #if defined(LOWBEAM_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef LOWBEAM_TILE_INL_H
 #undef LOWBEAM_TILE_INL_H
@@ -16,20 +16,19 @@ constexpr int kRegisters = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HW
 constexpr int64_t kPanelWidth = 2 * kLanes;
 constexpr int64_t kCacheLine = 64;
 
-/// Hides how a value came about. Left to itself, GCC gives each of the unrolled loop's addresses a variable, and
-/// spills.
+/// An optimization barrier. Without it, GCC keeps each address of the unrolled loop in its own variable, and spills.
 template <class T>
 HWY_INLINE T opaque(T value) {
   asm("" : "+r"(value));
   return value;
 }
 
-/// Into L2.
+/// Prefetches into L2.
 HWY_INLINE void prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(*-int-to-ptr)
 }
 
-/// One tile's worth: few enough lines to be on their way at once, while the tile is computed.
+/// Prefetches one tile of each matrix. That is few enough cache lines to be in flight while the tile is computed.
 HWY_INLINE void prefetch_tile(const EpiloguePrefetches& prefetches, int64_t first_row, int64_t rows,
                               int64_t first_column, int64_t columns) {
   constexpr int64_t kFloatBytes = sizeof(float);

@@ -1,4 +1,4 @@
-// What the vector kernels share. Highway includes this once for each instruction set, hence the toggling guard.
+// Helpers shared by the SIMD kernels. Highway includes this once for each instruction set, hence the toggling guard.
 #if defined(LOWBEAM_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef LOWBEAM_VECTOR_INL_H
 #undef LOWBEAM_VECTOR_INL_H
@@ -64,7 +64,7 @@ HWY_INLINE Vector load(const Byte* x) {
   return hn::ConvertTo(kFloats, hn::PromoteTo(kIntegers, hn::LoadU(hn::Rebind<Byte, Floats>(), x)));
 }
 
-/// From a matrix of any dtype that has a `load`.
+/// Loads from a matrix of any dtype that has a `load` overload.
 HWY_INLINE Vector load(const Matrix& matrix, int64_t row, int64_t column) {
   const int64_t index = row * matrix.row_stride + column;
   if (matrix.dtype == DType::kF32) return load(static_cast<const float*>(matrix.data) + index);
@@ -76,7 +76,7 @@ HWY_INLINE Vector load(const Matrix& matrix, int64_t row, int64_t column) {
 
 HWY_INLINE void store(Vector value, float* out) { hn::StoreU(value, kFloats, out); }
 
-/// Fewer elements than a vector, followed by `padding`. Where masked loads may fault, this copies.
+/// Loads less than a full vector, and fills the other lanes with `padding`. Where masked loads may fault, it copies.
 template <class T>
 HWY_INLINE Vector load_few(const T* x, int64_t count, T padding = T{}) {
   if constexpr (!HWY_MEM_OPS_MIGHT_FAULT && std::is_same_v<T, float>) {
@@ -115,7 +115,7 @@ HWY_INLINE void map(float* out, int64_t length, Function function, const Inputs*
 
 HWY_INLINE float sum_of_lanes(Vector x) { return hn::GetLane(hn::SumOfLanes(kFloats, x)); }
 
-/// It may pass over a NaN.
+/// It may ignore a NaN.
 HWY_INLINE float max_of_lanes(Vector x) { return hn::GetLane(hn::MaxOfLanes(kFloats, x)); }
 
 }  // namespace lowbeam::cpu::HWY_NAMESPACE

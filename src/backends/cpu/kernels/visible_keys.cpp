@@ -3,7 +3,7 @@
 namespace lowbeam::cpu {
 namespace {
 
-/// Leaves out the hidden keys at both ends; whole chunks first, as that loop has no early exit and is vectorised.
+/// Trims masked keys from both ends. It tests whole chunks first, because that loop has no early exit and vectorises.
 template <class T>
 KeyRange trimmed(const T* mask, int64_t keys, const auto& is_hidden) {
   constexpr int64_t kChunk = 32;
@@ -26,7 +26,7 @@ KeyRange unmasked_keys(const AttentionHead& head, int64_t query, int64_t keys) {
   } else if (mask.column_stride == 1 && mask.dtype == DType::kBool && head.hidden_score <= head.hidden_below) {
     range = trimmed(mask.at<uint8_t>(query), keys, [](uint8_t keeps) { return keeps == 0; });
   }
-  // A query that sees no key may weigh them all alike.
+  // A fully masked row may attend to all keys uniformly.
   return range.empty() ? KeyRange{0, keys} : range;
 }
 

@@ -38,7 +38,7 @@ void transform_filters(const Kernels& kernels, const Matrix& from, const Winogra
 
 void multiply_planes(const Kernels& kernels, const Square& inputs, const WinogradFilters& filters, int64_t first,
                      const Square& products, int64_t tiles) {
-  /// Far enough ahead for memory to answer, where planes are small.
+  /// The shortest prefetch distance, in bytes, that hides the memory latency when planes are small.
   constexpr int64_t kMinPrefetchDistance = 16 << 10;
   const int64_t channels = filters.channels;
   for (int plane = 0; plane < filters.planes(); ++plane) {

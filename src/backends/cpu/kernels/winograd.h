@@ -1,14 +1,14 @@
-// 3x3 filters in Winograd's domain, where a convolution is one matrix product for each place of a tile.
+// 3x3 filters in the Winograd domain, where a convolution is one matmul for each position in a tile.
 #pragma once
 
 #include "backends/cpu/kernels/gemm.h"
 
 namespace lowbeam::cpu {
 
-/// For each band of filters, and within it for each plane, the panels of a matrix with a row for each channel.
+/// Transformed filters, stored by band of filters and then by plane. Each is a packed matrix with a row per channel.
 struct WinogradFilters {
   static constexpr int64_t kBand = 32;
-  /// What the transforms need.
+  /// The transforms need at least this many channels.
   static constexpr int64_t kMinChannels = 16;
 
   float* data;
@@ -17,7 +17,7 @@ struct WinogradFilters {
   int64_t channels;
   int64_t panel_width;
 
-  /// The side of a tile of inputs. There is a plane for each of its places.
+  /// The side of a tile of inputs. There is one plane for each position in such a tile.
   int side() const { return tile + 2; }
   int planes() const { return side() * side(); }
 
@@ -28,7 +28,7 @@ struct WinogradFilters {
   }
 };
 
-/// Fills the band that starts at `first`. `from` has a row for each tap and channel, and `count` columns.
+/// Transforms the band that starts at filter `first`. `from` has a row for each tap and channel, and `count` columns.
 void transform_filters(const Kernels& kernels, const Matrix& from, const WinogradFilters& to, int64_t first,
                        int64_t count);
 

@@ -22,7 +22,7 @@ class AttentionStep : public Step {
     const int64_t heads = query_.count(frame);
     const int64_t queries = frame[query_.rows.size];
     if (heads == 0 || queries == 0) return;
-    // Each portion packs the keys and values anew, so a head is split only to stay in L2, or to give a thread work.
+    // Each portion packs the keys and values again, so a head is split only to fit in L2 or to give a thread work.
     constexpr int64_t kMaxQueries = 768;
     constexpr int64_t kMinQueries = 64;
     const int64_t parts = ceil_quotient(queries, kMaxQueries);

@@ -10,14 +10,14 @@
 namespace lowbeam::cpu {
 namespace {
 
-/// Sums in double, so that length costs no digits. Threads share out bands of rows, whose sums are then added.
+/// Accumulates in double, so that long columns lose no accuracy. Threads sum bands of rows, and those sums are added.
 class ColumnSumStep : public Step {
  public:
   ColumnSumStep(Lowering& lowering, const plan::View& input, const plan::View& result)
       : in_(lowering.matrices(input)), out_(lowering.matrices(result)) {}
 
   void run(const Frame& frame) const override {
-    /// A band's sums stay in L1, and take little memory beside its elements.
+    /// At these sizes a band's sums stay in L1, and take little memory compared with its elements.
     constexpr int64_t kWidest = 1024;
     constexpr int64_t kTallest = 512;
     const int64_t rows = frame[in_.rows.size];
@@ -57,7 +57,7 @@ class ColumnSumStep : public Step {
   }
 
  private:
-  /// Hands out items of `size` elements each, in tasks that are large enough to repay it.
+  /// Visits `count` items of `size` elements each, in parallel tasks that are large enough to be worth scheduling.
   static void for_each(const Frame& frame, int64_t count, int64_t size, const auto& visit) {
     constexpr int64_t kGrain = 1 << 14;
     const int64_t share = ceil_quotient(kGrain, size + 1);

@@ -12,10 +12,10 @@ namespace {
 /// The `Dequantize` of a quantized input.
 ir::Value integers_of(ir::Value operand) { return operand.is<ir::Select>() ? operand.input(1) : operand; }
 
-/// Writes out the patches of a few pixels at a time, few enough to stay in L2, and multiplies them by the filters.
+/// im2col: writes out the patches of a few pixels at a time, few enough to stay in L2, and multiplies by the filters.
 class ConvolutionStep : public Step {
  public:
-  /// `floats` is given if the input is integers for only some of the images.
+  /// `floats` is given if only some of the input's images may be quantized.
   ConvolutionStep(Lowering& lowering, const plan::Task& task, const plan::View& input,
                   const std::optional<plan::View>& floats)
       : groups_(task.group.matmul.as<ir::PatchMatMul>()->groups),
@@ -32,7 +32,7 @@ class ConvolutionStep : public Step {
 
   void run(const Frame& frame) const override {
     constexpr int64_t kPatchBytes = 160 << 10;
-    /// Each block of pixels reads all the filters again, which fewer pixels than this would not repay.
+    /// Each block of pixels reads all the filters again, which is not worth it for fewer pixels than this.
     constexpr int64_t kMinPixels = 72;
     const int64_t pixels = patches_.count(frame);
     const int64_t columns = filters_.columns(frame);
@@ -87,7 +87,7 @@ class ConvolutionStep : public Step {
     return true;
   }
 
-  /// Takes the integers of each image in the block that has them, and else its floats.
+  /// Computes the block image by image, from the integers of quantized images and the floats of the others.
   void compute_by_image(const Frame& frame, Scratch& scratch, const Block& block) const {
     const int64_t depth = patches_.taps() * frame[channels_];
     const int64_t per_image = patches_.pixels_per_image(frame);
@@ -109,7 +109,7 @@ class ConvolutionStep : public Step {
     }
   }
 
-  /// Padding is the zero point, which each image may have of its own.
+  /// Packs the patches of a quantized input. They are padded with the zero point, which may differ between images.
   void prepare_rows(const Frame& frame, Scratch& scratch, const Block& block, const IntegerRows& rows) const {
     const int64_t depth = patches_.taps() * block.columns;
     const int64_t per_image = patches_.pixels_per_image(frame);
@@ -127,13 +127,13 @@ class ConvolutionStep : public Step {
   }
 
   int64_t groups_;
-  /// Those of one group.
+  /// The number of input channels per group.
   Size channels_;
   Patches patches_;
   FusedMatMul filters_;
-  /// If the input is integers, a column of their zero points, by image. There is then one group.
+  /// For a quantized input, a column with each image's zero point. There is then only one group.
   std::optional<Matrices> zeros_;
-  /// If an image may have no integers: a row of bools that says which have, and the patches of the others.
+  /// If some images may not be quantized: a row of bools that marks those that are, and the float patches for the rest.
   std::optional<Matrices> is_rounded_;
   std::optional<Patches> float_patches_;
 };

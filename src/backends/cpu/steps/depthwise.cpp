@@ -6,7 +6,7 @@
 namespace lowbeam::cpu {
 namespace {
 
-/// Each channel has one filter of its own, so vectors run along the channels and the input is read where it lies.
+/// Each channel has its own filter, so vectors run along the channels and the input is read in place.
 class DepthwiseStep : public Step {
  public:
   DepthwiseStep(Lowering& lowering, const plan::Task& task, const plan::View& input, const plan::View& filters)

@@ -1,4 +1,4 @@
-// How a fused program is made from the nodes of a task.
+// Compiles the nodes of a task into a `FusedProgram`.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -25,8 +25,8 @@ RowKernel kernel_for(const Kernels& kernels, Value node) {
 
 }  // namespace
 
-/// Turns a task's nodes into instructions. Each value gets a slot that holds it in its own dtype, so it is rounded
-/// just where the graph says; kernels get their operands converted to dense rows of the compute type.
+/// Turns a task's nodes into instructions. Each value gets a slot in its own dtype, so it is rounded exactly where the
+/// graph says. Kernels get their operands converted to dense rows of the compute type.
 class FusedProgram::Assembler {
  public:
   Assembler(FusedProgram& program, Lowering& lowering, const plan::Task& task)
@@ -102,7 +102,7 @@ class FusedProgram::Assembler {
     return converted(emit(instruction), node.dtype());
   }
 
-  /// Has the last instruction write straight into the result if it can.
+  /// Makes the last instruction write straight into the result if it can, and appends a copy otherwise.
   void store(int slot) {
     std::vector<Instruction>& instructions = program_.instructions_;
     const bool is_last = !instructions.empty() && instructions.back().out == slot;
@@ -136,7 +136,7 @@ class FusedProgram::Assembler {
     }
   }
 
-  /// So far each chain has one link. Where its first operand is a chain that nothing else reads, the two become one.
+  /// Merges a chain into the chain that computes its first operand, if it is the only user. Each starts with one link.
   void join_chains() {
     const std::vector<int> reads = count_reads();
     std::vector<Instruction> joined;
@@ -165,7 +165,7 @@ class FusedProgram::Assembler {
     program_.instructions_ = std::move(joined);
   }
 
-  /// So far each instruction has a register of its own. This reuses those that are no longer read.
+  /// Register allocation: each instruction starts with its own register, and this reuses registers once they are dead.
   void share_registers() {
     const int first_register = program_.matmul_slot() + 1;
     std::vector<int> reads_left = count_reads();
@@ -185,7 +185,7 @@ class FusedProgram::Assembler {
     }
   }
 
-  /// From the product to the result, with operands that lie in other memory.
+  /// Whether the program is one chain from the matmul to the result, whose other operands do not alias the result.
   bool is_one_chain() const {
     const Instruction& only = program_.instructions_.front();
     const auto lies_elsewhere = [&](int slot) {

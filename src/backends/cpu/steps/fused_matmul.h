@@ -7,11 +7,11 @@
 
 namespace lowbeam::cpu {
 
-/// A task's product but for its left factor: the right-hand matrices, and the epilogue. The matrices are packed
-/// beforehand if they are a weight, and else on the way.
+/// A task's matmul, bound to its right operand and its epilogue. The caller supplies the left operand a block at a
+/// time. The right operand is packed ahead of time if it is a weight, and on the fly otherwise.
 class FusedMatMul {
  public:
-  /// Some columns of one of the right-hand matrices.
+  /// Selects one matrix of the right operand, and the first column of a block in it.
   struct Columns {
     int64_t matrix;
     int64_t first;
@@ -19,23 +19,24 @@ class FusedMatMul {
 
   FusedMatMul(Lowering& lowering, const plan::Task& task);
 
-  /// Of one matrix.
+  /// The number of columns in one matrix.
   int64_t columns(const Frame& frame) const { return frame[columns_]; }
   bool is_quantized() const { return quantized_.has_value(); }
-  /// Otherwise each block of rows packs its columns again.
+  /// If the right operand is not packed, each block of rows packs its columns again.
   bool is_packed() const { return quantized_ || packed_buffer_; }
-  /// Whether so many rows get through the right-hand matrices quickest in a few wide blocks.
+  /// Whether a matmul with this many rows is fastest in a few wide blocks.
   bool wants_wide_blocks(const Frame& frame, int64_t rows) const;
   const FusedProgram& epilogue() const { return epilogue_; }
 
-  /// Where these columns lie packed, for fetching them ahead of time; null if they are not packed, or past the end.
+  /// The address of these packed columns, for prefetching. Null if they are not packed, or lie past the end.
   const void* address_of(const Frame& frame, Columns columns) const;
 
-  /// Computes and stores a block of the result, from the rows at `left`. `next` is an `address_of`. The method
-  /// goes by `all_rows`, those of the whole matmul, so that the answer does not depend on how threads share them.
+  /// Computes and stores a block of the result from the rows at `left`. `next` is an `address_of` to prefetch.
+  /// `all_rows` is the row count of the whole matmul. It selects the kernel, so that results do not depend on how the
+  /// rows are divided among threads.
   void compute(const Frame& frame, Scratch& scratch, const Matrix& left, Columns right, const Block& block,
                const void* next, int64_t all_rows = std::numeric_limits<int64_t>::max()) const;
-  /// The same for a product of two quantized factors.
+  /// The same when both operands are quantized.
   void compute(const Frame& frame, Scratch& scratch, const IntegerRows& left, Columns right, const Block& block) const;
 
  private:
@@ -50,10 +51,10 @@ class FusedMatMul {
   FusedProgram epilogue_;
 };
 
-/// Where an operand lies as float32 with dense rows. If it does not yet, adds a step that copies it.
+/// A view of the operand as float32 with dense rows. Adds a step that copies it, unless it already has that form.
 plan::View with_float_rows(Lowering& lowering, const plan::Task& task, ir::Value operand);
 
-/// A dense copy, made by a step that this adds.
+/// Adds a step that makes a dense copy, and returns the copy's view.
 plan::View staged(Lowering& lowering, ir::Value operand, const plan::View& view, DType dtype);
 
 }  // namespace lowbeam::cpu

@@ -12,7 +12,7 @@ void FusedProgram::execute(const Kernels& kernels, const Instruction& instructio
   const std::vector<int>& in = instruction.in;
   Matrix& out = slots[instruction.out];
   if (instruction.out != 0) {
-    // Where all rows are the same, as a bias's or a constant's are, one will do.
+    // If all rows are the same, as for a bias or a constant, only one is computed.
     const bool rows_repeat = std::ranges::all_of(in, [&](int slot) { return slots[slot].row_stride == 0; });
     out = {out.data, instruction.dtype, rows_repeat ? 0 : columns, 1};
     if (rows_repeat) rows = 1;

@@ -7,7 +7,7 @@
 
 namespace lowbeam::cpu {
 
-/// A rectangle of a result. Rows are counted through all the axes before the last.
+/// A rectangle of a result. All axes but the last are flattened into rows.
 struct Block {
   int64_t first_row;
   int64_t rows;
@@ -15,8 +15,8 @@ struct Block {
   int64_t columns;
 };
 
-/// The elementwise and row-wise nodes of a task, as a list of kernel calls that is run over one small tile after
-/// another. What lies between two nodes stays in L1; operands and the result are used in place where they can be.
+/// The elementwise and row-wise nodes of a task, as a list of kernel calls that is interpreted over one small tile
+/// after another. Intermediate values stay in L1, and the operands and the result are accessed in place where possible.
 class FusedProgram {
  public:
   /// Elements in a tile: enough to hide the cost of interpreting, and few enough for several to fit in L1.
@@ -27,26 +27,27 @@ class FusedProgram {
   int64_t rows(const Frame& frame) const { return memory_[0].count(frame) * frame[memory_[0].rows.size]; }
   int64_t columns(const Frame& frame) const { return frame[columns_]; }
 
-  /// Where a block of the result lies, and of an operand as large, such as a residual.
+  /// The addresses of this block in the result and in any operand of the same size, such as a residual.
   EpiloguePrefetches prefetches(const Frame& frame, const Block& block) const;
 
-  /// What `run` does to this block of a product, if that is just one chain.
+  /// The equivalent of `run` on this block of a matmul's result, if the program is a single chain.
   std::optional<InlineEpilogue> as_inline_epilogue(const Frame& frame, Scratch::Scope& scope, const Block& block) const;
 
-  /// If the task has a matmul, `product` holds this block of it in float32. If it works on rows, the block's are whole.
+  /// If the task has a matmul, `matmul_result` holds this block of its result in float32. If the task has row-wise
+  /// nodes, the block must consist of whole rows.
   void run(const Frame& frame, Scratch& scratch, const Block& block, const Matrix& matmul_result = {}) const;
 
  private:
   class Assembler;
 
-  /// Slots are numbered: the result, the operands in memory, the product, and then the registers.
+  /// Slots are numbered in this order: the result, the operands in memory, the matmul's result, and the registers.
   struct Instruction {
     /// Null for a conversion or a chain.
     RowKernel kernel = nullptr;
     int out = 0;
     DType dtype = DType::kF32;
     std::vector<int> in{};
-    /// For a chain, what is done with each input after the first.
+    /// For a chain, the operation that applies each input after the first.
     std::vector<BinaryKind> links{};
     bool needs_rows_apart = false;
     float epsilon = 0;

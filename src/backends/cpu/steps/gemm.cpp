@@ -1,4 +1,4 @@
-// Matmuls of one left factor, each with the rest of its group applied to the product while that is still in the cache.
+// Matmuls that share a left operand. Each one's epilogue is applied while its result is still in the cache.
 #include "backends/cpu/steps/fused_matmul.h"
 #include "backends/cpu/steps/left_operand.h"
 

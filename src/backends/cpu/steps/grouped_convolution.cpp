@@ -6,8 +6,8 @@
 namespace lowbeam::cpu {
 namespace {
 
-/// Groups too narrow to be written out and finished one by one. The patches of a few pixels are written out with all
-/// their channels, each group picks its own from every tap, and the epilogue gets whole rows.
+/// A grouped convolution whose groups are too narrow to process one by one. It writes out the patches of a few pixels
+/// with all their channels, each group reads its own channels from every tap, and the epilogue gets whole rows.
 class NarrowGroupsStep : public Step {
  public:
   NarrowGroupsStep(Lowering& lowering, const plan::Task& task, const plan::View& input)
@@ -24,7 +24,7 @@ class NarrowGroupsStep : public Step {
     const int64_t pixels = patches_.count(frame);
     const int64_t all_channels = groups_ * channels_;
     const Panels filters{frame.buffers[filters_], dtype_, patches_.taps() * channels_, frame.kernels.panel_width};
-    // What a group writes beyond its own columns, the next one overwrites.
+    // A group may write past its own columns; the next group overwrites those.
     const int64_t width = round_up(groups_ * columns_ + filters.width, 16);
 
     frame.pool.run(ceil_quotient(pixels, kPixels), [&](int64_t task, int thread) {
@@ -55,7 +55,7 @@ class NarrowGroupsStep : public Step {
  private:
   Patches patches_;
   int64_t groups_;
-  /// Those of one group.
+  /// The numbers of input channels and of filters per group.
   int64_t channels_;
   int64_t columns_;
   DType dtype_;
@@ -66,7 +66,7 @@ class NarrowGroupsStep : public Step {
 }  // namespace
 
 bool lower_narrow_groups(Lowering& lowering, const plan::Task& task) {
-  /// Every few pixels read all the filters, so those must stay in L2.
+  /// All the filters are read again every few pixels, so they must stay in L2.
   constexpr int64_t kMaxBytes = 640 << 10;
   constexpr int64_t kMaxColumns = 32;
   const ir::Value matmul = task.group.matmul;

@@ -1,4 +1,4 @@
-// The experts of a mixture: each multiplies only its own rows, and one that has none is never read.
+// The grouped GEMM of a mixture of experts. Each expert multiplies only its own rows; one without rows is never read.
 #include "backends/cpu/steps/fused_matmul.h"
 #include "base/error.h"
 
@@ -15,7 +15,7 @@ class GroupedGemmStep : public Step {
   void run(const Frame& frame) const override {
     const int64_t rows = frame[left_.rows.size];
     const int64_t groups = frame[ends_.columns.size];
-    // One more group holds the rows that belong to none.
+    // An extra last group holds the rows that belong to no expert.
     const auto start_of = [&](int64_t group) {
       return group == 0 ? 0 : group > groups ? rows : *ends_.at(frame, 0).at<int64_t>(0, group - 1);
     };

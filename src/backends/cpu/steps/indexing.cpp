@@ -1,5 +1,5 @@
-// Gather and scatter. Both move items between a list, which has one for each position in the indices, and a table,
-// which the indices point into. An item is what the table holds along its remaining axes.
+// Gather and scatter. Both move items between a table, which the indices point into, and a list, which has an item for
+// each position in the indices. An item is a slice of the table along the axes that are not indexed.
 #include <algorithm>
 
 #include "backends/cpu/kernels/convert.h"
@@ -39,14 +39,14 @@ class Items {
   int64_t count(const Frame& frame) const { return list_positions_.elements(frame); }
   int64_t item_size(const Frame& frame) const { return in_table_.elements(frame); }
 
-  /// Neighbouring items, or, if an item has several matrices, the same one of each.
+  /// Consecutive items of the list. If an item consists of several matrices, a run covers the same matrix of each.
   struct Run {
-    /// Before any shift.
+    /// The item at offset 0 of the table.
     Matrix table;
-    /// Where each lies in the table, in elements.
+    /// The offset of each item in the table, in elements.
     std::span<const int64_t> offsets;
     Matrix list;
-    /// Elements from one to the next in the list.
+    /// The distance between items in the list, in elements.
     int64_t step;
     int64_t rows;
     int64_t columns;
@@ -141,7 +141,7 @@ class GatherStep : public Step {
   Items items_;
 };
 
-/// The result holds the base already. Updates may meet in one place, so one thread makes them all, in order.
+/// The result already holds the base tensor. Indices may repeat, so one thread applies all the updates in order.
 class ScatterStep : public Step {
  public:
   ScatterStep(Lowering& lowering, const plan::Task& task, ir::Value node)

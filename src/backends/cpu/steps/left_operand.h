@@ -7,23 +7,23 @@
 
 namespace lowbeam::cpu {
 
-/// The left factor of a matmul, as one matrix with dense rows for each matrix of the right factor.
+/// The left operand of a matmul, as one matrix with dense rows for each matrix of the right operand.
 class LeftOperand {
  public:
-  /// It adds a step that copies the operand, unless it can be read where it lies.
+  /// Adds a step that copies the operand, unless it can be read in place.
   LeftOperand(Lowering& lowering, const plan::Task& task);
 
-  /// Floats; or, for a factor that is quantized already, its bytes.
+  /// The operand's floats, or its 8-bit integers if it is already quantized.
   const Matrices& elements() const { return elements_; }
   bool is_quantized() const { return is_quantized_; }
 
-  /// For a quantized one: the rows of all matrices, as the integer tile reads them. The threads share the work.
+  /// For a quantized operand: packs the rows of all matrices for the integer tile, in parallel.
   IntegerRows prepare(const Frame& frame, Scratch::Scope& scope) const;
 
  private:
   bool is_quantized_;
   Matrices elements_;
-  /// For bytes, a column of their zero points.
+  /// For 8-bit elements, a column with each row's zero point.
   std::optional<Matrices> zeros_;
 };
 

@@ -30,7 +30,7 @@ Matrices Lowering::matrices(const plan::View& view) {
   outliner_.use(view.buffer);
   buffers_of_steps_.back().insert(view.buffer);
   const auto axis = [&](int index) -> Matrices::Axis {
-    // Nothing steps along an axis of size 1, and kernels are quickest with a stride of 1.
+    // The stride of an axis of size 1 is never used, and kernels are fastest with a stride of 1.
     if (index < 0 || view.shape[index] == 1) return {size(1), size(index == view.rank() - 1 ? 1 : 0)};
     return {size(view.shape[index]), size(view.strides[index])};
   };
@@ -92,7 +92,7 @@ void Lowering::list_weights_of_steps() {
 void Lowering::add_control(const plan::Task& task) {
   outliner_.add_control(task);
   plan_.size_bounds.push_back(plan_.sizes.size());
-  sizes_.clear();  // a segment in a loop may never run, so none relies on another's sizes
+  sizes_.clear();  // a segment in a loop may never run, so segments share no sizes
 }
 
 Plan Lowering::finish() && {

@@ -11,14 +11,14 @@
 
 namespace lowbeam::cpu {
 
-/// A plan in the making. A step asks it for the sizes and buffers that it needs, and is then added.
+/// Builds a plan. A step asks it for the sizes and buffers that the step needs, and is then added.
 class Lowering {
  public:
   Lowering(const ir::Graph& graph, std::vector<plan::Buffer> buffers);
 
   const Kernels& kernels() const { return plan_.kernels; }
   Size size(sym::Expr expr);
-  /// A view of lower rank than 2 gets axes of size 1 in front.
+  /// A view of rank less than 2 gets leading axes of size 1.
   Matrices matrices(const plan::View& view);
 
   /// A new dense buffer in the arena.
@@ -26,7 +26,7 @@ class Lowering {
   /// The buffer that holds this weight, a matrix or a stack of them, in a layout other than the dense one.
   int packed(ir::Value weight, Layout layout);
 
-  /// `method` goes before the name that profiles give the step.
+  /// `method` is a prefix for the step's name in profiles.
   void add(std::unique_ptr<const Step> step, const plan::Task& task, sym::Expr flops = 0,
            const std::string& method = "");
   void add(std::unique_ptr<const Step> step, const plan::HorizontalGroup& group, sym::Expr flops);
@@ -42,7 +42,7 @@ class Lowering {
   plan::Outliner outliner_;
   std::unordered_map<sym::Expr, Size> sizes_;
   std::map<std::pair<int, Layout>, int> packed_by_value_;
-  /// The buffers of each step, the last being the one in the making.
+  /// The buffers that each step uses. The last entry is for the step being built.
   std::vector<std::set<int>> buffers_of_steps_{1};
 };
 
@@ -58,7 +58,7 @@ void lower_scan(Lowering& lowering, const plan::Task& task);
 void lower_scatter(Lowering& lowering, const plan::Task& task);
 void lower_sort(Lowering& lowering, const plan::Task& task);
 
-// Special convolutions. Each gives false, and does nothing, for one that it does not suit.
+// Special cases of convolution. Each returns false, and does nothing, if it does not apply.
 bool lower_depthwise(Lowering& lowering, const plan::Task& task);
 bool lower_narrow_groups(Lowering& lowering, const plan::Task& task);
 bool lower_winograd(Lowering& lowering, const plan::Task& task);

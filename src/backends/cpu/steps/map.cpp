@@ -12,7 +12,7 @@ class MapStep : public Step {
       : program_(lowering, task), needs_whole_rows_(task.group.works_on_rows()) {}
 
   void run(const Frame& frame) const override {
-    /// Elements in one task: several microseconds of work, against the fraction of one that handing it out takes.
+    /// Elements per task: several microseconds of work, against a fraction of a microsecond to schedule it.
     constexpr int64_t kGrain = 1 << 13;
     const int64_t rows = program_.rows(frame);
     const int64_t columns = program_.columns(frame);

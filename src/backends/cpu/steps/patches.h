@@ -5,19 +5,19 @@
 
 namespace lowbeam::cpu {
 
-/// Where the input of each output pixel of a convolution lies. Pixels are counted through the batch and all spatial
+/// Locates the input patch of each output pixel of a convolution. Pixels are numbered across the batch and all spatial
 /// axes. A window is a list of lines, each of which has `width()` taps along the last spatial axis.
 class Patches {
  public:
-  /// Neighbouring pixels of one output row, for which the same taps fall inside the input.
+  /// Adjacent pixels of one output row, for which the same taps fall inside the input.
   struct Run {
-    /// Counted from the first pixel asked for.
+    /// Relative to the first pixel that was requested.
     int64_t first;
     int64_t pixels;
-    /// The taps of each line that fall inside.
+    /// The range of taps in each line that fall inside the input.
     int64_t first_tap;
     int64_t taps;
-    /// For each line, the channels of the first pixel's first such tap; null for a line in the padding.
+    /// For each line, the input channels under the first pixel's `first_tap`. Null for a line that lies in the padding.
     std::span<void* const> lines;
   };
 
@@ -28,7 +28,7 @@ class Patches {
   int64_t pixels_per_image(const Frame& frame) const { return count(frame) / frame[images_.columns.size]; }
   int64_t width() const { return width_; }
   int64_t taps() const { return width_ * std::ssize(lines_); }
-  /// Elements from one pixel's input to the next one's, and from one tap of a line to the next.
+  /// The distances, in elements, between the inputs of adjacent pixels and between adjacent taps of a line.
   int64_t pixel_step(const Frame& frame) const { return frame[axes_.back().step] * window_.stride.back(); }
   int64_t tap_step(const Frame& frame) const { return frame[axes_.back().step] * window_.dilation.back(); }
 
@@ -45,8 +45,8 @@ class Patches {
     }
   }
 
-  /// Writes the patches of a block, whose rows are pixels and whose columns are channels: by pixel, tap and channel.
-  /// They have the input's dtype, and each byte of the padding is `fill`.
+  /// im2col: writes the patches of a block, whose rows are pixels and whose columns are channels, as [pixel, tap,
+  /// channel]. They have the input's dtype, and each byte of the padding is `fill`.
   void write_out(const Frame& frame, Scratch& scratch, const Block& block, void* patches, uint8_t fill = 0) const;
 
  private:
@@ -68,7 +68,7 @@ class Patches {
   std::vector<Extents> lines_;
 };
 
-/// By the direct method, whichever is used, so that profiles can be compared.
+/// Counts the direct method's FLOPs whichever method is used, so that profiles are comparable.
 inline sym::Expr convolution_flops(ir::Value matmul) {
   return 2 * sym::product(matmul.shape()) * matmul.input(1).size(1);
 }

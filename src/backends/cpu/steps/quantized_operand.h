@@ -7,13 +7,13 @@
 
 namespace lowbeam::cpu {
 
-/// A right factor that is a `Dequantize`.
-/// Of its integers, scale and zero, each is packed beforehand if it is a weight, and else on the way.
+/// A matmul's right operand that is a `Dequantize`. Its integers, scale and zero point are each packed ahead of time if
+/// they are a weight, and on the fly otherwise.
 class QuantizedOperand {
  public:
   QuantizedOperand(Lowering& lowering, const plan::Task& task);
 
-  /// Some columns of one of the matrices, from a multiple of the panels' width on.
+  /// `count` columns of one of the matrices. `first` must be a multiple of the panel width.
   QuantizedPanels panels(const Frame& frame, Scratch::Scope& scope, int64_t matrix, int64_t first, int64_t count) const;
 
  private:

@@ -1,4 +1,4 @@
-// Scans and sorts: they go through a row in order, so threads share out whole rows.
+// Scans and sorts. They process a row sequentially, so threads divide the work by whole rows.
 #include <algorithm>
 #include <numeric>
 

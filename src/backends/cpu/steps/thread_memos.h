@@ -6,8 +6,8 @@
 
 namespace lowbeam::cpu {
 
-/// Numbers that each thread keeps from one task of a loop to the next. A thread mostly gets neighbouring tasks, so what
-/// those have in common is made about once for each thread, with no barrier in between.
+/// A per-thread cache of one array, kept from one task of a parallel loop to the next. A thread mostly gets consecutive
+/// tasks, so data that they share is computed about once per thread, without a barrier.
 template <class T>
 class ThreadMemos {
  public:
@@ -19,7 +19,7 @@ class ThreadMemos {
     std::fill_n(keys_, frame.pool.size(), -1);
   }
 
-  /// Calls `make(numbers)` first, unless the thread last asked for the same key.
+  /// Returns the thread's array. Calls `make(array)` to fill it first, unless the thread last asked for the same key.
   T* get(int thread, int64_t key, const auto& make) const {
     T* numbers = numbers_ + thread * size_;
     if (keys_[thread] != key) {

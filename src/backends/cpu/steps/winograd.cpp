@@ -1,6 +1,6 @@
 // A 3x3 convolution by Winograd's method. A task transforms a few tiles of the input, multiplies them by a band of the
 // filters, and transforms the products back, all within L2. The method mixes the pixels of a tile, so the few results
-// that a NaN or a huge neighbour has spoilt are computed again, by the direct method.
+// that a NaN or a huge neighbour has corrupted are recomputed by the direct method.
 #include <algorithm>
 #include <bit>
 
@@ -67,7 +67,7 @@ class WinogradStep : public Step {
   }
 
  private:
-  /// Counted in tiles.
+  /// `row` and `column` count tiles.
   struct TileIndex {
     int64_t image;
     int64_t row;
@@ -88,14 +88,14 @@ class WinogradStep : public Step {
     TileIndex index_of(int64_t tile) const { return {tile / across / down, tile / across % down, tile % across}; }
   };
 
-  /// An odd number of cache lines, so that the planes of one tile do not meet in one set of the cache.
+  /// An odd number of cache lines, so that the planes of one tile do not map to the same cache set.
   static int64_t plane_size(int64_t tiles, int64_t channels) { return round_up(tiles * channels, 32) + 16; }
 
   Square planes_at(float* data, int64_t tiles, int64_t channels) const {
     return {data, (tile_ + 2) * plane_size(tiles, channels), plane_size(tiles, channels)};
   }
 
-  /// The channels of the input's pixels under a square window, whose corner is given as an output pixel.
+  /// Pointers to the channels of each input pixel under a square window. Its corner is given in output coordinates.
   std::array<const float*, kMaxPlanes> window(const Frame& frame, int64_t image, int64_t top, int64_t left,
                                               int side) const {
     const Matrix input = images_.at(frame, image);
@@ -171,7 +171,7 @@ class WinogradStep : public Step {
   int64_t channels_;
   int64_t columns_;
   ir::Axes padding_;
-  /// Their elements are pixels.
+  /// One matrix per image, whose elements are pixels.
   Matrices images_;
   Size height_;
   Size width_;
@@ -190,13 +190,13 @@ bool suits_winograd(ir::Value matmul) {
          matmul.input(0).size(-1).constant_term() >= WinogradFilters::kMinChannels;
 }
 
-/// The layout of the filters that should be quickest for one image, by a count of multiplications and their like.
+/// Picks the filter layout that should be fastest for one image, with a cost model that counts multiplications.
 Layout best_layout(ir::Value matmul, int64_t panel_width) {
-  /// With fewer rows than this, a product waits for its weights.
+  /// With fewer rows than this, a matmul is bound by loading its weights.
   constexpr int64_t kMinRows = 16;
-  /// For transforming one number.
+  /// The cost of transforming one number, in multiplications.
   constexpr int64_t kTransformCost = 12;
-  /// Transformed filters are up to four times as large. Beyond this, memory counts for more than speed.
+  /// Transformed filters are up to four times as large. Beyond this size, memory matters more than speed.
   constexpr int64_t kMaxBytes = 40 << 20;
   const auto side = [&](int axis) {
     constexpr int64_t kTypical = 32;

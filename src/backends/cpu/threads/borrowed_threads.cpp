@@ -12,12 +12,12 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
-/// Notices when the loops of one calling thread, which has a team to itself, spend their time waiting for the team.
+/// Detects when one calling thread, which has its own OpenMP team, spends its loops waiting for that team.
 class StallDetector {
  public:
   bool is_stalled(Clock::time_point now) const { return now < stalled_until_; }
 
-  /// A loop has ended `now`, and has spent this long on something else than its tasks.
+  /// Records a loop that ended at `now` and spent `waited` outside its tasks.
   void add(Clock::time_point now, Clock::duration waited) {
     if (waited < kMinStall) return;
     if (now - window_start_ > kWindow) {
@@ -28,11 +28,11 @@ class StallDetector {
   }
 
  private:
-  /// Waking a sleeping thread takes less than this, and a time slice more.
+  /// Waking a sleeping thread takes less than this, and a time slice takes more.
   static constexpr auto kMinStall = 500us;
   static constexpr int kStallsInWindow = 5;
   static constexpr auto kWindow = 100ms;
-  /// Finding a stall again costs some 20 ms, which is 1% of this.
+  /// Detecting a stall again costs about 20 ms, which is 1% of this.
   static constexpr auto kRest = 2s;
 
   Clock::time_point window_start_;
@@ -44,11 +44,11 @@ std::atomic<bool> is_forked_child = false;
 
 }  // namespace
 
-// GCC's, LLVM's and Intel's runtimes all have GOMP_parallel, which is what GCC makes of `#pragma omp parallel`.
+// GCC's, LLVM's and Intel's runtimes all export GOMP_parallel, which GCC calls for `#pragma omp parallel`.
 BorrowedThreads open_mp_threads_of(const std::string& library) {
   using Parallel = void(void (*body)(void*), void* data, unsigned threads, unsigned flags);
   using Query = int();
-  void* handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);  // never closed, so that the functions stay
+  void* handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);  // never closed, so the functions stay loaded
   if (handle == nullptr) return {};
   auto* parallel = reinterpret_cast<Parallel*>(dlsym(handle, "GOMP_parallel"));
   auto* thread_number = reinterpret_cast<Query*>(dlsym(handle, "omp_get_thread_num"));

@@ -7,7 +7,7 @@
 namespace lowbeam::cpu {
 namespace {
 
-/// It moves every few milliseconds, and takes a few nanoseconds to read.
+/// This clock ticks every few milliseconds, and takes a few nanoseconds to read.
 std::chrono::nanoseconds coarse_time() {
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);

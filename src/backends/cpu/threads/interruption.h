@@ -5,15 +5,15 @@
 
 namespace lowbeam::cpu {
 
-/// Asks a caller now and then, on the caller's own thread, whether its call is to stop.
+/// Periodically polls a caller's callback, on the caller's own thread, to see whether the call should stop.
 class Interruption {
  public:
   static constexpr std::chrono::milliseconds kPeriod{50};
 
-  /// `should_stop` may be empty, and must outlive this. A call that is shorter than the period never asks.
+  /// `should_stop` may be empty, and must outlive this object. A call that is shorter than the period never polls it.
   explicit Interruption(const std::function<bool()>& should_stop);
 
-  /// Throws `Interrupted` if the answer is yes. It is cheap enough to call for every task.
+  /// Throws `Interrupted` if the callback returns true. It is cheap enough to call for every task.
   void check();
 
  private:

@@ -29,7 +29,7 @@ void Loop::finish() {
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
-// The rest of the next task, but no more than half of what is left.
+// Claims the rest of the next task, but no more than half of what is left.
 int64_t Loop::pieces_to_claim(const Share& share, int64_t left) const {
   const int64_t pieces = pieces_.load(std::memory_order_relaxed);
   const int64_t next = std::max<int64_t>(share.end.load(std::memory_order_relaxed) - left, 0);
@@ -53,7 +53,7 @@ void Loop::work(int thread) {
   if (done > 0) unfinished_.fetch_sub(done, std::memory_order_release);
 }
 
-// A claim that was sized by an earlier loop's description may span tasks.
+// A claim may span several tasks, if it was sized using an earlier loop's description.
 void Loop::perform(int64_t first, int64_t count, int thread) {
   const int64_t pieces = pieces_.load(std::memory_order_relaxed);
   for (int64_t task = first / pieces; task * pieces < first + count; ++task) {

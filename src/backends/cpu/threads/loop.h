@@ -9,26 +9,26 @@
 
 namespace lowbeam::cpu {
 
-/// Where one caller puts its parallel loops, one after another, for any thread to help with. Each thread starts on a
-/// run of neighbouring tasks, and then helps the others with theirs.
+/// A work-stealing parallel loop, which one caller reuses for all its loops and any thread can help with. Each thread
+/// starts on its own range of consecutive tasks, and then steals from the other threads' ranges.
 ///
 /// A thread relies on a loop's description only while it holds one of that loop's tasks, and the caller replaces the
-/// description only when all tasks are done. So a thread that arrives late, even loops late, does no harm.
+/// description only when all tasks are done. So a thread that arrives late, even several loops late, does no harm.
 class Loop {
  public:
   explicit Loop(int threads) : shares_(threads) {}
 
-  /// `body` must last until `finish`.
+  /// `body` must stay alive until `finish` returns.
   void start(int64_t tasks, int64_t pieces, const PoolHandle::Body& body);
-  /// Does tasks until none is left to claim.
+  /// Runs tasks until none is left to claim.
   void work(int thread);
-  /// Waits for tasks, never for threads, so one that is asleep or descheduled only costs its help.
+  /// Waits for tasks, never for threads, so a sleeping or descheduled thread that holds no task delays nothing.
   void wait() const;
-  /// Waits. If any task has thrown, the lowest one's exception is passed on.
+  /// Waits, and then rethrows the exception of the lowest-numbered task that threw, if any did.
   void finish();
 
  private:
-  /// The pieces from `end - left` up to `end`.
+  /// One thread's unclaimed pieces: the range [end - left, end).
   struct alignas(64) Share {
     std::atomic<int64_t> left = 0;
     std::atomic<int64_t> end = 0;
@@ -47,7 +47,7 @@ class Loop {
   std::atomic<int64_t> pieces_ = 1;
 };
 
-/// A loop in a thread pool's list, which one caller at a time has to itself.
+/// A node in a thread pool's linked list of loops. One caller at a time owns it.
 struct LoopSlot {
   Loop loop;
   LoopSlot* next;

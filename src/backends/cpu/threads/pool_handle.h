@@ -13,21 +13,21 @@ class ThreadPool;
 class Interruption;
 struct LoopSlot;
 
-/// The pieces of a task from `first` up to `end`, out of `pieces`.
+/// The pieces [first, end) of a task that is divided into `pieces`.
 struct Portion {
   int64_t task;
   int64_t first;
   int64_t end;
   int64_t pieces;
 
-  /// Where it starts among the task's items, and how many it has, which may be none. Cuts fall on a `multiple`.
+  /// Returns the portion's first item and item count, which may be 0. Portions are cut at multiples of `multiple`.
   std::pair<int64_t, int64_t> of(int64_t items, int64_t multiple) const {
     const auto cut = [&](int64_t piece) { return std::min(round_up(items * piece / pieces, multiple), items); };
     return {cut(first), cut(end) - cut(first)};
   }
 };
 
-/// One caller's use of a thread pool, for the parallel loops of one call. That caller is thread 0.
+/// A call's handle on a thread pool, through which it runs its parallel loops. The calling thread is thread 0.
 class PoolHandle {
  public:
   using Body = FunctionRef<void(const Portion&, int thread)>;
@@ -40,13 +40,13 @@ class PoolHandle {
 
   int size() const { return size_; }
 
-  /// Calls `body(task, thread)` for each task below `count`. If any throw, the lowest one's exception is passed on.
+  /// Calls `body(task, thread)` for each task below `count`. Rethrows the exception of the lowest task that threw.
   void run(int64_t count, const auto& body) {
     run(count, 1, [&](const Portion& portion, int thread) { body(portion.task, thread); });
   }
 
-  /// The same for tasks that can be cut into `pieces`, at some cost: calls `body(portion, thread)`. A portion is a
-  /// whole task until the work runs short. Then they get smaller, so that all threads finish together.
+  /// The same for tasks that can be split into `pieces` at some cost; it calls `body(portion, thread)`. Portions are
+  /// whole tasks until little work remains, and then shrink so that all threads finish together.
   void run(int64_t count, int64_t pieces, const auto& body) {
     if (count * pieces > 1 && size_ > 1) {
       share(count, pieces, body);

@@ -21,7 +21,7 @@ int processors_in_affinity_mask() {
   return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
 
-/// No limit is "max" in version 2, and -1 in version 1.
+/// An unlimited quota reads "max" in version 2, and -1 in version 1.
 std::optional<int> quota_in(const std::string& folder) {
   int64_t quota = 0;
   int64_t period = 0;

@@ -34,7 +34,7 @@ std::error_code ThreadPool::start_workers() {
 }
 
 ThreadPool::~ThreadPool() {
-  if (getpid() != process_) {  // after a fork the helpers exist only in the parent, and joining one would never return
+  if (getpid() != process_) {  // after a fork the workers exist only in the parent, and joining one would never return
     std::ignore = workers_.release();
     return;
   }
@@ -68,7 +68,7 @@ void ThreadPool::work_on(Loop& loop) {
     const bool has_borrowed = borrowed_(size_, work);
     is_borrowing_.store(has_borrowed, std::memory_order_relaxed);
     if (has_borrowed) return;
-    // The loop is under way, and comes to its end with any number of helpers.
+    // Failing to start workers is harmless here: the loop completes with any number of them.
     if (!has_workers_.exchange(true)) std::ignore = start_workers();
   }
   if (callers_.load(std::memory_order_relaxed) < size_) wake();

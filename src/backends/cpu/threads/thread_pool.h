@@ -15,11 +15,11 @@ namespace lowbeam::cpu {
 class Loop;
 struct LoopSlot;
 
-/// Helper threads, which any number of callers share, each through a `PoolHandle`. For each caller beyond the first
-/// one helper rests, so that busy threads do not outnumber `size` until the callers alone do.
+/// Worker threads that any number of callers share, each through a `PoolHandle`. One worker sleeps for each caller
+/// beyond the first, so that busy threads do not outnumber `size` unless the callers alone do.
 class ThreadPool {
  public:
-  /// `size` counts one caller. It starts threads of its own when it first cannot borrow them.
+  /// `size` includes one calling thread. With `borrowed`, the pool starts its own threads only once borrowing fails.
   explicit ThreadPool(int size, BorrowedThreads borrowed = {});
   ~ThreadPool();
   ThreadPool(const ThreadPool&) = delete;
@@ -30,10 +30,10 @@ class ThreadPool {
  private:
   friend class PoolHandle;
 
-  /// From `enter` to `leave`, helpers do not go to sleep between loops. Waking one can take milliseconds.
+  /// Between `enter` and `leave`, workers do not sleep between loops, because waking one can take milliseconds.
   LoopSlot& enter();
   void leave(LoopSlot& slot);
-  /// Does the tasks of a loop that has been started, with whatever help there is.
+  /// Runs the tasks of a started loop on the calling thread and on any threads that are available.
   void work_on(Loop& loop);
 
   std::error_code start_workers();
@@ -45,7 +45,7 @@ class ThreadPool {
   const BorrowedThreads borrowed_;
   const pid_t process_;
   std::unique_ptr<std::vector<std::thread>> workers_;
-  /// A list that only grows, so that helpers can walk it at any time.
+  /// The list only grows, so that workers can walk it at any time.
   std::atomic<LoopSlot*> slots_ = nullptr;
   std::atomic<uint32_t> round_ = 0;
   std::atomic<int> callers_ = 0;

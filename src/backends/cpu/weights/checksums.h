@@ -9,10 +9,10 @@
 
 namespace lowbeam::cpu {
 
-/// Of 128 bits, so that no two different runs of bytes share one by accident.
+/// 128 bits, so that accidental collisions can be ignored.
 using Checksum = std::array<uint64_t, 2>;
 
-/// That of every byte of each run. It does not depend on the number of threads.
+/// A checksum over all the bytes of each run. The results do not depend on the number of threads.
 std::vector<Checksum> checksums_of(std::span<const Bytes> runs, PoolHandle& pool);
 
 }  // namespace lowbeam::cpu

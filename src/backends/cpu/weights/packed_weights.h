@@ -9,21 +9,20 @@
 
 namespace lowbeam::cpu {
 
-/// All of a plan's weights, in memory of their own, in the order that its steps read them. Any number of sessions may
-/// share them.
+/// A private copy of all of a plan's weights, in the layouts that its steps read. Any number of sessions may share it.
 class Weights : public WeightSupply {
  public:
-  /// Throws if they would fill the machine's memory.
+  /// Throws if the weights would fill the machine's memory.
   Weights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, PoolHandle& pool);
 
-  /// Gives one of `plan.weights` new elements, of its type. No call may be under way.
+  /// Replaces the elements of `plan.weights[index]` by others of the same type. No call may be running.
   void set(size_t index, const Tensor& elements, PoolHandle& pool);
 
   void place(std::span<std::byte*> buffers) const override;
 
-  /// Not so after a transform that rounds.
+  /// False for Winograd layouts, whose transform is lossy.
   bool can_read_back(size_t index) const { return winograd_tile(plan_.weights[index].layout) == 0; }
-  /// The elements of one of `plan.weights`, as the source gave them.
+  /// The elements of `plan.weights[index]`, as the source gave them.
   Tensor read_back(size_t index) const;
 
  private:

@@ -9,7 +9,7 @@
 namespace lowbeam::cpu {
 namespace {
 
-/// How much of a source is read before its pages go back.
+/// How much of a source is read before its pages are released.
 constexpr int64_t kPieceBytes = 1 << 20;
 
 Panels panels_of(const Plan& plan, const ir::Type& type, void* data = nullptr) {
@@ -22,7 +22,7 @@ IntegerPanels integer_panels_of(const Plan& plan, const WeightBuffer& buffer, st
           type.shape.end()[-2].constant_term(), plan.kernels.panel_width};
 }
 
-/// Matrices, rows and columns.
+/// The shape as [matrices, rows, columns].
 Extents as_stack(const ir::Type& type) { return ir::static_sizes(ir::padded(type.shape, 3)); }
 
 WinogradFilters winograd_filters(const Plan& plan, const WeightBuffer& buffer, std::byte* data = nullptr) {
@@ -46,7 +46,7 @@ void in_pieces(const Tensor& source, int axis, int64_t granule, PoolHandle& pool
   pool.run(ceil_quotient(size, length), [&](int64_t task, int /*thread*/) {
     const Tensor piece = source.sliced(axis, task * length, std::min(length, size - task * length));
     take(task * length, piece);
-    // A piece that is spread thinly through the source shares its pages with the pieces to come.
+    // A piece with gaps in it shares its pages with later pieces, so those pages are released only at the end.
     if (piece.bytes().size() <= piece.dense_size()) piece.bytes().give_back_pages();
   });
   source.bytes().give_back_pages();
@@ -59,7 +59,7 @@ void copy_in_pieces(const Tensor& source, const Bytes& memory, PoolHandle& pool)
             [&](int64_t start, const Tensor& piece) { to.sliced(0, start, piece.shape()[0]).copy_from(piece); });
 }
 
-/// `all` is panels of either kind.
+/// `all` is `Panels` or `IntegerPanels`.
 void pack_in_pieces(const Kernels& kernels, const Tensor& stack, const auto& all, PoolHandle& pool) {
   for (int64_t i = 0; i < matrix_count(stack); ++i) {
     const auto panels = all.after(i, stack.shape().back());
@@ -120,7 +120,7 @@ Tensor read_stored(const Plan& plan, const WeightBuffer& buffer, const Bytes& me
   const ir::Type& type = buffer.weight.type;
   const Extents shape = ir::static_sizes(type.shape);
   if (buffer.layout == Layout::kDense) return {type.dtype, shape, memory};
-  // Most were transposed on the way in, and this order makes those dense again.
+  // Most weights were transposed before packing, and this order makes the original dense again.
   const int last = static_cast<int>(shape.size()) - 1;
   const ir::Axes order = ir::moving_order(last + 1, last, last - 1);
   Tensor stack = Tensor::uninitialized(type.dtype, ir::permuted(shape, order)).permuted(order);

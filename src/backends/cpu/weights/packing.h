@@ -1,5 +1,5 @@
-// Between a weight's elements and the layout that steps read it in. A source is read a small piece at a time, and each
-// piece's pages are given back if it is a mapped file.
+// Converts weights to and from the layouts that steps read. A source is read a small piece at a time, and if it is a
+// mapped file, each piece's pages are released afterwards.
 #pragma once
 
 #include "backends/cpu/plan.h"
@@ -7,13 +7,13 @@
 
 namespace lowbeam::cpu {
 
-/// A multiple of a cache line.
+/// The size in bytes, which is a multiple of a cache line.
 int64_t stored_size(const Plan& plan, const WeightBuffer& buffer);
 
-/// `memory` has the stored size.
+/// `memory` must have `stored_size` bytes.
 void store(const Plan& plan, const WeightBuffer& buffer, const Tensor& elements, const Bytes& memory, PoolHandle& pool);
 
-/// The elements that were stored. The layout must not be Winograd's, whose transform rounds.
+/// The inverse of `store`. The layout must not be a Winograd one, whose transform is lossy.
 Tensor read_stored(const Plan& plan, const WeightBuffer& buffer, const Bytes& memory);
 
 /// A dense copy.

@@ -7,8 +7,8 @@
 
 namespace lowbeam::cpu {
 
-/// The outputs of a legal graph with no inputs. Those that take heavy arithmetic come from an engine. The others come
-/// from the reference evaluator, which makes no copy of a weight that is merely rearranged.
+/// Computes the outputs of a legal graph that has no inputs. Outputs that need heavy arithmetic are computed by the
+/// engine, and the others by the reference evaluator, which does not copy a weight that is only rearranged.
 std::vector<Tensor> run_preparation(const ir::Graph& preparation, const ir::Weights& weights, int threads);
 
 /// Compiles any graph that has no weights and no symbolic sizes, and runs it once.

@@ -35,7 +35,7 @@ class Store {
     return store;
   }
 
-  /// Fills in those that it has.
+  /// Fills in the entries of `wanted` that the store holds.
   void look_up(Packed& wanted) {
     const std::lock_guard lock(mutex_);
     for (auto& [key, memory] : wanted) {
@@ -54,8 +54,8 @@ class Store {
   std::map<Key, std::weak_ptr<const Bytes>> weights_;
 };
 
-/// Weights that are packed together lie in one block, for the sake of huge pages. Each gives its own pages back when it
-/// goes, as another may keep the block for much longer.
+/// Weights that are packed together share one allocation, to benefit from huge pages. Each releases its own pages when
+/// it is freed, because another may keep the allocation alive for much longer.
 std::shared_ptr<const Bytes> releasing_pages(const Bytes& part) {
   const auto release = [](const Bytes* bytes) {
     const int64_t page = sysconf(_SC_PAGESIZE);

@@ -10,11 +10,11 @@
 
 namespace lowbeam::cpu {
 
-/// A plan's weights, which never change. They come from a store for the whole process, whose key is a weight's
-/// elements and layout. So any number of plans have one packed copy between them, which goes with the last of them.
+/// A plan's immutable weights, taken from a process-wide store that is keyed by a weight's contents and layout. Any
+/// number of plans therefore share one packed copy, which is freed with the last of them.
 class SharedWeights : public WeightSupply {
  public:
-  /// Throws if the new ones would fill the machine's memory.
+  /// Throws if the weights that are not yet in the store would fill the machine's memory.
   SharedWeights(const Plan& plan, const std::function<Tensor(const ir::Weight&)>& source, PoolHandle& pool);
 
   void place(std::span<std::byte*> buffers) const override;
