@@ -71,7 +71,7 @@ class ConvolutionStep : public Step {
         patches_.write_out(frame, scratch, {row, block.rows, group * frame[channels_], frame[channels_]}, floats);
       });
       filters_.compute(frame, scratch, {patches, DType::kF32, depth, 1}, {group, column}, block,
-                       filters_.address_of(frame, {group, column + width}));
+                       filters_.address_of(frame, {group, column + width}), FusedMatMul::kAlwaysPack);
     });
   }
 
@@ -104,7 +104,8 @@ class ConvolutionStep : public Step {
       } else {
         auto* patches = scope.take<float>(count * depth);
         float_patches_.value().write_out(frame, scratch, inputs, patches);
-        filters_.compute(frame, scratch, {patches, DType::kF32, depth, 1}, {0, block.first_column}, results, nullptr);
+        filters_.compute(frame, scratch, {patches, DType::kF32, depth, 1}, {0, block.first_column}, results, nullptr,
+                         FusedMatMul::kAlwaysPack);
       }
     }
   }

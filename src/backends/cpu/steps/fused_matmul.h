@@ -17,6 +17,9 @@ class FusedMatMul {
     int64_t first;
   };
 
+  /// Pass this as `all_rows` to never read the right operand in place, however few rows there are.
+  static constexpr int64_t kAlwaysPack = std::numeric_limits<int64_t>::max();
+
   FusedMatMul(Lowering& lowering, const plan::Task& task);
 
   /// The number of columns in one matrix.
@@ -35,7 +38,7 @@ class FusedMatMul {
   /// `all_rows` is the row count of the whole matmul. It selects the kernel, so that results do not depend on how the
   /// rows are divided among threads.
   void compute(const Frame& frame, Scratch& scratch, const Matrix& left, Columns right, const Block& block,
-               const void* next, int64_t all_rows = std::numeric_limits<int64_t>::max()) const;
+               const void* next, int64_t all_rows) const;
   /// The same when both operands are quantized.
   void compute(const Frame& frame, Scratch& scratch, const IntegerRows& left, Columns right, const Block& block) const;
 
