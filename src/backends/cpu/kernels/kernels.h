@@ -1,4 +1,6 @@
 // The table of inner loops. Kernels take pointers and sizes, know nothing of the graph, and run on the calling thread.
+//
+// A matmul's rows, columns and depth are BLAS's M, N and K. A matrix has dense rows if its column stride is 1.
 #pragma once
 
 #include <array>
