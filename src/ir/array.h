@@ -1,8 +1,8 @@
-// A value that knows its builder, so that formulas can be written as formulas:
+// `Array` pairs a value with its builder, so that graphs can be written as formulas:
 //
 //   where(x > 0, x, alpha * expm1(x))
 //
-// Operands broadcast. Dtypes are never promoted, and a number takes the dtype of the array beside it.
+// Operands broadcast as in NumPy. Dtypes are never promoted, and a number takes the dtype of the other operand.
 #pragma once
 
 #include <concepts>
@@ -13,7 +13,7 @@ namespace lowbeam::ir {
 
 class Array;
 
-/// An array, or a number or size that stands beside one.
+/// An operand of a formula: an array, a number or a symbolic size.
 class Term {
  public:
   // NOLINTBEGIN(*-explicit-*)
@@ -23,7 +23,7 @@ class Term {
   Term(std::integral auto integer) : held_(Expr(integer)) {}
   // NOLINTEND(*-explicit-*)
 
-  /// As an array; of rank 0 and in the dtype of `other`, if it is a number.
+  /// Converts to an array. A number or size becomes one of rank 0, with the dtype of `other`, which must be an array.
   Array beside(const Term& other) const;
 
  private:
@@ -31,7 +31,7 @@ class Term {
   std::variant<Value, double, Expr> held_;
 };
 
-/// A negative axis counts from the end.
+/// A value and the builder that made it. In every method, a negative axis counts from the end.
 class Array {
  public:
   Array() = default;
@@ -47,11 +47,11 @@ class Array {
   Expr size(int axis) const { return shape()[position_of(axis)]; }
   Expr count() const { return sym::product(shape()); }
 
-  /// Another value of the same builder.
+  /// Wraps another value of the same builder.
   Array sibling(Value value) const { return {*builder_, value}; }
-  /// An array of this dtype and shape.
+  /// An array of this dtype and shape, filled with `term`.
   Array filled(const Term& term) const { return term.beside(*this).broadcast(shape()); }
-  /// Each position along one axis, in int64, with size 1 along the others.
+  /// The int64 indices 0, 1, ... along `axis`, with size 1 along the other axes.
   Array positions(int axis) const;
 
   Array cast(DType dtype) const { return sibling(builder_->cast(value_, dtype)); }
@@ -59,13 +59,13 @@ class Array {
 
   Array reshape(const Shape& shape) const { return sibling(builder_->reshape(value_, shape)); }
   Array flatten() const { return reshape({count()}); }
-  /// With axes of size 1 in front, up to this rank.
+  /// Prepends axes of size 1 until the array has at least this rank.
   Array at_least(int rank) const { return reshape(padded(shape(), rank)); }
-  /// With axes of size 1 behind.
+  /// Appends `count` axes of size 1.
   Array with_trailing_axes(int count) const { return reshape(joined(shape(), Shape(count, 1))); }
-  /// Replaces `count` axes by others that have as many elements.
+  /// Replaces the `count` axes starting at `first` by `sizes`, which must have as many elements.
   Array regroup(int first, int count, const Shape& sizes) const;
-  /// `count` axes as one.
+  /// Flattens the `count` axes starting at `first` into one.
   Array merge(int first, int count) const;
   Array unsqueeze(int axis) const;
   Array squeeze(const Axes& axes) const;
@@ -74,17 +74,17 @@ class Array {
   Array move_axis(int from, int to) const;
   Array broadcast(const Shape& shape) const { return sibling(broadcast_to(*builder_, value_, shape)); }
   Array slice(int axis, Expr start, Expr length, int64_t step = 1) const;
-  /// Without the axis.
+  /// Selects one index along `axis`, and drops the axis.
   Array at(int axis, Expr position) const { return slice(axis, position, 1).squeeze({axis}); }
 
-  /// The reduced axes stay, with size 1.
+  /// Keeps the reduced axes, with size 1.
   Array reduce(ReduceKind kind, const Axes& axes) const;
   Array sum(const Axes& axes) const { return reduce(ReduceKind::kSum, axes); }
   Array max(const Axes& axes) const { return reduce(ReduceKind::kMax, axes); }
   Array min(const Axes& axes) const { return reduce(ReduceKind::kMin, axes); }
   Array mean(const Axes& axes) const;
   Array scan(ReduceKind kind, int axis) const;
-  /// The positions of the first `count` elements in sorted order, or of all.
+  /// The indices of the first `count` elements in sorted order. By default, of all elements.
   Array argsort(int axis, bool descending = false, std::optional<Expr> count = std::nullopt) const;
 
   // Only argument-dependent lookup finds these, so they never capture arithmetic on plain numbers or sizes.
@@ -111,7 +111,7 @@ class Array {
   Array unary(UnaryKind kind) const { return sibling(builder_->unary(kind, value_)); }
   static Array binary(BinaryKind kind, const Term& a, const Term& b);
 
-  /// The axis, counted from the start. Throws if there is none such.
+  /// Makes a negative axis non-negative. Throws if the axis is out of range.
   int position_of(int axis) const;
 
  private:
@@ -144,13 +144,13 @@ inline Array sigmoid(Array x) { return x.unary(UnaryKind::kSigmoid); }
 inline Array is_nan(Array x) { return Array::binary(BinaryKind::kNotEqual, x, x); }
 inline Array clamp(Array x, const Term& low, const Term& high) { return minimum(maximum(x, low), high); }
 
-/// One of `yes` and `no` is an array.
+/// At least one of `yes` and `no` must be an array.
 Array where(Array condition, const Term& yes, const Term& no);
 
 /// 0, 1, ..., length - 1
 inline Array arange(Builder& b, Expr length) { return {b, b.iota({length})}; }
 
-/// `torch.matmul`, with a result of the operands' dtype or of `dtype`.
+/// `torch.matmul`. The result has `dtype`, which defaults to that of the operands.
 Array matmul(Array x, Array y, std::optional<DType> dtype = std::nullopt);
 
 Array concat(const Arrays& parts, int axis);

@@ -11,7 +11,7 @@
 namespace lowbeam::ir {
 namespace {
 
-/// For a cast or view whose result has the type of its operand.
+/// Whether a cast or view is the identity, given that its result has the type of its operand.
 bool changes_nothing(const Op& op) {
   if (const auto* permute = std::get_if<Permute>(&op)) return std::ranges::is_sorted(permute->order);
   if (const auto* slice = std::get_if<Slice>(&op)) return slice->start == 0 && slice->step == 1;

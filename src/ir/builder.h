@@ -11,34 +11,36 @@
 
 namespace lowbeam::ir {
 
-/// How the names of the sizes that `data_size` makes begin. No other size may be named so.
+/// The prefix of the symbols that `Builder::data_size` creates. No other symbol may use it.
 inline constexpr std::string_view kDataSizePrefix = "data_size_";
 
-/// Makes graphs that are valid by construction. Every node is type-checked as it is added, and what its sizes must
-/// satisfy becomes a requirement. Asking twice for the same node gives the same value, and `finish` keeps only what
-/// the outputs need, so no graph has common subexpressions or dead code.
+/// Builds graphs that are valid by construction. Every node is type-checked as it is added, and each condition on its
+/// sizes that cannot be proved becomes a `Requirement`. Identical nodes are shared, and `finish` keeps only what the
+/// outputs need, so no graph has common subexpressions or dead code.
 class Builder {
  public:
   Builder();
 
-  /// Nodes and requirements from now on come from here.
+  /// Sets the origin of the nodes and requirements that are added from now on.
   void set_origin(Origin origin) { origin_ = std::make_shared<const Origin>(std::move(origin)); }
   const Origin& origin() const { return *origin_; }
   void set_origin_like(Value value) { origin_ = value.node_->origin; }
 
-  /// Adds a node. A cast or view that would change nothing gives its operand, and one of a constant gives a constant.
+  /// Adds a node. A cast or view that changes nothing returns its operand, and a cast or view of a constant is folded.
   Value emit(Op op, std::vector<Value> inputs = {});
 
-  /// The operation of `node`, with its origin, on other operands.
+  /// Adds a node with the operation and origin of `node`, but other operands.
   Value emit_from(Value node, std::vector<Value> inputs);
 
-  /// Throws if the condition can never hold.
+  /// Adds a condition that is checked at run time. Throws if it can never hold.
   void require(Expr condition, std::string reason = "");
 
-  /// An int64 of rank 0 as a size. Unless it is one already, that is a new symbol, whose range every call checks.
+  /// Turns an int64 of rank 0 into a size. Unless the value is a known size already, the result is a new data-dependent
+  /// symbol, whose range is checked at run time.
   Expr data_size(Value integer, sym::Range range = {});
 
-  /// Repeats `turn`, from values to their next ones, while the first is true. Gives the last ones.
+  /// Builds a while loop, and returns the final values of its variables. `body` maps the loop-carried values to those
+  /// of the next iteration. The first of them is the loop's condition.
   std::vector<Value> loop(std::vector<Value> initial,
                           const std::function<std::vector<Value>(const std::vector<Value>&)>& turn);
 
@@ -48,10 +50,10 @@ class Builder {
   Value weight(std::string name, Type type) { return emit(Weight{std::move(name), std::move(type)}); }
   Value constant(Scalar value, Shape shape = {}) { return emit(Constant{value, std::move(shape)}); }
   Value constant_like(Value like, double value) { return constant({like.dtype(), value}, like.shape()); }
-  /// A size in every element.
+  /// A value with the type of `like`, filled with `size`.
   Value size_like(Value like, Expr size) { return broadcast(cast(size_value(size), like.dtype()), like.shape()); }
   Value size_value(Expr size);
-  /// Each element's own index along `axis`.
+  /// A tensor in which each element holds its own index along `axis`.
   Value iota(const Shape& shape, int axis = 0);
 
   Value unary(UnaryKind kind, Value x) { return emit(Unary{kind}, {x}); }
@@ -64,14 +66,14 @@ class Builder {
   Value mul(Value x, double number) { return mul(x, constant_like(x, number)); }
   Value select(Value condition, Value yes, Value no) { return emit(Select{}, {condition, yes, no}); }
   Value cast(Value x, DType dtype) { return emit(Cast{dtype}, {x}); }
-  /// Half precision to float32; anything else stays.
+  /// Casts half precision to float32, and leaves other dtypes unchanged.
   Value widen(Value x) { return is_half(x.dtype()) ? cast(x, DType::kF32) : x; }
 
   Value reshape(Value x, const Shape& shape) { return emit(Reshape{shape}, {x}); }
   Value permute(Value x, const Axes& order) { return emit(Permute{order}, {x}); }
   /// Swaps two axes; negative ones count from the end.
   Value transpose(Value x, int first = -2, int second = -1);
-  /// Also adds axes in front.
+  /// Prepends axes if `shape` has a higher rank.
   Value broadcast(Value x, const Shape& shape);
   Value slice(Value x, int axis, Expr start, Expr length, int64_t step = 1);
 
@@ -87,7 +89,7 @@ class Builder {
   std::vector<Requirement> requirements_;
   std::unordered_set<Expr> required_;
   std::shared_ptr<const Origin> origin_;
-  /// By the id of the integer that each is read from.
+  /// The data-dependent symbols, keyed by the id of the value that each is read from.
   std::unordered_map<int, Expr> data_sizes_;
   int loops_ = 0;
 };

@@ -20,7 +20,7 @@ Value over_rows(Builder& b, ReduceKind kind, Value x) {
 
 Value wide_product(Builder& b, Value x, Value y) { return b.emit(MatMul{compute_type(x.dtype())}, {x, y}); }
 
-// Each definition gives its result in the compute type, and `expand` rounds it.
+// Each definition returns its result in the compute type, and `expand` rounds it.
 
 Value define(Builder& b, const Linear& /*op*/, Inputs in) {
   const Value product = wide_product(b, in[0], in[1]);
@@ -46,7 +46,7 @@ Value define(Builder& b, const Softmax& /*op*/, Inputs in) {
 
 Value define(Builder& b, const Norm& op, Inputs in) {
   Value x = b.widen(in[0]);
-  if (in.size() > 1) {  // in terms of the bare norm, which is all that a target needs to have
+  if (in.size() > 1) {  // reduce to the norm without parameters, so that a target needs only that
     x = b.emit(op, {x});
     x = b.mul(x, b.broadcast(b.widen(in[1]), x.shape()));
     return in.size() > 2 ? b.add(x, b.broadcast(b.widen(in[2]), x.shape())) : x;
@@ -99,7 +99,7 @@ Value define(Builder& b, const GroupedMatMul& /*op*/, Inputs in) {
   return gather(pad(matmul({b, in[0]}, {b, in[1]}, compute_type(in[0].dtype())), 0, 0, 1), {group, rows});
 }
 
-/// The operands of a quantization, with each axis that has blocks split in two, so that they broadcast.
+/// The operands of a `Quantize` or `Dequantize`, with each blocked axis split in two so that they broadcast.
 Arrays split_blocks(Builder& b, Inputs in) {
   Arrays operands = arrays_of(b, {in.begin(), in.end()});
   for (int axis = in[0].rank() - 1; axis >= 0; --axis) {

@@ -4,8 +4,8 @@
 
 namespace lowbeam::ir {
 
-/// What a composite means, in simpler operations. These may be composites again; expanding on ends in primitives.
-/// The composite's operands belong to `builder`.
+/// Builds the definition of a composite from simpler operations. These may be composites too, but repeated expansion
+/// ends in primitives. The composite's operands must belong to `builder`.
 Value expand(Builder& builder, Value composite);
 
 }  // namespace lowbeam::ir

@@ -25,7 +25,8 @@ struct Origin {
 
 struct Node;
 
-/// The result of a node. It is a handle, valid for as long as the builder or any copy of the graph that holds the node.
+/// A handle to a node, and to the tensor that it computes. It stays valid as long as the builder, or any copy of the
+/// graph that holds the node.
 class Value {
  public:
   Value() = default;
@@ -57,7 +58,7 @@ class Value {
   bool is(UnaryKind kind) const { return is<Unary>() && as<Unary>()->kind == kind; }
   bool is(BinaryKind kind) const { return is<Binary>() && as<Binary>()->kind == kind; }
 
-  /// The value of a constant.
+  /// The value, if the node is a `Constant`.
   std::optional<double> number() const {
     return is<Constant>() ? std::optional(as<Constant>()->value.to_double()) : std::nullopt;
   }
@@ -84,11 +85,11 @@ inline const Type& Value::type() const { return node_->type; }
 inline const Origin& Value::origin() const { return *node_->origin; }
 inline int Value::id() const { return node_->id; }
 
-/// A condition on the sizes that could not be proved. Every call checks it as soon as they are known.
+/// A condition on sizes that could not be proved at compile time. Every call checks it as soon as its sizes are known.
 struct Requirement {
   Expr condition;
   Origin origin;
-  /// What the model's author had to say of it, if anything.
+  /// The message of the model's own assertion, if it has one.
   std::string reason{};
 };
 
@@ -96,14 +97,14 @@ inline Type type_of(const Tensor& tensor) {
   return {tensor.dtype(), Shape(tensor.shape().begin(), tensor.shape().end())};
 }
 
-/// The elements behind a graph's `Weight` nodes, by name.
+/// The data of a graph's `Weight` nodes, by name.
 using Weights = std::map<std::string, Tensor, std::less<>>;
 
-/// A function from tensors to tensors. A `Builder` makes it; passes make new ones, and never change it.
+/// An immutable function from tensors to tensors, made by a `Builder`. A pass builds a new graph.
 struct Graph {
   std::vector<Value> inputs;
   std::vector<Value> outputs;
-  /// The inputs and whatever the outputs need, each after its operands.
+  /// The inputs and every node that the outputs need, in topological order.
   std::vector<Value> nodes;
   std::vector<Requirement> requirements;
   std::shared_ptr<const std::deque<Node>> storage;
@@ -111,7 +112,7 @@ struct Graph {
   size_t id_limit() const { return storage->size(); }
 };
 
-/// Something for each value of a graph; `T{}` until it is set.
+/// A side table with a `T` for each value of a graph. Entries start as `T{}`.
 template <class T>
 class PerValue {
  public:
@@ -134,13 +135,13 @@ class PerValue {
 /// How often each value is an operand or an output.
 PerValue<int> count_uses(const Graph& graph);
 
-/// The sizes that a node mentions: its shape, and those among its attributes.
+/// The size expressions that a node uses: its shape, and any among its attributes.
 Shape sizes_in(Value node);
 
-/// The name of the weight that a node is, or that it starts as; else empty.
+/// The name of a `Weight`, or of the weight that initializes a state input. Empty for other nodes.
 std::string weight_name(Value node);
 
-/// The inputs that are written to. Their new values are the last outputs.
+/// The inputs that the graph mutates. Their new values are its last outputs.
 std::vector<Value> written_inputs(const Graph& graph);
 
 /// Whether the graph has a loop, or a size that depends on data.

@@ -8,7 +8,7 @@
 namespace lowbeam::ir {
 namespace {
 
-/// No axis in memory is longer.
+/// An upper bound on the length of any real axis.
 constexpr int64_t kLongest = int64_t{1} << 32;
 
 std::vector<Value> as_indices(Arrays indices) {
@@ -65,7 +65,7 @@ Array pad(Array x, int axis, Expr before, Expr after, const Term& fill) {
   return grown.slice(axis, sym::max(-before, 0), x.size(axis) + before + after);
 }
 
-// By padding, not by gathers, which IREE would fuse into one expression of exponential size.
+// Shifts by padding. IREE would fuse a chain of gathers into one expression of exponential size.
 Array running_total(Array x, const Term& nothing, const std::function<Array(Array, Array)>& combine) {
   const Expr length = x.size(-1);
   for (int64_t step = 1; step < std::min(length.range().max, kLongest); step *= 2) {
@@ -103,7 +103,7 @@ Array search_sorted(Array sorted, Array values, bool right) {
   if (length.range().max <= kShort) {
     return is_before(sorted.unsqueeze(-2), values.unsqueeze(-1)).cast(DType::kI64).sum({-1}).squeeze({-1});
   }
-  sorted = pad(sorted, -1, 1, 0);  // so that a position is also a count, and the empty sequence has one
+  sorted = pad(sorted, -1, 1, 0);  // makes an index equal to a count, and an empty sequence indexable
   Array found = values.cast(DType::kI64).filled(0);
   for (auto step = std::bit_floor<uint64_t>(std::min(length.range().max, kLongest)); step > 0; step /= 2) {
     const Array next = minimum(found + step, length);

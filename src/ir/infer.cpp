@@ -12,7 +12,7 @@
 namespace lowbeam::ir {
 namespace {
 
-/// Sizes that vary count as 1 here, and are checked when a call gives them.
+/// Dynamic sizes count as 1 here, and are checked at run time.
 void check_limits(const Type& type) {
   limits::kRank.check(std::ssize(type.shape), "a tensor");
   int64_t room = 1;
@@ -23,7 +23,7 @@ void check_limits(const Type& type) {
   }
 }
 
-/// One call operator per operation, which checks the operands and gives the type of the result.
+/// The typing rules. Each `operator()` checks the operands of one operation, and returns the type of its result.
 class Rules {
  public:
   Rules(const Op& op, std::span<const Value> inputs) : op_(op), in_(inputs) {}
@@ -362,7 +362,7 @@ class Rules {
     require(sym::equal(sym::mod(filters, groups), 0), [] { return "the groups do not divide the filters"; });
   }
 
-  /// How many places a window has along each axis.
+  /// The output length of a sliding window along each axis.
   Shape places(const Sliding& window, const Shape& lengths, const Shape& size) {
     const auto all_from = [&](int least, const Axes& numbers) {
       return numbers.size() == lengths.size() && std::ranges::all_of(numbers, [&](int n) { return n >= least; });

@@ -9,11 +9,11 @@ namespace lowbeam::ir {
 
 struct Inference {
   Type type;
-  /// What the sizes must satisfy for the node to make sense, less what their ranges prove.
+  /// The conditions on sizes that the node needs, except those that the symbols' ranges already prove.
   std::vector<Expr> conditions;
 };
 
-/// The typing rules, for builder and verifier alike. Throws if the operands can never suit the operation.
+/// Type and shape inference, shared by the builder and the verifier. Throws if the operands are invalid at all sizes.
 Inference infer(const Op& op, std::span<const Value> inputs);
 
 }  // namespace lowbeam::ir

@@ -7,22 +7,22 @@
 
 namespace lowbeam::ir {
 
-/// Which nodes run inside which loop. A graph is flat: a node is in a loop if it depends on one of that loop's
-/// `Carried` values, or on a size that is bound there. So passes need not know of loops, and whatever does not
-/// change from turn to turn is computed before the loop.
+/// Works out which nodes run inside which loop. A graph is flat, with no nested regions: a node is in a loop if it
+/// depends on one of the loop's `Carried` values, or on a size that is bound in the loop. So passes need not know about
+/// loops, and loop invariants are hoisted by construction.
 class Loops {
  public:
   static constexpr int kOutside = 0;
 
-  /// Throws if a loop is not closed, or if something outside reads what is inside.
+  /// Throws if a loop has no `Loop` node, or if a node outside a loop reads a value inside it.
   explicit Loops(const Graph& graph);
 
   bool empty() const { return bodies_.size() == 1; }
 
-  /// The number of the innermost loop that the node is in.
+  /// The number of the innermost loop that contains the node, or `kOutside`.
   int home(Value node) const { return homes_[node]; }
 
-  /// The nodes with this home, each after its operands, less the carried values.
+  /// The nodes whose innermost loop is `loop`, in topological order, without the `Carried` nodes.
   const std::vector<Value>& body(int loop) const { return bodies_.at(loop); }
 
  private:
@@ -30,7 +30,7 @@ class Loops {
   std::map<int, std::vector<Value>> bodies_;
 };
 
-/// The two halves of a `Loop` node's operands.
+/// A `Loop` node's operands are its carried values, followed by their values for the next iteration.
 inline std::vector<Value> carried_by(Value loop) {
   return {loop.inputs().begin(), loop.inputs().begin() + std::ssize(loop.inputs()) / 2};
 }

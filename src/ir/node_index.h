@@ -7,8 +7,8 @@
 
 namespace lowbeam::ir {
 
-/// The ids of nodes, by their hashes. It is one flat array: with an allocation for each entry, every pass would scatter
-/// the heap further, and a deep model would take more than its share of time.
+/// The builder's hash table of node ids. It uses open addressing in one flat array: with an allocation per entry, every
+/// pass would fragment the heap further, and compile time would grow faster than the model's depth.
 class NodeIndex {
  public:
   std::optional<int> find(size_t hash, const auto& is_wanted) const {
@@ -43,7 +43,7 @@ class NodeIndex {
     slots_[place & (slots_.size() - 1)] = slot;
   }
 
-  /// Their number is a power of two, and at most half are taken.
+  /// The number of slots is a power of two, and at most half are occupied.
   std::vector<Slot> slots_ = std::vector<Slot>(16);
   size_t count_ = 0;
 };

@@ -8,7 +8,7 @@
 namespace lowbeam::ir {
 
 void Obstacles::add(const Origin& origin, const std::string& reason) {
-  constexpr int64_t kMostCompared = 1000;  // so that a program of nothing but obstacles takes no quadratic time
+  constexpr int64_t kMostCompared = 1000;  // avoids quadratic time when nearly every call fails
   const auto end = obstacles_.begin() + std::min(std::ssize(obstacles_), kMostCompared);
   const auto same = std::find_if(obstacles_.begin(), end,
                                  [&](const Obstacle& o) { return o.places[0].op == origin.op && o.reason == reason; });

@@ -9,33 +9,35 @@
 
 namespace lowbeam::ir {
 
-/// One operator, and one reason.
+/// An operator that cannot be compiled, with the reason and every place where it occurs.
 struct Obstacle {
   std::vector<Origin> places;
   std::string reason;
 };
 
-/// What stands in the way of importing or lowering a program. All of it is reported at once, so that a user who mends
-/// one thing does not merely meet the next.
+/// Collects the errors found while importing or lowering a program. They are reported together, so that a user need not
+/// fix them one compilation at a time.
 class Obstacles {
  public:
   void add(const Origin& origin, const std::string& reason);
 
   const std::vector<Obstacle>& all() const { return obstacles_; }
 
-  /// Throws `Obstructed` if there are any: one sentence for each, with the first place where it occurs.
+  /// Throws `Obstructed` if there are any obstacles. Its message has a sentence for each, with its first occurrence.
   void report() const;
 
  private:
   std::vector<Obstacle> obstacles_;
 };
 
+/// The error that lists a program's obstacles.
 class Obstructed : public Error {
  public:
-  /// What the importer made of the rest of a program.
+  /// The part of the program that could be imported.
   struct Remains {
-    /// What an operator could not give is a further input, and what it would have read is a further output.
+    /// The results of the operators that failed are extra inputs, and their operands are extra outputs.
     Graph graph;
+    /// The number of leading inputs that are the program's own.
     size_t true_inputs;
   };
 

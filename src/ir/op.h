@@ -1,7 +1,8 @@
-// The operations of the IR. Nothing is implicit: operands have the very shapes and dtypes that the comments say.
+// The operations of the IR. There is no implicit broadcasting or type promotion: operands have exactly the shapes and
+// dtypes that the comments give. A comment that starts with a parenthesized list names the operands, in order.
 //
-// `fields` lists an operation's attributes for printing, parsing and hashing. An attribute that is a Type, a Shape or
-// a DType must be that of the result: the text form does not repeat it.
+// `fields` lists an operation's attributes for printing, parsing and hashing. An attribute that is a Type, a Shape or a
+// DType must equal that of the result, because the text form does not repeat it.
 #pragma once
 
 #include <limits>
@@ -22,13 +23,13 @@ struct NoAttributes {
 
 // Sources
 
-/// For each input that is written to, in order, the graph has one of its last outputs: the new value.
+/// An input of the graph. If it is `written`, its new value is one of the graph's last outputs, in input order.
 struct Input {
   static constexpr std::string_view kName = "input";
   std::string name;
   Type type;
   bool written = false;
-  /// For state that lasts from call to call, the name of the weight that it starts as. State follows the other inputs.
+  /// For state that persists between calls, the name of the weight that initializes it. State inputs come last.
   std::string buffer{};
 
   static void fields(auto& self, auto visit) {
@@ -75,7 +76,7 @@ struct Iota {
   bool operator==(const Iota&) const = default;
 };
 
-// Elementwise. Each computes in `compute_type` of its dtype, and rounds or wraps once.
+// Elementwise operations. Each computes in the `compute_type` of its dtype, and rounds or wraps once.
 
 struct Unary {
   static constexpr std::string_view kName = "unary";
@@ -106,7 +107,7 @@ struct Select : NoAttributes {
   static constexpr std::string_view kName = "select";
 };
 
-// Views: they pick or rearrange elements, and a back end turns them into index arithmetic.
+// Views. They select or rearrange elements, and a backend turns them into index arithmetic.
 
 /// The same elements, in row-major order.
 struct Reshape {
@@ -126,7 +127,7 @@ struct Permute {
   bool operator==(const Permute&) const = default;
 };
 
-/// Repeats axes of size 1. The rank stays.
+/// Repeats axes of size 1. The rank does not change.
 struct Broadcast {
   static constexpr std::string_view kName = "broadcast";
   Shape shape;
@@ -135,7 +136,7 @@ struct Broadcast {
   bool operator==(const Broadcast&) const = default;
 };
 
-/// `length` elements along one axis, all inside it, `step` (at least 1) apart.
+/// Takes `length` elements along one axis, `step` apart. All must be in bounds, and `step` is at least 1.
 struct Slice {
   static constexpr std::string_view kName = "slice";
   int axis = 0;
@@ -170,11 +171,11 @@ struct Gather {
   bool operator==(const Gather&) const = default;
 };
 
-/// (base, updates, index...): a copy of the base after `base[index0, index1, ...] = updates`, with indices as for a
-/// gather. Updates are made in row-major order, so of several to one place the last stays.
+/// (base, updates, index...): a copy of the base after `base[index0, index1, ...] = updates`, with indices as for
+/// `Gather`. Updates are applied in row-major order, so among duplicate indices the last wins.
 struct Scatter {
   static constexpr std::string_view kName = "scatter";
-  /// Whether an update is combined with what is there, by `kind`.
+  /// Whether an update is combined with the existing element, by `kind`, instead of replacing it.
   bool combines = false;
   ReduceKind kind{};
   bool wraps = false;
@@ -184,7 +185,7 @@ struct Scatter {
   bool operator==(const Scatter&) const = default;
 };
 
-/// Each element reduced with those before it along the last axis.
+/// An inclusive scan along the last axis, such as a cumulative sum.
 struct Scan {
   static constexpr std::string_view kName = "scan";
   ReduceKind kind{};
@@ -192,8 +193,8 @@ struct Scan {
   bool operator==(const Scan&) const = default;
 };
 
-/// The int64 positions of the first `count` elements of the last axis in sorted order. Equal elements keep their
-/// order, and NaN is the greatest.
+/// The int64 indices of the first `count` elements of the last axis in sorted order. The sort is stable, and NaN counts
+/// as the greatest value.
 struct ArgSort {
   static constexpr std::string_view kName = "argsort";
   bool descending = false;
@@ -202,7 +203,7 @@ struct ArgSort {
   bool operator==(const ArgSort&) const = default;
 };
 
-/// The reduced axes, given in rising order, stay with size 1. The order of the steps is open.
+/// Reduces over `axes`, which are ascending, and keeps them with size 1. The order of accumulation is unspecified.
 struct Reduce {
   static constexpr std::string_view kName = "reduce";
   ReduceKind kind{};
@@ -213,7 +214,7 @@ struct Reduce {
 };
 
 /// [batch..., M, K] times [batch..., K, N], or [rows..., K] times [K, N]. It accumulates in the `compute_type` of the
-/// operands, and the result has their dtype or that one.
+/// operands. `dtype` is either that type or the operands' own.
 struct MatMul {
   static constexpr std::string_view kName = "matmul";
   DType dtype{};
@@ -222,9 +223,9 @@ struct MatMul {
   bool operator==(const MatMul&) const = default;
 };
 
-// Control
+// Control flow
 
-/// Gives a symbol the value of an int64 of rank 0, and is that value. Later nodes may use the symbol as a size.
+/// Binds a symbol to the value of an int64 of rank 0, and returns that value. Later nodes may use the symbol as a size.
 struct BindSize {
   static constexpr std::string_view kName = "bind_size";
   Expr symbol;
@@ -232,7 +233,8 @@ struct BindSize {
   bool operator==(const BindSize&) const = default;
 };
 
-/// A variable of a loop: its operand in the first turn, and then what the turn before gave. See `loops.h`.
+/// A loop-carried variable. It is its operand in the first iteration, and afterwards the value that the previous
+/// iteration computed. See `loops.h`.
 struct Carried {
   static constexpr std::string_view kName = "carried";
   int loop = 0;
@@ -241,8 +243,8 @@ struct Carried {
   bool operator==(const Carried&) const = default;
 };
 
-/// (carried..., next...): takes turns for as long as the first carried value, a bool of rank 0, is true. A branch is
-/// a loop of one turn or none. Only `Final` reads this node.
+/// (carried..., next...): iterates while the first carried value, a bool of rank 0, is true. A branch is a loop that
+/// runs at most once. Only `Final` may read this node.
 struct Loop {
   static constexpr std::string_view kName = "loop";
   int loop = 0;
@@ -250,7 +252,7 @@ struct Loop {
   bool operator==(const Loop&) const = default;
 };
 
-/// (loop): a carried value after the last turn.
+/// (loop): the value of a carried variable after the last iteration.
 struct Final {
   static constexpr std::string_view kName = "final";
   int index = 0;
@@ -258,7 +260,7 @@ struct Final {
   bool operator==(const Final&) const = default;
 };
 
-// Composites, each with a definition in `definitions.cpp`. They round only their result.
+// Composites. Each is defined by simpler operations in `definitions.cpp`, and rounds only its final result.
 
 /// (x [rows..., K], weight [K, N], bias [N])
 struct Linear : NoAttributes {
@@ -289,7 +291,8 @@ struct Norm {
   bool operator==(const Norm&) const = default;
 };
 
-/// The heart of rotary embeddings: along the last axis, each two runs (a, b) of `span` elements become (-b, a).
+/// The rotate-half step of rotary embeddings. Along the last axis, each pair (a, b) of adjacent blocks of `span`
+/// elements becomes (-b, a).
 struct RotateHalf {
   static constexpr std::string_view kName = "rotate_half";
   int64_t span = 1;
@@ -299,18 +302,18 @@ struct RotateHalf {
 };
 
 /// (query [batch..., L, D], key [batch..., S, D], value [batch..., S, E], then optionally mask [batch..., L, S]).
-/// A float mask is added to the scaled scores; a bool mask hides those where it is false.
+/// A float mask is added to the scaled scores. A bool mask hides the scores where it is false.
 struct Attention {
   static constexpr std::string_view kName = "attention";
-  /// Scores are far too small to change a number below this when they are added to it. A key whose mask is so low has
-  /// a weight of exactly 0, unless all keys are hidden from that query.
+  /// A mask value below this absorbs any score that is added to it. The key then gets a weight of exactly 0, unless the
+  /// query's whole row is masked.
   static constexpr double kHiddenBelow = -1e30;
   double scale = 1;
   /// Query `i` sees the keys up to `i`.
   bool causal = false;
-  /// The score that a bool mask puts in place of a hidden one.
+  /// The value that replaces a score where a bool mask is false.
   double hidden_score = -std::numeric_limits<double>::infinity();
-  /// A query whose scores are all minus infinity gives zeros in SDPA, and NaN where the softmax is written out.
+  /// A fully masked row, whose scores are all minus infinity, gives zeros in SDPA but NaN with an explicit softmax.
   bool masked_row_gives_zero = true;
 
   static void fields(auto& self, auto visit) {
@@ -320,14 +323,14 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
-/// How a window moves, along each axis that it moves along. `before` and `after` are amounts of padding.
+/// The geometry of a sliding window, with one entry per axis. `before` and `after` are amounts of padding.
 struct Sliding {
   Axes stride;
   Axes dilation;
   Axes before;
   Axes after;
 
-  /// How many places a window of `size` has along an axis of `length`.
+  /// The output length for an input of `length` and a window of `size`.
   Expr count(int axis, Expr length, Expr size) const {
     return sym::floor_div(length + before[axis] + after[axis] - (size - 1) * dilation[axis] - 1, stride[axis]) + 1;
   }
@@ -348,9 +351,9 @@ struct Convolution {
   bool operator==(const Convolution&) const = default;
 };
 
-/// A convolution as an engine runs it: (x [N, spatial..., C], weight [M, K, O / M]) gives [N, spatial..., O], with
-/// dtypes as in a matmul. The weight has a column for each output channel, in M matrices of equal width, and a column
-/// runs through the window and then through the channels of its group.
+/// A channels-last convolution in the im2col form that engines run: (x [N, spatial..., C], weight [M, K, O / M]) gives
+/// [N, spatial..., O], with dtypes as for `MatMul`. The weight has a column per output channel, split into M matrices
+/// of equal width. Within a column, the window position is the outer index and the group's input channel the inner.
 struct PatchMatMul {
   static constexpr std::string_view kName = "patch_matmul";
   Axes size;
@@ -364,7 +367,7 @@ struct PatchMatMul {
   bool operator==(const PatchMatMul&) const = default;
 };
 
-/// Reduces each place of a window that has a size along every axis. Padding counts for nothing.
+/// Reduces over a sliding window, which has a size along every axis of the operand. Padding is ignored.
 struct Pool {
   static constexpr std::string_view kName = "pool";
   ReduceKind kind{};
@@ -376,23 +379,23 @@ struct Pool {
   bool operator==(const Pool&) const = default;
 };
 
-/// (x [M, K], weight [G, K, N], ends [G], in int64 and never falling): the rows before `ends[g]` that no earlier group
-/// has are multiplied by `weight[g]`. Rows beyond the last end give zeros.
+/// (x [M, K], weight [G, K, N], ends [G]): the matmul of a mixture of experts. Rows `ends[g - 1]` up to `ends[g]` are
+/// multiplied by `weight[g]`, and rows after the last end give zeros. `ends` is int64 and non-decreasing.
 struct GroupedMatMul : NoAttributes {
   static constexpr std::string_view kName = "grouped_matmul";
 };
 
-/// (x, scale, zero): clamp(round(x / scale) + zero, min, max), as integers. Each step is done in the dtype of x.
+/// (x, scale, zero point): clamp(round(x / scale) + zero, min, max), as integers. Each step is done in the dtype of x.
 ///
-/// Scale and zero have the rank of x, and any dtypes. Along each axis they have one element, or one for each of some
-/// number of equal blocks, so a scale may serve a tensor, a channel, a token or a group.
+/// The scale and zero point have the rank of x, and their own dtypes. Along each axis they have either one element, or
+/// one per block for some number of equal blocks. That covers per-tensor, per-channel, per-token and per-group scales.
 struct Quantize {
   static constexpr std::string_view kName = "quantize";
   int min = 0;
   int max = 0;
   DType dtype{};
-  /// Libraries differ in these two, and so in which way a value near a tie goes. The reciprocal is taken in the
-  /// scale's own dtype.
+  /// Libraries differ in these two details, which decide how a value near a tie rounds. The reciprocal is computed in
+  /// the scale's own dtype.
   bool by_reciprocal = false;
   bool adds_zero_first = false;
 
@@ -403,13 +406,15 @@ struct Quantize {
   bool operator==(const Quantize&) const = default;
 };
 
-/// (integers, scale, zero): (integers - zero) * scale, with blocks as above. The integers lie from `min` to `max`.
+/// (integers, scale, zero point): (integers - zero) * scale, with blocks as for `Quantize`. The integers lie in [min,
+/// max].
 struct Dequantize {
   static constexpr std::string_view kName = "dequantize";
   int min = 0;
   int max = 0;
   DType dtype{};
-  /// In an engine's graph, a factor is never computed. Only products read it, and they take its operands instead.
+  /// Set in an engine's graph when the node is never materialized. Only matmuls read it, and they read its operands
+  /// directly.
   bool is_fused_operand = false;
 
   static void fields(auto& self, auto visit) {
@@ -419,10 +424,10 @@ struct Dequantize {
   bool operator==(const Dequantize&) const = default;
 };
 
-/// Quantizes each row to uint8, on levels that span just that row, and dequantizes it.
+/// Dynamic per-row fake quantization: quantizes each row to uint8 over that row's own range, and dequantizes it.
 struct RoundRows {
   static constexpr std::string_view kName = "round_rows";
-  /// As for a `Dequantize`.
+  /// See `Dequantize::is_fused_operand`.
   bool is_fused_operand = false;
 
   static void fields(auto& self, auto visit) { visit("is_factor", self.is_fused_operand); }
@@ -449,16 +454,16 @@ bool is_control(const Op& op);
 bool is_view(const Op& op);
 /// Whether a graph keeps the node even if no output needs its result.
 bool is_always_kept(const Op& op);
-/// Each element of the result depends on the same element of each operand.
+/// Whether each element of the result depends only on the corresponding element of each operand.
 bool is_elementwise(const Op& op);
-/// A `Quantize` or a `Dequantize`.
 bool has_levels(const Op& op);
-/// One of those, or a `RoundRows`.
+/// Whether the operation is a `Quantize`, a `Dequantize` or a `RoundRows`.
 bool is_quantization(const Op& op);
-/// It sums over the last axis of its first operand, or over that axis in a window.
+/// Whether the operation is a `MatMul`, a `Linear`, a `PatchMatMul` or a `GroupedMatMul`. Each contracts the last axis
+/// of its first operand.
 bool is_matmul(const Op& op);
 
-/// "reshape"; for a unary or binary operation, the name of its kind.
+/// The name in the text form, such as "reshape". For a unary or binary operation, it is the name of the kind.
 std::string_view name_of(const Op& op);
 size_t hash_of(const Op& op);
 

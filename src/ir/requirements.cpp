@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kFromInputs = -1;
 
-/// The requirements whose last size to become known is bound by the node with this id.
+/// The requirements that become checkable at the `BindSize` node with this id, or at `kFromInputs`.
 std::vector<Requirement> due_at(const Graph& graph, int id) {
   std::unordered_map<const sym::Atom*, int> binders;
   for (const Value node : graph.nodes) {

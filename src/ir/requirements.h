@@ -1,4 +1,4 @@
-// When each requirement is checked: as soon as all of its sizes are known.
+// Run-time checking of requirements. Each is checked as soon as all of its sizes are known.
 #pragma once
 
 #include "ir/graph.h"
@@ -6,16 +6,16 @@
 
 namespace lowbeam::ir {
 
-/// Those that the shapes of the inputs decide.
+/// The requirements that depend only on the shapes of the inputs.
 std::vector<Requirement> requirements_on_inputs(const Graph& graph);
 
-/// Those that wait for this `BindSize` node.
+/// The requirements that can be checked once this `BindSize` node has run.
 std::vector<Requirement> requirements_after(const Graph& graph, Value binder);
 
-/// Throws at the first that does not hold.
+/// Throws at the first requirement that does not hold.
 void check(std::span<const Requirement> requirements, const sym::Bindings& sizes);
 
-/// Does what a `BindSize` node does.
+/// Executes a `BindSize` node.
 class SizeBinder {
  public:
   SizeBinder(const Graph& graph, Value binder);

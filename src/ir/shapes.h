@@ -1,11 +1,11 @@
-// Shapes that differ in an axis or two, and NumPy's broadcasting made explicit.
+// Helpers that edit shapes, and that make NumPy's broadcasting explicit.
 #pragma once
 
 #include "ir/builder.h"
 
 namespace lowbeam::ir {
 
-/// The order that moves `count` axes, from `from` on, so that they start at `to`.
+/// The permutation that moves the `count` axes starting at `from` so that they start at `to`.
 Axes moving_order(int rank, int from, int to, int count = 1);
 
 /// `first`, ..., `end - 1`
@@ -15,13 +15,13 @@ Shape without_axes(const Shape& shape, const Axes& axes);
 Shape with_size(Shape shape, int axis, Expr size);
 Shape with_new_axis(Shape shape, int axis, Expr size = 1);
 
-/// `shape` with its `count` axes from `first` on replaced by `sizes`.
+/// `shape` with the `count` axes starting at `first` replaced by `sizes`.
 Shape spliced(const Shape& shape, int first, int count, const Shape& sizes);
 
-/// Sizes that are not provably equal become a requirement; sizes that provably differ are an error.
+/// Adds a requirement unless the sizes are provably equal. Throws if they provably differ.
 void require_equal(Builder& b, Expr first, Expr second);
 
-/// `x` with this spelling of its shape.
+/// Requires the sizes of `x` to equal `shape`, and reshapes it so that its type has exactly those expressions.
 Value conform(Builder& b, Value x, const Shape& shape);
 
 /// Only a size that is statically 1 broadcasts, which is also what `torch.export` traced.

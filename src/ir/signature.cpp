@@ -104,7 +104,7 @@ void Signature::check_shapes(std::span<const Tensor> tensors, const sym::Binding
   }
 }
 
-// The program was traced with inputs that share no memory, and means nothing else.
+// The program was traced with inputs that do not alias, and is only valid for such inputs.
 void Signature::check_writable(std::span<const Tensor> tensors) const {
   for (size_t i = 0, count = caller_count(); i < count; ++i) {
     if (!inputs_[i].written) continue;

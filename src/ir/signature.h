@@ -10,10 +10,11 @@
 
 namespace lowbeam::ir {
 
-/// What a graph asks of its inputs, and how their shapes determine its symbols.
+/// Checks a call's inputs against a graph, and solves the graph's symbols from their shapes.
 class Signature {
  public:
-  /// An axis whose size is `coefficient * symbol + rest`, where earlier sources determine `rest`.
+  /// The input axis that determines a symbol. Its size is `coefficient * symbol + rest`, where earlier sources
+  /// determine `rest`.
   struct Source {
     const sym::Atom* symbol;
     size_t input;
@@ -26,18 +27,19 @@ class Signature {
   explicit Signature(const Graph& graph);
 
   const std::vector<Input>& inputs() const { return inputs_; }
-  /// How many of the inputs, from the first on, are not state.
+  /// The number of inputs that the caller passes. The remaining inputs are state.
   size_t caller_count() const;
 
-  /// Null for a symbol that is not the graph's.
+  /// Returns null if the symbol does not appear in the inputs' shapes.
   const Source* source_of(const sym::Atom* symbol) const;
 
-  /// Checks the inputs' number, dtypes and shapes and the graph's requirements, and gives the sizes of this call.
+  /// Checks the inputs' number, dtypes and shapes, the graph's requirements, and that no written input overlaps
+  /// another. Returns the sizes of this call.
   sym::Bindings bind(std::span<const Tensor> tensors) const;
-  /// The same, but it does not check where they lie.
+  /// Like `bind`, but without the check for overlap.
   sym::Bindings sizes_of(std::span<const Tensor> tensors) const;
 
-  /// The tensors in the order of the inputs. Throws at a name that is missing or unknown.
+  /// Puts named tensors in the order of the inputs. Throws if a name is missing or unknown.
   std::vector<Tensor> arrange(std::span<const NamedTensor> tensors) const;
 
  private:
@@ -54,7 +56,7 @@ class Signature {
   std::vector<Requirement> requirements_;
 };
 
-/// What files call the outputs: "output_0", "output_1", ...
+/// The names that outputs have in files: "output_0", "output_1", ...
 std::vector<std::string> output_names(const Graph& graph);
 
 }  // namespace lowbeam::ir

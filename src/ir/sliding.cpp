@@ -4,7 +4,7 @@
 
 namespace lowbeam::ir {
 
-// Every patch is written out, and multiplied by the weights of its group.
+// im2col: every patch is materialized, and multiplied by the weights of its group.
 Array convolve(const Convolution& op, const Arrays& operands) {
   const Sliding& window = op.window;
   const Array weight = operands[1];
@@ -34,7 +34,7 @@ Array multiply_patches(const PatchMatMul& op, Array x, Array weight) {
   return convolve({op.window, op.groups}, {x.move_axis(-1, 1), filters.move_axis(-1, 1)}).move_axis(1, -1);
 }
 
-// One axis after another, which takes the sum of the window's sizes and not their product.
+// Pools one axis at a time, so the cost is the sum of the window's sizes rather than their product.
 Array pool(const Pool& op, Array x) {
   /// A window of up to this size becomes an elementwise formula of slices.
   constexpr int kMostSlices = 16;

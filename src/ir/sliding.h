@@ -1,4 +1,4 @@
-// What the composites that slide a window mean.
+// The definitions of the sliding-window composites. Each returns its result in the compute type.
 #pragma once
 
 #include "ir/array.h"

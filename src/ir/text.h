@@ -1,4 +1,4 @@
-// The text form of a graph. Engine files store it, so what it has once accepted it must always accept.
+// The text form of a graph. Engine files store it, so the parser must go on accepting every earlier version.
 //
 //   size batch in [0, 64]
 //   require(0 < batch)
@@ -16,7 +16,7 @@ namespace lowbeam::ir {
 
 std::string print(const Graph& graph);
 
-/// The graph is verified. An attribute that the text leaves out keeps its default.
+/// Parses and verifies a graph. An attribute that the text omits keeps its default.
 Graph parse(std::string_view text);
 
 }  // namespace lowbeam::ir

@@ -12,7 +12,7 @@ using sym::Expr;
 using Shape = std::vector<Expr>;
 using Axes = std::vector<int>;
 
-/// All that there is to a value. Strides are the back end's business.
+/// The type of a value. It has no strides, because backends choose the memory layout.
 struct Type {
   DType dtype = DType::kF32;
   Shape shape;
@@ -28,11 +28,11 @@ bool is_static(const Shape& shape);
 /// The sizes of a static shape.
 std::vector<int64_t> static_sizes(const Shape& shape);
 
-/// The axes before the last `count`, and the last `count`.
+/// `leading` drops the last `count` axes, and `trailing` keeps only those.
 inline Shape leading(const Shape& shape, int count) { return {shape.begin(), shape.end() - count}; }
 inline Shape trailing(const Shape& shape, int count) { return {shape.end() - count, shape.end()}; }
 Shape joined(Shape front, const Shape& back);
-/// `shape` with ones in front, up to `rank`.
+/// Prepends sizes of 1 until `shape` has at least this rank.
 Shape padded(const Shape& shape, int rank);
 
 /// 0, 1, ..., rank - 1
