@@ -7,12 +7,12 @@
 namespace lowbeam::aten {
 namespace {
 
-/// A memory is a value that changes, so it is written as a carried one, of no loop.
+/// A memory is a value that changes, so it is represented by a `Carried` node that belongs to no loop.
 constexpr int kNoLoop = -1;
 
 bool is_memory(Value value) { return value.is<ir::Carried>() && value.as<ir::Carried>()->loop == kNoLoop; }
 
-/// `whole` with `part` in the places that `view`, a node like one on `whole`, shows.
+/// Returns `whole` with `part` written to the elements that the operation of `view` selects from it.
 Array written_into(Array whole, Value view, Array part) {
   if (view.is<ir::Reshape>()) return part.reshape(whole.shape());
   if (const auto* permute = view.as<ir::Permute>()) return part.permute(ir::inverse_of(permute->order));

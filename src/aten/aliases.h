@@ -8,43 +8,43 @@
 
 namespace lowbeam::aten {
 
-/// PyTorch's tensors are windows on memory that can be written to; the IR's values never change. This bridges the two.
+/// Functionalization: translates PyTorch's mutable, aliased tensors into the IR's immutable values.
 ///
-/// A tensor of the program is a *reference*: a node that stands for a whole memory, or a chain of views of one. Reading
-/// it applies the chain to the memory's current value. Writing to it undoes the chain, one view after another, to make
-/// the memory's next value. No reference ends up in the graph.
+/// Each tensor of the program is a *reference*: either a node that stands for a whole *memory* (PyTorch's storage), or
+/// a chain of views of such a node. Reading a reference applies its views to the memory's current value. Writing to it
+/// inverts the views one by one, to compute the memory's next value. No reference ends up in the finished graph.
 class Aliases {
  public:
   explicit Aliases(Builder& builder) : b_(builder) {}
 
-  /// A reference to new memory that holds this value.
+  /// Returns a reference to a new memory that holds `value`.
   Value allocate(Value value);
 
-  /// Whether the value is a chain of views of a memory, as against something computed from one.
+  /// Whether the value is a memory or a view of one, rather than the result of a computation.
   static bool is_reference(Value value);
 
-  /// It also takes a reference that has been cast.
+  /// Returns the current value of a reference, or of a cast of a reference.
   Value read(Value reference);
 
-  /// The value has the reference's type.
+  /// `value` must have the type of the reference.
   void write(Value reference, Value value);
   bool has_been_written(Value reference) const { return memories_[index_of(reference)].is_written; }
 
-  /// Says that the two share memory in a way that no view expresses: writing to one makes the other unreadable.
+  /// Records that two memories alias in a way that no view can express. Writing to one makes the other unreadable.
   void link(Value first, Value second);
 
-  /// Says that it was the strides of `source` that made `result` a view of it, or a copy.
+  /// Records that the strides of `source` decided whether `result` is a view or a copy.
   void note_view_or_copy(Value source, Value result);
-  /// Whether other strides of a memory could have changed what some write reaches.
+  /// Whether different strides of this memory could have changed which tensors see some write.
   bool do_strides_matter(Value reference) const { return memories_[index_of(reference)].do_strides_matter; }
 
   /// The reference to the whole of a reference's memory.
   static Value root_of(Value reference);
 
-  /// Where in that memory the reference's first element is, along each axis.
+  /// The index, along each axis of its memory, of the reference's first element.
   static Shape start_of(Value reference);
 
-  /// How the program says that a memory is laid out; null until that is noted.
+  /// The layout that the program records for the memory. It is null until the caller sets it.
   const formats::RecordedTensor*& layout(Value reference) { return memories_[index_of(reference)].layout; }
 
  private:
@@ -54,7 +54,7 @@ class Aliases {
     bool is_stale = false;
     bool do_strides_matter = false;
     std::vector<int> linked{};
-    /// The memories whose strides decided what this one is shared with.
+    /// The memories whose strides decided which tensors alias this one.
     std::set<int> deciders{};
     const formats::RecordedTensor* layout = nullptr;
   };

@@ -102,7 +102,7 @@ class CallImporter : public Site {
 
   Array random_key() override {
     if (scope_.mode().repeats) fail("random numbers cannot be drawn inside a loop; draw them before it");
-    // The first pass only finds out that there must be a seed.
+    // The first import has no seed yet. It only detects that one is needed.
     const Array seed(builder(), shared_.random_seed ? shared_.random_seed : builder().constant({DType::kI64, 0}));
     constexpr int64_t kDrawsPerCall = 1 << 20;
     return seed * kDrawsPerCall + shared_.random_draws++;
@@ -137,8 +137,8 @@ class CallImporter : public Site {
     return is_split_ ? apply_to_each_part(*form_.op, *this, arguments) : (*form_.op)(*this, arguments);
   }
 
-  /// Autocast leaves no trace but the dtype of the result. If the call does not give that as it stands, its floats
-  /// were cast to it.
+  /// The only trace of autocast is the recorded dtype of the result. If the call does not produce that dtype by itself,
+  /// its float arguments must have been cast to it.
   Item apply_autocast(const List& arguments) {
     const formats::RecordedTensor* recorded = results_.empty() ? nullptr : record_of(*results_[0]);
     if (recorded == nullptr || !form_.written.empty() || !is_float(recorded->dtype.dtype())) return apply(arguments);
@@ -166,7 +166,7 @@ class CallImporter : public Site {
            std::ranges::none_of(call_.arguments, asks_for_copy);
   }
 
-  /// A cast, or a reshape to the same shape, is a view or a copy whatever the strides.
+  /// Whether strides decided between a view and a copy. They do not for a cast, or for a reshape to the same shape.
   bool goes_by_strides(const Item& result) const {
     if (form_.copies || form_.op->sharing != Sharing::kViewOrCopy) return false;
     const Value* before = references_[0].as<Value>();
@@ -227,12 +227,12 @@ class CallImporter : public Site {
   Scope& scope_;
   Translation& shared_;
   const formats::Call& call_;
-  /// With a list's items in its place.
+  /// The call's results, with lists flattened.
   std::vector<const Argument*> results_;
   Form form_;
-  /// Whether a rule for real numbers is applied to each part of complex ones.
+  /// Whether the rule for real numbers is applied to the real and imaginary parts separately.
   bool is_split_ = false;
-  /// One for each parameter.
+  /// The argument for each parameter of the schema.
   List references_;
 };
 

@@ -4,7 +4,7 @@
 
 namespace lowbeam::aten {
 
-/// Applies the call's rule, and does what the call does to memory. Gives references to its results.
+/// Imports one operator call: applies its rule, and models its aliasing and writes. Returns references to its results.
 Item import_call(Scope& scope, const formats::Call& call);
 
 }  // namespace lowbeam::aten

@@ -5,7 +5,7 @@
 namespace lowbeam::aten {
 namespace {
 
-/// Each rule under the first name in its schema.
+/// The operators that act on the real and imaginary parts separately, by the first name in each schema.
 // clang-format off
 constexpr auto kLinear = std::to_array<std::string_view>({
     "_to_copy", "add", "alias", "as_strided", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_to", "cat", "chunk",
@@ -20,7 +20,7 @@ constexpr auto kLinear = std::to_array<std::string_view>({
     "zeros_like"});
 // clang-format on
 
-/// The parameters that hold elements, as against those that say where they go.
+/// The parameters that hold data, as opposed to indices and options.
 constexpr auto kElements = std::to_array<std::string_view>(
     {"self", "other", "src", "source", "tensors", "value", "values", "fill_value", "s"});
 

@@ -46,7 +46,7 @@ Arrays reduce_along(Array x, std::optional<int64_t> dim, bool keeps_axis,
 }
 
 Axes for_each_axis(const Dims& numbers, int count) {
-  /// Far beyond any window, and small enough that no product of two overflows.
+  /// Far larger than any real window, and small enough that the product of two cannot overflow.
   constexpr int64_t kLargest = 1 << 24;
   if (numbers.size() != 1 && std::ssize(numbers) != count) {
     fail("it needs 1 or {} numbers, not {}", count, numbers.size());

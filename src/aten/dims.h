@@ -14,20 +14,21 @@ using ir::with_new_axis;
 using ir::with_size;
 using ir::without_axes;
 
-/// A `dim` argument as an axis. As in PyTorch, a tensor of rank 0 accepts 0 and -1.
+/// Converts a `dim` argument to a non-negative axis. As in PyTorch, a tensor of rank 0 accepts 0 and -1.
 int axis_of(int64_t dim, int rank);
-/// In the order given. Throws at a repeat.
+/// Converts each of `dims`, keeping their order. Throws if an axis is repeated.
 Axes axes_of(std::span<const int64_t> dims, int rank);
-/// In rising order; all axes if `dims` is empty.
+/// The axes that a reduction over `dims` covers, in ascending order. An empty list means all axes.
 Axes reduced_axes(std::span<const int64_t> dims, int rank);
 
-/// Applies `function` with the `dim` as the last axis, and moves that axis of each result back.
+/// Moves axis `dim` to the end, applies `function`, and moves the last axis of each result back.
 Arrays along(Array x, int64_t dim, const std::function<Arrays(Array)>& function);
 
-/// The same for results whose last axis has size 1, and is dropped unless `keeps_axis`. No `dim` means all of them.
+/// Like `along`, for a `function` that reduces the last axis to size 1. That axis is dropped unless `keeps_axis`.
+/// Without a `dim`, `x` is flattened first.
 Arrays reduce_along(Array x, std::optional<int64_t> dim, bool keeps_axis, const std::function<Arrays(Array)>& function);
 
-/// A number for each of `count` axes, from one for all or one for each.
+/// Expands an argument such as `stride`, which has one number or one per axis, to `count` numbers.
 Axes for_each_axis(const Dims& numbers, int count);
 
 }  // namespace lowbeam::aten

@@ -18,7 +18,7 @@ std::string without_underscore(std::string target) {
   return packet.ends_with("_") && !packet.ends_with("__") ? target.erase(packet.size() - 1, 1) : "";
 }
 
-/// The last arguments are where the results go, if they are one for each and have the names that PyTorch gives those.
+/// The number of trailing `out=` arguments. There must be one per result, named as PyTorch names such arguments.
 size_t count_out_arguments(const Call& call) {
   const size_t count = call.results.size();
   if (!call.target.starts_with("aten.") || count == 0 || count > call.arguments.size()) return 0;
@@ -27,7 +27,8 @@ size_t count_out_arguments(const Call& call) {
   return (count == 1 ? first == "out" : names_several || first == "out") ? count : 0;
 }
 
-/// The forms of one operator do not always have matching overloads: `sum.IntList_out` is `sum.dim_IntList`.
+/// Tries every overload, because the forms of an operator may name theirs differently: `sum.IntList_out` is the `out=`
+/// form of `sum.dim_IntList`.
 std::optional<Form> any_overload(const Operators& table, const std::string& packet, const Call& call) {
   std::optional<Error> refusal;
   for (auto entry = table.by_target().lower_bound(packet + ".");

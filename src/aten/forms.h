@@ -8,18 +8,18 @@
 
 namespace lowbeam::aten {
 
-/// How a call is served by a rule.
+/// A call matched to a rule.
 struct Form {
   const Operator* op = nullptr;
-  /// One for each of its parameters.
+  /// One argument for each parameter of the operator's schema.
   std::vector<const formats::Argument*> arguments;
-  /// The arguments that get the results, if the call is in place or has `out=`.
+  /// The arguments that the results are written to, if the call is in-place or has `out=`.
   std::vector<const formats::Argument*> written{};
-  /// Whether the result is a copy even though the rule is a view's.
+  /// Whether this is the `_copy` form of a view operator.
   bool copies = false;
 };
 
-/// Nothing if the table has no such operator. Throws if it has, and the arguments do not suit it.
+/// Returns nothing if the table lacks the operator. Throws if the arguments do not match its schema.
 std::optional<Form> find_form(const Operators& table, const formats::Call& call);
 
 /// Whether the call's name or arguments say that it writes to an argument.

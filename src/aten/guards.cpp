@@ -11,7 +11,7 @@ namespace {
 
 using formats::Json;
 
-/// The keys of a pytree node's children: those in its context if it lists one for each, else their positions.
+/// The keys of a pytree node's children: the names in its context if it has one per child, and otherwise their indices.
 std::vector<std::string> keys_of(Json spec) {
   std::vector<std::string> keys(spec["children_spec"].items().size());
   for (size_t i = 0; i < keys.size(); ++i) keys[i] = std::to_string(i);
@@ -76,10 +76,10 @@ GuardReader::GuardReader(const formats::ExportedProgram& program, std::function<
 }
 
 sym::Expr GuardReader::read(const std::string& guard) const {
-  // The example's strides are no part of what a program means here.
+  // The IR has no strides, so guards on them are ignored.
   if (guard.find(".stride()") != std::string::npos || guard.find(".storage_offset()") != std::string::npos) return 1;
-  // Guards against overflow are written with the largest int64. No size comes near it, nor near this, which leaves
-  // room.
+  // Overflow guards compare with the largest int64. That is replaced by a smaller number, which no size approaches
+  // either, so that arithmetic on it does not overflow.
   constexpr std::string_view kLargestButLastDigit = "922337203685477580";
   std::string text = guard;
   for (size_t at = 0; (at = text.find(kLargestButLastDigit, at)) != std::string::npos;) text.replace(at, 1, "1");

@@ -1,4 +1,4 @@
-// The two ends of a program: its inputs, weights and state, and its outputs. `Scope` imports what lies between.
+// Imports a program's inputs, weights, state and outputs. `Scope` imports the calls between them.
 #include "aten/import.h"
 
 #include <algorithm>
@@ -19,7 +19,7 @@ using formats::Port;
 
 constexpr const char* kRandomSeed = "random_seed";
 
-/// What a program changes, which only importing it shows.
+/// A program's side effects, which are only known once it has been imported.
 struct Effects {
   /// The inputs and weights that are written to, by their names in the graph.
   std::set<std::string> written;
@@ -28,13 +28,13 @@ struct Effects {
   bool operator==(const Effects&) const = default;
 };
 
-/// A complex tensor comes and goes as a real one, with a last axis for its two parts.
+/// A complex input or output is passed as a real tensor, with a last axis for its two parts.
 ir::Type as_real(ir::Type type, const formats::RecordedTensor& recorded) {
   if (recorded.dtype.is_complex()) type.shape.emplace_back(2);
   return type;
 }
 
-/// A Python float that was read from a float32 is given as that float32.
+/// A Python float that was read from a float32 tensor is returned as that float32.
 Value as_output(Builder& b, const Item& item) {
   if (const auto* z = item.as<Complex>()) return ir::stack({z->re, z->im}, -1);
   const auto [value, is_number] = read<Operand>(b, item);
@@ -145,7 +145,7 @@ class Importer {
     return externals_.emplace_back(name, shared_.aliases.allocate(value)).second;
   }
 
-  /// The names and the values of the tensors inside a weight, by turns. The program records no types for them.
+  /// Returns alternating names and values of the tensors that a weight wraps. The program records no types for them.
   List import_wrapped(const Port& outer) {
     List parts;
     for (const std::string& name : program_.wrapped_in(outer.name)) {

@@ -5,16 +5,18 @@
 
 namespace lowbeam::aten {
 
+// The importer's entry point. To add an operator, start with operators.h.
+
 struct Imported {
   ir::Graph graph;
-  /// Those that the graph uses, as views of the program's.
+  /// The weights that the graph uses. They share memory with the program's.
   ir::Weights weights;
-  /// The inputs whose strides decide what a write reaches, each with whether it was contiguous in the example.
+  /// The inputs whose strides affect which tensors see a write, and whether each was contiguous in the example.
   std::map<std::string, bool> contiguity{};
 };
 
-/// Translates a program into the IR, and holds every result against the type that the program records for it.
-/// Throws one error that lists every obstacle.
+/// Translates a program into the IR, and checks every result against the type that the program records for it. Throws
+/// one `ir::Obstructed` that lists everything that could not be imported.
 Imported import_program(const formats::ExportedProgram& program);
 
 }  // namespace lowbeam::aten

@@ -1,4 +1,5 @@
-// The values that ATen operators take and give, and how they become the parameters of an import rule.
+// `Item` is the dynamically typed value that ATen operators take and return, like PyTorch's `IValue`. The overloads of
+// `read` convert it to the parameter types of an import rule.
 #pragma once
 
 #include <optional>
@@ -30,13 +31,15 @@ struct Real {
   Value value;
 };
 
-/// A complex tensor, or a Python number whose parts are float64. As a parameter it also takes real ones.
+/// A complex tensor, or a Python complex number, whose parts are float64. A parameter of this type also accepts real
+/// arguments.
 struct Complex {
   Array re;
   Array im;
   bool is_number = false;
 };
 
+/// A complex dtype.
 struct ComplexType {
   DType part;
 };
@@ -44,7 +47,7 @@ struct ComplexType {
 struct Item;
 using List = std::vector<Item>;
 
-/// The body of a higher-order operator. Calling it imports it once more; `repeats` says that it may run many times.
+/// The body of a higher-order operator. Each call imports it again. `repeats` says that it is inside a loop.
 using Subgraph = std::function<List(const List& inputs, bool repeats)>;
 
 /// None, a tensor, a Python number (an int is an `Expr`), a string, a dtype, a list, or a graph.
@@ -61,7 +64,7 @@ struct Item : std::variant<std::monostate, Value, Expr, Condition, Real, std::st
   bool is_none() const { return as<std::monostate>() != nullptr; }
 };
 
-/// A parameter that takes a tensor or a Python number. Numbers yield to tensors when dtypes are promoted.
+/// A parameter that takes a tensor or a Python number. In type promotion, numbers rank below tensors.
 struct Operand {
   Value value;
   bool is_number = false;
@@ -72,17 +75,17 @@ struct Operand {
   static Operand number(Builder& b, double number);
 };
 
-/// A parameter that cannot change the result of inference, such as `sparse_grad`. Rules say so by taking this type.
+/// The type of a parameter that cannot affect inference, such as `sparse_grad`. It accepts any argument.
 struct Ignored {};
 
 using Dims = std::vector<int64_t>;
 using MaybeArray = std::optional<Array>;
 using MaybeDType = std::optional<DType>;
 
-/// The item with each tensor in it, and each part of a complex one, replaced.
+/// Applies `replace` to every tensor in the item, including both parts of a complex tensor.
 Item map_tensors(const Item& item, const std::function<Value(Value)>& replace);
 
-// Each of these throws if the item is of another kind.
+// Each overload throws if the item cannot be converted to its type.
 void read(Builder& b, const Item& item, Value& tensor);
 void read(Builder& b, const Item& item, Array& tensor);
 void read(Builder& b, const Item& item, Complex& complex);
@@ -103,7 +106,7 @@ void read(Builder& b, const Item& item, std::optional<T>& maybe) {
   if (!item.is_none()) read(b, item, maybe.emplace());
 }
 
-/// As in PyTorch, one item will do for a list of one. None is an empty list.
+/// As in PyTorch, a single item is accepted as a list of one. None reads as an empty list.
 template <class T>
 void read(Builder& b, const Item& item, std::vector<T>& items) {
   if (const List* list = item.as<List>()) {

@@ -13,8 +13,7 @@ using formats::RecordedTensor;
 
 ir::Axes axes_of(const RecordedTensor& tensor) { return ir::all_axes(static_cast<int>(tensor.sizes.size())); }
 
-/// Whether the axes, in this order, lie in memory as those of a contiguous tensor do. A number that depends on data is
-/// unknown, and taken to fit.
+/// Whether the tensor is contiguous with its axes in this order. Data-dependent sizes and strides are assumed to match.
 bool is_dense(const RecordedTensor& tensor, const ir::Axes& order) {
   if (std::ranges::count(tensor.sizes, 0, &RecordedSize::value) != 0) return true;
   int64_t expected = 1;
@@ -31,7 +30,7 @@ bool is_dense(const RecordedTensor& tensor, const ir::Axes& order) {
 
 bool is_contiguous(const RecordedTensor& tensor) { return is_dense(tensor, axes_of(tensor)); }
 
-// A copy by `reshape` is contiguous, and a view is so exactly if its source is.
+// A copy made by `reshape` is contiguous, whereas a view is contiguous exactly if its source is.
 bool was_viewed(const RecordedTensor& source, const RecordedTensor& result) {
   if (source.dtype.code != result.dtype.code || source.device != result.device) return false;
   if (!std::ranges::equal(source.sizes, result.sizes, {}, &RecordedSize::value, &RecordedSize::value)) {

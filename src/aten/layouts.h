@@ -1,4 +1,4 @@
-// The few questions for which the strides that a program records matter. They are answered at the example's sizes.
+// The few queries that depend on the strides that a program records. They are answered at the example's sizes.
 #pragma once
 
 #include "formats/exported_program.h"
@@ -8,7 +8,7 @@ namespace lowbeam::aten {
 
 bool is_contiguous(const formats::RecordedTensor& tensor);
 
-/// Whether `reshape`, `contiguous` or `to` gave a view, and not a copy.
+/// Whether `reshape`, `contiguous` or `to` returned a view rather than a copy.
 bool was_viewed(const formats::RecordedTensor& source, const formats::RecordedTensor& result);
 
 /// The axes from the outermost in memory to the innermost. Throws if the elements overlap or have gaps between them.

@@ -7,7 +7,7 @@
 namespace lowbeam::aten {
 namespace {
 
-/// Unknown operators outside ATen count, since a file does not say whether they write to their arguments.
+/// Unknown operators outside ATen are assumed to have effects, since a file does not say whether they mutate arguments.
 bool may_have_effects(const formats::Call& call) {
   if (call.target == "aten._assert_tensor_metadata.default") return false;
   if (!call.target.starts_with("aten.")) return Operators::all().find(call.target) == nullptr;

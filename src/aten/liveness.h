@@ -8,11 +8,13 @@
 
 namespace lowbeam::aten {
 
-/// What a graph's outputs and effects need. The rest is never imported, and so is no obstacle.
+/// Finds the calls that a graph's outputs and side effects need. Dead calls are never imported, so they may use
+/// unsupported operators.
 class Liveness {
  public:
   explicit Liveness(const formats::RecordedGraph& graph);
 
+  /// The live calls, in program order.
   const std::vector<const formats::Call*>& calls() const { return calls_; }
   bool contains(const std::string& name) const { return names_.contains(name); }
   bool contains_any(const formats::Argument& argument) const;

@@ -1,10 +1,14 @@
-// The table of ATen operators. Each is defined once, in its family's file under ops/:
+// The table of ATen operators. Each is defined once, in its family's file under ops/, by a schema (schema.h) and an
+// import rule that builds IR (ir/array.h):
 //
 //   ops.define("softsign(self)", [](Array x) { return x / (1 + abs(x)); });
 //
-// A rule may start with a `Builder&` or a `Site&`. Then it takes one parameter for each of the schema's, of any type
-// that `read` (item.h) can fill. It returns anything that an `Item` can hold, or nothing, and it calls `fail` at what
-// it cannot do. In-place, `out=` and `_copy` forms need no rule (forms.h).
+// A rule is a lambda. Its first parameter may be a `Builder&` or a `Site&`. It then takes one parameter for each in the
+// schema, of any type that `read` (item.h) supports. It returns anything that an `Item` can hold, or nothing, and it
+// calls `fail` on arguments that it does not support.
+//
+// Pass a `Promotion` (promotion.h) to get PyTorch's type promotion, and use `define_view` if the result aliases the
+// first argument. In-place, `out=` and `_copy` forms need no rule of their own (forms.h).
 #pragma once
 
 #include <functional>
@@ -23,9 +27,9 @@ namespace lowbeam::aten {
 enum class Sharing : uint8_t {
   kNone,
   kView,
-  /// A view if the strides allow it, and else a copy.
+  /// A view if the strides allow it, and otherwise a copy.
   kViewOrCopy,
-  /// Shared, but not in a way that views can express.
+  /// Aliased in a way that views cannot express, as by `view_as_real`.
   kReinterpreted,
 };
 
@@ -44,7 +48,7 @@ class Operators {
  public:
   /// The rules for calls on real numbers.
   static const Operators& all();
-  /// Those for calls that involve complex ones. An operator that only moves or adds them needs none (complex_call.h).
+  /// The rules for calls on complex numbers. An operator that only moves or adds elements needs none (complex_call.h).
   static const Operators& on_complex();
 
   template <class Function>
@@ -94,7 +98,7 @@ class Operators {
   template <class T>
   static decltype(auto) argument(Site& site, const Schema& schema, std::span<const Item> items, size_t index) {
     if constexpr (std::is_same_v<T, Site&>) {
-      return site;  // `site` is a reference, and so is this
+      return site;  // a reference, as `site` is declared as one
     } else if constexpr (std::is_same_v<T, Builder&>) {
       return site.builder();
     } else {

@@ -11,8 +11,8 @@ std::string_view after_last(std::string_view text, std::string_view characters) 
   return text.substr(text.find_last_of(characters) + 1);
 }
 
-/// The stack is `key,path,class` for each module, joined by semicolons. A path may hold both marks itself, and the key
-/// then repeats them; a class holds neither, and has a dot.
+/// The stack has `key,path,class` for each module, joined by semicolons. A path may itself contain commas and
+/// semicolons, and the key then repeats them. A class contains neither, and always has a dot.
 std::string innermost_module(std::string_view stack) {
   for (size_t end = stack.find(';'); end != kNowhere; end = stack.find(';', end + 1)) {
     const std::string_view entry = stack.substr(0, end);

@@ -5,8 +5,8 @@
 
 namespace lowbeam::aten {
 
-/// The innermost module, and the innermost line of Python that is not PyTorch's own. Folders are left out, as they
-/// tell of the author's machine.
+/// The call's operator, its innermost module, and its innermost line of Python outside PyTorch. Directories are
+/// omitted, so that files reveal nothing about the author's machine.
 ir::Origin origin_of(const formats::Call& call);
 
 }  // namespace lowbeam::aten

@@ -74,7 +74,7 @@ std::vector<const Argument*> Schema::bind(const formats::Call& call, size_t skip
       fail("sparse and mkldnn layouts are not supported");
     }
     if (is_placement(name)) continue;
-    // The first is `self` in an in-place form, whatever the functional one calls it.
+    // An in-place form calls its first argument `self`, whatever the functional form calls it.
     const bool is_first = name == "self" && &argument == &call.arguments.front().second;
     const size_t index = by_position || is_first
                              ? position++

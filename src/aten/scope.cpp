@@ -15,7 +15,7 @@ using formats::Argument;
 using formats::Call;
 using Kind = Argument::Kind;
 
-/// Thrown at an operand that is missing because of an obstacle which has been reported already.
+/// Thrown when an operand is missing because of an obstacle that has already been recorded.
 struct Blocked {};
 
 constexpr std::string_view kAutocast = "higher_order.wrap_with_autocast";
@@ -31,7 +31,7 @@ bool Translation::attempt(const ir::Origin& origin, const std::function<void()>&
   } catch (const Error& error) {
     obstacles.add(origin, error.what());
     return false;
-  } catch (const std::logic_error&) {  // a checked access, on lists that only a damaged program can make so short
+  } catch (const std::logic_error&) {  // an out-of-range `at()`, which only a damaged program can cause
     obstacles.add(origin, "its arguments do not fit together");
     return false;
   } catch (const Blocked&) {
@@ -78,7 +78,7 @@ List Scope::enter(const formats::RecordedGraph& body, const List& inputs, Mode m
   return outputs;
 }
 
-// (settings..., graph, operands...). Of autocast's settings the third says whether it is on.
+// The arguments are (settings..., graph, operands...). Autocast's third setting says whether it is enabled.
 Item Scope::inline_region(const Call& call) {
   const auto is_graph = [](const auto& argument) { return argument.second.kind == Kind::kGraph; };
   const auto body = std::ranges::find_if(call.arguments, is_graph);
@@ -200,7 +200,7 @@ Item Scope::item(const Argument& argument) {
 Item Scope::named_item(const std::string& name) {
   if (blocked_.contains(name)) throw Blocked{};
   if (const auto found = items_.find(name); found != items_.end()) return found->second;
-  // A piece of a program may use a size that was computed outside it. Its record says all there is to know.
+  // A partition of a program may use a size that was computed outside it. The recorded expression defines that size.
   if (graph_.sizes.contains(name)) return translation_.sizes.size(graph_.sizes.at(name));
   fail("it uses {}, which the program does not define", in_quotes(name));
 }

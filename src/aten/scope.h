@@ -9,14 +9,14 @@
 
 namespace lowbeam::aten {
 
-/// What all the graphs of a program share while it is imported.
+/// The state that a program and its subgraphs share during import.
 struct Translation {
   explicit Translation(const formats::ExportedProgram& program) : sizes(program, obstacles) {}
 
-  /// Runs one step. If it fails, notes why.
+  /// Runs `step`. If it throws, records an obstacle and returns false.
   bool attempt(const ir::Origin& origin, const std::function<void()>& step);
 
-  /// The item with each reference replaced by what it holds now, and with each value put in memory of its own.
+  /// `values_of` replaces each reference by its current value. `references_to` gives each value a new memory.
   Item values_of(const Item& references);
   Item references_to(const Item& values);
 
@@ -24,20 +24,23 @@ struct Translation {
   Sizes sizes;
   Builder builder;
   Aliases aliases{builder};
-  /// The state that random numbers are made from, and how many operators have drawn on it.
+  /// The random seed, which is a state input, and the number of draws from it so far.
   Value random_seed;
   int64_t random_draws = 0;
-  /// A loop imports its test twice, so nested loops can come to far more calls than the program lists.
+  /// A loop imports its condition twice, so nested loops can import far more calls than the program lists.
   int64_t imported_calls = 0;
   /// The operands of the calls that failed.
   std::vector<Value> unread;
 };
 
-/// The names of one graph: a program, or the body of a higher-order operator. Tensors are references (aliases.h).
+/// Maps the names of one graph to their items. The graph is a program, or the body of a higher-order operator. Tensors
+/// are held as references (aliases.h).
 class Scope {
  public:
   struct Mode {
+    /// Inside a `torch.autocast` region.
     bool autocasts;
+    /// Inside a loop.
     bool repeats;
   };
 
@@ -48,22 +51,23 @@ class Scope {
   Mode mode() const { return mode_; }
   bool is_live(const std::string& name) const { return live_.contains(name); }
 
-  /// Holds the item against what the program records for the name, and gives the name that meaning.
+  /// Binds `name` to the item, after checking the item against the type that the program records.
   void bind(const std::string& name, const Item& item);
-  /// Changes what a name means, as `unsqueeze_` does.
+  /// Rebinds a name without a check, as `unsqueeze_` needs.
   void rebind(const std::string& name, const Item& item) { items_[name] = item; }
 
-  /// Lets the import go on past an obstacle, with a value of the recorded type where there can be one.
+  /// Binds the results of a failed call to placeholders of the recorded types, where possible, so that import can
+  /// continue.
   void stand_in_for(const formats::Argument& result);
 
   Item item(const formats::Argument& argument);
 
-  /// Imports the calls that matter, and notes the obstacles among them.
+  /// Imports the live calls, and records an obstacle for each that fails.
   void import_calls();
 
  private:
   void note_unread_operands(const formats::Call& call);
-  /// The outputs of a subgraph on these inputs.
+  /// Imports a subgraph with these inputs, and returns its outputs.
   List enter(const formats::RecordedGraph& body, const List& inputs, Mode mode);
   Item inline_region(const formats::Call& call);
   void bind_results(const std::vector<formats::Argument>& results, const Item& item);

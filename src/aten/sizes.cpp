@@ -29,13 +29,14 @@ sym::Range range_of(const formats::ExportedProgram& program, const std::string& 
   const sym::Range range{std::max<int64_t>(found->second.min.value_or(0), 0),
                          found->second.max.value_or(sym::kUnbounded)};
   if (range.min > range.max) fail("the range of the size {} is empty", printable(symbol));
-  // Tracing assumes 2 or more, and records that where the user said nothing. PyTorch runs such a graph on 0 and 1 too.
+  // Tracing assumes sizes of at least 2, and records that as the default minimum. PyTorch also runs such a graph on
+  // sizes 0 and 1.
   return {range.min == 2 && range.max > 2 ? 0 : range.min, range.max};
 }
 
 ir::Requirement from_guard(Expr condition) { return {condition, {"a guard that torch.export recorded", "", ""}}; }
 
-/// The name of the symbol that is the whole expression; else empty.
+/// The symbol's name, if the expression is a single symbol. Otherwise empty.
 std::string lone_symbol(const std::string& expression) {
   std::string name;
   if (expression.starts_with("Symbol("))
@@ -71,7 +72,7 @@ void Sizes::declare_symbols(const std::string& input) {
 
 void Sizes::declare_symbol(const std::string& symbol, std::string readable_name) {
   if (const auto given = program_.size_names.find(symbol); given != program_.size_names.end()) {
-    // Sizes that the user gave one name are one size.
+    // Symbols that the user gave the same name are the same size.
     for (const auto& [other, name] : program_.size_names) {
       if (name != given->second || !symbols_.contains(other)) continue;
       symbols_[symbol] = symbols_.at(other);
@@ -125,7 +126,7 @@ void Sizes::use_assertions() {
     try {
       if (recorded != program_.sizes.end()) use(size(recorded->second));
     } catch (const Error&) {
-      continue;  // this is only a look ahead: the assertion is imported in its turn
+      continue;  // this is only a look ahead, and the assertion itself is imported later
     }
   }
 }
@@ -134,7 +135,7 @@ void Sizes::use(Expr condition) {
   const sym::Atom* equality = condition.as_atom();
   if (equality == nullptr || equality->kind != sym::Atom::Kind::kEqual) return;
   const Expr zero = equality->left - equality->right;
-  // The symbol that the inputs mention last is the one to go: the others are known by the time its axis is checked.
+  // Eliminate the symbol that appears last in the inputs, so that the others are known when its axis is checked.
   std::vector<const sym::Atom*> symbols = sym::symbols_in(zero);
   std::ranges::sort(symbols, std::greater(),
                     [&](const sym::Atom* symbol) { return std::ranges::find(names_, symbol->text); });

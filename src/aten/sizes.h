@@ -10,37 +10,37 @@
 
 namespace lowbeam::aten {
 
-/// Gives meaning to the sizes that a program records. Its symbols get readable names and their ranges, and where a
-/// guard or an assertion equates sizes, one symbol is replaced, so that the equality holds by construction.
+/// Translates the symbolic sizes that a program records into `sym::Expr`. Symbols get readable names and ranges. Where
+/// a guard or an assertion equates two sizes, one symbol is eliminated, so that the equality holds by construction.
 class Sizes {
  public:
   Sizes(const formats::ExportedProgram& program, ir::Obstacles& obstacles);
 
-  /// Throws if it goes through a float, or depends on data that the import has not met.
+  /// Throws if the size is computed with floats, or uses a data-dependent symbol that is not bound yet.
   sym::Expr size(const formats::RecordedSize& recorded);
 
-  /// The recorded size, if it can be read, and else the one that a rule has computed. A symbol that is new takes the
-  /// meaning of the computed size, which is how those that depend on data get theirs.
+  /// Returns the recorded size if it can be translated, and otherwise `computed`, the size that a rule inferred. If the
+  /// recorded size is a new symbol, it is bound to `computed`. That is how data-dependent symbols are bound.
   sym::Expr reconcile(const formats::RecordedSize& recorded, sym::Expr computed);
 
-  /// Calls `import`, and forgets the meanings that it gave.
+  /// Calls `import`, and then drops the symbols that it bound.
   void in_scope(const std::function<void()>& import);
 
-  /// Of an input that is an int.
+  /// The range of an input that is a Python int.
   sym::Range range_of_integer(const std::string& input) const;
   /// The recorded type of a tensor, by its name in the graph.
   ir::Type type(const formats::RecordedGraph& graph, const std::string& tensor);
 
-  /// What the guards ask beyond that, and the ranges of the symbols that were replaced.
+  /// The conditions of the guards, and the ranges of the eliminated symbols.
   const std::vector<ir::Requirement>& requirements() const { return requirements_; }
 
-  /// What the guards on such inputs ask. They must have their meanings by now.
+  /// The conditions of the guards that use int inputs. Those inputs must be bound already.
   std::vector<ir::Requirement> requirements_on_integers(ir::Obstacles& obstacles);
 
  private:
   void declare_symbols(const std::string& input);
   void declare_symbol(const std::string& symbol, std::string readable_name);
-  /// Gives the guards that have to wait for an input that is an int.
+  /// Returns the guards that cannot be read until an int input is bound.
   std::vector<std::string> read_guards(const std::vector<std::string>& guards, ir::Obstacles& obstacles,
                                        const std::function<void(sym::Expr)>& take);
   void use_assertions();

@@ -15,7 +15,7 @@ using Ties = std::map<std::string, std::string>;
 /// "head" of "head.weight"
 std::string owner_of(const std::string& name) { return name.substr(0, std::min(name.rfind('.'), name.size())); }
 
-/// For each value that a call takes, the modules that make such calls.
+/// For each value that is an argument of a call, the modules that make those calls.
 std::map<std::string, std::set<std::string>> find_readers(const formats::ExportedProgram& program) {
   std::map<std::string, std::set<std::string>> readers;
   for (const formats::Call& call : program.calls) {
@@ -34,9 +34,9 @@ bool have_one_type(const formats::ExportedProgram& program, const Port& a, const
   return first.dtype.code == second.dtype.code && std::ranges::equal(first.sizes, second.sizes, {}, value, value);
 }
 
-/// Weights without data have no memory to compare, and a file does not record their ties. But it shows a module that
-/// reads another's weight in place of its own. Any further unread weight of that type, whose module never runs, is
-/// taken for one more name of it.
+/// Infers the ties of weights without data, which have no addresses to compare. A file does not record ties, but it
+/// shows when a module reads another module's weight instead of its own. Any other unread weight of the same type,
+/// whose module never runs, is assumed to be tied to that weight too.
 void tie_by_use(const formats::ExportedProgram& program, const std::vector<const Port*>& weights, Ties& ties) {
   const auto readers = find_readers(program);
   std::vector<const Port*> read;
@@ -65,7 +65,7 @@ void tie_by_use(const formats::ExportedProgram& program, const std::vector<const
 
 Ties find_ties(const formats::ExportedProgram& program) {
   Ties ties;
-  // Each tensor is held on to, so that no later one can get its address.
+  // Each tensor is kept alive, so that a later one cannot reuse its address.
   std::map<std::tuple<const std::byte*, DType, Extents, Extents>, NamedTensor> by_memory;
   std::vector<const Port*> without_data;
   for (const Port& port : program.inputs) {

@@ -7,8 +7,8 @@
 
 namespace lowbeam::aten {
 
-/// A program lists a tied weight under each of its names, and mostly reads just one. For the name of every weight, this
-/// gives one that stands for all those tied to it.
+/// Maps the name of every weight to a canonical name, which tied weights share. A program lists a tied weight under
+/// each of its names, and usually reads only one.
 std::map<std::string, std::string> find_ties(const formats::ExportedProgram& program);
 
 }  // namespace lowbeam::aten

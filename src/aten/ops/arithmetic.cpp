@@ -7,7 +7,7 @@ namespace {
 
 using enum BinaryKind;
 
-/// Beside a half-precision tensor, a number keeps its float32 digits, and only the result is rounded.
+/// When a Python number meets a half-precision tensor, it keeps float32 precision, and only the result is rounded.
 Value arithmetic(Builder& b, BinaryKind kind, Operand x, Operand y, DType dtype) {
   const auto would_lose_digits = [&](const Operand& operand) {
     const std::optional<double> number = operand.value.number();
@@ -68,7 +68,7 @@ Value power(Builder& b, Operand base, Operand exponent) {
   const DType dtype = result_type({base, exponent});
   const std::optional<double> n = exponent.is_number ? exponent.value.number() : std::nullopt;
   if (!n || base.is_number || !is_float(dtype)) return arithmetic(b, kPow, base, exponent, dtype);
-  // The exponents that PyTorch treats apart; it matters for sqrt(-inf), and for speed.
+  // PyTorch special-cases these exponents. That matters for sqrt(-inf), and for speed.
   const Value x = b.cast(base.value, dtype);
   if (n == 2) return b.mul(x, x);
   if (n == 0.5) return b.unary(UnaryKind::kSqrt, x);
@@ -126,11 +126,12 @@ void define_arithmetic(Operators& ops) {
              [](Builder& b, Value x, Value y, Value z, Operand value) { return add_scaled(b, kDiv, x, y, z, value); });
   ops.define("float_power.Tensor_Tensor | float_power.Tensor_Scalar | float_power.Scalar (self, exponent)",
              [](Builder& b, Operand base, Operand exponent) { return combine(b, kPow, base, exponent, DType::kF64); });
-  ops.define(
-      "lerp.Scalar | lerp.Tensor (self, end, weight)", Promotion::kFloat, [](Array start, Array end, Operand given) {
-        const Array weight = start.sibling(given.value).cast(start.dtype());  // each half is counted from its own end
-        return where(abs(weight) < 0.5, start + weight * (end - start), end - (end - start) * (1 - weight));
-      });
+  ops.define("lerp.Scalar | lerp.Tensor (self, end, weight)", Promotion::kFloat,
+             [](Array start, Array end, Operand given) {
+               // Interpolate from the nearer end, as PyTorch does.
+               const Array weight = start.sibling(given.value).cast(start.dtype());
+               return where(abs(weight) < 0.5, start + weight * (end - start), end - (end - start) * (1 - weight));
+             });
 }
 
 }  // namespace lowbeam::aten

@@ -4,11 +4,11 @@
 
 namespace lowbeam::aten {
 
-/// As PyTorch has them, so on bools they are `and` and `or`.
+/// PyTorch's `*` and `+`, which on bools are `and` and `or`.
 inline Array times(Array x, Array y) { return x.dtype() == DType::kBool ? x & y : x * y; }
 inline Array plus(Array x, Array y) { return x.dtype() == DType::kBool ? x | y : x + y; }
 
-/// Integers are rounded down.
+/// Floor division for integers, and true division for floats.
 Array floor_or_true_quotient(Array x, Array y);
 
 }  // namespace lowbeam::aten

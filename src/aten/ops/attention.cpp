@@ -39,7 +39,7 @@ Value attend(Builder& b, Value query, Value key, Value value, Mask mask, bool ca
       inputs);
 }
 
-/// With `grouped`, neighbouring query heads share a head of keys and values. That is a broadcast, and needs no copy.
+/// With `grouped` (grouped-query attention), adjacent query heads share a key and value head, by a broadcast.
 Value attention(Builder& b, Value query, Value key, Value value, Mask mask, double dropout, bool causal, Scale scale,
                 bool grouped) {
   if (dropout != 0) fail("attention dropout is active; call model.eval() before exporting");
@@ -65,7 +65,8 @@ struct MultiHead {
   Array out_weight;
   Array out_bias;
 
-  /// `hidden` is true where a key is not seen. Its `kind` is 0 for [L, S], 1 for [B, S], and 2 for one for each score.
+  /// `hidden` is true where a key is masked out. `kind` gives its shape: 0 for [L, S], 1 for [B, S], 2 for [B, H, L,
+  /// S].
   Array operator()(const Arrays& inputs, const MaybeArray& hidden, std::optional<int64_t> kind) const {
     const Expr width = out_weight.size(1);
     std::vector<Value> parts;
@@ -118,7 +119,7 @@ void define_layers(Operators& ops) {
 
 }  // namespace
 
-// The fused variants have further results, which only training reads. These rules give the first.
+// The fused variants have extra results, which only training reads. These rules return only the first result.
 void define_attention(Operators& ops) {
   ops.define(
       "scaled_dot_product_attention(query, key, value, attn_mask=None, dropout_p=0, is_causal=False, scale=None, "
@@ -166,7 +167,8 @@ void define_attention(Operators& ops) {
       "scale=None, enable_gqa=False)",
       [](Builder& b, Value q, Value k, Value v, Mask mask, double dropout, bool causal, Ignored, Scale scale,
          bool grouped) {
-        if (mask && mask->dtype() == DType::kBool) mask = b.cast(*mask, q.dtype());  // here it is just added
+        // This variant adds even a bool mask to the scores.
+        if (mask && mask->dtype() == DType::kBool) mask = b.cast(*mask, q.dtype());
         return attention(b, q, k, v, mask, dropout, causal, scale, grouped);
       });
   define_layers(ops);

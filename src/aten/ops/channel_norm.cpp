@@ -17,13 +17,13 @@ struct Statistics {
   }
 };
 
-/// A vector with an element for each channel, lined up with `x`.
+/// Reshapes a per-channel vector so that it broadcasts against `x`.
 Array per_channel(Array vector, Array x) {
   return vector.cast(x.dtype()).with_trailing_axes(std::max(x.rank() - 2, 0));
 }
 
-/// All that is known for a channel goes into one factor and one addend, so `x` meets just those two. If they come from
-/// weights, they are worked out once, and after a convolution they are its epilogue.
+/// Folds the statistics and parameters into one multiplier and one addend per channel. If they come from weights, they
+/// are computed once, and after a convolution they become its epilogue.
 Array normalized(Array x, const Statistics& statistics, double epsilon, const MaybeArray& scale,
                  const MaybeArray& bias) {
   Array factor = 1 / sqrt(statistics.variance + epsilon);
@@ -31,7 +31,7 @@ Array normalized(Array x, const Statistics& statistics, double epsilon, const Ma
   return x * factor + (bias ? per_channel(*bias, x) - statistics.mean * factor : -statistics.mean * factor);
 }
 
-/// The same with the input's own statistics, whose mean may be far larger than the deviation, and so comes off first.
+/// Normalizes by the input's own statistics. The mean may be far larger than the deviation, so it is subtracted first.
 Array standardized(Array x, const Statistics& statistics, double epsilon, const MaybeArray& scale,
                    const MaybeArray& bias) {
   Array factor = 1 / sqrt(statistics.variance + epsilon);
@@ -46,7 +46,8 @@ struct Running {
   MaybeArray variance;
 };
 
-/// The result, the mean and reciprocal deviation that were used if they are the input's own, and the next running ones.
+/// Returns the result, the mean and reciprocal standard deviation (empty unless `uses_input`), and then the updated
+/// running statistics, if there are any.
 Arrays batch_norm(Array x, const MaybeArray& scale, const MaybeArray& bias, const Running& running, bool uses_input,
                   double momentum, double epsilon, bool is_per_instance) {
   if (x.count() == 0 && x.rank() < 2) return {x, x, x};
@@ -73,7 +74,7 @@ Arrays batch_norm(Array x, const MaybeArray& scale, const MaybeArray& bias, cons
   return results;
 }
 
-/// Writes the next running statistics, if there are any, to the arguments.
+/// Writes the updated running statistics, if there are any, to the arguments.
 Arrays in_place(Site& site, Arrays results) {
   if (results.size() > 3) {
     site.overwrite("running_mean", results[3]);
@@ -83,7 +84,7 @@ Arrays in_place(Site& site, Arrays results) {
   return results;
 }
 
-/// Channels are averaged first and groups second, so no layout of the image is preferred.
+/// Averages each channel first and each group second, which works equally well in any memory layout.
 Arrays group_norm(Array x, Expr groups, const MaybeArray& scale, const MaybeArray& bias, double epsilon) {
   const Shape grouped = {x.size(0), groups, sym::floor_div(x.size(1), groups)};
   const auto by_group = [&](Array values) {

@@ -1,4 +1,4 @@
-// The operators that mix the two parts of a complex number, or go between it and its parts.
+// The operators that mix the two parts of a complex number, or convert between it and its parts.
 #include "aten/ops/complex.h"
 #include "aten/ops/contraction.h"
 #include "aten/ops/families.h"
@@ -7,7 +7,7 @@
 namespace lowbeam::aten {
 namespace {
 
-/// The two in one float dtype.
+/// Casts both operands to their common float dtype.
 std::pair<Complex, Complex> promoted(const Complex& x, const Complex& y) {
   const auto operand = [](const Complex& z) {
     Operand real = z.re;

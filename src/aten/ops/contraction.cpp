@@ -1,4 +1,4 @@
-// `einsum`, and the products that are special cases of it.
+// `einsum`, and the operators that are special cases of it.
 #include <algorithm>
 
 #include "aten/dims.h"
@@ -22,7 +22,7 @@ struct Labelled {
 
   int axis(int label) const { return static_cast<int>(std::ranges::find(labels, label) - labels.begin()); }
 
-  /// With its axes in the order of the groups, each of which becomes one.
+  /// Permutes the axes into the order of the groups, and flattens each group into one axis.
   Array grouped(const std::vector<Labels>& groups) const {
     Axes order;
     Shape shape;
@@ -39,7 +39,7 @@ struct Labelled {
     return shape;
   }
 
-  /// Sums over the labels that `is_dropped` names.
+  /// Sums over the labels for which `is_dropped` holds.
   void drop(const std::function<bool(int label)>& is_dropped) {
     Axes axes;
     for (const int label : labels) {
@@ -69,7 +69,7 @@ Labelled without_repeats(Labelled x) {
   return x;
 }
 
-/// One matrix product, which sums over the labels that are not `needed` later.
+/// Contracts two operands with one matmul, summing over the labels that are not `needed` later.
 Labelled contract(Labelled x, Labelled y, const Labels& needed) {
   // An axis of size 1 is broadcast, which is the same as not having it.
   const auto is_spare = [&](const Labelled& own, const Labelled& other, int label) {

@@ -1,4 +1,4 @@
-// Branches and loops. Besides tensors they carry ints, which travel as int64 of rank 0.
+// Branches and loops. Besides tensors they can carry Python ints, which are passed as int64 of rank 0.
 #include "aten/ops/control.h"
 
 #include <algorithm>
@@ -10,7 +10,7 @@ namespace {
 
 Array as_array(Builder& b, const Item& item) { return {b, read<Operand>(b, item).value}; }
 
-/// A carried value as the kind of item that `model` is.
+/// Converts a carried value back to a size if `model` is one, and otherwise to a tensor.
 Item like(const Item& model, Array value) {
   return model.as<Expr>() != nullptr ? Item(value.builder().data_size(value)) : Item(value);
 }
@@ -31,8 +31,8 @@ bool is_fixed(Value value) {
   return value.is<ir::Weight>() || value.is<ir::Constant>();
 }
 
-/// The results of `branch` if `condition` holds, and else `otherwise`. The operands are carried, though they do not
-/// change, so that what reads them is inside the loop and runs only if it must.
+/// Returns the results of `branch` if `condition` holds, and otherwise `otherwise`. The operands are loop-carried even
+/// though they never change. That keeps their users inside the loop, so they run only when the branch is taken.
 List run_if(Array condition, const Subgraph& branch, const List& operands, const Arrays& otherwise) {
   Builder& b = condition.builder();
   std::vector<Value> initial = values_of(otherwise);

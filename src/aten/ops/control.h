@@ -4,11 +4,11 @@
 
 namespace lowbeam::aten {
 
-/// The next state, and what the turn yields.
+/// Returns the next state, followed by this iteration's outputs.
 using Turn = std::function<Arrays(const Arrays& state, Array position)>;
 
-/// Takes a turn for each position below `count`. Gives the last state, and then, of the types in `stacks`, what the
-/// turns yielded, stacked along the first axis.
+/// Builds a loop that runs `body` for each position below `count`. Returns the final state, followed by the outputs of
+/// all iterations, stacked along the first axis. `stacks` gives the types of those stacked outputs.
 Arrays for_each_position(Builder& b, Expr count, bool backwards, const Arrays& initial,
                          const std::vector<ir::Type>& stacks, const Turn& turn);
 

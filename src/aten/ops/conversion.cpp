@@ -1,4 +1,4 @@
-// Casts and copies. Values have no device or strides, so a copy is the value itself, in memory of its own.
+// Casts and copies. Values have no device or strides, so a copy is the same value in a new memory (aliases.h).
 #include "aten/dims.h"
 #include "aten/ops/families.h"
 

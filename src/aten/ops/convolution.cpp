@@ -62,16 +62,16 @@ Array convolve(Array input, Array weight, const MaybeArray& bias, const Options&
   });
 }
 
-/// A transposed convolution, before cropping, as ordinary ones. Along an axis, the outputs whose positions leave one
-/// remainder by the stride are made by every so many taps, so no zeros are ever inserted and multiplied.
+/// Decomposes an uncropped transposed convolution into ordinary ones (the polyphase decomposition). Along an axis, the
+/// outputs with the same index modulo the stride use an evenly spaced subset of the taps, so no zeros are inserted.
 class Phases {
  public:
   Phases(const ir::Convolution& transposed, Array x) : op_(transposed), x_(x), plain_(transposed) {
     std::ranges::fill(plain_.window.stride, 1);
   }
 
-  /// `filters` is [groups, outputs of a group, inputs of a group, window...], and is ready up to the spatial axis `i`.
-  /// The result is [N, groups, outputs of a group, spatial...].
+  /// `filters` is [groups, outputs of a group, inputs of a group, window...], with the spatial axes before `i` already
+  /// decomposed. The result is [N, groups, outputs of a group, spatial...].
   Array spread(Array x, Array filters, int i) {
     if (i == x_.rank() - 2) {
       return emit(plain_, x, filters.merge(0, 2), {}).regroup(1, 1, {op_.groups, filters.size(1)});
@@ -79,7 +79,7 @@ class Phases {
     const int64_t stride = op_.window.stride[i];
     const int64_t dilation = op_.window.dilation[i];
     const Expr taps = filters.size(3 + i);
-    if (dilation == 1 && sym::mod(taps, stride) == 0) {  // all remainders are alike, and become channels of one product
+    if (dilation == 1 && sym::mod(taps, stride) == 0) {  // all phases have one shape, so they become output channels
       const Array folded =
           filters.regroup(3 + i, 1, {sym::floor_div(taps, stride), stride}).move_axis(4 + i, 1).merge(1, 2);
       return with_all_taps(x, folded, i, 1)
@@ -104,7 +104,7 @@ class Phases {
   }
 
  private:
-  /// Every place at which a tap meets the input.
+  /// A full convolution along axis `i`: it has an output wherever any tap overlaps the input.
   Array with_all_taps(Array x, Array filters, int i, int64_t dilation) {
     const Expr reach = (filters.size(3 + i) - 1) * dilation;
     plain_.window.dilation[i] = static_cast<int>(dilation);

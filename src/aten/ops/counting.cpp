@@ -7,7 +7,7 @@
 namespace lowbeam::aten {
 namespace {
 
-/// For each row of a matrix, its position in lexicographic order.
+/// The indices that sort the rows of a matrix lexicographically.
 Array sorting_order(Array rows) {
   const auto refine = [&](const Arrays& order, Array column) {
     return Arrays{take(order[0], 0, take(take(rows, 1, column), 0, order[0]).argsort(0))};
@@ -16,7 +16,7 @@ Array sorting_order(Array rows) {
   return for_each_position(rows.builder(), rows.size(1), true, {arange(rows.builder(), rows.size(0))}, {}, refine)[0];
 }
 
-/// The distinct elements or slices, which of them each one is, and how many there are of each.
+/// Returns the distinct elements or slices, the inverse indices, and the counts.
 Arrays unique(Array x, std::optional<int64_t> dim, bool sorts, bool gives_inverse, bool gives_counts) {
   const int axis = dim ? axis_of(*dim, x.rank()) : 0;
   const Array slices = dim ? x.move_axis(axis, 0) : x.flatten();
@@ -42,7 +42,7 @@ Array search(Array sorted, Operand operand, bool gives_int32, bool right) {
   return found.cast(gives_int32 ? DType::kI32 : DType::kI64);
 }
 
-/// The total weight in each of `bins`. Elements whose bin is one past the last count for nothing.
+/// The total weight in each of `bins`. Elements whose bin is one past the last are ignored.
 Array tally(Array bin, Array weights, Expr bins) {
   const Array zeros = weights.sibling(weights.builder().constant({weights.dtype(), 0}, {bins + 1}));
   return scatter(zeros, {bin.flatten()}, weights.flatten(), ReduceKind::kSum).slice(0, 0, bins);

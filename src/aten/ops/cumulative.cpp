@@ -1,4 +1,4 @@
-// Running totals and their opposite, differences. The helpers work on the last axis.
+// Cumulative reductions and finite differences. The helpers work on the last axis.
 #include "aten/dims.h"
 #include "aten/ops/families.h"
 #include "aten/ops/formulas.h"
@@ -20,7 +20,7 @@ Array steps(Array x) { return x.dtype() == DType::kBool ? later(x) ^ earlier(x) 
 /// A running sum of exponentials would overflow.
 Array running_log_sum(Array x) { return running_total(x, -kInfinity, log_add_exp); }
 
-/// The area of each trapezoid. `spacing` is the points, or one distance between them all.
+/// The area of each trapezoid. `spacing` is either the sample points, or a constant distance between them.
 Array trapezoids(Array y, const Item& spacing, int axis) {
   const Array heights = y.move_axis(axis, -1);
   Array widths = y.sibling(read<Operand>(y.builder(), spacing).value).cast(y.dtype());
@@ -28,7 +28,7 @@ Array trapezoids(Array y, const Item& spacing, int axis) {
   return (earlier(heights) + later(heights)) * widths / 2;
 }
 
-/// Each slope is that of the parabola through a point and its neighbours. `widths` has one for each step.
+/// Each slope is that of the parabola through a point and its neighbours. `widths` has one element per interval.
 Array slopes(Array y, Array widths, int64_t edge_order) {
   const Array chords = steps(y) / widths;
   const Array bends = steps(chords) / (earlier(widths) + later(widths));

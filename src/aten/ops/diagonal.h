@@ -4,7 +4,7 @@
 
 namespace lowbeam::aten {
 
-/// The two axes go, and the diagonal becomes the last.
+/// `torch.diagonal`: removes the two axes, and appends the diagonal as the last axis.
 Array diagonal(Array x, int64_t offset, int64_t first_dim, int64_t second_dim);
 
 }  // namespace lowbeam::aten

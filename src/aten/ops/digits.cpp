@@ -16,7 +16,7 @@ Array scaled(Array x, Array exponent) {
   return x * pow(2, half) * pow(2, exponent - half);
 }
 
-/// The exponent of `frexp`, of a float64.
+/// The exponent that `frexp` returns for a float64.
 Array exponent_of(Array x) {
   const Array guess = floor(log(abs(x)) / std::numbers::ln2) + 1;
   const Array mantissa = abs(scaled(x, -guess));

@@ -42,7 +42,7 @@ Array distances(Array x, Array y, double order) {
   return vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), order, {-1}).squeeze({-1});
 }
 
-/// Each slice along `dim`, as a whole.
+/// The norm of each slice along `dim`, over all the other axes.
 Array norm_of_slices(Array x, double order, int64_t dim) {
   Axes others = ir::all_axes(x.rank());
   std::erase(others, axis_of(dim, x.rank()));

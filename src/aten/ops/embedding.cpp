@@ -1,4 +1,4 @@
-// PyTorch's numbers for how a bag is summed up.
+// PyTorch's codes for the reduction of a bag.
 #include "aten/dims.h"
 #include "aten/ops/families.h"
 #include "aten/ops/formulas.h"
@@ -14,10 +14,10 @@ Array embed_bags(Array table, Array ids, Array offsets, int64_t mode, const Mayb
   if (table.rank() != 2 || ids.rank() != 1 || offsets.rank() != 1) fail("it takes a matrix and two vectors");
   Builder& b = table.builder();
   const Expr bags = offsets.size(0) - (has_end ? 1 : 0);
-  // The lookup refuses an offset beyond the ids, and a first one that is not 0.
+  // The gather's bounds check rejects an offset beyond the ids, and a first offset that is not 0.
   const Array starts =
       take(arange(b, ids.size(0) + 1), 0, where((offsets.positions(0) == 0) & (offsets != 0), -1, offsets));
-  // What belongs to no bag goes into one more.
+  // Ids that belong to no bag go into an extra bag, which is dropped.
   Array bag = search_sorted(starts, ids.positions(0), true) - 1;
   bag = where((bag < 0) | (ids == padding.value_or(-1)), bags, bag);
   const Array rows = weights ? take(table, 0, ids) * weights->unsqueeze(1) : take(table, 0, ids);
@@ -43,7 +43,7 @@ void define_embedding(Operators& ops) {
                               std::nullopt, true);
              });
 
-  // Their further results serve training only.
+  // The other results of these operators are only used in training.
   const auto bags = [](Array table, Array ids, Array offsets, Ignored, int64_t mode, Ignored, MaybeArray weights,
                        bool has_end, std::optional<int64_t> padding) {
     return embed_bags(table, ids, offsets, mode, weights, has_end, padding);
@@ -73,7 +73,7 @@ void define_embedding(Operators& ops) {
   ops.define("one_hot(self, num_classes=-1)", [](Builder& b, Array ids, Expr classes) {
     if (classes == -1) classes = b.data_size(ids.flatten().max({0}).reshape({}) + 1, {1, sym::kUnbounded});
     const Array all = arange(b, classes);
-    return (take(all, 0, ids).unsqueeze(-1) == all).cast(DType::kI64);  // the lookup refuses an id that is no class
+    return (take(all, 0, ids).unsqueeze(-1) == all).cast(DType::kI64);  // the gather rejects an id that is out of range
   });
 }
 

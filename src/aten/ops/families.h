@@ -6,6 +6,8 @@
 
 namespace lowbeam::aten {
 
+// Each file in this folder defines one family of operators. Declare a new family here, and add it to `kFamilies`.
+
 void define_activation(Operators& ops);
 void define_arithmetic(Operators& ops);
 void define_attention(Operators& ops);

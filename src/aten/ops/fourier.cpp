@@ -12,8 +12,8 @@ namespace {
 
 using Norm = std::optional<std::string>;
 
-/// What goes in and what comes out: complex numbers, or reals. The complex side of a real transform holds half a
-/// spectrum.
+/// Whether a transform is complex-to-complex, real-to-complex or complex-to-real. The complex side of a real transform
+/// holds half a spectrum.
 enum class Sides : uint8_t { kComplex, kFromReal, kToReal };
 
 Complex transform_axis(Complex z, int axis, Expr length, Sides sides, bool is_inverse) {
@@ -37,7 +37,7 @@ Complex transform_axis(Complex z, int axis, Expr length, Sides sides, bool is_in
   return each_part(z, [&](Array x) { return x.move_axis(-1, axis); });
 }
 
-/// Divides by this power of the number of elements.
+/// The result of a transform is divided by its number of elements raised to this power.
 double scaling_for(const Norm& norm, bool is_inverse) {
   if (norm && norm != "backward" && norm != "forward" && norm != "ortho") {
     fail("the norm {} is unknown", in_quotes(*norm));
@@ -45,7 +45,7 @@ double scaling_for(const Norm& norm, bool is_inverse) {
   return norm == "ortho" ? 0.5 : (norm == "forward") != is_inverse ? 1 : 0;
 }
 
-/// A length of -1, or none at all, means that of the input.
+/// A length that is -1 or missing defaults to that of the input.
 Complex transform(Complex z, Shape lengths, Dims dims, Sides sides, bool is_inverse, double scaling) {
   const int rank = z.re.rank();
   for (int64_t back = !dims.empty() ? 0 : lengths.empty() ? rank : std::ssize(lengths); back > 0; --back) {
@@ -58,7 +58,7 @@ Complex transform(Complex z, Shape lengths, Dims dims, Sides sides, bool is_inve
   z = each_part(z, [&](Array x) { return x.cast(compute_type(dtype)); });
   const int last = static_cast<int>(axes.size()) - 1;
   for (int turn = 0; turn <= last; ++turn) {
-    const int i = sides == Sides::kFromReal ? last - turn : turn;  // the real side is the last axis
+    const int i = sides == Sides::kFromReal ? last - turn : turn;  // only the last axis has a real transform
     const Sides own = i == last ? sides : Sides::kComplex;
     const Expr size = z.re.size(axes[i]);
     if (lengths[i] == -1) lengths[i] = own == Sides::kToReal ? 2 * (size - 1) : size;
@@ -168,7 +168,7 @@ void define_fourier(Operators& ops) {
   define_transform(ops, "irfft", Sides::kToReal, true);
   define_transform(ops, "hfft", Sides::kToReal, false);
   define_transform(ops, "ihfft", Sides::kFromReal, true);
-  // Here the normalization is twice the power.
+  // For these operators, `normalization` is twice the power that `scaling_for` returns.
   ops.define("_fft_c2c(self, dim, normalization, forward)",
              [](const Complex& z, const Dims& dims, double normalization, bool is_forward) {
                return transform(z, {}, dims, Sides::kComplex, !is_forward, normalization / 2);

@@ -1,4 +1,4 @@
-// PyTorch's numbers for the modes.
+// PyTorch's codes for the modes.
 #include "aten/dims.h"
 #include "aten/ops/cubic.h"
 #include "aten/ops/families.h"
@@ -16,7 +16,7 @@ struct Sampling {
   bool aligns_corners;
 };
 
-/// A position along one axis that a sample reads, and how much it counts.
+/// An input position that a sample reads along one axis, and its interpolation weight.
 struct Tap {
   Array position;
   Array weight;

@@ -14,7 +14,7 @@ bool is_mask(const MaybeArray& index) {
   return index && (index->dtype() == DType::kBool || index->dtype() == DType::kU8);
 }
 
-/// For each axis of a mask, the positions along it of the true elements.
+/// Converts flat indices into one index per axis of `shape`, like `numpy.unravel_index`.
 Arrays coordinates(Array flat, const Shape& shape) {
   Arrays each(shape.size());
   for (size_t axis = shape.size(); axis-- > 1;) {
@@ -31,8 +31,8 @@ Array nonzero_rows(Array flat, const Shape& shape) {
   return shape.empty() ? flat.unsqueeze(1).slice(1, 0, 0) : stack(coordinates(flat, shape), 1);
 }
 
-/// A tensor with its indexed axes in front. The shape of the indices takes their place if they were adjacent, and
-/// otherwise stays in front.
+/// Advanced indexing, on a tensor whose indexed axes are moved to the front. As in NumPy, the axes of the indices
+/// replace the indexed axes in the result if those were adjacent, and otherwise come first.
 class Selection {
  public:
   Selection(Array x, const Indices& indices) : shape_(x.shape()) {
@@ -85,7 +85,7 @@ Array index_put(Array x, const Indices& indices, Array values, bool accumulates)
   if (mask == indices.end() || std::ranges::count_if(indices, is_given) > 1 || values.count() != 1 || accumulates) {
     return Selection(x, indices).written(values, accumulates);
   }
-  // One value under a mask needs no size that depends on the data.
+  // Assigning a single value under a mask is a select, which needs no data-dependent size.
   const Array chosen = mask->value().cast(DType::kBool);
   const int rest = x.rank() - chosen.rank() - static_cast<int>(mask - indices.begin());
   return where(chosen.with_trailing_axes(std::max(rest, 0)), values.reshape({}), x);

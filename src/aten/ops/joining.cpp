@@ -1,4 +1,4 @@
-// Operators that put tensors, or pieces and copies of one, side by side.
+// Operators that concatenate, stack, repeat or roll tensors.
 #include "aten/dims.h"
 #include "aten/ops/families.h"
 #include "aten/promotion.h"
@@ -12,7 +12,7 @@ Value cat(Builder& b, Tensors parts, int64_t dim) {
   if (parts.empty()) fail("it needs at least one tensor");
   DType dtype = DType::kBool;
   for (const Value part : parts) dtype = promote(dtype, part.dtype());
-  // A tensor of shape [0] goes with any other, and counts only for the dtype.
+  // A tensor of shape [0] may be concatenated with any other, and affects only the dtype.
   std::erase_if(parts, [](Value part) { return part.shape() == Shape{0}; });
   if (parts.empty()) return b.constant({dtype, 0}, {0});
   const Shape shape = parts.front().shape();
@@ -24,7 +24,7 @@ Value cat(Builder& b, Tensors parts, int64_t dim) {
   return b.concat(parts, axis);
 }
 
-/// Repeats along `axis`: the whole axis over and over, or, if `interleaved`, each element in turn.
+/// Repeats the whole of `axis`, or, if `interleaved`, each of its elements.
 Value repeat(Builder& b, Value x, int axis, Expr times, bool interleaved) {
   if (times == 1) return x;
   const int copies = interleaved ? axis + 1 : axis;

@@ -11,7 +11,7 @@ namespace {
 
 using enum Promotion;
 
-// PyTorch's numbers.
+// PyTorch's codes for the `reduction` argument.
 enum Reduction : uint8_t { kEach, kMean, kSum };
 
 Array total(Array x) { return x.flatten().sum({0}).reshape({}); }

@@ -8,7 +8,7 @@
 namespace lowbeam::aten {
 namespace {
 
-/// With a result of `dtype`.
+/// A matmul whose result has `dtype`.
 Value matmul_in(Builder& b, Value x, Value y, DType dtype) { return ir::matmul({b, x}, {b, y}, dtype); }
 
 Value matmul(Builder& b, Value x, Value y) { return matmul_in(b, x, y, x.dtype()); }
@@ -25,7 +25,8 @@ Value add_product(Builder& b, Value addend, Value x, Value y, double beta, doubl
   return b.cast(sum, x.dtype());
 }
 
-/// A matrix's rows are dealt out to a stack of matrices, by `ends`; two stacks are multiplied pair by pair.
+/// If `x` is a matrix, `ends` splits its rows into a group for each matrix of `weights`. Otherwise this is a batched
+/// matmul.
 Array grouped_product(Array x, Array weights, const MaybeArray& ends) {
   if (weights.rank() != 3 || (x.rank() == 2) != ends.has_value()) {
     fail("it takes a matrix, a stack of matrices and offsets, or two stacks");
@@ -81,7 +82,7 @@ void define_matmul(Operators& ops) {
                if (bias) fail("a bias is not supported");
                return grouped_product(x, weights, ends).cast(dtype.value_or(x.dtype()));
              });
-  // What Hugging Face's mixtures of experts export where PyTorch has no kernel of its own for that.
+  // Hugging Face's mixtures of experts export this where PyTorch has no kernel for `_grouped_mm`.
   ops.define("transformers.grouped_mm_fallback.default(input, weight, offs)",
              [](Array x, Array weights, Array ends) { return grouped_product(x, weights, ends); });
 }

@@ -17,7 +17,7 @@ Value as_rows(Builder& b, Value x, const Shape& normalized) {
 }
 
 Value normalize(Builder& b, ir::Norm norm, Value x, const Shape& normalized, Parameter scale, Parameter bias) {
-  // A half-precision input may come with float32 parameters, whose digits count.
+  // A half-precision input may come with float32 parameters, whose precision must be kept.
   const bool is_mixed = (scale && scale->dtype() != x.dtype()) || (bias && bias->dtype() != x.dtype());
   const Value rows = as_rows(b, is_mixed ? b.widen(x) : x, normalized);
   const auto as_row = [&](Value parameter) { return b.reshape(b.cast(parameter, rows.dtype()), {rows.size(-1)}); };

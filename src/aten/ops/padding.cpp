@@ -25,7 +25,7 @@ Array pad_axes(Array x, const Shape& amounts, const std::string& mode, std::opti
 
 Array pad_from_itself(Array x, int axis, Expr before, Expr after, const std::string& mode) {
   if (mode != "reflect" && mode != "replicate" && mode != "circular") fail("the mode {} is unknown", in_quotes(mode));
-  if (mode == "circular") {  // it alone crops first
+  if (mode == "circular") {  // only this mode crops before it pads
     x = pad(x, axis, sym::min(before, 0), sym::min(after, 0));
     before = sym::max(before, 0);
     after = sym::max(after, 0);

@@ -12,7 +12,7 @@ struct Geometry {
         window{for_each_axis(strides, 2), for_each_axis(dilations, 2), for_each_axis(padding, 2),
                for_each_axis(padding, 2)} {}
 
-  /// From a padded [..., H, W] to [..., taps, places].
+  /// From a padded [..., H, W] to [..., taps, windows].
   Array patches(Array padded) const {
     for (const int i : {1, 0}) {
       const int axis = padded.position_of(i == 1 ? -1 : -3);

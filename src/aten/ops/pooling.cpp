@@ -6,7 +6,7 @@
 namespace lowbeam::aten {
 namespace {
 
-/// The places that one axis of the result pools over, each as a row of positions, of which some may not count.
+/// The pooling windows along one axis. Each is a row of input positions, with a mask of those that are inside it.
 struct Places {
   Array positions;
   Array counts;
@@ -42,7 +42,7 @@ class Window {
     return result;
   }
 
-  /// How many elements each place covers, with the declared padding or without.
+  /// The number of elements in each window, with or without the declared padding.
   Array sizes(bool counts_padding) const {
     Array product = x_.sibling(x_.builder().constant({DType::kI64, 1}));
     for (int axis = first_; axis < x_.rank(); ++axis) {
@@ -84,7 +84,7 @@ Places adaptive_places(Builder& b, Expr length, Expr count) {
   return {minimum(positions, length - 1), positions < end};
 }
 
-/// The maximum of each place, and its position among the pooled axes as one.
+/// The maximum of each window, and its flat index within the pooled axes.
 Arrays locate_maxima(Array x, const std::vector<Places>& places) {
   const int spatial = static_cast<int>(places.size());
   Builder& b = x.builder();

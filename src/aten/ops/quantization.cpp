@@ -14,7 +14,7 @@ struct Levels {
   int min;
   int max;
 
-  /// A limit that is left out is the dtype's own.
+  /// A missing limit defaults to that of the dtype.
   static Levels of(DType dtype, Limit min, Limit max) {
     if (!is_integer(dtype) || dtype == DType::kI64) fail("quantizing to {} is not supported", name_of(dtype));
     const int64_t count = int64_t{1} << (8 * size_of(dtype));
@@ -70,7 +70,7 @@ Grid per_group(Array x, Array scale, const MaybeArray& zero, Expr group_size) {
   return {scale, zero, block_counts(x, block)};
 }
 
-/// All of these multiply by the reciprocal, in the dtype that the tensor and its scale promote to.
+/// These operators all multiply by the scale's reciprocal, in the dtype that the tensor and its scale promote to.
 Array quantize(Array x, const Grid& grid, Levels levels, DType dtype, bool adds_zero_first = false) {
   x = x.cast(result_type({x, grid.scale}));
   const ir::Quantize op{levels.min, levels.max, dtype, /*by_reciprocal=*/true, adds_zero_first};
@@ -87,12 +87,12 @@ Array fake_quantize(Array x, const Grid& grid, int64_t min, int64_t max) {
   const Levels levels = Levels::of(dtype, min, max);
   const Grid single{grid.scale.cast(DType::kF32), grid.zero, grid.blocks};
   const bool has_float_zero = grid.zero && is_float(grid.zero->dtype());
-  // PyTorch gives a NaN the lowest level, and a cast gives it 0.
+  // PyTorch quantizes a NaN to `min`, whereas a cast would give 0.
   const Array numbers = min == 0 ? x.widened() : where(is_nan(x.widened()), -kInfinity, x.widened());
   return dequantize(quantize(numbers, single, levels, dtype, has_float_zero), single, levels, x.dtype());
 }
 
-/// The least and the greatest element along these axes, or 0 if that lies beyond them.
+/// The minimum and maximum along some axes, extended to include 0.
 struct Extent {
   Array low;
   Array high;
@@ -110,7 +110,7 @@ struct Extent {
   }
 };
 
-/// A scale and a zero point, with the types that the program records.
+/// Casts and reshapes a scale and a zero point to the types that the program records.
 Arrays as_recorded(Site& site, Arrays results) {
   const std::vector<ir::Type> types = site.result_types();
   for (size_t i = 0; i < results.size(); ++i)
@@ -142,7 +142,7 @@ void define_decomposed(Operators& ops) {
       "(input, scale, zero_point, quant_min, quant_max, dtype)",
       [](Array x, Operand scale, Operand zero, int64_t min, int64_t max, DType dtype) {
         Grid grid = per_tensor(x, scale, zero);
-        grid.scale = grid.scale.reshape({});  // so that it does not promote
+        grid.scale = grid.scale.reshape({});  // a scale of rank 0 does not promote the tensor
         return quantize(x.widened(), grid, Levels::of(dtype, min, max), dtype);
       });
   ops.define(
@@ -248,7 +248,7 @@ void define_quantization(Operators& ops) {
         return dequantize(x, {scale, zero, block_counts(x, block)}, Levels::of(x.dtype(), min, max), result);
       });
 
-  // A weight that wraps other tensors comes as a list of their names and values, by turns.
+  // A weight that wraps other tensors arrives as a list of alternating names and values.
   ops.define("export.access_subclass_inner_tensor.default(src_subclass_tensor, attr)",
              [](List parts, const std::string& name) {
                for (size_t i = 0; i + 1 < parts.size(); i += 2) {

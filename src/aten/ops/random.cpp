@@ -26,7 +26,7 @@ Array random_words(Site& site, const Shape& shape) {
   return mixed(mixed(position ^ stream) ^ mixed(stream ^ (kWords - 1))).reshape(shape);
 }
 
-/// From 0 up to 1, in steps that `dtype` can hold.
+/// Uniform in [0, 1), in steps that `dtype` can represent exactly.
 Array uniform(Site& site, const Shape& shape, DType dtype) {
   const int digits = dtype == DType::kF64 ? 32 : dtype == DType::kF16 ? 11 : dtype == DType::kBF16 ? 8 : 24;
   return (random_words(site, shape) / (kWords >> digits)).cast(dtype) * std::ldexp(1.0, -digits);
@@ -38,13 +38,13 @@ Array exponential(Site& site, const Shape& shape, DType dtype) {
   return -log1p(-uniform(site, shape, wide_float(dtype)));
 }
 
-// Box and Muller's transform.
+// The Box-Muller transform.
 Array normal(Site& site, const Shape& shape, DType dtype) {
   const Array radius = sqrt(2 * exponential(site, shape, dtype));
   return (radius * cos(uniform(site, shape, wide_float(dtype)) * (2 * std::numbers::pi))).cast(dtype);
 }
 
-/// In the recorded type, since this dtype's default is not None.
+/// Uses the recorded type, because the default of these operators' `dtype` is not None.
 Array integers(Site& site, Expr low, Expr high) {
   const ir::Type type = site.result_types().at(0);
   site.builder().require(sym::less(low, high));
@@ -57,7 +57,7 @@ Array scaled_normal(Site& site, Operand mean, Operand deviation, const Shape& sh
   return (wide(mean) + wide(deviation) * normal(site, shape, wide_float(dtype))).cast(dtype);
 }
 
-/// A generator of PyTorch's cannot be exported.
+/// A `torch.Generator` cannot be exported, so this argument must be None.
 using NoGenerator = std::optional<Subgraph>;
 
 void define_by_shape(Operators& ops) {
@@ -118,7 +118,7 @@ void define_distributions(Operators& ops) {
   ops.define(
       "multinomial(self, num_samples, replacement=False, generator=None)", Promotion::kWiden,
       [](Site& site, Array weights, Expr count, bool replaces, const NoGenerator&) {
-        // Of clocks that ring at rates given by the weights, the first to ring are such a sample.
+        // The exponential race: the largest ratios of weight to exponential noise are a sample without replacement.
         if (!replaces) {
           return (weights / (exponential(site, weights.shape(), weights.dtype()) + 1e-30)).argsort(-1, true, count);
         }

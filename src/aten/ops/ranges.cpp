@@ -15,7 +15,7 @@ Array number(Builder& b, const Item& item, DType dtype) { return Array(b, read<O
 Array arange(Builder& b, const Item& start, const Item& end, const Item& step, MaybeDType requested) {
   const DType given = result_type({read<Operand>(b, start), read<Operand>(b, end), read<Operand>(b, step)});
   const DType dtype = requested.value_or(promote(given, DType::kI64));
-  const auto real = [&](const Item& item) {  // for int64 alone, PyTorch cuts the bounds before it counts
+  const auto real = [&](const Item& item) {  // for int64 only, PyTorch truncates the bounds first
     return dtype == DType::kI64 ? trunc(number(b, item, DType::kF64)) : number(b, item, DType::kF64);
   };
   const auto integer = [&](const Item& item) { return read<Expr>(b, item); };

@@ -5,7 +5,7 @@
 namespace lowbeam::aten {
 namespace {
 
-/// The next state, from the state and from the input's and the hidden state's shares of the gates.
+/// Computes the next state from the current one, and from the gate projections of the input and the hidden state.
 using Cell = Arrays (*)(const Arrays& state, Array from_input, Array from_hidden);
 
 Array gate(Array gates, int index, int count) {
@@ -38,8 +38,8 @@ Array gate_projection(Array x, Array weight, const MaybeArray& bias) {
   return bias ? product + *bias : product;
 }
 
-/// One direction of one layer. Gives the last state, and then every hidden state. `weights` has the input's and the
-/// hidden state's, then their biases, then a projection.
+/// Runs one direction of one layer. Returns the final state, followed by the sequence of hidden states. `weights` holds
+/// w_ih and w_hh, then optionally b_ih and b_hh, then optionally an LSTM's projection.
 Arrays run_layer(Cell cell, Array sequence, const Arrays& initial, std::span<const Array> weights, bool has_biases,
                  bool backwards) {
   const auto bias = [&](size_t index) { return has_biases ? MaybeArray(weights[index]) : std::nullopt; };
@@ -54,7 +54,7 @@ Arrays run_layer(Cell cell, Array sequence, const Arrays& initial, std::span<con
       });
 }
 
-/// The last layer's outputs, and then the last states of all.
+/// Returns the last layer's outputs, followed by the final states of all layers.
 Arrays run_layers(Cell cell, Array sequence, const Arrays& initial, const Arrays& weights, bool has_biases,
                   int64_t layers, int64_t directions) {
   const int64_t each = layers < 1 ? 0 : std::ssize(weights) / layers / directions;

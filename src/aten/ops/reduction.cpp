@@ -8,7 +8,7 @@
 namespace lowbeam::aten {
 namespace {
 
-/// Applies `reduce` to `x`, in at least float32, and the axes that `dims` means.
+/// Applies `reduce` to `x` over the axes that `dims` names, in at least float32.
 Value reduction(Builder& b, Value x, const Dims& dims, bool keeps_axes, const auto& reduce) {
   const Axes axes = reduced_axes(dims, x.rank());
   const Value result = b.cast(reduce(b.widen(x), axes), x.dtype());
@@ -68,7 +68,7 @@ void define_extremum(Operators& ops, ReduceKind kind) {
 }
 
 void define_quantifier(Operators& ops, std::string_view name, ReduceKind kind) {
-  // Here alone, an empty list of dims means none of them.
+  // For `all` and `any` only, an empty list of dims reduces no axis.
   const auto quantify = [=](Builder& b, Value self, const std::optional<Dims>& dims, bool keep) {
     Value result = b.cast(self, DType::kBool);
     if (!dims || !dims->empty()) {

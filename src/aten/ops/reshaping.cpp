@@ -7,7 +7,7 @@
 namespace lowbeam::aten {
 namespace {
 
-/// `shape` with its -1, if it has one, replaced so that it holds `count` elements.
+/// Infers the size given as -1, if there is one, so that `shape` has `count` elements.
 Shape completed(Shape shape, Expr count) {
   const auto open = std::ranges::find(shape, Expr(-1));
   if (open == shape.end()) return shape;
@@ -35,7 +35,7 @@ Value expand(Builder& b, Value x, Shape shape) {
   return broadcast_to(b, x, shape);
 }
 
-/// The program was traced with each dynamic size other than 1, and the rank of the result depends on that.
+/// Tracing assumed that no dynamic size is 1. The rank of the result depends on that, so it becomes a requirement.
 Value squeeze(Builder& b, Value x, Axes axes) {
   for (const int axis : axes) {
     if (x.size(axis) != 1) b.require(1 - sym::equal(x.size(axis), 1));

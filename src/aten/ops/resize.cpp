@@ -73,8 +73,8 @@ class AxisResizer {
     return term(-1) + term(0) + term(1) + term(2);
   }
 
-  /// When shrinking, the filter widens to cover every input element. Each result reads only the elements under it, so
-  /// a NaN spreads no further.
+  /// Antialiased resizing. When downsampling, the filter widens to cover every input element. Each result reads only
+  /// the elements under its filter, so a NaN spreads no further.
   Array smooth(bool is_cubic) const {
     if (count_ == length_) return x_;
     const int radius = is_cubic ? 2 : 1;
@@ -120,7 +120,7 @@ Array resize(Array image, Mode mode, Shape sizes, Factors factors, bool aligns_c
     fail("it needs a size or a factor for each spatial axis");
   }
   factors.resize(spatial);
-  // With the channels last, whole pixels are picked.
+  // With the channels last, each gather copies whole pixels.
   Array x = (mode >= Mode::kLinear ? image.widened() : image).move_axis(1, -1);
   for (int axis = spatial; axis >= 1; --axis) {
     const std::optional<double> factor = factors[axis - 1];

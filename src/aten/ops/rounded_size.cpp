@@ -19,7 +19,7 @@ std::optional<double> constant_value(Value real) {
   return x && y ? std::optional(compute(real.as<ir::Binary>()->kind, *x, *y)) : std::nullopt;
 }
 
-/// A float times this is a whole number if it has few binary digits. Sums and products of such floats are exact.
+/// The fixed-point scale for floats with few fractional bits. Sums and products of such floats are exact.
 constexpr int64_t kUnit = 1 << 8;
 
 /// The float times `kUnit`, if that is an integer expression of the sizes.

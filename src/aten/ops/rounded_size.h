@@ -4,8 +4,8 @@
 
 namespace lowbeam::aten {
 
-/// A Python float, a float64 of rank 0, as an int: by `kFloor`, `kCeil`, `kTrunc` or `kRound`. It is an expression of
-/// the sizes where that is exact, and else a size that each call works out.
+/// Rounds a Python float (a float64 of rank 0) to an int, by `kFloor`, `kCeil`, `kTrunc` or `kRound`. The result is an
+/// expression of existing sizes where that is exact, and otherwise a data-dependent size.
 Expr rounded_size(Array real, UnaryKind rounding);
 
 }  // namespace lowbeam::aten

@@ -1,4 +1,4 @@
-// Python's own operators, on sizes and on floats; the ways from a tensor to a number; and assertions.
+// Python's own operators on sizes and floats, conversions from a tensor to a number, and assertions.
 #include <numeric>
 #include "aten/ops/families.h"
 #include "aten/ops/rounded_size.h"
@@ -47,7 +47,8 @@ void define_roundings(Operators& ops) {
 void define_assertions(Operators& ops) {
   ops.define("_assert_scalar(self, assert_msg)", [](Builder& b, Condition x, const std::string& message) {
     b.require(x.holds,
-              message.starts_with("Runtime assertion failed") ? "" : message);  // that one only repeats the condition
+              // PyTorch's default message adds nothing.
+              message.starts_with("Runtime assertion failed") ? "" : message);
   });
   ops.define("_assert_async(self)", [](Builder& b, Array x) { b.require(holds_at_run_time(x).holds); });
   ops.define("_assert_async.msg(self, assert_msg)",
@@ -97,7 +98,7 @@ void define_conditions(Operators& ops) {
       if (x.as<Real>() == nullptr && y.as<Real>() == nullptr) {
         return Condition{holds(read<Expr>(b, x), read<Expr>(b, y))};
       }
-      // The sign of the difference stands to 0 as the two stand to each other.
+      // Comparing two floats is the same as comparing the sign of their difference with 0, unless one is NaN.
       const Array first = as_float64(b, x);
       const Array second = as_float64(b, y);
       const Array order = (first > second).cast(DType::kI64) - (first < second).cast(DType::kI64);

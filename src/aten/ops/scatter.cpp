@@ -1,4 +1,4 @@
-// Operators that put updates at the positions that a tensor gives.
+// Operators that write updates at the indices that a tensor gives.
 #include "aten/dims.h"
 #include "aten/ops/arithmetic.h"
 #include "aten/ops/families.h"
@@ -8,7 +8,7 @@
 namespace lowbeam::aten {
 namespace {
 
-/// Makes the updates to a base, combining them by a kind or not at all.
+/// Applies updates to a base. With a kind, they are combined with the existing elements, and otherwise replace them.
 using Put = std::function<Array(Array base, Array updates, std::optional<ReduceKind>)>;
 
 ReduceKind kind_named(const std::string& name) {
@@ -18,7 +18,7 @@ ReduceKind kind_named(const std::string& name) {
   return name == "amin" ? ReduceKind::kMin : ReduceKind::kMax;
 }
 
-/// Each element of the updates goes to its own position, but along `dim`.
+/// As in `torch.scatter`, each update keeps its own index on every axis but `dim`, where `index` gives it.
 Put by_element(int64_t dim, Array index) {
   return [=](Array base, Array updates, std::optional<ReduceKind> kind) {
     if (index.count() == 0) return base;
@@ -31,7 +31,7 @@ Put by_element(int64_t dim, Array index) {
   };
 }
 
-/// Whole slices along `dim` go to the positions in a vector.
+/// As in `torch.index_copy`, whole slices along `dim` go to the indices in a vector.
 Put by_slice(int64_t dim, Array index, bool wraps = false) {
   return [=](Array base, Array updates, std::optional<ReduceKind> kind) {
     const int axis = axis_of(dim, base.rank());

@@ -40,7 +40,7 @@ std::vector<Value> split(Builder& b, Value x, int axis, const Shape& lengths) {
   return pieces;
 }
 
-/// The program has a name for each piece, so their number is that of the trace.
+/// The program names each piece, so their number must stay as it was traced.
 int64_t piece_count(Site& site, Expr count) {
   const int64_t traced = site.result_count();
   site.builder().require(sym::equal(count, traced));
@@ -56,7 +56,7 @@ std::vector<Value> split_evenly(Builder& b, Value x, int axis, Expr length, int6
   return split(b, x, axis, lengths);
 }
 
-/// NumPy's `array_split`: at these positions, or, for a single int, into so many nearly equal pieces.
+/// NumPy's `array_split`: splits at a list of positions, or, given a single int, into that many nearly equal pieces.
 std::vector<Value> cut(Site& site, Value x, int axis, const Item& where) {
   Builder& b = site.builder();
   const Value* tensor = where.as<Value>();

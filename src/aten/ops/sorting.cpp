@@ -30,7 +30,7 @@ Arrays median(Array x, bool skips_nan) {
                      take_along(x.argsort(-1), -1, skips_nan ? middle : where(numbers < x.size(-1), numbers, middle)));
 }
 
-/// Of equally frequent values the least, at its last position.
+/// `torch.mode`. Among equally frequent values it returns the smallest, with the index of its last occurrence.
 Arrays mode(Array x) {
   const Array order = x.argsort(-1);
   const Array sorted = take_along(x, -1, order);
@@ -39,7 +39,7 @@ Arrays mode(Array x) {
   return with_values(x, take_along(order, -1, extremum_with_index(run_length, ReduceKind::kMax)[1]));
 }
 
-/// One result along the last axis for each of `shares`.
+/// Returns one result along the last axis for each of `fractions`.
 Array quantiles(Array x, Array shares, const std::string& how, bool skips_nan) {
   const Array sorted = take_along(x, -1, x.argsort(-1));
   const Array numbers = count_numbers(x).cast(x.dtype());

@@ -25,7 +25,7 @@ Complex fourier_matrix(Array like, Expr length, Expr columns, bool is_inverse) {
                    [&](Array table) { return take(table, 0, times_table(b, length, columns) % length); });
 }
 
-/// The factors between the two halves of a transform that is split into `rows` by `columns`.
+/// The twiddle factors between the two stages of a transform that is split into `rows` by `columns`.
 Complex twiddles(Array like, Expr rows, Expr columns, bool is_inverse) {
   return roots(like, rows * columns, times_table(like.builder(), rows, columns), is_inverse);
 }
@@ -42,7 +42,7 @@ Complex first_columns(const Complex& z, Expr count) {
   return each_part(z, [&](Array x) { return x.slice(-1, 0, count); });
 }
 
-// Cooley and Tukey's method, for a length that has factors
+// The Cooley-Tukey algorithm, for a composite length
 
 /// The greatest factor up to the square root, if the length is worth splitting; else 1.
 int64_t split_of(Expr length) {
@@ -62,10 +62,10 @@ Complex by_factors(const Complex& z, Expr rows, bool is_inverse) {
   return regrouped(transposed(across), 2, {length});
 }
 
-// Bluestein's method, for any length
+// Bluestein's algorithm, for any length
 
-/// Factors whose product is from `least` to twice that, the outermost first. Their number is fixed by the range of
-/// `least`, and those that a call does not need are 1. The outermost passes `kRadix` only beyond 16 million.
+/// Radices whose product is between `min_length` and twice that, outermost first. Their number is fixed by the range of
+/// `min_length`, and those that a call does not need are 1. The outermost exceeds `kRadix` only beyond 16 million.
 Shape radices_for(Expr least) {
   constexpr int64_t kRadix = 64;
   constexpr size_t kMostRadices = 4;
@@ -77,8 +77,8 @@ Shape radices_for(Expr least) {
   return radices;
 }
 
-/// The transform of the last axis, with an axis for each digit of the frequency, the lowest first. A convolution needs
-/// the frequencies in no particular order, so nothing is transposed.
+/// Transforms the last axis, and leaves the frequencies in digit-reversed order: one axis per digit, the lowest first.
+/// A convolution works in any order of frequencies, so nothing is transposed.
 Complex to_digits(const Complex& z, std::span<const Expr> radices) {
   const Complex matrix = fourier_matrix(z.re, radices[0], radices[0], false);
   if (radices.size() == 1) return matmul(z, matrix);
@@ -87,7 +87,7 @@ Complex to_digits(const Complex& z, std::span<const Expr> radices) {
   return to_digits(stage * twiddles(z.re, radices[0], rest, false), radices.subspan(1));
 }
 
-/// Undoes `to_digits`, but for a factor of the length.
+/// The inverse of `to_digits`, without the division by the length.
 Complex from_digits(const Complex& z, std::span<const Expr> radices) {
   const Complex matrix = conjugate(fourier_matrix(z.re, radices[0], radices[0], false));
   if (radices.size() == 1) return matmul(z, matrix);

@@ -1,4 +1,4 @@
-// The operators that speak of memory and strides.
+// The operators that depend on memory layout and strides.
 #include "aten/dims.h"
 #include "aten/ops/families.h"
 #include "ir/indexing.h"

@@ -1,4 +1,4 @@
-// Elementwise functions of floats that the IR has no kind for, in forms that keep their digits.
+// Elementwise float functions that are not IR primitives, in numerically stable forms.
 #include <cmath>
 #include <numbers>
 
@@ -15,11 +15,11 @@ using std::numbers::pi;
 /// Beyond this, x * x + 1 is x * x even in float64.
 constexpr double kLarge = 1e9;
 
-/// exp(x) / 2, which overflows no sooner than it must.
+/// exp(x) / 2, without overflowing in the intermediate exp(x).
 Array half_exp(Array x) { return exp(x / 2) / 2 * exp(x / 2); }
 
 Array erfc(Array x) {
-  // 1 - erf(x) has no digits in the tail, where Laplace's continued fraction converges quickly.
+  // 1 - erf(x) loses all precision in the tail, where Laplace's continued fraction converges quickly.
   constexpr double kTail = 2;
   const Array far = clamp(x, kTail, kLarge);
   Array fraction = far;
