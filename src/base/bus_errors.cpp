@@ -14,9 +14,9 @@
 
 namespace lowbeam {
 
-/// The handler walks these without a lock, so they are used again but never freed.
+/// The signal handler walks this list without a lock, so entries are reused but never freed.
 struct BusErrorGuard::Range {
-  /// Null while it is free. It is set last and cleared first.
+  /// Null while the entry is free. It is set last and cleared first.
   std::atomic<const void*> owner = nullptr;
   std::atomic<uintptr_t> start = 0;
   std::atomic<uintptr_t> end = 0;
@@ -41,7 +41,7 @@ Range* range_of(const void* pointer) {
   return nullptr;
 }
 
-/// From the faulting page to the end of its mapping, so that one signal does for all.
+/// Maps zeros from the faulting page to the end of its mapping, so that one signal covers all the lost pages.
 bool fill_with_zeros(void* address) {
   Range* range = range_of(address);
   if (range == nullptr) return false;
@@ -69,8 +69,8 @@ void pass_on(const Action& action, siginfo_t* info, void* context) {
   }
 }
 
-// A handler that the process installs over ours may pass signals back to it. Putting the same function in front again
-// would close a circle, so there are a few, and each remembers the action that it displaced.
+// A handler that the process installs over ours may chain back to it. Reinstalling the same function would then form a
+// cycle, so there are several handlers, and each remembers the action that it displaced.
 constexpr size_t kLayers = 4;
 std::array<Action, kLayers> displaced;
 
@@ -81,15 +81,15 @@ void on_bus_error(int /*signal*/, siginfo_t* info, void* context) {
 
 constexpr std::array kHandlers = {on_bus_error<0>, on_bus_error<1>, on_bus_error<2>, on_bus_error<3>};
 
-/// For the two counts, and for changing `ranges`.
+/// Guards the two counts below, and changes to `ranges`.
 std::mutex mutex;
 size_t guards = 0;
 size_t layers = 0;
 
-// The thread that held the lock is not in the child.
+// After a fork, the thread that held the lock does not exist in the child.
 [[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { std::construct_at(&mutex); });
 
-/// Whether one of our handlers is the process's. Any that were in front of it have then been removed.
+/// Whether one of our handlers is the current one. If so, any that were installed over it have been removed.
 bool is_in_front(Action& current) {
   sigaction(SIGBUS, nullptr, &current);
   if (current.sa_handler == SIG_DFL) layers = 0;

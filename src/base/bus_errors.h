@@ -1,13 +1,13 @@
-// Reading a page that a mapped file has lost, as when the file is cut short, raises SIGBUS.
+// Reading a page of a mapped file that no longer exists, as after the file is truncated, raises SIGBUS.
 #pragma once
 
 #include <cstdint>
 
 namespace lowbeam {
 
-/// While this lives, a lost page of one mapping reads as zeros, and is noted, where it would have ended the process.
+/// While a guard lives, a lost page of its mapping is recorded and reads as zeros, instead of killing the process.
 ///
-/// The process's own handler of SIGBUS gets every other such signal, and is put back when the last guard goes.
+/// Every other SIGBUS goes to the process's own handler, which is restored when the last guard is destroyed.
 class BusErrorGuard {
  public:
   BusErrorGuard(const void* start, int64_t size, const void* owner);
@@ -17,9 +17,9 @@ class BusErrorGuard {
 
   bool has_lost_pages() const;
 
-  /// What the guard of this address was given. Null if there is none.
+  /// The `owner` of the guard that covers this address, or null.
   static const void* owner_of(const void* address);
-  /// Gets in front of a handler that the process has installed since. A guard must be alive.
+  /// Reinstalls the signal handler ahead of any that the process has installed since. A guard must be alive.
   static void renew();
 
   struct Range;

@@ -90,7 +90,7 @@ std::optional<PlaceInFile> Bytes::place() const {
 
 void Bytes::read_ahead() const { advise(*this, MADV_WILLNEED); }
 
-// Pages shared with a neighbour go too: the mapping is read-only, so they just come back when next read.
+// This also drops pages shared with a neighbour. The mapping is read-only, so they fault back in when next read.
 void Bytes::give_back_pages() const { advise(*this, MADV_DONTNEED); }
 
 }  // namespace lowbeam

@@ -13,7 +13,7 @@ namespace {
 template <class T>
 constexpr bool kIsFloat = std::is_floating_point_v<T> || kIsHalf<T>;
 
-/// Gives how many elements came through before one did not.
+/// Returns the index of the first element that overflows, or `count` if none does.
 template <class From, class To>
 int64_t convert(const From* from, To* to, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {

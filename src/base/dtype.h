@@ -17,7 +17,7 @@ constexpr bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DT
 constexpr bool is_integer(DType dtype) { return dtype != DType::kBool && !is_float(dtype); }
 constexpr bool is_byte(DType dtype) { return dtype == DType::kU8 || dtype == DType::kI8; }
 
-/// For int8 or uint8.
+/// The minimum of int8 or uint8.
 constexpr int lowest_byte(DType dtype) { return dtype == DType::kI8 ? -128 : 0; }
 
 constexpr int64_t size_of(DType dtype) {

@@ -10,7 +10,7 @@
 
 namespace lowbeam {
 
-/// One byte, true unless 0. Files may hold any byte here, which C++'s `bool` may not.
+/// One byte, true unless 0. A file may hold any byte here, which would be undefined behavior in a C++ `bool`.
 enum class Bool : uint8_t {};
 
 /// Calls `visit` with a zero of the element type of `dtype`.
@@ -34,8 +34,8 @@ decltype(auto) with_element_type(DType dtype, Visit&& visit) {
 template <class T>
 inline constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
 
-/// Casts as PyTorch does: integers wrap, and floats are cut towards zero. A float that no int64 can hold, which
-/// PyTorch leaves open, becomes the lowest int64 and then wraps.
+/// Casts as PyTorch does: integers wrap, and floats are truncated towards zero. A float that no int64 can hold, where
+/// PyTorch's result is unspecified, becomes the lowest int64 and then wraps.
 template <class To, class From>
 To cast_element(From value) {
   if constexpr (std::is_same_v<To, From>) {

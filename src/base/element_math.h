@@ -1,5 +1,5 @@
-// What each elementwise kind computes, on the types that arithmetic is done in: float, double, int64_t and Bool.
-// A kind must be defined on its operand's type (`is_defined_on`).
+// The scalar semantics of each elementwise kind, on the compute types: float, double, int64_t and Bool. A kind must be
+// defined on its operand's type (`is_defined_on`).
 #pragma once
 
 #include <cmath>
@@ -46,7 +46,7 @@ template <std::floating_point T>
 
 [[gnu::always_inline]] inline Bool compute(UnaryKind /*not*/, Bool x) { return static_cast<Bool>(x == Bool{}); }
 
-/// Min and max pass on a NaN from either side. The remainder has the sign of `a`.
+/// Min and max propagate a NaN from either side. The remainder has the sign of `a`.
 template <std::floating_point T>
 [[gnu::always_inline]] inline T compute(BinaryKind kind, T a, T b) {
   switch (kind) {
@@ -61,7 +61,7 @@ template <std::floating_point T>
   }
 }
 
-/// Wraps on overflow. A negative exponent gives the exact result cut towards zero, and 0 for a base of 0.
+/// Wraps on overflow. A negative exponent gives the exact result truncated towards zero, and 0 for a base of 0.
 inline int64_t integer_power(int64_t base, int64_t exponent) {
   if (exponent < 0 && base != 1 && base != -1) return 0;
   uint64_t result = 1;
@@ -72,7 +72,7 @@ inline int64_t integer_power(int64_t base, int64_t exponent) {
   return static_cast<int64_t>(result);
 }
 
-/// Wraps on overflow. Division cuts towards zero, and throws on a zero divisor.
+/// Wraps on overflow. Division truncates towards zero, and throws on a zero divisor.
 [[gnu::always_inline]] inline int64_t compute(BinaryKind kind, int64_t a, int64_t b) {
   const auto x = static_cast<uint64_t>(a);
   const auto y = static_cast<uint64_t>(b);
@@ -113,7 +113,7 @@ template <class T>
   }
 }
 
-/// What a reduction of no elements gives.
+/// The identity element of a reduction.
 template <class T>
 T identity_of(ReduceKind kind) {
   using Limits = std::numeric_limits<T>;

@@ -7,13 +7,13 @@
 
 namespace lowbeam {
 
-/// Bad input. The message is one sentence that names the place, the values and, where there is one, the way out.
+/// Bad input. The message is one sentence that names the place, the values and, if there is one, the remedy.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-/// Inputs that a program was not exported for. Exporting it again, for these, may help.
+/// The inputs differ from those that the program was exported for. Exporting it again with them may help.
 class Mismatch : public Error {
  public:
   using Error::Error;
@@ -25,7 +25,7 @@ class SharedInputs : public Error {
   using Error::Error;
 };
 
-/// The caller stopped a call. It is no `Error`, so that nothing takes it for a fault of the model.
+/// The caller stopped a call. This is not an `Error`, so that no handler mistakes it for a fault in the model.
 class Interrupted : public std::runtime_error {
  public:
   Interrupted() : std::runtime_error("the call was interrupted") {}

@@ -5,7 +5,7 @@ namespace lowbeam {
 template <class Signature>
 class FunctionRef;
 
-/// A parameter that takes any callable without owning it, and so without allocating.
+/// A non-owning reference to a callable, for parameters. Unlike `std::function`, it never allocates.
 template <class Result, class... Args>
 class FunctionRef<Result(Args...)> {
  public:

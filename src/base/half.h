@@ -6,7 +6,7 @@
 
 namespace lowbeam {
 
-/// IEEE binary16. QuantizedWeights rounds to nearest even.
+/// IEEE binary16. Conversion from float rounds to nearest even.
 struct Float16 {
   uint16_t bits = 0;
 
@@ -38,7 +38,7 @@ struct Float16 {
   }
 };
 
-/// The upper half of a float32. QuantizedWeights rounds to nearest even.
+/// The upper half of a float32. Conversion from float rounds to nearest even.
 struct BFloat16 {
   uint16_t bits = 0;
 

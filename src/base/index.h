@@ -6,7 +6,7 @@
 
 namespace lowbeam {
 
-/// The position that an index from the data means on an axis of this size. If `wraps`, -1 is the last.
+/// Bounds-checks a run-time index into an axis of this size, and makes it non-negative. If `wraps`, -1 is the last.
 inline int64_t checked_index(int64_t index, int64_t size, bool wraps) {
   const int64_t lowest = wraps ? -size : 0;
   if (index < lowest || index >= size) {

@@ -9,23 +9,22 @@
 
 namespace lowbeam {
 
-/// The files that something is made from. They must stay as they are while they are read, and no output may replace
-/// one.
+/// The files that an output is made from. They must not change while they are read, and no output may replace one.
 class InputFiles {
  public:
-  /// As `Bytes::map_file`.
+  /// Calls `Bytes::map_file`, and adds the file.
   Bytes map(const std::string& path);
-  /// The file that these lie in, if any.
+  /// Adds the mapped file that holds these bytes, if there is one.
   void add(const Bytes& bytes);
   void add(const InputFiles& others);
-  /// A file that is not read, but must not be replaced either. It need not exist.
+  /// Adds a file that is not read, but must not be replaced either. It need not exist.
   void protect(const std::string& path);
   void allow_replacing(const FileVersion& file);
 
-  /// To be asked after reading, and before anything relies on what was read. Asked before, it also makes sure that a
-  /// file which is cut short cannot end the process.
+  /// Call this after reading, and before relying on what was read. Calling it before reading also renews the SIGBUS
+  /// handler, so that a truncated file cannot kill the process.
   void require_unchanged() const;
-  /// Lets go of the files once nothing more will be read. They stay protected.
+  /// Releases the mappings once nothing more will be read. The files stay protected.
   void close() { mapped_.clear(); }
 
   /// Throws if `path` is one of the files, under any name.

@@ -1,4 +1,4 @@
-// How much a file may ask for. Each limit lies well above real models; docs/limits.md lists them for users.
+// Resource limits on untrusted files. Each is well above what real models need. docs/limits.md lists them for users.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@ struct Limit {
     if (amount > most) refuse(amount, subject);
   }
   [[noreturn]] void refuse(int64_t amount, std::string_view subject) const;
-  /// For what is stopped as it grows, so that its whole amount is never known.
+  /// For a quantity that is checked as it grows, so that its total is never known.
   [[noreturn]] void refuse(std::string_view subject) const;
 };
 
@@ -37,7 +37,7 @@ inline constexpr Limit kNameLength{4096, "bytes", "choose shorter names"};
 /// The items of one JSON list or object, the entries of an archive, and the tensors and storages of a pickle.
 inline constexpr Limit kItems{1'000'000, "items", kSplitModel};
 inline constexpr Limit kPickleLength{8'000'000, "instructions", "save the program with torch 2.9 or later"};
-/// All that is read by recursion, so that no file can exhaust the stack.
+/// Applies to everything that is parsed recursively, so that no file can exhaust the stack.
 inline constexpr Limit kNesting{256, "levels of nesting", kSaveAgain};
 
 /// Deflate reaches 1,032 to 1 on zeros. Weights stay below 2 to 1, and heavily pruned ones below 20.
@@ -53,13 +53,13 @@ inline constexpr Limit kElements{int64_t{1} << 48, "elements", "check its sizes"
 
 // Programs
 
-/// Those of a subgraph count each time that it is imported.
+/// The calls of a subgraph count each time that it is imported.
 inline constexpr Limit kCalls{500'000, "operator calls", kSplitModel};
 /// Each item of a list counts.
 inline constexpr Limit kArguments{5'000'000, "arguments", kSplitModel};
 inline constexpr Limit kNodes{2'000'000, "nodes", kSplitModel};
 inline constexpr Limit kViewChain{4096, "views, one of another", "clone it on the way"};
-/// A transposed convolution whose window is no multiple of its stride has a part for each position within the stride.
+/// A transposed convolution whose window is not a multiple of its stride becomes one convolution per stride phase.
 inline constexpr Limit kPhases{16'384, "positions", "make the window a multiple of it"};
 
 // Size expressions
@@ -67,9 +67,9 @@ inline constexpr Limit kPhases{16'384, "positions", "make the window a multiple 
 inline constexpr Limit kTerms{1024, "terms", kFixSizes};
 inline constexpr Limit kDegree{64, "factors in one term", kFixSizes};
 inline constexpr Limit kExpressionLength{1'000'000, "characters", kFixSizes};
-/// A division, remainder, minimum, maximum or comparison, with its operands.
+/// The text of one division, remainder, minimum, maximum or comparison, with its operands.
 inline constexpr Limit kOperationLength{16'384, "characters", kFixSizes};
-/// For all of one file. `sym::WorkLimit` says what a step is.
+/// The total for one file. `sym::WorkLimit` defines a step.
 inline constexpr Limit kSizeWork{20'000'000, "steps", kFixSizes};
 
 }  // namespace limits

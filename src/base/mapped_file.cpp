@@ -69,8 +69,8 @@ FileVersion MappedFile::version() const { return version_of(opened_); }
 bool MappedFile::has_changed() const {
   struct stat now {};
   if (fstat(descriptor_, &now) != 0 || version_of(now) != version()) return true;
-  // A writer can set the time of modification back, but not that of the inode's last change. That one also moves when
-  // the file is renamed, linked or removed, or gets another mode or owner.
+  // A writer can reset the mtime, but not the ctime. However, the ctime also changes when the file is renamed, linked
+  // or removed, or gets another mode or owner.
   if (now.st_ctim.tv_sec == opened_.st_ctim.tv_sec && now.st_ctim.tv_nsec == opened_.st_ctim.tv_nsec) return false;
   return now.st_nlink == opened_.st_nlink && now.st_mode == opened_.st_mode && now.st_uid == opened_.st_uid &&
          now.st_gid == opened_.st_gid && FileVersion::at(path_) == version();

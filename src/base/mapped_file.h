@@ -12,7 +12,8 @@
 
 namespace lowbeam {
 
-/// One file, under any of its names, as it was at some time. The system gives a removed file's inode to the next.
+/// Identifies a file, under any of its names, and the state of its content. The inode alone would not do, because the
+/// system reuses that of a removed file.
 struct FileVersion {
   uint64_t device;
   uint64_t inode;
@@ -20,13 +21,13 @@ struct FileVersion {
   int64_t modified_seconds;
   int64_t modified_nanoseconds;
 
-  /// Through any links. Nothing if there is no such file.
+  /// Follows symbolic links. Returns nothing if there is no such file.
   static std::optional<FileVersion> at(const std::string& path);
   bool operator==(const FileVersion&) const = default;
 };
 
-/// What `Bytes::map_file` makes. Another program may change the file at any time, and the bytes with it. That never
-/// ends the process, but whoever has read them must ask `require_unchanged` before relying on what they read.
+/// The owner behind `Bytes::map_file`. Another process may change the file, and so the bytes, at any time. That never
+/// crashes this process, but a reader must call `require_unchanged` before relying on what it read.
 class MappedFile : public std::enable_shared_from_this<MappedFile> {
  public:
   explicit MappedFile(const std::string& path);
@@ -34,7 +35,7 @@ class MappedFile : public std::enable_shared_from_this<MappedFile> {
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
 
-  /// Null for bytes that are empty, or in no file.
+  /// The file that holds these bytes. Null if they are empty, or not in a mapped file.
   static std::shared_ptr<const MappedFile> holding(const Bytes& bytes);
 
   std::byte* data() const { return data_; }

@@ -1,11 +1,11 @@
-// Integers of four bits. A tensor holds each in a byte; files hold two in one, the first in the low half.
+// 4-bit integers. A tensor holds one per byte. Files pack two per byte, with the first in the low half.
 #pragma once
 
 #include "base/tensor.h"
 
 namespace lowbeam {
 
-/// For int8 or uint8.
+/// The minimum of a 4-bit integer that is stored as int8 or uint8.
 constexpr int lowest_nibble(DType dtype) { return dtype == DType::kI8 ? -8 : 0; }
 
 constexpr bool fits_nibbles(DType dtype, int64_t min, int64_t max) {
@@ -14,7 +14,7 @@ constexpr bool fits_nibbles(DType dtype, int64_t min, int64_t max) {
 
 bool fits_nibbles(const Tensor& tensor);
 
-/// A uint8 vector, from a tensor that fits.
+/// Packs a tensor into a uint8 vector. The tensor must satisfy `fits_nibbles`.
 Tensor packed_nibbles(const Tensor& tensor);
 
 /// Throws if the sizes do not agree.

@@ -24,7 +24,7 @@ constexpr mode_t kPrivate = 0600;
 
 std::atomic<unsigned> temporary_names_taken = 0;
 
-/// So that a rename outlasts a power cut. Not every file system can, and the rename has happened either way.
+/// Makes a rename survive a power failure. Errors are ignored: some file systems cannot sync, and the rename is done.
 void sync_folder(const fs::path& folder) {
   const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (descriptor < 0) return;
@@ -54,7 +54,7 @@ OutputFile::~OutputFile() {
   if (!temporary_name_.empty()) unlink(temporary_name_.c_str());
 }
 
-// The last link may lead to a file that is yet to be made. `stat` has refused a circle.
+// The last link may point to a file that does not exist yet. `stat` has already rejected a cycle of links.
 void OutputFile::follow_links() {
   std::error_code error;
   for (fs::path next = fs::absolute(path_, error); !is_stream_;) {
@@ -82,7 +82,7 @@ std::string OutputFile::take_temporary_name(const Create& create_as) const {
 void OutputFile::create() {
   const mode_t mode = old_ ? kPrivate : kAsUmaskAllows;
   file_ = open(target_.parent_path().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
-  // Only through /proc can it be given a name later.
+  // An unnamed file can only be linked later through /proc.
   if (file_ >= 0 && access(temporary_path().c_str(), F_OK) != 0) close(std::exchange(file_, -1));
   if (file_ >= 0) return;
   temporary_name_ = take_temporary_name(
@@ -117,11 +117,11 @@ void OutputFile::finish(bool syncs) {
     });
   }
   if (close(std::exchange(file_, -1)) != 0) fail_to_write();
-  // Freeing a large file takes long. Holding on to it puts that off until those that belong with it are replaced too.
+  // Freeing a large file is slow. Holding the old file open defers that until the other outputs are replaced too.
   replaced_ = open(target_.c_str(), O_PATH | O_CLOEXEC);
 }
 
-// Only root can give a file away, and some file systems have no modes. What cannot be kept errs on the private side.
+// Only root can change the owner, and some file systems have no modes. On failure, the file ends up more private.
 void OutputFile::take_permissions(const struct stat& old) {
   constexpr const char* kAccessList = "system.posix_acl_access";
   bool keeps_group = fchown(file_, old.st_uid, old.st_gid) == 0 || fchown(file_, -1, old.st_gid) == 0;
@@ -129,7 +129,7 @@ void OutputFile::take_permissions(const struct stat& old) {
   if (const ssize_t size = getxattr(target_.c_str(), kAccessList, list.data(), list.size()); size > 0) {
     keeps_group &= fsetxattr(file_, kAccessList, list.data(), size, 0) == 0;
   } else {
-    fremovexattr(file_, kAccessList);  // the folder's default
+    fremovexattr(file_, kAccessList);  // drop the ACL inherited from the folder
   }
   fchmod(file_, old.st_mode & (S_IRWXU | (keeps_group ? S_IRWXG : 0) | S_IRWXO));
 }
@@ -187,7 +187,8 @@ void OutputFiles::commit() {
     try {
       files_[i].replace(syncs);
     } catch (const Error&) {
-      if (i == 1 && !aside.empty()) std::rename(aside.c_str(), first.target_.c_str());  // the old ones are all there
+      // No old file has been replaced yet.
+      if (i == 1 && !aside.empty()) std::rename(aside.c_str(), first.target_.c_str());
       throw;
     }
   }

@@ -12,11 +12,11 @@
 
 namespace lowbeam {
 
-/// One of `OutputFiles`. Until they are committed, whatever had its name stays as it was. Where the file system allows,
-/// it has no name until then, so that even a kill leaves nothing behind.
+/// A file that is written atomically, as one of `OutputFiles`. Any existing file at its path is untouched until the
+/// commit. Where the file system allows, the new file has no name until then, so even SIGKILL leaves nothing behind.
 ///
-/// It takes the place, the owner and the permissions of the file that its path leads to, so a link stays a link. A pipe
-/// or a device is sent the content once that is complete.
+/// It replaces the file that its path resolves to, and takes over that file's owner and permissions, so a symbolic link
+/// stays a link. A pipe or a device receives the content once it is complete.
 class OutputFile {
  public:
   explicit OutputFile(std::string path);
@@ -24,14 +24,14 @@ class OutputFile {
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
 
-  /// As it was given.
+  /// The path as it was given.
   const std::string& path() const { return path_; }
-  /// Where that leads, after all links.
+  /// The path with all symbolic links resolved.
   const std::filesystem::path& target() const { return target_; }
 
-  /// Nothing is buffered, so a full disk shows here.
+  /// Writes are unbuffered, so a full disk is reported here.
   void write(std::string_view data) { write_to(file_, data); }
-  /// Moves the place of the next write.
+  /// Sets the offset of the next write.
   void seek(long offset);
 
   /// For libraries that must open the file themselves.
@@ -44,15 +44,15 @@ class OutputFile {
 
   void follow_links();
   void create();
-  /// Tries names beside the target until `create_as` finds one that is free.
+  /// Tries names in the target's directory until `create_as` succeeds with an unused one.
   template <class Create>
   std::string take_temporary_name(const Create& create_as) const;
   void write_to(int descriptor, std::string_view data) const;
 
-  /// All that may fail or take long, short of touching the target.
+  /// Does all the work that may fail or take long, without touching the target.
   void finish(bool syncs);
   void take_permissions(const struct stat& old);
-  /// The name that the old file has been given instead, or none if there was no old file.
+  /// Renames the old file, and returns its new name. Returns an empty string if there is no old file.
   std::string move_old_aside();
   void replace(bool syncs);
   void send();
@@ -61,24 +61,24 @@ class OutputFile {
   std::filesystem::path target_;
   std::optional<struct stat> old_;
   bool is_stream_ = false;
-  /// Empty while the file has none.
+  /// Empty while the file is unnamed.
   std::string temporary_name_;
   int file_ = -1;
   int replaced_ = -1;
 };
 
-/// Files that appear whole or not at all, and never in place of an input.
+/// Files that are written completely or not at all, and that never replace an input.
 ///
-/// The first may refer to the others, as a model does to its weights. Whatever happens, an old one is never found
-/// beside a new one: the first is absent while the others are replaced.
+/// The first file may refer to the others, as a model does to its weights. Even after a crash, it never appears with
+/// files of another version, because it is absent while the others are replaced.
 class OutputFiles {
  public:
-  /// Scratch files need not outlast a power cut, so nothing waits for the disk.
+  /// Scratch files need not survive a power failure, so they are not synced to disk.
   enum class Use : uint8_t { kLasting, kScratch };
 
   explicit OutputFiles(InputFiles inputs = {}, Use use = Use::kLasting) : inputs_(std::move(inputs)), use_(use) {}
 
-  /// Throws if the path leads to an input, or to another of these.
+  /// Throws if the path resolves to an input, or to a file that was already added.
   OutputFile& add(const std::string& path);
   /// Throws, and replaces nothing, if an input has changed meanwhile.
   void commit();

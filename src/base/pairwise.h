@@ -5,8 +5,8 @@
 
 namespace lowbeam {
 
-/// Like `std::accumulate`, but by halves, so that the rounding error grows with the logarithm of the length. `nothing`
-/// is neutral for `step`.
+/// Like `std::accumulate`, but pairwise, so that the rounding error grows with the logarithm of the length. `identity`
+/// is the identity element of `step`.
 template <class T, class Step>
 T reduce_pairwise(const T* x, int64_t length, T nothing, Step step) {
   constexpr int64_t kShort = 32;

@@ -41,7 +41,7 @@ class Scalar {
   uint64_t bits_ = 0;
 };
 
-/// What a reduction of no elements gives.
+/// The identity element of a reduction.
 Scalar identity_element(ReduceKind kind, DType dtype);
 
 }  // namespace lowbeam

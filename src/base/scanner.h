@@ -6,7 +6,7 @@
 
 namespace lowbeam {
 
-/// The tokens of lowbeam's small grammars. Every method skips white space first, and throws at what it cannot read.
+/// The tokenizer for lowbeam's small grammars. Every method skips white space first, and throws on a syntax error.
 class Scanner {
  public:
   /// `what` names the text in errors: "the graph text".
@@ -15,7 +15,7 @@ class Scanner {
   bool at_end();
   bool at_digit();
   bool at(std::string_view token);
-  /// Takes `token` if it comes next. A word is only taken whole: "or" does not match the start of "order".
+  /// Consumes `token` if it comes next. Only a whole word matches: "or" does not match the start of "order".
   bool accept(std::string_view token);
   void expect(std::string_view token);
   void expect_end();
@@ -28,7 +28,7 @@ class Scanner {
   /// In single or double quotes, with the escapes that `json_string` writes.
   std::string string();
 
-  /// Calls `item` for each of the comma-separated items before `close`, and takes `close`.
+  /// Calls `item` for each of the comma-separated items before `close`, and consumes `close`.
   template <class Item>
   void items_until(std::string_view close, Item item) {
     while (!accept(close)) {

@@ -8,7 +8,7 @@ namespace lowbeam {
 
 using Table = std::vector<std::vector<std::string>>;
 
-/// The title and, indented, the rows; nothing if there are none. `alignments` has '<' or '>' for each column.
+/// Formats the title and the indented rows. Empty if there are no rows. `alignments` has '<' or '>' for each column.
 std::string format_table(std::string_view title, const Table& rows, std::string_view alignments);
 
 }  // namespace lowbeam

@@ -19,18 +19,19 @@ inline constexpr int kMaxRank = 16;
 int64_t element_count(std::span<const int64_t> shape);
 Extents dense_strides(std::span<const int64_t> shape);
 
-/// An array. Copies and views share the elements. Strides count elements and are never negative.
-/// Of one whose bytes are on a GPU, nothing that reads or writes elements may be asked.
+/// A strided array. Copies and views share the elements. Strides count elements and are never negative. If the bytes
+/// are on a GPU, no method that reads or writes elements may be called.
 class Tensor {
  public:
   Tensor() = default;
 
-  /// The elements at the start of `bytes`. Throws if any would lie outside. Misaligned memory is copied.
+  /// Views the elements at the start of `bytes`. Throws if any is out of bounds. Misaligned memory is copied.
   Tensor(DType dtype, Extents shape, Extents strides, const Bytes& bytes);
   Tensor(DType dtype, const Extents& shape, const Bytes& bytes) : Tensor(dtype, shape, dense_strides(shape), bytes) {}
 
-  /// Never a copy, so that it shows the owner's later writes. It is for reading by the CPU's kernels, whose loads take
-  /// any address; a mapped checkpoint with an odd length of header is misaligned throughout.
+  /// Like the constructor, but never copies, so the tensor sees the owner's later writes. It is for the CPU kernels to
+  /// read, as their loads accept any alignment. In a mapped checkpoint whose header has an odd length, every tensor
+  /// is misaligned.
   static Tensor at_any_address(DType dtype, Extents shape, Extents strides, const Bytes& bytes);
   static Tensor uninitialized(DType dtype, const Extents& shape);
   /// One element, repeated by strides of 0.
@@ -54,7 +55,7 @@ class Tensor {
   /// The element at this position in row-major order.
   Scalar at(int64_t position) const;
 
-  /// Other elements of the same memory, from `offset` elements on.
+  /// A view of the same memory that starts `offset` elements further on.
   Tensor view(Extents shape, Extents strides, int64_t offset = 0) const;
   Tensor permuted(std::span<const int> order) const;
   Tensor sliced(int axis, int64_t start, int64_t length, int64_t step = 1) const;
@@ -62,12 +63,12 @@ class Tensor {
   Tensor reshaped(const Extents& shape) const;
 
   bool is_dense() const;
-  /// Whether the stretches of memory that the two lie in have a byte in common.
+  /// Whether the address ranges of the two tensors intersect.
   bool may_overlap(const Tensor& other) const;
   /// This tensor if it is dense, else a dense copy.
   Tensor dense() const { return is_dense() ? *this : copy(); }
   Tensor copy() const;
-  /// `source` has the same dtype and shape.
+  /// `source` must have the same dtype and shape.
   void copy_from(const Tensor& source) const;
 
   /// "float32[2, 3]"
@@ -83,11 +84,11 @@ class Tensor {
 struct NamedTensor {
   std::string name;
   Tensor tensor;
-  /// Whether a file holds it as complex numbers. The tensor then has a last axis for their two parts.
+  /// Whether the file stores complex numbers. The tensor then has a last axis for the real and imaginary parts.
   bool is_complex = false;
 };
 
-/// Null if there is none of that name.
+/// Returns null if no tensor has that name.
 const Tensor* find_tensor(std::span<const NamedTensor> tensors, std::string_view name);
 
 }  // namespace lowbeam

@@ -32,7 +32,7 @@ std::vector<NamedTensor> read_shards(const fs::path& index, InputFiles& files) {
 }
 
 fs::path checkpoint_in(const fs::path& folder) {
-  // By preference. Beside its pytorch_model.bin, a Hugging Face folder has other .bin files that are no checkpoints.
+  // In order of preference. Besides pytorch_model.bin, a Hugging Face folder has .bin files that are not checkpoints.
   for (const std::string_view ending :
        {".safetensors.index.json", ".safetensors", ".bin.index.json", "model.bin", ".pt", ".pth"}) {
     std::vector<std::string> names;

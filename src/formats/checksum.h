@@ -1,4 +1,4 @@
-// Both read a piece at a time, so that checking a mapped file does not make it resident.
+// Both functions read in chunks, so that checking a mapped file does not make it resident.
 #pragma once
 
 #include <cstdint>
@@ -8,10 +8,10 @@
 
 namespace lowbeam::formats {
 
-/// XXH3-64 in hexadecimal, as engine files have it.
+/// XXH3-64 in hexadecimal, as engine files store it.
 std::string checksum(const Bytes& bytes);
 
-/// As zip archives have it.
+/// CRC-32, as zip archives store it.
 uint32_t crc_of(const Bytes& bytes);
 
 }  // namespace lowbeam::formats

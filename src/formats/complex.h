@@ -6,7 +6,7 @@
 
 namespace lowbeam::formats {
 
-/// The view of `parts`, a flat run of reals, that has this shape, these strides and this offset in complex numbers.
+/// Views `parts`, a flat tensor of reals, as complex numbers. The shape, strides and offset count complex elements.
 inline Tensor complex_view(const Tensor& parts, Extents shape, Extents strides, int64_t offset = 0) {
   for (int64_t& stride : strides) stride = checked_mul(stride, 2);
   shape.push_back(2);
@@ -14,7 +14,7 @@ inline Tensor complex_view(const Tensor& parts, Extents shape, Extents strides, 
   return parts.view(shape, strides, checked_mul(offset, 2));
 }
 
-/// All the whole elements in `bytes`.
+/// Views `bytes` as a vector, ignoring any partial element at the end.
 inline Tensor flat_tensor(DType dtype, const Bytes& bytes) { return {dtype, {bytes.size() / size_of(dtype)}, bytes}; }
 
 }  // namespace lowbeam::formats

@@ -14,11 +14,11 @@
 namespace lowbeam::formats {
 
 struct QuantizationRecord {
-  /// How some stored weights were made: a graph, in its text form, and the names of its outputs.
+  /// How the derived weights were computed. Each recipe is a graph in text form, and the names of its outputs.
   std::vector<std::pair<std::string, std::vector<std::string>>> recipes;
   /// The weights whose values the graph relies on.
   std::set<std::string> frozen;
-  /// Those that the file holds two elements to a byte.
+  /// The 4-bit weights, which the file packs two elements to a byte.
   std::set<std::string> nibbles;
 };
 
@@ -27,12 +27,12 @@ struct EngineDescription {
   std::string graph;
   /// How Python's arguments and results map onto the graph's, as JSON.
   std::string calling_convention;
-  /// The values of the example, which a file holds only if the user asked for that, and its shapes.
+  /// The example's values, which a file holds only if the user asked for them, and the example's shapes.
   std::vector<Tensor> sample_inputs;
   std::vector<Extents> example_shapes;
   /// For each weight of the model, the name that it is stored under, or none if it is unused.
   std::map<std::string, std::string> weight_names;
-  /// Those of the names that the model's state dict has: its parameters and persistent buffers.
+  /// The names that are in the model's state dict: its parameters and persistent buffers.
   std::set<std::string> state_dict_names;
   QuantizationRecord quantization{};
   /// The weights that are in other files.
@@ -44,7 +44,7 @@ struct EngineFile {
   std::vector<NamedTensor> weights;
 };
 
-/// Checks every checksum. Gives nothing for a safetensors file that is not an engine.
+/// Verifies every checksum. Returns nothing for a safetensors file that is not an engine file.
 std::optional<EngineFile> read_engine_file(const Bytes& file);
 
 void write_engine_file(OutputFile& file, const EngineDescription& description, std::vector<PendingTensor> weights);

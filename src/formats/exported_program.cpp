@@ -20,7 +20,7 @@ RecordedSize read_size(Json json) {
   return {tag == "as_bool" ? static_cast<int64_t>(value.boolean()) : value.integer(), ""};
 }
 
-/// Its recursion is as deep as the JSON, whose nesting is limited.
+/// The recursion is only as deep as the JSON, whose nesting is limited.
 class GraphReader {
  public:
   /// The ports of a subgraph have no specs.
@@ -103,7 +103,7 @@ class GraphReader {
       Port& port = ports.emplace_back(Port{"", read_argument(arguments[i]), ""});
       if (!has_specs) continue;
       const auto [role, spec] = specs[i].only_member();
-      // A buffer that no state dict holds is stored among the constants, and is one in all else.
+      // A non-persistent buffer is stored among the constants, and is treated as a constant.
       const bool is_constant = role == "buffer" && !spec["persistent"].is_null() && !spec["persistent"].boolean();
       port.role = is_constant ? "tensor_constant" : role;
       for (const auto& [key, value] : spec.members()) {

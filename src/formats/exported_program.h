@@ -1,4 +1,4 @@
-// What `torch.export` serialises, as plain data. It is read here and given meaning in `aten`.
+// What `torch.export` serializes, as plain data. It is parsed here, and `aten` translates it into the IR.
 #pragma once
 
 #include <cstdint>
@@ -19,14 +19,14 @@ namespace lowbeam::formats {
 struct DTypeCode {
   int64_t code = 0;
 
-  /// Of a complex dtype, that of its parts. Throws, with PyTorch's name for it, if lowbeam has no such dtype.
+  /// For a complex dtype, returns that of its parts. Throws, with PyTorch's name for it, if lowbeam lacks the dtype.
   DType dtype() const;
   bool is_complex() const;
 };
 
-/// A number, or, if `expression` is not empty, sympy's `srepr` of a symbolic one.
+/// A static size, or, if `expression` is not empty, a symbolic size as sympy's `srepr` writes it.
 struct RecordedSize {
-  /// Of a symbolic one, its value in the example, or -1 if it depends on data.
+  /// For a symbolic size, this is its value in the example, or -1 if it is data-dependent.
   int64_t value = 0;
   std::string expression;
 };
@@ -83,12 +83,12 @@ struct Call {
 struct Port {
   /// "parameter", "user_input", "buffer_mutation", ...
   std::string role;
-  /// The value in the graph, or the constant that stands in its place.
+  /// The value in the graph, or a constant.
   Argument argument;
   /// The name that the user knows: a weight's, or a constant input's.
   std::string name;
 
-  /// Of an input.
+  /// Only meaningful for an input.
   bool is_weight() const { return role != "user_input" && role != "constant_input"; }
 };
 
@@ -118,21 +118,22 @@ struct ExportedProgram : RecordedGraph {
   std::string input_spec;
   std::string output_spec;
 
-  /// Finds a weight by name; a complex one has a last axis for its parts.
-  /// Throws if its data cannot be had, so unused weights do no harm.
+  /// Finds a weight by name. A complex weight has a last axis for its parts. Throws if the data is unavailable, so a
+  /// weight without data is an error only if it is used.
   std::function<Tensor(const std::string&)> weight;
-  /// Of a weight that wraps other tensors, as torchao's do, their names. Each is a weight, named "outer.inner".
+  /// For a tensor subclass that wraps other tensors, as torchao's weights do, returns the inner tensors' names. Each is
+  /// a weight, named "outer.inner".
   std::function<std::vector<std::string>(const std::string&)> wrapped_in = [](const std::string& /*name*/) {
     return std::vector<std::string>();
   };
-  /// What no file records: the user's names for symbols, and all the positional parameters of `forward`.
+  /// Files do not record these two: the user's names for symbols, and all the positional parameters of `forward`.
   std::map<std::string, std::string> size_names;
   std::vector<std::string> signature;
-  /// One for each tensor input of the user's, or none.
+  /// One tensor for each of the user's tensor inputs, or empty.
   std::vector<Tensor> sample_inputs;
 };
 
-/// Reads the graph's JSON. Weights, sample inputs and what no file records are for the caller to add.
+/// Parses the graph's JSON. The caller adds the weights, the sample inputs, and the fields that files do not record.
 ExportedProgram read_exported_program(std::string_view json);
 
 RecordedTensor read_recorded_tensor(Json meta);

@@ -5,7 +5,7 @@
 namespace lowbeam::formats {
 
 FileKind kind_of(std::string_view content) {
-  // A header's length comes first, and may spell any of the short marks below.
+  // A safetensors file starts with its header's length, which could match any of the short magic numbers below.
   if (content.size() > 9 && content.substr(4, 5) == std::string_view("\0\0\0\0{", 5)) return FileKind::kSafetensors;
   if (content.starts_with("PK")) return FileKind::kZip;
   if (content.starts_with("\x93NUMPY")) return FileKind::kNpy;

@@ -7,7 +7,7 @@ namespace lowbeam::formats {
 
 enum class FileKind : uint8_t { kZip, kSafetensors, kNpy, kOnnx, kOldTorchSave, kPickle, kLfsPointer, kHtml, kUnknown };
 
-/// Judges by the first bytes, never by the file's name.
+/// Detects the format from the first bytes, never from the file's name.
 FileKind kind_of(std::string_view content);
 
 /// For a message about a file that is not what was asked for: "an HTML page, perhaps from a failed download".

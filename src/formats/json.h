@@ -1,4 +1,4 @@
-// A light face on simdjson, whose header is too heavy for every reader to include.
+// A thin wrapper around simdjson, whose header is too slow to include in every reader.
 #pragma once
 
 #include <array>
@@ -11,14 +11,14 @@
 
 namespace lowbeam::formats {
 
-/// A value inside a `JsonDocument`. Asking it for what it is not throws an error that names the field.
+/// A value inside a `JsonDocument`. Reading it as the wrong type throws an error that names the field.
 class Json {
  public:
   /// A field that is absent reads as null, and null has no fields, items or members.
   Json operator[](std::string_view key) const;
   std::vector<Json> items() const;
   std::vector<std::pair<std::string_view, Json>> members() const;
-  /// The key and value of an object with one member, as unions are written.
+  /// The key and value of an object with one member, which is how tagged unions are serialized.
   std::pair<std::string_view, Json> only_member() const;
 
   bool is_null() const;

@@ -60,7 +60,7 @@ Header parse_header(std::string_view text) {
 }
 
 struct ElementType {
-  /// Of a complex number, that of its parts.
+  /// For a complex number, the dtype of its parts.
   DType dtype;
   bool is_complex;
   bool is_big_endian;

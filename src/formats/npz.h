@@ -11,7 +11,7 @@
 
 namespace lowbeam::formats {
 
-/// In either byte order, and in C or Fortran order. A complex array gets a last axis for its parts.
+/// Accepts either byte order, and C or Fortran order. A complex array gets a last axis for its parts.
 Tensor read_npy(const Bytes& file);
 std::vector<NamedTensor> read_npz(const ZipReader& archive, const std::function<bool(const std::string&)>& is_wanted);
 void write_npz(OutputFile& file, std::span<const NamedTensor> tensors);

@@ -60,7 +60,7 @@ enum class Opcode : uint8_t {
   kFrame = 0x95,
 };
 
-/// It only refers to its text and its tensor, so an instruction takes little memory whatever it recalls.
+/// An unpickled object. It does not own its text or its tensor, so each instruction allocates little memory.
 struct Object {
   enum class Kind : uint8_t { kOther, kInteger, kString, kGlobal, kSequence, kDict, kStorage, kTensor };
 
@@ -128,12 +128,12 @@ std::vector<std::pair<std::string_view, const Object*>> members(const Object& di
   return found;
 }
 
-/// A training checkpoint has its state dict one level down, beside values of any kind, lone tensors among them.
+/// Finds the state dict. A training checkpoint has it one level down, among other values, which may be tensors too.
 const Object* state_dict_in(const Object* root) {
   const auto is_state_dict = [](const Object& dict) {
-    return 2 * members(dict, ObjectKind::kTensor).size() > dict.items.size() / 2;  // a module may add state of any kind
+    return 2 * members(dict, ObjectKind::kTensor).size() > dict.items.size() / 2;  // allow for a module's extra state
   };
-  std::map<const Object*, std::string_view> inner;  // by address, since the memo lets one be there any number of times
+  std::map<const Object*, std::string_view> inner;  // by address, since the memo can repeat a dict many times
   for (const auto& [key, dict] : members(*root, ObjectKind::kDict)) {
     if (!key.ends_with("_extra_state")) inner.emplace(dict, key);
   }
@@ -246,7 +246,7 @@ class Unpickler {
     return text;
   }
 
-  /// Only names matter, so a longer string is passed over.
+  /// Strings only matter as names, so one that is too long for a name is ignored.
   static Object string(std::string_view text) {
     return std::ssize(text) > limits::kNameLength.most ? Object() : Object{ObjectKind::kString, 0, text};
   }
@@ -262,7 +262,7 @@ class Unpickler {
   void push(Object object) { stack_.push_back(&make(std::move(object))); }
   void push_tuple(size_t count) { push({.kind = ObjectKind::kSequence, .items = pop_many(count)}); }
   void push_global(const std::pair<std::string_view, std::string_view>& names) {
-    constexpr size_t kKept = 100;  // a longer name is unknown here, and its start will do for a message
+    constexpr size_t kKept = 100;  // no known name is longer, and a prefix is enough for an error message
     push({ObjectKind::kGlobal, 0,
           globals_.emplace_back(fmt::format("{}.{}", names.first.substr(0, kKept), names.second.substr(0, kKept)))});
   }
@@ -323,7 +323,7 @@ class Unpickler {
         item(arguments, 0, ObjectKind::kGlobal).text != function) {
       return built_by(item(arguments, 0, ObjectKind::kGlobal).text, item(arguments, 2, ObjectKind::kSequence));
     }
-    if (strangers_ == UnexpectedKeys::kSkip) {  // a subclass is its attributes
+    if (strangers_ == UnexpectedKeys::kSkip) {  // a tensor subclass is read as the dict of its attributes
       return has_attributes ? item(arguments, 3, ObjectKind::kDict) : make({});
     }
     if (function == "__builtin__.set" || function == "builtins.set") return make({});
@@ -342,7 +342,7 @@ class Unpickler {
   Object storage(const Object& id) {
     const std::string_view type = item(id, 1, ObjectKind::kGlobal).text;
     const std::pair key(item(id, 2, ObjectKind::kString).text, storage_dtype(type));
-    // Made once, since it is a copy if the bytes are misaligned.
+    // Cached, because the tensor is a copy if the bytes are misaligned.
     if (!storages_.contains(key)) storages_[key] = flat_tensor(key.second, read_storage_(key.first));
     const int64_t count = checked_mul(item(id, 4, ObjectKind::kInteger).integer, is_complex_storage(type) ? 2 : 1);
     return {.kind = ObjectKind::kStorage, .text = type, .tensor = &keep(storages_[key].view({count}, {1}))};
@@ -380,7 +380,7 @@ class Unpickler {
   std::vector<NamedTensor> found_;
 };
 
-/// With its slash.
+/// The folder that holds data.pkl, with its trailing slash.
 std::optional<std::string> folder_of_pickle(const ZipReader& archive) {
   for (const std::string& name : archive.names()) {
     if (name.ends_with("/data.pkl")) return name.substr(0, name.rfind('/') + 1);
@@ -404,7 +404,7 @@ std::vector<NamedTensor> read_pickle_of(const ZipReader& archive, UnexpectedKeys
 std::vector<NamedTensor> read_archive(const Bytes& file, UnexpectedKeys unexpected) {
   if (file.size() == 0) return {};
   const ZipReader archive(file);
-  // This archive lies inside another, and the limit on inflation must not be granted twice over.
+  // This archive is nested in another, so allowing compression would apply the inflation limit twice.
   if (archive.inflated_size() > 0)
     fail("the pickle's archive is compressed, which torch.save never does; save it again");
   return read_pickle_of(archive, unexpected, &Unpickler::tensors);

@@ -9,10 +9,10 @@
 
 namespace lowbeam::formats {
 
-/// Whether objects other than tensors and containers are refused, or passed over unmade.
+/// What to do with pickled objects other than tensors and containers. They are never constructed in either case.
 enum class UnexpectedKeys : uint8_t { kRefuse, kSkip };
 
-/// The tensors in a bare pickle. `storage` gives the bytes that one of its keys stands for.
+/// The tensors in a bare pickle. `storage` returns the bytes for a storage key.
 std::vector<NamedTensor> unpickle(std::string_view pickle, const std::function<Bytes(std::string_view)>& storage,
                                   UnexpectedKeys unexpected);
 
@@ -21,13 +21,13 @@ std::vector<NamedTensor> unpickle(std::string_view pickle, const std::function<B
 /// container is refused.
 std::vector<NamedTensor> read_saved_tensors(const Bytes& file);
 
-/// The tensors among the attributes of a saved tensor subclass, each named by its path. All else is passed over.
+/// The tensors among the attributes of a saved tensor subclass, each named by its path. Other objects are skipped.
 std::vector<NamedTensor> read_wrapped_tensors(const Bytes& file);
 
 bool is_from_torch_save(const ZipReader& archive);
 
-/// The state dict that `torch.save` was given, or the only one inside what it was given, as in a checkpoint that also
-/// holds an optimizer and settings. Nothing is called here either.
+/// Reads the state dict that was passed to `torch.save`, or the only one nested in it, as in a training checkpoint that
+/// also holds an optimizer and settings. No code from the pickle is run.
 std::vector<NamedTensor> read_state_dict(const ZipReader& archive);
 
 }  // namespace lowbeam::formats

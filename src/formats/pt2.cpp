@@ -142,14 +142,14 @@ class WeightStore {
     Json record;
   };
 
-  /// Tied weights share a payload, and must go on sharing it if it has to be inflated.
+  /// Cached, because tied weights must still share their payload if it has to be inflated.
   const Bytes& payload(const std::string& entry) {
     if (!archive_.contains(entry)) fail("its data is missing from the file");
     if (!payloads_.contains(entry)) payloads_.emplace(entry, archive_.read(entry));
     return payloads_.at(entry);
   }
 
-  /// Made once, since they are a copy if the payload is misaligned.
+  /// Cached, because the tensor is a copy if the payload is misaligned.
   const Tensor& elements(const std::string& entry, DType dtype) {
     const std::pair key(entry, dtype);
     if (!elements_.contains(key)) elements_.emplace(key, flat_tensor(dtype, payload(entry)));
@@ -171,7 +171,7 @@ std::vector<Tensor> read_sample_inputs(const ZipReader& archive, const std::stri
   try {
     for (const NamedTensor& sample : read_saved_tensors(pickle)) samples.push_back(sample.tensor);
   } catch (const Error&) {
-    return {};  // the model is whole without them, and whoever asks for them is told that there are none
+    return {};  // the model works without them, and a caller that needs them reports their absence
   }
   return samples;
 }

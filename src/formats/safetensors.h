@@ -20,7 +20,7 @@ struct Safetensors {
 
 Safetensors read_safetensors(const Bytes& file);
 
-/// A tensor that is only made when its turn comes to be written, so that a model is never in memory twice.
+/// A tensor that is only computed when it is about to be written, so that a model is never in memory twice.
 struct PendingTensor {
   std::string name;
   DType dtype;
@@ -31,7 +31,7 @@ struct PendingTensor {
   static PendingTensor of(const NamedTensor& ready);
 };
 
-/// `metadata` is asked before and after the tensors are written. Its values may change between, but not in length.
+/// `metadata` is called before and after the tensors are written. Its values may change in between, but not in length.
 void write_safetensors(OutputFile& file, std::vector<PendingTensor> tensors,
                        const std::function<Metadata()>& metadata = nullptr);
 

@@ -34,7 +34,7 @@ std::vector<NamedTensor> read_file(const std::string& path, InputFiles& files, c
   try {
     return read(files.map(path));
   } catch (const Error& error) {
-    files.require_unchanged();  // or that is the cause
+    files.require_unchanged();  // report a changed file as the cause
     fail("{}: {}", printable(path), error.what());
   }
 }

@@ -14,11 +14,11 @@ namespace lowbeam::formats {
 /// `numpy.savez` calls the arrays that it is given without names "arr_0", "arr_1", ...
 inline constexpr std::string_view kNameless = "arr_";
 
-/// The content says which format it is. The tensors are views of the file, which joins `files`.
+/// Detects the format from the content. The tensors are views of the file, which is added to `files`.
 std::vector<NamedTensor> read_tensor_file(const std::string& path, InputFiles& files);
 
-/// The same, or an .npy file, whose array counts as the first without a name. `is_wanted` is asked of every name, and
-/// the arrays of an .npz file that it declines are not read, so they may hold anything.
+/// Like `read_tensor_file`, but also accepts an .npy file, whose array is named "arr_0". `is_wanted` is called for
+/// every name. The arrays of an .npz file that it rejects are not parsed, so they may hold anything.
 std::vector<NamedTensor> read_input_file(const std::string& path, InputFiles& files,
                                          const std::function<bool(const std::string&)>& is_wanted);
 

@@ -28,7 +28,7 @@ std::string fingerprint(const Tensor& dense) {
   return fmt::format("{:016x}", XXH3_64bits(sample.data(), sample.size()));
 }
 
-/// Links among its folders are resolved. The file itself may be a link into a store whose names mean nothing.
+/// Resolves symbolic links in the folders only. The file itself may link into a cache whose names are hashes.
 fs::path settled(const fs::path& path) {
   std::error_code ignored;
   const fs::path whole = fs::absolute(path, ignored);
@@ -49,7 +49,7 @@ const Referrer::Checkpoint& Referrer::open(const std::string& path) {
   Checkpoint checkpoint;
   if (kind_of(file.text()) == FileKind::kSafetensors) {
     Safetensors content = read_safetensors(file);
-    // An engine file is apt to be written anew.
+    // Never refer into another engine file, which is likely to be overwritten.
     if (content.metadata.contains("lowbeam.version")) content.tensors.clear();
     for (const NamedTensor& stored : content.tensors) {
       checkpoint.tensors.emplace(stored.name, stored.tensor);
@@ -75,7 +75,8 @@ std::optional<WeightReference> Referrer::refer_to(const Tensor& weight) {
   return WeightReference{is_below ? relative : file, name->second, fingerprint(weight), checksum(weight.bytes())};
 }
 
-// A link may lead to a folder that has it all, or, as in Hugging Face's cache, lie beside a link to the checkpoint.
+// If the engine's path is a link, the checkpoint may be next to its target or, as in Hugging Face's cache, next to the
+// link.
 std::string Referrer::path_of(const WeightReference& reference) const {
   std::error_code absent;
   return (fs::exists(real_folder_ / reference.file, absent) ? real_folder_ : folder_) / reference.file;

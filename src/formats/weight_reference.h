@@ -1,4 +1,4 @@
-// How an engine file stands for a weight that stays in a checkpoint.
+// An engine file can refer to a weight in a checkpoint instead of storing a copy.
 #pragma once
 
 #include <filesystem>
@@ -15,23 +15,23 @@ struct WeightReference {
   /// A safetensors file. If it is in or below the engine file's folder, the path is relative to that.
   std::string file;
   std::string tensor;
-  /// Of the tensor's type and both its ends, which tells one checkpoint from another without reading either.
+  /// A hash of the tensor's type and its first and last bytes. It tells checkpoints apart without reading all of them.
   std::string fingerprint;
-  /// Of all its bytes. Files of version 3 have none.
+  /// A hash of all the tensor's bytes. Files of version 3 have none.
   std::string checksum;
 };
 
-/// Makes and follows the references of one engine file.
+/// Creates and resolves the weight references of one engine file.
 class Referrer {
  public:
-  /// The checkpoints that it opens join `files`.
+  /// The checkpoints that it opens are added to `files`.
   Referrer(const std::string& engine_path, InputFiles& files);
 
-  /// Nothing unless the weight is a whole tensor of a mapped safetensors file that is still in its place.
+  /// Returns nothing unless the weight is a whole tensor of a mapped safetensors file that is still at its path.
   std::optional<WeightReference> refer_to(const Tensor& weight);
-  /// A view of the mapped file. Throws if that is gone or has changed.
+  /// Returns a view of the mapped checkpoint. Throws if the checkpoint is gone or has changed.
   Tensor follow(const WeightReference& reference);
-  /// Where its checkpoint is.
+  /// The path of the reference's checkpoint.
   std::string path_of(const WeightReference& reference) const;
 
  private:
@@ -42,7 +42,7 @@ class Referrer {
 
   const Checkpoint& open(const std::string& path);
 
-  /// That of the engine's path, and that of the file which the path leads to. They differ if it is a link.
+  /// The folder of the engine's path, and that of the file it resolves to. They differ if the path is a symbolic link.
   std::filesystem::path folder_;
   std::filesystem::path real_folder_;
   InputFiles& files_;

@@ -33,7 +33,7 @@ int64_t field(const Bytes& record, int64_t offset, int64_t width) {
   return value;
 }
 
-/// All from `offset` on, where a record with this signature must start.
+/// The rest of the archive from `offset`, where a record with this signature must start.
 Bytes record_at(const Bytes& archive, int64_t offset, std::string_view signature) {
   if (offset < 0 || offset > archive.size() || !archive.text().substr(offset).starts_with(signature)) {
     fail("the zip archive is damaged at offset {}; copy it again", offset);
@@ -60,7 +60,7 @@ Directory find_directory(const Bytes& archive) {
   return {field(record, 32, 8), field(record, 48, 8)};
 }
 
-/// Whether `raw` inflates to just the size of `content`.
+/// Returns whether `raw` inflated to exactly the size of `content`.
 bool inflate_into(const Bytes& raw, const Bytes& content) {
   const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)> inflater(
       libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
@@ -88,7 +88,7 @@ ZipReader::ZipReader(Bytes archive) : archive_(std::move(archive)) {
   limits::kItems.check(entries, "the zip archive");
   for (int64_t i = 0; i < entries; ++i) offset = read_directory_record(offset);
 
-  // Entries that overlap would let a small file stand for any amount of data.
+  // Overlapping entries would let a small file expand to any amount of data, as in a zip bomb.
   int64_t room = archive_.size();
   for (const auto& [name, entry] : entries_) {
     if (entry.size < 0 || entry.compressed_size < 0 || entry.compressed_size > room) {

@@ -19,12 +19,13 @@ class ZipReader {
   /// The files, in sorted order and with forward slashes. Folders and the clutter of macOS and Windows are left out.
   std::vector<std::string> names() const;
   bool contains(std::string_view name) const { return entries_.contains(name); }
-  /// Of the entries that are compressed.
+  /// The total uncompressed size of the compressed entries.
   int64_t inflated_size() const { return inflated_size_; }
 
-  /// Reads all stored entries, and throws at one whose CRC is wrong.
+  /// Reads every uncompressed entry, and throws if a CRC is wrong.
   void verify() const;
-  /// A stored entry is a slice of the archive, and is not looked at. A deflated one is inflated, and its CRC checked.
+  /// An uncompressed entry is returned as a slice of the archive, unchecked. A deflated entry is inflated, and its CRC
+  /// is checked.
   Bytes read(std::string_view name) const;
 
  private:
@@ -38,7 +39,7 @@ class ZipReader {
 
   /// Gives the offset of the next record.
   int64_t read_directory_record(int64_t offset);
-  /// As it lies in the archive.
+  /// The entry's raw bytes, which may be compressed.
   Bytes data_of(std::string_view name, const Entry& entry) const;
 
   Bytes archive_;

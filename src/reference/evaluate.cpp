@@ -32,7 +32,7 @@ class Evaluator {
   }
 
  private:
-  /// Without loops, a tensor is let go at its last use.
+  /// Returns the tensors of these values. In a graph without loops, a tensor is freed at its last use.
   std::vector<Tensor> use(const std::vector<ir::Value>& values) {
     std::vector<Tensor> tensors;
     tensors.reserve(values.size());

@@ -11,7 +11,7 @@
 namespace lowbeam::reference {
 namespace {
 
-/// Calls `visit` with a zero of the type that the reference does its arithmetic on `dtype` in.
+/// Calls `visit` with a zero of the type in which the reference computes on `dtype`.
 template <class Visit>
 Tensor with_exact_type(DType dtype, Visit visit) {
   if (dtype == DType::kBool) return visit(Bool{});
@@ -29,7 +29,7 @@ std::vector<T> elements(const Tensor& tensor) {
   return result;
 }
 
-/// In several sums at once, since `check` runs whole models through here.
+/// Uses several accumulators for speed, since `lowbeam check` runs whole models through here.
 template <class T>
 T dot(const T* a, const T* b, int64_t length) {
   constexpr int64_t kSums = 8;
@@ -198,7 +198,7 @@ class Primitives {
   }
 
   Tensor operator()(const ir::MatMul& /*op*/) const {
-    constexpr int64_t kCachedColumns = 16;  // all rows pass by these before the next are read
+    constexpr int64_t kCachedColumns = 16;  // these stay in cache while every row is multiplied by them
     const int64_t depth = in_[0].shape().back();
     const int64_t columns = shape_.back();
     const int rank = in_[1].rank();

@@ -16,7 +16,7 @@ class Bindings {
   void bind(const Atom& symbol, int64_t value);
   std::optional<int64_t> find(const Atom& symbol) const;
 
-  /// Every symbol in the expression has a value. Throws on overflow and on division by zero.
+  /// Every symbol in the expression must be bound. Throws on overflow and on division by zero.
   int64_t evaluate(Expr expr) const;
   std::vector<int64_t> evaluate(std::span<const Expr> exprs) const;
 

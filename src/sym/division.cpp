@@ -1,4 +1,4 @@
-// Floor division and remainder, brought to a form in which the usual spellings of one size coincide.
+// Floor division and remainder, normalized so that the common ways to write one size give the same expression.
 #include <algorithm>
 #include <numeric>
 
@@ -23,7 +23,7 @@ Expr divide_by_positive(Expr a, int64_t divisor) {
   const Expr rest = a - quotient * divisor;
   if (rest.is_constant()) return quotient;
 
-  // (-x)//d = -((x + d - 1)//d), which makes the two spellings of a ceiling one.
+  // (-x)//d = -((x + d - 1)//d), which unifies the two ways to write a ceiling division.
   if (leading_term(rest).coefficient < 0) return quotient - floor_div(divisor - 1 - rest, divisor);
 
   // (g*x + c)//(g*d) = (x + c//g)//d

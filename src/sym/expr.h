@@ -23,11 +23,11 @@ struct Term {
   bool operator==(const Term&) const = default;
 };
 
-/// A polynomial over atoms, in one canonical form: `a == b` compares two words, and holds whenever the two are the
-/// same polynomial. Equal values may still differ in form, so `a != b` proves nothing; ask `equal(a, b)` for that.
+/// A polynomial over atoms, in canonical form. `a == b` takes constant time, and holds whenever the two are the same
+/// polynomial. Equal values may still differ in form, so `a != b` proves nothing; use `equal(a, b)` for that.
 ///
-/// A condition is an expression whose value is 0 or 1. One that the ranges decide comes out as that constant.
-/// Expressions are interned for the life of the process, and any thread may make them.
+/// A condition is an expression whose value is 0 or 1. If the symbols' ranges decide it, it folds to that constant.
+/// Expressions are interned for the life of the process, and any thread may create them.
 class Expr {
  public:
   constexpr Expr(int64_t value = 0) : constant_(value) {}  // NOLINT(google-explicit-constructor): 3 is a size
@@ -39,13 +39,13 @@ class Expr {
 
   bool is_constant() const { return sum_ == nullptr; }
   int64_t constant_term() const { return constant_; }
-  /// All but the constant term, those of the highest degree first.
+  /// The non-constant terms, highest degree first.
   std::span<const Term> terms() const;
-  /// The atom that is this whole expression, or null.
+  /// The atom, if the whole expression is a single atom. Otherwise null.
   const Atom* as_atom() const;
 
   Range range() const;
-  /// In Python's syntax, which `parse` reads back.
+  /// Prints in Python's syntax, which `parse` reads back.
   std::string str() const;
   size_t hash() const;
 
@@ -59,7 +59,7 @@ class Expr {
   int64_t constant_ = 0;
 };
 
-/// What a polynomial cannot look into: a symbol, or an operation on two expressions.
+/// A variable of a polynomial: a symbol, or a non-polynomial operation on two expressions.
 struct Atom {
   enum class Kind : uint8_t { kSymbol, kFloorDiv, kMod, kMin, kMax, kEqual, kLess };
 
@@ -67,7 +67,7 @@ struct Atom {
   Expr left;
   Expr right;
   Range range;
-  /// A symbol's name; otherwise the operation, closed by parentheses.
+  /// A symbol's name, or the operation's text with enclosing parentheses.
   std::string text;
 
   bool is_symbol() const { return kind == Kind::kSymbol; }
@@ -102,13 +102,13 @@ inline Expr choose(Expr condition, Expr yes, Expr no) { return condition * yes +
 Expr substitute(Expr expr, const std::function<std::optional<Expr>(const Atom&)>& replacement);
 Expr substitute(Expr expr, const Atom& atom, Expr replacement);
 
-/// A condition as a message puts it after "needs": "height to be even", or else as `str` does.
+/// Phrases a condition to follow "needs" in an error message: "height to be even". Falls back to `str`.
 std::string in_words(Expr condition);
 
 /// Each symbol in `expr`, once.
 std::vector<const Atom*> symbols_in(Expr expr);
 
-/// `a` where `expr` is `a * symbol + b` and `b` is free of the symbol; otherwise 0.
+/// Returns `a` if `expr` is `a * symbol + b` and `b` does not contain the symbol. Otherwise returns 0.
 int64_t linear_coefficient(Expr expr, const Atom& symbol);
 
 }  // namespace lowbeam::sym

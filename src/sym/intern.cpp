@@ -37,15 +37,15 @@ template <class T>
 using Table = std::unordered_set<T, Identity, Identity>;
 
 constinit std::mutex tables_mutex;
-/// Made under the lock, and never destroyed: expressions may outlive static objects.
+/// Created under the lock, and never destroyed, because expressions may outlive static objects.
 template <class T>
 constinit Table<T>* table = nullptr;
 
-/// A fork waits for the lock, or the child could inherit it from a thread that the child lacks.
+/// A fork waits for the lock. Otherwise the child could inherit it locked by a thread that does not exist there.
 [[maybe_unused]] const int kForkGuard =
     pthread_atfork([] { tables_mutex.lock(); }, [] { tables_mutex.unlock(); }, [] { tables_mutex.unlock(); });
 
-/// `steps` are spent if the value is new.
+/// Charges `steps` to the work limit if the value is new.
 template <class T>
 const T* intern(T value, int64_t steps) {
   const std::lock_guard lock(tables_mutex);

@@ -10,7 +10,7 @@ struct Sum {
   Range range;
 };
 
-/// Each term and each factor is one.
+/// The cost of these terms for `WorkLimit`: one step per term and per factor.
 int64_t steps_in(std::span<const Term> terms);
 
 /// `terms` are in canonical order, distinct, and not zero.
@@ -18,11 +18,11 @@ const Sum* intern_sum(std::vector<Term> terms);
 
 Expr intern_symbol(std::string name, Range range);
 
-/// The operation as it stands, with no simplification.
+/// Interns the operation without simplifying it.
 Expr intern_operation(Atom::Kind kind, Expr left, Expr right, Range range);
 
-/// Frees all that is interned, for a process that reads millions of unrelated texts. Every expression that is not a
-/// constant dangles afterwards.
+/// Frees every interned expression, for a process that parses millions of unrelated texts. Every expression that is not
+/// a constant dangles afterwards.
 void forget_all_expressions();
 
 /// A total order on atoms that does not depend on when they were made, so that printing is repeatable.

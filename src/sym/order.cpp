@@ -7,7 +7,7 @@
 namespace lowbeam::sym {
 namespace {
 
-/// Looks into up to `splits` minima and maxima, where ranges alone do not settle it: n - min(n, 4) is never negative.
+/// Where ranges alone cannot prove it, splits up to `splits` minima and maxima into cases: n - min(n, 4) >= 0.
 bool is_never_negative(Expr expr, int splits) {
   if (expr.range().min >= 0) return true;
   if (splits == 0) return false;
@@ -24,7 +24,7 @@ bool is_never_negative(Expr expr, int splits) {
   return false;
 }
 
-/// Slices end at the largest int64, and subtracting from a constant of that size would overflow.
+/// Open-ended slices end at the largest int64, and arithmetic on a constant of that size would overflow.
 bool is_huge(Expr expr) { return !Range{-kUnbounded / 2, kUnbounded / 2}.contains(expr.constant_term()); }
 
 bool is_at_most(Expr a, Expr b) {

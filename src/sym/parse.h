@@ -8,7 +8,7 @@
 
 namespace lowbeam::sym {
 
-/// Gives the meaning of a name, or throws. It may go on reading what follows the name, such as `.size()[0]`.
+/// Resolves a name, or throws. It may consume what follows the name, such as `.size()[0]`.
 using NameReader = std::function<Expr(std::string_view name)>;
 
 /// Reads one expression in Python's syntax: integers, names, `+ - * // % **`, `min`, `max`, `abs`, comparisons,

@@ -8,7 +8,7 @@ namespace lowbeam::sym {
 /// Stands for infinity at the upper end of a range, and negated at the lower end.
 inline constexpr int64_t kUnbounded = std::numeric_limits<int64_t>::max();
 
-/// The integers from `min` to `max`, both included. Arithmetic on ranges may widen them, and never narrows.
+/// The closed interval [min, max] of integers. Interval arithmetic is conservative: a result may be wider than needed.
 struct Range {
   int64_t min = -kUnbounded;
   int64_t max = kUnbounded;

@@ -6,11 +6,11 @@
 
 namespace lowbeam::sym {
 
-/// While one lives, this thread's arithmetic on sizes throws once it has taken too many steps. A few characters can
-/// ask for a large polynomial, and ask again, so whoever reads sizes from a file holds one.
+/// While a `WorkLimit` lives, this thread's arithmetic on sizes throws once it has taken too many steps. A short text
+/// can expand to large polynomials many times over, so any code that reads sizes from a file holds one.
 ///
-/// A step is a term or a factor of an expression that is new or large, or 32 characters of a new operation. So steps
-/// bound both time and memory, and the same few small sizes in layer after layer cost nothing.
+/// A step is a term or a factor of an expression that is new or large, or 32 characters of a new operation. Steps
+/// therefore bound both time and memory, while the small sizes that recur in every layer cost nothing.
 class WorkLimit {
  public:
   explicit WorkLimit(int64_t steps = limits::kSizeWork.most);

@@ -1,4 +1,4 @@
-// What libFuzzer calls.
+// The entry point that libFuzzer calls.
 #include "fuzz/harness.h"
 
 #include <algorithm>
@@ -30,7 +30,7 @@ void touch(std::span<const NamedTensor> tensors) {
 
 namespace {
 
-/// Not by `find`: libFuzzer listens to `memcmp`, and would put these words into inputs, which messages quote.
+/// Avoids `find`: libFuzzer intercepts `memcmp`, and would put these words into inputs, which error messages quote.
 bool blames_lowbeam(std::string_view message) {
   constexpr std::string_view kWords = "bug in lowbeam";
   const auto same = [](char a, char b) { return a == b; };

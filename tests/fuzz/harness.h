@@ -7,14 +7,14 @@
 
 namespace lowbeam::fuzz {
 
-/// Each fuzzer defines this. It may refuse the input with an `Error`. Any other exception is a finding, and so is an
-/// error that blames lowbeam.
+/// The fuzz target, which each fuzzer defines. It may reject the input with an `Error`. Any other exception is a
+/// finding, and so is an error that reports a bug in lowbeam.
 void take(const Bytes& input);
 
 /// Reports a finding unless the condition holds.
 void expect(bool holds, std::string_view what);
 
-/// Reads the first and last elements of each, so that a view that leaves its memory is seen.
+/// Reads the first and last element of each tensor, so that the sanitizer catches an out-of-bounds view.
 void touch(std::span<const NamedTensor> tensors);
 
 }  // namespace lowbeam::fuzz

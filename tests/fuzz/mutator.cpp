@@ -1,5 +1,5 @@
-// For the fuzzers of text. Changing bytes at random nearly always breaks its syntax, so that little gets past the
-// scanner. Three mutations in four therefore change a whole number, word or list item.
+// A mutator for the text fuzzers. Changing random bytes nearly always breaks the syntax, so few inputs would get past
+// the scanner. Three mutations in four therefore change a whole number, word or list item.
 #include <algorithm>
 #include <cctype>
 #include <cstdint>
@@ -16,7 +16,7 @@ namespace {
 using Random = std::minstd_rand;
 using Pieces = std::vector<std::string_view>;
 
-/// The small ones are also axes and the codes of dtypes.
+/// The small numbers also serve as axes and dtype codes.
 constexpr std::string_view kEdgeNumbers =
     "0 0 1 1 2 3 5 7 10 12 64 -1 -2 -5 0.5 4096 16777216 2147483647 -2147483648 4294967296 4611686018427387904 "
     "9223372036854775807 -9223372036854775808";
@@ -35,7 +35,7 @@ Pieces words_in(std::string_view text, bool numbers) {
   return words;
 }
 
-/// What lies between the commas of each list, call or object.
+/// The comma-separated items of each list, call or object.
 Pieces items_in(std::string_view text) {
   Pieces items;
   std::vector<size_t> starts;
@@ -72,7 +72,7 @@ std::string mutated(std::string_view text, Random& random) {
       result.erase(start, item.size() + (text[start + item.size()] == ',' ? 1 : 0));
     }
   };
-  // Often the next list too, since a tensor's rank only changes if its sizes and its strides both do.
+  // Often change the next list too, since a tensor's rank only changes if its sizes and its strides both do.
   const auto in_next_list = std::ranges::find_if(pieces, [&](std::string_view item) {
     return item.begin() > piece.end() + 1 && text[item.data() - text.data() - 1] == '[';
   });

@@ -1,4 +1,4 @@
-"""What each fuzzer starts from: parts of the files in tests/data, and of the programs that the operator tests export.
+"""The seed corpus of each fuzzer: parts of the files in tests/data, and of the programs that the operator tests export.
 
 Programs and graphs are cut into one piece for each output, since small inputs run faster and mutate better.
 """
@@ -69,7 +69,7 @@ def pickles():
 
 @functools.cache
 def exported():
-    """As .pt2 files."""
+    """The programs of the operator tests, as .pt2 files."""
     import test_operators as table
     import torch
     from support import Function
@@ -114,7 +114,7 @@ def names_in(part):
 
 
 def piece_of_program(program, index):
-    """With that output alone, and without what lowbeam does not read."""
+    """The program cut down to one output, without the fields that lowbeam does not read."""
     module = program["graph_module"]
     graph, signature, call = module["graph"], module["signature"], module["module_call_graph"][0]["signature"]
     needed, nodes = names_in(graph["outputs"][index]), []
