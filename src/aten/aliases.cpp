@@ -85,7 +85,7 @@ void Aliases::write(Value reference, Value value) {
   const int index = index_of(reference);
   memories_[index].current = value;
   memories_[index].is_written = true;
-  for (const int decider : memories_[index].deciders) memories_[decider].do_strides_matter = true;
+  for (const int decider : memories_[index].stride_sources) memories_[decider].do_strides_matter = true;
   for (const int other : memories_[index].linked) make_stale(other, index);
 }
 
@@ -95,7 +95,7 @@ void Aliases::link(Value first, Value second) {
 }
 
 void Aliases::note_view_or_copy(Value source, Value result) {
-  for (const Value reference : {source, result}) memories_[index_of(reference)].deciders.insert(index_of(source));
+  for (const Value reference : {source, result}) memories_[index_of(reference)].stride_sources.insert(index_of(source));
 }
 
 void Aliases::make_stale(int memory, int except) {

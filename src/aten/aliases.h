@@ -55,7 +55,7 @@ class Aliases {
     bool do_strides_matter = false;
     std::vector<int> linked{};
     /// The memories whose strides decided which tensors alias this one.
-    std::set<int> deciders{};
+    std::set<int> stride_sources{};
     const formats::RecordedTensor* layout = nullptr;
   };
 

@@ -13,7 +13,7 @@ using formats::Argument;
 
 class CallImporter : public Site {
  public:
-  CallImporter(Scope& scope, const formats::Call& call) : scope_(scope), shared_(scope.translation()), call_(call) {
+  CallImporter(Scope& scope, const formats::Call& call) : scope_(scope), context_(scope.context()), call_(call) {
     for (const Argument& result : call.results) {
       const bool is_list = result.kind == Argument::Kind::kList;
       for (const Argument& item : is_list ? std::span(result.items) : std::span(&result, 1)) results_.push_back(&item);
@@ -27,18 +27,18 @@ class CallImporter : public Site {
     const bool views = sharing == Sharing::kView || sharing == Sharing::kViewOrCopy;
     List arguments;
     for (const Item& item : references_) {
-      arguments.push_back(views && arguments.empty() ? item : shared_.values_of(item));
+      arguments.push_back(views && arguments.empty() ? item : context_.values_of(item));
     }
     const Item result = scope_.mode().autocasts && !views ? apply_autocast(arguments) : apply(arguments);
     if (views) return finish_view(result);
     if (!form_.written.empty()) return write_results(result);
 
-    Item fresh = shared_.references_to(result);
+    Item fresh = context_.references_to(result);
     if (sharing == Sharing::kReinterpreted) link(fresh, references_[0]);
     return fresh;
   }
 
-  Builder& builder() override { return shared_.builder; }
+  Builder& builder() override { return context_.builder; }
   int64_t result_count() const override { return std::ssize(results_); }
 
   std::vector<ir::Type> result_types() override {
@@ -46,7 +46,8 @@ class CallImporter : public Site {
     for (const Argument* result : results_) {
       const formats::RecordedTensor* tensor = record_of(*result);
       if (tensor != nullptr && tensor->dtype.is_complex()) fail("its results cannot be complex");
-      types.push_back(tensor != nullptr ? shared_.sizes.type(scope_.graph(), result->text) : ir::Type{DType::kI64, {}});
+      types.push_back(tensor != nullptr ? context_.sizes.type(scope_.graph(), result->text)
+                                        : ir::Type{DType::kI64, {}});
     }
     return types;
   }
@@ -59,14 +60,14 @@ class CallImporter : public Site {
 
   Expr result_size() override {
     if (results_.size() != 1 || !scope_.graph().sizes.contains(results_[0]->text)) fail("its result is not recorded");
-    return shared_.sizes.size(scope_.graph().sizes.at(results_[0]->text));
+    return context_.sizes.size(scope_.graph().sizes.at(results_[0]->text));
   }
 
   Storage storage(Array self) override {
     const formats::RecordedTensor& whole = layout_of(self);
     const formats::RecordedTensor* own = record_of(*form_.arguments.at(0));
     if (own == nullptr || own->dtype.code != whole.dtype.code) fail("its memory holds another dtype; clone it first");
-    const Expr origin = -shared_.sizes.size(whole.storage_offset);
+    const Expr origin = -context_.sizes.size(whole.storage_offset);
     return {self.sibling(Aliases::root_of(self)).permute(order_in_memory(whole)).flatten(), offset_of(self) + origin,
             origin};
   }
@@ -74,15 +75,15 @@ class CallImporter : public Site {
   Expr offset_of(Array self) override {
     try {
       if (const formats::RecordedTensor* own = record_of(*form_.arguments.at(0))) {
-        return shared_.sizes.size(own->storage_offset);
+        return context_.sizes.size(own->storage_offset);
       }
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it depends on the data, and is worked out below
     }
     const formats::RecordedTensor& whole = layout_of(self);
     const Shape start = Aliases::start_of(self);
-    Expr offset = shared_.sizes.size(whole.storage_offset);
+    Expr offset = context_.sizes.size(whole.storage_offset);
     for (size_t axis = 0; axis < start.size(); ++axis) {
-      offset = offset + start[axis] * shared_.sizes.size(whole.strides[axis]);
+      offset = offset + start[axis] * context_.sizes.size(whole.strides[axis]);
     }
     return offset;
   }
@@ -103,9 +104,9 @@ class CallImporter : public Site {
   Array random_key() override {
     if (scope_.mode().repeats) fail("random numbers cannot be drawn inside a loop; draw them before it");
     // The first import has no seed yet. It only detects that one is needed.
-    const Array seed(builder(), shared_.random_seed ? shared_.random_seed : builder().constant({DType::kI64, 0}));
+    const Array seed(builder(), context_.random_seed ? context_.random_seed : builder().constant({DType::kI64, 0}));
     constexpr int64_t kDrawsPerCall = 1 << 20;
-    return seed * kDrawsPerCall + shared_.random_draws++;
+    return seed * kDrawsPerCall + context_.random_draws++;
   }
 
  private:
@@ -116,7 +117,7 @@ class CallImporter : public Site {
 
   const formats::RecordedTensor& layout_of(Value reference) {
     const formats::RecordedTensor* whole =
-        Aliases::is_reference(reference) ? shared_.aliases.layout(reference) : nullptr;
+        Aliases::is_reference(reference) ? context_.aliases.layout(reference) : nullptr;
     if (whole == nullptr) fail("the layout of its memory is not recorded");
     return *whole;
   }
@@ -129,12 +130,12 @@ class CallImporter : public Site {
     }
     const auto is_complex = [this](const auto& argument) { return involves_complex(scope_.item(argument.second)); };
     const bool has_complex = std::ranges::any_of(call_.arguments, is_complex);
-    is_split_ = has_complex && !complex;
+    applies_per_part_ = has_complex && !complex;
     form_ = complex && (has_complex || !real) ? std::move(*complex) : std::move(real).value_or(Form());
   }
 
   Item apply(const List& arguments) {
-    return is_split_ ? apply_to_each_part(*form_.op, *this, arguments) : (*form_.op)(*this, arguments);
+    return applies_per_part_ ? apply_to_each_part(*form_.op, *this, arguments) : (*form_.op)(*this, arguments);
   }
 
   /// The only trace of autocast is the recorded dtype of the result. If the call does not produce that dtype by itself,
@@ -154,7 +155,7 @@ class CallImporter : public Site {
     }
   }
 
-  bool gave_view() const {
+  bool returned_view() const {
     if (form_.copies) return false;
     if (form_.op->sharing == Sharing::kView) return true;
     const auto asks_for_copy = [](const auto& argument) {
@@ -167,7 +168,7 @@ class CallImporter : public Site {
   }
 
   /// Whether strides decided between a view and a copy. They do not for a cast, or for a reshape to the same shape.
-  bool goes_by_strides(const Item& result) const {
+  bool depends_on_strides(const Item& result) const {
     if (form_.copies || form_.op->sharing != Sharing::kViewOrCopy) return false;
     const Value* before = references_[0].as<Value>();
     const Value* after = result.as<Value>();
@@ -177,13 +178,13 @@ class CallImporter : public Site {
 
   Item finish_view(const Item& result) {
     const bool is_in_place = !form_.written.empty() && form_.written[0] == form_.arguments[0];
-    if (!form_.written.empty() && !is_in_place) return write_results(shared_.values_of(result));
-    const bool is_view = gave_view();
+    if (!form_.written.empty() && !is_in_place) return write_results(context_.values_of(result));
+    const bool is_view = returned_view();
     Item references = map_tensors(result, [&](Value chain) {
-      return is_view && Aliases::is_reference(chain) ? chain : shared_.aliases.allocate(shared_.aliases.read(chain));
+      return is_view && Aliases::is_reference(chain) ? chain : context_.aliases.allocate(context_.aliases.read(chain));
     });
-    if (goes_by_strides(references)) {
-      shared_.aliases.note_view_or_copy(*references_[0].as<Value>(), *references.as<Value>());
+    if (depends_on_strides(references)) {
+      context_.aliases.note_view_or_copy(*references_[0].as<Value>(), *references.as<Value>());
     }
     if (is_in_place) scope_.rebind(form_.arguments[0]->text, references);
     return references;
@@ -200,7 +201,7 @@ class CallImporter : public Site {
       if (std::ranges::equal(shape, read<Complex>(builder(), value).re.shape(), may_be_equal)) {
         write(scope_.item(*target), value);
       } else {
-        scope_.rebind(target->text, shared_.references_to(value));  // PyTorch resizes it
+        scope_.rebind(target->text, context_.references_to(value));  // PyTorch resizes it
       }
       references.push_back(scope_.item(*target));
     }
@@ -209,7 +210,7 @@ class CallImporter : public Site {
 
   void write(const Item& target, const Item& value) {
     const auto write_part = [this](Value reference, Array part) {
-      shared_.aliases.write(reference, conform(builder(), part.cast(reference.dtype()), reference.shape()));
+      context_.aliases.write(reference, conform(builder(), part.cast(reference.dtype()), reference.shape()));
     };
     const auto parts = read<Complex>(builder(), value);
     const Complex* complex = target.as<Complex>();
@@ -219,19 +220,19 @@ class CallImporter : public Site {
 
   void link(const Item& results, const Item& sources) {
     map_tensors(results, [&](Value result) {
-      map_tensors(sources, [&](Value source) { return shared_.aliases.link(result, source), source; });
+      map_tensors(sources, [&](Value source) { return context_.aliases.link(result, source), source; });
       return result;
     });
   }
 
   Scope& scope_;
-  Translation& shared_;
+  ImportContext& context_;
   const formats::Call& call_;
   /// The call's results, with lists flattened.
   std::vector<const Argument*> results_;
   Form form_;
   /// Whether the rule for real numbers is applied to the real and imaginary parts separately.
-  bool is_split_ = false;
+  bool applies_per_part_ = false;
   /// The argument for each parameter of the schema.
   List references_;
 };

@@ -21,22 +21,22 @@ constexpr auto kLinear = std::to_array<std::string_view>({
 // clang-format on
 
 /// The parameters that hold data, as opposed to indices and options.
-constexpr auto kElements = std::to_array<std::string_view>(
+constexpr auto kDataParameters = std::to_array<std::string_view>(
     {"self", "other", "src", "source", "tensors", "value", "values", "fill_value", "s"});
 
-Item part_of(Builder& b, const Item& item, bool is_imaginary, bool holds_elements) {
+Item part_of(Builder& b, const Item& item, bool is_imaginary, bool holds_data) {
   if (const auto* type = item.as<ComplexType>()) return type->part;
   if (const auto* list = item.as<List>()) {
     List parts;
-    for (const Item& element : *list) parts.push_back(part_of(b, element, is_imaginary, holds_elements));
+    for (const Item& element : *list) parts.push_back(part_of(b, element, is_imaginary, holds_data));
     return parts;
   }
   if (const auto* z = item.as<Complex>()) {
-    if (!holds_elements) fail("only the tensors that it works on may be complex");
+    if (!holds_data) fail("only the tensors that it works on may be complex");
     const Value part = is_imaginary ? z->im : z->re;
     return z->is_number ? Item(Real{part}) : Item(part);
   }
-  if (!is_imaginary || !holds_elements || item.is_none()) return item;
+  if (!is_imaginary || !holds_data || item.is_none()) return item;
   return item.as<Value>() != nullptr ? Item(b.constant_like(*item.as<Value>(), 0)) : Item(Expr(0));
 }
 
@@ -63,8 +63,8 @@ Item apply_to_each_part(const Operator& op, Site& site, const List& arguments) {
   const auto apply = [&](bool is_imaginary) {
     List parts;
     for (const Item& argument : arguments) {
-      const bool holds_elements = std::ranges::count(kElements, op.schema.parameters[parts.size()].name) != 0;
-      parts.push_back(part_of(site.builder(), argument, is_imaginary, holds_elements));
+      const bool holds_data = std::ranges::count(kDataParameters, op.schema.parameters[parts.size()].name) != 0;
+      parts.push_back(part_of(site.builder(), argument, is_imaginary, holds_data));
     }
     return op(site, parts);
   };

@@ -44,15 +44,18 @@ Value as_output(Builder& b, const Item& item) {
 class Importer {
  public:
   Importer(const formats::ExportedProgram& program, Effects expected)
-      : program_(program), expected_(std::move(expected)), shared_(program), scope_(shared_, program, {false, false}) {}
+      : program_(program),
+        expected_(std::move(expected)),
+        context_(program),
+        scope_(context_, program, {false, false}) {}
 
   /// Gives the effects that the program turned out to have.
   Effects translate() {
-    require(shared_.sizes.requirements());
+    require(context_.sizes.requirements());
     for (const Port& port : program_.inputs) {
       if (port.role == "user_input") import_port(port, "input " + in_quotes(port.argument.text));
     }
-    require(shared_.sizes.requirements_on_integers(shared_.obstacles));
+    require(context_.sizes.requirements_on_integers(context_.obstacles));
     for (const Port& port : program_.inputs) {
       if (port.is_weight() && is_needed(port)) import_port(port, "weight " + in_quotes(port.name));
     }
@@ -60,28 +63,28 @@ class Importer {
     scope_.import_calls();
     import_outputs();
     try {
-      shared_.obstacles.report();
+      context_.obstacles.report();
     } catch (ir::Obstructed& error) {
       error.remains = remains();
       throw;
     }
 
-    Effects found{{}, shared_.random_draws > 0};
+    Effects found{{}, context_.random_draws > 0};
     for (const auto& [name, memory] : externals_) {
-      if (shared_.aliases.has_been_written(memory)) found.written.insert(name);
+      if (context_.aliases.has_been_written(memory)) found.written.insert(name);
     }
     return found;
   }
 
   Imported finish() && {
     for (const auto& [name, memory] : externals_) {
-      if (expected_.written.contains(name)) outputs_.push_back(shared_.aliases.read(memory));
+      if (expected_.written.contains(name)) outputs_.push_back(context_.aliases.read(memory));
     }
-    if (expected_.draws_random_numbers) outputs_.push_back(Array(shared_.builder, shared_.random_seed) + 1);
-    Imported imported{std::move(shared_.builder).finish(outputs_), {}};
+    if (expected_.draws_random_numbers) outputs_.push_back(Array(context_.builder, context_.random_seed) + 1);
+    Imported imported{std::move(context_.builder).finish(outputs_), {}};
     ir::verify(imported.graph);
     for (const auto& [name, memory] : externals_) {
-      if (!shared_.aliases.do_strides_matter(memory) || !program_.tensors.contains(name)) continue;
+      if (!context_.aliases.do_strides_matter(memory) || !program_.tensors.contains(name)) continue;
       imported.contiguity.emplace(name, is_contiguous(program_.tensors.at(name)));
     }
     for (const Value node : imported.graph.nodes) {
@@ -94,8 +97,8 @@ class Importer {
 
  private:
   std::optional<ir::Obstructed::Remains> remains() {
-    outputs_.insert(outputs_.end(), shared_.unread.begin(), shared_.unread.end());
-    const ir::Graph graph = std::move(shared_.builder).finish(outputs_);
+    outputs_.insert(outputs_.end(), context_.failed_operands.begin(), context_.failed_operands.end());
+    const ir::Graph graph = std::move(context_.builder).finish(outputs_);
     try {
       ir::verify(graph);
     } catch (const Error&) {
@@ -107,7 +110,7 @@ class Importer {
 
   void require(const std::vector<ir::Requirement>& requirements) {
     for (const ir::Requirement& requirement : requirements) {
-      shared_.attempt(requirement.origin, [&] { shared_.builder.require(requirement.condition); });
+      context_.attempt(requirement.origin, [&] { context_.builder.require(requirement.condition); });
     }
   }
 
@@ -117,12 +120,12 @@ class Importer {
            });
   }
 
-  void import_port(const Port& port, const std::string& place) {
+  void import_port(const Port& port, const std::string& description) {
     const std::string& name = port.argument.text;
-    const bool imported = shared_.attempt({place, "", ""}, [&] {
-      Builder& b = shared_.builder;
+    const bool imported = context_.attempt({description, "", ""}, [&] {
+      Builder& b = context_.builder;
       if (port.role == "user_input" && is_integer_input(program_, port)) {
-        scope_.bind(name, b.data_size(b.input(name, {DType::kI64, {}}), shared_.sizes.range_of_integer(name)));
+        scope_.bind(name, b.data_size(b.input(name, {DType::kI64, {}}), context_.sizes.range_of_integer(name)));
         return;
       }
       if (!program_.tensors.contains(name)) fail("only tensors and integers can be dynamic inputs");
@@ -132,17 +135,17 @@ class Importer {
         return;
       }
       const formats::RecordedTensor& recorded = program_.tensors.at(name);
-      const ir::Type type = as_real(shared_.sizes.type(program_, name), recorded);
+      const ir::Type type = as_real(context_.sizes.type(program_, name), recorded);
       const Array memory(b, port.role == "user_input"
                                 ? declare(name, b.emit(ir::Input{name, type, expected_.written.contains(name)}))
                                 : import_weight(port, type));
       scope_.bind(name, recorded.dtype.is_complex() ? Item(Complex{memory.at(-1, 0), memory.at(-1, 1)}) : Item(memory));
     });
-    if (!imported) scope_.stand_in_for(port.argument);
+    if (!imported) scope_.bind_placeholders(port.argument);
   }
 
   Value declare(const std::string& name, Value value) {
-    return externals_.emplace_back(name, shared_.aliases.allocate(value)).second;
+    return externals_.emplace_back(name, context_.aliases.allocate(value)).second;
   }
 
   /// Returns alternating names and values of the tensors that a weight wraps. The program records no types for them.
@@ -180,7 +183,7 @@ class Importer {
     }
     add_weight(port.name, tensor);
     if (is_state) state_.emplace(port.name, tensor);
-    Builder& b = shared_.builder;
+    Builder& b = context_.builder;
     return memory =
                declare(name, is_state ? b.emit(ir::Input{name, type, true, port.name}) : b.weight(port.name, type));
   }
@@ -191,8 +194,8 @@ class Importer {
 
   void declare_random_seed() {
     add_weight(kRandomSeed, Tensor::filled({DType::kI64, 0}, {}));
-    shared_.builder.set_origin({});
-    shared_.random_seed = shared_.builder.emit(ir::Input{kRandomSeed, {DType::kI64, {}}, true, kRandomSeed});
+    context_.builder.set_origin({});
+    context_.random_seed = context_.builder.emit(ir::Input{kRandomSeed, {DType::kI64, {}}, true, kRandomSeed});
   }
 
   /// A functional program lists its writes as outputs. They all take effect after the last output has been read.
@@ -200,8 +203,8 @@ class Importer {
     std::vector<std::pair<const Port*, Value>> writes;
     for (const Port& port : program_.outputs) {
       if (!is_computed_output(port)) continue;
-      shared_.attempt({port.name.empty() ? "an output" : in_quotes(port.name), "", ""}, [&] {
-        const Value value = as_output(shared_.builder, shared_.values_of(scope_.item(port.argument)));
+      context_.attempt({port.name.empty() ? "an output" : in_quotes(port.name), "", ""}, [&] {
+        const Value value = as_output(context_.builder, context_.values_of(scope_.item(port.argument)));
         if (port.role.ends_with("_mutation")) {
           writes.emplace_back(&port, value);
         } else if (port.role == "user_output") {
@@ -212,7 +215,7 @@ class Importer {
       });
     }
     for (const auto& write : writes) {
-      shared_.attempt({in_quotes(write.first->name), "", ""}, [&] { write_back(*write.first, write.second); });
+      context_.attempt({in_quotes(write.first->name), "", ""}, [&] { write_back(*write.first, write.second); });
     }
   }
 
@@ -222,14 +225,14 @@ class Importer {
     };
     const auto input = std::ranges::find_if(program_.inputs, is_target);
     if (input == program_.inputs.end()) fail("it is written to, but is no input of the program");
-    Builder& b = shared_.builder;
+    Builder& b = context_.builder;
     const Value memory = Aliases::root_of(read<Complex>(b, scope_.item(input->argument)).re);
-    shared_.aliases.write(memory, broadcast_to(b, b.cast(value, memory.dtype()), memory.shape()));
+    context_.aliases.write(memory, broadcast_to(b, b.cast(value, memory.dtype()), memory.shape()));
   }
 
   const formats::ExportedProgram& program_;
   Effects expected_;
-  Translation shared_;
+  ImportContext context_;
   Scope scope_;
   /// The memories that outlive a call, in the order of the graph's inputs.
   std::vector<std::pair<std::string, Value>> externals_;

@@ -23,7 +23,7 @@ constexpr std::string_view kGradMode = "higher_order.wrap_with_set_grad_enabled"
 
 }  // namespace
 
-bool Translation::attempt(const ir::Origin& origin, const std::function<void()>& step) {
+bool ImportContext::attempt(const ir::Origin& origin, const std::function<void()>& step) {
   builder.set_origin(origin);
   try {
     step();
@@ -39,40 +39,40 @@ bool Translation::attempt(const ir::Origin& origin, const std::function<void()>&
   }
 }
 
-Item Translation::values_of(const Item& references) {
+Item ImportContext::values_of(const Item& references) {
   return map_tensors(references, [this](Value reference) { return aliases.read(reference); });
 }
 
-Item Translation::references_to(const Item& values) {
+Item ImportContext::references_to(const Item& values) {
   return map_tensors(values, [this](Value value) { return aliases.allocate(value); });
 }
 
-Scope::Scope(Translation& translation, const formats::RecordedGraph& graph, Mode mode)
-    : translation_(translation), graph_(graph), mode_(mode), live_(graph) {}
+Scope::Scope(ImportContext& context, const formats::RecordedGraph& graph, Mode mode)
+    : context_(context), graph_(graph), mode_(mode), live_(graph) {}
 
 void Scope::import_calls() {
-  translation_.imported_calls += std::ssize(graph_.calls);
-  if (translation_.imported_calls > limits::kCalls.most) limits::kCalls.refuse("the program");
+  context_.imported_calls += std::ssize(graph_.calls);
+  if (context_.imported_calls > limits::kCalls.most) limits::kCalls.refuse("the program");
   for (const Call* call : live_.calls()) {
     const bool is_region = call->target == kAutocast || call->target == kGradMode;
     const auto step = [&] {
       bind_results(call->results, is_region ? inline_region(*call) : import_call(*this, *call));
     };
-    if (translation_.attempt(origin_of(*call), step)) continue;
-    note_unread_operands(*call);
-    for (const Argument& result : call->results) stand_in_for(result);
+    if (context_.attempt(origin_of(*call), step)) continue;
+    record_failed_operands(*call);
+    for (const Argument& result : call->results) bind_placeholders(result);
   }
 }
 
 List Scope::enter(const formats::RecordedGraph& body, const List& inputs, Mode mode) {
   if (inputs.size() != body.inputs.size()) fail("its graph takes {} inputs, not {}", body.inputs.size(), inputs.size());
-  Scope inner(translation_, body, mode);
+  Scope inner(context_, body, mode);
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (body.inputs[i].argument.kind == Kind::kName) inner.bind(body.inputs[i].argument.text, inputs[i]);
   }
-  const ir::Origin origin = translation_.builder.origin();
+  const ir::Origin origin = context_.builder.origin();
   inner.import_calls();
-  translation_.builder.set_origin(origin);
+  context_.builder.set_origin(origin);
   List outputs;
   for (const formats::Port& port : body.outputs) outputs.push_back(inner.item(port.argument));
   return outputs;
@@ -108,7 +108,7 @@ void Scope::bind_results(const std::vector<Argument>& results, const Item& item)
 void Scope::bind(const std::string& name, const Item& item) {
   items_[name] = item;
   if (const Expr* size = item.as<Expr>(); size != nullptr && graph_.sizes.contains(name)) {
-    translation_.sizes.reconcile(graph_.sizes.at(name), *size);
+    context_.sizes.reconcile(graph_.sizes.at(name), *size);
   }
   const Complex* complex = item.as<Complex>();
   if ((item.as<Value>() == nullptr && complex == nullptr) || !live_.contains(name)) return;
@@ -126,32 +126,31 @@ Value Scope::as_recorded(Value reference, const formats::RecordedTensor& recorde
   ir::Type type{recorded.dtype.dtype(), {}};
   for (const formats::RecordedSize& size : recorded.sizes) {
     const int axis = static_cast<int>(type.shape.size());
-    type.shape.push_back(translation_.sizes.reconcile(size, axis < reference.rank() ? reference.size(axis) : 1));
+    type.shape.push_back(context_.sizes.reconcile(size, axis < reference.rank() ? reference.size(axis) : 1));
   }
   const auto may_be_equal = [](Expr a, Expr b) { return sym::equal(a, b) != 0; };
   if (reference.dtype() != type.dtype || !std::ranges::equal(reference.shape(), type.shape, may_be_equal)) {
     fail("lowbeam works out its result as {}, but the program records {}", reference.type().str(), type.str());
   }
-  const formats::RecordedTensor*& layout = translation_.aliases.layout(reference);
+  const formats::RecordedTensor*& layout = context_.aliases.layout(reference);
   if (layout == nullptr && reference == Aliases::root_of(reference)) layout = &recorded;
-  return conform(translation_.builder, reference, type.shape);
+  return conform(context_.builder, reference, type.shape);
 }
 
-void Scope::note_unread_operands(const Call& call) {
+void Scope::record_failed_operands(const Call& call) {
   for (const auto& argument : call.arguments) {
     for (const std::string& name : argument.second.names()) {
       const Value* reference = items_.contains(name) ? items_.at(name).as<Value>() : nullptr;
-      if (reference != nullptr) translation_.unread.push_back(translation_.aliases.read(*reference));
+      if (reference != nullptr) context_.failed_operands.push_back(context_.aliases.read(*reference));
     }
   }
 }
 
-void Scope::stand_in_for(const Argument& result) {
+void Scope::bind_placeholders(const Argument& result) {
   for (const std::string& name : result.names()) {
     try {
-      if (!graph_.tensors.contains(name) || graph_.tensors.at(name).dtype.is_complex()) fail("it has no stand-in");
-      items_[name] =
-          translation_.references_to(translation_.builder.input(name, translation_.sizes.type(graph_, name)));
+      if (!graph_.tensors.contains(name) || graph_.tensors.at(name).dtype.is_complex()) fail("it has no placeholder");
+      items_[name] = context_.references_to(context_.builder.input(name, context_.sizes.type(graph_, name)));
     } catch (const Error&) {
       blocked_.insert(name);
     }
@@ -159,7 +158,7 @@ void Scope::stand_in_for(const Argument& result) {
 }
 
 Item Scope::item(const Argument& argument) {
-  Builder& b = translation_.builder;
+  Builder& b = context_.builder;
   switch (argument.kind) {
     case Kind::kName: return named_item(argument.text);
     case Kind::kBool: return Condition{argument.integer};
@@ -177,12 +176,12 @@ Item Scope::item(const Argument& argument) {
     case Kind::kGraph:
       return Subgraph([this, body = argument.graph](const List& inputs, bool repeats) {
         Item outputs;
-        translation_.sizes.in_scope([&] {
-          const Item references = translation_.references_to(inputs);
+        context_.sizes.in_scope([&] {
+          const Item references = context_.references_to(inputs);
           outputs =
-              translation_.values_of(enter(*body, *references.as<List>(), {mode_.autocasts, mode_.repeats || repeats}));
+              context_.values_of(enter(*body, *references.as<List>(), {mode_.autocasts, mode_.repeats || repeats}));
           map_tensors(references, [this](Value input) {
-            if (translation_.aliases.has_been_written(input)) fail("its graph writes to an operand; clone that first");
+            if (context_.aliases.has_been_written(input)) fail("its graph writes to an operand; clone that first");
             return input;
           });
         });
@@ -201,7 +200,7 @@ Item Scope::named_item(const std::string& name) {
   if (blocked_.contains(name)) throw Blocked{};
   if (const auto found = items_.find(name); found != items_.end()) return found->second;
   // A partition of a program may use a size that was computed outside it. The recorded expression defines that size.
-  if (graph_.sizes.contains(name)) return translation_.sizes.size(graph_.sizes.at(name));
+  if (graph_.sizes.contains(name)) return context_.sizes.size(graph_.sizes.at(name));
   fail("it uses {}, which the program does not define", in_quotes(name));
 }
 

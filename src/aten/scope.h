@@ -10,8 +10,8 @@
 namespace lowbeam::aten {
 
 /// The state that a program and its subgraphs share during import.
-struct Translation {
-  explicit Translation(const formats::ExportedProgram& program) : sizes(program, obstacles) {}
+struct ImportContext {
+  explicit ImportContext(const formats::ExportedProgram& program) : sizes(program, obstacles) {}
 
   /// Runs `step`. If it throws, records an obstacle and returns false.
   bool attempt(const ir::Origin& origin, const std::function<void()>& step);
@@ -30,7 +30,7 @@ struct Translation {
   /// A loop imports its condition twice, so nested loops can import far more calls than the program lists.
   int64_t imported_calls = 0;
   /// The operands of the calls that failed.
-  std::vector<Value> unread;
+  std::vector<Value> failed_operands;
 };
 
 /// Maps the names of one graph to their items. The graph is a program, or the body of a higher-order operator. Tensors
@@ -44,9 +44,9 @@ class Scope {
     bool repeats;
   };
 
-  Scope(Translation& translation, const formats::RecordedGraph& graph, Mode mode);
+  Scope(ImportContext& context, const formats::RecordedGraph& graph, Mode mode);
 
-  Translation& translation() const { return translation_; }
+  ImportContext& context() const { return context_; }
   const formats::RecordedGraph& graph() const { return graph_; }
   Mode mode() const { return mode_; }
   bool is_live(const std::string& name) const { return live_.contains(name); }
@@ -58,7 +58,7 @@ class Scope {
 
   /// Binds the results of a failed call to placeholders of the recorded types, where possible, so that import can
   /// continue.
-  void stand_in_for(const formats::Argument& result);
+  void bind_placeholders(const formats::Argument& result);
 
   Item item(const formats::Argument& argument);
 
@@ -66,7 +66,7 @@ class Scope {
   void import_calls();
 
  private:
-  void note_unread_operands(const formats::Call& call);
+  void record_failed_operands(const formats::Call& call);
   /// Imports a subgraph with these inputs, and returns its outputs.
   List enter(const formats::RecordedGraph& body, const List& inputs, Mode mode);
   Item inline_region(const formats::Call& call);
@@ -74,7 +74,7 @@ class Scope {
   Value as_recorded(Value reference, const formats::RecordedTensor& recorded);
   Item named_item(const std::string& name);
 
-  Translation& translation_;
+  ImportContext& context_;
   const formats::RecordedGraph& graph_;
   Mode mode_;
   Liveness live_;

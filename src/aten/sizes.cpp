@@ -52,9 +52,9 @@ Sizes::Sizes(const formats::ExportedProgram& program, ir::Obstacles& obstacles) 
   }
   guards_on_integers_ = read_guards(program.guards, obstacles, [this](Expr condition) {
     requirements_.push_back(from_guard(condition));
-    use(condition);
+    eliminate_symbol(condition);
   });
-  use_assertions();
+  apply_asserted_equalities();
 }
 
 void Sizes::declare_symbols(const std::string& input) {
@@ -119,19 +119,19 @@ std::vector<ir::Requirement> Sizes::requirements_on_integers(ir::Obstacles& obst
   return found;
 }
 
-void Sizes::use_assertions() {
+void Sizes::apply_asserted_equalities() {
   for (const formats::Call& call : program_.calls) {
     if (call.target != "aten._assert_scalar.default" || call.arguments.empty()) continue;
     const auto recorded = program_.sizes.find(call.arguments.front().second.text);
     try {
-      if (recorded != program_.sizes.end()) use(size(recorded->second));
+      if (recorded != program_.sizes.end()) eliminate_symbol(size(recorded->second));
     } catch (const Error&) {
       continue;  // this is only a look ahead, and the assertion itself is imported later
     }
   }
 }
 
-void Sizes::use(Expr condition) {
+void Sizes::eliminate_symbol(Expr condition) {
   const sym::Atom* equality = condition.as_atom();
   if (equality == nullptr || equality->kind != sym::Atom::Kind::kEqual) return;
   const Expr zero = equality->left - equality->right;

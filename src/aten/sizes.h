@@ -43,8 +43,8 @@ class Sizes {
   /// Returns the guards that cannot be read until an int input is bound.
   std::vector<std::string> read_guards(const std::vector<std::string>& guards, ir::Obstacles& obstacles,
                                        const std::function<void(sym::Expr)>& take);
-  void use_assertions();
-  void use(sym::Expr condition);
+  void apply_asserted_equalities();
+  void eliminate_symbol(sym::Expr condition);
   void replace(const sym::Atom& symbol, sym::Expr replacement);
 
   const formats::ExportedProgram& program_;

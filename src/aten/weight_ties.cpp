@@ -27,7 +27,7 @@ std::map<std::string, std::set<std::string>> find_readers(const formats::Exporte
   return readers;
 }
 
-bool have_one_type(const formats::ExportedProgram& program, const Port& a, const Port& b) {
+bool have_same_type(const formats::ExportedProgram& program, const Port& a, const Port& b) {
   const formats::RecordedTensor& first = program.tensors.at(a.argument.text);
   const formats::RecordedTensor& second = program.tensors.at(b.argument.text);
   const auto value = &formats::RecordedSize::value;
@@ -44,7 +44,9 @@ void tie_by_use(const formats::ExportedProgram& program, const std::vector<const
   for (const Port* weight : weights) (readers.contains(weight->argument.text) ? read : unread).push_back(weight);
 
   const auto tie_to_sole = [&](const Port* weight, const auto& is_candidate) {
-    const auto fits = [&](const Port* other) { return have_one_type(program, *weight, *other) && is_candidate(other); };
+    const auto fits = [&](const Port* other) {
+      return have_same_type(program, *weight, *other) && is_candidate(other);
+    };
     if (ties[weight->name] != weight->name || std::ranges::count_if(read, fits) != 1) return;
     ties[weight->name] = (*std::ranges::find_if(read, fits))->name;
   };

@@ -14,19 +14,19 @@ struct Float16 {
 
   explicit Float16(float value) {
     const uint32_t magnitude = std::bit_cast<uint32_t>(value) & 0x7FFFFFFFU;
-    uint32_t narrow = 0;
+    uint32_t encoded = 0;
     if (magnitude > 0x7F800000U) {
-      narrow = 0x7E00U;
+      encoded = 0x7E00U;
     } else if (magnitude >= std::bit_cast<uint32_t>(65520.0F)) {
-      narrow = 0x7C00U;
+      encoded = 0x7C00U;
     } else if (magnitude < std::bit_cast<uint32_t>(0x1p-14F)) {
       // Floats near 0.5 are 2^-24 apart, as subnormal halves are, so the addition does the rounding.
-      narrow = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - std::bit_cast<uint32_t>(0.5F);
+      encoded = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - std::bit_cast<uint32_t>(0.5F);
     } else {
       const uint32_t rebiased = magnitude - ((127U - 15U) << 23);
-      narrow = (rebiased + 0xFFFU + ((rebiased >> 13) & 1U)) >> 13;
+      encoded = (rebiased + 0xFFFU + ((rebiased >> 13) & 1U)) >> 13;
     }
-    bits = static_cast<uint16_t>(narrow | ((std::bit_cast<uint32_t>(value) >> 16) & 0x8000U));
+    bits = static_cast<uint16_t>(encoded | ((std::bit_cast<uint32_t>(value) >> 16) & 0x8000U));
   }
 
   explicit operator float() const {

@@ -5,11 +5,11 @@
 namespace lowbeam {
 
 void Limit::refuse(int64_t amount, std::string_view subject) const {
-  fail("{} has {} {}, and the limit is {}; {}", subject, amount, unit, most, way_out);
+  fail("{} has {} {}, and the limit is {}; {}", subject, amount, unit, most, remedy);
 }
 
 void Limit::refuse(std::string_view subject) const {
-  fail("{} has more than {} {}, which is the limit; {}", subject, most, unit, way_out);
+  fail("{} has more than {} {}, which is the limit; {}", subject, most, unit, remedy);
 }
 
 }  // namespace lowbeam

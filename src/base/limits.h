@@ -11,7 +11,7 @@ namespace lowbeam {
 struct Limit {
   int64_t most;
   std::string_view unit;
-  std::string_view way_out;
+  std::string_view remedy;
 
   /// Throws "`subject` has 17 axes, and the limit is 16; ..." if the amount is too large.
   void check(int64_t amount, std::string_view subject) const {

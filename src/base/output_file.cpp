@@ -108,7 +108,7 @@ void OutputFile::seek(long offset) {
 
 void OutputFile::finish(bool syncs) {
   if (is_stream_) return;
-  if (old_) take_permissions(*old_);
+  if (old_) copy_permissions(*old_);
   if (syncs && fsync(file_) != 0 && errno != EINVAL) fail_to_write();
   // A link cannot replace a file, so that is left to the rename.
   if (temporary_name_.empty()) {
@@ -122,7 +122,7 @@ void OutputFile::finish(bool syncs) {
 }
 
 // Only root can change the owner, and some file systems have no modes. On failure, the file ends up more private.
-void OutputFile::take_permissions(const struct stat& old) {
+void OutputFile::copy_permissions(const struct stat& old) {
   constexpr const char* kAccessList = "system.posix_acl_access";
   bool keeps_group = fchown(file_, old.st_uid, old.st_gid) == 0 || fchown(file_, -1, old.st_gid) == 0;
   std::string list(XATTR_SIZE_MAX, '\0');

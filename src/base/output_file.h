@@ -51,7 +51,7 @@ class OutputFile {
 
   /// Does all the work that may fail or take long, without touching the target.
   void finish(bool syncs);
-  void take_permissions(const struct stat& old);
+  void copy_permissions(const struct stat& old);
   /// Renames the old file, and returns its new name. Returns an empty string if there is no old file.
   std::string move_old_aside();
   void replace(bool syncs);

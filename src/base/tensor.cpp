@@ -62,9 +62,9 @@ int64_t Tensor::bytes_spanned(DType dtype, std::span<const int64_t> shape, std::
       std::ranges::any_of(strides, is_negative)) {
     fail("a tensor cannot have shape {} and strides {}", bracketed(shape), bracketed(strides));
   }
-  int64_t room = 1;
+  int64_t elements = 1;
   for (const int64_t size : shape) {
-    if (__builtin_mul_overflow(room, std::max<int64_t>(size, 1), &room) || room > limits::kElements.most) {
+    if (__builtin_mul_overflow(elements, std::max<int64_t>(size, 1), &elements) || elements > limits::kElements.most) {
       limits::kElements.refuse("a tensor of shape " + bracketed(shape));
     }
   }

@@ -19,8 +19,8 @@ std::vector<NamedTensor> read_shards(const fs::path& index, InputFiles& files) {
   const JsonDocument document(files.map(index).text(), "the index");
   std::map<std::string, std::vector<NamedTensor>> shards;
   std::vector<NamedTensor> tensors;
-  for (const auto& [name, place] : document.root()["weight_map"].members()) {
-    const std::string file = place.string();
+  for (const auto& [name, shard] : document.root()["weight_map"].members()) {
+    const std::string file = shard.string();
     if (fs::path(file).filename() != file) fail("the shard {} must lie beside its index", in_quotes(file));
     if (!shards.contains(file)) shards[file] = read_tensor_file(index.parent_path() / file, files);
     const auto tensor = std::ranges::find(shards[file], name, &NamedTensor::name);

@@ -150,10 +150,9 @@ const Object* state_dict_in(const Object* root) {
 
 class Unpickler {
  public:
-  Unpickler(std::string_view pickle, const std::function<Bytes(std::string_view)>& read_storage,
-            UnexpectedKeys unexpected)
+  Unpickler(std::string_view pickle, const std::function<Bytes(std::string_view)>& read_storage, UnknownObjects unknown)
       : read_storage_(read_storage),
-        strangers_(unexpected),
+        unknown_(unknown),
         rest_(pickle),
         visits_left_(std::min(std::ssize(pickle), limits::kPickleLength.most)) {}
 
@@ -323,7 +322,7 @@ class Unpickler {
         item(arguments, 0, ObjectKind::kGlobal).text != function) {
       return built_by(item(arguments, 0, ObjectKind::kGlobal).text, item(arguments, 2, ObjectKind::kSequence));
     }
-    if (strangers_ == UnexpectedKeys::kSkip) {  // a tensor subclass is read as the dict of its attributes
+    if (unknown_ == UnknownObjects::kSkip) {  // a tensor subclass is read as the dict of its attributes
       return has_attributes ? item(arguments, 3, ObjectKind::kDict) : make({});
     }
     if (function == "__builtin__.set" || function == "builtins.set") return make({});
@@ -359,7 +358,7 @@ class Unpickler {
       limits::kNameLength.check(std::ssize(name), "a name in the pickle");
       found_.push_back({name, *object.tensor});
     }
-    const std::string outer = strangers_ == UnexpectedKeys::kSkip && !name.empty() ? name + "." : "";
+    const std::string outer = unknown_ == UnknownObjects::kSkip && !name.empty() ? name + "." : "";
     for (size_t i = 0; i < object.items.size(); ++i) {
       const bool has_key = object.kind == ObjectKind::kDict && i % 2 == 1;
       collect(*object.items[i], has_key ? outer + std::string(object.items[i - 1]->text) : name, depth + 1);
@@ -367,7 +366,7 @@ class Unpickler {
   }
 
   const std::function<Bytes(std::string_view)>& read_storage_;
-  UnexpectedKeys strangers_;
+  UnknownObjects unknown_;
   std::string_view rest_;
   int64_t visits_left_;
   std::deque<Object> objects_;
@@ -388,7 +387,7 @@ std::optional<std::string> folder_of_pickle(const ZipReader& archive) {
   return std::nullopt;
 }
 
-std::vector<NamedTensor> read_pickle_of(const ZipReader& archive, UnexpectedKeys unexpected,
+std::vector<NamedTensor> read_pickle_of(const ZipReader& archive, UnknownObjects unknown,
                                         std::vector<NamedTensor> (Unpickler::*read)() &&) {
   const std::optional<std::string> folder = folder_of_pickle(archive);
   if (!folder) refuse_damaged();
@@ -398,33 +397,33 @@ std::vector<NamedTensor> read_pickle_of(const ZipReader& archive, UnexpectedKeys
   const std::function storage = [&](std::string_view key) {
     return archive.read(*folder + "data/" + std::string(key));
   };
-  return (Unpickler(archive.read(*folder + "data.pkl").text(), storage, unexpected).*read)();
+  return (Unpickler(archive.read(*folder + "data.pkl").text(), storage, unknown).*read)();
 }
 
-std::vector<NamedTensor> read_archive(const Bytes& file, UnexpectedKeys unexpected) {
+std::vector<NamedTensor> read_archive(const Bytes& file, UnknownObjects unknown) {
   if (file.size() == 0) return {};
   const ZipReader archive(file);
   // This archive is nested in another, so allowing compression would apply the inflation limit twice.
   if (archive.inflated_size() > 0)
     fail("the pickle's archive is compressed, which torch.save never does; save it again");
-  return read_pickle_of(archive, unexpected, &Unpickler::tensors);
+  return read_pickle_of(archive, unknown, &Unpickler::tensors);
 }
 
 }  // namespace
 
 std::vector<NamedTensor> unpickle(std::string_view pickle, const std::function<Bytes(std::string_view)>& storage,
-                                  UnexpectedKeys unexpected) {
-  return Unpickler(pickle, storage, unexpected).tensors();
+                                  UnknownObjects unknown) {
+  return Unpickler(pickle, storage, unknown).tensors();
 }
 
-std::vector<NamedTensor> read_saved_tensors(const Bytes& file) { return read_archive(file, UnexpectedKeys::kRefuse); }
+std::vector<NamedTensor> read_saved_tensors(const Bytes& file) { return read_archive(file, UnknownObjects::kRefuse); }
 
-std::vector<NamedTensor> read_wrapped_tensors(const Bytes& file) { return read_archive(file, UnexpectedKeys::kSkip); }
+std::vector<NamedTensor> read_wrapped_tensors(const Bytes& file) { return read_archive(file, UnknownObjects::kSkip); }
 
 bool is_from_torch_save(const ZipReader& archive) { return folder_of_pickle(archive).has_value(); }
 
 std::vector<NamedTensor> read_state_dict(const ZipReader& archive) {
-  return read_pickle_of(archive, UnexpectedKeys::kSkip, &Unpickler::state_dict);
+  return read_pickle_of(archive, UnknownObjects::kSkip, &Unpickler::state_dict);
 }
 
 }  // namespace lowbeam::formats

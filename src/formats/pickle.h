@@ -10,11 +10,11 @@
 namespace lowbeam::formats {
 
 /// What to do with pickled objects other than tensors and containers. They are never constructed in either case.
-enum class UnexpectedKeys : uint8_t { kRefuse, kSkip };
+enum class UnknownObjects : uint8_t { kRefuse, kSkip };
 
 /// The tensors in a bare pickle. `storage` returns the bytes for a storage key.
 std::vector<NamedTensor> unpickle(std::string_view pickle, const std::function<Bytes(std::string_view)>& storage,
-                                  UnexpectedKeys unexpected);
+                                  UnknownObjects unknown);
 
 /// The tensors in what `torch.save` wrote, in flattened order, each named by the innermost dictionary key above it.
 /// The pickle is read as data: nothing that it names is ever called, and any object but a tensor or a plain

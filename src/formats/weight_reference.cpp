@@ -29,7 +29,7 @@ std::string fingerprint(const Tensor& dense) {
 }
 
 /// Resolves symbolic links in the folders only. The file itself may link into a cache whose names are hashes.
-fs::path settled(const fs::path& path) {
+fs::path with_folders_resolved(const fs::path& path) {
   std::error_code ignored;
   const fs::path whole = fs::absolute(path, ignored);
   return fs::weakly_canonical(whole.parent_path(), ignored) / whole.filename();
@@ -38,7 +38,7 @@ fs::path settled(const fs::path& path) {
 }  // namespace
 
 Referrer::Referrer(const std::string& engine_path, InputFiles& files)
-    : folder_(settled(engine_path).parent_path()), files_(files) {
+    : folder_(with_folders_resolved(engine_path).parent_path()), files_(files) {
   std::error_code absent;
   real_folder_ = fs::is_symlink(engine_path, absent) ? fs::canonical(engine_path, absent).parent_path() : folder_;
 }
@@ -53,23 +53,25 @@ const Referrer::Checkpoint& Referrer::open(const std::string& path) {
     if (content.metadata.contains("lowbeam.version")) content.tensors.clear();
     for (const NamedTensor& stored : content.tensors) {
       checkpoint.tensors.emplace(stored.name, stored.tensor);
-      const std::optional<PlaceInFile> place = stored.tensor.bytes().place();
-      if (place && stored.tensor.count() > 0) checkpoint.names_by_offset.emplace(place->offset, stored.name);
+      const std::optional<PlaceInFile> location = stored.tensor.bytes().place();
+      if (location && stored.tensor.count() > 0) checkpoint.names_by_offset.emplace(location->offset, stored.name);
     }
   }
   return checkpoints_.emplace(path, std::move(checkpoint)).first->second;
 }
 
 std::optional<WeightReference> Referrer::refer_to(const Tensor& weight) {
-  const std::optional<PlaceInFile> place = weight.bytes().place();
+  const std::optional<PlaceInFile> location = weight.bytes().place();
   const std::shared_ptr<const MappedFile> mapped = MappedFile::holding(weight.bytes());
-  if (!place || !mapped || !weight.is_dense() || FileVersion::at(place->path) != mapped->version()) return std::nullopt;
-  const Checkpoint& checkpoint = open(place->path);
-  const auto name = checkpoint.names_by_offset.find(place->offset);
+  if (!location || !mapped || !weight.is_dense() || FileVersion::at(location->path) != mapped->version()) {
+    return std::nullopt;
+  }
+  const Checkpoint& checkpoint = open(location->path);
+  const auto name = checkpoint.names_by_offset.find(location->offset);
   if (name == checkpoint.names_by_offset.end() || checkpoint.tensors.at(name->second).type_str() != weight.type_str()) {
     return std::nullopt;
   }
-  const fs::path file = settled(place->path);
+  const fs::path file = with_folders_resolved(location->path);
   const fs::path relative = file.lexically_relative(folder_);
   const bool is_below = folder_ == real_folder_ && !relative.empty() && *relative.begin() != "..";
   return WeightReference{is_below ? relative : file, name->second, fingerprint(weight), checksum(weight.bytes())};

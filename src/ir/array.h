@@ -44,7 +44,7 @@ class Array {
   DType dtype() const { return value_.dtype(); }
   const Shape& shape() const { return value_.shape(); }
   int rank() const { return value_.rank(); }
-  Expr size(int axis) const { return shape()[position_of(axis)]; }
+  Expr size(int axis) const { return shape()[normalize_axis(axis)]; }
   Expr count() const { return sym::product(shape()); }
 
   /// Wraps another value of the same builder.
@@ -112,7 +112,7 @@ class Array {
   static Array binary(BinaryKind kind, const Term& a, const Term& b);
 
   /// Makes a negative axis non-negative. Throws if the axis is out of range.
-  int position_of(int axis) const;
+  int normalize_axis(int axis) const;
 
  private:
   Builder* builder_ = nullptr;

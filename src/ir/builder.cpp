@@ -69,12 +69,12 @@ Expr Builder::data_size(Value integer, sym::Range range) {
 }
 
 std::vector<Value> Builder::loop(std::vector<Value> initial,
-                                 const std::function<std::vector<Value>(const std::vector<Value>&)>& turn) {
+                                 const std::function<std::vector<Value>(const std::vector<Value>&)>& body) {
   const int number = ++loops_;
   const std::shared_ptr<const Origin> origin = origin_;
   std::vector<Value> values = std::move(initial);
   for (int i = 0; i < std::ssize(values); ++i) values[i] = emit(Carried{number, i}, {values[i]});
-  std::vector<Value> operands = turn(values);
+  std::vector<Value> operands = body(values);
   operands.insert(operands.begin(), values.begin(), values.end());
   origin_ = origin;
   const Value end = emit(Loop{number}, operands);

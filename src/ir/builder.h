@@ -42,7 +42,7 @@ class Builder {
   /// Builds a while loop, and returns the final values of its variables. `body` maps the loop-carried values to those
   /// of the next iteration. The first of them is the loop's condition.
   std::vector<Value> loop(std::vector<Value> initial,
-                          const std::function<std::vector<Value>(const std::vector<Value>&)>& turn);
+                          const std::function<std::vector<Value>(const std::vector<Value>&)>& body);
 
   Graph finish(std::vector<Value> outputs) &&;
 

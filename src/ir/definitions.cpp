@@ -18,12 +18,12 @@ Value over_rows(Builder& b, ReduceKind kind, Value x) {
   return b.broadcast(b.reduce(kind, x, {x.rank() - 1}), x.shape());
 }
 
-Value wide_product(Builder& b, Value x, Value y) { return b.emit(MatMul{compute_type(x.dtype())}, {x, y}); }
+Value wide_matmul(Builder& b, Value x, Value y) { return b.emit(MatMul{compute_type(x.dtype())}, {x, y}); }
 
 // Each definition returns its result in the compute type, and `expand` rounds it.
 
 Value define(Builder& b, const Linear& /*op*/, Inputs in) {
-  const Value product = wide_product(b, in[0], in[1]);
+  const Value product = wide_matmul(b, in[0], in[1]);
   return b.add(product, b.broadcast(b.widen(in[2]), product.shape()));
 }
 
@@ -64,22 +64,22 @@ Value define(Builder& b, const RotateHalf& op, Inputs in) {
 }
 
 Value define(Builder& b, const Attention& op, Inputs in) {
-  Value scores = b.mul(wide_product(b, in[0], b.transpose(in[1])), op.scale);
+  Value scores = b.mul(wide_matmul(b, in[0], b.transpose(in[1])), op.scale);
   if (in.size() > 3) {
     scores = in[3].dtype() == DType::kBool ? b.select(in[3], scores, b.constant_like(scores, op.hidden_score))
                                            : b.add(scores, b.cast(in[3], scores.dtype()));
   }
-  const Value never = b.constant_like(scores, kMinusInfinity);
+  const Value minus_infinity = b.constant_like(scores, kMinusInfinity);
   if (op.causal) {
     const Shape square = trailing(scores.shape(), 2);
     const Value query_index = b.iota(square, 0);
-    const Value sees = b.binary(BinaryKind::kLessEqual, b.iota(square, 1), query_index);
-    scores = b.select(b.broadcast(sees, scores.shape()), scores, never);
+    const Value is_visible = b.binary(BinaryKind::kLessEqual, b.iota(square, 1), query_index);
+    scores = b.select(b.broadcast(is_visible, scores.shape()), scores, minus_infinity);
   }
   Value weights = b.emit(Softmax{}, {scores});
   if (op.masked_row_gives_zero) {
-    const Value blind = over_rows(b, ReduceKind::kMin, b.binary(BinaryKind::kEqual, scores, never));
-    weights = b.select(blind, b.constant_like(weights, 0), weights);
+    const Value is_fully_masked = over_rows(b, ReduceKind::kMin, b.binary(BinaryKind::kEqual, scores, minus_infinity));
+    weights = b.select(is_fully_masked, b.constant_like(weights, 0), weights);
   }
   return b.matmul(weights, b.widen(in[2]));
 }
@@ -114,20 +114,20 @@ Arrays split_blocks(Builder& b, Inputs in) {
 Value define(Builder& b, const Quantize& op, Inputs in) {
   const Arrays operands = split_blocks(b, in);
   const DType dtype = in[0].dtype();
-  const Array steps =
+  const Array scaled =
       op.by_reciprocal ? operands[0] * (1 / operands[1]).cast(dtype) : operands[0] / operands[1].cast(dtype);
   const Array zero = operands[2].cast(dtype);
-  const Array level = in[2].number() == 0  ? round(steps)
-                      : op.adds_zero_first ? round(steps + zero)
-                                           : round(steps) + zero;
-  return clamp(level, op.min, op.max).cast(op.dtype).reshape(in[0].shape());
+  const Array quantized = in[2].number() == 0  ? round(scaled)
+                          : op.adds_zero_first ? round(scaled + zero)
+                                               : round(scaled) + zero;
+  return clamp(quantized, op.min, op.max).cast(op.dtype).reshape(in[0].shape());
 }
 
 Value define(Builder& b, const Dequantize& op, Inputs in) {
   Arrays operands = split_blocks(b, in);
   for (Array& operand : operands) operand = operand.cast(compute_type(op.dtype));
-  const Array steps = in[2].number() == 0 ? operands[0] : operands[0] - operands[2];
-  return (steps * operands[1]).cast(op.dtype).reshape(in[0].shape());
+  const Array scaled = in[2].number() == 0 ? operands[0] : operands[0] - operands[2];
+  return (scaled * operands[1]).cast(op.dtype).reshape(in[0].shape());
 }
 
 Value define(Builder& b, const RoundRows& /*op*/, Inputs in) {

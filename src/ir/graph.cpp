@@ -7,9 +7,9 @@
 namespace lowbeam::ir {
 
 std::string Origin::str() const {
-  std::string place = line;
-  if (!module.empty()) place += (line.empty() ? "in " : ", in ") + module;
-  return printable((op.empty() ? "the model" : op) + (place.empty() ? "" : " (" + place + ")"));
+  std::string location = line;
+  if (!module.empty()) location += (line.empty() ? "in " : ", in ") + module;
+  return printable((op.empty() ? "the model" : op) + (location.empty() ? "" : " (" + location + ")"));
 }
 
 PerValue<int> count_uses(const Graph& graph) {

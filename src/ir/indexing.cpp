@@ -9,7 +9,7 @@ namespace lowbeam::ir {
 namespace {
 
 /// An upper bound on the length of any real axis.
-constexpr int64_t kLongest = int64_t{1} << 32;
+constexpr int64_t kMaxLength = int64_t{1} << 32;
 
 std::vector<Value> as_indices(Arrays indices) {
   for (Array& index : indices) {
@@ -38,7 +38,7 @@ Array scatter(Array x, const Arrays& indices, Array updates, std::optional<Reduc
 }
 
 Array take(Array x, int axis, Array index, bool wraps) {
-  axis = x.position_of(axis);
+  axis = x.normalize_axis(axis);
   const Array picked = gather(x.move_axis(axis, 0), {index}, wraps);
   return picked.permute(moving_order(picked.rank(), 0, axis, index.rank()));
 }
@@ -46,7 +46,7 @@ Array take(Array x, int axis, Array index, bool wraps) {
 Arrays indices_along(int axis, Array index) {
   Arrays indices;
   for (const int other : all_axes(index.rank())) indices.push_back(index.positions(other));
-  indices[index.position_of(axis)] = index;
+  indices[index.normalize_axis(axis)] = index;
   return indices;
 }
 
@@ -56,7 +56,7 @@ Array flip(Array x, int axis) {
 }
 
 Array pad(Array x, int axis, Expr before, Expr after, const Term& fill) {
-  axis = x.position_of(axis);
+  axis = x.normalize_axis(axis);
   if (before == 0 && after == 0) return x;
   const auto border = [&](Expr amount) {
     return fill.beside(x).broadcast(with_size(x.shape(), axis, sym::max(amount, 0)));
@@ -66,10 +66,10 @@ Array pad(Array x, int axis, Expr before, Expr after, const Term& fill) {
 }
 
 // Shifts by padding. IREE would fuse a chain of gathers into one expression of exponential size.
-Array running_total(Array x, const Term& nothing, const std::function<Array(Array, Array)>& combine) {
+Array running_total(Array x, const Term& identity, const std::function<Array(Array, Array)>& combine) {
   const Expr length = x.size(-1);
-  for (int64_t step = 1; step < std::min(length.range().max, kLongest); step *= 2) {
-    x = combine(pad(x, -1, sym::min(step, length), 0, nothing).slice(-1, 0, length), x);
+  for (int64_t step = 1; step < std::min(length.range().max, kMaxLength); step *= 2) {
+    x = combine(pad(x, -1, sym::min(step, length), 0, identity).slice(-1, 0, length), x);
   }
   return x;
 }
@@ -105,7 +105,7 @@ Array search_sorted(Array sorted, Array values, bool right) {
   }
   sorted = pad(sorted, -1, 1, 0);  // makes an index equal to a count, and an empty sequence indexable
   Array found = values.cast(DType::kI64).filled(0);
-  for (auto step = std::bit_floor<uint64_t>(std::min(length.range().max, kLongest)); step > 0; step /= 2) {
+  for (auto step = std::bit_floor<uint64_t>(std::min(length.range().max, kMaxLength)); step > 0; step /= 2) {
     const Array next = minimum(found + step, length);
     found = where(is_before(sorted.rank() == 1 ? gather(sorted, {next}) : take_along(sorted, -1, next), values), next,
                   found);

@@ -30,7 +30,7 @@ Array pad(Array x, int axis, Expr before, Expr after, const Term& fill = 0);
 
 /// An inclusive scan along the last axis, in log2(n) steps, where n is the upper bound of the axis's length. `identity`
 /// is the identity element of `combine`.
-Array running_total(Array x, const Term& nothing, const std::function<Array(Array, Array)>& combine);
+Array running_total(Array x, const Term& identity, const std::function<Array(Array, Array)>& combine);
 
 /// A copy of `x` with `part` in place of a slice.
 Array with_slice(Array x, int axis, Expr start, int64_t step, Array part);

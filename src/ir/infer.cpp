@@ -15,11 +15,12 @@ namespace {
 /// Dynamic sizes count as 1 here, and are checked at run time.
 void check_limits(const Type& type) {
   limits::kRank.check(std::ssize(type.shape), "a tensor");
-  int64_t room = 1;
+  int64_t elements = 1;
   for (const Expr size : type.shape) {
     const int64_t factor = size.is_constant() ? std::max<int64_t>(size.constant_term(), 1) : 1;
-    if (factor > limits::kElements.most / room) limits::kElements.refuse("a tensor of shape " + shape_str(type.shape));
-    room *= factor;
+    if (factor > limits::kElements.max / elements)
+      limits::kElements.refuse("a tensor of shape " + shape_str(type.shape));
+    elements *= factor;
   }
 }
 
@@ -114,12 +115,12 @@ class Rules {
 
   Type operator()(const Gather& /*op*/) {
     check_count(2, in_.size());
-    return picked_by(in_.subspan(1));
+    return gathered_type(in_.subspan(1));
   }
 
   Type operator()(const Scatter& op) {
     check_count(3, in_.size());
-    check(in_[1].type() == picked_by(in_.subspan(2)), "the updates must have the type of what the indices pick");
+    check(in_[1].type() == gathered_type(in_.subspan(2)), "the updates must have the type of what the indices pick");
     check(!op.combines || is_defined_on(step_of(op.kind), in_[0].dtype()), "it is not defined on this dtype");
     return in_[0].type();
   }
@@ -150,7 +151,7 @@ class Rules {
   Type operator()(const MatMul& op) {
     check_count(2, 2);
     check(op.dtype == in_[0].dtype() || op.dtype == compute_type(in_[0].dtype()), "the result cannot have that dtype");
-    return {op.dtype, product_shape()};
+    return {op.dtype, matmul_shape()};
   }
 
   Type operator()(const BindSize& op) {
@@ -182,7 +183,7 @@ class Rules {
     check_count(3, 3);
     check(in_[1].rank() == 2, "the weight must be a matrix");
     check(in_[2].type() == Type{rows_of_floats().dtype, {in_[1].size(1)}}, "the bias must match a row of the weight");
-    return {in_[0].dtype(), product_shape()};
+    return {in_[0].dtype(), matmul_shape()};
   }
 
   Type operator()(const Gelu& /*op*/) {
@@ -199,7 +200,8 @@ class Rules {
   Type operator()(const RotateHalf& op) {
     check_count(1, 1);
     const Type& x = rows_of_floats();
-    check(op.span > 0 && sym::mod(x.shape.back(), checked_mul(op.span, 2)) == 0, "a row must hold whole pairs of runs");
+    check(op.span > 0 && sym::mod(x.shape.back(), checked_mul(op.span, 2)) == 0,
+          "a row must hold whole pairs of blocks");
     return x;
   }
 
@@ -239,8 +241,8 @@ class Rules {
     check(in_.size() == 2 || in_[2].type() == Type{x.dtype(), {weight.size(0)}}, "the bias must match the filters");
     check_groups(op.groups, x.size(1), weight.size(1), weight.size(0));
     const int spatial = x.rank() - 2;
-    return {x.dtype(), joined({x.size(0), weight.size(0)},
-                              places(op.window, trailing(x.shape(), spatial), trailing(weight.shape(), spatial)))};
+    return {x.dtype(), joined({x.size(0), weight.size(0)}, output_lengths(op.window, trailing(x.shape(), spatial),
+                                                                          trailing(weight.shape(), spatial)))};
   }
 
   Type operator()(const PatchMatMul& op) {
@@ -249,7 +251,7 @@ class Rules {
     const Value weight = in_[1];
     check(x.rank() >= 3 && weight.rank() == 3 && rows_of_floats().dtype == weight.dtype(), "the operands do not fit");
     const Shape size(op.size.begin(), op.size.end());
-    const Shape spatial = places(op.window, {x.shape().begin() + 1, x.shape().end() - 1}, size);
+    const Shape spatial = output_lengths(op.window, {x.shape().begin() + 1, x.shape().end() - 1}, size);
     const Expr channels = sym::floor_div(weight.size(1), sym::product(size));
     check(channels * sym::product(size) == weight.size(1), "the weight does not match the window");
     check_groups(op.groups, x.size(-1), channels, weight.size(0) * weight.size(2));
@@ -259,14 +261,14 @@ class Rules {
 
   Type operator()(const Pool& op) {
     check(is_defined_on(step_of(op.kind), only_input().dtype), "it is not defined on this dtype");
-    return {in_[0].dtype(), places(op.window, in_[0].shape(), {op.size.begin(), op.size.end()})};
+    return {in_[0].dtype(), output_lengths(op.window, in_[0].shape(), {op.size.begin(), op.size.end()})};
   }
 
   Type operator()(const GroupedMatMul& /*op*/) {
     check_count(3, 3);
     const Value weight = in_[1];
     check(in_[0].rank() == 2 && weight.rank() == 3, "it takes a matrix and a stack of matrices");
-    check(rows_of_floats() == Type{weight.dtype(), {in_[0].size(0), weight.size(1)}}, "the factors do not match");
+    check(rows_of_floats() == Type{weight.dtype(), {in_[0].size(0), weight.size(1)}}, "the operands do not match");
     check(in_[2].type() == Type{DType::kI64, {weight.size(0)}}, "each group needs an end, in int64");
     return {weight.dtype(), {in_[0].size(0), weight.size(2)}};
   }
@@ -274,14 +276,14 @@ class Rules {
   Type operator()(const Quantize& op) {
     check_blocks();
     check(is_float(in_[0].dtype()), "it takes floats");
-    check_levels(op.dtype, op.min, op.max);
+    check_quantized_range(op.dtype, op.min, op.max);
     return {op.dtype, in_[0].shape()};
   }
 
   Type operator()(const Dequantize& op) {
     check_blocks();
     check(is_float(op.dtype), "it gives floats");
-    check_levels(in_[0].dtype(), op.min, op.max);
+    check_quantized_range(in_[0].dtype(), op.min, op.max);
     return {op.dtype, in_[0].shape()};
   }
 
@@ -295,8 +297,8 @@ class Rules {
     if (!holds) refuse(why);
   }
 
-  void check_count(size_t least, size_t most) const {
-    check(in_.size() >= least && in_.size() <= most, "the number of operands is wrong");
+  void check_count(size_t min, size_t max) const {
+    check(in_.size() >= min && in_.size() <= max, "the number of operands is wrong");
   }
 
   void check_axis(int axis) const { check(axis >= 0 && axis < in_[0].rank(), "there is no such axis"); }
@@ -328,7 +330,7 @@ class Rules {
     return in_[0].type();
   }
 
-  Type picked_by(std::span<const Value> indices) const {
+  Type gathered_type(std::span<const Value> indices) const {
     check(std::ssize(indices) <= in_[0].rank(), "there are more indices than axes");
     for (const Value index : indices) {
       check(index.type() == Type{DType::kI64, indices[0].shape()}, "the indices must be int64, and of one shape");
@@ -337,8 +339,8 @@ class Rules {
     return {in_[0].dtype(), joined(indices[0].shape(), trailing(in_[0].shape(), kept))};
   }
 
-  void check_levels(DType dtype, int min, int max) const {
-    const auto holds = [&](int level) { return Scalar(dtype, level).to_integer() == level; };
+  void check_quantized_range(DType dtype, int min, int max) const {
+    const auto holds = [&](int limit) { return Scalar(dtype, limit).to_integer() == limit; };
     if (!is_integer(dtype) || min > max || !holds(min) || !holds(max)) {
       refuse(fmt::format("{} has no integers from {} to {}", lowbeam::name_of(dtype), min, max));
     }
@@ -363,12 +365,12 @@ class Rules {
   }
 
   /// The output length of a sliding window along each axis.
-  Shape places(const Sliding& window, const Shape& lengths, const Shape& size) {
-    const auto all_from = [&](int least, const Axes& numbers) {
-      return numbers.size() == lengths.size() && std::ranges::all_of(numbers, [&](int n) { return n >= least; });
+  Shape output_lengths(const Sliding& window, const Shape& lengths, const Shape& size) {
+    const auto all_at_least = [&](int min, const Axes& numbers) {
+      return numbers.size() == lengths.size() && std::ranges::all_of(numbers, [&](int n) { return n >= min; });
     };
-    check(size.size() == lengths.size() && all_from(1, window.stride) && all_from(1, window.dilation) &&
-              all_from(0, window.before) && all_from(0, window.after),
+    check(size.size() == lengths.size() && all_at_least(1, window.stride) && all_at_least(1, window.dilation) &&
+              all_at_least(0, window.before) && all_at_least(0, window.after),
           "each axis needs a size, a stride and a dilation of at least 1, and padding of at least 0");
     Shape counts;
     for (int axis = 0; axis < std::ssize(lengths); ++axis) {
@@ -380,10 +382,10 @@ class Rules {
     return counts;
   }
 
-  Shape product_shape() const {
+  Shape matmul_shape() const {
     const Value a = in_[0];
     const Value b = in_[1];
-    check(a.dtype() == b.dtype() && a.dtype() != DType::kBool, "the factors must be numbers of one dtype");
+    check(a.dtype() == b.dtype() && a.dtype() != DType::kBool, "the operands must be numbers of one dtype");
     check(a.rank() >= 1 && b.rank() >= 2 && a.size(-1) == b.size(-2), "the inner sizes must agree");
     check(b.rank() == 2 || (a.rank() == b.rank() && leading(a.shape(), 2) == leading(b.shape(), 2)),
           "the batch sizes must agree");

@@ -13,8 +13,8 @@ class NodeIndex {
  public:
   std::optional<int> find(size_t hash, const auto& is_wanted) const {
     const uint32_t key = key_of(hash);
-    for (size_t place = key; slot_at(place).id >= 0; ++place) {
-      if (slot_at(place).key == key && is_wanted(slot_at(place).id)) return slot_at(place).id;
+    for (size_t probe = key; slot_at(probe).id >= 0; ++probe) {
+      if (slot_at(probe).key == key && is_wanted(slot_at(probe).id)) return slot_at(probe).id;
     }
     return std::nullopt;
   }
@@ -35,12 +35,12 @@ class NodeIndex {
   };
 
   static uint32_t key_of(size_t hash) { return static_cast<uint32_t>(hash * 0x9E3779B97F4A7C15ULL >> 32); }
-  const Slot& slot_at(size_t place) const { return slots_[place & (slots_.size() - 1)]; }
+  const Slot& slot_at(size_t probe) const { return slots_[probe & (slots_.size() - 1)]; }
 
   void put(Slot slot) {
-    size_t place = slot.key;
-    while (slot_at(place).id >= 0) ++place;
-    slots_[place & (slots_.size() - 1)] = slot;
+    size_t probe = slot.key;
+    while (slot_at(probe).id >= 0) ++probe;
+    slots_[probe & (slots_.size() - 1)] = slot;
   }
 
   /// The number of slots is a power of two, and at most half are occupied.

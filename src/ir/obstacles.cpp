@@ -8,8 +8,8 @@
 namespace lowbeam::ir {
 
 void Obstacles::add(const Origin& origin, const std::string& reason) {
-  constexpr int64_t kMostCompared = 1000;  // avoids quadratic time when nearly every call fails
-  const auto end = obstacles_.begin() + std::min(std::ssize(obstacles_), kMostCompared);
+  constexpr int64_t kMaxCompared = 1000;  // avoids quadratic time when nearly every call fails
+  const auto end = obstacles_.begin() + std::min(std::ssize(obstacles_), kMaxCompared);
   const auto same = std::find_if(obstacles_.begin(), end,
                                  [&](const Obstacle& o) { return o.places[0].op == origin.op && o.reason == reason; });
   if (same == end) {

@@ -460,7 +460,7 @@ bool has_levels(const Op& op);
 /// Whether the operation is a `Quantize`, a `Dequantize` or a `RoundRows`.
 bool is_quantization(const Op& op);
 /// Whether the operation is a `MatMul`, a `Linear`, a `PatchMatMul` or a `GroupedMatMul`. Each contracts the last axis
-/// of its first operand.
+/// of its first operand, and a `PatchMatMul` also contracts its window.
 bool is_matmul(const Op& op);
 
 /// The name in the text form, such as "reshape". For a unary or binary operation, it is the name of the kind.

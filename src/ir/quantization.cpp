@@ -16,8 +16,8 @@ Array round_trip(Array x, const Quantize& op, Array scale, Array zero, DType dty
 }
 
 Array rounded_to_bytes(Array x, const Axes& axes) {
-  const Arrays levels = spanning_levels(x.widened(), axes, 255, DType::kF32);
-  return round_trip(x.widened(), {0, 255, DType::kU8, /*by_reciprocal=*/true}, levels[0], levels[1], x.dtype());
+  const Arrays qparams = spanning_levels(x.widened(), axes, 255, DType::kF32);
+  return round_trip(x.widened(), {0, 255, DType::kU8, /*by_reciprocal=*/true}, qparams[0], qparams[1], x.dtype());
 }
 
 Array rounded_if_finite(Array x, const Axes& axes) {

@@ -37,15 +37,15 @@ Array multiply_patches(const PatchMatMul& op, Array x, Array weight) {
 // Pools one axis at a time, so the cost is the sum of the window's sizes rather than their product.
 Array pool(const Pool& op, Array x) {
   /// A window of up to this size becomes an elementwise formula of slices.
-  constexpr int kMostSlices = 16;
+  constexpr int kMaxSlices = 16;
   const Sliding& window = op.window;
   x = x.cast(compute_type(x.dtype()));
-  const Array nothing = x.sibling(x.builder().constant(identity_element(op.kind, x.dtype())));
+  const Array identity = x.sibling(x.builder().constant(identity_element(op.kind, x.dtype())));
   for (const int axis : all_axes(x.rank())) {
     const int size = op.size[axis];
     const Expr count = window.count(axis, x.size(axis), size);
-    const Array whole = pad(x, axis, window.before[axis], window.after[axis], nothing);
-    if (size > kMostSlices) {
+    const Array whole = pad(x, axis, window.before[axis], window.after[axis], identity);
+    if (size > kMaxSlices) {
       const Array each = windows(whole, axis, count, size, window.stride[axis], window.dilation[axis]);
       x = each.reduce(op.kind, {axis + 1}).squeeze({axis + 1});
       continue;

@@ -22,12 +22,12 @@ class Evaluator {
         uses_left_(ir::count_uses(graph)) {}
 
   void run(std::span<const Tensor> inputs, FunctionRef<void(size_t, const Tensor&)> take) && {
-    ir::PerValue<std::vector<size_t>> places(graph_);
-    for (size_t i = 0; i < graph_.outputs.size(); ++i) places[graph_.outputs[i]].push_back(i);
+    ir::PerValue<std::vector<size_t>> output_indices(graph_);
+    for (size_t i = 0; i < graph_.outputs.size(); ++i) output_indices[graph_.outputs[i]].push_back(i);
     for (size_t i = 0; i < inputs.size(); ++i) results_[graph_.inputs[i]] = inputs[i];
     for (const ir::Value node : loops_.body(ir::Loops::kOutside)) {
       run_node(node);
-      for (const size_t place : places[node]) take(place, use({node}).front());
+      for (const size_t index : output_indices[node]) take(index, use({node}).front());
     }
   }
 
@@ -91,7 +91,7 @@ ir::Graph definition_of(ir::Value composite) {
 
 std::vector<Tensor> evaluate(const ir::Graph& graph, std::span<const Tensor> inputs, const ir::Weights& weights) {
   std::vector<Tensor> outputs(graph.outputs.size());
-  stream_outputs(graph, inputs, weights, [&](size_t place, const Tensor& output) { outputs[place] = output; });
+  stream_outputs(graph, inputs, weights, [&](size_t index, const Tensor& output) { outputs[index] = output; });
   return outputs;
 }
 
@@ -103,7 +103,7 @@ void stream_outputs(const ir::Graph& graph, std::span<const Tensor> inputs, cons
 Tensor evaluate_node(ir::Value node, std::span<const Tensor> operands, const sym::Bindings& sizes) {
   if (ir::is_composite(node.op())) {
     Tensor result;
-    Evaluator(definition_of(node), {}, sizes).run(operands, [&](size_t /*place*/, const Tensor& only) {
+    Evaluator(definition_of(node), {}, sizes).run(operands, [&](size_t /*index*/, const Tensor& only) {
       result = only;
     });
     return result;

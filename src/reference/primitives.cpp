@@ -150,9 +150,9 @@ class Primitives {
           row = row * shape_[axis] + checked_index(indices[axis].at(update).to_integer(), shape_[axis], op.wraps);
         }
         for (int64_t i = 0; i < width; ++i) {
-          T& place = result[row * width + i];
+          T& element = result[row * width + i];
           const T given = updates[update * width + i];
-          place = op.combines ? compute(step_of(op.kind), place, given) : given;
+          element = op.combines ? compute(step_of(op.kind), element, given) : given;
         }
       }
       return rounded(result);

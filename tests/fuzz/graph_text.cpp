@@ -5,7 +5,7 @@
 
 namespace lowbeam::fuzz {
 
-void take(const Bytes& input) {
+void test_input(const Bytes& input) {
   const ir::Graph graph = ir::parse(input.text());
   ir::parse(ir::print(graph));
   const ir::Signature signature(graph);

@@ -4,7 +4,7 @@
 
 namespace lowbeam::fuzz {
 
-void take(const Bytes& input) {
+void test_input(const Bytes& input) {
   const std::string text(input.text());
   const size_t end_of_guard = text.find('\n');
   formats::ExportedProgram program;

@@ -42,7 +42,7 @@ void try_input(std::span<const uint8_t> input) {
   const sym::WorkLimit work_limit(limits::kSizeWork.most / 500);
   std::vector<uint8_t> exact(input.begin(), input.end());  // `Bytes::allocate` pads, which would hide an overrun
   try {
-    take({exact.data(), std::ssize(exact)});
+    test_input({exact.data(), std::ssize(exact)});
   } catch (const Error& error) {
     expect(!blames_lowbeam(error.what()), error.what());
   }

@@ -9,7 +9,7 @@ namespace lowbeam::fuzz {
 
 /// The fuzz target, which each fuzzer defines. It may reject the input with an `Error`. Any other exception is a
 /// finding, and so is an error that reports a bug in lowbeam.
-void take(const Bytes& input);
+void test_input(const Bytes& input);
 
 /// Reports a finding unless the condition holds.
 void expect(bool holds, std::string_view what);

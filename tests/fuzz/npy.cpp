@@ -4,7 +4,7 @@
 
 namespace lowbeam::fuzz {
 
-void take(const Bytes& input) {
+void test_input(const Bytes& input) {
   const auto wants_all = [](const std::string& /*name*/) { return true; };
   touch(input.text().starts_with("PK") ? formats::read_npz(formats::ZipReader(input), wants_all)
                                        : std::vector<NamedTensor>{{"", formats::read_npy(input)}});

@@ -5,7 +5,7 @@
 
 namespace lowbeam::fuzz {
 
-void take(const Bytes& input) {
+void test_input(const Bytes& input) {
   if (input.text().starts_with("PK")) {
     touch(formats::read_saved_tensors(input));
     return;
@@ -15,8 +15,8 @@ void take(const Bytes& input) {
     const int64_t misalignment = key.empty() ? 0 : key.back() & 3;
     return Bytes(memory.data() + misalignment, std::ssize(memory) - misalignment);
   };
-  touch(formats::unpickle(input.text(), storage, formats::UnexpectedKeys::kSkip));
-  touch(formats::unpickle(input.text(), storage, formats::UnexpectedKeys::kRefuse));
+  touch(formats::unpickle(input.text(), storage, formats::UnknownObjects::kSkip));
+  touch(formats::unpickle(input.text(), storage, formats::UnknownObjects::kRefuse));
 }
 
 }  // namespace lowbeam::fuzz

@@ -24,7 +24,7 @@ Tensor zeros_for(const formats::ExportedProgram& program, const std::string& wei
 
 }  // namespace
 
-void take(const Bytes& input) {
+void test_input(const Bytes& input) {
   formats::ExportedProgram program = formats::read_exported_program(input.text());
   program.weight = [&](const std::string& name) { return zeros_for(program, name); };
   aten::find_ties(program);

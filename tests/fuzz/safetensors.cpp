@@ -5,6 +5,6 @@
 
 namespace lowbeam::fuzz {
 
-void take(const Bytes& input) { touch(formats::read_safetensors(input).tensors); }
+void test_input(const Bytes& input) { touch(formats::read_safetensors(input).tensors); }
 
 }  // namespace lowbeam::fuzz

@@ -28,7 +28,7 @@ Expr parse_python(std::string_view text) {
 
 }  // namespace
 
-void take(const Bytes& input) {
+void test_input(const Bytes& input) {
   const std::string_view text = input.text();
   const Expr expr = text[0] >= 'A' && text[0] <= 'Z' ? aten::parse_srepr(text, symbol_named) : parse_python(text);
   const Expr reread = parse_python(expr.str());

@@ -65,9 +65,9 @@ struct MultiHead {
   Array out_weight;
   Array out_bias;
 
-  /// `hidden` is true where a key is masked out. `kind` gives its shape: 0 for [L, S], 1 for [B, S], 2 for [B, H, L,
-  /// S].
-  Array operator()(const Arrays& inputs, const MaybeArray& hidden, std::optional<int64_t> kind) const {
+  /// `masked_out` is true where a key is masked out. `kind` gives its shape: 0 for [L, S], 1 for [B, S], 2 for [B, H,
+  /// L, S].
+  Array operator()(const Arrays& inputs, const MaybeArray& masked_out, std::optional<int64_t> kind) const {
     const Expr width = out_weight.size(1);
     std::vector<Value> parts;
     for (const Array x : inputs) {
@@ -76,7 +76,7 @@ struct MultiHead {
       parts.push_back(projected.regroup(-1, 1, {heads, sym::floor_div(width, heads)}).transpose(1, 2));
     }
     Mask mask;
-    if (hidden) mask = ~(kind == 1 ? hidden->regroup(1, 0, {1, 1}) : *hidden).cast(DType::kBool);
+    if (masked_out) mask = ~(kind == 1 ? masked_out->regroup(1, 0, {1, 1}) : *masked_out).cast(DType::kBool);
     Builder& b = out_bias.builder();
     const Array mixed(b, attend(b, parts[0], parts[1], parts[2], mask, false, std::nullopt, false));
     return linear(mixed.transpose(1, 2).merge(2, 2), out_weight, out_bias);
@@ -91,8 +91,8 @@ void define_layers(Operators& ops) {
       "proj_bias, "
       "mask=None, need_weights=True, average_attn_weights=True, mask_type=None)",
       [](Array q, Array k, Array v, Ignored, Expr heads, Array qkv_weight, Array qkv_bias, Array out_weight,
-         Array out_bias, MaybeArray hidden, Ignored, Ignored, MaskKind kind) {
-        return MultiHead{heads, qkv_weight, qkv_bias, out_weight, out_bias}({q, k, v}, hidden, kind);
+         Array out_bias, MaybeArray masked_out, Ignored, Ignored, MaskKind kind) {
+        return MultiHead{heads, qkv_weight, qkv_bias, out_weight, out_bias}({q, k, v}, masked_out, kind);
       });
   ops.define(
       "_transformer_encoder_layer_fwd(src, embed_dim, num_heads, qkv_weight, qkv_bias, proj_weight, proj_bias, "
@@ -102,14 +102,14 @@ void define_layers(Operators& ops) {
       "ffn_bias_2, mask=None, mask_type=None)",
       [](Builder& b, Array source, Ignored, Expr heads, Array qkv_weight, Array qkv_bias, Array out_weight,
          Array out_bias, bool uses_gelu, bool norm_first, double epsilon, Array scale_1, Array bias_1, Array scale_2,
-         Array bias_2, Array up_weight, Array up_bias, Array down_weight, Array down_bias, MaybeArray hidden,
+         Array bias_2, Array up_weight, Array up_bias, Array down_weight, Array down_bias, MaybeArray masked_out,
          MaskKind kind) {
         const auto block = [&](Array x, Array scale, Array bias, const std::function<Array(Array)>& layer) {
           const auto norm = [&](Array rows) { return Array(b, b.emit(ir::Norm{true, epsilon}, {rows, scale, bias})); };
           return norm_first ? x + layer(norm(x)) : norm(x + layer(x));
         };
         const MultiHead mix{heads, qkv_weight, qkv_bias, out_weight, out_bias};
-        const Array mixed = block(source, scale_1, bias_1, [&](Array x) { return mix({x, x, x}, hidden, kind); });
+        const Array mixed = block(source, scale_1, bias_1, [&](Array x) { return mix({x, x, x}, masked_out, kind); });
         return block(mixed, scale_2, bias_2, [&](Array x) {
           const Array wide = linear(x, up_weight, up_bias);
           return linear(uses_gelu ? Array(b, b.emit(ir::Gelu{}, {wide})) : maximum(wide, 0), down_weight, down_bias);

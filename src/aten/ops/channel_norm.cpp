@@ -54,9 +54,9 @@ Arrays batch_norm(Array x, const MaybeArray& scale, const MaybeArray& bias, cons
   if (x.rank() < 2) fail("it takes a batch of channels");
   if (!uses_input) {
     if (!running.mean || !running.variance) fail("it needs running statistics");
-    const Array nothing = x.sibling(x.builder().constant({x.dtype(), 0}, {0}));
+    const Array empty = x.sibling(x.builder().constant({x.dtype(), 0}, {0}));
     return {normalized(x, {per_channel(*running.mean, x), per_channel(*running.variance, x)}, epsilon, scale, bias),
-            nothing, nothing};
+            empty, empty};
   }
   Axes axes = ir::axes_between(2, x.rank());
   if (!is_per_instance) axes.push_back(0);

@@ -29,8 +29,8 @@ Complex quotient(const Complex& first, const Complex& second) {
   const auto [x, y] = promoted(first, second);
   if (is_real(y)) return {x.re / y.re, x.im / y.re};
   const Array length = hypot(y.re, y.im);
-  const Complex turned = x * Complex{y.re / length, -y.im / length};
-  return {turned.re / length, turned.im / length};
+  const Complex rotated = x * Complex{y.re / length, -y.im / length};
+  return {rotated.re / length, rotated.im / length};
 }
 
 Complex logarithm(const Complex& z) { return {log(hypot(z.re, z.im)), atan2(z.im, z.re)}; }
@@ -38,10 +38,10 @@ Complex logarithm(const Complex& z) { return {log(hypot(z.re, z.im)), atan2(z.im
 Complex complex_power(const Complex& base, const Complex& exponent) {
   if (is_real(exponent) && exponent.re.value().number() == 2) return base * base;
   const Complex w = product(logarithm(promoted(base, exponent).first), exponent);
-  const Array vanishes = (base.re == 0) & (base.im == 0);
+  const Array is_zero = (base.re == 0) & (base.im == 0);
   const Array is_one = (exponent.re == 0) & (exponent.im == 0);
   const Complex result = from_polar(exp(w.re), w.im);
-  return {where(is_one, 1, where(vanishes, 0, result.re)), where(is_one | vanishes, 0, result.im)};
+  return {where(is_one, 1, where(is_zero, 0, result.re)), where(is_one | is_zero, 0, result.im)};
 }
 
 void define_parts(Operators& ops) {
@@ -72,15 +72,15 @@ void define_parts(Operators& ops) {
   });
 }
 
-void define_products(Operators& ops) {
+void define_complex_matmuls(Operators& ops) {
   const auto matrices = [](const Complex& x, const Complex& y) { return matmul(x, y); };
   ops.define("matmul(self, other)", matrices);
   ops.define("mm | bmm (self, mat2)", matrices);
   ops.define("einsum(equation, tensors, path=None)",
-             [](const std::string& equation, const std::vector<Complex>& factors, Ignored) {
-               if (factors.size() != 2) fail("it takes two complex tensors");
+             [](const std::string& equation, const std::vector<Complex>& operands, Ignored) {
+               if (operands.size() != 2) fail("it takes two complex tensors");
                const auto of = [&](Array x, Array y) { return einsum(equation, {x, y}); };
-               const auto [x, y] = promoted(factors[0], factors[1]);
+               const auto [x, y] = promoted(operands[0], operands[1]);
                return Complex{of(x.re, y.re) - of(x.im, y.im), of(x.re, y.im) + of(x.im, y.re)};
              });
 }
@@ -89,7 +89,7 @@ void define_products(Operators& ops) {
 
 void define_complex(Operators& ops) {
   define_parts(ops);
-  define_products(ops);
+  define_complex_matmuls(ops);
   ops.define("mul.Tensor | mul.Scalar (self, other)", [](const Complex& x, const Complex& y) { return product(x, y); });
   ops.define("div.Tensor | div.Scalar (self, other)",
              [](const Complex& x, const Complex& y) { return quotient(x, y); });

@@ -148,13 +148,13 @@ Array einsum(std::string equation, const Arrays& operands) {
   const size_t arrow = equation.find("->");
   std::string_view terms = std::string_view(equation).substr(0, arrow);
   if (std::ranges::count(terms, ',') + 1 != std::ssize(operands)) fail("it needs subscripts for each tensor");
-  std::vector<Labelled> factors;
+  std::vector<Labelled> labelled;
   std::map<int, int> counts;
   for (const Array operand : operands) {
     const Labels labels = parse_labels(terms.substr(0, terms.find(',')), operand.rank(), false);
     terms.remove_prefix(terms.find(',') + 1);
     for (const int label : labels) ++counts[label];
-    factors.push_back(without_repeats({operand, labels}));
+    labelled.push_back(without_repeats({operand, labels}));
   }
   Labels result;
   for (const auto& [label, count] : counts) {
@@ -164,13 +164,13 @@ Array einsum(std::string equation, const Arrays& operands) {
     result = parse_labels(equation.substr(arrow + 2), counts.empty() ? 0 : std::max(-counts.begin()->first, 0), true);
   }
 
-  Labelled total = factors[0];
-  for (size_t i = 1; i < factors.size(); ++i) {
+  Labelled total = labelled[0];
+  for (size_t i = 1; i < labelled.size(); ++i) {
     Labels needed = result;
-    for (const Labelled& later : std::span(factors).subspan(i + 1)) {
+    for (const Labelled& later : std::span(labelled).subspan(i + 1)) {
       needed.insert(needed.end(), later.labels.begin(), later.labels.end());
     }
-    total = contract(total, factors[i], needed);
+    total = contract(total, labelled[i], needed);
   }
   total.drop([&](int label) { return !has(result, label); });
   if (!std::ranges::is_permutation(total.labels, result)) {

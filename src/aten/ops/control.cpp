@@ -26,7 +26,7 @@ List joined(List front, const List& back) {
   return front;
 }
 
-bool is_fixed(Value value) {
+bool is_weight_or_constant(Value value) {
   while (ir::is_view(value.op())) value = value.input();
   return value.is<ir::Weight>() || value.is<ir::Constant>();
 }
@@ -37,12 +37,14 @@ List run_if(Array condition, const Subgraph& branch, const List& operands, const
   Builder& b = condition.builder();
   std::vector<Value> initial = values_of(otherwise);
   initial.insert(initial.begin(), condition);
-  map_tensors(operands, [&](Value operand) { return is_fixed(operand) ? operand : initial.emplace_back(operand); });
+  map_tensors(operands,
+              [&](Value operand) { return is_weight_or_constant(operand) ? operand : initial.emplace_back(operand); });
   List results;
   const std::vector<Value> last = b.loop(initial, [&](std::vector<Value> values) {
     size_t next = 1 + otherwise.size();
     results = branch(
-        *map_tensors(operands, [&](Value operand) { return is_fixed(operand) ? operand : values[next++]; }).as<List>(),
+        *map_tensors(operands, [&](Value operand) { return is_weight_or_constant(operand) ? operand : values[next++]; })
+             .as<List>(),
         false);
     if (results.size() != otherwise.size()) fail("its branches must give {} results", otherwise.size());
     for (size_t i = 0; i < results.size(); ++i) {
@@ -101,7 +103,7 @@ Arrays scan(Site& site, const Subgraph& body, const Arrays& initial, const Array
 }  // namespace
 
 Arrays for_each_position(Builder& b, Expr count, bool backwards, const Arrays& initial,
-                         const std::vector<ir::Type>& stacks, const Turn& turn) {
+                         const std::vector<ir::Type>& stacks, const LoopBody& body) {
   const Array zero(b, b.constant({DType::kI64, 0}));
   Arrays start = {zero < count, zero};
   start.insert(start.end(), initial.begin(), initial.end());
@@ -110,7 +112,7 @@ Arrays for_each_position(Builder& b, Expr count, bool backwards, const Arrays& i
     const Arrays now = ir::arrays_of(b, values);
     const Array position = backwards ? (count - 1) - now[1] : now[1];
     Arrays next = {now[1] + 1 < count, now[1] + 1};
-    for (const Array result : turn({now.begin() + 2, now.begin() + 2 + std::ssize(initial)}, position)) {
+    for (const Array result : body({now.begin() + 2, now.begin() + 2 + std::ssize(initial)}, position)) {
       if (next.size() == now.size()) fail("its graph gives too many results");
       const Array old = now[next.size()];
       next.push_back(next.size() < 2 + initial.size() ? conformed(result, old.value().type())

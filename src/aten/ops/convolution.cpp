@@ -27,7 +27,7 @@ Array batched(Array x, Array weight, const std::function<Array(Array)>& apply) {
 
 Array emit(const ir::Convolution& op, Array x, Array weight, const MaybeArray& bias) {
   Builder& b = x.builder();
-  std::vector<Value> inputs = {conform(b, x, with_size(x.shape(), x.position_of(1), weight.size(1) * op.groups)),
+  std::vector<Value> inputs = {conform(b, x, with_size(x.shape(), x.normalize_axis(1), weight.size(1) * op.groups)),
                                weight};
   if (bias) inputs.push_back(conform(b, *bias, {weight.size(0)}));
   return {b, b.emit(op, inputs)};

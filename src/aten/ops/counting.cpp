@@ -27,12 +27,12 @@ Arrays unique(Array x, std::optional<int64_t> dim, bool sorts, bool gives_invers
   const Array is_new = (sorted != pad(sorted, 0, 1, -1)).max({1}).squeeze({1}) | (order.positions(0) == 0);
   const Array starts = true_positions(is_new);
   const Array inverse = scatter(order, {order}, is_new.cast(DType::kI64).scan(ReduceKind::kSum, 0) - 1);
-  const Array nothing = order.slice(0, 0, 0);
+  const Array empty = order.slice(0, 0, 0);
   return {take(slices, 0, take(order, 0, starts)).move_axis(0, axis),
-          !gives_inverse ? nothing
+          !gives_inverse ? empty
           : dim          ? inverse
                          : inverse.reshape(x.shape()),
-          gives_counts ? pad(starts, 0, -1, 1, count) - starts : nothing};
+          gives_counts ? pad(starts, 0, -1, 1, count) - starts : empty};
 }
 
 Array search(Array sorted, Operand operand, bool gives_int32, bool right) {
@@ -43,20 +43,20 @@ Array search(Array sorted, Operand operand, bool gives_int32, bool right) {
 }
 
 /// The total weight in each of `bins`. Elements whose bin is one past the last are ignored.
-Array tally(Array bin, Array weights, Expr bins) {
+Array sum_by_bin(Array bin, Array weights, Expr bins) {
   const Array zeros = weights.sibling(weights.builder().constant({weights.dtype(), 0}, {bins + 1}));
   return scatter(zeros, {bin.flatten()}, weights.flatten(), ReduceKind::kSum).slice(0, 0, bins);
 }
 
-Array histc(Array x, Expr bins, double least, double most) {
+Array histc(Array x, Expr bins, double min, double max) {
   const Array values = x.flatten().cast(is_float(x.dtype()) ? x.dtype() : DType::kF64);
-  Array low = least == most && x.count() != 0 ? values.min({0}) : ir::Term(least).beside(values);
-  Array high = least == most && x.count() != 0 ? values.max({0}) : ir::Term(most).beside(values);
+  Array low = min == max && x.count() != 0 ? values.min({0}) : ir::Term(min).beside(values);
+  Array high = min == max && x.count() != 0 ? values.max({0}) : ir::Term(max).beside(values);
   const Array margin = (low == high).cast(values.dtype());
   low = low - margin;
   high = high + margin;
   const Array bin = minimum(((values - low) * bins / (high - low)).cast(DType::kI64), bins - 1);
-  return tally(where((values >= low) & (values <= high), bin, bins), x.filled(1), bins);
+  return sum_by_bin(where((values >= low) & (values <= high), bin, bins), x.filled(1), bins);
 }
 
 Array is_in(Operand elements, Operand tests, bool inverts, Builder& b) {
@@ -85,13 +85,14 @@ void define_counting(Operators& ops) {
   ops.define(
       "searchsorted.Tensor | searchsorted.Scalar (sorted_sequence, self, out_int32=False, right=False, side=None, "
       "sorter=None)",
-      [](Array sequence, Operand values, bool narrow, bool right, const std::optional<std::string>& side,
+      [](Array sequence, Operand values, bool gives_int32, bool right, const std::optional<std::string>& side,
          MaybeArray order) {
-        return search(order ? take_along(sequence, -1, *order) : sequence, values, narrow, right || side == "right");
+        return search(order ? take_along(sequence, -1, *order) : sequence, values, gives_int32,
+                      right || side == "right");
       });
   ops.define("bucketize.Tensor | bucketize.Scalar (self, boundaries, out_int32=False, right=False)",
-             [](Operand values, Array boundaries, bool narrow, bool right) {
-               return search(boundaries, values, narrow, right);
+             [](Operand values, Array boundaries, bool gives_int32, bool right) {
+               return search(boundaries, values, gives_int32, right);
              });
 
   const auto membership = [](Builder& b, Operand elements, Operand tests, Ignored, bool inverts) {
@@ -102,14 +103,14 @@ void define_counting(Operators& ops) {
   ops.define("isin.Scalar_Tensor(element, test_elements, assume_unique=False, invert=False)", membership);
 
   ops.define("histc(self, bins=100, min=0, max=0)",
-             [](Array x, Expr bins, double least, double most) { return histc(x, bins, least, most); });
-  ops.define("bincount(self, weights=None, minlength=0)", [](Builder& b, Array x, MaybeArray weights, Expr least) {
+             [](Array x, Expr bins, double min, double max) { return histc(x, bins, min, max); });
+  ops.define("bincount(self, weights=None, minlength=0)", [](Builder& b, Array x, MaybeArray weights, Expr min_length) {
     const Array bin = x.cast(DType::kI64);
     const Expr bins =
-        b.data_size(maximum(maximum(bin.flatten().max({0}), -1).reshape({}) + 1, least), {0, sym::kUnbounded});
-    return tally(bin,
-                 !weights ? bin.filled(1) : weights->cast(weights->dtype() == DType::kF32 ? DType::kF32 : DType::kF64),
-                 bins);
+        b.data_size(maximum(maximum(bin.flatten().max({0}), -1).reshape({}) + 1, min_length), {0, sym::kUnbounded});
+    return sum_by_bin(
+        bin, !weights ? bin.filled(1) : weights->cast(weights->dtype() == DType::kF32 ? DType::kF32 : DType::kF64),
+        bins);
   });
 
   const auto sources = [](Array repeats, std::optional<Expr> total) {

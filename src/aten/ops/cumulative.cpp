@@ -13,9 +13,11 @@ Array along_one(Array x, int64_t dim, const std::function<Array(Array)>& functio
   return along(x, dim, [&](Array rows) { return Arrays{function(rows)}; })[0];
 }
 
-Array earlier(Array x) { return x.slice(-1, 0, sym::max(x.size(-1) - 1, 0)); }
-Array later(Array x) { return x.slice(-1, sym::min(x.size(-1), 1), sym::max(x.size(-1) - 1, 0)); }
-Array steps(Array x) { return x.dtype() == DType::kBool ? later(x) ^ earlier(x) : later(x) - earlier(x); }
+Array drop_last(Array x) { return x.slice(-1, 0, sym::max(x.size(-1) - 1, 0)); }
+Array drop_first(Array x) { return x.slice(-1, sym::min(x.size(-1), 1), sym::max(x.size(-1) - 1, 0)); }
+Array differences(Array x) {
+  return x.dtype() == DType::kBool ? drop_first(x) ^ drop_last(x) : drop_first(x) - drop_last(x);
+}
 
 /// A running sum of exponentials would overflow.
 Array running_log_sum(Array x) { return running_total(x, -kInfinity, log_add_exp); }
@@ -24,19 +26,21 @@ Array running_log_sum(Array x) { return running_total(x, -kInfinity, log_add_exp
 Array trapezoids(Array y, const Item& spacing, int axis) {
   const Array heights = y.move_axis(axis, -1);
   Array widths = y.sibling(read<Operand>(y.builder(), spacing).value).cast(y.dtype());
-  if (widths.rank() > 0) widths = steps(widths.rank() == 1 ? widths : widths.at_least(y.rank()).move_axis(axis, -1));
-  return (earlier(heights) + later(heights)) * widths / 2;
+  if (widths.rank() > 0) {
+    widths = differences(widths.rank() == 1 ? widths : widths.at_least(y.rank()).move_axis(axis, -1));
+  }
+  return (drop_last(heights) + drop_first(heights)) * widths / 2;
 }
 
 /// Each slope is that of the parabola through a point and its neighbours. `widths` has one element per interval.
 Array slopes(Array y, Array widths, int64_t edge_order) {
-  const Array chords = steps(y) / widths;
-  const Array bends = steps(chords) / (earlier(widths) + later(widths));
+  const Array chords = differences(y) / widths;
+  const Array bends = differences(chords) / (drop_last(widths) + drop_first(widths));
   const auto end = [&](bool is_first) {
     const auto pick = [&](Array x) { return x.slice(-1, is_first ? 0 : x.size(-1) - 1, 1); };
     return edge_order == 1 ? pick(chords) : pick(chords) + pick(bends) * pick(widths) * (is_first ? -1 : 1);
   };
-  return ir::concat({end(true), earlier(chords) + bends * earlier(widths), end(false)}, -1);
+  return ir::concat({end(true), drop_last(chords) + bends * drop_last(widths), end(false)}, -1);
 }
 
 Arrays gradient(Array y, const std::vector<Operand>& spacing, const Dims& dims, int64_t edge_order) {
@@ -46,7 +50,7 @@ Arrays gradient(Array y, const std::vector<Operand>& spacing, const Dims& dims, 
     const Array given = spacing.empty()
                             ? ir::Term(1).beside(y)
                             : y.sibling(spacing[spacing.size() == 1 ? 0 : results.size()].value).cast(y.dtype());
-    const Array widths = given.rank() == 0 ? given.broadcast({y.size(axis) - 1}) : steps(given);
+    const Array widths = given.rank() == 0 ? given.broadcast({y.size(axis) - 1}) : differences(given);
     results.push_back(slopes(y.move_axis(axis, -1), widths, edge_order).move_axis(-1, axis));
   }
   return results;
@@ -103,12 +107,12 @@ void define_cumulative(Operators& ops) {
   define_calculus(ops);
   ops.define("diff(self, n=1, dim=-1, prepend=None, append=None)", kCommon,
              [](Array x, int64_t times, int64_t dim, MaybeArray front, MaybeArray back) {
-               constexpr int64_t kMostTimes = 1 << 10;
-               if (times > kMostTimes) fail("it can be repeated up to {} times", kMostTimes);
+               constexpr int64_t kMaxOrder = 1 << 10;
+               if (times > kMaxOrder) fail("it can be repeated up to {} times", kMaxOrder);
                const int axis = axis_of(dim, x.rank());
                if (front && times > 0) x = ir::concat({*front, x}, axis);
                if (back && times > 0) x = ir::concat({x, *back}, axis);
-               for (; times > 0; --times) x = along_one(x, dim, steps);
+               for (; times > 0; --times) x = along_one(x, dim, differences);
                return x;
              });
 }

@@ -27,13 +27,13 @@ Array exponent_of(Array x) {
 Array next_after(Array from, Array towards) {
   const DType dtype = from.dtype();
   const int digits = dtype == DType::kF64 ? 53 : dtype == DType::kF32 ? 24 : dtype == DType::kF16 ? 11 : 8;
-  const int least_exponent = dtype == DType::kF64 ? -1021 : dtype == DType::kF16 ? -13 : -125;
+  const int min_exponent = dtype == DType::kF64 ? -1021 : dtype == DType::kF16 ? -13 : -125;
   const double largest = -Scalar::lowest(dtype).to_double();
   const Array x = from.cast(DType::kF64);
   const Array direction = sign(towards.cast(DType::kF64) - x);
   // Floats are half as far apart just below a power of two.
   const Array exponent = exponent_of(where(direction * x < 0, x * (1 - 0x1p-53), x));
-  const Array step = pow(2, where(x == 0, least_exponent, maximum(exponent, least_exponent)) - digits);
+  const Array step = pow(2, where(x == 0, min_exponent, maximum(exponent, min_exponent)) - digits);
   const Array next = where(is_infinite(x), clamp(x, -largest, largest), x + direction * step).cast(dtype);
   return where((from == towards) | is_nan(towards), towards, next);
 }
@@ -43,10 +43,10 @@ Array shift(Array x, Array amount, bool is_left) {
   const int64_t bits = 8 * size_of(x.dtype());
   const Array wide = x.cast(DType::kI64);
   const Array count = amount.cast(DType::kI64);
-  const Array is_whole = (count < 0) | (count >= (is_left ? bits : std::min<int64_t>(bits, 63)));
-  const Array factor = pow(2, where(is_whole, 0, count));
-  if (is_left) return where(is_whole, 0, wide * factor).cast(x.dtype());
-  const Array magnitude = where(is_whole, 0, where(wide < 0, ~wide, wide) / factor);
+  const Array shifts_all_out = (count < 0) | (count >= (is_left ? bits : std::min<int64_t>(bits, 63)));
+  const Array factor = pow(2, where(shifts_all_out, 0, count));
+  if (is_left) return where(shifts_all_out, 0, wide * factor).cast(x.dtype());
+  const Array magnitude = where(shifts_all_out, 0, where(wide < 0, ~wide, wide) / factor);
   return where(wide < 0, ~magnitude, magnitude).cast(x.dtype());
 }
 

@@ -22,8 +22,8 @@ Array embed_bags(Array table, Array ids, Array offsets, int64_t mode, const Mayb
   bag = where((bag < 0) | (ids == padding.value_or(-1)), bags, bag);
   const Array rows = weights ? take(table, 0, ids) * weights->unsqueeze(1) : take(table, 0, ids);
   const auto reduced = [&](ReduceKind kind, Array each) {
-    const Array nothing(b, b.constant(identity_element(kind, table.dtype()), {bags + 1, each.size(1)}));
-    return scatter(nothing, {bag}, each, kind).slice(0, 0, bags);
+    const Array identity(b, b.constant(identity_element(kind, table.dtype()), {bags + 1, each.size(1)}));
+    return scatter(identity, {bag}, each, kind).slice(0, 0, bags);
   };
   const Array counts = reduced(ReduceKind::kSum, ids.cast(table.dtype()).filled(1).unsqueeze(1));
   if (mode == kBagMax) return where(counts > 0, reduced(ReduceKind::kMax, rows), 0);

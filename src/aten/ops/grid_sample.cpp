@@ -22,7 +22,7 @@ struct Tap {
   Array weight;
 };
 
-Array brought_inside(Array position, Expr length, const Sampling& how) {
+Array apply_padding_mode(Array position, Expr length, const Sampling& how) {
   if (how.padding == kZeros) return position;
   if (how.padding == kReflection) {
     const double edge = how.aligns_corners ? 0 : -0.5;
@@ -38,11 +38,11 @@ std::vector<Tap> taps_along(Array coordinate, Expr length, const Sampling& how) 
   if (how.interpolation == kBicubic) {
     for (const int tap : {-1, 0, 1, 2}) {
       taps.push_back(
-          {brought_inside(floor(exact) + tap, length, how), cubic_weight(exact - floor(exact) - tap, kCubicSlope)});
+          {apply_padding_mode(floor(exact) + tap, length, how), cubic_weight(exact - floor(exact) - tap, kCubicSlope)});
     }
     return taps;
   }
-  const Array position = brought_inside(exact, length, how);
+  const Array position = apply_padding_mode(exact, length, how);
   if (how.interpolation == kNearest) return {{round(position), position.filled(1)}};
   const Array weight = position - floor(position);
   return {{floor(position), 1 - weight}, {floor(position) + 1, weight}};

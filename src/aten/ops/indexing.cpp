@@ -49,7 +49,7 @@ class Selection {
     }
     if (axis > x.rank() || order_.empty()) fail("it needs from 1 to {} indices", x.rank());
     indices_ = broadcast_together(indices_);
-    place_ = order_.back() - order_.front() + 1 == std::ssize(order_) ? order_.front() : 0;
+    result_axis_ = order_.back() - order_.front() + 1 == std::ssize(order_) ? order_.front() : 0;
     for (const int other : ir::all_axes(x.rank())) {
       if (std::ranges::count(order_, other) == 0) order_.push_back(other);
     }
@@ -58,14 +58,14 @@ class Selection {
 
   Array read(bool wraps) const {
     const Array picked = gather(table_, indices_, wraps);
-    return picked.permute(moving_order(picked.rank(), 0, place_, indices_[0].rank()));
+    return picked.permute(moving_order(picked.rank(), 0, result_axis_, indices_[0].rank()));
   }
 
   Array written(Array values, bool accumulates) const {
     const Shape shape = read(true).shape();
     const int surplus = std::max(values.rank() - static_cast<int>(shape.size()), 0);
     const Array given = values.squeeze(ir::all_axes(surplus)).broadcast(shape);
-    const Array updates = given.permute(moving_order(given.rank(), place_, 0, indices_[0].rank()));
+    const Array updates = given.permute(moving_order(given.rank(), result_axis_, 0, indices_[0].rank()));
     const std::optional<ReduceKind> kind = accumulates ? std::optional(ReduceKind::kSum) : std::nullopt;
     return scatter(table_, indices_, updates, kind, true).permute(ir::inverse_of(order_)).reshape(shape_);
   }
@@ -75,7 +75,7 @@ class Selection {
   Array table_;
   Arrays indices_;
   Axes order_;
-  int place_ = 0;
+  int result_axis_ = 0;
 };
 
 Array index_put(Array x, const Indices& indices, Array values, bool accumulates) {
@@ -151,7 +151,7 @@ void define_indexing(Operators& ops) {
   ops.define("rot90(self, k=1, dims=[0, 1])", [](Array x, int64_t turns, const Dims& dims) {
     const Axes plane = axes_of(dims, x.rank());
     if (plane.size() != 2) fail("it needs two dims");
-    for (int64_t turn = turns & 3; turn > 0; --turn) x = flip(x, plane[1]).transpose(plane[0], plane[1]);
+    for (int64_t left = turns & 3; left > 0; --left) x = flip(x, plane[1]).transpose(plane[0], plane[1]);
     return x;
   });
 }

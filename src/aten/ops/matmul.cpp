@@ -14,7 +14,7 @@ Value matmul_in(Builder& b, Value x, Value y, DType dtype) { return ir::matmul({
 Value matmul(Builder& b, Value x, Value y) { return matmul_in(b, x, y, x.dtype()); }
 
 /// beta * addend + alpha * (x @ y), rounded once.
-Value add_product(Builder& b, Value addend, Value x, Value y, double beta, double alpha) {
+Value addmm(Builder& b, Value addend, Value x, Value y, double beta, double alpha) {
   if (beta == 1 && alpha == 1 && y.rank() == 2 && x.rank() > 0 && x.size(-1) == y.size(0) && is_float(x.dtype()) &&
       addend.type() == ir::Type{x.dtype(), {y.size(1)}}) {
     return b.emit(ir::Linear{}, {x, y, addend});
@@ -27,7 +27,7 @@ Value add_product(Builder& b, Value addend, Value x, Value y, double beta, doubl
 
 /// If `x` is a matrix, `ends` splits its rows into a group for each matrix of `weights`. Otherwise this is a batched
 /// matmul.
-Array grouped_product(Array x, Array weights, const MaybeArray& ends) {
+Array grouped_matmul(Array x, Array weights, const MaybeArray& ends) {
   if (weights.rank() != 3 || (x.rank() == 2) != ends.has_value()) {
     fail("it takes a matrix, a stack of matrices and offsets, or two stacks");
   }
@@ -47,7 +47,7 @@ void define_matmul(Operators& ops) {
   ops.define("dot(self, tensor)", [](Builder& b, Value x, Value y) { return matmul(b, x, y); });
 
   const auto with_addend = [](Builder& b, Value addend, Value x, Value y, double beta, double alpha) {
-    return add_product(b, addend, x, y, beta, alpha);
+    return addmm(b, addend, x, y, beta, alpha);
   };
   ops.define("addmm(self, mat1, mat2, beta=1, alpha=1)", with_addend);
   ops.define("baddbmm(self, batch1, batch2, beta=1, alpha=1)", with_addend);
@@ -55,7 +55,7 @@ void define_matmul(Operators& ops) {
   ops.define("addmv(self, mat, vec, beta=1, alpha=1)", with_addend);
   ops.define("addbmm(self, batch1, batch2, beta=1, alpha=1)",
              [](Builder& b, Value addend, Array x, Array y, double beta, double alpha) {
-               return add_product(b, addend, x.transpose(0, 1).merge(1, 2), y.merge(0, 2), beta, alpha);
+               return addmm(b, addend, x.transpose(0, 1).merge(1, 2), y.merge(0, 2), beta, alpha);
              });
   ops.define("addr(self, vec1, vec2, beta=1, alpha=1)", Promotion::kCommon,
              [](Array addend, Array x, Array y, double beta, double alpha) {
@@ -64,15 +64,15 @@ void define_matmul(Operators& ops) {
              });
   ops.define("linear(input, weight, bias=None)", [](Builder& b, Value x, Value weight, std::optional<Value> bias) {
     if (weight.rank() == 2) weight = b.transpose(weight);
-    return bias ? add_product(b, *bias, x, weight, 1, 1) : matmul(b, x, weight);
+    return bias ? addmm(b, *bias, x, weight, 1, 1) : matmul(b, x, weight);
   });
   ops.define("outer | ger (self, vec2)", [](Builder& b, Value x, Value y) {
     const BinaryKind kind = result_type({x, y}) == DType::kBool ? BinaryKind::kAnd : BinaryKind::kMul;
     return combine(b, kind, b.reshape(x, ir::joined(x.shape(), {1})), y);
   });
-  ops.define("linalg_multi_dot(tensors)", [](const Arrays& factors) {
-    if (factors.empty()) fail("it needs at least one tensor");
-    return std::accumulate(factors.begin() + 1, factors.end(), factors[0],
+  ops.define("linalg_multi_dot(tensors)", [](const Arrays& matrices) {
+    if (matrices.empty()) fail("it needs at least one tensor");
+    return std::accumulate(matrices.begin() + 1, matrices.end(), matrices[0],
                            [](Array x, Array y) { return ir::matmul(x, y); });
   });
   ops.define("_int_mm(self, mat2)",
@@ -80,11 +80,11 @@ void define_matmul(Operators& ops) {
   ops.define("_grouped_mm(self, mat2, offs=None, bias=None, out_dtype=None)",
              [](Array x, Array weights, MaybeArray ends, MaybeArray bias, MaybeDType dtype) {
                if (bias) fail("a bias is not supported");
-               return grouped_product(x, weights, ends).cast(dtype.value_or(x.dtype()));
+               return grouped_matmul(x, weights, ends).cast(dtype.value_or(x.dtype()));
              });
   // Hugging Face's mixtures of experts export this where PyTorch has no kernel for `_grouped_mm`.
   ops.define("transformers.grouped_mm_fallback.default(input, weight, offs)",
-             [](Array x, Array weights, Array ends) { return grouped_product(x, weights, ends); });
+             [](Array x, Array weights, Array ends) { return grouped_matmul(x, weights, ends); });
 }
 
 }  // namespace lowbeam::aten

@@ -85,8 +85,8 @@ void define_normalization(Operators& ops) {
   }
   ops.define("_safe_softmax(self, dim, dtype=None)", [](Builder& b, Array self, int64_t dim, MaybeDType dtype) {
     const Array x = self.cast(dtype.value_or(self.dtype()));
-    const Array sees = (~(x == -kInfinity)).max(axes_of(std::array{dim}, x.rank()));
-    return where(sees, x.sibling(softmax(b, x, dim)), 0);
+    const Array has_unmasked = (~(x == -kInfinity)).max(axes_of(std::array{dim}, x.rank()));
+    return where(has_unmasked, x.sibling(softmax(b, x, dim)), 0);
   });
 }
 

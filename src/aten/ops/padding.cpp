@@ -16,14 +16,14 @@ Array pad_axes(Array x, const Shape& amounts, const std::string& mode, std::opti
   for (size_t i = 0; i < amounts.size(); i += 2) {
     const int axis = -1 - static_cast<int>(i / 2);
     x = mode == "constant" ? pad(x, axis, amounts[i], amounts[i + 1], value)
-                           : pad_from_itself(x, axis, amounts[i], amounts[i + 1], mode);
+                           : pad_with_mode(x, axis, amounts[i], amounts[i + 1], mode);
   }
   return x;
 }
 
 }  // namespace
 
-Array pad_from_itself(Array x, int axis, Expr before, Expr after, const std::string& mode) {
+Array pad_with_mode(Array x, int axis, Expr before, Expr after, const std::string& mode) {
   if (mode != "reflect" && mode != "replicate" && mode != "circular") fail("the mode {} is unknown", in_quotes(mode));
   if (mode == "circular") {  // only this mode crops before it pads
     x = pad(x, axis, sym::min(before, 0), sym::min(after, 0));
@@ -35,7 +35,7 @@ Array pad_from_itself(Array x, int axis, Expr before, Expr after, const std::str
     amount = sym::max(amount, 0);
     if (mode == "circular") return x.slice(axis, is_front ? length - amount : 0, amount);
     if (mode == "reflect") return flip(x.slice(axis, is_front ? 1 : length - 1 - amount, amount), axis);
-    return x.slice(axis, is_front ? 0 : length - 1, 1).broadcast(with_size(x.shape(), x.position_of(axis), amount));
+    return x.slice(axis, is_front ? 0 : length - 1, 1).broadcast(with_size(x.shape(), x.normalize_axis(axis), amount));
   };
   const Array grown = ir::concat({border(before, true), x, border(after, false)}, axis);
   return pad(grown, axis, sym::min(before, 0), sym::min(after, 0));

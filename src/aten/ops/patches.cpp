@@ -15,7 +15,7 @@ struct Geometry {
   /// From a padded [..., H, W] to [..., taps, windows].
   Array patches(Array padded) const {
     for (const int i : {1, 0}) {
-      const int axis = padded.position_of(i == 1 ? -1 : -3);
+      const int axis = padded.normalize_axis(i == 1 ? -1 : -3);
       const Expr count = window.count(i, padded.size(axis) - 2 * window.before[i], size[i]);
       padded = windows(padded, axis, count, size[i], window.stride[i], window.dilation[i]);
     }

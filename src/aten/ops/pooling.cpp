@@ -7,9 +7,9 @@ namespace lowbeam::aten {
 namespace {
 
 /// The pooling windows along one axis. Each is a row of input positions, with a mask of those that are inside it.
-struct Places {
+struct AxisWindows {
   Array positions;
-  Array counts;
+  Array is_valid;
 };
 
 /// A window over the last axes of a tensor.
@@ -17,7 +17,7 @@ class Window {
  public:
   Window(Array x, int spatial, const Dims& size, const Dims& stride, const Dims& padding, const Dims& dilation,
          bool rounds_up)
-      : x_(x), first_(x.position_of(-spatial)) {
+      : x_(x), first_(x.normalize_axis(-spatial)) {
     const auto behind = [&](int fill, const Dims& numbers) {
       Axes all = for_each_axis(numbers, spatial);
       all.insert(all.begin(), first_, fill);
@@ -54,8 +54,8 @@ class Window {
     return product;
   }
 
-  std::vector<Places> places() const {
-    std::vector<Places> all;
+  std::vector<AxisWindows> axis_windows() const {
+    std::vector<AxisWindows> all;
     for (int axis = first_; axis < x_.rank(); ++axis) {
       const Array positions = starts(axis).unsqueeze(1) + arange(x_.builder(), size_[axis]) * sliding_.dilation[axis];
       all.push_back({clamp(positions, 0, x_.size(axis) - 1), (positions >= 0) & (positions < x_.size(axis))});
@@ -75,36 +75,36 @@ class Window {
   Shape counts_;
 };
 
-Places adaptive_places(Builder& b, Expr length, Expr count) {
-  const Array place = arange(b, count).unsqueeze(1);
-  const Array end = ((place + 1) * length + (count - 1)) / count;
+AxisWindows adaptive_windows(Builder& b, Expr length, Expr count) {
+  const Array output = arange(b, count).unsqueeze(1);
+  const Array end = ((output + 1) * length + (count - 1)) / count;
   const Expr longest =
       sym::ceil_div(length, sym::max(count, 1)) + 1 - sym::equal(sym::mod(length, sym::max(count, 1)), 0);
-  const Array positions = place * length / count + arange(b, longest);
+  const Array positions = output * length / count + arange(b, longest);
   return {minimum(positions, length - 1), positions < end};
 }
 
 /// The maximum of each window, and its flat index within the pooled axes.
-Arrays locate_maxima(Array x, const std::vector<Places>& places) {
-  const int spatial = static_cast<int>(places.size());
+Arrays locate_maxima(Array x, const std::vector<AxisWindows>& axis_windows) {
+  const int spatial = static_cast<int>(axis_windows.size());
   Builder& b = x.builder();
   Array flat(b, b.constant({DType::kI64, 0}));
-  Array counts(b, b.constant({DType::kBool, true}));
+  Array is_valid(b, b.constant({DType::kBool, true}));
   for (int i = 0; i < spatial; ++i) {
-    Shape shape(2 * places.size(), 1);
-    shape[i] = places[i].positions.size(0);
-    shape[spatial + i] = places[i].positions.size(1);
-    flat = flat * x.size(i - spatial) + places[i].positions.reshape(shape);
-    counts = counts & places[i].counts.reshape(shape);
+    Shape shape(2 * axis_windows.size(), 1);
+    shape[i] = axis_windows[i].positions.size(0);
+    shape[spatial + i] = axis_windows[i].positions.size(1);
+    flat = flat * x.size(i - spatial) + axis_windows[i].positions.reshape(shape);
+    is_valid = is_valid & axis_windows[i].is_valid.reshape(shape);
   }
   flat = flat.merge(spatial, spatial);
-  counts = counts.merge(spatial, spatial);
+  is_valid = is_valid.merge(spatial, spatial);
   const Array elements = take(x.merge(-spatial, spatial), -1, flat);
   const Array largest =
-      where(counts, elements, x.sibling(b.constant(identity_element(ReduceKind::kMax, x.dtype())))).max({-1});
+      where(is_valid, elements, x.sibling(b.constant(identity_element(ReduceKind::kMax, x.dtype())))).max({-1});
   const Array first =
-      where(counts & (elements == largest), flat, sym::product(ir::trailing(x.shape(), spatial))).min({-1});
-  const Array last_nan = where(counts & is_nan(elements), flat, 0).max({-1});
+      where(is_valid & (elements == largest), flat, sym::product(ir::trailing(x.shape(), spatial))).min({-1});
+  const Array last_nan = where(is_valid & is_nan(elements), flat, 0).max({-1});
   return {largest.squeeze({-1}), where(is_nan(largest), last_nan, first).squeeze({-1})};
 }
 
@@ -114,7 +114,7 @@ Shape for_each_pooled_axis(const Shape& sizes, int spatial) {
 }
 
 Array adaptive_average(Array x, const Shape& sizes) {
-  const int first = x.position_of(-static_cast<int>(sizes.size()));
+  const int first = x.normalize_axis(-static_cast<int>(sizes.size()));
   if (sym::product(sizes) == 1) return x.mean(ir::axes_between(first, x.rank()));
   for (int axis = first; axis < x.rank(); ++axis) {
     const Expr count = sizes[axis - first];
@@ -122,10 +122,10 @@ Array adaptive_average(Array x, const Shape& sizes) {
       x = x.regroup(axis, 1, {count, *size}).mean({axis + 1}).squeeze({axis + 1});
       continue;
     }
-    const Places places = adaptive_places(x.builder(), x.size(axis), count);
-    const Array counts = places.counts.with_trailing_axes(x.rank() - 1 - axis);
-    const Array total = where(counts, take(x, axis, places.positions), 0).sum({axis + 1});
-    x = (total / counts.cast(x.dtype()).sum({1})).squeeze({axis + 1});
+    const AxisWindows axis_windows = adaptive_windows(x.builder(), x.size(axis), count);
+    const Array is_valid = axis_windows.is_valid.with_trailing_axes(x.rank() - 1 - axis);
+    const Array total = where(is_valid, take(x, axis, axis_windows.positions), 0).sum({axis + 1});
+    x = (total / is_valid.cast(x.dtype()).sum({1})).squeeze({axis + 1});
   }
   return x;
 }
@@ -148,7 +148,7 @@ void define_pools_of_rank(Operators& ops, int rank) {
           bool rounds_up) {
         const Window window(x, rank, size, stride, padding, dilation, rounds_up);
         Arrays results = {window.reduce(ReduceKind::kMax)};
-        if (site.result_count() > 1) results.push_back(locate_maxima(x, window.places())[1]);
+        if (site.result_count() > 1) results.push_back(locate_maxima(x, window.axis_windows())[1]);
         return results;
       });
 
@@ -174,11 +174,12 @@ void define_pools_of_rank(Operators& ops, int rank) {
   ops.define(adaptive + (rank == 1 ? "" : " | _" + adaptive) + " (self, output_size)", Promotion::kWiden,
              [=](Array x, const Shape& sizes) { return adaptive_average(x, for_each_pooled_axis(sizes, rank)); });
   ops.define(fmt::format("adaptive_max_pool{}d(self, output_size)", rank), [=](Array x, const Shape& sizes) {
-    std::vector<Places> places;
+    std::vector<AxisWindows> axis_windows;
     for (const Expr count : for_each_pooled_axis(sizes, rank)) {
-      places.push_back(adaptive_places(x.builder(), x.size(static_cast<int>(places.size()) - rank), count));
+      axis_windows.push_back(
+          adaptive_windows(x.builder(), x.size(static_cast<int>(axis_windows.size()) - rank), count));
     }
-    return locate_maxima(x, places);
+    return locate_maxima(x, axis_windows);
   });
 }
 

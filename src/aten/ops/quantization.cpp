@@ -10,12 +10,12 @@ namespace {
 
 using Limit = std::optional<int64_t>;
 
-struct Levels {
+struct QuantRange {
   int min;
   int max;
 
   /// A missing limit defaults to that of the dtype.
-  static Levels of(DType dtype, Limit min, Limit max) {
+  static QuantRange of(DType dtype, Limit min, Limit max) {
     if (!is_integer(dtype) || dtype == DType::kI64) fail("quantizing to {} is not supported", name_of(dtype));
     const int64_t count = int64_t{1} << (8 * size_of(dtype));
     const int64_t lowest = dtype == DType::kU8 ? 0 : -count / 2;
@@ -27,7 +27,7 @@ struct Levels {
 };
 
 /// A scale and a zero point with one element for each block, in any shape.
-struct Grid {
+struct QuantParams {
   Array scale;
   MaybeArray zero;
   Shape blocks;
@@ -42,17 +42,17 @@ struct Grid {
 };
 
 /// PyTorch takes these as Python numbers, so the scale is a float64.
-Grid per_tensor(Array x, const Operand& scale, const Operand& zero) {
+QuantParams per_tensor(Array x, const Operand& scale, const Operand& zero) {
   return {x.sibling(scale.value).cast(DType::kF64), x.sibling(zero.value), Shape(x.rank(), 1)};
 }
 
-Grid per_channel_grid(Array x, Array scale, const MaybeArray& zero, int64_t axis) {
-  const int position = x.position_of(static_cast<int>(axis));
+QuantParams per_channel_params(Array x, Array scale, const MaybeArray& zero, int64_t axis) {
+  const int position = x.normalize_axis(static_cast<int>(axis));
   return {scale, zero, ir::with_size(Shape(x.rank(), 1), position, x.size(position))};
 }
 
-Grid per_token(Array x, Array scale, Array zero) {
-  return {scale, zero, ir::with_size(x.shape(), x.position_of(-1), 1)};
+QuantParams per_token(Array x, Array scale, Array zero) {
+  return {scale, zero, ir::with_size(x.shape(), x.normalize_axis(-1), 1)};
 }
 
 Shape block_counts(Array x, const Shape& block) {
@@ -65,48 +65,48 @@ Shape block_counts(Array x, const Shape& block) {
   return counts;
 }
 
-Grid per_group(Array x, Array scale, const MaybeArray& zero, Expr group_size) {
-  const Shape block = ir::with_size(Shape(x.rank(), 1), x.position_of(-1), sym::min(group_size, x.size(-1)));
+QuantParams per_group(Array x, Array scale, const MaybeArray& zero, Expr group_size) {
+  const Shape block = ir::with_size(Shape(x.rank(), 1), x.normalize_axis(-1), sym::min(group_size, x.size(-1)));
   return {scale, zero, block_counts(x, block)};
 }
 
 /// These operators all multiply by the scale's reciprocal, in the dtype that the tensor and its scale promote to.
-Array quantize(Array x, const Grid& grid, Levels levels, DType dtype, bool adds_zero_first = false) {
-  x = x.cast(result_type({x, grid.scale}));
-  const ir::Quantize op{levels.min, levels.max, dtype, /*by_reciprocal=*/true, adds_zero_first};
-  return x.sibling(x.builder().emit(op, grid.operands(x, dtype)));
+Array quantize(Array x, const QuantParams& params, QuantRange range, DType dtype, bool adds_zero_first = false) {
+  x = x.cast(result_type({x, params.scale}));
+  const ir::Quantize op{range.min, range.max, dtype, /*by_reciprocal=*/true, adds_zero_first};
+  return x.sibling(x.builder().emit(op, params.operands(x, dtype)));
 }
 
-Array dequantize(Array integers, const Grid& grid, Levels levels, MaybeDType dtype) {
-  const ir::Dequantize op{levels.min, levels.max, dtype.value_or(DType::kF32)};
-  return integers.sibling(integers.builder().emit(op, grid.operands(integers, integers.dtype())));
+Array dequantize(Array integers, const QuantParams& params, QuantRange range, MaybeDType dtype) {
+  const ir::Dequantize op{range.min, range.max, dtype.value_or(DType::kF32)};
+  return integers.sibling(integers.builder().emit(op, params.operands(integers, integers.dtype())));
 }
 
-Array fake_quantize(Array x, const Grid& grid, int64_t min, int64_t max) {
+Array fake_quantize(Array x, const QuantParams& params, int64_t min, int64_t max) {
   const DType dtype = min >= 0 && max <= 255 ? DType::kU8 : min >= -128 && max <= 127 ? DType::kI8 : DType::kI32;
-  const Levels levels = Levels::of(dtype, min, max);
-  const Grid single{grid.scale.cast(DType::kF32), grid.zero, grid.blocks};
-  const bool has_float_zero = grid.zero && is_float(grid.zero->dtype());
+  const QuantRange range = QuantRange::of(dtype, min, max);
+  const QuantParams single{params.scale.cast(DType::kF32), params.zero, params.blocks};
+  const bool has_float_zero = params.zero && is_float(params.zero->dtype());
   // PyTorch quantizes a NaN to `min`, whereas a cast would give 0.
   const Array numbers = min == 0 ? x.widened() : where(is_nan(x.widened()), -kInfinity, x.widened());
-  return dequantize(quantize(numbers, single, levels, dtype, has_float_zero), single, levels, x.dtype());
+  return dequantize(quantize(numbers, single, range, dtype, has_float_zero), single, range, x.dtype());
 }
 
 /// The minimum and maximum along some axes, extended to include 0.
-struct Extent {
+struct MinMax {
   Array low;
   Array high;
 
-  static Extent of(Array x, const Axes& axes) { return {minimum(x.min(axes), 0), maximum(x.max(axes), 0)}; }
+  static MinMax of(Array x, const Axes& axes) { return {minimum(x.min(axes), 0), maximum(x.max(axes), 0)}; }
 
-  Arrays symmetric(Levels levels, double epsilon, int zero) const {
-    const Array scale = maximum(maximum(-low, high) / ((double{1} * levels.max - levels.min) / 2), epsilon);
+  Arrays symmetric(QuantRange range, double epsilon, int zero) const {
+    const Array scale = maximum(maximum(-low, high) / ((double{1} * range.max - range.min) / 2), epsilon);
     return {scale, scale.filled(zero)};
   }
 
-  Arrays asymmetric(Levels levels, double epsilon) const {
-    const Array scale = maximum((high - low) / (double{1} * levels.max - levels.min), epsilon);
-    return {scale, clamp(levels.min - round(low / scale), levels.min, levels.max)};
+  Arrays asymmetric(QuantRange range, double epsilon) const {
+    const Array scale = maximum((high - low) / (double{1} * range.max - range.min), epsilon);
+    return {scale, clamp(range.min - round(low / scale), range.min, range.max)};
   }
 };
 
@@ -118,21 +118,21 @@ Arrays as_recorded(Site& site, Arrays results) {
   return results;
 }
 
-Arrays choose_affine(Array x, const std::string& mapping, const Shape& block, Levels levels, double epsilon) {
+Arrays choose_affine(Array x, const std::string& mapping, const Shape& block, QuantRange range, double epsilon) {
   const Shape counts = block_counts(x, block);
   Axes within;
-  for (int axis = 0, place = 0; axis < std::ssize(block); ++axis, ++place) {
+  for (int axis = 0, split_axis = 0; axis < std::ssize(block); ++axis, ++split_axis) {
     if (block[axis] == 1) continue;
-    if (counts[axis] != 1) x = x.regroup(place++, 1, {counts[axis], block[axis]});
-    within.push_back(place);
+    if (counts[axis] != 1) x = x.regroup(split_axis++, 1, {counts[axis], block[axis]});
+    within.push_back(split_axis);
   }
-  const Extent extent = Extent::of(x, within);
-  const int middle = static_cast<int>((int64_t{levels.max} + levels.min + 1) / 2);
-  if (mapping == "ASYMMETRIC") return extent.asymmetric(levels, epsilon);
-  if (mapping == "SYMMETRIC") return extent.symmetric(levels, epsilon, middle);
+  const MinMax min_max = MinMax::of(x, within);
+  const int middle = static_cast<int>((int64_t{range.max} + range.min + 1) / 2);
+  if (mapping == "ASYMMETRIC") return min_max.asymmetric(range, epsilon);
+  if (mapping == "SYMMETRIC") return min_max.symmetric(range, epsilon, middle);
   if (mapping != "SYMMETRIC_NO_CLIPPING_ERR") fail("the mapping {} is not supported", in_quotes(mapping));
-  const Array below = extent.low / levels.min;
-  const Array above = extent.high / levels.max;
+  const Array below = min_max.low / range.min;
+  const Array above = min_max.high / range.max;
   return {maximum(where(below > above, below, above), epsilon), below.filled(middle)};
 }
 
@@ -141,70 +141,70 @@ void define_decomposed(Operators& ops) {
       "quantized_decomposed.quantize_per_tensor.default | quantized_decomposed.quantize_per_tensor.tensor "
       "(input, scale, zero_point, quant_min, quant_max, dtype)",
       [](Array x, Operand scale, Operand zero, int64_t min, int64_t max, DType dtype) {
-        Grid grid = per_tensor(x, scale, zero);
-        grid.scale = grid.scale.reshape({});  // a scale of rank 0 does not promote the tensor
-        return quantize(x.widened(), grid, Levels::of(dtype, min, max), dtype);
+        QuantParams params = per_tensor(x, scale, zero);
+        params.scale = params.scale.reshape({});  // a scale of rank 0 does not promote the tensor
+        return quantize(x.widened(), params, QuantRange::of(dtype, min, max), dtype);
       });
   ops.define(
       "quantized_decomposed.dequantize_per_tensor.default | quantized_decomposed.dequantize_per_tensor.tensor "
       "(input, scale, zero_point, quant_min, quant_max, dtype, out_dtype=None)",
       [](Array x, Operand scale, Operand zero, int64_t min, int64_t max, DType dtype, MaybeDType result) {
-        return dequantize(x, per_tensor(x, scale, zero), Levels::of(dtype, min, max), result);
+        return dequantize(x, per_tensor(x, scale, zero), QuantRange::of(dtype, min, max), result);
       });
   ops.define(
       "quantized_decomposed.quantize_per_channel.default(input, scales, zero_points, axis, quant_min, quant_max, "
       "dtype)",
       [](Array x, Array scale, Array zero, int64_t axis, int64_t min, int64_t max, DType dtype) {
-        return quantize(x.widened(), per_channel_grid(x, scale, zero, axis), Levels::of(dtype, min, max), dtype);
+        return quantize(x.widened(), per_channel_params(x, scale, zero, axis), QuantRange::of(dtype, min, max), dtype);
       });
   ops.define(
       "quantized_decomposed.dequantize_per_channel.default(input, scales, zero_points, axis, quant_min, quant_max, "
       "dtype, out_dtype=None)",
       [](Array x, Array scale, MaybeArray zero, int64_t axis, int64_t min, int64_t max, DType dtype,
          MaybeDType result) {
-        return dequantize(x, per_channel_grid(x, scale, zero, axis), Levels::of(dtype, min, max), result);
+        return dequantize(x, per_channel_params(x, scale, zero, axis), QuantRange::of(dtype, min, max), result);
       });
   ops.define("quantized_decomposed.quantize_per_token.default(input, scales, zero_points, quant_min, quant_max, dtype)",
              [](Array x, Array scale, Array zero, int64_t min, int64_t max, DType dtype) {
-               return quantize(x, per_token(x, scale, zero), Levels::of(dtype, min, max), dtype, true);
+               return quantize(x, per_token(x, scale, zero), QuantRange::of(dtype, min, max), dtype, true);
              });
   ops.define(
       "quantized_decomposed.dequantize_per_token.default(input, scales, zero_points, quant_min, quant_max, dtype, "
       "output_dtype=None)",
       [](Array x, Array scale, Array zero, int64_t min, int64_t max, DType dtype, MaybeDType result) {
-        return dequantize(x, per_token(x, scale, zero), Levels::of(dtype, min, max), result);
+        return dequantize(x, per_token(x, scale, zero), QuantRange::of(dtype, min, max), result);
       });
   ops.define(
       "quantized_decomposed.quantize_per_channel_group.default(input, scales, zero_points, quant_min, quant_max, "
       "dtype, group_size=128)",
       [](Array x, Array scale, Array zero, int64_t min, int64_t max, DType dtype, Expr group_size) {
-        return quantize(x, per_group(x, scale, zero, group_size), Levels::of(dtype, min, max), dtype, true);
+        return quantize(x, per_group(x, scale, zero, group_size), QuantRange::of(dtype, min, max), dtype, true);
       });
   ops.define(
       "quantized_decomposed.dequantize_per_channel_group.default(input, scales, zero_points, quant_min, quant_max, "
       "dtype, group_size=128, output_dtype=None)",
       [](Array x, Array scale, MaybeArray zero, int64_t min, int64_t max, DType dtype, Expr group_size,
          MaybeDType result) {
-        return dequantize(x, per_group(x, scale, zero, group_size), Levels::of(dtype, min, max), result);
+        return dequantize(x, per_group(x, scale, zero, group_size), QuantRange::of(dtype, min, max), result);
       });
   ops.define("quantized_decomposed.convert_element_type.no_fuse(input, dtype)",
              [](Array x, DType dtype) { return x.cast(dtype); });
 }
 
-void define_scale_choices(Operators& ops) {
+void define_choose_qparams(Operators& ops) {
   ops.define("quantized_decomposed.choose_qparams.tensor(input, quant_min, quant_max, eps, dtype)",
              [](Site& site, Array x, int64_t min, int64_t max, double epsilon, DType dtype) {
-               const Extent extent = Extent::of(x.widened().flatten(), {0});
-               return as_recorded(site, extent.asymmetric(Levels::of(dtype, min, max), epsilon));
+               const MinMax min_max = MinMax::of(x.widened().flatten(), {0});
+               return as_recorded(site, min_max.asymmetric(QuantRange::of(dtype, min, max), epsilon));
              });
   ops.define("quantized_decomposed.choose_qparams_symmetric.tensor(input, quant_min, quant_max, eps, dtype)",
              [](Site& site, Array x, int64_t min, int64_t max, double epsilon, DType dtype) {
-               const Extent extent = Extent::of(x.widened().flatten(), {0});
+               const MinMax min_max = MinMax::of(x.widened().flatten(), {0});
                return as_recorded(
-                   site, extent.symmetric(Levels::of(dtype, min, max), epsilon, dtype == DType::kU8 ? 128 : 0));
+                   site, min_max.symmetric(QuantRange::of(dtype, min, max), epsilon, dtype == DType::kU8 ? 128 : 0));
              });
   ops.define("quantized_decomposed.choose_qparams_per_token.default(input, dtype)", [](Site& site, Array x, Ignored) {
-    const Array largest = abs(x).max({x.position_of(-1)});
+    const Array largest = abs(x).max({x.normalize_axis(-1)});
     const Array scale = maximum(x.dtype() == DType::kF16 ? largest.widened() : largest, 1e-5) / 127;
     return as_recorded(site, {scale, scale.filled(0)});
   });
@@ -212,10 +212,10 @@ void define_scale_choices(Operators& ops) {
       "quantized_decomposed.choose_qparams_per_token_asymmetric.default | "
       "quantized_decomposed._choose_qparams_per_token_asymmetric_impl.default (input, dtype)",
       [](Site& site, Array x, Ignored) {
-        const Extent extent = Extent::of(x, {x.position_of(-1)});
-        const Array scale = extent.asymmetric({-128, 127}, std::numeric_limits<float>::epsilon())[0];
-        const Array low = extent.low / scale;
-        const Array high = extent.high / scale;
+        const MinMax min_max = MinMax::of(x, {x.normalize_axis(-1)});
+        const Array scale = min_max.asymmetric({-128, 127}, std::numeric_limits<float>::epsilon())[0];
+        const Array low = min_max.low / scale;
+        const Array high = min_max.high / scale;
         const Array zero = where((-128 + low) + (127 + high) > 0, -128 - low, 127 - high);
         return as_recorded(site, {scale, round(clamp(zero, -128, 127))});
       });
@@ -224,9 +224,9 @@ void define_scale_choices(Operators& ops) {
       "quant_max=None, eps=None, scale_dtype=None, zero_point_dtype=None, keepdim=False)",
       [](Site& site, Array x, const std::string& mapping, const Shape& block, DType dtype, Limit min, Limit max,
          std::optional<double> epsilon, Ignored, Ignored, Ignored) {
-        const double least_normal = x.dtype() == DType::kF16 ? 0x1p-14 : std::numeric_limits<float>::min();
+        const double min_normal = x.dtype() == DType::kF16 ? 0x1p-14 : std::numeric_limits<float>::min();
         return as_recorded(
-            site, choose_affine(x, mapping, block, Levels::of(dtype, min, max), epsilon.value_or(least_normal)));
+            site, choose_affine(x, mapping, block, QuantRange::of(dtype, min, max), epsilon.value_or(min_normal)));
       });
 }
 
@@ -234,18 +234,18 @@ void define_scale_choices(Operators& ops) {
 
 void define_quantization(Operators& ops) {
   define_decomposed(ops);
-  define_scale_choices(ops);
+  define_choose_qparams(ops);
   ops.define(
       "torchao.quantize_affine.default(input, block_size, scale, zero_point, output_dtype, quant_min=None, "
       "quant_max=None)",
       [](Array x, const Shape& block, Array scale, MaybeArray zero, DType dtype, Limit min, Limit max) {
-        return quantize(x, {scale.at_least(1), zero, block_counts(x, block)}, Levels::of(dtype, min, max), dtype);
+        return quantize(x, {scale.at_least(1), zero, block_counts(x, block)}, QuantRange::of(dtype, min, max), dtype);
       });
   ops.define(
       "torchao.dequantize_affine.default(input, block_size, scale, zero_point, input_dtype, quant_min=None, "
       "quant_max=None, output_dtype=None)",
       [](Array x, const Shape& block, Array scale, MaybeArray zero, Ignored, Limit min, Limit max, MaybeDType result) {
-        return dequantize(x, {scale, zero, block_counts(x, block)}, Levels::of(x.dtype(), min, max), result);
+        return dequantize(x, {scale, zero, block_counts(x, block)}, QuantRange::of(x.dtype(), min, max), result);
       });
 
   // A weight that wraps other tensors arrives as a list of alternating names and values.
@@ -265,11 +265,11 @@ void define_quantization(Operators& ops) {
       });
   ops.define("fake_quantize_per_channel_affine(self, scale, zero_point, axis, quant_min, quant_max)",
              [](Array x, Array scale, Array zero, int64_t axis, int64_t min, int64_t max) {
-               return fake_quantize(x, per_channel_grid(x, scale, zero, axis), min, max);
+               return fake_quantize(x, per_channel_params(x, scale, zero, axis), min, max);
              });
   ops.define("_weight_int8pack_mm(self, mat2, scales)", [](Array x, Array weight, Array scale) {
-    const Levels levels = Levels::of(weight.dtype(), {}, {});
-    return ir::matmul(x, dequantize(weight, per_channel_grid(weight, scale, {}, 0), levels, x.dtype()).transpose());
+    const QuantRange range = QuantRange::of(weight.dtype(), {}, {});
+    return ir::matmul(x, dequantize(weight, per_channel_params(weight, scale, {}, 0), range, x.dtype()).transpose());
   });
 }
 

@@ -108,13 +108,13 @@ void define_distributions(Operators& ops) {
              [](Site& site, Operand mean, Operand deviation, const Shape& shape, const NoGenerator&, MaybeDType dtype) {
                return scaled_normal(site, mean, deviation, shape, dtype.value_or(DType::kF32));
              });
-  const auto coin = [](Site& site, Array x, Operand chance, const NoGenerator&) {
+  const auto bernoulli = [](Site& site, Array x, Operand chance, const NoGenerator&) {
     return (uniform(site, x.shape(), DType::kF32) < x.sibling(chance.value).cast(DType::kF32)).cast(x.dtype());
   };
-  ops.define("bernoulli.p | bernoulli.Tensor (self, p, generator=None)", coin);
-  ops.define("bernoulli_.float(self, p=0.5, generator=None)", coin);
+  ops.define("bernoulli.p | bernoulli.Tensor (self, p, generator=None)", bernoulli);
+  ops.define("bernoulli_.float(self, p=0.5, generator=None)", bernoulli);
   ops.define("bernoulli(self, generator=None)",
-             [=](Site& site, Array x, const NoGenerator& none) { return coin(site, x, x, none); });
+             [=](Site& site, Array x, const NoGenerator& none) { return bernoulli(site, x, x, none); });
   ops.define(
       "multinomial(self, num_samples, replacement=False, generator=None)", Promotion::kWiden,
       [](Site& site, Array weights, Expr count, bool replaces, const NoGenerator&) {
@@ -123,8 +123,8 @@ void define_distributions(Operators& ops) {
           return (weights / (exponential(site, weights.shape(), weights.dtype()) + 1e-30)).argsort(-1, true, count);
         }
         const Array ends = weights.scan(ReduceKind::kSum, -1);
-        const Array shares = uniform(site, with_size(weights.shape(), weights.rank() - 1, count), weights.dtype());
-        return search_sorted(ends, (1 - shares) * ends.max({-1}), false);
+        const Array fractions = uniform(site, with_size(weights.shape(), weights.rank() - 1, count), weights.dtype());
+        return search_sorted(ends, (1 - fractions) * ends.max({-1}), false);
       });
 }
 

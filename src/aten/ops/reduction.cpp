@@ -33,7 +33,7 @@ Value extremum(Builder& b, ReduceKind kind, Value self, const Dims& dims, bool k
   });
 }
 
-Value spread(Builder& b, Value self, const Dims& dims, double correction, bool keeps_axes, bool takes_root) {
+Value variance_or_std(Builder& b, Value self, const Dims& dims, double correction, bool keeps_axes, bool takes_root) {
   return reduction(b, self, dims, keeps_axes, [&](Value x, const Axes& axes) {
     return (takes_root ? ir::standard_deviation : ir::variance)({b, x}, axes, correction).value();
   });
@@ -83,9 +83,10 @@ void define_quantifier(Operators& ops, std::string_view name, ReduceKind kind) {
 }
 
 /// `std_mean` and `var_mean` have the mean as one more result.
-void define_spread(Operators& ops, std::string_view name, bool takes_root) {
+void define_variance(Operators& ops, std::string_view name, bool takes_root) {
   const auto both = [=](Builder& b, Value x, const Dims& dims, std::optional<double> correction, bool keep) {
-    return List{spread(b, x, dims, correction.value_or(1), keep, takes_root), mean(b, x, dims, keep, std::nullopt)};
+    return List{variance_or_std(b, x, dims, correction.value_or(1), keep, takes_root),
+                mean(b, x, dims, keep, std::nullopt)};
   };
   ops.define(fmt::format("{0} | {0}_mean (self, unbiased=True)", name),
              [=](Builder& b, Value x, double unbiased) { return both(b, x, {}, unbiased, false); });
@@ -141,8 +142,8 @@ void define_reduction(Operators& ops) {
   define_extremum(ops, ReduceKind::kMax);
   define_quantifier(ops, "all", ReduceKind::kMin);
   define_quantifier(ops, "any", ReduceKind::kMax);
-  define_spread(ops, "var", false);
-  define_spread(ops, "std", true);
+  define_variance(ops, "var", false);
+  define_variance(ops, "std", true);
   define_counts(ops);
 }
 

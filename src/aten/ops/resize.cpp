@@ -8,7 +8,7 @@
 namespace lowbeam::aten {
 namespace {
 
-enum class Mode : uint8_t { kNearest, kNearestExact, kLinear, kCubic, kSmoothLinear, kSmoothCubic };
+enum class Mode : uint8_t { kNearest, kNearestExact, kLinear, kCubic, kAntialiasedLinear, kAntialiasedCubic };
 
 using Factors = std::vector<std::optional<double>>;
 
@@ -29,7 +29,7 @@ class AxisResizer {
       case Mode::kNearestExact: return nearest(0.5);
       case Mode::kLinear: return linear();
       case Mode::kCubic: return cubic();
-      default: return smooth(mode == Mode::kSmoothCubic);
+      default: return antialiased(mode == Mode::kAntialiasedCubic);
     }
   }
 
@@ -43,7 +43,7 @@ class AxisResizer {
 
   Array sources() const { return aligns_corners_ ? scale() * targets_ : scale() * (targets_ + 0.5) - 0.5; }
   Array at(Array position) const { return take(x_, axis_, clamp(position.cast(DType::kI64), 0, length_ - 1)); }
-  Array lined_up(Array weights) const { return weights.with_trailing_axes(x_.rank() - 1 - axis_); }
+  Array along_axis(Array weights) const { return weights.with_trailing_axes(x_.rank() - 1 - axis_); }
 
   Array nearest(double offset) const {
     const Expr times = sym::exact_quotient(count_, length_).value_or(0);
@@ -61,21 +61,21 @@ class AxisResizer {
       source = where(targets_.filled(is_same) == 1, targets_, source);
     }
     const Array first = minimum(floor(source), length_ - 1);
-    const Array weight = lined_up(minimum(source - first, 1));
+    const Array weight = along_axis(minimum(source - first, 1));
     return at(first) * (1 - weight) + at(first + 1) * weight;
   }
 
   Array cubic() const {
     const Array source = sources();
     const auto term = [&](int tap) {
-      return at(floor(source) + tap) * lined_up(cubic_weight(source - floor(source) - tap, kCubicSlope));
+      return at(floor(source) + tap) * along_axis(cubic_weight(source - floor(source) - tap, kCubicSlope));
     };
     return term(-1) + term(0) + term(1) + term(2);
   }
 
   /// Antialiased resizing. When downsampling, the filter widens to cover every input element. Each result reads only
   /// the elements under its filter, so a NaN spreads no further.
-  Array smooth(bool is_cubic) const {
+  Array antialiased(bool is_cubic) const {
     if (count_ == length_) return x_;
     const int radius = is_cubic ? 2 : 1;
     const Expr widest = sym::ceil_div(2 * radius * length_, sym::max(count_ - (aligns_corners_ ? 1 : 0), 1));
@@ -169,8 +169,8 @@ void define_resize(Operators& ops) {
   define_mode<F, F>(ops, "upsample_bilinear2d", Mode::kLinear);
   define_mode<F, F, F>(ops, "upsample_trilinear3d", Mode::kLinear);
   define_mode<F, F>(ops, "upsample_bicubic2d", Mode::kCubic);
-  define_mode<F, F>(ops, "_upsample_bilinear2d_aa", Mode::kSmoothLinear);
-  define_mode<F, F>(ops, "_upsample_bicubic2d_aa", Mode::kSmoothCubic);
+  define_mode<F, F>(ops, "_upsample_bilinear2d_aa", Mode::kAntialiasedLinear);
+  define_mode<F, F>(ops, "_upsample_bicubic2d_aa", Mode::kAntialiasedCubic);
 }
 
 }  // namespace lowbeam::aten

@@ -31,11 +31,11 @@ void define_roundings(Operators& ops) {
   rounding("math.floor(a)", UnaryKind::kFloor);
   rounding("math.ceil(a)", UnaryKind::kCeil);
   rounding("builtins.round(a)", UnaryKind::kRound);
-  const auto dividing = [&](std::string_view schema, OnSizes on_sizes, bool gives_rest) {
+  const auto dividing = [&](std::string_view schema, OnSizes on_sizes, bool gives_remainder) {
     ops.define(schema, [=](Builder& b, const Item& x, const Item& y) -> Item {
       if (x.as<Real>() == nullptr && y.as<Real>() == nullptr) return on_sizes(read<Expr>(b, x), read<Expr>(b, y));
       const Array quotient = floor(as_float64(b, x) / as_float64(b, y));
-      return Real{gives_rest ? as_float64(b, x) - quotient * as_float64(b, y) : quotient};
+      return Real{gives_remainder ? as_float64(b, x) - quotient * as_float64(b, y) : quotient};
     });
   };
   dividing("_operator.floordiv(a, b)", sym::floor_div, false);
@@ -54,9 +54,9 @@ void define_assertions(Operators& ops) {
   ops.define("_assert_async.msg(self, assert_msg)",
              [](Builder& b, Array x, const std::string& message) { b.require(holds_at_run_time(x).holds, message); });
   ops.define("sym_constrain_range | sym_constrain_range_for_size (size, min=None, max=None)",
-             [](Builder& b, Expr size, std::optional<Expr> least, std::optional<Expr> most) {
-               if (least) b.require(sym::less_equal(*least, size));
-               if (most) b.require(sym::less_equal(size, *most));
+             [](Builder& b, Expr size, std::optional<Expr> min, std::optional<Expr> max) {
+               if (min) b.require(sym::less_equal(*min, size));
+               if (max) b.require(sym::less_equal(size, *max));
              });
 }
 

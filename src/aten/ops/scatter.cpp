@@ -22,11 +22,12 @@ ReduceKind kind_named(const std::string& name) {
 Put by_element(int64_t dim, Array index) {
   return [=](Array base, Array updates, std::optional<ReduceKind> kind) {
     if (index.count() == 0) return base;
-    const Array places = index.at_least(1);
+    const Array positions = index.at_least(1);
     for (int axis = 0; axis < updates.rank() && updates.count() != 1; ++axis) {
-      updates = updates.slice(axis, 0, places.size(axis));
+      updates = updates.slice(axis, 0, positions.size(axis));
     }
-    return scatter(base.at_least(1), indices_along(axis_of(dim, base.rank()), places), updates.cast(base.dtype()), kind)
+    return scatter(base.at_least(1), indices_along(axis_of(dim, base.rank()), positions), updates.cast(base.dtype()),
+                   kind)
         .reshape(base.shape());
   };
 }
@@ -44,8 +45,8 @@ Put by_slice(int64_t dim, Array index, bool wraps = false) {
 
 Array reduce_into(const Put& put, Array base, Array updates, const std::string& name, bool includes_base) {
   const ReduceKind kind = kind_named(name);
-  const Array nothing = base.sibling(base.builder().constant(identity_element(kind, base.dtype()), updates.shape()));
-  const Array total = put(includes_base ? base : put(base, nothing, std::nullopt), updates, kind);
+  const Array identity = base.sibling(base.builder().constant(identity_element(kind, base.dtype()), updates.shape()));
+  const Array total = put(includes_base ? base : put(base, identity, std::nullopt), updates, kind);
   if (name != "mean") return total;
   return floor_or_true_quotient(total, maximum(put(base.filled(includes_base ? 1 : 0), updates.filled(1), kind), 1));
 }

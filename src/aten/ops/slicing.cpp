@@ -57,7 +57,7 @@ std::vector<Value> split_evenly(Builder& b, Value x, int axis, Expr length, int6
 }
 
 /// NumPy's `array_split`: splits at a list of positions, or, given a single int, into that many nearly equal pieces.
-std::vector<Value> cut(Site& site, Value x, int axis, const Item& where) {
+std::vector<Value> tensor_split(Site& site, Value x, int axis, const Item& where) {
   Builder& b = site.builder();
   const Value* tensor = where.as<Value>();
   const int64_t count = site.result_count();
@@ -77,15 +77,16 @@ std::vector<Value> cut(Site& site, Value x, int axis, const Item& where) {
   return pieces;
 }
 
-void define_cuts(Operators& ops) {
+void define_tensor_splits(Operators& ops) {
   for (const std::string_view name : {"sections", "indices", "tensor_indices_or_sections"}) {
-    ops.define_view(
-        fmt::format("tensor_split.{0}(self, {0}, dim=0)", name),
-        [](Site& site, Value x, const Item& where, int64_t dim) { return cut(site, x, sliced_axis(x, dim), where); });
+    ops.define_view(fmt::format("tensor_split.{0}(self, {0}, dim=0)", name),
+                    [](Site& site, Value x, const Item& where, int64_t dim) {
+                      return tensor_split(site, x, sliced_axis(x, dim), where);
+                    });
   }
   for (const int dim : {0, 1, 2}) {
     const auto rule = [=](Site& site, Value x, const Item& where) {
-      return cut(site, x, sliced_axis(x, x.rank() == 1 ? 0 : dim), where);
+      return tensor_split(site, x, sliced_axis(x, x.rank() == 1 ? 0 : dim), where);
     };
     ops.define_view(fmt::format("{}split.int(self, sections)", "vhd"[dim]), rule);
     ops.define_view(fmt::format("{}split.array(self, indices)", "vhd"[dim]), rule);
@@ -151,7 +152,7 @@ void define_slicing(Operators& ops) {
         const int axis = sliced_axis(x, dim);
         return x.slice(axis, from_start(b.data_size(start.cast(DType::kI64).reshape({})), x.size(axis)), length);
       });
-  define_cuts(ops);
+  define_tensor_splits(ops);
   define_writes(ops);
 }
 

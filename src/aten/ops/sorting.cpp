@@ -40,11 +40,11 @@ Arrays mode(Array x) {
 }
 
 /// Returns one result along the last axis for each of `fractions`.
-Array quantiles(Array x, Array shares, const std::string& how, bool skips_nan) {
+Array quantiles(Array x, Array fractions, const std::string& how, bool skips_nan) {
   const Array sorted = take_along(x, -1, x.argsort(-1));
   const Array numbers = count_numbers(x).cast(x.dtype());
   const Expr last = x.size(-1) - 1;
-  const Array exact = shares.cast(x.dtype()) * maximum(numbers - 1, 0);
+  const Array exact = fractions.cast(x.dtype()) * maximum(numbers - 1, 0);
   const Array rank = skips_nan ? exact : where(numbers <= last, last, exact);  // NaN sorts last
   const auto at = [&](Array position) { return take_along(sorted, -1, position.cast(DType::kI64)); };
   if (how == "lower" || how == "higher" || how == "nearest") {
@@ -64,7 +64,7 @@ void define_extrema(Operators& ops, ReduceKind kind) {
              [=](Array x, std::optional<int64_t> dim, bool keep) { return find(x, dim, keep)[1]; });
 }
 
-void define_middles(Operators& ops, bool skips_nan) {
+void define_quantiles(Operators& ops, bool skips_nan) {
   const std::string_view prefix = skips_nan ? "nan" : "";
   const auto find = [=](Array x, std::optional<int64_t> dim, bool keep) {
     return reduce_along(x, dim, keep, [=](Array rows) { return median(rows, skips_nan); });
@@ -74,13 +74,13 @@ void define_middles(Operators& ops, bool skips_nan) {
   ops.define(fmt::format("{0}quantile | {0}quantile.scalar (self, q, dim=None, keepdim=False, interpolation='linear')",
                          prefix),
              [=](Array x, Operand q, std::optional<int64_t> dim, bool keep, const std::string& how) {
-               const Array shares = x.sibling(q.value);
+               const Array fractions = x.sibling(q.value);
                const Axes axes = dim ? axes_of(std::array{*dim}, x.rank()) : ir::all_axes(x.rank());
                const Array rows = dim ? x.at_least(1).move_axis(axis_of(*dim, x.rank()), -1) : x.flatten();
                const Shape rest = keep ? x.max(axes).shape() : without_axes(x.shape(), axes);
-               return quantiles(rows, shares.flatten(), how, skips_nan)
+               return quantiles(rows, fractions.flatten(), how, skips_nan)
                    .move_axis(-1, 0)
-                   .reshape(ir::joined(shares.shape(), rest));
+                   .reshape(ir::joined(fractions.shape(), rest));
              });
 }
 
@@ -109,7 +109,7 @@ void define_sorting(Operators& ops) {
   ops.define("mode(self, dim=-1, keepdim=False)",
              [](Array x, int64_t dim, bool keep) { return reduce_along(x, dim, keep, mode); });
   for (const ReduceKind kind : {ReduceKind::kMin, ReduceKind::kMax}) define_extrema(ops, kind);
-  for (const bool skips_nan : {false, true}) define_middles(ops, skips_nan);
+  for (const bool skips_nan : {false, true}) define_quantiles(ops, skips_nan);
 }
 
 }  // namespace lowbeam::aten

@@ -16,18 +16,18 @@ Complex roots(Array like, Expr order, Array powers, bool is_inverse) {
   return {cos(angles).cast(like.dtype()), sin(angles).cast(like.dtype())};
 }
 
-Array times_table(Builder& b, Expr rows, Expr columns) { return arange(b, rows).unsqueeze(1) * arange(b, columns); }
+Array index_products(Builder& b, Expr rows, Expr columns) { return arange(b, rows).unsqueeze(1) * arange(b, columns); }
 
 /// The first columns of the transform's matrix. It has only `length` distinct elements, so they are looked up.
 Complex fourier_matrix(Array like, Expr length, Expr columns, bool is_inverse) {
   Builder& b = like.builder();
   return each_part(roots(like, length, arange(b, length), is_inverse),
-                   [&](Array table) { return take(table, 0, times_table(b, length, columns) % length); });
+                   [&](Array table) { return take(table, 0, index_products(b, length, columns) % length); });
 }
 
 /// The twiddle factors between the two stages of a transform that is split into `rows` by `columns`.
 Complex twiddles(Array like, Expr rows, Expr columns, bool is_inverse) {
-  return roots(like, rows * columns, times_table(like.builder(), rows, columns), is_inverse);
+  return roots(like, rows * columns, index_products(like.builder(), rows, columns), is_inverse);
 }
 
 Complex regrouped(const Complex& z, int count, const Shape& sizes) {
@@ -46,15 +46,15 @@ Complex first_columns(const Complex& z, Expr count) {
 
 /// The greatest factor up to the square root, if the length is worth splitting; else 1.
 int64_t split_of(Expr length) {
-  constexpr int64_t kLongestWhole = 128;
+  constexpr int64_t kMaxUnsplit = 128;
   const int64_t n = length.constant_term();
-  if (!length.is_constant() || n <= kLongestWhole || n > int64_t{1} << 40) return 1;
+  if (!length.is_constant() || n <= kMaxUnsplit || n > int64_t{1} << 40) return 1;
   auto factor = static_cast<int64_t>(std::sqrt(static_cast<double>(n)));
   while (n % factor != 0) --factor;
   return factor;
 }
 
-Complex by_factors(const Complex& z, Expr rows, bool is_inverse) {
+Complex cooley_tukey(const Complex& z, Expr rows, bool is_inverse) {
   const Expr length = z.re.size(-1);
   const Expr columns = sym::floor_div(length, rows);
   const Complex down = spectrum(transposed(regrouped(z, 1, {rows, columns})), rows, is_inverse);
@@ -66,14 +66,15 @@ Complex by_factors(const Complex& z, Expr rows, bool is_inverse) {
 
 /// Radices whose product is between `min_length` and twice that, outermost first. Their number is fixed by the range of
 /// `min_length`, and those that a call does not need are 1. The outermost exceeds `kRadix` only beyond 16 million.
-Shape radices_for(Expr least) {
+Shape radices_for(Expr min_length) {
   constexpr int64_t kRadix = 64;
-  constexpr size_t kMostRadices = 4;
+  constexpr size_t kMaxRadices = 4;
   Shape radices;
-  for (; least.range().max > kRadix && radices.size() + 1 < kMostRadices; least = sym::ceil_div(least, kRadix)) {
-    radices.insert(radices.begin(), sym::min(least, kRadix));
+  for (; min_length.range().max > kRadix && radices.size() + 1 < kMaxRadices;
+       min_length = sym::ceil_div(min_length, kRadix)) {
+    radices.insert(radices.begin(), sym::min(min_length, kRadix));
   }
-  radices.insert(radices.begin(), least);
+  radices.insert(radices.begin(), min_length);
   return radices;
 }
 
@@ -98,7 +99,7 @@ Complex from_digits(const Complex& z, std::span<const Expr> radices) {
 
 /// As 2jk = j^2 + k^2 - (k - j)^2, the transform is a convolution with a chirp. That may be padded to any length, such
 /// as one with small factors.
-Complex by_chirp(const Complex& z, Expr count, bool is_inverse) {
+Complex bluestein(const Complex& z, Expr count, bool is_inverse) {
   Builder& b = z.re.builder();
   const Expr length = z.re.size(-1);
   const Shape radices = radices_for(length + count);
@@ -106,8 +107,8 @@ Complex by_chirp(const Complex& z, Expr count, bool is_inverse) {
   const Array j = arange(b, length);
   const Complex chirp = roots(z.re, 2 * length, j * j % (2 * length), is_inverse);
 
-  const Array place = arange(b, period);
-  const Array lag = where(place < count, place, period - place);
+  const Array position = arange(b, period);
+  const Array lag = where(position < count, position, period - position);
   const Complex filter = each_part(conjugate(chirp), [&](Array x) {
     return where(lag < length, take(x, 0, where(lag < length, lag, 0)), 0) / period;
   });
@@ -124,10 +125,10 @@ Complex by_chirp(const Complex& z, Expr count, bool is_inverse) {
 
 Complex spectrum(const Complex& z, Expr count, bool is_inverse) {
   /// Up to this length, one matmul is quicker than the three transforms of a convolution.
-  constexpr int64_t kLongestDirect = 1024;
+  constexpr int64_t kMaxDirect = 1024;
   const Expr length = z.re.size(-1);
-  if (const int64_t rows = split_of(length); rows > 1) return first_columns(by_factors(z, rows, is_inverse), count);
-  if (length.range().max > kLongestDirect) return by_chirp(z, count, is_inverse);
+  if (const int64_t rows = split_of(length); rows > 1) return first_columns(cooley_tukey(z, rows, is_inverse), count);
+  if (length.range().max > kMaxDirect) return bluestein(z, count, is_inverse);
   return matmul(z, fourier_matrix(z.re, length, count, is_inverse));
 }
 
