@@ -131,7 +131,7 @@ Value define(Builder& b, const Dequantize& op, Inputs in) {
 }
 
 Value define(Builder& b, const RoundRows& /*op*/, Inputs in) {
-  return rounded_if_finite({b, in[0]}, {in[0].rank() - 1});
+  return fake_quantize_if_finite({b, in[0]}, {in[0].rank() - 1});
 }
 
 }  // namespace

@@ -39,7 +39,7 @@ bool is_view(const Op& op) { return holds<Reshape, Permute, Broadcast, Slice>(op
 
 bool is_elementwise(const Op& op) { return holds<Unary, Binary, Cast, Select, Gelu>(op); }
 
-bool has_levels(const Op& op) { return holds<Quantize, Dequantize>(op); }
+bool is_quantize_or_dequantize(const Op& op) { return holds<Quantize, Dequantize>(op); }
 
 bool is_quantization(const Op& op) { return holds<Quantize, Dequantize, RoundRows>(op); }
 

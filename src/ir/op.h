@@ -456,7 +456,7 @@ bool is_view(const Op& op);
 bool is_always_kept(const Op& op);
 /// Whether each element of the result depends only on the corresponding element of each operand.
 bool is_elementwise(const Op& op);
-bool has_levels(const Op& op);
+bool is_quantize_or_dequantize(const Op& op);
 /// Whether the operation is a `Quantize`, a `Dequantize` or a `RoundRows`.
 bool is_quantization(const Op& op);
 /// Whether the operation is a `MatMul`, a `Linear`, a `PatchMatMul` or a `GroupedMatMul`. Each contracts the last axis

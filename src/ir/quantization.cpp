@@ -4,9 +4,9 @@
 
 namespace lowbeam::ir {
 
-Arrays spanning_levels(Array x, const Axes& axes, int max, DType scale_dtype) {
+Arrays choose_qparams(Array x, const Axes& axes, int max, DType scale_dtype) {
   const Array low = minimum(x.min(axes), 0);
-  const Array scale = maximum((maximum(x.max(axes), 0) - low) / max, kLeastScale).cast(scale_dtype);
+  const Array scale = maximum((maximum(x.max(axes), 0) - low) / max, kMinScale).cast(scale_dtype);
   return {scale, round(-low / scale.widened()).cast(DType::kU8)};
 }
 
@@ -15,17 +15,17 @@ Array round_trip(Array x, const Quantize& op, Array scale, Array zero, DType dty
   return {b, b.emit(Dequantize{op.min, op.max, dtype}, {b.emit(op, {x, scale, zero}), scale, zero})};
 }
 
-Array rounded_to_bytes(Array x, const Axes& axes) {
-  const Arrays qparams = spanning_levels(x.widened(), axes, 255, DType::kF32);
+Array fake_quantize_uint8(Array x, const Axes& axes) {
+  const Arrays qparams = choose_qparams(x.widened(), axes, 255, DType::kF32);
   return round_trip(x.widened(), {0, 255, DType::kU8, /*by_reciprocal=*/true}, qparams[0], qparams[1], x.dtype());
 }
 
-Array rounded_if_finite(Array x, const Axes& axes) {
-  const Array scale = spanning_levels(x.widened(), axes, 255, DType::kF32)[0];
-  return where(scale < kInfinity, rounded_to_bytes(x, axes), x);
+Array fake_quantize_if_finite(Array x, const Axes& axes) {
+  const Array scale = choose_qparams(x.widened(), axes, 255, DType::kF32)[0];
+  return where(scale < kInfinity, fake_quantize_uint8(x, axes), x);
 }
 
-bool is_rounded_if_finite(Value node) {
+bool is_fake_quantize_if_finite(Value node) {
   if (!node.is<Select>() || !node.input(0).is<Broadcast>() || !node.input(1).is<Dequantize>()) return false;
   return sym::product(trailing(node.input(0).input().shape(), node.rank() - 1)) == 1;
 }

@@ -11,24 +11,24 @@
 namespace lowbeam::ir {
 
 /// The smallest scale, which an all-zero row gets. Its reciprocal is finite.
-inline constexpr float kLeastScale = std::numeric_limits<float>::min();
+inline constexpr float kMinScale = std::numeric_limits<float>::min();
 
 /// Returns the scale and uint8 zero point of asymmetric min-max quantization to [0, max]. The range covers 0 and the
 /// elements along `axes`.
-Arrays spanning_levels(Array x, const Axes& axes, int max, DType scale_dtype);
+Arrays choose_qparams(Array x, const Axes& axes, int max, DType scale_dtype);
 
 /// `x` quantized, and then dequantized to `dtype`.
 Array round_trip(Array x, const Quantize& op, Array scale, Array zero, DType dtype);
 
 /// Quantizes `x` to uint8 over the range of its elements along `axes`, and dequantizes it.
-Array rounded_to_bytes(Array x, const Axes& axes);
+Array fake_quantize_uint8(Array x, const Axes& axes);
 
 /// Like `fake_quantize_uint8`, but a group of elements that contains an infinity or a NaN passes through unchanged.
-Array rounded_if_finite(Array x, const Axes& axes);
+Array fake_quantize_if_finite(Array x, const Axes& axes);
 
 /// Whether a node has the form that `fake_quantize_if_finite` builds: a `Select` between a `Dequantize` and floats,
 /// whose condition varies only along the first axis.
-bool is_rounded_if_finite(Value node);
+bool is_fake_quantize_if_finite(Value node);
 
 /// The number of quantization blocks along an axis, given the operands (x, scale, zero point).
 inline Expr block_count(std::span<const Value> operands, int axis) {

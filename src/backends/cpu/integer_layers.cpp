@@ -35,12 +35,12 @@ Value unscaled(Rewriter& b, Value dequantized) {
   return as_fused_operand(b, dequantized, b.constant({DType::kF32, 1}, ir::Shape(dequantized.rank(), 1)));
 }
 
-/// Handles a convolution whose input is `rounded_if_finite`: its step multiplies integers for the images that could be
-/// quantized, and floats for the others. Returns null if this does not apply.
+/// Handles a convolution whose input is `fake_quantize_if_finite`: its step multiplies integers for the images that
+/// could be quantized, and floats for the others. Returns null if this does not apply.
 Value absorb_rounded_images(Rewriter& b, Value node) {
   const Value input = node.input();
   const Value choice = input.is<ir::Permute>() ? input.input() : input;
-  if (!node.is<ir::PatchMatMul>() || !ir::is_rounded_if_finite(choice)) return {};
+  if (!node.is<ir::PatchMatMul>() || !ir::is_fake_quantize_if_finite(choice)) return {};
   if (choice != input && input.as<ir::Permute>()->order.front() != 0) return {};
   const auto moved = [&](Value part) { return Array(b, choice == input ? part : b.emit(input.op(), {part})); };
   const Value of_integers = b.emit(node.op(), {moved(choice.input(1)), node.input(1)});

@@ -45,7 +45,7 @@ std::optional<ir::Op> reordered(ir::Op op, const ir::Axes& order) {
     }
   } else if (auto* reshape = std::get_if<ir::Reshape>(&op)) {
     reshape->shape = ir::permuted(reshape->shape, order);
-  } else if (!ir::is_elementwise(op) && !ir::has_levels(op)) {
+  } else if (!ir::is_elementwise(op) && !ir::is_quantize_or_dequantize(op)) {
     return std::nullopt;
   }
   return op;
@@ -60,7 +60,7 @@ Array convolution_as_matmul(const ir::Convolution& op, Array x, Array filters, D
   filters = filters.merge(1, filters.rank() - 1);
 
   // A dynamically quantized input must stay a convolution: only that step can choose integers or floats per image.
-  const bool is_rounded = ir::is_rounded_if_finite(x.value().is<ir::Permute>() ? x.value().input() : x.value());
+  const bool is_rounded = ir::is_fake_quantize_if_finite(x.value().is<ir::Permute>() ? x.value().input() : x.value());
   if (op.groups == 1 && all_are(size, 1) && all_are(op.window.before, 0) && all_are(op.window.after, 0) &&
       !is_rounded) {
     for (int axis = 0; axis < std::ssize(size); ++axis) {

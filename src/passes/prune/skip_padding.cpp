@@ -20,7 +20,8 @@ bool has_leading_tokens(const Padding& padding, Value node) {
 
 /// Whether the node is a `Quantize` or a `Dequantize` with per-token or per-tensor parameters.
 bool quantizes_tokens(Value node) {
-  return ir::has_levels(node.op()) && node.rank() > 2 && std::ranges::all_of(node.inputs(), [&](Value operand) {
+  return ir::is_quantize_or_dequantize(node.op()) && node.rank() > 2 &&
+         std::ranges::all_of(node.inputs(), [&](Value operand) {
            const ir::Expr count = operand.size(0) * operand.size(1);
            return count == 1 || count == node.size(0) * node.size(1);
          });

@@ -46,7 +46,7 @@ std::optional<OperandAxes> trace_axis(Value node, int axis) {
   if (node.is<ir::Broadcast>()) {
     return OperandAxes{node.input().size(axis) == node.size(axis) ? std::optional(axis) : std::nullopt};
   }
-  if (ir::has_levels(node.op())) return through_blocks(node, axis);
+  if (ir::is_quantize_or_dequantize(node.op())) return through_blocks(node, axis);
   if (mixes_positions(node, axis)) return std::nullopt;
 
   OperandAxes axes(node.inputs().size(), axis);

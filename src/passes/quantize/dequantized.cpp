@@ -128,7 +128,7 @@ bool has_bytes(const ir::Graph& graph) { return std::ranges::any_of(graph.nodes,
 Value as_dequantized(ir::Builder& b, Value value) {
   if (compute_type(value.dtype()) != DType::kF32) return {};
   if (value.is<ir::Dequantize>()) return is_byte(value.input().dtype()) ? value : Value();
-  if (value.is<ir::RoundRows>()) return ir::rounded_to_bytes({b, value.input()}, {value.rank() - 1});
+  if (value.is<ir::RoundRows>()) return ir::fake_quantize_uint8({b, value.input()}, {value.rank() - 1});
   if (value.is<ir::Cast>() && is_byte(value.input().dtype()))
     return dequantized_with_unit_scale(b, value.input(), value.dtype());
 

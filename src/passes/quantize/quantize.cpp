@@ -64,7 +64,7 @@ ir::PerValue<Role> find_roles(const ir::Graph& graph) {
 }
 
 Array quantize_to_int8(Array weight, const Axes& depth, DType dtype) {
-  const Array scale = maximum(abs(weight).max(depth) / 127, ir::kLeastScale);
+  const Array scale = maximum(abs(weight).max(depth) / 127, ir::kMinScale);
   const Array zero = weight.sibling(weight.builder().constant({DType::kI8, 0}, ir::Shape(weight.rank(), 1)));
   return round_trip(weight, {-127, 127, DType::kI8}, scale, zero, dtype);
 }
@@ -73,7 +73,7 @@ Array quantize_to_int8(Array weight, const Axes& depth, DType dtype) {
 Array quantize_to_int4(Array weight, int depth, DType dtype) {
   const ir::Expr groups = sym::floor_div(weight.size(depth), kGroupSize);
   const ir::Arrays parameters =
-      spanning_levels(weight.regroup(depth, 1, {groups, kGroupSize}), {depth + 1}, 15, DType::kBF16);
+      choose_qparams(weight.regroup(depth, 1, {groups, kGroupSize}), {depth + 1}, 15, DType::kBF16);
   return round_trip(weight, {0, 15, DType::kU8}, parameters[0].merge(depth, 2), parameters[1].merge(depth, 2), dtype);
 }
 
@@ -141,7 +141,7 @@ class Quantizer {
 
   Array quantized_input(Value node, Array x) {
     if (scheme_ != Scheme::kInt8 || node.is<ir::GroupedMatMul>() || as_dequantized(b_, x)) return x;
-    return node.is<ir::Convolution>() ? rounded_if_finite(x, ir::axes_between(1, x.rank()))
+    return node.is<ir::Convolution>() ? fake_quantize_if_finite(x, ir::axes_between(1, x.rank()))
                                       : x.sibling(b_.emit(ir::RoundRows{}, {x}));
   }
 

@@ -85,9 +85,9 @@ class QuantizerRaiser {
   RaisedQuantizers run(const ir::Graph& graph) && {
     const Rule rule = [this](Rewriter& b, Value node) {
       read_.clear();
-      const Value raised = node.is(kMul)               ? raise_fake_quantization(b, node)
-                           : ir::has_levels(node.op()) ? retype_zero_point(b, node)
-                                                       : raise_integer_matmul(b, node);
+      const Value raised = node.is(kMul)                              ? raise_fake_quantization(b, node)
+                           : ir::is_quantize_or_dequantize(node.op()) ? retype_zero_point(b, node)
+                                                                      : raise_integer_matmul(b, node);
       if (raised) frozen_.merge(read_);
       has_fired_ |= static_cast<bool>(raised);
       return raised;

@@ -149,7 +149,7 @@ Tensor ScaleLayout::lay_out(Value node, const Tensor& parameter, DType dtype) co
 }
 
 bool has_native_quantization(Value node, const Options& options) {
-  if (!ir::has_levels(node.op())) return false;
+  if (!ir::is_quantize_or_dequantize(node.op())) return false;
   const DType integers = integers_of(node);
   const DType floats = node.is<ir::Quantize>() ? node.input().dtype() : node.dtype();
   const std::optional<ScaleLayout> layout = ScaleLayout::of(node);
