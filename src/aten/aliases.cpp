@@ -30,7 +30,7 @@ Value Aliases::allocate(Value value) {
 
 Value Aliases::root_of(Value reference) {
   for (int64_t views = 0; ir::is_view(reference.op()) || reference.is<ir::Gather>(); reference = reference.input()) {
-    if (++views > limits::kViewChain.most) limits::kViewChain.refuse("a tensor");
+    if (++views > limits::kViewChain.max) limits::kViewChain.refuse("a tensor");
   }
   return reference;
 }

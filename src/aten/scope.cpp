@@ -52,7 +52,7 @@ Scope::Scope(ImportContext& context, const formats::RecordedGraph& graph, Mode m
 
 void Scope::import_calls() {
   context_.imported_calls += std::ssize(graph_.calls);
-  if (context_.imported_calls > limits::kCalls.most) limits::kCalls.refuse("the program");
+  if (context_.imported_calls > limits::kCalls.max) limits::kCalls.refuse("the program");
   for (const Call* call : live_.calls()) {
     const bool is_region = call->target == kAutocast || call->target == kGradMode;
     const auto step = [&] {

@@ -9,13 +9,13 @@
 namespace lowbeam {
 
 struct Limit {
-  int64_t most;
+  int64_t max;
   std::string_view unit;
   std::string_view remedy;
 
   /// Throws "`subject` has 17 axes, and the limit is 16; ..." if the amount is too large.
   void check(int64_t amount, std::string_view subject) const {
-    if (amount > most) refuse(amount, subject);
+    if (amount > max) refuse(amount, subject);
   }
   [[noreturn]] void refuse(int64_t amount, std::string_view subject) const;
   /// For a quantity that is checked as it grows, so that its total is never known.

@@ -25,7 +25,7 @@ std::string_view Scanner::rest() {
 }
 
 void Scanner::descend() {
-  if (++depth_ > limits::kNesting.most) limits::kNesting.refuse(what_);
+  if (++depth_ > limits::kNesting.max) limits::kNesting.refuse(what_);
 }
 
 bool Scanner::at_end() { return rest().empty(); }

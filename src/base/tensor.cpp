@@ -64,7 +64,7 @@ int64_t Tensor::bytes_spanned(DType dtype, std::span<const int64_t> shape, std::
   }
   int64_t elements = 1;
   for (const int64_t size : shape) {
-    if (__builtin_mul_overflow(elements, std::max<int64_t>(size, 1), &elements) || elements > limits::kElements.most) {
+    if (__builtin_mul_overflow(elements, std::max<int64_t>(size, 1), &elements) || elements > limits::kElements.max) {
       limits::kElements.refuse("a tensor of shape " + bracketed(shape));
     }
   }

@@ -41,7 +41,7 @@ class GraphReader {
  private:
   /// Lists, optionals and symbolic scalars nest the same unions, so one function reads them all.
   Argument read_tagged(std::string_view tag, Json value) {
-    if (++arguments_ > limits::kArguments.most) limits::kArguments.refuse("the program");
+    if (++arguments_ > limits::kArguments.max) limits::kArguments.refuse("the program");
     if (tag == "as_none") return {};
     if (tag == "as_tensor") return {.kind = Kind::kName, .text = value["name"].string()};
     if (tag == "as_name") return {.kind = Kind::kName, .text = value.string()};

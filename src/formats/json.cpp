@@ -35,8 +35,9 @@ std::string with_nonfinite_numbers_quoted(std::string_view text) {
 
 template <class Container>
 Container within_limit(Container container, std::string_view field) {
-  if (std::cmp_greater(container.size(), limits::kItems.most))
+  if (std::cmp_greater(container.size(), limits::kItems.max)) {
     limits::kItems.refuse("the JSON field " + in_quotes(field));
+  }
   return container;
 }
 
@@ -48,7 +49,7 @@ JsonDocument::JsonDocument(std::string_view text, std::string_view what) {
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   const auto document = std::make_shared<dom::document>();
   dom::parser parser;
-  if (parser.allocate(text.size(), limits::kNesting.most + 1) != simdjson::SUCCESS) throw std::bad_alloc();
+  if (parser.allocate(text.size(), limits::kNesting.max + 1) != simdjson::SUCCESS) throw std::bad_alloc();
   dom::element root;
   const auto parse = [&](std::string_view json) {
     return parser.parse_into_document(*document, json.empty() ? "" : json.data(), json.size()).get(root);

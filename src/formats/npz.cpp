@@ -31,7 +31,7 @@ Extents parse_shape(Scanner& in) {
   Extents shape;
   in.expect("(");
   in.items_until(")", [&] {
-    if (std::ssize(shape) == limits::kRank.most) limits::kRank.refuse("the array");
+    if (std::ssize(shape) == limits::kRank.max) limits::kRank.refuse("the array");
     shape.push_back(in.integer());
   });
   return shape;

@@ -154,7 +154,7 @@ class Unpickler {
       : read_storage_(read_storage),
         unknown_(unknown),
         rest_(pickle),
-        visits_left_(std::min(std::ssize(pickle), limits::kPickleLength.most)) {}
+        visits_left_(std::min(std::ssize(pickle), limits::kPickleLength.max)) {}
 
   std::vector<NamedTensor> tensors() && {
     collect(run(), "", 0);
@@ -171,7 +171,7 @@ class Unpickler {
   const Object& run() {
     int64_t executed = 0;
     for (auto opcode = number<Opcode>(); opcode != Opcode::kStop; opcode = number<Opcode>()) {
-      if (++executed > limits::kPickleLength.most) limits::kPickleLength.refuse(kSubject);
+      if (++executed > limits::kPickleLength.max) limits::kPickleLength.refuse(kSubject);
       execute(opcode);
     }
     return *pop();
@@ -247,7 +247,7 @@ class Unpickler {
 
   /// Strings only matter as names, so one that is too long for a name is ignored.
   static Object string(std::string_view text) {
-    return std::ssize(text) > limits::kNameLength.most ? Object() : Object{ObjectKind::kString, 0, text};
+    return std::ssize(text) > limits::kNameLength.max ? Object() : Object{ObjectKind::kString, 0, text};
   }
 
   static Object long_integer(std::string_view bytes) {
@@ -333,7 +333,7 @@ class Unpickler {
   }
 
   const Tensor& keep(Tensor tensor) {
-    if (std::ssize(tensors_) == limits::kItems.most) limits::kItems.refuse(kSubject);
+    if (std::ssize(tensors_) == limits::kItems.max) limits::kItems.refuse(kSubject);
     return tensors_.emplace_back(std::move(tensor));
   }
 
@@ -350,11 +350,11 @@ class Unpickler {
   void collect(const Object& object, const std::string& name, int depth) {
     // The memo lets a short pickle describe a cycle, an exponentially large tree, or one long name many times.
     constexpr int64_t kCharactersPerVisit = 64;
-    if (depth > limits::kNesting.most) limits::kNesting.refuse(kSubject);
+    if (depth > limits::kNesting.max) limits::kNesting.refuse(kSubject);
     visits_left_ -= 1 + std::ssize(name) / kCharactersPerVisit;
     if (visits_left_ < 0) fail("the pickle repeats its objects too often; {}", limits::kSaveAgain);
     if (object.kind == ObjectKind::kTensor) {
-      if (std::ssize(found_) == limits::kItems.most) limits::kItems.refuse(kSubject);
+      if (std::ssize(found_) == limits::kItems.max) limits::kItems.refuse(kSubject);
       limits::kNameLength.check(std::ssize(name), "a name in the pickle");
       found_.push_back({name, *object.tensor});
     }

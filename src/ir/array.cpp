@@ -17,7 +17,7 @@ Axes sorted_axes(const Array& x, Axes axes) {
 
 Term::Term(const Array& array) : builder_(&array.builder()), held_(array.value()) {}
 
-Array Term::beside(const Term& other) const {
+Array Term::to_array(const Term& other) const {
   if (builder_ != nullptr) return {*builder_, std::get<Value>(held_)};
   if (other.builder_ == nullptr) bug("neither operand is an array");
   Builder& b = *other.builder_;
@@ -79,12 +79,12 @@ Array Array::argsort(int axis, bool descending, std::optional<Expr> count) const
 }
 
 Array Array::binary(BinaryKind kind, const Term& a, const Term& b) {
-  const Arrays both = broadcast_together({a.beside(b), b.beside(a)});
+  const Arrays both = broadcast_together({a.to_array(b), b.to_array(a)});
   return both[0].sibling(both[0].builder().binary(kind, both[0], both[1]));
 }
 
 Array where(Array condition, const Term& yes, const Term& no) {
-  const Arrays all = broadcast_together({condition, yes.beside(no), no.beside(yes)});
+  const Arrays all = broadcast_together({condition, yes.to_array(no), no.to_array(yes)});
   return condition.sibling(condition.builder().emit(Select{}, values_of(all)));
 }
 

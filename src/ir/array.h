@@ -24,7 +24,7 @@ class Term {
   // NOLINTEND(*-explicit-*)
 
   /// Converts to an array. A number or size becomes one of rank 0, with the dtype of `other`, which must be an array.
-  Array beside(const Term& other) const;
+  Array to_array(const Term& other) const;
 
  private:
   Builder* builder_ = nullptr;
@@ -50,7 +50,7 @@ class Array {
   /// Wraps another value of the same builder.
   Array sibling(Value value) const { return {*builder_, value}; }
   /// An array of this dtype and shape, filled with `term`.
-  Array filled(const Term& term) const { return term.beside(*this).broadcast(shape()); }
+  Array filled(const Term& term) const { return term.to_array(*this).broadcast(shape()); }
   /// The int64 indices 0, 1, ... along `axis`, with size 1 along the other axes.
   Array positions(int axis) const;
 

@@ -34,7 +34,7 @@ Value Builder::emit(Op op, std::vector<Value> inputs) {
     if (x.type() == inferred.type && changes_nothing(op)) return x;
     if (x.is<Constant>()) return constant(x.as<Constant>()->value.cast(inferred.type.dtype), inferred.type.shape);
   }
-  if (std::ssize(*nodes_) == limits::kNodes.most) limits::kNodes.refuse("the graph");
+  if (std::ssize(*nodes_) == limits::kNodes.max) limits::kNodes.refuse("the graph");
   const int id = static_cast<int>(nodes_->size());
   const Value value(
       &nodes_->emplace_back(Node{std::move(op), std::move(inputs), std::move(inferred.type), origin_, id}));

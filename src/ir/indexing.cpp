@@ -59,7 +59,7 @@ Array pad(Array x, int axis, Expr before, Expr after, const Term& fill) {
   axis = x.normalize_axis(axis);
   if (before == 0 && after == 0) return x;
   const auto border = [&](Expr amount) {
-    return fill.beside(x).broadcast(with_size(x.shape(), axis, sym::max(amount, 0)));
+    return fill.to_array(x).broadcast(with_size(x.shape(), axis, sym::max(amount, 0)));
   };
   const Array grown = concat({border(before), x, border(after)}, axis);
   return grown.slice(axis, sym::max(-before, 0), x.size(axis) + before + after);

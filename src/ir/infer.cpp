@@ -18,8 +18,9 @@ void check_limits(const Type& type) {
   int64_t elements = 1;
   for (const Expr size : type.shape) {
     const int64_t factor = size.is_constant() ? std::max<int64_t>(size.constant_term(), 1) : 1;
-    if (factor > limits::kElements.max / elements)
+    if (factor > limits::kElements.max / elements) {
       limits::kElements.refuse("a tensor of shape " + shape_str(type.shape));
+    }
     elements *= factor;
   }
 }

@@ -22,7 +22,7 @@ Loops::Loops(const Graph& graph) : homes_(graph), bodies_{{kOutside, {}}} {
       for (const sym::Atom* symbol : sym::symbols_in(size)) add(own, open_by_symbol[symbol]);
     }
     if (const auto* carried = node.as<Carried>()) own.insert(carried->loop);
-    if (std::ssize(own) > limits::kNesting.most) limits::kNesting.refuse("a loop");
+    if (std::ssize(own) > limits::kNesting.max) limits::kNesting.refuse("a loop");
     if (std::ranges::any_of(own, [&](int loop) { return loop <= kOutside || closed.contains(loop); })) {
       fail("{} reads a value of a loop that is not running", name_of(node.op()));
     }

@@ -127,8 +127,8 @@ Expr operator*(Expr a, Expr b) {
 }
 
 Expr power(Expr base, Expr exponent) {
-  if (!exponent.is_constant() || !Range{0, limits::kDegree.most}.contains(exponent.constant_term())) {
-    fail("the exponent of a size must be a constant from 0 to {}, not {}", limits::kDegree.most, exponent.str());
+  if (!exponent.is_constant() || !Range{0, limits::kDegree.max}.contains(exponent.constant_term())) {
+    fail("the exponent of a size must be a constant from 0 to {}, not {}", limits::kDegree.max, exponent.str());
   }
   return product(std::vector(exponent.constant_term(), base));
 }

@@ -86,7 +86,7 @@ const Sum* intern_sum(std::vector<Term> terms) {
     }
     range = range + product;
   }
-  if (length > limits::kExpressionLength.most) limits::kExpressionLength.refuse("a size expression");
+  if (length > limits::kExpressionLength.max) limits::kExpressionLength.refuse("a size expression");
   const int64_t steps = steps_in(terms);
   return intern(Sum{std::move(terms), range}, steps);
 }

@@ -13,7 +13,7 @@ namespace lowbeam::sym {
 /// therefore bound both time and memory, while the small sizes that recur in every layer cost nothing.
 class WorkLimit {
  public:
-  explicit WorkLimit(int64_t steps = limits::kSizeWork.most);
+  explicit WorkLimit(int64_t steps = limits::kSizeWork.max);
   ~WorkLimit();
   WorkLimit(const WorkLimit&) = delete;
   WorkLimit& operator=(const WorkLimit&) = delete;

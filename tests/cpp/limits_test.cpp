@@ -64,7 +64,7 @@ TEST(Limits, NoCountOfElementsOverflows) {
 TEST(Limits, AGraphStopsGrowing) {
   Builder b;
   Value x = b.input("x", {kF32, {}});
-  for (int64_t count = 1; count < limits::kNodes.most; ++count) x = b.unary(UnaryKind::kNeg, x);
+  for (int64_t count = 1; count < limits::kNodes.max; ++count) x = b.unary(UnaryKind::kNeg, x);
   EXPECT_EQ(error_from([&] { b.unary(UnaryKind::kNeg, x); }),
             "the graph has more than 2000000 nodes, which is the limit; export the model in parts");
 }

@@ -39,7 +39,7 @@ bool blames_lowbeam(std::string_view message) {
 
 void try_input(std::span<const uint8_t> input) {
   // Reaching the real limit takes a minute under the sanitizers. The tests do that.
-  const sym::WorkLimit work_limit(limits::kSizeWork.most / 500);
+  const sym::WorkLimit work_limit(limits::kSizeWork.max / 500);
   std::vector<uint8_t> exact(input.begin(), input.end());  // `Bytes::allocate` pads, which would hide an overrun
   try {
     test_input({exact.data(), std::ssize(exact)});

@@ -50,8 +50,8 @@ Array sum_by_bin(Array bin, Array weights, Expr bins) {
 
 Array histc(Array x, Expr bins, double min, double max) {
   const Array values = x.flatten().cast(is_float(x.dtype()) ? x.dtype() : DType::kF64);
-  Array low = min == max && x.count() != 0 ? values.min({0}) : ir::Term(min).beside(values);
-  Array high = min == max && x.count() != 0 ? values.max({0}) : ir::Term(max).beside(values);
+  Array low = min == max && x.count() != 0 ? values.min({0}) : ir::Term(min).to_array(values);
+  Array high = min == max && x.count() != 0 ? values.max({0}) : ir::Term(max).to_array(values);
   const Array margin = (low == high).cast(values.dtype());
   low = low - margin;
   high = high + margin;

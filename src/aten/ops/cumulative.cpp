@@ -48,7 +48,7 @@ Arrays gradient(Array y, const std::vector<Operand>& spacing, const Dims& dims, 
   for (const int axis : dims.empty() ? ir::all_axes(y.rank()) : axes_of(dims, y.rank())) {
     if (spacing.size() > 1 && spacing.size() <= results.size()) fail("it needs a spacing for each dim");
     const Array given = spacing.empty()
-                            ? ir::Term(1).beside(y)
+                            ? ir::Term(1).to_array(y)
                             : y.sibling(spacing[spacing.size() == 1 ? 0 : results.size()].value).cast(y.dtype());
     const Array widths = given.rank() == 0 ? given.broadcast({y.size(axis) - 1}) : differences(given);
     results.push_back(slopes(y.move_axis(axis, -1), widths, edge_order).move_axis(-1, axis));

@@ -37,7 +37,7 @@ Array embedded(Array x, int64_t offset, int64_t first_dim, int64_t second_dim) {
   const Expr side = x.size(-1) + sym::max(offset, -Expr(offset));
   const Shape shape = with_new_axis(with_new_axis(ir::leading(x.shape(), 1), std::ranges::min(axes), side),
                                     std::ranges::max(axes), side);
-  return Diagonal(ir::Term(0).beside(x).broadcast(shape), offset, first_dim, second_dim).written(x);
+  return Diagonal(ir::Term(0).to_array(x).broadcast(shape), offset, first_dim, second_dim).written(x);
 }
 
 }  // namespace

@@ -64,7 +64,7 @@ Complex transform(Complex z, Shape lengths, Dims dims, FftKind kind, bool is_inv
     if (lengths[i] == -1) lengths[i] = own == FftKind::kToReal ? 2 * (size - 1) : size;
     z = transform_axis(z, axes[i], lengths[i], own, is_inverse);
   }
-  const Array divisor = pow(ir::Term(sym::product(lengths)).beside(z.re), scaling);
+  const Array divisor = pow(ir::Term(sym::product(lengths)).to_array(z.re), scaling);
   return each_part(z, [&](Array x) { return (x / divisor).cast(dtype); });
 }
 
@@ -81,7 +81,8 @@ void define_transform(Operators& ops, std::string_view name, FftKind kind, bool 
 struct Framing {
   Framing(Array like, Expr points, std::optional<Expr> hop, std::optional<Expr> length, const MaybeArray& given)
       : size(points), step(hop.value_or(sym::floor_div(points, 4))) {
-    const Array taper = given ? given->cast(like.dtype()) : ir::Term(1).beside(like).broadcast({length.value_or(size)});
+    const Array taper =
+        given ? given->cast(like.dtype()) : ir::Term(1).to_array(like).broadcast({length.value_or(size)});
     const Expr before = sym::floor_div(size - taper.size(0), 2);
     window = pad(taper, 0, before, size - taper.size(0) - before);
   }
@@ -95,7 +96,7 @@ struct Framing {
   Array overlapped(Array frames) const {
     const Array updates = frames.merge(-2, 2).move_axis(-1, 0);
     const Array zeros =
-        ir::Term(0).beside(frames).broadcast(with_size(updates.shape(), 0, size + step * (frames.size(-2) - 1)));
+        ir::Term(0).to_array(frames).broadcast(with_size(updates.shape(), 0, size + step * (frames.size(-2) - 1)));
     return scatter(zeros, {positions(frames.size(-2)).flatten()}, updates, ReduceKind::kSum).move_axis(0, -1);
   }
 

@@ -12,7 +12,7 @@ Array pad_axes(Array x, const Shape& amounts, const std::string& mode, std::opti
   if (amounts.size() % 2 != 0 || std::ssize(amounts) / 2 > x.rank()) {
     fail("it needs a pair of amounts for each padded axis");
   }
-  const Array value = fill ? x.sibling(fill->value).cast(x.dtype()) : ir::Term(0).beside(x);
+  const Array value = fill ? x.sibling(fill->value).cast(x.dtype()) : ir::Term(0).to_array(x);
   for (size_t i = 0; i < amounts.size(); i += 2) {
     const int axis = -1 - static_cast<int>(i / 2);
     x = mode == "constant" ? pad(x, axis, amounts[i], amounts[i + 1], value)

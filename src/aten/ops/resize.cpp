@@ -36,7 +36,7 @@ class AxisResizer {
  private:
   /// Input elements for each element of the result.
   Array scale() const {
-    const auto number = [this](const ir::Term& term) { return term.beside(targets_); };
+    const auto number = [this](const ir::Term& term) { return term.to_array(targets_); };
     if (aligns_corners_) return number((length_ - 1) * sym::less(1, count_)) / sym::max(count_ - 1, 1);
     return factor_ > 0 ? number(1 / factor_.value_or(1)) : number(length_) / count_;
   }

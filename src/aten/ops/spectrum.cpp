@@ -114,7 +114,7 @@ Complex bluestein(const Complex& z, Expr count, bool is_inverse) {
   });
   const Complex padded = each_part(z * chirp, [&](Array x) {
     const Array rows = x.merge(0, x.rank() - 1);
-    return ir::concat({rows, ir::Term(0).beside(x).broadcast({rows.size(0), period - length})}, 1);
+    return ir::concat({rows, ir::Term(0).to_array(x).broadcast({rows.size(0), period - length})}, 1);
   });
   const Complex convolved = from_digits(to_digits(padded, radices) * to_digits(filter, radices), radices);
   return each_part(first_columns(convolved, count) * first_columns(chirp, count),

@@ -131,7 +131,7 @@ class Quantizer {
     const Array given = Array(b_, operands[0]).widened();
     const Array is_infinite = abs(given).max({-1}) == ir::kInfinity;
     const Array x = where(is_infinite, where(abs(given) == ir::kInfinity, clamp(given, -1, 1), 0), given);
-    const Array magnitude = where(is_infinite, ir::kInfinity, ir::Term(1).beside(x));
+    const Array magnitude = where(is_infinite, ir::kInfinity, ir::Term(1).to_array(x));
 
     const Array scaled = quantized_input(node, (x * table.spread.value().flatten()).cast(node.dtype()));
     const Array product = matmul(scaled, table.values.transpose()).widened();
