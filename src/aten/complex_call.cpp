@@ -7,7 +7,7 @@ namespace {
 
 /// The operators that act on the real and imaginary parts separately, by the first name in each schema.
 // clang-format off
-constexpr auto kLinear = std::to_array<std::string_view>({
+constexpr auto kPerPartOperators = std::to_array<std::string_view>({
     "_to_copy", "add", "alias", "as_strided", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_to", "cat", "chunk",
     "clone", "constant_pad_nd", "contiguous", "copy", "cumsum", "diag", "diag_embed", "diagonal", "empty", "empty_like",
     "empty_strided", "expand", "expand_as", "fft_fftshift", "fft_ifftshift", "fill", "flatten", "flip", "full",
@@ -57,7 +57,8 @@ bool involves_complex(const Item& item) {
 
 Item apply_to_each_part(const Operator& op, Site& site, const List& arguments) {
   const std::string& text = op.schema.text;
-  if (std::ranges::count(kLinear, text.substr(0, text.find_first_of(".( "))) == 0 || text.starts_with("view.dtype")) {
+  if (std::ranges::count(kPerPartOperators, text.substr(0, text.find_first_of(".( "))) == 0 ||
+      text.starts_with("view.dtype")) {
     fail("it is not supported on complex numbers; work on torch.view_as_real of them");
   }
   const auto apply = [&](bool is_imaginary) {

@@ -11,7 +11,7 @@ namespace {
 using formats::RecordedSize;
 using formats::RecordedTensor;
 
-ir::Axes axes_of(const RecordedTensor& tensor) { return ir::all_axes(static_cast<int>(tensor.sizes.size())); }
+ir::Axes all_axes_of(const RecordedTensor& tensor) { return ir::all_axes(static_cast<int>(tensor.sizes.size())); }
 
 /// Whether the tensor is contiguous with its axes in this order. Data-dependent sizes and strides are assumed to match.
 bool is_dense(const RecordedTensor& tensor, const ir::Axes& order) {
@@ -28,7 +28,7 @@ bool is_dense(const RecordedTensor& tensor, const ir::Axes& order) {
 
 }  // namespace
 
-bool is_contiguous(const RecordedTensor& tensor) { return is_dense(tensor, axes_of(tensor)); }
+bool is_contiguous(const RecordedTensor& tensor) { return is_dense(tensor, all_axes_of(tensor)); }
 
 // A copy made by `reshape` is contiguous, whereas a view is contiguous exactly if its source is.
 bool was_viewed(const RecordedTensor& source, const RecordedTensor& result) {
@@ -36,13 +36,13 @@ bool was_viewed(const RecordedTensor& source, const RecordedTensor& result) {
   if (!std::ranges::equal(source.sizes, result.sizes, {}, &RecordedSize::value, &RecordedSize::value)) {
     return is_contiguous(source) == is_contiguous(result);
   }
-  return std::ranges::all_of(axes_of(source), [&](int axis) {
+  return std::ranges::all_of(all_axes_of(source), [&](int axis) {
     return source.sizes[axis].value == 1 || source.strides[axis].value == result.strides[axis].value;
   });
 }
 
 ir::Axes order_in_memory(const RecordedTensor& tensor) {
-  ir::Axes order = axes_of(tensor);
+  ir::Axes order = all_axes_of(tensor);
   if (is_dense(tensor, order)) return order;
   std::ranges::stable_sort(order, std::greater(), [&](int axis) { return tensor.strides[axis].value; });
   if (!is_dense(tensor, order)) {
