@@ -7,10 +7,10 @@ namespace {
 
 using enum DType;
 
-Placed dense(const Extents& sizes, DType dtype = kBF16) { return {dtype, sizes, dense_strides(sizes)}; }
+ConcreteView dense(const Extents& sizes, DType dtype = kBF16) { return {dtype, sizes, dense_strides(sizes)}; }
 
 TEST(GemmProblem, ALinearLayerIsTransposedTimesPlain) {
-  const Placed weight = {kBF16, {1, 768, 3072}, {0, 1, 768}};
+  const ConcreteView weight = {kBF16, {1, 768, 3072}, {0, 1, 768}};
   const GemmProblem problem = gemm_problem(dense({1, 128, 3072}), dense({1, 128, 768}), weight).value();
   EXPECT_EQ(problem.a, (ColumnMajor{768, 3072, 768, 0, 16, true}));
   EXPECT_EQ(problem.b, (ColumnMajor{768, 128, 768, 0, 16, false}));
@@ -18,10 +18,10 @@ TEST(GemmProblem, ALinearLayerIsTransposedTimesPlain) {
   EXPECT_FALSE(problem.c);
 }
 
-TEST(GemmProblem, HeadsAreReadAndWrittenWhereTheyLie) {
-  const Placed scores = dense({12, 7, 9}, kF32);
-  const Placed values = {kF32, {12, 9, 64}, {64, 2304, 1}, 1536};
-  const Placed joined = {kF32, {12, 7, 64}, {64, 768, 1}};
+TEST(GemmProblem, HeadsAreReadAndWrittenInPlace) {
+  const ConcreteView scores = dense({12, 7, 9}, kF32);
+  const ConcreteView values = {kF32, {12, 9, 64}, {64, 2304, 1}, 1536};
+  const ConcreteView joined = {kF32, {12, 7, 64}, {64, 768, 1}};
   const GemmProblem problem = gemm_problem(joined, scores, values, dense({12, 7, 64}, kF32)).value();
   EXPECT_EQ(problem.batches, 12);
   EXPECT_EQ(problem.a, (ColumnMajor{64, 9, 2304, 64, 16, false}));
@@ -31,16 +31,16 @@ TEST(GemmProblem, HeadsAreReadAndWrittenWhereTheyLie) {
 }
 
 TEST(GemmProblem, AnAxisOfSizeOneHasAnyStride) {
-  const Placed row = {kF16, {1, 1, 8}, {0, 0, 1}, 1};
-  const Placed column = {kF16, {1, 8, 1}, {0, 24, 0}};
+  const ConcreteView row = {kF16, {1, 1, 8}, {0, 0, 1}, 1};
+  const ConcreteView column = {kF16, {1, 8, 1}, {0, 24, 0}};
   const GemmProblem problem = gemm_problem({kF16, {1, 1, 1}, {0, 0, 0}}, row, column).value();
   EXPECT_EQ(problem.a, (ColumnMajor{1, 8, 24, 0, 16, false}));
   EXPECT_EQ(problem.b, (ColumnMajor{8, 1, 8, 0, 2, false}));
   EXPECT_EQ(problem.d, (ColumnMajor{1, 1, 1, 0, 2, false}));
 }
 
-TEST(GemmProblem, RefusesWhatHasNoLeadingDimension) {
-  const Placed square = dense({1, 4, 4});
+TEST(GemmProblem, RefusesLayoutsWithoutALeadingDimension) {
+  const ConcreteView square = dense({1, 4, 4});
   for (const Extents& strides :
        {Extents{0, 2, 1}, Extents{0, 0, 1}, Extents{0, 8, 2}, Extents{0, int64_t{1} << 31, 1}}) {
     EXPECT_FALSE(gemm_problem(square, {kBF16, square.sizes, strides}, square));
@@ -50,9 +50,9 @@ TEST(GemmProblem, RefusesWhatHasNoLeadingDimension) {
 }
 
 TEST(AttentionProblem, StridesArePositiveMultiplesOfSixteenBytes) {
-  const Placed queries = {kF16, {1, 6, 5, 32}, {0, 32, 192, 1}};
-  const Placed keys = {kF16, {1, 2, 9, 32}, {0, 32, 64, 1}, 8};
-  const Placed bias = {kF16, {1, 1, 5, 9}, {0, 0, 16, 1}};
+  const ConcreteView queries = {kF16, {1, 6, 5, 32}, {0, 32, 192, 1}};
+  const ConcreteView keys = {kF16, {1, 2, 9, 32}, {0, 32, 64, 1}, 8};
+  const ConcreteView bias = {kF16, {1, 1, 5, 9}, {0, 0, 16, 1}};
   const AttentionProblem problem =
       attention_problem(std::vector{queries, queries, keys, keys, bias}, 0.5, false).value();
   EXPECT_EQ(problem.queries, (Strided{kF16, {1, 6, 5, 32}, {960, 32, 192, 1}}));
@@ -62,15 +62,16 @@ TEST(AttentionProblem, StridesArePositiveMultiplesOfSixteenBytes) {
 }
 
 TEST(AttentionProblem, RefusesWhatCudnnCannotRead) {
-  const Placed good = dense({2, 2, 4, 8});
-  for (const Placed& keys : {Placed{kBF16, good.sizes, good.strides, 4}, Placed{kBF16, good.sizes, {96, 48, 12, 1}},
-                             Placed{kBF16, good.sizes, {0, 32, 8, 1}}, Placed{kBF16, good.sizes, {128, 64, 16, 2}},
-                             dense({2, 2, 1, 8}), dense({2, 2, 0, 8})}) {
+  const ConcreteView good = dense({2, 2, 4, 8});
+  for (const ConcreteView& keys :
+       {ConcreteView{kBF16, good.sizes, good.strides, 4}, ConcreteView{kBF16, good.sizes, {96, 48, 12, 1}},
+        ConcreteView{kBF16, good.sizes, {0, 32, 8, 1}}, ConcreteView{kBF16, good.sizes, {128, 64, 16, 2}},
+        dense({2, 2, 1, 8}), dense({2, 2, 0, 8})}) {
     EXPECT_FALSE(attention_problem(std::vector{good, good, keys, keys}, 1, false));
   }
 }
 
-TEST(ConvolutionProblem, ChannelsLastIsSaidByStrides) {
+TEST(ConvolutionProblem, ChannelsLastIsExpressedByStrides) {
   const ir::PatchMatMul op = {{3, 5}, {{2, 1}, {1, 2}, {1, 0}, {1, 3}}, 2, kF16};
   const ConvolutionProblem problem = convolution_problem(op, dense({4, 5, 6, 16}), dense({4, 10, 11, 8})).value();
   EXPECT_EQ(problem.input, (Strided{kBF16, {4, 8, 10, 11}, {880, 1, 88, 8}}));

@@ -30,7 +30,7 @@ struct FaultSite {
 struct Plan : plan::Outline {
   std::vector<std::unique_ptr<const Step>> steps{};
   /// For each step, whether it touches an input or an output, whose addresses change from call to call.
-  std::vector<bool> touches_call{};
+  std::vector<bool> touches_io{};
   std::vector<WeightBuffer> weights{};
   std::vector<FaultSite> faults{};
   /// Each once.

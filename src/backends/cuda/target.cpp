@@ -12,7 +12,7 @@ namespace {
 
 using ir::Value;
 
-bool suits_cudnn(const ir::Attention& op, Value node) {
+bool fits_cudnn(const ir::Attention& op, Value node) {
   const auto is_head_width = [](ir::Expr size) {
     return size.is_constant() && size.constant_term() % 8 == 0 && size != 0 && size.constant_term() <= 256;
   };
@@ -29,7 +29,7 @@ bool is_legal(Value node, Libraries libraries) {
   if (node.is<ir::MatMul>()) return libraries != Libraries::kNone && is_float(node.dtype());
   if (node.is<ir::Linear>()) return has_all && compute_type(node.dtype()) == DType::kF32;
   if (node.is<ir::Attention>() && node.size(-2) == 1) return compute_type(node.dtype()) == DType::kF32;
-  if (const auto* attention = node.as<ir::Attention>()) return has_all && suits_cudnn(*attention, node);
+  if (const auto* attention = node.as<ir::Attention>()) return has_all && fits_cudnn(*attention, node);
   if (node.is<ir::PatchMatMul>()) return has_all && node.rank() <= 5;
   if (node.is<ir::Norm>()) return node.inputs().size() == 1;
   return passes::has_row_form(node) && !node.is<ir::Convolution>() && !node.is<ir::Pool>() &&

@@ -29,7 +29,7 @@ std::vector<View> merged_views(const plan::Task& task) {
 }
 
 /// How a kernel shares out the work.
-struct Form {
+struct Variant {
   int width;
   /// 0 if a thread has just one pack, and no rows are needed.
   int team;
@@ -37,15 +37,19 @@ struct Form {
 
 class FusedWriter {
  public:
-  FusedWriter(Lowering& lowering, const plan::Task& task, const std::vector<View>& views, Form form)
-      : out_(lowering, "teams.cuh"), task_(task), views_(views), form_(form), columns_(views.back().shape.back()) {}
+  FusedWriter(Lowering& lowering, const plan::Task& task, const std::vector<View>& views, Variant variant)
+      : out_(lowering, "teams.cuh"),
+        task_(task),
+        views_(views),
+        variant_(variant),
+        columns_(views.back().shape.back()) {}
 
   Kernel write() && {
     ir::Shape shape = ir::leading(views_[0].shape, 1);
-    if (form_.team == 0) shape.push_back(sym::floor_div(columns_, form_.width));
-    KernelWriter::Indices row = form_.team == 0 ? out_.each_thread(shape) : out_.each_team(shape, form_.team);
-    if (form_.team == 0) {
-      out_.line("const i64 column = {} * {};", row.back(), form_.width);
+    if (variant_.team == 0) shape.push_back(sym::floor_div(columns_, variant_.width));
+    KernelWriter::Indices row = variant_.team == 0 ? out_.each_thread(shape) : out_.each_team(shape, variant_.team);
+    if (variant_.team == 0) {
+      out_.line("const i64 column = {} * {};", row.back(), variant_.width);
       row.pop_back();
     }
     rows_.push_back(out_.writing(views_[0], row));
@@ -54,7 +58,7 @@ class FusedWriter {
     for (const Value member : task_.group.members) write_statistics(member);
     const Value root = task_.headline();
     if (!task_.group.members.empty() && root.is<ir::Reduce>()) {
-      out_.line("if (is_live && threadIdx.x % {} == 0) *{} = narrow<{}>({});", form_.team, rows_[0],
+      out_.line("if (is_live && threadIdx.x % {} == 0) *{} = to_storage<{}>({});", variant_.team, rows_[0],
                 type_name(root.dtype()), statistic(root, "total"));
     } else {
       write_result(root);
@@ -64,11 +68,11 @@ class FusedWriter {
 
  private:
   /// An element of a row, as expressions for the first column of its pack and for its place in that.
-  struct Place {
+  struct Position {
     std::string column = "column";
     std::string lane = "lane";
 
-    auto operator<=>(const Place&) const = default;
+    auto operator<=>(const Position&) const = default;
   };
 
   std::string statistic(Value node, std::string_view stem) const {
@@ -77,20 +81,20 @@ class FusedWriter {
 
   /// Whether one thread, or the team, may add so many terms that their rounding errors would pile up.
   bool has_long_sums() const {
-    constexpr int64_t kMostPerThread = 32;
-    constexpr int64_t kMostPerTeam = 4096;
-    return columns_.range().max > std::min(kMostPerThread * form_.team, kMostPerTeam);
+    constexpr int64_t kMaxPerThread = 32;
+    constexpr int64_t kMaxPerTeam = 4096;
+    return columns_.range().max > std::min(kMaxPerThread * variant_.team, kMaxPerTeam);
   }
 
   void write_statistics(Value node) {
     const std::string_view real = type_name(compute_type(node.dtype()));
     const auto total = [&](std::string_view stem, ReduceKind kind, const std::string& term) {
       std::string name = statistic(node, stem);
-      out_.line("auto {} = wide({});", name, literal(identity_element(kind, compute_type(node.dtype()))));
+      out_.line("auto {} = to_compute({});", name, literal(identity_element(kind, compute_type(node.dtype()))));
       const bool compensates = kind == ReduceKind::kSum && is_float(node.dtype()) && has_long_sums();
       if (compensates) out_.line("{} {}_excess = 0;", real, name);
       write_pass(node.input(), [&](const std::string& x) {
-        out_.line("const auto x = wide({});", x);
+        out_.line("const auto x = to_compute({});", x);
         if (compensates) {
           out_.line("add_compensated({0}, {0}_excess, {1});", name, term);
         } else {
@@ -98,15 +102,15 @@ class FusedWriter {
         }
       });
       // The last digit of a mean shows beside a small variance. That of a softmax's sum is not worth slow doubles.
-      const bool is_wide = compensates && !node.is<ir::Softmax>();
-      const std::string share = is_wide ? fmt::format("static_cast<double>({0}) - {0}_excess", name) : name;
-      out_.line("{} = across_team<{}>({}, by_{}());", name, form_.team, share, name_of(kind));
+      const bool in_double = compensates && !node.is<ir::Softmax>();
+      const std::string partial = in_double ? fmt::format("static_cast<double>({0}) - {0}_excess", name) : name;
+      out_.line("{} = team_all_reduce<{}>({}, by_{}());", name, variant_.team, partial, name_of(kind));
       return name;
     };
     if (const auto* reduce = node.as<ir::Reduce>()) total("total", reduce->kind, "x");
     if (node.is<ir::Softmax>()) {
-      const std::string peak = total("shift", ReduceKind::kMax, "x");
-      out_.line("{0} = 1 / {0};", total("scale", ReduceKind::kSum, "exp(x - " + peak + ")"));
+      const std::string row_max = total("shift", ReduceKind::kMax, "x");
+      out_.line("{0} = 1 / {0};", total("scale", ReduceKind::kSum, "exp(x - " + row_max + ")"));
     }
     if (const auto* norm = node.as<ir::Norm>()) {
       const std::string count = fmt::format("static_cast<{}>({})", real, out_.size(columns_));
@@ -118,71 +122,73 @@ class FusedWriter {
   }
 
   void write_result(Value root) {
-    if (form_.team != 0) out_.line("if (!is_live) return;");
-    out_.line("Pack<{}, {}> result;", type_name(views_[0].dtype), form_.width);
+    if (variant_.team != 0) out_.line("if (!is_live) return;");
+    out_.line("Pack<{}, {}> result;", type_name(views_[0].dtype), variant_.width);
     write_pass(
         root, [&](const std::string& x) { out_.line("result.at[lane] = {};", x); },
         fmt::format("store({} + {}, result);", rows_[0], out_.offset({&views_[0].strides.back(), 1}, {"column"})));
   }
 
   /// `take` writes what becomes of each element of the node that this thread has. `after` follows each pack.
-  void write_pass(Value node, FunctionRef<void(const std::string&)> take, const std::string& after = "") {
+  void write_pass(Value node, FunctionRef<void(const std::string&)> consume, const std::string& after = "") {
     pack_lines_.clear(), lane_lines_.clear(), packs_.clear(), elements_.clear();
     const std::string x = element(node, {});
-    if (form_.team != 0) open_row_loop();
+    if (variant_.team != 0) open_row_loop();
     for (const std::string& text : pack_lines_) out_.line("{}", text);
     out_.line("#pragma unroll");
-    out_.line("for (int lane = 0; lane < {}; ++lane) {{", form_.width);
+    out_.line("for (int lane = 0; lane < {}; ++lane) {{", variant_.width);
     for (const std::string& text : lane_lines_) out_.line("{}", text);
-    take(x);
+    consume(x);
     out_.line("}}");
     if (!after.empty()) out_.line("{}", after);
-    if (form_.team != 0) out_.line("}}");
+    if (variant_.team != 0) out_.line("}}");
   }
 
   void open_row_loop() {
-    constexpr int kMostUnrolled = 4;
-    const int stretch = form_.team * form_.width;
-    const Expr turns = sym::ceil_div(columns_, stretch);
-    out_.line("#pragma unroll{}", !turns.is_constant() || turns.constant_term() > kMostUnrolled ? " 2" : "");
-    out_.line("for (i64 turn = 0; turn < {}; ++turn) {{", out_.size(turns));
-    out_.line("const i64 column = turn * {} + threadIdx.x % {} * {};", stretch, form_.team, form_.width);
-    if (sym::mod(columns_, stretch) != 0) out_.line("if (column >= {}) break;", out_.size(columns_));
+    constexpr int kMaxUnrolled = 4;
+    const int team_columns = variant_.team * variant_.width;
+    const Expr iterations = sym::ceil_div(columns_, team_columns);
+    out_.line("#pragma unroll{}", !iterations.is_constant() || iterations.constant_term() > kMaxUnrolled ? " 2" : "");
+    out_.line("for (i64 iteration = 0; iteration < {}; ++iteration) {{", out_.size(iterations));
+    out_.line("const i64 column = iteration * {} + threadIdx.x % {} * {};", team_columns, variant_.team,
+              variant_.width);
+    if (sym::mod(columns_, team_columns) != 0) out_.line("if (column >= {}) break;", out_.size(columns_));
   }
 
   /// A variable that has the element in its own dtype, so that it is rounded just where the graph says.
-  std::string element(Value node, const Place& place) {
-    if (const auto known = elements_.find({node.id(), place}); known != elements_.end()) return known->second;
+  std::string element(Value node, const Position& position) {
+    if (const auto known = elements_.find({node.id(), position}); known != elements_.end()) return known->second;
     const auto operand = std::ranges::find(task_.operands, node, &std::pair<Value, View>::first);
-    const std::string formula = operand != task_.operands.end()
-                                    ? loaded(operand - task_.operands.begin() + 1, place)
-                                    : fmt::format("narrow<{}>({})", type_name(node.dtype()), computed(node, place));
+    const std::string formula =
+        operand != task_.operands.end()
+            ? loaded(operand - task_.operands.begin() + 1, position)
+            : fmt::format("to_storage<{}>({})", type_name(node.dtype()), computed(node, position));
     const std::string name = fmt::format("v{}", elements_.size());
     lane_lines_.push_back(fmt::format("const auto {} = {};", name, formula));
-    return elements_[{node.id(), place}] = name;
+    return elements_[{node.id(), position}] = name;
   }
 
-  std::string loaded(size_t slot, const Place& place) {
+  std::string loaded(size_t slot, const Position& position) {
     const Expr stride = views_[slot].strides.back();
     if (stride != 1) {
       return fmt::format("{}[{}]", rows_[slot],
-                         out_.offset({&stride, 1}, {"(" + place.column + " + " + place.lane + ")"}));
+                         out_.offset({&stride, 1}, {"(" + position.column + " + " + position.lane + ")"}));
     }
-    const auto [pack, is_new] = packs_.try_emplace({slot, place.column}, fmt::format("pack{}", packs_.size()));
+    const auto [pack, is_new] = packs_.try_emplace({slot, position.column}, fmt::format("pack{}", packs_.size()));
     if (is_new) {
-      pack_lines_.push_back(
-          fmt::format("const auto {} = load<{}>({} + {});", pack->second, form_.width, rows_[slot], place.column));
+      pack_lines_.push_back(fmt::format("const auto {} = load<{}>({} + {});", pack->second, variant_.width, rows_[slot],
+                                        position.column));
     }
-    return fmt::format("{}.at[{}]", pack->second, place.lane);
+    return fmt::format("{}.at[{}]", pack->second, position.lane);
   }
 
-  std::string computed(Value node, const Place& place) {
-    if (node.is<ir::Iota>()) return place.column + " + " + place.lane;
+  std::string computed(Value node, const Position& position) {
+    if (node.is<ir::Iota>()) return position.column + " + " + position.lane;
     if (const auto* size = node.as<ir::SizeValue>()) return out_.size(size->size);
-    if (const auto* turn = node.as<ir::RotateHalf>()) return turned(node.input(), turn->span, place);
+    if (const auto* rotate = node.as<ir::RotateHalf>()) return rotated(node.input(), rotate->span, position);
 
     std::vector<std::string> in;
-    for (const Value input : node.inputs()) in.push_back("wide(" + element(input, place) + ")");
+    for (const Value input : node.inputs()) in.push_back("to_compute(" + element(input, position) + ")");
     if (node.is<ir::Cast>()) return in[0];
     if (node.is<ir::Select>()) return fmt::format("{} ? {} : {}", in[0], in[1], in[2]);
     if (node.is<ir::Softmax>()) {
@@ -202,19 +208,19 @@ class FusedWriter {
   }
 
   /// The other run lies in the same pack, or has the same lanes of another.
-  std::string turned(Value operand, int64_t span, const Place& place) {
-    const bool is_in_pack = span < form_.width;
-    const std::string& moved = is_in_pack ? place.lane : place.column;
+  std::string rotated(Value operand, int64_t span, const Position& position) {
+    const bool is_in_pack = span < variant_.width;
+    const std::string& moved = is_in_pack ? position.lane : position.column;
     const std::string is_first = fmt::format("({} / {} % 2 == 0)", moved, span);
-    Place other = place;
+    Position other = position;
     (is_in_pack ? other.lane : other.column) = fmt::format("({} + ({} ? {} : {}))", moved, is_first, span, -span);
-    return fmt::format("{0} ? -wide({1}) : wide({1})", is_first, element(operand, other));
+    return fmt::format("{0} ? -to_compute({1}) : to_compute({1})", is_first, element(operand, other));
   }
 
   KernelWriter out_;
   const plan::Task& task_;
   const std::vector<View>& views_;
-  Form form_;
+  Variant variant_;
   Expr columns_;
   /// A pointer into each view.
   std::vector<std::string> rows_;
@@ -223,7 +229,7 @@ class FusedWriter {
   std::vector<std::string> pack_lines_;
   std::vector<std::string> lane_lines_;
   std::map<std::pair<size_t, std::string>, std::string> packs_;
-  std::map<std::pair<int, Place>, std::string> elements_;
+  std::map<std::pair<int, Position>, std::string> elements_;
 };
 
 /// The widest first. The last suits any sizes.
@@ -231,9 +237,9 @@ std::vector<Packing> packings_for(const plan::Task& task, std::span<const View> 
   const bool reduces = !task.group.members.empty() && task.group.root().is<ir::Reduce>();
   int widest = reduces || views[0].strides.back() == 1 ? 8 : 1;
   for (const Value member : task.group.members) {
-    const auto* turn = member.as<ir::RotateHalf>();
-    if (turn != nullptr && !std::has_single_bit<uint64_t>(turn->span)) {
-      widest = static_cast<int>(std::min<int64_t>(widest, turn->span & -turn->span));
+    const auto* rotate = member.as<ir::RotateHalf>();
+    if (rotate != nullptr && !std::has_single_bit<uint64_t>(rotate->span)) {
+      widest = static_cast<int>(std::min<int64_t>(widest, rotate->span & -rotate->span));
     }
   }
   const Packing best = Packing::of(views, widest);
@@ -247,8 +253,8 @@ std::vector<std::pair<int, Expr>> teams_for(const plan::Task& task, std::span<co
   if (std::ranges::none_of(task.group.members, needs_statistics)) return {{0, 1}};
   const Expr columns = views.back().shape.back();
   // Where rows run across memory, it is neighbouring rows that a warp can read together.
-  const bool runs_across = std::ranges::none_of(views, [](const View& view) { return view.strides.back() == 1; });
-  if (runs_across && columns.range().max <= kShort && views[0].rank() > 1) return {{1, 1}};
+  const bool is_strided = std::ranges::none_of(views, [](const View& view) { return view.strides.back() == 1; });
+  if (is_strided && columns.range().max <= kShort && views[0].rank() > 1) return {{1, 1}};
   if (columns.is_constant()) return {{team_for(columns.constant_term() / width), 1}};
   const std::pair<int, Expr> usual = {team_for(std::min(columns.range().max, kShort) / width), 1};
   if (columns.range().max <= kLong) return {usual};

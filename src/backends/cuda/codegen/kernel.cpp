@@ -18,9 +18,9 @@ class KernelStep : public Step {
   explicit KernelStep(std::vector<Kernel> kernels) : kernels_(std::move(kernels)) {}
 
   Launch prepare(Context& context, const sym::Bindings& sizes) const override {
-    const auto suits = [&](const Kernel& candidate) { return sizes.evaluate(candidate.condition) != 0; };
-    const auto kernel = std::ranges::find_if(kernels_, suits);
-    if (kernel == kernels_.end()) bug("no form of {} suits these sizes", kernels_.front().source.name);
+    const auto fits = [&](const Kernel& candidate) { return sizes.evaluate(candidate.condition) != 0; };
+    const auto kernel = std::ranges::find_if(kernels_, fits);
+    if (kernel == kernels_.end()) bug("no variant of {} fits these sizes", kernels_.front().source.name);
     std::vector<int64_t> numbers;
     for (const Kernel::Argument& argument : kernel->arguments) {
       const auto* address = std::get_if<Address>(&argument);
@@ -65,7 +65,7 @@ void add_kernel(Lowering& lowering, KernelWriter out, const plan::Task& task, st
 }
 
 std::string_view type_name(DType dtype) {
-  constexpr std::array kNames = {"flag", "u8", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64"};
+  constexpr std::array kNames = {"bool8", "u8", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64"};
   return kNames[static_cast<size_t>(dtype)];
 }
 
@@ -129,15 +129,15 @@ KernelWriter::Indices KernelWriter::unravel(const std::string& position, std::sp
   for (size_t axis = shape.size(); axis-- > 0;) {
     indices[axis] = fmt::format("i_{}", axis);
     line("const i64 {} = {};", indices[axis],
-         axis == 0 ? "position" : fmt::format("split_off(position, {})", size(shape[axis])));
+         axis == 0 ? "position" : fmt::format("pop_index(position, {})", size(shape[axis])));
   }
   return indices;
 }
 
 KernelWriter::Indices KernelWriter::each_thread(std::span<const Expr> shape) {
   kernel_.threads = sym::product(shape);
-  line("if (thread_number() >= {}) return;", size(kernel_.threads));
-  return unravel("thread_number()", shape);
+  line("if (global_thread_id() >= {}) return;", size(kernel_.threads));
+  return unravel("global_thread_id()", shape);
 }
 
 KernelWriter::Indices KernelWriter::each_team(std::span<const Expr> shape, int team, bool is_whole_block) {
@@ -148,13 +148,13 @@ KernelWriter::Indices KernelWriter::each_team(std::span<const Expr> shape, int t
     line("constexpr bool is_live = true;");
     return unravel("blockIdx.x", shape);
   }
-  line("const bool is_live = thread_number() < {};", size(kernel_.threads));
-  return unravel(fmt::format("is_live ? thread_number() / {} : 0", team), shape);
+  line("const bool is_live = global_thread_id() < {};", size(kernel_.threads));
+  return unravel(fmt::format("is_live ? global_thread_id() / {} : 0", team), shape);
 }
 
 Kernel KernelWriter::finish(std::string_view name) && {
-  constexpr size_t kLongestName = 80;
-  kernel_.source.name = fmt::format("lowbeam_{}", name.substr(0, kLongestName));
+  constexpr size_t kMaxNameLength = 80;
+  kernel_.source.name = fmt::format("lowbeam_{}", name.substr(0, kMaxNameLength));
   std::ranges::replace(kernel_.source.name, '+', '_');
   kernel_.source.text =
       fmt::format("#include \"{}\"\n\nextern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n", header_,

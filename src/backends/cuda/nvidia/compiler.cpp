@@ -46,12 +46,12 @@ class Compiler {
     int major = 0;
     int minor = 0;
     LOWBEAM_NVRTC(nvrtcVersion, &major, &minor);
-    setting_ = fmt::format("{}.{} {}\n{}", major, minor, join(options_, std::identity(), " "),
-                           join(kHeaderTexts, std::identity(), ""));
+    key_prefix_ = fmt::format("{}.{} {}\n{}", major, minor, join(options_, std::identity(), " "),
+                              join(kHeaderTexts, std::identity(), ""));
   }
 
   std::string binary_of(const Source& source) const {
-    const CachedKernel cached(setting_ + source.text);
+    const CachedKernel cached(key_prefix_ + source.text);
     if (std::optional<std::string> binary = cached.read()) return std::move(*binary);
     std::string binary = compile(source);
     cached.write(binary);
@@ -82,7 +82,7 @@ class Compiler {
   int architecture_;
   std::vector<std::string> options_;
   /// All that a binary depends on, bar its own source.
-  std::string setting_;
+  std::string key_prefix_;
 };
 
 }  // namespace

@@ -93,10 +93,10 @@ auto add_input(const Graph& graph, const Strided& array, size_t operand) {
 
 // Releases differ in which of these steps refuses a graph, and in the code that they give. So any failure is a refusal.
 std::optional<Solution> solution_of(const Graph& graph, const std::shared_ptr<void>& handle,
-                                    const std::vector<fe::NumericalNote_t>& barred) {
+                                    const std::vector<fe::NumericalNote_t>& excluded) {
   const auto passes = [](const auto& step) { return outcome_of(step).is_good(); };
   const auto choose = [&] {
-    return graph->deselect_numeric_notes(barred).deselect_workspace_greater_than(kMaxDnnWorkspace).check_support();
+    return graph->deselect_numeric_notes(excluded).deselect_workspace_greater_than(kMaxDnnWorkspace).check_support();
   };
   int64_t workspace = 0;
   if (!passes([&] { return graph->validate(); }) ||
@@ -107,12 +107,12 @@ std::optional<Solution> solution_of(const Graph& graph, const std::shared_ptr<vo
       !passes([&] { return graph->get_workspace_size(workspace); })) {
     return std::nullopt;
   }
-  const auto start = [graph, handle](std::span<void* const> operands, void* room, Stream stream) {
+  const auto start = [graph, handle](std::span<void* const> operands, void* scratch, Stream stream) {
     auto* own = static_cast<cudnnHandle_t>(handle.get());
     check(LOWBEAM_FROM(cudnn(), cudnnSetStream)(own, native(stream)), "cudnnSetStream");
     std::unordered_map<int64_t, void*> addresses;
     for (size_t i = 0; i < operands.size(); ++i) addresses[id_of(i)] = operands[i];
-    const fe::error_t outcome = outcome_of([&] { return graph->execute(own, addresses, room); });
+    const fe::error_t outcome = outcome_of([&] { return graph->execute(own, addresses, scratch); });
     if (outcome.is_bad()) fail("cuDNN failed: {}", printable(outcome.err_msg));
   };
   return Solution{workspace, start};
@@ -154,9 +154,9 @@ std::optional<Solution> Dnn::solve(const ConvolutionProblem& problem) const {
   describe(*result, problem.result, 0).set_output(true);
 
   using enum fe::NumericalNote_t;
-  std::vector barred = {DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION, NONDETERMINISTIC};
-  if (problem.result.dtype == DType::kF32 && !allows_tf32_) barred.push_back(TENSOR_CORE);
-  return solution_of(graph, handle_, barred);
+  std::vector excluded = {DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION, NONDETERMINISTIC};
+  if (problem.result.dtype == DType::kF32 && !allows_tf32_) excluded.push_back(TENSOR_CORE);
+  return solution_of(graph, handle_, excluded);
 }
 
 }  // namespace lowbeam::cuda

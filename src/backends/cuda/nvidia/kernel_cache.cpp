@@ -29,8 +29,8 @@ fs::path cache_folder() {
 
 }  // namespace
 
-CachedKernel::CachedKernel(std::string_view recipe) {
-  if (const fs::path folder = cache_folder(); !folder.empty()) path_ = folder / digest_of(recipe);
+CachedKernel::CachedKernel(std::string_view key) {
+  if (const fs::path folder = cache_folder(); !folder.empty()) path_ = folder / digest_of(key);
 }
 
 // A file is the binary's digest, and then the binary.

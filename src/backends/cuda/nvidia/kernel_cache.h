@@ -11,7 +11,7 @@ namespace lowbeam::cuda {
 class CachedKernel {
  public:
   /// `recipe` is all that the binary depends on.
-  explicit CachedKernel(std::string_view recipe);
+  explicit CachedKernel(std::string_view key);
 
   std::optional<std::string> read() const;
   void write(std::string_view binary) const;

@@ -25,11 +25,11 @@ class Library {
 
 }  // namespace lowbeam::cuda
 
-#define LOWBEAM_SPELLING(name) #name
+#define LOWBEAM_STRINGIFY(name) #name
 
 /// The function of a `Library` that a header declares. Many names are macros for one with a version, which this finds.
-#define LOWBEAM_FROM(library, name)                                                                             \
-  [] {                                                                                                          \
-    static const auto kFound = reinterpret_cast<decltype(&(name))>((library).function(LOWBEAM_SPELLING(name))); \
-    return kFound;                                                                                              \
+#define LOWBEAM_FROM(library, name)                                                                              \
+  [] {                                                                                                           \
+    static const auto kFound = reinterpret_cast<decltype(&(name))>((library).function(LOWBEAM_STRINGIFY(name))); \
+    return kFound;                                                                                               \
   }()

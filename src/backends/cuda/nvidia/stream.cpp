@@ -46,26 +46,27 @@ double Event::seconds_since(const Event& earlier) const {
 }
 
 // A failure that is not the capture's own comes up again, and is reported, when the work is started directly.
-std::optional<Recording> Recording::of(Stream stream, FunctionRef<void()> start) {
+std::optional<CudaGraph> CudaGraph::capture(Stream stream, FunctionRef<void()> start) {
   LOWBEAM_DRIVER(cuStreamBeginCapture, native(stream), CU_STREAM_CAPTURE_MODE_RELAXED);
-  bool is_whole = true;
+  bool is_complete = true;
   try {
     start();
   } catch (const std::exception&) {
-    is_whole = false;
+    is_complete = false;
   }
   CUgraph graph = nullptr;
   if (LOWBEAM_FROM(driver(), cuStreamEndCapture)(native(stream), &graph) != CUDA_SUCCESS) return std::nullopt;
   CUgraphExec executable = nullptr;
-  is_whole = is_whole && LOWBEAM_FROM(driver(), cuGraphInstantiateWithFlags)(&executable, graph, 0) == CUDA_SUCCESS;
+  is_complete =
+      is_complete && LOWBEAM_FROM(driver(), cuGraphInstantiateWithFlags)(&executable, graph, 0) == CUDA_SUCCESS;
   LOWBEAM_DRIVER(cuGraphDestroy, graph);
-  if (!is_whole) return std::nullopt;
-  Recording recording;
-  recording.executable_.reset(executable, [](CUgraphExec own) { LOWBEAM_RELEASE(cuGraphExecDestroy, own); });
-  return recording;
+  if (!is_complete) return std::nullopt;
+  CudaGraph cuda_graph;
+  cuda_graph.executable_.reset(executable, [](CUgraphExec own) { LOWBEAM_RELEASE(cuGraphExecDestroy, own); });
+  return cuda_graph;
 }
 
-void Recording::replay(Stream stream) const {
+void CudaGraph::replay(Stream stream) const {
   LOWBEAM_DRIVER(cuGraphLaunch, static_cast<CUgraphExec>(executable_.get()), native(stream));
 }
 

@@ -44,10 +44,10 @@ class Event {
 };
 
 /// A CUDA graph: launches that are started again by one call, with the same arguments.
-class Recording {
+class CudaGraph {
  public:
   /// `start` puts the work on `stream`, where it does not run. Gives nothing if that work cannot be captured.
-  static std::optional<Recording> of(Stream stream, FunctionRef<void()> start);
+  static std::optional<CudaGraph> capture(Stream stream, FunctionRef<void()> start);
 
   void replay(Stream stream) const;
 

@@ -3,8 +3,8 @@
 namespace lowbeam::cuda {
 
 std::optional<Solution> Context::solve(const Problem& problem) {
-  constexpr size_t kMostAnswers = 1024;
-  if (const auto found = answers_.find(problem); found != answers_.end()) return found->second;
+  constexpr size_t kMaxSolutions = 1024;
+  if (const auto found = solutions_.find(problem); found != solutions_.end()) return found->second;
   const auto ask = [this]<class T>(const T& asked) {
     if constexpr (std::is_same_v<T, GemmProblem>) {
       return (blas_ ? *blas_ : blas_.emplace(allows_tf32_)).solve(asked);
@@ -12,8 +12,8 @@ std::optional<Solution> Context::solve(const Problem& problem) {
       return (dnn_ ? *dnn_ : dnn_.emplace(allows_tf32_)).solve(asked);
     }
   };
-  if (answers_.size() == kMostAnswers) answers_.clear();
-  return answers_.emplace(problem, std::visit(ask, problem)).first->second;
+  if (solutions_.size() == kMaxSolutions) solutions_.clear();
+  return solutions_.emplace(problem, std::visit(ask, problem)).first->second;
 }
 
 }  // namespace lowbeam::cuda

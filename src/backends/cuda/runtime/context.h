@@ -27,7 +27,7 @@ class Context {
   bool allows_tf32_;
   std::optional<Blas> blas_;
   std::optional<Dnn> dnn_;
-  std::map<Problem, std::optional<Solution>> answers_;
+  std::map<Problem, std::optional<Solution>> solutions_;
 };
 
 }  // namespace lowbeam::cuda

@@ -7,7 +7,7 @@
 namespace lowbeam::cuda {
 namespace {
 
-void naming_origin(const plan::StepInfo& step, const auto& action) {
+void with_origin_in_errors(const plan::StepInfo& step, const auto& action) {
   try {
     action();
   } catch (const Error& error) {
@@ -26,7 +26,7 @@ Program::Program(const Plan& plan, const plan::Segment& segment, Context& contex
     if (offsets[buffer] >= 0) offsets_.emplace_back(buffer, offsets[buffer]);
   }
   for (size_t step = segment.first_step; step < segment.end_step; ++step) {
-    naming_origin(plan.infos[step], [&] { launches_.push_back(plan.steps[step]->prepare(context, sizes)); });
+    with_origin_in_errors(plan.infos[step], [&] { launches_.push_back(plan.steps[step]->prepare(context, sizes)); });
     bytes_ = std::max(bytes_, checked_add(workspace_at_, launches_.back().workspace));
   }
 }
@@ -38,7 +38,7 @@ std::byte* Program::place(std::byte* arena, std::span<std::byte*> buffers) const
 
 void Program::start(size_t first_step, size_t end_step, const Frame& frame) const {
   for (size_t step = first_step; step < end_step; ++step) {
-    naming_origin(plan_.infos[step], [&] { launches_[step - first_step_].start(frame); });
+    with_origin_in_errors(plan_.infos[step], [&] { launches_[step - first_step_].start(frame); });
   }
 }
 

@@ -23,7 +23,7 @@ class Replay {
   const Program& program() const { return program_; }
 
   /// `recorder` is an idle stream.
-  void start(const Frame& frame, Stream recorder);
+  void start(const Frame& frame, Stream capture_stream);
   /// Launches one step at a time, waits for it, and adds its time to `step_seconds`.
   void profile(const Frame& frame, std::span<double> step_seconds);
 
@@ -33,17 +33,17 @@ class Replay {
   void forget_addresses();
 
  private:
-  struct Stretch {
+  struct StepRange {
     size_t first_step;
     size_t end_step;
-    bool is_worth_recording;
+    bool is_worth_capturing;
     bool is_tried = false;
-    std::optional<Recording> recording{};
+    std::optional<CudaGraph> cuda_graph{};
   };
 
   sym::Bindings sizes_;
   Program program_;
-  std::vector<Stretch> stretches_;
+  std::vector<StepRange> ranges_;
   /// The step after the last that may report a fault; 0 if there is none.
   size_t checked_step_ = 0;
   bool has_run_ = false;

@@ -13,12 +13,12 @@ Source strided_copy(DType dtype, int rank) {
   for (int axis = rank - 1; axis >= 0; --axis) {
     parameters += fmt::format(", i64 size{0}, i64 to{0}, i64 from{0}", axis);
     body +=
-        fmt::format("  index = split_off(position, size{0}), to += index * to{0}, from += index * from{0};\n", axis);
+        fmt::format("  index = pop_index(position, size{0}), to += index * to{0}, from += index * from{0};\n", axis);
   }
   return {"lowbeam_strided_copy", fmt::format(R"(#include "elements.cuh"
 
 extern "C" __global__ void lowbeam_strided_copy({0}* to, const {0}* from, u64 count{1}) {{
-  u64 position = thread_number();
+  u64 position = global_thread_id();
   if (position >= count) return;
   i64 index = 0;
 {2}  *to = *from;

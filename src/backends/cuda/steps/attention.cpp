@@ -44,22 +44,23 @@ class AttentionLowering {
     heads_ = std::max(repeats_ - 1, 0);
   }
 
-  void lower(const plan::Task& whole) {
+  void lower(const plan::Task& original) {
     with_result_for_library(
-        lowering_, whole, as_heads(node_.shape()), has_cudnn_layout, [&](plan::Task& task, const View& result) {
+        lowering_, original, as_heads(node_.shape()), has_cudnn_layout, [&](plan::Task& task, const View& result) {
           const Value query = node_.input(0);
           std::vector<View> operands = {
               result, operand_for_library(lowering_, task, query, as_heads(query.shape()), has_cudnn_layout),
               shared_heads(task, node_.input(1)), shared_heads(task, node_.input(2))};
           const bool has_mask = node_.inputs().size() > 3;
-          const std::vector<View> mask = has_mask ? bias_and_peaks(task) : std::vector<View>();
+          const std::vector<View> mask = has_mask ? bias_and_row_maxima(task) : std::vector<View>();
           if (has_mask) operands.push_back(mask[0]);
-          const auto problem_of = [scale = op_.scale, is_causal = op_.causal && !has_mask](std::span<const Placed> in) {
+          const auto problem_of = [scale = op_.scale,
+                                   is_causal = op_.causal && !has_mask](std::span<const ConcreteView> in) {
             return attention_problem(in, scale, is_causal);
           };
           const Expr scores = sym::product(ir::leading(node_.shape(), 1)) * node_.input(1).size(-2);
           add_library_step(lowering_, task, operands, problem_of, 2 * scores * (query.size(-1) + node_.size(-1)));
-          if (has_mask) mend_dim_queries(task, operands, mask[1]);
+          if (has_mask) mend_nearly_masked_rows(task, operands, mask[1]);
         });
   }
 
@@ -79,7 +80,7 @@ class AttentionLowering {
   }
 
   /// Both have a batch, and heads, only if the mask differs along those. Layers that share a mask share them.
-  std::vector<View> bias_and_peaks(const plan::Task& task) {
+  std::vector<View> bias_and_row_maxima(const plan::Task& task) {
     const Value operand = node_.input(3);
     const std::string key =
         fmt::format("bias {} {} {} {} {}", operand.id(), heads_, op_.causal, op_.hidden_score, name_of(node_.dtype()));
@@ -97,7 +98,7 @@ class AttentionLowering {
     const ir::Type type = {mask.dtype == DType::kBool ? node_.dtype() : mask.dtype,
                            ir::with_size(mask.shape, rows_ + 1, padded)};
     const View bias = lowering_.temporary(type);
-    const View peaks = lowering_.temporary({DType::kF32, ir::with_size(mask.shape, rows_ + 1, 1)});
+    const View row_maxima = lowering_.temporary({DType::kF32, ir::with_size(mask.shape, rows_ + 1, 1)});
 
     const int team = team_for(std::min<int64_t>(keys.range().max, 128));
     KernelWriter out(lowering_, "masks.cuh");
@@ -107,21 +108,21 @@ class AttentionLowering {
     const std::string to_bias = out.writing(bias, row);
     out.line("write_bias<{}>(mask, keys, {}, {}, {}, padded, {}, is_live);", team,
              op_.causal ? row.back() + " + 1" : "keys", literal({DType::kF32, op_.hidden_score}), to_bias,
-             out.writing(peaks, row));
+             out.writing(row_maxima, row));
     add_kernel(lowering_, std::move(out), task, "attention_bias");
     return {View::dense(bias.buffer, {type.dtype, as_heads(type.shape)}).sliced({3, 0, keys}),
-            View::dense(peaks.buffer, {DType::kF32, as_heads(peaks.shape)})};
+            View::dense(row_maxima.buffer, {DType::kF32, as_heads(row_maxima.shape)})};
   }
 
   /// `operands` are cuDNN's.
-  void mend_dim_queries(const plan::Task& task, std::span<const View> operands, const View& peaks) {
+  void mend_nearly_masked_rows(const plan::Task& task, std::span<const View> operands, const View& row_maxima) {
     const View& result = operands[0];
     const View& keys = operands[2];
     const View& values = operands[3];
     KernelWriter out(lowering_, "masks.cuh");
     const KernelWriter::Indices row = out.each_thread(ir::leading(result.shape, 1));
-    out.line("const f32 peak = *{};", out.reading(peaks, row));
-    out.line("if (!is_dim(peak)) return;");
+    out.line("const f32 max_bias = *{};", out.reading(row_maxima, row));
+    out.line("if (!is_nearly_masked(max_bias)) return;");
     const Expr repeats = sym::product(std::span(node_.shape()).subspan(repeats_, rows_ - repeats_));
     const KernelWriter::Indices head = {row[0], fmt::format("({} / {})", row[1], out.size(repeats))};
     for (const auto& [name, view] : {std::pair("keys", &keys), std::pair("values", &values)}) {
@@ -132,7 +133,7 @@ class AttentionLowering {
     const std::string bias = out.reading(operands[4], row);
     const std::string to = out.writing(result, row);
     const double if_fully_masked = op_.masked_row_gives_zero ? 0 : std::numeric_limits<double>::quiet_NaN();
-    out.line("attend_dimly<{}, {}>({}, keys, values, {}, {}, {}, peak, {}, {});", keys.shape[3].str(),
+    out.line("attend_directly<{}, {}>({}, keys, values, {}, {}, {}, max_bias, {}, {});", keys.shape[3].str(),
              values.shape[3].str(), query, bias, out.size(keys.shape[2]), literal({DType::kF32, op_.scale}),
              literal({DType::kF32, if_fully_masked}), to);
     add_kernel(lowering_, std::move(out), task, "attention_mend");

@@ -10,8 +10,8 @@ using ir::Value;
 using plan::View;
 
 /// The operand of the product or its result, as [batch, rows, columns].
-ir::Shape as_stack(Value product, Value matrix) {
-  const int rows = product.input(1).rank() > 2 ? 1 : matrix.rank() - 1;
+ir::Shape as_stack(Value matmul, Value matrix) {
+  const int rows = matmul.input(1).rank() > 2 ? 1 : matrix.rank() - 1;
   const ir::Shape outer = ir::leading(matrix.shape(), 1);
   return {sym::product(ir::leading(outer, rows)), sym::product(ir::trailing(outer, rows)), matrix.size(-1)};
 }
@@ -29,22 +29,22 @@ bool is_row_major(const View& stack) { return is_dense_along(stack, 2); }
 bool has_either_order(const View& stack) { return is_dense_along(stack, 2) || is_dense_along(stack, 1); }
 
 /// What the task adds to its product, if anything.
-Value residual_of(const plan::Task& task, Value product) {
+Value residual_of(const plan::Task& task, Value matmul) {
   const Value root = task.group.root();
-  return root.is(BinaryKind::kAdd) ? root.input(root.input(0) == product ? 1 : 0) : Value();
+  return root.is(BinaryKind::kAdd) ? root.input(root.input(0) == matmul ? 1 : 0) : Value();
 }
 
-bool is_epilogue(const plan::Task& next, Value product) {
+bool is_epilogue(const plan::Task& next, Value matmul) {
   if (next.role != plan::Task::Role::kWork || next.group.members.size() != 1) return false;
   const Value node = next.group.root();
-  const auto lies_in_rows = [&](const View& view) {
-    const std::optional<View> stack = view.reshaped(as_stack(product, product));
+  const auto has_row_major_layout = [&](const View& view) {
+    const std::optional<View> stack = view.reshaped(as_stack(matmul, matmul));
     return stack && is_row_major(*stack);
   };
-  if (std::ranges::count(node.inputs(), product) != 1 || !lies_in_rows(next.result)) return false;
+  if (std::ranges::count(node.inputs(), matmul) != 1 || !has_row_major_layout(next.result)) return false;
   // cuBLASLt's tanh may be a rough one, which only half precision hides.
   if (const auto* gelu = node.as<ir::Gelu>()) return gelu->tanh_approximation && is_half(node.dtype());
-  return node.is(BinaryKind::kAdd) && lies_in_rows(next.view_of(residual_of(next, product)));
+  return node.is(BinaryKind::kAdd) && has_row_major_layout(next.view_of(residual_of(next, matmul)));
 }
 
 }  // namespace
@@ -54,31 +54,31 @@ void attach_epilogues(const ir::Graph& graph, std::vector<plan::Task>& tasks) {
   std::vector<plan::Task> joined;
   for (plan::Task& task : tasks) {
     plan::Task* last = joined.empty() || joined.back().group.members.size() != 1 ? nullptr : &joined.back();
-    const Value product = last != nullptr ? last->group.root() : Value();
-    const bool is_open = product && (product.is<ir::Linear>() || product.is<ir::MatMul>()) && uses[product] == 1;
+    const Value matmul = last != nullptr ? last->group.root() : Value();
+    const bool takes_epilogue = matmul && (matmul.is<ir::Linear>() || matmul.is<ir::MatMul>()) && uses[matmul] == 1;
     // If the sum goes where a factor lies, as a loop's variable may, the two must stay apart.
     const auto is_overwritten = [&](const auto& operand) { return operand.second.buffer == task.result.buffer; };
-    if (!is_open || !is_epilogue(task, product) || std::ranges::any_of(last->operands, is_overwritten)) {
+    if (!takes_epilogue || !is_epilogue(task, matmul) || std::ranges::any_of(last->operands, is_overwritten)) {
       joined.push_back(std::move(task));
       continue;
     }
-    last->group = {{product, task.group.root()}, product};
+    last->group = {{matmul, task.group.root()}, matmul};
     last->result = task.result;
     for (const auto& operand : task.operands) {
       const bool is_listed = std::ranges::count(last->operands, operand.first, &std::pair<Value, View>::first) != 0;
-      if (operand.first != product && !is_listed) last->operands.push_back(operand);
+      if (operand.first != matmul && !is_listed) last->operands.push_back(operand);
     }
   }
   tasks = std::move(joined);
 }
 
-void lower_gemm(Lowering& lowering, const plan::Task& whole) {
-  const Value product = whole.headline();
-  const Value right = product.input(1);
-  const Value residual = residual_of(whole, product);
-  const bool has_bias = product.is<ir::Linear>();
+void lower_gemm(Lowering& lowering, const plan::Task& original) {
+  const Value matmul = original.headline();
+  const Value right = matmul.input(1);
+  const Value residual = residual_of(original, matmul);
+  const bool has_bias = matmul.is<ir::Linear>();
   const auto problem_of = [has_bias, has_residual = static_cast<bool>(residual),
-                           has_gelu = whole.group.root().is<ir::Gelu>()](std::span<const Placed> in) {
+                           has_gelu = original.group.root().is<ir::Gelu>()](std::span<const ConcreteView> in) {
     std::optional<GemmProblem> problem =
         gemm_problem(in[0], in[2], in[1], has_residual ? std::optional(in.back()) : std::nullopt);
     if (problem) problem->has_bias = has_bias, problem->has_gelu = has_gelu;
@@ -90,17 +90,19 @@ void lower_gemm(Lowering& lowering, const plan::Task& whole) {
       std::ranges::find(task.operands, right, &std::pair<Value, View>::first)->second = lowering.transposed(right);
     }
     std::vector<View> operands = {result};
-    for (const Value factor : {right, product.input(0)}) {
-      operands.push_back(operand_for_library(lowering, task, factor, as_stack(product, factor), has_either_order));
+    for (const Value operand : {right, matmul.input(0)}) {
+      operands.push_back(operand_for_library(lowering, task, operand, as_stack(matmul, operand), has_either_order));
     }
     if (has_bias) {
-      const auto suits = [](const View& bias) { return bias.has_dense_rows() && is_aligned(bias.offset, bias.dtype); };
-      operands.push_back(operand_for_library(lowering, task, product.input(2), {product.size(-1)}, suits));
+      const auto accepts = [](const View& bias) {
+        return bias.has_dense_rows() && is_aligned(bias.offset, bias.dtype);
+      };
+      operands.push_back(operand_for_library(lowering, task, matmul.input(2), {matmul.size(-1)}, accepts));
     }
     if (residual) operands.push_back(operand_for_library(lowering, task, residual, result.shape, is_row_major));
-    add_library_step(lowering, task, operands, problem_of, 2 * sym::product(product.shape()) * right.size(-2));
+    add_library_step(lowering, task, operands, problem_of, 2 * sym::product(matmul.shape()) * right.size(-2));
   };
-  with_result_for_library(lowering, whole, as_stack(product, product), is_row_major, lower);
+  with_result_for_library(lowering, original, as_stack(matmul, matmul), is_row_major, lower);
 }
 
 }  // namespace lowbeam::cuda

@@ -36,7 +36,7 @@ class Items {
   }
 
   /// Where a thread's pack is.
-  struct Places {
+  struct Coordinates {
     const View& table;
     Indices in_table;
     const View& list;
@@ -47,23 +47,23 @@ class Items {
   };
 
   /// Starts a kernel that has a thread for each pack of the list, or, if `width` is 0, for each item.
-  Places begin(KernelWriter& out, int width) const {
+  Coordinates begin(KernelWriter& out, int width) const {
     ir::Shape shape = width == 0 ? positions() : list_.shape;
     if (width > 1) shape.back() = sym::floor_div(shape.back(), width);
-    Places places{table_, {}, list_, out.each_thread(shape), {}, {}};
-    if (width > 1) places.in_list.back() += fmt::format(" * {}", width);
-    const auto item = places.in_list.begin() + std::ssize(positions());
-    places.position.assign(places.in_list.begin(), item);
+    Coordinates at{table_, {}, list_, out.each_thread(shape), {}, {}};
+    if (width > 1) at.in_list.back() += fmt::format(" * {}", width);
+    const auto item = at.in_list.begin() + std::ssize(positions());
+    at.position.assign(at.in_list.begin(), item);
     for (size_t axis = 0; axis < indices_.size(); ++axis) {
-      const std::string& index = places.entry.emplace_back(fmt::format("index{}", axis));
+      const std::string& index = at.entry.emplace_back(fmt::format("index{}", axis));
       const Expr size = table_axes_.shape[axis];
-      out.line("i64 {} = *{};", index, out.reading(indices_[axis], places.position));
+      out.line("i64 {} = *{};", index, out.reading(indices_[axis], at.position));
       const std::string limit = out.size(size);
-      out.line("if (!settle_index({}, {}, {}, {})) return;", index, limit, wraps_, out.fault(size, wraps_));
+      out.line("if (!normalize_index({}, {}, {}, {})) return;", index, limit, wraps_, out.fault(size, wraps_));
     }
-    places.in_table = places.entry;
-    places.in_table.insert(places.in_table.end(), item, places.in_list.end());
-    return places;
+    at.in_table = at.entry;
+    at.in_table.insert(at.in_table.end(), item, at.in_list.end());
+    return at;
   }
 
  private:
@@ -80,22 +80,22 @@ class Items {
 };
 
 /// The number of a position, counted from 1.
-std::string ticket_of(KernelWriter& out, const Items& items, const Items::Places& places) {
-  return "static_cast<u64>(1 + " +
-         out.offset(View::dense(0, {DType::kI64, items.positions()}).strides, places.position) + ")";
+std::string update_number(KernelWriter& out, const Items& items, const Items::Coordinates& at) {
+  return "static_cast<u64>(1 + " + out.offset(View::dense(0, {DType::kI64, items.positions()}).strides, at.position) +
+         ")";
 }
 
 /// Of several updates to one item the last must stay. This gives, for each item that has any, the ticket of that one.
-View elect_updates(Lowering& lowering, const plan::Task& task, const Items& items) {
+View find_last_updates(Lowering& lowering, const plan::Task& task, const Items& items) {
   View winners = lowering.temporary({DType::kI64, items.table_sizes()});
   for (const bool is_clearing : {true, false}) {
     KernelWriter out(lowering, "indexing.cuh");
-    const Items::Places places = items.begin(out, 0);
-    const std::string winner = out.writing(winners, places.entry);
+    const Items::Coordinates at = items.begin(out, 0);
+    const std::string winner = out.writing(winners, at.entry);
     if (is_clearing) {
       out.line("*{} = 0;", winner);
     } else {
-      out.line("atomicMax(reinterpret_cast<u64*>({}), {});", winner, ticket_of(out, items, places));
+      out.line("atomicMax(reinterpret_cast<u64*>({}), {});", winner, update_number(out, items, at));
     }
     add_kernel(lowering, std::move(out), task, task.name() + (is_clearing ? "_clear" : "_elect"));
   }
@@ -109,9 +109,9 @@ void lower_gather(Lowering& lowering, const plan::Task& task) {
   const Items items(task, std::span(node.inputs()).subspan(1), node.as<ir::Gather>()->wraps,
                     task.view_of(node.input(0)), task.result);
   KernelWriter out(lowering, "indexing.cuh");
-  const Items::Places places = items.begin(out, items.width());
-  const std::string from = out.reading(places.table, places.in_table);
-  out.line("store({}, load<{}>({}));", out.writing(places.list, places.in_list), items.width(), from);
+  const Items::Coordinates at = items.begin(out, items.width());
+  const std::string from = out.reading(at.table, at.in_table);
+  out.line("store({}, load<{}>({}));", out.writing(at.list, at.in_list), items.width(), from);
   add_kernel(lowering, std::move(out), plan::StepInfo::of(task));
 }
 
@@ -121,18 +121,18 @@ void lower_scatter(Lowering& lowering, const plan::Task& task) {
   const ir::Scatter& scatter = *node.as<ir::Scatter>();
   const Items items(task, std::span(node.inputs()).subspan(2), scatter.wraps, task.result, task.view_of(node.input(1)));
   std::optional<View> winners;
-  if (!scatter.combines && !items.positions().empty()) winners = elect_updates(lowering, task, items);
+  if (!scatter.combines && !items.positions().empty()) winners = find_last_updates(lowering, task, items);
 
   KernelWriter out(lowering, "indexing.cuh");
-  const Items::Places places = items.begin(out, scatter.combines ? 1 : items.width());
+  const Items::Coordinates at = items.begin(out, scatter.combines ? 1 : items.width());
   if (winners) {
-    const std::string winner = out.reading(*winners, places.entry);
-    out.line("if (static_cast<u64>(*{}) != {}) return;", winner, ticket_of(out, items, places));
+    const std::string winner = out.reading(*winners, at.entry);
+    out.line("if (static_cast<u64>(*{}) != {}) return;", winner, update_number(out, items, at));
   }
-  const std::string from = out.reading(places.list, places.in_list);
-  const std::string to = out.writing(places.table, places.in_table);
+  const std::string from = out.reading(at.list, at.in_list);
+  const std::string to = out.writing(at.table, at.in_table);
   if (scatter.combines) {
-    out.line("combine({}, *{}, by_{}());", to, from, name_of(scatter.kind));
+    out.line("atomic_combine({}, *{}, by_{}());", to, from, name_of(scatter.kind));
   } else {
     out.line("store({}, load<{}>({}));", to, items.width(), from);
   }

@@ -15,7 +15,7 @@ constexpr int64_t kAlignment = 16;
 bool is_in_range(int64_t size) { return size > 0 && size <= INT32_MAX; }
 
 /// The transpose of a matrix, as cuBLASLt is to find it in that matrix's memory.
-std::optional<ColumnMajor> transpose_of(const Placed& matrix) {
+std::optional<ColumnMajor> transpose_of(const ConcreteView& matrix) {
   if (!std::ranges::all_of(matrix.sizes, is_in_range)) return std::nullopt;
   for (const auto& [outer, inner] : {std::pair(1, 2), std::pair(2, 1)}) {
     const int64_t length = matrix.sizes[inner];
@@ -34,17 +34,17 @@ std::optional<ColumnMajor> transpose_of(const Placed& matrix) {
 }
 
 /// cuDNN looks even at the stride of an axis of size 1, which gets that of a dense outer axis.
-std::optional<Strided> heads_of(const Placed& array) {
+std::optional<Strided> heads_of(const ConcreteView& array) {
   const int64_t granule = kAlignment / size_of(array.dtype);
   Strided heads{array.dtype, array.sizes, array.strides};
-  int64_t span = granule;
+  int64_t reach = granule;
   for (size_t axis = 0; axis < array.sizes.size(); ++axis)
-    span = std::max(span, array.sizes[axis] * array.strides[axis]);
+    reach = std::max(reach, array.sizes[axis] * array.strides[axis]);
   for (size_t axis = 0; axis + 1 < array.sizes.size(); ++axis) {
-    if (array.sizes[axis] == 1) heads.strides[axis] = round_up(span, granule);
+    if (array.sizes[axis] == 1) heads.strides[axis] = round_up(reach, granule);
     if (heads.strides[axis] == 0 || heads.strides[axis] % granule != 0) return std::nullopt;
   }
-  const bool fits = std::ranges::all_of(array.sizes, is_in_range) && is_in_range(span);
+  const bool fits = std::ranges::all_of(array.sizes, is_in_range) && is_in_range(reach);
   return fits && array.strides.back() == 1 && array.offset % granule == 0 ? std::optional(heads) : std::nullopt;
 }
 
@@ -56,17 +56,17 @@ Extents with_two_axes(Extents spatial, int64_t filler) {
 
 /// Of a dense array of the sizes [N, spatial..., C].
 Strided channels_first(DType dtype, const Extents& sizes) {
-  Extents whole = with_two_axes({sizes.begin() + 1, sizes.end() - 1}, 1);
-  whole.insert(whole.begin(), sizes.front());
-  whole.push_back(sizes.back());
-  const ir::Axes order = ir::moving_order(static_cast<int>(whole.size()), static_cast<int>(whole.size()) - 1, 1);
-  return {dtype, ir::permuted(whole, order), ir::permuted(dense_strides(whole), order)};
+  Extents full = with_two_axes({sizes.begin() + 1, sizes.end() - 1}, 1);
+  full.insert(full.begin(), sizes.front());
+  full.push_back(sizes.back());
+  const ir::Axes order = ir::moving_order(static_cast<int>(full.size()), static_cast<int>(full.size()) - 1, 1);
+  return {dtype, ir::permuted(full, order), ir::permuted(dense_strides(full), order)};
 }
 
 }  // namespace
 
-std::optional<GemmProblem> gemm_problem(const Placed& result, const Placed& left, const Placed& right,
-                                        const std::optional<Placed>& addend) {
+std::optional<GemmProblem> gemm_problem(const ConcreteView& result, const ConcreteView& left, const ConcreteView& right,
+                                        const std::optional<ConcreteView>& addend) {
   const std::optional<ColumnMajor> a = transpose_of(right);
   const std::optional<ColumnMajor> b = transpose_of(left);
   const std::optional<ColumnMajor> c = transpose_of(addend.value_or(result));
@@ -75,10 +75,11 @@ std::optional<GemmProblem> gemm_problem(const Placed& result, const Placed& left
   return GemmProblem{left.dtype, result.dtype, result.sizes[0], *a, *b, *d, addend ? c : std::nullopt};
 }
 
-std::optional<AttentionProblem> attention_problem(std::span<const Placed> operands, double scale, bool is_causal) {
+std::optional<AttentionProblem> attention_problem(std::span<const ConcreteView> operands, double scale,
+                                                  bool is_causal) {
   if (operands[2].sizes[2] == 1) return std::nullopt;  // PyTorch does not trust cuDNN with a single key either
   std::vector<Strided> arrays;
-  for (const Placed& operand : operands) {
+  for (const ConcreteView& operand : operands) {
     const std::optional<Strided> heads = heads_of(operand);
     if (!heads) return std::nullopt;
     arrays.push_back(*heads);
@@ -92,8 +93,8 @@ std::optional<AttentionProblem> attention_problem(std::span<const Placed> operan
                           is_causal};
 }
 
-std::optional<ConvolutionProblem> convolution_problem(const ir::PatchMatMul& op, const Placed& result,
-                                                      const Placed& input) {
+std::optional<ConvolutionProblem> convolution_problem(const ir::PatchMatMul& op, const ConcreteView& result,
+                                                      const ConcreteView& input) {
   if (element_count(input.sizes) == 0 || result.dtype != input.dtype) return std::nullopt;
   Extents filters = {result.sizes.back()};
   filters.insert(filters.end(), op.size.begin(), op.size.end());

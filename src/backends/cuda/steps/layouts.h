@@ -7,7 +7,7 @@
 namespace lowbeam::cuda {
 
 /// A view at the sizes of one call. Strides and offset count elements, from a multiple of 16 bytes.
-struct Placed {
+struct ConcreteView {
   DType dtype{};
   Extents sizes;
   Extents strides;
@@ -16,14 +16,14 @@ struct Placed {
 
 /// result = left right (+ addend), each [batch, rows, columns]. A row-major matrix is its own transpose in cuBLASLt's
 /// order, so that is asked for resultᵀ = rightᵀ leftᵀ: `a` is the right factor, and `b` the left.
-std::optional<GemmProblem> gemm_problem(const Placed& result, const Placed& left, const Placed& right,
-                                        const std::optional<Placed>& addend = std::nullopt);
+std::optional<GemmProblem> gemm_problem(const ConcreteView& result, const ConcreteView& left, const ConcreteView& right,
+                                        const std::optional<ConcreteView>& addend = std::nullopt);
 
 /// The result, queries, keys, values and perhaps the bias, as `AttentionProblem` has them.
-std::optional<AttentionProblem> attention_problem(std::span<const Placed> operands, double scale, bool is_causal);
+std::optional<AttentionProblem> attention_problem(std::span<const ConcreteView> operands, double scale, bool is_causal);
 
 /// The result and the input are dense and channels-last, and the filters dense as [O, window..., C / groups].
-std::optional<ConvolutionProblem> convolution_problem(const ir::PatchMatMul& op, const Placed& result,
-                                                      const Placed& input);
+std::optional<ConvolutionProblem> convolution_problem(const ir::PatchMatMul& op, const ConcreteView& result,
+                                                      const ConcreteView& input);
 
 }  // namespace lowbeam::cuda

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cuda/steps/definition.h"
+#include "backends/cuda/steps/fallback.h"
 #include "base/checked.h"
 
 namespace lowbeam::cuda {
@@ -13,26 +13,26 @@ using plan::View;
 class LibraryStep : public Step {
  public:
   LibraryStep(Lowering& lowering, const plan::Task& task, const std::vector<View>& operands, ProblemOf problem_of)
-      : operands_(operands), problem_of_(std::move(problem_of)), definition_(lowering, task) {
+      : operands_(operands), problem_of_(std::move(problem_of)), fallback_(lowering, task) {
     for (const View& operand : operands) lowering.use(operand.buffer);
   }
 
   Launch prepare(Context& context, const sym::Bindings& sizes) const override {
-    std::vector<Placed> placed;
-    std::vector<std::pair<int, int64_t>> places;
+    std::vector<ConcreteView> views;
+    std::vector<std::pair<int, int64_t>> addresses;
     for (const View& view : operands_) {
       const int64_t offset = sizes.evaluate(view.offset);
-      placed.push_back({view.dtype, sizes.evaluate(view.shape), sizes.evaluate(view.strides), offset});
-      places.emplace_back(view.buffer, checked_mul(offset, size_of(view.dtype)));
+      views.push_back({view.dtype, sizes.evaluate(view.shape), sizes.evaluate(view.strides), offset});
+      addresses.emplace_back(view.buffer, checked_mul(offset, size_of(view.dtype)));
     }
-    if (element_count(placed.front().sizes) == 0) return {};
-    const std::optional<Problem> problem = problem_of_(placed);
+    if (element_count(views.front().sizes) == 0) return {};
+    const std::optional<Problem> problem = problem_of_(views);
     const std::optional<Solution> solution = problem ? context.solve(*problem) : std::nullopt;
-    if (!solution) return definition_.prepare(context, sizes);
-    const auto start = [places, call = solution->start](const Frame& frame) {
+    if (!solution) return fallback_.prepare(context, sizes);
+    const auto start = [addresses, call = solution->start](const Frame& frame) {
       std::vector<void*> pointers;
-      pointers.reserve(places.size());
-      for (const auto& [buffer, bytes] : places) pointers.push_back(frame.buffers[buffer] + bytes);
+      pointers.reserve(addresses.size());
+      for (const auto& [buffer, bytes] : addresses) pointers.push_back(frame.buffers[buffer] + bytes);
       call(pointers, frame.workspace, frame.stream);
     };
     return {start, solution->workspace};
@@ -41,7 +41,7 @@ class LibraryStep : public Step {
  private:
   std::vector<View> operands_;
   ProblemOf problem_of_;
-  Definition definition_;
+  Fallback fallback_;
 };
 
 }  // namespace
@@ -52,18 +52,20 @@ void add_library_step(Lowering& lowering, const plan::Task& task, const std::vec
                plan::StepInfo::of(task, flops));
 }
 
-View operand_for_library(Lowering& lowering, plan::Task& task, ir::Value operand, const ir::Shape& shape, Suits suits) {
+View operand_for_library(Lowering& lowering, plan::Task& task, ir::Value operand, const ir::Shape& shape,
+                         LayoutCheck accepts) {
   View& view = std::ranges::find(task.operands, operand, &std::pair<ir::Value, View>::first)->second;
   const std::optional<View> shaped = view.reshaped(shape);
-  if (shaped && !lowering.constant_in(view) && suits(*shaped)) return *shaped;
-  view = lowering.staged(operand, view);
+  if (shaped && !lowering.constant_in(view) && accepts(*shaped)) return *shaped;
+  view = lowering.dense_copy(operand, view);
   return View::dense(view.buffer, {view.dtype, shape});
 }
 
-void with_result_for_library(Lowering& lowering, plan::Task task, const ir::Shape& shape, Suits suits,
+void with_result_for_library(Lowering& lowering, plan::Task task, const ir::Shape& shape, LayoutCheck accepts,
                              FunctionRef<void(plan::Task&, const View&)> lower) {
   const View wanted = task.result;
-  if (const std::optional<View> shaped = wanted.reshaped(shape); shaped && suits(*shaped)) return lower(task, *shaped);
+  if (const std::optional<View> shaped = wanted.reshaped(shape); shaped && accepts(*shaped))
+    return lower(task, *shaped);
   task.result = lowering.temporary({wanted.dtype, wanted.shape});
   lower(task, View::dense(task.result.buffer, {wanted.dtype, shape}));
   lowering.copy(task.group.root(), task.result, wanted);

@@ -8,7 +8,7 @@
 namespace lowbeam::cuda {
 
 /// Nothing if the library cannot even be asked.
-using ProblemOf = std::function<std::optional<Problem>(std::span<const Placed> operands)>;
+using ProblemOf = std::function<std::optional<Problem>(std::span<const ConcreteView> operands)>;
 
 /// `operands` are the library's, with the result first. They and the views of `task` describe the same work, and where
 /// the library refuses, the task is done by the definitions of its nodes.
@@ -16,15 +16,15 @@ void add_library_step(Lowering& lowering, const plan::Task& task, const std::vec
                       ProblemOf problem_of, sym::Expr flops);
 
 /// Says whether a library can take a view as it is, which has the shape that it wants.
-using Suits = bool (*)(const plan::View&);
+using LayoutCheck = bool (*)(const plan::View&);
 
 /// The task's operand in this shape: where it lies if that suits, and else in a dense copy, which the task then reads.
 plan::View operand_for_library(Lowering& lowering, plan::Task& task, ir::Value operand, const ir::Shape& shape,
-                               Suits suits);
+                               LayoutCheck accepts);
 
 /// Calls `lower` with the task and its result in this shape. If that does not suit, they get a dense temporary in its
 /// place, which is then copied.
-void with_result_for_library(Lowering& lowering, plan::Task task, const ir::Shape& shape, Suits suits,
+void with_result_for_library(Lowering& lowering, plan::Task task, const ir::Shape& shape, LayoutCheck accepts,
                              FunctionRef<void(plan::Task&, const plan::View&)> lower);
 
 /// Whether so many elements are a multiple of 16 bytes, at all sizes.

@@ -20,7 +20,7 @@ std::optional<Scalar> Lowering::constant_in(const plan::View& view) const {
 
 void Lowering::use(int index) {
   outliner_.use(index);
-  touches_call_ |= buffer(index).kind == Kind::kInput || buffer(index).kind == Kind::kOutput;
+  touches_io_ |= buffer(index).kind == Kind::kInput || buffer(index).kind == Kind::kOutput;
 }
 
 Address Lowering::address_of(const plan::View& view) {
@@ -43,7 +43,7 @@ void Lowering::copy(ir::Value value, const plan::View& from, const plan::View& t
   lower_fused(*this, {{}, {{value, from}}, to});
 }
 
-plan::View Lowering::staged(ir::Value value, const plan::View& view) {
+plan::View Lowering::dense_copy(ir::Value value, const plan::View& view) {
   plan::View dense = temporary({view.dtype, view.shape});
   copy(value, view, dense);
   return dense;
@@ -65,14 +65,14 @@ void Lowering::add_source(const Source& source) {
 
 void Lowering::add(std::unique_ptr<const Step> step, plan::StepInfo info) {
   plan_.steps.push_back(std::move(step));
-  plan_.touches_call.push_back(std::exchange(touches_call_, false));
+  plan_.touches_io.push_back(std::exchange(touches_io_, false));
   outliner_.add_step(std::move(info));
 }
 
 void Lowering::add_control(const plan::Task& task) {
   plan::Task control = task;
   auto& [value, predicate] = control.operands.front();
-  if (constant_in(predicate)) predicate = staged(value, predicate);
+  if (constant_in(predicate)) predicate = dense_copy(value, predicate);
   outliner_.add_control(control);
   made_once_.clear();  // a segment in a loop may never run
 }

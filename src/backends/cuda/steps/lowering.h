@@ -32,7 +32,7 @@ class Lowering {
   /// Adds a step that copies, on behalf of `value`.
   void copy(ir::Value value, const plan::View& from, const plan::View& to);
   /// Where such a step has put a dense copy.
-  plan::View staged(ir::Value value, const plan::View& view);
+  plan::View dense_copy(ir::Value value, const plan::View& view);
 
   /// What `make` gives. It is called only once for each key in a segment.
   std::vector<plan::View> once(const std::string& key, FunctionRef<std::vector<plan::View>()> make);
@@ -49,7 +49,7 @@ class Lowering {
   Plan plan_;
   plan::Outliner outliner_;
   Libraries libraries_;
-  bool touches_call_ = false;
+  bool touches_io_ = false;
   std::unordered_set<std::string> texts_;
   /// By the weight's id.
   std::map<int, plan::View> transposed_;
@@ -58,10 +58,10 @@ class Lowering {
 
 // One for each kind of step.
 void lower_attention(Lowering& lowering, const plan::Task& task);
-void lower_convolution(Lowering& lowering, const plan::Task& whole);
+void lower_convolution(Lowering& lowering, const plan::Task& original);
 void lower_fused(Lowering& lowering, const plan::Task& task);
 void lower_gather(Lowering& lowering, const plan::Task& task);
-void lower_gemm(Lowering& lowering, const plan::Task& whole);
+void lower_gemm(Lowering& lowering, const plan::Task& original);
 void lower_one_query(Lowering& lowering, const plan::Task& task);
 void lower_scan(Lowering& lowering, const plan::Task& task);
 void lower_scatter(Lowering& lowering, const plan::Task& task);

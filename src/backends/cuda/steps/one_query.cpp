@@ -25,13 +25,14 @@ void lower_one_query(Lowering& lowering, const plan::Task& task) {
   std::string score = "score";
   if (views.size() > 4) {
     out.line("const auto mask = {};", row(views[4], out.reading(views[4], head)));
-    score = views[4].dtype == DType::kBool ? "wide(mask[key]) ? score : " + literal({DType::kF32, op.hidden_score})
-                                           : "score + static_cast<f32>(wide(mask[key]))";
+    score = views[4].dtype == DType::kBool
+                ? "to_compute(mask[key]) ? score : " + literal({DType::kF32, op.hidden_score})
+                : "score + static_cast<f32>(to_compute(mask[key]))";
   }
   out.line("const auto masked = [&](i64 key, f32 score) {{ return {}{}; }};",
            op.causal ? "key > 0 ? -infinity() : " : "", score);
   const View scores = lowering.temporary({DType::kF32, ir::joined(heads, {count})});
-  out.line("attend_once<{}>({}, {}, {}, {}, {}, {}, {}, masked, {}, {}, {});", kThreads,
+  out.line("attend_one_query<{}>({}, {}, {}, {}, {}, {}, {}, masked, {}, {}, {});", kThreads,
            row(views[1], out.reading(views[1], head)), matrix(views[2]), matrix(views[3]), out.size(count),
            out.size(node.input().size(-1)), out.size(node.size(-1)), literal({DType::kF32, op.scale}),
            op.masked_row_gives_zero, out.writing(scores, head), row(views[0], out.writing(views[0], head)));

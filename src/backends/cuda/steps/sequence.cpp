@@ -35,18 +35,18 @@ void lower_scan(Lowering& lowering, const plan::Task& task) {
   const ReduceKind kind = task.headline().as<ir::Scan>()->kind;
   const DType total = is_float(task.result.dtype) ? DType::kF64 : task.result.dtype;  // as PyTorch does on the CPU
   Rows rows(lowering, task, kBlock);
-  rows.out.line("scan_row<{}>({}, {}, {}, wide({}), by_{}());", rows.team, rows.operand, rows.result, rows.length,
+  rows.out.line("scan_row<{}>({}, {}, {}, to_compute({}), by_{}());", rows.team, rows.operand, rows.result, rows.length,
                 literal(identity_element(kind, total)), name_of(kind));
   add_kernel(lowering, std::move(rows.out), plan::StepInfo::of(task));
 }
 
 void lower_sort(Lowering& lowering, const plan::Task& task) {
-  constexpr int64_t kMostSelected = 64;
+  constexpr int64_t kMaxSelected = 64;
   const ir::ArgSort& sort = *task.headline().as<ir::ArgSort>();
   Rows rows(lowering, task, 4 * kBlock);
   const std::string call = fmt::format("<{}, {}>({}, {}, {}, {}", rows.team, sort.descending, rows.operand, rows.length,
                                        rows.result, rows.out.size(sort.count));
-  if (sort.count.range().max <= kMostSelected && sort.count != rows.shape.back()) {
+  if (sort.count.range().max <= kMaxSelected && sort.count != rows.shape.back()) {
     rows.out.line("select_from_row{});", call);
   } else {
     rows.out.line("sort_row{}, {});", call, rows.out.writing(lowering.temporary({DType::kI64, rows.shape}), rows.row));

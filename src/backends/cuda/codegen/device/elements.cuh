@@ -18,7 +18,7 @@ struct bf16 {
   unsigned short bits;
 };
 /// True unless 0.
-struct flag {
+struct bool8 {
   u8 byte;
 };
 
@@ -61,20 +61,20 @@ inline unsigned short to_bfloat(f32 value) {
 #endif
 
 // To the type that arithmetic is done in.
-inline f32 wide(f16 x) { return from_half(x.bits); }
-inline f32 wide(bf16 x) { return from_bits<f32>(static_cast<unsigned>(x.bits) << 16); }
-inline f32 wide(f32 x) { return x; }
-inline f64 wide(f64 x) { return x; }
-inline bool wide(flag x) { return x.byte != 0; }
+inline f32 to_compute(f16 x) { return from_half(x.bits); }
+inline f32 to_compute(bf16 x) { return from_bits<f32>(static_cast<unsigned>(x.bits) << 16); }
+inline f32 to_compute(f32 x) { return x; }
+inline f64 to_compute(f64 x) { return x; }
+inline bool to_compute(bool8 x) { return x.byte != 0; }
 template <class Integer>
-i64 wide(Integer x) {
+i64 to_compute(Integer x) {
   return x;
 }
 
 /// From such a type, as `cast_element` does on the host.
 template <class To, class From>
-To narrow(From x) {
-  if constexpr (kIsSame<To, flag>) {
+To to_storage(From x) {
+  if constexpr (kIsSame<To, bool8>) {
     return {x != From{}};
   } else if constexpr (kIsSame<To, f16>) {
     return {to_half(static_cast<f32>(x))};
@@ -126,10 +126,10 @@ void store(T* to, const Pack<T, kWidth>& pack) {
   }
 }
 
-inline u64 thread_number() { return static_cast<u64>(blockIdx.x) * blockDim.x + threadIdx.x; }
+inline u64 global_thread_id() { return static_cast<u64>(blockIdx.x) * blockDim.x + threadIdx.x; }
 
 /// Splits the index along the innermost axis off a position.
-inline i64 split_off(u64& position, u64 size) {
+inline i64 pop_index(u64& position, u64 size) {
   const u64 index = position % size;
   position /= size;
   return static_cast<i64>(index);

@@ -8,47 +8,48 @@
 constexpr f32 kLowestBias = -61440;
 
 /// `peak` is the highest bias in a query's row.
-inline bool is_dim(f32 peak) { return !(peak > kLowestBias / 3); }
+inline bool is_nearly_masked(f32 max_bias) { return !(max_bias > kLowestBias / 3); }
 
 /// Keys from `seen` on are hidden too. A dim query's row keeps its true values.
 template <int kTeam, class Mask, class Bias>
-void write_bias(Row<const Mask> mask, i64 keys, i64 seen, f32 hidden, Bias* bias, i64 padded, f32* peak, bool is_live) {
+void write_bias(Row<const Mask> mask, i64 keys, i64 visible, f32 hidden, Bias* bias, i64 padded, f32* max_bias,
+                bool is_live) {
   const auto bias_of = [&](i64 key) -> f32 {
-    if (key >= seen) return -infinity();
-    if constexpr (kIsSame<Mask, flag>) {
-      return wide(mask[key]) ? 0 : hidden;
+    if (key >= visible) return -infinity();
+    if constexpr (kIsSame<Mask, bool8>) {
+      return to_compute(mask[key]) ? 0 : hidden;
     } else {
-      return wide(mask[key]);
+      return to_compute(mask[key]);
     }
   };
   f32 highest = -infinity();
   for (i64 key = threadIdx.x % kTeam; key < keys; key += kTeam) highest = op_max(highest, bias_of(key));
-  highest = across_team<kTeam>(highest, by_max());
+  highest = team_all_reduce<kTeam>(highest, by_max());
   if (!is_live) return;
-  if (threadIdx.x % kTeam == 0) *peak = highest;
-  const f32 floor = is_dim(highest) ? -infinity() : kLowestBias;
+  if (threadIdx.x % kTeam == 0) *max_bias = highest;
+  const f32 floor = is_nearly_masked(highest) ? -infinity() : kLowestBias;
   for (i64 key = threadIdx.x % kTeam; key < padded; key += kTeam) {
-    bias[key] = narrow<Bias>(key < keys ? op_max(bias_of(key), floor) : 0);
+    bias[key] = to_storage<Bias>(key < keys ? op_max(bias_of(key), floor) : 0);
   }
 }
 
 /// The definition, for one query, by one thread. Each of `keys` and `values` steps from one row to the next.
 template <int kDepth, int kWidth, class T, class Bias>
-void attend_dimly(const T* query, Row<const T> keys, Row<const T> values, const Bias* bias, i64 count, f32 scale,
-                  f32 peak, f32 if_fully_masked, T* out) {
-  if (peak == -infinity()) {
-    for (int i = 0; i < kWidth; ++i) out[i] = narrow<T>(count == 0 ? 0 : if_fully_masked);
+void attend_directly(const T* query, Row<const T> keys, Row<const T> values, const Bias* bias, i64 count, f32 scale,
+                     f32 max_bias, f32 if_fully_masked, T* out) {
+  if (max_bias == -infinity()) {
+    for (int i = 0; i < kWidth; ++i) out[i] = to_storage<T>(count == 0 ? 0 : if_fully_masked);
     return;
   }
   const auto score_of = [&](i64 key) {
-    f32 product = 0;
-    if (peak < -1e30F) return wide(bias[key]);  // no product could change it
+    f32 dot = 0;
+    if (max_bias < -1e30F) return to_compute(bias[key]);  // no product could change it
 #pragma unroll 1
-    for (int i = 0; i < kDepth; ++i) product += wide(query[i]) * wide((&keys[key])[i]);
-    return product * scale + wide(bias[key]);
+    for (int i = 0; i < kDepth; ++i) dot += to_compute(query[i]) * to_compute((&keys[key])[i]);
+    return dot * scale + to_compute(bias[key]);
   };
-  f32 top = -infinity();
-  for (i64 key = 0; key < count; ++key) top = op_max(top, score_of(key));
+  f32 max_score = -infinity();
+  for (i64 key = 0; key < count; ++key) max_score = op_max(max_score, score_of(key));
   constexpr int kPart = 8;
 #pragma unroll 1
   for (int first = 0; first < kWidth; first += kPart) {
@@ -56,11 +57,11 @@ void attend_dimly(const T* query, Row<const T> keys, Row<const T> values, const 
     f32 sums[kPart] = {};
 #pragma unroll 1
     for (i64 key = 0; key < count; ++key) {
-      const f32 weight = exp(score_of(key) - top);
+      const f32 weight = exp(score_of(key) - max_score);
       const auto part = load<kPart>(&values[key] + first);
       total += weight;
-      for (int i = 0; i < kPart; ++i) sums[i] += weight * wide(part.at[i]);
+      for (int i = 0; i < kPart; ++i) sums[i] += weight * to_compute(part.at[i]);
     }
-    for (int i = 0; i < kPart; ++i) out[first + i] = narrow<T>(sums[i] / total);
+    for (int i = 0; i < kPart; ++i) out[first + i] = to_storage<T>(sums[i] / total);
   }
 }

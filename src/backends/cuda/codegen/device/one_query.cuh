@@ -9,28 +9,29 @@ struct Matrix {
   i64 row_stride;
   i64 column_stride;
 
-  f32 operator()(i64 row, i64 column) const { return wide(first[row * row_stride + column * column_stride]); }
+  f32 operator()(i64 row, i64 column) const { return to_compute(first[row * row_stride + column * column_stride]); }
 };
 
 /// `masked` makes a score of a key's number and its scaled product. `scores` has room for one for each key.
 template <int kThreads, class T, class Masked>
-void attend_once(Row<const T> query, Matrix<T> keys, Matrix<T> values, i64 count, i64 depth, i64 width, f32 scale,
-                 Masked masked, bool masked_row_gives_zero, f32* scores, Row<T> out) {
+void attend_one_query(Row<const T> query, Matrix<T> keys, Matrix<T> values, i64 count, i64 depth, i64 width, f32 scale,
+                      Masked masked, bool masked_row_gives_zero, f32* scores, Row<T> out) {
   constexpr int kPerKey = 8;
-  f32 top = -infinity();
+  f32 max_score = -infinity();
   for (i64 first = 0; first < count; first += kThreads / kPerKey) {
     const i64 key = first + threadIdx.x / kPerKey;
-    f32 product = 0;
+    f32 dot = 0;
     for (i64 i = threadIdx.x % kPerKey; i < depth && key < count; i += kPerKey)
-      product += wide(query[i]) * keys(key, i);
-    product = across_team<kPerKey>(product, by_sum());
-    if (key < count && threadIdx.x % kPerKey == 0) top = op_max(top, scores[key] = masked(key, product * scale));
+      dot += to_compute(query[i]) * keys(key, i);
+    dot = team_all_reduce<kPerKey>(dot, by_sum());
+    if (key < count && threadIdx.x % kPerKey == 0)
+      max_score = op_max(max_score, scores[key] = masked(key, dot * scale));
   }
-  top = across_team<kThreads>(top, by_max());  // which also waits for all scores
+  max_score = team_all_reduce<kThreads>(max_score, by_max());  // which also waits for all scores
   f32 total = 0;
-  for (i64 key = threadIdx.x; key < count; key += kThreads) total += scores[key] = exp(scores[key] - top);
-  total = across_team<kThreads>(total, by_sum());
-  const bool gives_zero = count == 0 || (masked_row_gives_zero && top == -infinity());
+  for (i64 key = threadIdx.x; key < count; key += kThreads) total += scores[key] = exp(scores[key] - max_score);
+  total = team_all_reduce<kThreads>(total, by_sum());
+  const bool gives_zero = count == 0 || (masked_row_gives_zero && max_score == -infinity());
 
   // A lane has a column, and a warp its share of the keys.
   constexpr int kWarps = kThreads / kWarp;
@@ -46,7 +47,7 @@ void attend_once(Row<const T> query, Matrix<T> keys, Matrix<T> values, i64 count
     __syncthreads();
     if (warp == 0 && column < width) {
       for (int other = 1; other < kWarps; ++other) sum += sums[other][lane];
-      out[column] = narrow<T>(gives_zero ? 0 : sum / total);
+      out[column] = to_storage<T>(gives_zero ? 0 : sum / total);
     }
     __syncthreads();
   }

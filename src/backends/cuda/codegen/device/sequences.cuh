@@ -4,29 +4,29 @@
 #include "teams.cuh"
 
 /// Each thread totals a stretch, and then goes through it again, starting from the stretches before.
-template <int kTeam, class T, class Total, class Step>
-void scan_row(Row<const T> in, Row<T> out, i64 length, Total nothing, Step step) {
+template <int kTeam, class T, class Total, class Op>
+void scan_row(Row<const T> in, Row<T> out, i64 length, Total identity, Op op) {
   __shared__ Total totals[kTeam];
-  const i64 share = (length + kTeam - 1) / kTeam;
-  const i64 first = threadIdx.x * share;
-  const i64 end = op_min(first + share, length);
-  Total total = nothing;
-  for (i64 i = first; i < end; ++i) total = step(total, static_cast<Total>(wide(in[i])));
+  const i64 chunk = (length + kTeam - 1) / kTeam;
+  const i64 first = threadIdx.x * chunk;
+  const i64 end = op_min(first + chunk, length);
+  Total total = identity;
+  for (i64 i = first; i < end; ++i) total = op(total, static_cast<Total>(to_compute(in[i])));
   totals[threadIdx.x] = total;
   __syncthreads();
-  total = nothing;
-  for (unsigned member = 0; member < threadIdx.x; ++member) total = step(total, totals[member]);
+  total = identity;
+  for (unsigned thread = 0; thread < threadIdx.x; ++thread) total = op(total, totals[thread]);
   for (i64 i = first; i < end; ++i) {
-    total = step(total, static_cast<Total>(wide(in[i])));
-    out[i] = narrow<T>(total);
+    total = op(total, static_cast<Total>(to_compute(in[i])));
+    out[i] = to_storage<T>(total);
   }
 }
 
 /// Of positions in a row. NaN is the greatest, and equal elements keep their order.
 template <bool kIsDescending, class T>
 bool comes_first(Row<const T> keys, i64 i, i64 j) {
-  const auto a = wide(keys[i]);
-  const auto b = wide(keys[j]);
+  const auto a = to_compute(keys[i]);
+  const auto b = to_compute(keys[j]);
   if (a < b || (b != b && a == a)) return !kIsDescending;
   return b < a || (a != a && b == b) ? kIsDescending : i < j;
 }
@@ -38,13 +38,13 @@ void select_from_row(Row<const T> keys, i64 length, Row<i64> out, i64 count) {
   const auto earlier = [&](i64 i, i64 j) {
     return j == kNone || (i != kNone && comes_first<kIsDescending>(keys, i, j)) ? i : j;
   };
-  for (i64 place = 0, last = kNone; place < count; ++place) {
+  for (i64 rank = 0, last = kNone; rank < count; ++rank) {
     i64 best = kNone;
     for (i64 i = threadIdx.x; i < length; i += kTeam) {
       if (last == kNone || comes_first<kIsDescending>(keys, last, i)) best = earlier(i, best);
     }
-    last = across_team<kTeam>(best, earlier);
-    if (threadIdx.x == 0) out[place] = last;
+    last = team_all_reduce<kTeam>(best, earlier);
+    if (threadIdx.x == 0) out[rank] = last;
   }
 }
 

@@ -6,7 +6,7 @@
 constexpr int kWarp = 32;
 
 template <class T>
-T from_other_lane(T value, int distance) {
+T shuffle_xor(T value, int distance) {
   if constexpr (kIsSame<T, bool>) {
     return __shfl_xor_sync(0xFFFFFFFFU, static_cast<int>(value), distance) != 0;
   } else {
@@ -15,18 +15,18 @@ T from_other_lane(T value, int distance) {
 }
 
 /// Gives every member the values of all, combined. Every thread of the block must call it.
-template <int kTeam, class T, class Step>
-T across_team(T value, Step step) {
+template <int kTeam, class T, class Op>
+T team_all_reduce(T value, Op op) {
   for (int distance = (kTeam < kWarp ? kTeam : kWarp) / 2; distance > 0; distance /= 2) {
-    value = step(value, from_other_lane(value, distance));
+    value = op(value, shuffle_xor(value, distance));
   }
   if constexpr (kTeam > kWarp) {
-    __shared__ T of_warp[kTeam / kWarp];
+    __shared__ T warp_totals[kTeam / kWarp];
     __syncthreads();  // the last call's may still be being read
-    if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp] = value;
+    if (threadIdx.x % kWarp == 0) warp_totals[threadIdx.x / kWarp] = value;
     __syncthreads();
-    value = of_warp[0];
-    for (int warp = 1; warp < kTeam / kWarp; ++warp) value = step(value, of_warp[warp]);
+    value = warp_totals[0];
+    for (int warp = 1; warp < kTeam / kWarp; ++warp) value = op(value, warp_totals[warp]);
   }
   return value;
 }

@@ -1,4 +1,4 @@
-#include "backends/cuda/steps/definition.h"
+#include "backends/cuda/steps/fallback.h"
 
 #include <map>
 
@@ -31,7 +31,7 @@ ir::Graph graph_of(const plan::Task& task) {
 
 }  // namespace
 
-Definition::Definition(Lowering& lowering, plan::Task task)
+Fallback::Fallback(Lowering& lowering, plan::Task task)
     : task_(std::move(task)),
       libraries_(lowering.libraries() == Libraries::kAll ? Libraries::kPlainMatMuls : Libraries::kNone) {
   const auto borrow = [&](const View& view) {
@@ -45,7 +45,7 @@ Definition::Definition(Lowering& lowering, plan::Task task)
 }
 
 // A schedule takes its inputs and outputs for dense, so they become scratch, with a copy for each.
-Plan Definition::make() const {
+Plan Fallback::make() const {
   const ir::Graph graph = passes::simplify(passes::legalize(graph_of(task_), target(libraries_)));
   plan::Schedule schedule = plan::schedule(graph, plan::Epilogues::kNone);
   first_borrowed_ = schedule.buffers.size();
@@ -65,7 +65,7 @@ Plan Definition::make() const {
   return make_plan(graph, std::move(schedule), libraries_);
 }
 
-Launch Definition::prepare(Context& context, const sym::Bindings& sizes) const {
+Launch Fallback::prepare(Context& context, const sym::Bindings& sizes) const {
   std::call_once(once_, [this] { plan_ = make(); });
   context.gpu().load(plan_.sources);
   const auto program = std::make_shared<const Program>(plan_, plan_.segments.front(), context, sizes);

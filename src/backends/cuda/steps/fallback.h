@@ -8,9 +8,9 @@ namespace lowbeam::cuda {
 
 /// Does a task by the definitions of its nodes, and with less help from the libraries than `lowering` has. It is a plan
 /// of its own, made only if it is ever needed, whose arena is the launch's workspace.
-class Definition : public Step {
+class Fallback : public Step {
  public:
-  Definition(Lowering& lowering, plan::Task task);
+  Fallback(Lowering& lowering, plan::Task task);
 
   Launch prepare(Context& context, const sym::Bindings& sizes) const override;
 
