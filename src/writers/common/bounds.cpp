@@ -15,7 +15,7 @@ using sym::kUnbounded;
 using enum BinaryKind;
 
 /// Arithmetic is done only on bounds whose coefficients add up to less than this, so that it cannot overflow.
-constexpr double kLargestMagnitude = 0x1p48;
+constexpr double kMaxMagnitude = 0x1p48;
 
 double magnitude_of(Expr bound) {
   double sum = std::abs(static_cast<double>(bound.constant_term()));
@@ -43,8 +43,8 @@ Interval of_dtype(DType dtype) {
 
 /// Tables of positions are small. Large integer weights are quantized ones, and not worth reading.
 Interval of_elements(const Tensor& tensor) {
-  constexpr int64_t kMostElements = 1 << 22;
-  if (tensor.count() == 0 || tensor.count() > kMostElements || tensor.dtype() < DType::kI32) return {};
+  constexpr int64_t kMaxElements = 1 << 22;
+  if (tensor.count() == 0 || tensor.count() > kMaxElements || tensor.dtype() < DType::kI32) return {};
   int64_t low = kUnbounded;
   int64_t high = -kUnbounded;
   for (int64_t i = 0, count = tensor.count(); i < count; ++i) {
@@ -56,7 +56,7 @@ Interval of_elements(const Tensor& tensor) {
 }
 
 Interval of_product(const Interval& a, const Interval& b) {
-  if (magnitude_of(a) * magnitude_of(b) > kLargestMagnitude) return {};
+  if (magnitude_of(a) * magnitude_of(b) > kMaxMagnitude) return {};
   if (is_at_most(0, a.low) && is_at_most(0, b.low)) return {a.low * b.low, a.high * b.high};
   const sym::Range range =
       sym::Range{a.low.range().min, a.high.range().max} * sym::Range{b.low.range().min, b.high.range().max};
@@ -66,14 +66,14 @@ Interval of_product(const Interval& a, const Interval& b) {
 Interval of_binary(BinaryKind kind, const Interval& a, const Interval& b) {
   if (kind == kMin) return {sym::min(a.low, b.low), sym::min(a.high, b.high)};
   if (kind == kMax) return {sym::max(a.low, b.low), sym::max(a.high, b.high)};
-  if (magnitude_of(b) > kLargestMagnitude) return {};
+  if (magnitude_of(b) > kMaxMagnitude) return {};
   // These two, with `kAnd`, tell that a floored quotient of positions needs no correction.
   if (kind == kLess && is_at_most(b.high, a.low)) return {0, 0};
   if (kind == kXor && contains({0, 0}, b)) return a;
   const bool is_positive_divisor = is_at_most(1, b.low);
   if (kind == kAnd && is_at_most(0, b.low)) return {0, b.high};
   if (kind == kRem && is_positive_divisor) return {is_at_most(0, a.low) ? Expr(0) : 1 - b.high, b.high - 1};
-  if (magnitude_of(a) > kLargestMagnitude) return {};
+  if (magnitude_of(a) > kMaxMagnitude) return {};
   if (kind == kAdd) return {a.low + b.low, a.high + b.high};
   if (kind == kSub) return {a.low - b.high, a.high - b.low};
   if (kind == kDiv && is_positive_divisor && is_at_most(0, a.low)) return {0, sym::floor_div(a.high, b.low)};
@@ -82,9 +82,9 @@ Interval of_binary(BinaryKind kind, const Interval& a, const Interval& b) {
 
 /// Along a chain of operations the expressions could grow without end, so long ones give way to numbers.
 Interval shortened(Interval x) {
-  constexpr size_t kLongestText = 120;
-  if (x.low.str().size() > kLongestText) x.low = x.low.range().min;
-  if (x.high.str().size() > kLongestText) x.high = x.high.range().max;
+  constexpr size_t kMaxTextLength = 120;
+  if (x.low.str().size() > kMaxTextLength) x.low = x.low.range().min;
+  if (x.high.str().size() > kMaxTextLength) x.high = x.high.range().max;
   return x;
 }
 
@@ -133,7 +133,7 @@ Interval Bounds::of_operation(Value node) const {
     for (const Interval& part : in) all = shortened(hull(all, part));
     return all;
   }
-  if (!node.is<ir::Unary>() || magnitude_of(in[0]) > kLargestMagnitude) return {};
+  if (!node.is<ir::Unary>() || magnitude_of(in[0]) > kMaxMagnitude) return {};
   if (node.is(UnaryKind::kNeg)) return {-in[0].high, -in[0].low};
   return node.is(UnaryKind::kAbs) ? Interval{0, sym::max(-in[0].low, in[0].high)} : Interval();
 }
@@ -152,11 +152,11 @@ Interval Bounds::of_counter(Value carried, Value loop) const {
   const std::vector<Value> next = ir::next_of(loop);
   const Value counted = next[carried.as<ir::Carried>()->index];
   const Value starts = loop.input(0).input();
-  const Value goes_on = next[0];
+  const Value continues = next[0];
   if (!counted.is(kAdd) || counted.input(0) != carried || counted.input(1).number().value_or(0) <= 0) return {};
   if (!starts.is(kLess) || starts.input(0) != carried.input()) return {};
   const Value limit = starts.input(1);
-  if (!goes_on.is(kLess) || goes_on.inputs() != std::vector{counted, limit}) return {};
+  if (!continues.is(kLess) || continues.inputs() != std::vector{counted, limit}) return {};
   const Interval last = of_binary(kSub, intervals_[limit], of_number(1));
   const Interval beyond = of_binary(kAdd, last, of_number(counted.input(1).as<ir::Constant>()->value.to_integer()));
   const bool may_wrap = beyond.high == kUnbounded || !contains(of_dtype(carried.dtype()), beyond);

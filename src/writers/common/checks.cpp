@@ -22,7 +22,7 @@ using ir::Value;
 constexpr std::string_view kFaultsPrefix = "data_size_faults_";
 static_assert(kFaultsPrefix.starts_with(ir::kDataSizePrefix));
 
-bool has_passed(Value node, const Bounds& bounds) {
+bool is_passed_check(Value node, const Bounds& bounds) {
   return node.is<ir::BindSize>() && node.as<ir::BindSize>()->symbol.str().starts_with(kFaultsPrefix) &&
          node.input().inputs().empty() && bounds.is_within(node.input(), 0, 0);
 }
@@ -73,11 +73,11 @@ class Checker {
     for (int axis = 0; first + axis < std::ssize(node.inputs()); ++axis) {
       const Value index = node.input(first + axis);
       const Expr size = node.input().size(axis);
-      const Expr least = wraps ? -size : 0;
-      if (bounds_.is_within(index, least, size - 1)) continue;
-      refuse_any(
-          node, index, [&](Array x) { return (x < least) | (x >= size); },
-          fmt::format("an index is out of range; it must be from {} to {}", least.str(), (size - 1).str()));
+      const Expr lowest_index = wraps ? -size : 0;
+      if (bounds_.is_within(index, lowest_index, size - 1)) continue;
+      require_none(
+          node, index, [&](Array x) { return (x < lowest_index) | (x >= size); },
+          fmt::format("an index is out of range; it must be from {} to {}", lowest_index.str(), (size - 1).str()));
     }
   }
 
@@ -87,7 +87,7 @@ class Checker {
     const Array given(b_, copies_[node.input(1)]);
     Array divisor = given;
     if (!bounds_.excludes(node.input(1), 0)) {
-      refuse_any(
+      require_none(
           node, node.input(1), [](Array x) { return x == 0; }, "it divides an integer by zero");
       divisor = where(given == 0, 1, divisor);
     }
@@ -96,7 +96,7 @@ class Checker {
     return node.is(BinaryKind::kRem) ? dividend % divisor : where(given == -1, -dividend, dividend / divisor);
   }
 
-  void refuse_any(Value node, Value operand, FunctionRef<Array(Array)> is_faulty, std::string reason) {
+  void require_none(Value node, Value operand, FunctionRef<Array(Array)> is_faulty, std::string reason) {
     Value distinct = operand;
     while (distinct.is<ir::Broadcast>() || distinct.is<ir::Reshape>() || distinct.is<ir::Permute>()) {
       distinct = distinct.input();
@@ -133,9 +133,9 @@ ir::Graph with_checks(const ir::Graph& graph, const ir::Weights& weights) { retu
 void drop_passed_checks(ir::Graph& graph, const Bounds& bounds) {
   std::unordered_set<Expr> passed;
   for (const Value node : graph.nodes) {
-    if (has_passed(node, bounds)) passed.insert(sym::equal(node.as<ir::BindSize>()->symbol, 0));
+    if (is_passed_check(node, bounds)) passed.insert(sym::equal(node.as<ir::BindSize>()->symbol, 0));
   }
-  std::erase_if(graph.nodes, [&](Value node) { return has_passed(node, bounds); });
+  std::erase_if(graph.nodes, [&](Value node) { return is_passed_check(node, bounds); });
   std::erase_if(graph.requirements, [&](const ir::Requirement& each) { return passed.contains(each.condition); });
 }
 

@@ -36,8 +36,8 @@ Value scatter_by_comparing(passes::Rewriter& b, Value node) {
   const Array updates(b, node.input(1));
   const Array hits = base.positions(0) == Array(b, node.input(2));
   if (op.combines) {
-    const Array nothing(b, b.constant(identity_element(op.kind, node.dtype())));
-    const Array total = where(hits.unsqueeze(2), updates, nothing).reduce(op.kind, {1}).squeeze({1});
+    const Array identity(b, b.constant(identity_element(op.kind, node.dtype())));
+    const Array total = where(hits.unsqueeze(2), updates, identity).reduce(op.kind, {1}).squeeze({1});
     return Array::binary(step_of(op.kind), base, total);
   }
   const Array last = maximum(where(hits, hits.positions(1) + 1, 0).max({1}), 0);
@@ -48,9 +48,9 @@ Value scan_by_doubling(passes::Rewriter& b, Value node) {
   if (!node.is<ir::Scan>()) return {};
   const ReduceKind kind = node.as<ir::Scan>()->kind;
   // Every factor adds its rounding error to a product, whatever the order. PyTorch keeps it in float64.
-  constexpr int64_t kMostFactors = 256;
+  constexpr int64_t kMaxFactors = 256;
   const bool is_long =
-      kind == ReduceKind::kProduct && is_float(node.dtype()) && node.size(-1).range().max > kMostFactors;
+      kind == ReduceKind::kProduct && is_float(node.dtype()) && node.size(-1).range().max > kMaxFactors;
   const Array x = Array(b, node.input()).cast(is_long ? DType::kF64 : compute_type(node.dtype()));
   const auto step = [&](Array earlier, Array later) { return Array::binary(step_of(kind), earlier, later); };
   return running_total(x, Array(b, b.constant(identity_element(kind, x.dtype()))), step).cast(node.dtype());

@@ -33,8 +33,8 @@ class SizeEmitter {
     for (const sym::Atom* symbol : ir::symbols_of(graph)) {
       const ir::Signature::Source& source = *signature_.source_of(symbol);
       const bool is_whole_axis = source.coefficient == 1 && source.rest == 0;
-      if (symbol->range.min > 0 || !is_whole_axis) check_least(*symbol, {});
-      check_greatest(*symbol, {});
+      if (symbol->range.min > 0 || !is_whole_axis) check_min(*symbol, {});
+      check_max(*symbol, {});
     }
     for (size_t input = 0; input < graph.inputs.size(); ++input) {
       for (size_t axis = 0; axis < graph.inputs[input].shape().size(); ++axis) check_axis(input, axis);
@@ -47,8 +47,8 @@ class SizeEmitter {
     const sym::Atom& symbol = *binder.as<ir::BindSize>()->symbol.as_atom();
     emitted_.emplace(symbol.expr(), std::move(value));
     const Bounds& bounds = program_.bounds();
-    if (!bounds.is_within(binder.input(), symbol.range.min, sym::kUnbounded)) check_least(symbol, binder.origin());
-    if (!bounds.is_within(binder.input(), -sym::kUnbounded, symbol.range.max)) check_greatest(symbol, binder.origin());
+    if (!bounds.is_within(binder.input(), symbol.range.min, sym::kUnbounded)) check_min(symbol, binder.origin());
+    if (!bounds.is_within(binder.input(), -sym::kUnbounded, symbol.range.max)) check_max(symbol, binder.origin());
     check(ir::requirements_after(program_.graph(), binder));
   }
 
@@ -73,13 +73,13 @@ class SizeEmitter {
   static std::string unmet(const std::string& condition) { return "the sizes must satisfy " + printable(condition); }
 
   // As expressions, these two conditions would count as proved by the very range that they check.
-  void check_least(const sym::Atom& symbol, const ir::Origin& origin) {
+  void check_min(const sym::Atom& symbol, const ir::Origin& origin) {
     if (symbol.range.min <= -sym::kUnbounded) return;
     require(on(BinaryKind::kLess, symbol.range.min - 1, symbol.expr()), origin,
             unmet(fmt::format("{} >= {}", symbol.text, symbol.range.min)));
   }
 
-  void check_greatest(const sym::Atom& symbol, const ir::Origin& origin) {
+  void check_max(const sym::Atom& symbol, const ir::Origin& origin) {
     if (symbol.range.max == sym::kUnbounded) return;
     require(on(BinaryKind::kLess, symbol.expr(), symbol.range.max + 1), origin,
             unmet(fmt::format("{} <= {}", symbol.text, symbol.range.max)));
@@ -142,12 +142,12 @@ class SizeEmitter {
   }
 
   Handle floor_quotient(sym::Expr a, sym::Expr b) {
-    Handle cut = on(BinaryKind::kDiv, a, b);
-    if (a.range().min >= 0 && b.range().min >= 0) return cut;
+    Handle truncated = on(BinaryKind::kDiv, a, b);
+    if (a.range().min >= 0 && b.range().min >= 0) return truncated;
     // Cutting rounded up where the remainder and the divisor differ in sign.
-    const Handle rest = apply(BinaryKind::kSub, (*this)(a), apply(BinaryKind::kMul, cut, (*this)(b)));
+    const Handle rest = apply(BinaryKind::kSub, (*this)(a), apply(BinaryKind::kMul, truncated, (*this)(b)));
     const Handle product = apply(BinaryKind::kMul, rest, (*this)(b));
-    return apply(BinaryKind::kSub, cut, apply(BinaryKind::kLess, product, (*this)(0)));
+    return apply(BinaryKind::kSub, truncated, apply(BinaryKind::kLess, product, (*this)(0)));
   }
 
   Handle solve(const sym::Atom& symbol) {

@@ -8,9 +8,9 @@ namespace {
 using ir::Value;
 
 /// In float32, this many terms in a row are off by 2e-6 at worst, which is where they are all the same.
-constexpr int64_t kMostTerms = 256;
+constexpr int64_t kMaxTerms = 256;
 /// Terms that lie side by side in memory are shared among 8 lanes.
-constexpr int64_t kMostAdjacentTerms = 8 * kMostTerms;
+constexpr int64_t kMaxAdjacentTerms = 8 * kMaxTerms;
 
 /// The last of the rising axes, and those that directly precede it.
 ir::Axes last_run(const ir::Axes& axes) {
@@ -27,7 +27,7 @@ bool is_long_sum(Value node) {
   if (reduce->axes.empty()) return false;
   const bool are_adjacent = last_run(reduce->axes) == reduce->axes && reduce->axes.back() == node.rank() - 1;
   const ir::Expr terms = sym::product(ir::permuted(node.input().shape(), reduce->axes));
-  return terms.range().max > (are_adjacent ? kMostAdjacentTerms : kMostTerms);
+  return terms.range().max > (are_adjacent ? kMaxAdjacentTerms : kMaxTerms);
 }
 
 std::optional<Blocks> Blocks::of(Value sum) {
@@ -48,7 +48,7 @@ std::optional<Blocks> Blocks::of(Value sum) {
 Value long_dot_as_sum(passes::Rewriter& b, Value node) {
   if (!node.is<ir::MatMul>() || !is_float(node.dtype()) || node.size(-1) != 1) return {};
   const ir::Array x = ir::Array(b, node.input(0)).at_least(2);
-  if (x.size(-2) != 1 || x.size(-1).range().max <= kMostAdjacentTerms) return {};
+  if (x.size(-2) != 1 || x.size(-1).range().max <= kMaxAdjacentTerms) return {};
   const ir::Array products = x.widened() * ir::Array(b, node.input(1)).transpose().widened();
   return products.sum({-1}).reshape(node.shape()).cast(node.dtype());
 }

@@ -8,7 +8,7 @@ Id Arithmetic::ones(DType dtype, ir::Expr length) {
 }
 
 Id Arithmetic::expanded(Id x, DType dtype, const ir::Shape& shape) {
-  const DType wide = dtype == DType::kBF16 ? carrier(dtype) : dtype;
+  const DType wide = dtype == DType::kBF16 ? supported_type(dtype) : dtype;
   return shape.empty() ? x : cast(graph_.node("Expand", {cast(x, dtype, wide), sizes_.shape(shape)}), wide, dtype);
 }
 
@@ -16,24 +16,24 @@ Id Arithmetic::cast(Id x, DType from, DType to) {
   return from == to ? x : graph_.node("Cast", {x}, {{"to", element_type(to)}});
 }
 
-std::vector<Id> Arithmetic::carried(std::vector<Id> ids, DType from, DType to) {
+std::vector<Id> Arithmetic::cast_all(std::vector<Id> ids, DType from, DType to) {
   for (Id& id : ids) id = cast(id, from, to);
   return ids;
 }
 
-DType Arithmetic::carrier(DType dtype) const {
+DType Arithmetic::supported_type(DType dtype) const {
   if (dtype == DType::kBF16 && runtime_ == Runtime::kOnnxRuntime) return DType::kF32;
   return dtype < DType::kI32 ? DType::kI32 : dtype;
 }
 
 Id Arithmetic::compute(const std::string& op, const std::vector<Id>& operands, DType dtype,
                        std::vector<Attribute> attributes) {
-  DType wide = carrier(dtype);
+  DType wide = supported_type(dtype);
   if (wide == DType::kBF16 &&
       (op == "Sin" || op == "Cos" || op == "Tan" || op == "Atan" || op == "Conv" || op == "MaxPool" || op == "Round")) {
     wide = DType::kF32;  // before opset 22
   }
-  return cast(graph_.node(op, carried(operands, dtype, wide), std::move(attributes)), wide, dtype);
+  return cast(graph_.node(op, cast_all(operands, dtype, wide), std::move(attributes)), wide, dtype);
 }
 
 }  // namespace lowbeam::onnx

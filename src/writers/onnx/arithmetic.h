@@ -14,10 +14,10 @@ class Arithmetic {
   Arithmetic(Graph& graph, Sizes& sizes, Runtime runtime) : graph_(graph), sizes_(sizes), runtime_(runtime) {}
 
   /// The dtype in which the runtime can do arithmetic on this one. Casting the result back rounds or wraps it.
-  DType carrier(DType dtype) const;
+  DType supported_type(DType dtype) const;
 
   Id cast(Id x, DType from, DType to);
-  std::vector<Id> carried(std::vector<Id> ids, DType from, DType to);
+  std::vector<Id> cast_all(std::vector<Id> ids, DType from, DType to);
   /// An operator whose operands and result all have this dtype.
   Id compute(const std::string& op, const std::vector<Id>& operands, DType dtype,
              std::vector<Attribute> attributes = {});

@@ -63,7 +63,7 @@ class Emitter : private Arithmetic {
     emit_body(ir::Loops::kOutside);
     for (size_t i = 0; i < output_names.size(); ++i) {
       const Value output = source_.outputs[i];
-      const Id result = i == 0 ? sizes_.after_checks(whole(output), output.shape()) : whole(output);
+      const Id result = i == 0 ? sizes_.after_checks(materialize(output), output.shape()) : materialize(output);
       graph_.add_output(result, output_names[i], output.type());
     }
   }
@@ -79,7 +79,7 @@ class Emitter : private Arithmetic {
   }
 
   Id operator()(const ir::Unary& op, Value node) {
-    const Id x = whole(node.input());
+    const Id x = materialize(node.input());
     if (op.kind != UnaryKind::kNot) return compute(operator_for(op.kind), {x}, node.dtype());
     return graph_.node(node.dtype() == DType::kBool ? "Not" : "BitwiseNot", {x});
   }
@@ -88,12 +88,12 @@ class Emitter : private Arithmetic {
     using enum BinaryKind;
     const DType dtype = node.input().dtype();
     if (op.kind == kMax && is_float(dtype) && node.input(1).number() == 0) {
-      return compute("Relu", {whole(node.input())}, dtype);
+      return compute("Relu", {materialize(node.input())}, dtype);
     }
     // ONNX Runtime would fold a scalar factor into a neighbouring product, as a float32.
-    const bool hides_factor = dtype == DType::kF64 && (op.kind == kMul || op.kind == kDiv);
-    const std::vector<Id> in = hides_factor ? whole(node.inputs()) : broadcast_operands(node);
-    if (is_comparison(op.kind)) return graph_.node(operator_for(op.kind), carried(in, dtype, carrier(dtype)));
+    const bool hides_scalar = dtype == DType::kF64 && (op.kind == kMul || op.kind == kDiv);
+    const std::vector<Id> in = hides_scalar ? materialize(node.inputs()) : broadcast_operands(node);
+    if (is_comparison(op.kind)) return graph_.node(operator_for(op.kind), cast_all(in, dtype, supported_type(dtype)));
     if (dtype == DType::kBool) {
       return graph_.node(operator_for(op.kind == kMin ? kAnd : op.kind == kMax ? kOr : op.kind), in);
     }
@@ -103,23 +103,25 @@ class Emitter : private Arithmetic {
       return graph_.int64_extremum(op.kind, in[0], in[1]);
     }
     if (op.kind == kDiv && is_integer(dtype)) {
-      const std::vector<Id> wide = carried(in, dtype, carrier(dtype));
-      return cast(graph_.integer_quotient(wide[0], wide[1]), carrier(dtype), dtype);
+      const std::vector<Id> wide = cast_all(in, dtype, supported_type(dtype));
+      return cast(graph_.integer_quotient(wide[0], wide[1]), supported_type(dtype), dtype);
     }
     return compute(operator_for(op.kind), in, dtype, op.kind == kRem ? Attributes{{"fmod", 1}} : Attributes{});
   }
 
-  Id operator()(const ir::Cast& op, Value node) { return cast(whole(node.input()), node.input().dtype(), op.dtype); }
+  Id operator()(const ir::Cast& op, Value node) {
+    return cast(materialize(node.input()), node.input().dtype(), op.dtype);
+  }
 
   Id operator()(const ir::Select& /*op*/, Value node) {
     const std::vector<Id> in = broadcast_operands(node);
-    const DType wide = carrier(node.dtype());
+    const DType wide = supported_type(node.dtype());
     return cast(graph_.node("Where", {in[0], cast(in[1], node.dtype(), wide), cast(in[2], node.dtype(), wide)}), wide,
                 node.dtype());
   }
 
   Id operator()(const ir::Reshape& op, Value node) {
-    Id x = whole(node.input());
+    Id x = materialize(node.input());
     if (!writers::only_moves_unit_axes(node)) {
       return graph_.node("Reshape", {x, sizes_.shape(op.shape)}, {{"allowzero", 1}});
     }
@@ -131,23 +133,25 @@ class Emitter : private Arithmetic {
   }
 
   Id operator()(const ir::Permute& op, Value node) {
-    return graph_.node("Transpose", {whole(node.input())},
+    return graph_.node("Transpose", {materialize(node.input())},
                        {{"perm", std::vector<int64_t>(op.order.begin(), op.order.end())}});
   }
 
-  Id operator()(const ir::Broadcast& op, Value node) { return expanded(whole(node.input()), node.dtype(), op.shape); }
+  Id operator()(const ir::Broadcast& op, Value node) {
+    return expanded(materialize(node.input()), node.dtype(), op.shape);
+  }
 
   Id operator()(const ir::Slice& op, Value node) {
-    return graph_.node("Slice", {whole(node.input()), sizes_(op.start), sizes_(op.start + op.length * op.step),
+    return graph_.node("Slice", {materialize(node.input()), sizes_(op.start), sizes_(op.start + op.length * op.step),
                                  graph_.integers({op.axis}), graph_.integers({op.step})});
   }
 
   Id operator()(const ir::Concat& op, Value node) {
-    return graph_.node("Concat", whole(node.inputs()), {{"axis", op.axis}});
+    return graph_.node("Concat", materialize(node.inputs()), {{"axis", op.axis}});
   }
 
   Id operator()(const ir::Gather& /*op*/, Value node) {
-    const std::vector<Id> in = whole(node.inputs());
+    const std::vector<Id> in = materialize(node.inputs());
     if (in.size() == 2) return graph_.node("Gather", in);
     std::vector<Id> coordinates;
     for (const Id index : std::span(in).subspan(1)) {
@@ -159,37 +163,39 @@ class Emitter : private Arithmetic {
   // ONNX Runtime's ScatterND lets updates to one place race; ScatterElements makes them in order.
   Id operator()(const ir::Scatter& op, Value node) {
     constexpr std::array kReductions = {"add", "mul", "min", "max"};
-    const DType wide = op.combines ? carrier(compute_type(node.dtype())) : carrier(node.dtype());
-    const Id column = graph_.node("Unsqueeze", {whole(node.input(2)), graph_.integers({1})});
-    std::vector<Id> in = carried(whole({node.input(0), node.input(1)}), node.dtype(), wide);
+    const DType wide = op.combines ? supported_type(compute_type(node.dtype())) : supported_type(node.dtype());
+    const Id column = graph_.node("Unsqueeze", {materialize(node.input(2)), graph_.integers({1})});
+    std::vector<Id> in = cast_all(materialize({node.input(0), node.input(1)}), node.dtype(), wide);
     in.insert(in.begin() + 1, expanded(column, DType::kI64, node.input(1).shape()));
     const std::string reduction = op.combines ? kReductions.at(static_cast<size_t>(op.kind)) : "none";
     return cast(graph_.node("ScatterElements", in, {{"reduction", reduction}}), wide, node.dtype());
   }
 
-  Id operator()(const ir::Scan& /*sum*/, Value node) { return reductions_.cumulative_sum(node, whole(node.input())); }
+  Id operator()(const ir::Scan& /*sum*/, Value node) {
+    return reductions_.cumulative_sum(node, materialize(node.input()));
+  }
 
   Id operator()(const ir::ArgSort& op, Value node) {
     const DType dtype = node.input().dtype();
-    return graph_.top_positions(cast(whole(node.input()), dtype, carrier(compute_type(dtype))), sizes_(op.count),
-                                op.descending);
+    return graph_.top_positions(cast(materialize(node.input()), dtype, supported_type(compute_type(dtype))),
+                                sizes_(op.count), op.descending);
   }
 
   Id operator()(const ir::BindSize& /*op*/, Value node) {
-    sizes_.bind(node, graph_.node("Unsqueeze", {whole(node.input()), graph_.integers({0})}));
-    return whole(node.input());
+    sizes_.bind(node, graph_.node("Unsqueeze", {materialize(node.input()), graph_.integers({0})}));
+    return materialize(node.input());
   }
 
   Id operator()(const ir::Carried& /*op*/, Value /*node*/) { bug("a carried value is read outside its loop"); }
 
-  Id operator()(const ir::Final& op, Value node) { return whole(node.input().input(op.index)); }
+  Id operator()(const ir::Final& op, Value node) { return materialize(node.input().input(op.index)); }
 
   Id operator()(const ir::Loop& op, Value node) {
     const std::vector<Value> carried = ir::carried_by(node);
     std::vector<Id> initial;
     std::vector<ir::Type> types;
     for (const Value value : carried) {
-      initial.push_back(whole(value.input()));
+      initial.push_back(materialize(value.input()));
       types.push_back(value.type());
     }
     const bool carries_token = binds_sizes(op.loop);
@@ -207,7 +213,7 @@ class Emitter : private Arithmetic {
       std::vector<Id> next;
       sizes_.in_scope([&] {
         emit_body(op.loop);
-        next = whole(ir::next_of(node));
+        next = materialize(ir::next_of(node));
       });
       if (carries_token) next.push_back(sizes_.token());
       return next;
@@ -218,42 +224,42 @@ class Emitter : private Arithmetic {
     return stopped;
   }
 
-  Id operator()(const ir::Reduce& /*op*/, Value node) { return reductions_.reduce(node, whole(node.input())); }
+  Id operator()(const ir::Reduce& /*op*/, Value node) { return reductions_.reduce(node, materialize(node.input())); }
 
   Id operator()(const ir::MatMul& op, Value node) {
-    return compute("MatMul", carried(whole(node.inputs()), node.input().dtype(), op.dtype), op.dtype);
+    return compute("MatMul", cast_all(materialize(node.inputs()), node.input().dtype(), op.dtype), op.dtype);
   }
 
   Id operator()(const ir::Linear& /*op*/, Value node) {
-    const DType wide = carrier(node.dtype());
-    const std::vector<Id> in = carried(whole(node.inputs()), node.dtype(), wide);
+    const DType wide = supported_type(node.dtype());
+    const std::vector<Id> in = cast_all(materialize(node.inputs()), node.dtype(), wide);
     return cast(
         node.rank() == 2 ? graph_.node("Gemm", in) : graph_.node("Add", {graph_.node("MatMul", {in[0], in[1]}), in[2]}),
         wide, node.dtype());
   }
 
   Id operator()(const ir::Gelu& op, Value node) {
-    return compute("Gelu", whole(node.inputs()), node.dtype(),
+    return compute("Gelu", materialize(node.inputs()), node.dtype(),
                    {{"approximate", op.tanh_approximation ? "tanh" : "none"}});
   }
 
   Id operator()(const ir::Softmax& /*op*/, Value node) {
-    return compute("Softmax", whole(node.inputs()), node.dtype());
+    return compute("Softmax", materialize(node.inputs()), node.dtype());
   }
 
   Id operator()(const ir::Norm& op, Value node) {
-    std::vector<Id> in = whole(node.inputs());
+    std::vector<Id> in = materialize(node.inputs());
     if (in.size() == 1) in.push_back(ones(node.dtype(), node.size(-1)));  // ONNX demands a scale, of the input's dtype
     return compute(op.centered ? "LayerNormalization" : "RMSNormalization", in, node.dtype(),
                    {{"epsilon", static_cast<float>(op.epsilon)}});
   }
 
   Id operator()(const ir::Attention& op, Value node) {
-    std::vector<Id> in = whole({node.input(0), node.input(1), node.input(2)});
+    std::vector<Id> in = materialize({node.input(0), node.input(1), node.input(2)});
     if (node.inputs().size() > 3) {  // it broadcasts the mask over batches and heads only
       const Value mask = passes::unbroadcast(node.input(3));
       const ir::Shape shape = ir::joined(ir::leading(mask.shape(), 2), ir::trailing(node.input(3).shape(), 2));
-      in.push_back(shape == mask.shape() ? whole(mask) : expanded(whole(mask), mask.dtype(), shape));
+      in.push_back(shape == mask.shape() ? materialize(mask) : expanded(materialize(mask), mask.dtype(), shape));
     }
     return compute("Attention", in, node.dtype(),
                    {{"scale", static_cast<float>(op.scale)}, {"is_causal", op.causal ? 1 : 0}});
@@ -262,21 +268,21 @@ class Emitter : private Arithmetic {
   Id operator()(const ir::Convolution& op, Value node) {
     Attributes attributes = sliding_attributes(op.window, 0);
     attributes.push_back({"group", op.groups});
-    return compute("Conv", whole(node.inputs()), node.dtype(), attributes);
+    return compute("Conv", materialize(node.inputs()), node.dtype(), attributes);
   }
 
   Id operator()(const ir::Pool& op, Value node) {
     Attributes attributes = sliding_attributes(op.window, 2);
     const std::vector<int64_t> size(op.size.begin() + 2, op.size.end());
     attributes.push_back({"kernel_shape", size});
-    if (op.kind == ReduceKind::kMax) return compute("MaxPool", whole(node.inputs()), node.dtype(), attributes);
+    if (op.kind == ReduceKind::kMax) return compute("MaxPool", materialize(node.inputs()), node.dtype(), attributes);
     attributes.push_back({"count_include_pad", 1});
-    return graph_.node("Mul", {graph_.node("AveragePool", whole(node.inputs()), attributes),
+    return graph_.node("Mul", {graph_.node("AveragePool", materialize(node.inputs()), attributes),
                                scalar({node.dtype(), element_count(size)})});
   }
 
   Id operator()(const ir::Quantize& op, Value node) {
-    const Id integers = with_levels("QuantizeLinear", whole(node.input()), node, /*in_nibbles=*/false);
+    const Id integers = quantization_node("QuantizeLinear", materialize(node.input()), node, /*in_nibbles=*/false);
     if (op.max - op.min == 255) return integers;
     return graph_.node("Clip", {integers, scalar({op.dtype, op.min}), scalar({op.dtype, op.max})});
   }
@@ -288,8 +294,8 @@ class Emitter : private Arithmetic {
     const bool in_nibbles = ScaleLayout::of(node).value().block_size != 0 && ir::reads_nibbles(node) &&
                             node.input().is<ir::Weight>() && is_known && fits_nibbles(elements_of(zero));
     const Id integers = in_nibbles ? graph_.nibbles(program_.weight_name(node.input()), program_.weight(node.input()))
-                                   : whole(node.input());
-    return with_levels("DequantizeLinear", integers, node, in_nibbles);
+                                   : materialize(node.input());
+    return quantization_node("DequantizeLinear", integers, node, in_nibbles);
   }
 
   template <ir::OneOf<ir::RotateHalf, ir::PatchMatMul, ir::GroupedMatMul, ir::RoundRows> T>
@@ -307,11 +313,11 @@ class Emitter : private Arithmetic {
 
   void emit_body(int loop) {
     for (const Value node : loops_.body(loop)) {
-      if (!ir::is_view(node.op()) && !node.inputs().empty()) whole(node);
+      if (!ir::is_view(node.op()) && !node.inputs().empty()) materialize(node);
     }
   }
 
-  Id whole(Value value) {
+  Id materialize(Value value) {
     if (const std::optional<Id> known = ids_[value]) return *known;
     const ir::Origin outer = std::exchange(graph_.origin, value.origin());
     // ONNX Runtime's optimiser mistakes a size of 0 in a reshape, so nothing that is empty is computed.
@@ -324,33 +330,33 @@ class Emitter : private Arithmetic {
     return id;
   }
 
-  std::vector<Id> whole(const std::vector<Value>& values) {
+  std::vector<Id> materialize(const std::vector<Value>& values) {
     std::vector<Id> ids;
     ids.reserve(values.size());
-    for (const Value value : values) ids.push_back(whole(value));
+    for (const Value value : values) ids.push_back(materialize(value));
     return ids;
   }
 
   /// The operands as small as broadcasting allows: constants as scalars and biases as vectors, which is also how
   /// runtimes expect to find them when they fuse.
   std::vector<Id> broadcast_operands(Value node) {
-    const auto is_whole = [](Value input) { return !input.is<ir::Constant>() && !input.is<ir::Broadcast>(); };
-    const bool has_shape = std::ranges::any_of(node.inputs(), is_whole);
+    const auto has_full_shape = [](Value input) { return !input.is<ir::Constant>() && !input.is<ir::Broadcast>(); };
+    const bool has_shape = std::ranges::any_of(node.inputs(), has_full_shape);
     std::vector<Id> ids;
     for (const Value input : node.inputs()) {
       const Value small = passes::unbroadcast(input);
-      if (is_whole(input)) {
-        ids.push_back(whole(input));
+      if (has_full_shape(input)) {
+        ids.push_back(materialize(input));
       } else if (input.is<ir::Constant>()) {
         ids.push_back(scalar(input.as<ir::Constant>()->value));
       } else if (small.is<ir::Weight>() && has_shape) {
         const auto first = std::ranges::find_if(small.shape(), [](ir::Expr size) { return size != 1; });
         ids.push_back(weight(small, {first, small.shape().end()}));
       } else {
-        ids.push_back(whole(small));  // `simplify` leaves no axis that all operands broadcast along
+        ids.push_back(materialize(small));  // `simplify` leaves no axis that all operands broadcast along
       }
     }
-    if (std::ranges::all_of(node.inputs(), &Value::is<ir::Constant>)) ids[0] = whole(node.input());
+    if (std::ranges::all_of(node.inputs(), &Value::is<ir::Constant>)) ids[0] = materialize(node.input());
     return ids;
   }
 
@@ -371,14 +377,14 @@ class Emitter : private Arithmetic {
   }
 
   /// A `QuantizeLinear` or `DequantizeLinear` of `x`, with the node's scale and zero.
-  Id with_levels(const std::string& op, Id x, Value node, bool in_nibbles) {
+  Id quantization_node(const std::string& op, Id x, Value node, bool in_nibbles) {
     const ScaleLayout layout = ScaleLayout::of(node).value();
     const ir::Shape shape = layout.shape(node);
     const auto parameter = [&](Value value, DType dtype, bool is_nibbles) {
       if (!value.is<ir::Constant>() && !value.is<ir::Weight>()) {
         const Id flat = layout.block_size != 0
-                            ? whole(value)
-                            : graph_.node("Reshape", {whole(value),
+                            ? materialize(value)
+                            : graph_.node("Reshape", {materialize(value),
                                                       graph_.integers(ir::is_single(value) ? Extents() : Extents{-1})});
         return cast(sym::product(value.shape()) == sym::product(shape) ? flat : expanded(flat, value.dtype(), shape),
                     value.dtype(), dtype);

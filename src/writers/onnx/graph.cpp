@@ -100,16 +100,16 @@ Id Graph::top_positions(Id x, Id count, bool descending) {
 }
 
 std::vector<Id> Graph::loop(const std::vector<Id>& initial, const std::vector<ir::Type>& types,
-                            const std::function<std::vector<Id>(const std::vector<Id>&)>& turn) {
+                            const std::function<std::vector<Id>(const std::vector<Id>&)>& emit_iteration) {
   const auto body = std::make_shared<Body>();
   for (const ir::Type& type : types) body->inputs.push_back(add_result("carried", type));
   std::vector<Node> outer_nodes = std::exchange(nodes, {});
   std::unordered_map<std::string, Id> outer_known = known_;
-  for (const Id next : turn(body->inputs)) {
+  for (const Id next : emit_iteration(body->inputs)) {
     body->outputs.push_back(add_result("next", types[body->outputs.size()]));
     nodes.push_back({"Identity", {next}, {body->outputs.back()}, {}, origin});
   }
-  body->inputs.insert(body->inputs.begin(), add_result("turn", ir::Type{DType::kI64, {}}));
+  body->inputs.insert(body->inputs.begin(), add_result("iteration", ir::Type{DType::kI64, {}}));
   body->nodes = std::exchange(nodes, std::move(outer_nodes));
   known_ = std::move(outer_known);
 

@@ -87,7 +87,7 @@ class Graph : public Body {
 
   /// A `Loop` node. The first value is its condition; the result has the last values of the others.
   std::vector<Id> loop(const std::vector<Id>& initial, const std::vector<ir::Type>& types,
-                       const std::function<std::vector<Id>(const std::vector<Id>&)>& turn);
+                       const std::function<std::vector<Id>(const std::vector<Id>&)>& emit_iteration);
 
   void add_output(Id tensor, const std::string& name, const ir::Type& type);
 

@@ -76,27 +76,27 @@ Value with_float_input(Rewriter& b, Value node) {
 
 /// `factor`, but NaN for each row of the product that has one in its left operand. Rounding that to integers loses it,
 /// whether the file does so or the runtime.
-Array with_nans_of_rows(Rewriter& b, Value product, const ir::Term& factor) {
-  const Value left = product.input(0);
+Array with_nans_of_rows(Rewriter& b, Value matmul, const ir::Term& factor) {
+  const Value left = matmul.input(0);
   const Array total = Array(b, left.is<ir::RoundRows>() ? left.input() : left).widened().sum({-1});
   return where(is_nan(total), total, factor);
 }
 
-Value expose_factors(Rewriter& b, Value node, Runtime runtime) {
+Value expose_quantized_operands(Rewriter& b, Value node, Runtime runtime) {
   if (!node.is<ir::MatMul>() && !node.is<ir::Linear>() && !node.is<ir::Convolution>()) return {};
-  const passes::QuantizedOperands factors = passes::QuantizedOperands::of(b, node);
-  if (!factors.right) return runtime == Runtime::kOnnxRuntime ? with_float_input(b, node) : Value();
+  const passes::QuantizedOperands quantized = passes::QuantizedOperands::of(b, node);
+  if (!quantized.right) return runtime == Runtime::kOnnxRuntime ? with_float_input(b, node) : Value();
   std::vector<Value> operands = node.inputs();
-  operands[1] = factors.right;
+  operands[1] = quantized.right;
   const bool rounds_rows = node.input(0).is<ir::RoundRows>();
-  if (!factors.obstacle(node).empty()) {
-    const Array product(b, b.emit(node.op(), operands));
-    const bool may_lose_nans = rounds_rows || (!factors.left && !node.is<ir::Convolution>());
-    return may_lose_nans ? product * with_nans_of_rows(b, node, 1).cast(node.dtype()) : product;
+  if (!quantized.obstacle(node).empty()) {
+    const Array matmul(b, b.emit(node.op(), operands));
+    const bool may_lose_nans = rounds_rows || (!quantized.left && !node.is<ir::Convolution>());
+    return may_lose_nans ? matmul * with_nans_of_rows(b, node, 1).cast(node.dtype()) : matmul;
   }
 
-  Value left = passes::in_float32(b, factors.left);
-  Value right = passes::in_float32(b, factors.right);
+  Value left = passes::in_float32(b, quantized.left);
+  Value right = passes::in_float32(b, quantized.right);
   if (rounds_rows) {
     left = b.emit(left.op(), {left.input(0), with_nans_of_rows(b, node, Array(b, left.input(1))), left.input(2)});
   }
@@ -105,8 +105,8 @@ Value expose_factors(Rewriter& b, Value node, Runtime runtime) {
     right = without_saturation(b, right);
   }
   if (!ir::is_per_tensor(left)) {
-    const Value product = with_scales_outside(b, node, left, right);
-    return product ? b.cast(product, node.dtype()) : b.emit(node.op(), operands);
+    const Value matmul = with_scales_outside(b, node, left, right);
+    return matmul ? b.cast(matmul, node.dtype()) : b.emit(node.op(), operands);
   }
   if (!node.is<ir::Convolution>()) {
     return b.cast(passes::rebuild_matmul(b, node, left, right, [](Array sums) { return sums; }), node.dtype());
@@ -174,7 +174,7 @@ Value dequantize_in_float32(Rewriter& b, Value node) {
 
 std::vector<passes::Rule> quantized_matmul_rules(const Options& options) {
   std::vector<passes::Rule> rules = {
-      [runtime = options.runtime](Rewriter& b, Value node) { return expose_factors(b, node, runtime); }};
+      [runtime = options.runtime](Rewriter& b, Value node) { return expose_quantized_operands(b, node, runtime); }};
   if (options.runtime == Runtime::kOnnxRuntime) rules.emplace_back(unsigned_activation);
   return rules;
 }

@@ -13,12 +13,13 @@ Id Reductions::reduce(Value node, Id x) {
   if (node.dtype() == DType::kBool) {
     return kind == ReduceKind::kMax ? any(x, axes) : graph_.node("Not", {any(graph_.node("Not", {x}), axes)});
   }
-  const DType wide = arithmetic_.carrier(node.dtype());
+  const DType wide = arithmetic_.supported_type(node.dtype());
   x = arithmetic_.cast(x, node.dtype(), wide);
-  const bool needs_care = runtime_ == Runtime::kOnnxRuntime;
-  const Id result = needs_care && writers::is_long_sum(node)                     ? long_sum(node, x, wide)
-                    : needs_care && is_integer(wide) && kind >= ReduceKind::kMin ? integer_extremum(node, x, wide)
-                                                                                 : plainly(kind, x, axes);
+  const bool needs_workarounds = runtime_ == Runtime::kOnnxRuntime;
+  const Id result = needs_workarounds && writers::is_long_sum(node) ? long_sum(node, x, wide)
+                    : needs_workarounds && is_integer(wide) && kind >= ReduceKind::kMin
+                        ? integer_extremum(node, x, wide)
+                        : plain_reduce(kind, x, axes);
   return arithmetic_.cast(result, wide, node.dtype());
 }
 
@@ -29,7 +30,7 @@ Id Reductions::cumulative_sum(Value node, Id x) {
   return arithmetic_.cast(graph_.node("CumSum", {arithmetic_.cast(x, dtype, wide), sizes_.scalar(-1)}), wide, dtype);
 }
 
-Id Reductions::plainly(ReduceKind kind, Id x, const ir::Axes& axes) {
+Id Reductions::plain_reduce(ReduceKind kind, Id x, const ir::Axes& axes) {
   constexpr std::array kOperators = {"ReduceSum", "ReduceProd", "ReduceMin", "ReduceMax"};
   return graph_.node(kOperators.at(static_cast<size_t>(kind)), {x, graph_.integers({axes.begin(), axes.end()})});
 }
@@ -40,13 +41,13 @@ Id Reductions::long_sum(Value node, Id x, DType dtype) {
     x = graph_.node("Reshape", {x, sizes_.shape(blocks->shape)}, {{"allowzero", 1}});
     x = graph_.node("ReduceSum", {x, graph_.integers({blocks->axis})}, {{"keepdims", 0}});
   }
-  const Id sum = plainly(ReduceKind::kSum, arithmetic_.cast(x, dtype, DType::kF64), node.as<ir::Reduce>()->axes);
+  const Id sum = plain_reduce(ReduceKind::kSum, arithmetic_.cast(x, dtype, DType::kF64), node.as<ir::Reduce>()->axes);
   return arithmetic_.cast(sum, DType::kF64, dtype);
 }
 
 /// The greatest of no integers is the lowest by ONNX's rules, and 0 in ONNX Runtime. This suits both.
 Id Reductions::any(Id x, const ir::Axes& axes) {
-  const Id greatest = plainly(ReduceKind::kMax, arithmetic_.cast(x, DType::kBool, DType::kI32), axes);
+  const Id greatest = plain_reduce(ReduceKind::kMax, arithmetic_.cast(x, DType::kBool, DType::kI32), axes);
   return graph_.node("Greater", {greatest, arithmetic_.scalar({DType::kI32, 0})});
 }
 
@@ -61,7 +62,7 @@ Id Reductions::integer_extremum(Value node, Id x, DType dtype) {
     shape[axis] = 1;
     if (may_be_empty) x = graph_.node("Concat", {x, arithmetic_.expanded(neutral, dtype, shape)}, {{"axis", axis}});
     if (dtype == DType::kI32 || (!may_be_empty && bounds_.fits(node.input(), DType::kI32))) {
-      x = plainly(kind, x, {axis});
+      x = plain_reduce(kind, x, {axis});
     } else {
       const Id position = graph_.node(kind == ReduceKind::kMin ? "ArgMin" : "ArgMax", {x}, {{"axis", axis}});
       x = graph_.node("GatherElements", {x, position}, {{"axis", axis}});

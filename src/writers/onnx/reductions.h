@@ -14,7 +14,7 @@ class Reductions {
   Id cumulative_sum(ir::Value node, Id x);
 
  private:
-  Id plainly(ReduceKind kind, Id x, const ir::Axes& axes);
+  Id plain_reduce(ReduceKind kind, Id x, const ir::Axes& axes);
   Id long_sum(ir::Value node, Id x, DType dtype);
   Id any(Id x, const ir::Axes& axes);
   Id integer_extremum(ir::Value node, Id x, DType dtype);

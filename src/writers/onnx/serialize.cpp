@@ -25,7 +25,7 @@ namespace tensor_field { enum : uint32_t { kDims = 1, kType = 2, kName = 8, kRaw
 // clang-format on
 
 /// Shapes and axes must be readable without the data file, and so stay inside.
-constexpr int64_t kLargestInlineBytes = 1024;
+constexpr int64_t kMaxInlineBytes = 1024;
 /// Lets a runtime map each weight, on any system.
 constexpr int64_t kExternalAlignment = 1 << 16;
 
@@ -143,7 +143,7 @@ std::vector<Initializer> lay_out_initializers(const Graph& graph, const std::opt
     for (const int64_t extent : initializer.data.shape()) message.add_int64(tensor_field::kDims, extent);
     message.add_int64(tensor_field::kType, initializer.type_code());
     message.add_string(tensor_field::kName, tensor.name);
-    if (data_file && size > kLargestInlineBytes) {
+    if (data_file && size > kMaxInlineBytes) {
       initializer.offset = round_up(end, size >= 16 * kExternalAlignment ? kExternalAlignment : 64);
       end = *initializer.offset + size;
       add_entry(message, tensor_field::kExternal, "location", *data_file);
@@ -205,10 +205,10 @@ void serialize(const Graph& graph, OutputFiles& outputs, const std::string& path
   file.write(model_header(opset) + field_header(model_field::kGraph, size_with(initializers)) + structure);
   for (const Initializer& initializer : initializers) {
     file.write(initializer.header);
-    OutputFile& home = initializer.offset ? *data_file : file;
-    if (initializer.offset) home.seek(*initializer.offset);
+    OutputFile& destination = initializer.offset ? *data_file : file;
+    if (initializer.offset) destination.seek(*initializer.offset);
     writers::stream_elements(initializer.is_nibbles ? packed_nibbles(initializer.data) : initializer.data,
-                             [&](std::string_view piece) { home.write(piece); });
+                             [&](std::string_view piece) { destination.write(piece); });
   }
 }
 

@@ -45,8 +45,8 @@ bool has_native_pool(Value node) {
 /// ONNX Runtime's norms add up a row's elements and their squares one by one, in float32. That is good enough for the
 /// width of any transformer's tokens but the very widest, where the norm's time does not count.
 bool has_native_norm(Value node, const Options& options) {
-  constexpr int64_t kLongestRow = 8192;
-  if (options.runtime == Runtime::kOnnxRuntime && node.size(-1).range().max > kLongestRow) return false;
+  constexpr int64_t kMaxRowLength = 8192;
+  if (options.runtime == Runtime::kOnnxRuntime && node.size(-1).range().max > kMaxRowLength) return false;
   return node.as<ir::Norm>()->centered || (options.opset >= 23 && node.inputs().size() < 3);
 }
 
@@ -105,7 +105,7 @@ Array erf_in_float64(Array given) {
   return where(given > 0, size, where(given < 0, -size, given));
 }
 
-Value respell(Rewriter& b, UnaryKind kind, Value x) {
+Value lower_unary(Rewriter& b, UnaryKind kind, Value x) {
   switch (kind) {
     case kRsqrt: return b.div(b.constant_like(x, 1), b.unary(kSqrt, x));
     case kTrunc:
@@ -150,13 +150,13 @@ Array integer_power(Array base, Array exponent) {
   return where((exponent < 0) & (abs(base) != 1), 0, result);
 }
 
-Value respell_missing(Rewriter& b, Value node) {
+Value lower_missing_operator(Rewriter& b, Value node) {
   if (node.is(kNotEqual)) return b.unary(kNot, b.emit(ir::Binary{kEqual}, node.inputs()));
   // ONNX Runtime takes an integer remainder or power through a double.
   if (node.is(kPow)) return integer_power({b, node.input(0)}, {b, node.input(1)});
   if (node.is(kRem)) return b.sub(node.input(0), b.mul(b.div(node.input(0), node.input(1)), node.input(1)));
   if (!node.is<ir::Unary>()) return {};
-  const Value wide = respell(b, node.as<ir::Unary>()->kind, b.widen(node.input()));
+  const Value wide = lower_unary(b, node.as<ir::Unary>()->kind, b.widen(node.input()));
   return wide ? b.cast(wide, node.dtype()) : wide;
 }
 
@@ -204,7 +204,7 @@ Value sort_nan_last(Rewriter& b, Value node, Runtime runtime) {
 
 // A query that the mask blinds is shown every key instead, and its result is multiplied by 0 (or NaN). All of that
 // is worked out on the mask, once for all layers and heads, and no pass over the scores is spent on it.
-Value guard_by_mask(Rewriter& b, Value node) {
+Value guard_fully_masked_rows(Rewriter& b, Value node) {
   if (!node.is<ir::Attention>() || node.as<ir::Attention>()->hidden_score != -kInfinity) return {};
   ir::Attention attention = *node.as<ir::Attention>();
   const double if_fully_masked = std::exchange(attention.masked_row_gives_zero, false) ? 0 : std::nan("");
@@ -237,9 +237,9 @@ Value guard_by_mask(Rewriter& b, Value node) {
 passes::Target target(const Options& options) {
   return {.name = options.runtime == Runtime::kTensorRt ? "TensorRT" : "ONNX",
           .is_legal = [options](Value node) { return is_legal(node, options); },
-          .lowerings = {respell_missing, writers::scatter_as_rows, writers::scan_by_doubling, dequantize_in_float32,
-                        subtract_negation},
-          .adjustments = {keep_nan_in_extrema, keep_nan_in_windows, guard_by_mask, writers::long_dot_as_sum,
+          .lowerings = {lower_missing_operator, writers::scatter_as_rows, writers::scan_by_doubling,
+                        dequantize_in_float32, subtract_negation},
+          .adjustments = {keep_nan_in_extrema, keep_nan_in_windows, guard_fully_masked_rows, writers::long_dot_as_sum,
                           [options](Rewriter& b, Value node) { return center_before_norm(b, node, options); },
                           [options](Rewriter& b, Value node) { return sort_nan_last(b, node, options.runtime); }},
           .absorptions = quantized_matmul_rules(options)};

@@ -34,12 +34,12 @@ class Emitter {
     f_.check_inputs();
     f_.guard();
     for (const Value node : source_.nodes) {
-      if (node.is<ir::Weight>() && !loops_.empty()) whole(node);  // once, where every loop can see it
+      if (node.is<ir::Weight>() && !loops_.empty()) materialize(node);  // once, where every loop can see it
     }
     emit_body(ir::Loops::kOutside);
     std::vector<TensorValue> results;
     results.reserve(source_.outputs.size());
-    for (const Value output : source_.outputs) results.push_back(whole(output));
+    for (const Value output : source_.outputs) results.push_back(materialize(output));
     std::string text;
     for (const Value input : source_.inputs) {
       text += fmt::format("// {}: {}\n", string_literal(input.as<ir::Input>()->name), input.type().str());
@@ -112,10 +112,10 @@ class Emitter {
     });
   }
 
-  TensorValue operator()(const ir::Reshape& op, Value node) { return reshape(f_, whole(node.input()), op.shape); }
+  TensorValue operator()(const ir::Reshape& op, Value node) { return reshape(f_, materialize(node.input()), op.shape); }
 
   TensorValue operator()(const ir::Permute& op, Value node) {
-    const TensorValue x = whole(node.input());
+    const TensorValue x = materialize(node.input());
     return {f_.op("linalg.transpose ins({}) outs({}) permutation = {}", typed(x), typed(f_.empty(node.type())),
                   bracketed(op.order)),
             node.type()};
@@ -126,7 +126,7 @@ class Emitter {
   }
 
   TensorValue operator()(const ir::Slice& op, Value node) {
-    const TensorValue x = whole(node.input());
+    const TensorValue x = materialize(node.input());
     std::vector<std::string> offsets(node.rank(), "0");
     Extents steps(node.rank(), 1);
     offsets[op.axis] = f_.number_or_size(op.start);
@@ -135,13 +135,13 @@ class Emitter {
   }
 
   TensorValue operator()(const ir::Concat& op, Value node) {
-    const std::string names = join(node.inputs(), [&](Value part) { return whole(part).name; });
+    const std::string names = join(node.inputs(), [&](Value part) { return materialize(part).name; });
     const std::string types = join(node.inputs(), [](Value part) { return type_text(part.type()); });
     return {f_.op("tensor.concat dim({}) {} : ({}) -> {}", op.axis, names, types, type_text(node.type())), node.type()};
   }
 
   TensorValue operator()(const ir::Gather& op, Value node) {
-    const TensorValue source = whole(node.input());
+    const TensorValue source = materialize(node.input());
     const std::vector<Value> indices(node.inputs().begin() + 1, node.inputs().end());
     std::vector<std::string> position(indices.size());
     std::vector<std::string> sizes(indices.size());
@@ -152,7 +152,7 @@ class Emitter {
       ir::Shape shape = source.type.shape;
       for (size_t axis = 0; axis < indices.size(); ++axis) {
         const std::string index =
-            f_.op("tensor.extract {}[] : tensor<i64>", reshape(f_, whole(indices[axis]), {}).name);
+            f_.op("tensor.extract {}[] : tensor<i64>", reshape(f_, materialize(indices[axis]), {}).name);
         position[axis] = clamped_position(index, sizes[axis], op.wraps);
         shape[axis] = 1;
       }
@@ -176,9 +176,9 @@ class Emitter {
     while (!is_single() && (ir::is_view(source.op()) || source.is<ir::Gather>())) source = source.input();
     const auto* constant = source.as<ir::Constant>();
     if (op.kind >= ReduceKind::kMin || (constant == nullptr && !is_single())) {
-      return reduce(f_, node, whole(node.input()));
+      return reduce(f_, node, materialize(node.input()));
     }
-    return reduce_repeated(f_, node, constant != nullptr ? f_.filled(constant->value, {}) : whole(source));
+    return reduce_repeated(f_, node, constant != nullptr ? f_.filled(constant->value, {}) : materialize(source));
   }
 
   TensorValue operator()(const ir::MatMul& op, Value node) {
@@ -187,22 +187,23 @@ class Emitter {
     const auto merged = [&](Value value) {
       return ir::joined({sym::product(ir::leading(value.shape(), kept))}, ir::trailing(value.shape(), kept));
     };
-    const TensorValue a = reshape(f_, whole(node.input(0)), merged(node.input(0)));
-    const TensorValue b = is_batched ? reshape(f_, whole(node.input(1)), merged(node.input(1))) : whole(node.input(1));
+    const TensorValue a = reshape(f_, materialize(node.input(0)), merged(node.input(0)));
+    const TensorValue b =
+        is_batched ? reshape(f_, materialize(node.input(1)), merged(node.input(1))) : materialize(node.input(1));
     const TensorValue zeros = f_.filled({op.dtype, 0}, merged(node));
-    const std::string product =
+    const std::string matmul =
         f_.op("linalg.{} ins({}, {} : {}, {}) outs({}) -> {}", is_batched ? "batch_matmul" : "matmul", a.name, b.name,
               type_text(a.type), type_text(b.type), typed(zeros), type_text(zeros.type));
-    return reshape(f_, {product, zeros.type}, node.shape());
+    return reshape(f_, {matmul, zeros.type}, node.shape());
   }
 
   TensorValue operator()(const ir::Convolution& /*op*/, Value node) {
-    const TensorValue x = whole(node.input(0));
-    return convolve(f_, node, x, whole(node.input(1)));
+    const TensorValue x = materialize(node.input(0));
+    return convolve(f_, node, x, materialize(node.input(1)));
   }
 
   TensorValue operator()(const ir::BindSize& /*op*/, Value node) {
-    TensorValue integer = whole(node.input());
+    TensorValue integer = materialize(node.input());
     f_.bind(node,
             f_.op("arith.index_cast {} : i64 to index", f_.op("tensor.extract {}[] : tensor<i64>", integer.name)));
     f_.guard();
@@ -216,7 +217,7 @@ class Emitter {
     const size_t count = node.inputs().size() / 2;
     for (size_t i = 0; i < count; ++i) {
       if (i > 0 && node.input(i) == node.input(count + i)) {
-        tensors_[node.input(i)] = whole(node.input(i).input());
+        tensors_[node.input(i)] = materialize(node.input(i).input());
         continue;
       }
       carried.push_back(node.input(i));
@@ -224,12 +225,12 @@ class Emitter {
     }
     std::vector<TensorValue> initial;
     initial.reserve(carried.size());
-    for (const Value value : carried) initial.push_back(whole(value.input()));
+    for (const Value value : carried) initial.push_back(materialize(value.input()));
     const ir::PerValue<TensorValue> outer = tensors_;
     const std::vector<TensorValue> last = f_.loop(initial, [&](std::vector<TensorValue> values) {
       for (size_t i = 0; i < carried.size(); ++i) tensors_[carried[i]] = values[i];
       emit_body(op.loop);
-      std::ranges::transform(next, values.begin(), [this](Value value) { return whole(value); });
+      std::ranges::transform(next, values.begin(), [this](Value value) { return materialize(value); });
       return values;
     });
     tensors_ = outer;
@@ -237,18 +238,18 @@ class Emitter {
     return last.front();
   }
 
-  TensorValue operator()(const ir::Final& op, Value node) { return whole(node.input().input(op.index)); }
+  TensorValue operator()(const ir::Final& op, Value node) { return materialize(node.input().input(op.index)); }
 
  private:
   void emit_body(int loop) {
     for (const Value node : loops_.body(loop)) {
-      if (!ir::is_view(node.op()) && !node.inputs().empty()) whole(node);
+      if (!ir::is_view(node.op()) && !node.inputs().empty()) materialize(node);
     }
   }
 
   static std::string typed(const TensorValue& tensor) { return tensor.name + " : " + type_text(tensor.type); }
 
-  TensorValue whole(Value value) {
+  TensorValue materialize(Value value) {
     if (tensors_[value].name.empty()) {
       const ir::Origin outer = std::exchange(f_.origin, value.origin());
       const bool is_empty = std::ranges::count(value.shape(), 0) != 0;
@@ -297,7 +298,7 @@ class Emitter {
       loops = inner_loops;
       value = inner;
     }
-    return {whole(value), loops};
+    return {materialize(value), loops};
   }
 
   TensorValue generate(Value node, const std::vector<Access>& operands, const Function::Body& body) {

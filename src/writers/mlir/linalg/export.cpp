@@ -42,9 +42,9 @@ Value accumulate_wide(passes::Rewriter& b, Value node) {
   if (node.is<ir::Reduce>()) return b.cast(b.emit(node.op(), {b.widen(node.input())}), node.dtype());
   if (!node.is<ir::MatMul>()) return {};
   const DType wide = compute_type(node.dtype());
-  std::vector<Value> factors = node.inputs();
-  for (Value& factor : factors) factor = is_float(wide) ? factor : b.cast(factor, wide);
-  return b.cast(b.emit(ir::MatMul{wide}, factors), node.dtype());
+  std::vector<Value> operands = node.inputs();
+  for (Value& operand : operands) operand = is_float(wide) ? operand : b.cast(operand, wide);
+  return b.cast(b.emit(ir::MatMul{wide}, operands), node.dtype());
 }
 
 /// A resource is a hexadecimal string, led by its alignment.

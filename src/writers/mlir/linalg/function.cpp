@@ -110,7 +110,7 @@ std::vector<TensorValue> Function::renamed(std::vector<TensorValue> values) {
 
 std::vector<TensorValue> Function::loop(
     const std::vector<TensorValue>& initial,
-    const std::function<std::vector<TensorValue>(const std::vector<TensorValue>&)>& turn) {
+    const std::function<std::vector<TensorValue>(const std::vector<TensorValue>&)>& emit_iteration) {
   const std::string types = join(initial, type_of);
   const std::vector<TensorValue> tested = renamed(initial);
   const std::vector<TensorValue> current = renamed(initial);
@@ -125,7 +125,7 @@ std::vector<TensorValue> Function::loop(
                        join(current, [](const TensorValue& value) { return value.name + ": " + type_of(value); }));
   std::string outer_token = std::exchange(token_, "");
   in_scope([&] {
-    std::vector<TensorValue> next = turn(current);
+    std::vector<TensorValue> next = emit_iteration(current);
     // The condition is left as it is, since IREE knows a branch by a condition that is constant.
     for (TensorValue& value : std::span(next).subspan(1)) value = after_guards(value);
     statement("scf.yield" + typed_list(next));
@@ -135,8 +135,8 @@ std::vector<TensorValue> Function::loop(
   return last;
 }
 
-void Function::require(const std::string& condition, const ir::Origin& place, const std::string& message) {
-  const ir::Origin outer = std::exchange(origin, place);
+void Function::require(const std::string& condition, const ir::Origin& source, const std::string& message) {
+  const ir::Origin outer = std::exchange(origin, source);
   const std::string holds = op("arith.cmpi ne, {}, {} : index", condition, (*this)(0));
   statement(fmt::format("cf.assert {}, {}", holds, string_literal(message)));
   passed_ = passed_.empty() ? holds : op("arith.andi {}, {} : i1", passed_, holds);

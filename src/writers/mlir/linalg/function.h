@@ -60,8 +60,9 @@ class Function : public writers::SizeEmitter<std::string> {
   void guard();
 
   /// An `scf.while`, whose condition is the first value. Gives the last values.
-  std::vector<TensorValue> loop(const std::vector<TensorValue>& initial,
-                                const std::function<std::vector<TensorValue>(const std::vector<TensorValue>&)>& turn);
+  std::vector<TensorValue> loop(
+      const std::vector<TensorValue>& initial,
+      const std::function<std::vector<TensorValue>(const std::vector<TensorValue>&)>& emit_iteration);
 
   std::string finish(std::vector<TensorValue> results) &&;
 
@@ -77,7 +78,7 @@ class Function : public writers::SizeEmitter<std::string> {
   std::string constant(int64_t value) override;
   std::string size_of_input(size_t input, size_t axis) override;
   std::string apply(BinaryKind kind, const std::string& a, const std::string& b) override;
-  void require(const std::string& condition, const ir::Origin& place, const std::string& message) override;
+  void require(const std::string& condition, const ir::Origin& source, const std::string& message) override;
 
   std::vector<TensorValue> arguments_;
   std::string text_;

@@ -13,15 +13,15 @@ namespace {
 using Elements = std::span<const std::string>;
 
 /// Where a reduction of `x` starts from. It lacks the reduced axes.
-Access start_of(Function& f, ReduceKind kind, const TensorValue& x, const ir::Axes& axes) {
+Access initial_value(Function& f, ReduceKind kind, const TensorValue& x, const ir::Axes& axes) {
   ir::Axes kept = ir::all_axes(static_cast<int>(x.type.shape.size()));
   std::erase_if(kept, [&](int axis) { return std::ranges::count(axes, axis) != 0; });
   return {f.filled(identity_element(kind, x.type.dtype), ir::permuted(x.type.shape, kept)), kept};
 }
 
-TensorValue plainly(Function& f, ReduceKind kind, const TensorValue& x, const ir::Axes& axes) {
+TensorValue plain_reduce(Function& f, ReduceKind kind, const TensorValue& x, const ir::Axes& axes) {
   const int rank = static_cast<int>(x.type.shape.size());
-  return f.generic(rank, {{x, ir::all_axes(rank)}}, start_of(f, kind, x, axes),
+  return f.generic(rank, {{x, ir::all_axes(rank)}}, initial_value(f, kind, x, axes),
                    [&](Elements e) { return scalar_step(f, kind, e[0], e[1], x.type.dtype); });
 }
 
@@ -44,16 +44,17 @@ TensorValue compensated_sum(Function& f, const TensorValue& x, const ir::Axes& a
     return std::vector{sum, f.op("arith.select {}, {}, {} : {}", is_finite, excess, zero, type_text(dtype))};
   };
   const int rank = static_cast<int>(x.type.shape.size());
-  return f.generic(rank, {{x, ir::all_axes(rank)}}, std::vector(2, start_of(f, ReduceKind::kSum, x, axes)), step)[0];
+  return f.generic(rank, {{x, ir::all_axes(rank)}}, std::vector(2, initial_value(f, ReduceKind::kSum, x, axes)),
+                   step)[0];
 }
 
 }  // namespace
 
 TensorValue reduce(Function& f, ir::Value node, TensorValue x) {
   const auto& [kind, axes] = *node.as<ir::Reduce>();
-  if (!writers::is_long_sum(node)) return reshape(f, plainly(f, kind, x, axes), node.shape());
+  if (!writers::is_long_sum(node)) return reshape(f, plain_reduce(f, kind, x, axes), node.shape());
   if (const std::optional<writers::Blocks> blocks = writers::Blocks::of(node)) {
-    x = plainly(f, kind, reshape(f, x, blocks->shape), {blocks->axis});
+    x = plain_reduce(f, kind, reshape(f, x, blocks->shape), {blocks->axis});
   }
   return reshape(f, compensated_sum(f, x, axes), node.shape());
 }
@@ -69,8 +70,8 @@ TensorValue reduce_repeated(Function& f, ir::Value node, const TensorValue& elem
     const std::string total =
         scalar_binary(f, op.kind == ReduceKind::kSum ? BinaryKind::kMul : BinaryKind::kPow,
                       scalar_cast(f, x[0], dtype, wide), scalar_cast(f, count, DType::kI64, wide), wide);
-    const std::string nothing = scalar_constant(f, identity_element(op.kind, dtype));
-    return f.op("arith.select {}, {}, {} : {}", is_empty, nothing, scalar_cast(f, total, wide, dtype),
+    const std::string identity = scalar_constant(f, identity_element(op.kind, dtype));
+    return f.op("arith.select {}, {}, {} : {}", is_empty, identity, scalar_cast(f, total, wide, dtype),
                 type_text(dtype));
   };
   return f.generic(node.rank(), {{reshape(f, element, {}), {}}}, {f.empty(node.type()), ir::all_axes(node.rank())},
