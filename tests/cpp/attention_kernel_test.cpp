@@ -60,7 +60,7 @@ TEST_P(Attention, OddSizesStridesAndMasks) {
   }
 }
 
-TEST_P(Attention, AFewQueriesReadKeysWhereTheyLie) {
+TEST_P(Attention, AFewQueriesReadKeysInPlace) {
   Random random(0);
   for (const DType dtype : {kF32, kF16, kBF16}) {
     check_attention(kernels(), {.scale = 0.1},
@@ -84,7 +84,7 @@ TEST_P(Attention, SlidingWindowsOfEachKindOfMask) {
   check_attention(kernels(), {}, window(kF32, 0.5, std::numeric_limits<float>::lowest()));
 }
 
-TEST(VisibleKeys, LeaveOutWhatAWholeBlockOfQueriesCannotSee) {
+TEST(VisibleKeys, ExcludeKeysMaskedForAWholeBlockOfQueries) {
   std::array<uint8_t, 200> keeps{};
   keeps[40] = keeps[100 + 55] = 1;
   cpu::AttentionHead head;

@@ -57,7 +57,7 @@ TEST(Callers, GetTheSingleThreadedAnswers) {
   }
 }
 
-TEST(Callers, SeeAllTheOldWeightsOrAllTheNew) {
+TEST(Callers, SeeWeightUpdatesAtomically) {
   Random random(1);
   const std::array models = {two_layers(random), two_layers(random)};
   const std::vector<Tensor> inputs = random_inputs(random, models[0].graph, {33});
@@ -79,7 +79,7 @@ TEST(Callers, SeeAllTheOldWeightsOrAllTheNew) {
   }
 }
 
-TEST(Callers, HaveStateOfTheirOwnInSessionsAndLoseNoWriteToSharedState) {
+TEST(Callers, SessionsHaveTheirOwnStateAndSharedStateLosesNoWrite) {
   Engine engine(counting_model(), {.threads = 2});
   const std::vector ones = {tensor_of(kI64, {1, 1, 1}, {3})};
   on_threads(5, [&](int /*caller*/) {
@@ -92,7 +92,7 @@ TEST(Callers, HaveStateOfTheirOwnInSessionsAndLoseNoWriteToSharedState) {
   EXPECT_EQ(values_of(engine.state()[0].tensor), (std::vector<double>{500, 510, 520}));
 }
 
-TEST(Callers, CanStopWaitingButCannotComeBackFromWithinACall) {
+TEST(Callers, CanCancelAWaitButCannotReenterTheEngine) {
   Engine engine(counting_model());
   const std::vector ones = {tensor_of(kI64, {1, 1, 1}, {3})};
   const auto during_the_call = [&](size_t /*output*/, DType /*dtype*/, const Extents& /*shape*/) {

@@ -77,7 +77,7 @@ void expect_reproduces(const check::Finding& finding, const check::BackendUnderT
   EXPECT_TRUE(checked(part, check::BackendUnderTest::engine({}, part)).passed());
 }
 
-TEST(Check, PassesASoundEngineAtTheEndsOfTheRangeAndAtOddSizes) {
+TEST(Check, PassesACorrectEngineAtTheEndsOfTheRangeAndAtOddSizes) {
   const check::Report report = checked(blocks(), check::BackendUnderTest::engine({}, blocks()));
   std::string sizes;
   for (const check::Trial& trial : report.trials) sizes += trial.sizes.substr(trial.sizes.find('=') + 1);
@@ -85,7 +85,7 @@ TEST(Check, PassesASoundEngineAtTheEndsOfTheRangeAndAtOddSizes) {
   EXPECT_EQ(sizes, " 1 3 4 5 7 17 33 512");
 }
 
-TEST(Check, SizesKeepToRequirementsAndToTheBudget) {
+TEST(Check, SizesRespectRequirementsAndTheBudget) {
   const Graph graph = build([](Builder& b) {
     b.require(sym::equal(sym::mod(length(), 8), 0));
     b.require(sym::less_equal(batch(), length()));

@@ -27,7 +27,7 @@ TEST_P(Convolution, WinogradOnASmallImage) {
   EXPECT_TRUE(engine_agrees(graph, {{}}, 1e-5));
 }
 
-TEST_P(Convolution, WinogradKeepsANaNToItsWindows) {
+TEST_P(Convolution, WinogradDoesNotSpreadANaNBeyondItsWindows) {
   for (const int side : {7, 30}) {
     const Graph graph = build([&](Builder& b) {
       const ir::Array x(b, b.input("x", {kF32, {1, 64, side, side}}));

@@ -73,7 +73,7 @@ TEST_F(CudaEngine, RepeatedSizesReplayAGraph) {
   expect_right(engine, model, {2, 3});
 }
 
-TEST_F(CudaEngine, OnlySoManyGraphsAreKeptAndAllIsGivenBack) {
+TEST_F(CudaEngine, TheGraphCacheIsBoundedAndAllMemoryIsFreed) {
   const int64_t bytes = counter("bytes");
   {
     const Model model = model_of(layers());
@@ -86,7 +86,7 @@ TEST_F(CudaEngine, OnlySoManyGraphsAreKeptAndAllIsGivenBack) {
   EXPECT_EQ((Extents{counter("graphs"), counter("bytes")}), (Extents{0, bytes}));
 }
 
-TEST_F(CudaEngine, CallsOnTwoStreamsTakeTurns) {
+TEST_F(CudaEngine, CallsOnTwoStreamsAreSerialized) {
   const Model model = model_of(build([](Builder& b) {
     const Value x = b.input("x", {kF32, {4}});
     const Value total = b.emit(ir::Input{"total", x.type(), true});
@@ -140,7 +140,7 @@ TEST_F(CudaEngine, RunningOutOfMemoryLeavesItUsable) {
   }
 }
 
-TEST_F(CudaEngine, WhatTheLibrariesRefuseIsDoneByItsDefinition) {
+TEST_F(CudaEngine, FallsBackToDefinitionsWhenTheLibrariesRefuse) {
   const Graph graph = build([](Builder& b) {
     const Array x(b, b.input("x", {kF16, {batch(), 8, length(), 8}}));
     const ir::Sliding window = {{1, 1}, {1, 1}, {1, 1}, {1, 1}};
@@ -158,7 +158,7 @@ TEST_F(CudaEngine, WhatTheLibrariesRefuseIsDoneByItsDefinition) {
   }
 }
 
-TEST_F(CudaEngine, AGpuWithoutMemoryPoolsWillDo) {
+TEST_F(CudaEngine, RunsOnAGpuWithoutMemoryPools) {
   const Model model = model_of(layers());
   Engine engine(model, {.gpu = 1});
   for (int call = 0; call < 3; ++call) expect_right(engine, model, {2, 3});

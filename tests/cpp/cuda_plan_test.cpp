@@ -33,7 +33,7 @@ Array layer(Array x, const std::string& name, int64_t width) {
   return {b, b.emit(ir::Linear{}, {x, weight, b.weight(name + ".bias", {x.dtype(), {width}})})};
 }
 
-TEST(CudaPlan, AProductTakesItsBiasAndAGeluOrAResidual) {
+TEST(CudaPlan, AMatMulFusesItsBiasAndAGeluOrAResidual) {
   expect_steps(build([](Builder& b) {
                  const Array x = token_input(b, 8);
                  const Array hidden(b, b.emit(ir::Gelu{true}, {layer(x, "up", 24)}));
@@ -42,7 +42,7 @@ TEST(CudaPlan, AProductTakesItsBiasAndAGeluOrAResidual) {
                "linear+gelu, linear+add");
 }
 
-TEST(CudaPlan, WhatFollowsAProductJoinsTheNorm) {
+TEST(CudaPlan, AResidualAfterAMatMulFusesIntoTheNorm) {
   expect_steps(build([](Builder& b) {
                  const Array x = token_input(b, 24, "x", kF32);
                  return std::vector<Value>{b.emit(ir::Norm{true, 1e-5}, {x + layer(x, "w", 24)})};
@@ -55,8 +55,8 @@ TEST(CudaPlan, ANormAndARotaryEmbeddingAreOneKernel) {
     const Graph graph = build([&](Builder& b) {
       const Array x(b, b.emit(ir::Norm{false, 1e-6}, {token_input(b, 48)}));
       const Array pairs = span == 24 ? x : x.regroup(2, 1, {24 / span, 2 * span});
-      const Array turned = ir::concat({-pairs.slice(-1, span, span), pairs.slice(-1, 0, span)}, -1).reshape(x.shape());
-      return std::vector<Value>{x * token_input(b, 48, "cos") + turned};
+      const Array rotated = ir::concat({-pairs.slice(-1, span, span), pairs.slice(-1, 0, span)}, -1).reshape(x.shape());
+      return std::vector<Value>{x * token_input(b, 48, "cos") + rotated};
     });
     const cuda::Plan plan = plan_of(graph);
     ASSERT_EQ(plan.infos.size(), 1) << span;
@@ -75,7 +75,7 @@ TEST(CudaPlan, LayersShareTheirKernels) {
   EXPECT_NE(plan.sources[0].text.find("load<8>"), std::string::npos);
 }
 
-TEST(CudaPlan, RowsOfAnyLengthHaveWideAndLongForms) {
+TEST(CudaPlan, DynamicRowsHaveVectorizedAndLongVariants) {
   const Expr columns = Expr::symbol("columns", {0, sym::kUnbounded});
   const Graph graph = build([&](Builder& b) {
     const Array x(b, b.input("x", {kF32, {batch(), columns}}));

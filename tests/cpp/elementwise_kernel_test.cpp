@@ -13,7 +13,7 @@ namespace {
 using enum DType;
 
 /// A sweep through the range where functions bend, with the extremes. Its length is odd.
-std::vector<float> hard_numbers() {
+std::vector<float> test_values() {
   std::vector<float> numbers = {0.0F, -0.0F, 1e-30F, -1e-10F, 1e-4F,  87,       -87,       89,
                                 -110, 1e4F,  -1e4F,  3e38F,   -3e38F, INFINITY, -INFINITY, NAN};
   for (int i = -1500; i <= 1500; ++i) numbers.push_back(static_cast<float>(i) * 0.00713F);
@@ -41,7 +41,7 @@ std::vector<float> results_of(cpu::RowKernel kernel, const std::vector<float>& a
 LOWBEAM_ON_EACH_INSTRUCTION_SET(Elementwise);
 
 TEST_P(Elementwise, UnaryKindsAgreeWithTheMathLibrary) {
-  const std::vector<float> x = hard_numbers();
+  const std::vector<float> x = test_values();
   for (size_t index = 0; index < names_of(UnaryKind{}).size(); ++index) {
     const auto kind = static_cast<UnaryKind>(index);
     if (!is_defined_on(kind, kF32)) continue;
@@ -52,9 +52,9 @@ TEST_P(Elementwise, UnaryKindsAgreeWithTheMathLibrary) {
   }
 }
 
-TEST_P(Elementwise, LinksPassOnNaN) {
+TEST_P(Elementwise, ChainedOperationsPropagateNaN) {
   using enum BinaryKind;
-  std::vector<float> a = hard_numbers();
+  std::vector<float> a = test_values();
   std::vector<float> b(a.rbegin(), a.rend());
   for (const BinaryKind kind : {kAdd, kSub, kMul, kDiv, kMin, kMax}) {
     std::vector<float> y(a.size());
@@ -85,7 +85,7 @@ TEST_P(Elementwise, ChainsWorkInPlaceOnRowsOfAnyLength) {
 }
 
 TEST_P(Elementwise, SiluAndBothGelus) {
-  const std::vector<float> numbers = hard_numbers();
+  const std::vector<float> numbers = test_values();
   const std::vector<float> silu = results_of(kernels().silu, numbers);
   const std::vector<float> exact = results_of(kernels().gelu, numbers);
   const std::vector<float> approximate = results_of(kernels().gelu_tanh, numbers);

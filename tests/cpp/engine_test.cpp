@@ -50,7 +50,7 @@ TEST(Engine, RoundsInsideFusedChains) {
   EXPECT_EQ(values_of(outputs[2]), (std::vector<double>{44, 44, 56}));
 }
 
-TEST(Engine, ReportsBadDataAndGoesOnWorking) {
+TEST(Engine, ReportsBadDataAndStaysUsable) {
   const Graph graph = build([](Builder& b) {
     const Value ids = b.input("ids", {kI64, {length()}});
     b.set_origin({"aten.embedding.default", "embed", "model.py:3"});
@@ -67,7 +67,7 @@ TEST(Engine, ReportsBadDataAndGoesOnWorking) {
   EXPECT_EQ(values_of(run(5)[0]), (std::vector<double>{12, 2}));
 }
 
-TEST(Engine, ALargeOutputsMemoryIsUsedAgainOnlyOnceItIsDropped) {
+TEST(Engine, ALargeOutputsMemoryIsReusedOnlyAfterItIsDropped) {
   const Graph graph = build([](Builder& b) { return std::vector{b.add(b.input("x", {kF32, {1 << 20}}), 1.0)}; });
   Engine engine({graph, {}, "", {}});
   const auto call = [&](double x) { return engine.run(std::vector{Tensor::filled({kF32, x}, {1 << 20})})[0]; };

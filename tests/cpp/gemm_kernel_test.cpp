@@ -10,7 +10,7 @@ namespace {
 
 using enum DType;
 
-Tensor plain_product(const Tensor& a, const Tensor& b) {
+Tensor naive_matmul(const Tensor& a, const Tensor& b) {
   const int64_t rows = a.shape()[0];
   const int64_t depth = a.shape()[1];
   const int64_t columns = b.shape()[1];
@@ -23,19 +23,19 @@ Tensor plain_product(const Tensor& a, const Tensor& b) {
   return tensor_of(kF32, sums, {rows, columns});
 }
 
-void check_product(const cpu::Kernels& kernels, const Tensor& a, const Tensor& b) {
+void check_matmul(const cpu::Kernels& kernels, const Tensor& a, const Tensor& b) {
   constexpr double kGuard = 12345;
   const int64_t rows = a.shape()[0];
   const int64_t columns = b.shape()[1];
-  const Tensor expected = plain_product(a, b);
+  const Tensor expected = naive_matmul(a, b);
   const auto check = [&](FunctionRef<void(const cpu::Epilogue&)> multiply) {
     for (const bool offers_inline_epilogue : {false, true}) {
       const Tensor padded = Tensor::filled({kF32, kGuard}, {rows, columns + 1}).copy();
       const cpu::Matrix c = matrix_of(padded);
-      const auto take = [&](int64_t row, int64_t count, const cpu::Matrix& strip) {
+      const auto store = [&](int64_t row, int64_t count, const cpu::Matrix& strip) {
         convert(kernels, strip, c.from(row, 0), count, columns);
       };
-      multiply({take, offers_inline_epilogue ? std::optional(cpu::InlineEpilogue{{}, c}) : std::nullopt});
+      multiply({store, offers_inline_epilogue ? std::optional(cpu::InlineEpilogue{{}, c}) : std::nullopt});
       EXPECT_TRUE(is_close(padded.sliced(1, 0, columns), expected, 1e-5)) << b.type_str();
       EXPECT_EQ(values_of(padded.sliced(1, columns, 1)), std::vector(rows, kGuard));
     }
@@ -72,34 +72,34 @@ TEST_P(Gemm, EveryTileHeightWithOddWidthsAndDepths) {
       const int64_t depth = std::array{0, 1, 3, 4, 7, 66, 131}[rows % 7];
       const int64_t columns = std::array{1, 48, 16, 33, 96}[rows % 5];
       const Tensor a = random_tensor(random, kF32, {rows, depth + 3}).sliced(1, 1, depth);
-      check_product(kernels(), a, random_tensor(random, dtype, {depth, columns}));
-      check_product(kernels(), a, random_tensor(random, dtype, {columns, depth}).permuted(std::array{1, 0}));
+      check_matmul(kernels(), a, random_tensor(random, dtype, {depth, columns}));
+      check_matmul(kernels(), a, random_tensor(random, dtype, {columns, depth}).permuted(std::array{1, 0}));
     }
   }
 }
 
-TEST_P(Gemm, RightOperandsOfEitherLayoutAreReadInPlaceOrPackedOnTheWay) {
+TEST_P(Gemm, RightOperandsOfEitherLayoutAreReadInPlaceOrPackedOnTheFly) {
   Random random(0);
   for (const int64_t rows : {1, 2, 3, 5, 23, 50}) {
     for (const DType dtype : {kF32, kF16, kBF16}) {
       const int64_t depth = rows % 2 == 0 ? 800 : 77;
       const Tensor a = random_tensor(random, kF32, {rows, depth});
-      check_product(kernels(), a, random_tensor(random, dtype, {depth, 45}).sliced(1, 1, 35));
-      check_product(kernels(), a, random_tensor(random, dtype, {35, depth}).permuted(std::array{1, 0}));
+      check_matmul(kernels(), a, random_tensor(random, dtype, {depth, 45}).sliced(1, 1, 35));
+      check_matmul(kernels(), a, random_tensor(random, dtype, {35, depth}).permuted(std::array{1, 0}));
     }
   }
 }
 
-TEST_P(Gemm, DeepProductsAccumulateAcrossBlocks) {
+TEST_P(Gemm, DeepMatMulsAccumulateAcrossBlocks) {
   Random random(0);
-  check_product(kernels(), random_tensor(random, kF32, {7, 1601}),
-                random_tensor(random, kBF16, {1601, 38}).sliced(1, 0, 19, 2));
+  check_matmul(kernels(), random_tensor(random, kF32, {7, 1601}),
+               random_tensor(random, kBF16, {1601, 38}).sliced(1, 0, 19, 2));
 }
 
-TEST_P(Gemm, TallProductsComeInStripsAndWidenNarrowWeightsOnce) {
+TEST_P(Gemm, TallMatMulsRunInStripsAndUpcastHalfWeightsOnce) {
   Random random(0);
   for (const auto& [dtype, depth] : {std::pair(kF32, 20), std::pair(kF16, 1100)}) {
-    check_product(kernels(), random_tensor(random, kF32, {101, depth}), random_tensor(random, dtype, {depth, 80}));
+    check_matmul(kernels(), random_tensor(random, kF32, {101, depth}), random_tensor(random, dtype, {depth, 80}));
   }
 }
 

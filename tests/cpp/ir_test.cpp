@@ -30,7 +30,7 @@ TEST(Builder, NeitherPromotesNorBroadcasts) {
             "mul(float16[batch, 8], float16[8]) is not valid: the operands must have one type");
 }
 
-TEST(Builder, WhatIsNotProvedBecomesARequirement) {
+TEST(Builder, AnUnprovedEqualityBecomesARequirement) {
   Graph graph = build([](Builder& b) {
     const Value x = b.input("x", {kF32, {length()}});
     b.set_origin({"aten.view.default", "merge", "model.py:7"});

@@ -6,7 +6,7 @@
 namespace lowbeam::testing {
 namespace {
 
-TEST(PrepareWeights, SplitsOffWhatNeedsNoInput) {
+TEST(PrepareWeights, SplitsOffNodesThatDependOnNoInput) {
   const Graph graph = build([](Builder& b) {
     const Value x = b.input("x", {kF32, {batch(), 4}});
     const Value table = b.unary(UnaryKind::kExp, b.add(b.weight("w", {kF32, {4}}), b.cast(b.iota({4}), kF32)));
@@ -19,7 +19,7 @@ TEST(PrepareWeights, SplitsOffWhatNeedsNoInput) {
   EXPECT_TRUE(engine_agrees(graph, {{3}}, 1e-6));
 }
 
-TEST(PrepareWeights, NeitherBlowsUpNorWidensLargeWeights) {
+TEST(PrepareWeights, NeitherBroadcastsNorUpcastsLargeWeights) {
   const Graph graph = build([](Builder& b) {
     const ir::Shape square = {1000, 1000};
     const Value column = b.broadcast(b.weight("column", {kF32, {1000, 1}}), square);

@@ -17,7 +17,7 @@ class Generator {
  public:
   explicit Generator(int seed) : random_(seed) {}
 
-  Graph product() && {
+  Graph matmul_or_convolution() && {
     b_.input("sizes", {kF32, {batch(), length()}});
     const Array result = below(3) == 0 ? convolution() : matmul();
     return std::move(b_).finish({below(2) == 0 ? result : maximum(result + 1, 0)});
@@ -42,19 +42,19 @@ class Generator {
   }
 
   /// Its scale is the likeliest to vary along `favourite`.
-  Array dequantized(const Shape& shape, int favourite) {
+  Array dequantized(const Shape& shape, int likely_axis) {
     Shape blocks(shape.size(), 1);
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
-      if (below(axis == favourite ? 2 : 6) != 0) continue;
+      if (below(axis == likely_axis ? 2 : 6) != 0) continue;
       blocks[axis] =
           shape[axis].is_constant() && shape[axis].constant_term() % 2 == 0 && below(2) == 0 ? 2 : shape[axis];
     }
     const DType dtype = below(2) == 0 ? kI8 : kU8;
-    const bool is_narrow = dtype == kI8 && below(2) == 0;  // random integers lie from -6 to 6
+    const bool is_int4 = dtype == kI8 && below(2) == 0;  // random integers lie from -6 to 6
     const Shape single(shape.size(), 1);
     const Value zero = below(3) == 0 ? b_.constant({dtype, 3}, single)
                                      : leaf(below(6) == 0 ? kF32 : dtype, below(3) == 0 ? single : blocks);
-    const ir::Dequantize op{is_narrow ? -8 : lowest_byte(dtype), is_narrow ? 7 : lowest_byte(dtype) + 255, kF32};
+    const ir::Dequantize op{is_int4 ? -8 : lowest_byte(dtype), is_int4 ? 7 : lowest_byte(dtype) + 255, kF32};
     return {b_, b_.emit(op, {leaf(dtype, shape), leaf(std::array{kF32, kBF16, kF64}[below(3)], blocks), zero})};
   }
 
@@ -101,10 +101,10 @@ class Generator {
 
 LOWBEAM_ON_EACH_INSTRUCTION_SET(QuantizedGraphs);
 
-TEST_P(QuantizedGraphs, ProductsAgreeWithTheReference) {
+TEST_P(QuantizedGraphs, MatMulsAndConvolutionsAgreeWithTheReference) {
   std::map<std::string_view, int> counts;
   for (int seed = 0; seed < 250; ++seed) {
-    const Graph graph = Generator(seed).product();
+    const Graph graph = Generator(seed).matmul_or_convolution();
     ASSERT_TRUE(engine_agrees(graph, {{2, 9}, {1, 1}, {0, 3}}, 1e-4, 1 + seed % 3)) << ir::print(graph);
     for (const passes::Layer& layer : layers_on_cpu({graph, {}, "", {}})) ++counts[layer.arithmetic];
   }

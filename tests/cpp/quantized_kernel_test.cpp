@@ -20,9 +20,9 @@ Tensor random_integers(Random& random, DType dtype, int bits, const Extents& sha
 }
 
 /// A right factor, packed.
-class Factor {
+class PackedRhs {
  public:
-  Factor(const cpu::Kernels& kernels, const Tensor& integers, int bits, const Tensor& scale, const Tensor& zero)
+  PackedRhs(const cpu::Kernels& kernels, const Tensor& integers, int bits, const Tensor& scale, const Tensor& zero)
       : kernels_(kernels), integers_(integers), scale_(scale), zero_(zero), columns_(integers.shape()[1]) {
     panels_ = {
         {nullptr, integers.dtype(), bits, integers.shape()[0], kernels.panel_width}, packed(scale), packed(zero)};
@@ -39,10 +39,10 @@ class Factor {
   /// `left` is floats, or `IntegerRows`.
   Tensor by_kernels(const auto& left, int64_t rows) {
     Tensor result = Tensor::uninitialized(kF32, {rows, columns_});
-    const auto take = [&](int64_t row, int64_t count, const cpu::Matrix& strip) {
+    const auto store = [&](int64_t row, int64_t count, const cpu::Matrix& strip) {
       convert(kernels_, strip, matrix_of(result).from(row, 0), count, columns_);
     };
-    multiply(kernels_, scratch_, left, panels_, rows, columns_, {take});
+    multiply(kernels_, scratch_, left, panels_, rows, columns_, {store});
     return result;
   }
 
@@ -61,9 +61,9 @@ class Factor {
     std::vector<double> sums(rows * columns_);
     for (int64_t i = 0; i < rows * columns_; ++i) {
       for (int64_t k = 0; k < depth; ++k) {
-        const int64_t level = k * scale_.shape()[0] / depth * columns_ + i % columns_;
+        const int64_t group = k * scale_.shape()[0] / depth * columns_ + i % columns_;
         sums[i] += (a[i / columns_ * depth + k] - a_zero[i / columns_]) *
-                   (b[k * columns_ + i % columns_] - zero[level]) * scale[level];
+                   (b[k * columns_ + i % columns_] - zero[group]) * scale[group];
       }
     }
     return tensor_of(kF32, sums, {rows, columns_});
@@ -98,12 +98,12 @@ TEST_P(QuantizedGemm, IntegerSumsAreExactAtEveryHeightWidthAndSign) {
       const Tensor b = rows % 2 == 0
                            ? random_integers(random, right, bits, {depth, columns})
                            : random_integers(random, right, bits, {columns, depth}).permuted(std::array{1, 0});
-      Factor factor(kernels(), b, bits, Tensor::filled({kF32, 0.25}, {1, columns}),
+      PackedRhs rhs(kernels(), b, bits, Tensor::filled({kF32, 0.25}, {1, columns}),
                     random_integers(random, right, 8, {1, columns}));
       const Tensor a = random_integers(random, left, 8, {rows, depth + 3}).sliced(1, 1, depth);
       const Tensor zeros = random_integers(random, left, 8, {rows, 1});
-      EXPECT_EQ(values_of(factor.by_integer_kernels(a, zeros)), values_of(factor.in_doubles(a, zeros))) << rows;
-      EXPECT_EQ(values_of(factor.unpacked()), values_of(b));
+      EXPECT_EQ(values_of(rhs.by_integer_kernels(a, zeros)), values_of(rhs.in_doubles(a, zeros))) << rows;
+      EXPECT_EQ(values_of(rhs.unpacked()), values_of(b));
     }
   }
 }
@@ -113,43 +113,42 @@ TEST_P(QuantizedGemm, TheLargestSumsNeitherSaturateNorOverflow) {
   const auto all = [](DType dtype, int value, const Extents& shape) {
     return Tensor::filled({dtype, value}, shape).copy();
   };
-  for (const auto& [level, zero] : {std::pair(127, -128), std::pair(-128, 127)}) {
-    Factor factor(kernels(), all(kI8, level, {kDepth, 1}), 8, all(kF32, 1, {1, 1}), all(kI8, zero, {1, 1}));
-    const Tensor sum = factor.by_integer_kernels(all(kU8, 255, {1, kDepth}), all(kU8, 0, {1, 1}));
-    EXPECT_EQ(sum.at(0).to_double(), 255.0 * (level - zero) * kDepth);
+  for (const auto& [weight, zero] : {std::pair(127, -128), std::pair(-128, 127)}) {
+    PackedRhs rhs(kernels(), all(kI8, weight, {kDepth, 1}), 8, all(kF32, 1, {1, 1}), all(kI8, zero, {1, 1}));
+    const Tensor sum = rhs.by_integer_kernels(all(kU8, 255, {1, kDepth}), all(kU8, 0, {1, 1}));
+    EXPECT_EQ(sum.at(0).to_double(), 255.0 * (weight - zero) * kDepth);
   }
 }
 
-TEST_P(QuantizedGemm, FloatsMeetWeightsInGroupsOfAnySize) {
+TEST_P(QuantizedGemm, WeightOnlyMatMulsTakeGroupsOfAnySize) {
   Random random(0);
   for (const int64_t rows : {1, 2, 3, 4, 7, 13, 50}) {
     for (const auto& [depth, groups] : {std::pair(0, 1), {13, 1}, {96, 3}, {96, 12}, {320, 1}, {1088, 2}, {840, 3}}) {
       const int bits = (rows + groups) % 3 == 0 ? 8 : 4;
       const DType dtype = random() % 2 == 0 ? kU8 : kI8;
       const int64_t columns = std::array{1, 33, 16}[random() % 3];
-      Factor factor(kernels(), random_integers(random, dtype, bits, {depth, columns}), bits,
+      PackedRhs rhs(kernels(), random_integers(random, dtype, bits, {depth, columns}), bits,
                     random_tensor(random, std::array{kF32, kF16, kBF16}[random() % 3], {groups, columns}),
                     rows % 2 == 0 ? random_tensor(random, kF32, {groups, columns})
                                   : random_integers(random, dtype, bits, {groups, columns}));
       const Tensor a = random_tensor(random, kF32, {rows, depth + 1}).sliced(1, 1, depth);
-      const Tensor expected = factor.in_doubles(a, Tensor::filled({kF32, 0}, {rows, 1}));
-      EXPECT_TRUE(is_close(factor.by_kernels(matrix_of(a), rows), expected, 1e-5)) << rows << " rows, depth " << depth;
+      const Tensor expected = rhs.in_doubles(a, Tensor::filled({kF32, 0}, {rows, 1}));
+      EXPECT_TRUE(is_close(rhs.by_kernels(matrix_of(a), rows), expected, 1e-5)) << rows << " rows, depth " << depth;
     }
   }
 }
 
-TEST_P(QuantizedGemm, OneRowKeepsItsDigitsAtAnyMagnitudeAndPassesOnANaN) {
+TEST_P(QuantizedGemm, OneRowKeepsItsPrecisionAtAnyMagnitudeAndPropagatesNaN) {
   Random random(0);
   for (const int bits : {4, 8}) {
     for (const double magnitude : {0.0, 1e-25, 1.0, 1e25, std::nan("")}) {
       const Tensor scale = Tensor::filled({kF32, magnitude > 0 ? 1 / magnitude : 1}, {2, 20});
-      Factor factor(kernels(), random_integers(random, kI8, bits, {64, 20}), bits, scale,
+      PackedRhs rhs(kernels(), random_integers(random, kI8, bits, {64, 20}), bits, scale,
                     Tensor::filled({kI8, 0}, {2, 20}));
       std::vector<double> row = values_of(random_tensor(random, kF32, {64}));
       for (size_t i = 0; i < (std::isnan(magnitude) ? 1 : row.size()); ++i) row[i] *= magnitude;
       const Tensor a = tensor_of(kF32, row, {1, 64});
-      EXPECT_TRUE(
-          is_close(factor.by_kernels(matrix_of(a), 1), factor.in_doubles(a, Tensor::filled({kF32, 0}, {1, 1})), 1e-5))
+      EXPECT_TRUE(is_close(rhs.by_kernels(matrix_of(a), 1), rhs.in_doubles(a, Tensor::filled({kF32, 0}, {1, 1})), 1e-5))
           << magnitude;
     }
   }

@@ -36,14 +36,14 @@ TEST(RaiseNorms, FindsRmsAndLayerNorms) {
 
 TEST(RaiseNorms, LeavesOtherAxesAlone) { EXPECT_EQ(raised(norm_graph(true, {1}), "norm"), 0); }
 
-using Scoring = std::function<Value(Builder&, Value product)>;
+using Scoring = std::function<Value(Builder&, Value scores)>;
 
 Graph attention_graph(const Scoring& score, DType dtype = kF32, bool returns_weights = false) {
   return build([&](Builder& b) {
     const ir::Type heads{dtype, {batch(), 2, length(), 4}};
     const Value query = b.mul(b.input("query", heads), 0.5);
-    const Value product = b.matmul(query, b.transpose(b.input("key", heads)));
-    const Value weights = b.cast(b.emit(ir::Softmax{}, {b.widen(score(b, product))}), dtype);
+    const Value scores = b.matmul(query, b.transpose(b.input("key", heads)));
+    const Value weights = b.cast(b.emit(ir::Softmax{}, {b.widen(score(b, scores))}), dtype);
     std::vector outputs = {b.matmul(weights, b.input("value", heads))};
     if (returns_weights) outputs.push_back(weights);
     return outputs;
@@ -78,7 +78,7 @@ TEST(RaiseAttention, TakesScalesAndMasks) {
   }
 }
 
-TEST(RaiseAttention, KeepsAWhollyMaskedFloat16RowUniform) {
+TEST(RaiseAttention, KeepsAFullyMaskedFloat16RowUniform) {
   const Scoring lowest_mask = [](Builder& b, Value s) {
     const Value keep = mask(b, s, "keep", kBool, true);
     return b.add(s, b.select(keep, b.constant_like(s, 0), b.constant(Scalar::lowest(kF16), s.shape())));

@@ -70,7 +70,7 @@ TEST(PoolHandle, PortionsCoverEachItemOnce) {
   }
 }
 
-TEST(PoolHandle, PassesOnTheFirstTasksError) {
+TEST(PoolHandle, RethrowsTheFirstTasksError) {
   ThreadPool thread_pool(4);
   PoolHandle pool(thread_pool);
   const auto failing = [](int64_t task, int /*thread*/) {
@@ -101,7 +101,7 @@ TEST(PoolHandle, CallersShareAThreadPool) {
   }
 }
 
-TEST(PoolHandle, StopsInTheMiddleOfALoopAndGoesOnWorking) {
+TEST(PoolHandle, CanBeInterruptedInALoopAndStaysUsable) {
   for (const int threads : {1, 3}) {
     ThreadPool thread_pool(threads);
     const std::function<bool()> should_stop = [caller = std::this_thread::get_id()] {

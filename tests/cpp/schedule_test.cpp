@@ -23,7 +23,7 @@ TEST(Schedule, BiasActivationAndResidualAreEpilogues) {
   EXPECT_EQ(kernels_of(graph), "matmul+add+gelu, matmul+add+add, norm+mul");
 }
 
-TEST(Schedule, EveryKindOfLinkInTheTile) {
+TEST(Schedule, EveryKindOfEpilogueRunsInTheTile) {
   const Graph graph = build([](Builder& b) {
     const ir::Array x(b, b.input("x", {kF32, {batch(), length(), 48}}));
     const ir::Array each_row(b, b.input("rows", {kF32, {batch(), length(), 1}}));
@@ -44,7 +44,7 @@ TEST(Schedule, HeadsAreSplitAndMergedWithoutCopies) {
   EXPECT_EQ(kernels_of(graph), "matmul+add, attention, matmul+add");
 }
 
-TEST(Schedule, ProductsOfOneFactorShareAStep) {
+TEST(Schedule, MatMulsWithACommonOperandFuseHorizontally) {
   const Graph graph = build([](Builder& b) {
     const Value x = tokens(b);
     const Value gated = b.mul(b.emit(ir::Gelu{}, {linear(b, x, "gate", 70)}), linear(b, x, "up", 70));
@@ -54,7 +54,7 @@ TEST(Schedule, ProductsOfOneFactorShareAStep) {
   EXPECT_TRUE(engine_agrees(graph, {{3, 140}}, 1e-5, 16));
 }
 
-TEST(Schedule, AProductWaitsForAllOfASiblingThatItReadsAcross) {
+TEST(Schedule, AMatMulDoesNotFuseWithASiblingThatItReadsTransposed) {
   const Graph graph = build([](Builder& b) {
     const Value x = b.input("x", {kF32, {200, 12}});
     return std::vector{b.add(b.transpose(linear(b, x, "a", 200)), linear(b, x, "b", 200))};
@@ -101,7 +101,7 @@ TEST(Schedule, TokensMadeByAConvolutionKeepTheirLayout) {
   EXPECT_EQ(kernels_of(graph), "copy, patch_matmul, matmul+add+add, matmul+add+add");
 }
 
-TEST(Schedule, ACacheIsUpdatedWhereItLies) {
+TEST(Schedule, ACacheIsUpdatedInPlace) {
   const auto plan_for = [](bool reads_old_cache) {
     const Graph graph = build([&](Builder& b) {
       const ir::Array entries(b, b.input("entries", {kF32, {length(), 2, 4}}));
@@ -116,20 +116,20 @@ TEST(Schedule, ACacheIsUpdatedWhereItLies) {
   EXPECT_EQ(plan_for(true), "copy, scatter, sub+reduce, copy");
 }
 
-TEST(Schedule, WhatNoTurnChangesIsComputedBeforeTheLoop) {
+TEST(Schedule, LoopInvariantsAreHoisted) {
   const Graph graph = build([](Builder& b) {
     const Value x = tokens(b);
-    const ir::Array turns(b, b.size_value(batch()));
-    return std::vector{b.loop({turns > 0, turns, x}, [&](const std::vector<Value>& values) {
-      const ir::Array left = ir::Array(b, values[1]) - 1;
-      return std::vector<Value>{left > 0, left, b.add(values[2], linear(b, x, "fixed"))};
+    const ir::Array iterations(b, b.size_value(batch()));
+    return std::vector{b.loop({iterations > 0, iterations, x}, [&](const std::vector<Value>& values) {
+      const ir::Array remaining = ir::Array(b, values[1]) - 1;
+      return std::vector<Value>{remaining > 0, remaining, b.add(values[2], linear(b, x, "fixed"))};
     })[2]};
   });
   EXPECT_TRUE(engine_agrees(graph, {{3, 7}, {0, 1}}, 1e-5));
   const cpu::Plan plan = plan_of(graph);
   ASSERT_EQ(plan.segments.size(), 3);
-  const auto product = std::ranges::find(plan.infos, "matmul+add", &plan::StepInfo::kernel);
-  EXPECT_LT(product - plan.infos.begin(), plan.segments[0].end_step);
+  const auto matmul_step = std::ranges::find(plan.infos, "matmul+add", &plan::StepInfo::kernel);
+  EXPECT_LT(matmul_step - plan.infos.begin(), plan.segments[0].end_step);
 }
 
 TEST(Schedule, PartsOfAConcatAreWrittenInPlace) {
@@ -140,7 +140,7 @@ TEST(Schedule, PartsOfAConcatAreWrittenInPlace) {
   EXPECT_EQ(kernels_of(graph), "exp, matmul+add, copy");
 }
 
-TEST(Schedule, AReductionTakesInWhatFeedsIt) {
+TEST(Schedule, AReductionFusesItsProducers) {
   const Graph graph = build([](Builder& b) {
     const Value x = tokens(b);
     return std::vector{b.reduce(ReduceKind::kSum, b.unary(UnaryKind::kExp, b.mul(x, x)), {2})};

@@ -65,7 +65,7 @@ TEST(Simplify, FoldsConstantsAndNeutralOperands) {
                     kBool);
 }
 
-TEST(Simplify, LeavesWhatWouldChangeABit) {
+TEST(Simplify, SkipsRewritesThatAreNotBitExact) {
   const Body add_zero = [](Builder& b, Value x) { return b.add(x, 0.0); };
   const Body through_half = [](Builder& b, Value x) { return b.cast(b.cast(x, kF16), kF32); };
   expect_simplified(add_zero, add_zero);
@@ -107,7 +107,7 @@ TEST(Simplify, OnlyAFloatCanDifferFromItself) {
   EXPECT_TRUE(computes_the_same(passes::simplify(graph), graph));
 }
 
-TEST(Simplify, SumsOfNothingAreConstants) {
+TEST(Simplify, EmptyReductionsAreConstants) {
   const Graph graph = build([](Builder& b) {
     const Value none = b.input("x", {kF32, {batch(), 0}});
     return std::vector{b.reduce(ReduceKind::kMax, none, {1}), b.matmul(none, b.transpose(none)), b.add(none, none)};

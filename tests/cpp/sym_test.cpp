@@ -87,7 +87,7 @@ RC_GTEST_PROP(Sizes, ProductsDivideExactly, ()) {
   RC_ASSERT(floor_div(x * y, y).str() == x.str());
 }
 
-TEST(Sizes, UsualSpellingsCoincide) {
+TEST(Sizes, EquivalentSpellingsAreEqual) {
   for (const auto& [first, second] : std::vector<std::pair<std::string, std::string>>{
            {"(a + b) * 12 * 64", "768*b + a*768"},
            {"(96*a*(b + c)) // (a*b + a*c)", "96"},
@@ -104,7 +104,7 @@ TEST(Sizes, UsualSpellingsCoincide) {
   }
 }
 
-TEST(Sizes, WhatRangesDoNotDecideStaysOpen) {
+TEST(Sizes, ComparisonsThatRangesDoNotDecideStaySymbolic) {
   EXPECT_EQ(equal(kA, kB).str(), "a == b");
   EXPECT_EQ(less_equal(4, kA + 1).str(), "a >= 3");
   EXPECT_EQ(min(kA, 4).str(), "min(a, 4)");
@@ -117,7 +117,7 @@ TEST(Sizes, OverflowAndDivisionByZeroAreErrors) {
   EXPECT_EQ(error_from([] { floor_div(kA, 0); }), "a size is divided by zero");
 }
 
-TEST(Sizes, AChildCanMakeThemThoughAnotherThreadWasDoingSoAtTheFork) {
+TEST(Sizes, CanBeCreatedInAChildForkedWhileTheTableIsLocked) {
 #ifdef __SANITIZE_ADDRESS__
   GTEST_SKIP() << "the sanitizer's own allocator may be locked at the fork";
 #endif
@@ -125,7 +125,7 @@ TEST(Sizes, AChildCanMakeThemThoughAnotherThreadWasDoingSoAtTheFork) {
   const std::jthread busy([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) Expr::symbol(name, {});
   });
-  for (int turn = 0; turn < 50; ++turn) {
+  for (int attempt = 0; attempt < 50; ++attempt) {
     const pid_t child = fork();
     if (child == 0) {
       alarm(60);  // ends a deadlock

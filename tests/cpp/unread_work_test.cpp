@@ -42,21 +42,23 @@ Array every_token(Array tokens, Array /*keep*/) { return tokens; }
 Array masked_sum(Array tokens, Array keep) { return (tokens * keep.cast(kF32).unsqueeze(2)).sum({1}); }
 
 /// How many layers work on one token of each sequence.
-int64_t narrow_layers(const Graph& graph) {
+int64_t single_token_layers(const Graph& graph) {
   const Graph result = passes::drop_unread_rows(graph);
   EXPECT_TRUE(computes_the_same(result, graph, 1e-6));
   return std::ranges::count_if(result.nodes, [](Value node) { return node.is<ir::Linear>() && node.size(1) == 1; });
 }
 
 TEST(DropUnreadRows, TheLastLayerNeedsOtherTokensOnlyAsKeysAndValues) {
-  EXPECT_EQ(narrow_layers(encoder(first_token)), 2);
-  EXPECT_EQ(narrow_layers(encoder([](Array x, Array /*keep*/) { return x.slice(1, length(), 1); })), 2);
+  EXPECT_EQ(single_token_layers(encoder(first_token)), 2);
+  EXPECT_EQ(single_token_layers(encoder([](Array x, Array /*keep*/) { return x.slice(1, length(), 1); })), 2);
 }
 
-TEST(DropUnreadRows, ACausalQueryKeepsItsPosition) { EXPECT_EQ(narrow_layers(encoder(first_token, {}, true)), 1); }
+TEST(DropUnreadRows, ACausalQueryKeepsItsPosition) {
+  EXPECT_EQ(single_token_layers(encoder(first_token, {}, true)), 1);
+}
 
-TEST(DropUnreadRows, LeavesWhatAnyReaderNeeds) {
-  EXPECT_EQ(narrow_layers(encoder([](Array x, Array /*keep*/) { return x.slice(1, 0, 1) + x.sum({1}); })), 0);
+TEST(DropUnreadRows, KeepsRowsThatAnyConsumerReads) {
+  EXPECT_EQ(single_token_layers(encoder([](Array x, Array /*keep*/) { return x.slice(1, 0, 1) + x.sum({1}); })), 0);
 }
 
 /// How many layers work on the list of live tokens. The masks have holes, and one hides its whole sequence.
@@ -78,9 +80,9 @@ TEST(SkipPadding, PacksTokensForAClassifierAndForAMaskedSum) {
   EXPECT_EQ(packed_layers(encoder(masked_sum, kLowest)), 8);
 }
 
-TEST(SkipPadding, ATokenThatIsOnlyDimmedStillCounts) { EXPECT_EQ(packed_layers(encoder(first_token, -1.0)), 8); }
+TEST(SkipPadding, ATokenWithASmallPenaltyStillCounts) { EXPECT_EQ(packed_layers(encoder(first_token, -1.0)), 8); }
 
-TEST(SkipPadding, LeavesPaddingThatAnOutputShows) {
+TEST(SkipPadding, KeepsPaddingThatReachesAnOutput) {
   EXPECT_EQ(packed_layers(encoder(every_token)), 0);
   EXPECT_EQ(packed_layers(encoder([](Array x, Array /*keep*/) { return x.sum({1}); })), 0);
 }

@@ -17,11 +17,11 @@ struct Attributes {
   std::map<int, std::string> values;
 
   template <class T>
-  T get(int attribute, T otherwise = {}) const {
-    if (!values.contains(attribute)) return otherwise;
+  T get(int attribute, T fallback = {}) const {
+    if (!values.contains(attribute)) return fallback;
     require(values.at(attribute).size() == sizeof(T), "an attribute has its documented size");
-    std::memcpy(static_cast<void*>(&otherwise), values.at(attribute).data(), sizeof(T));
-    return otherwise;
+    std::memcpy(static_cast<void*>(&fallback), values.at(attribute).data(), sizeof(T));
+    return fallback;
   }
 };
 
@@ -101,8 +101,8 @@ SIMULATED cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) { return creat
 SIMULATED cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) { return destroy(handle); }
 SIMULATED cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) { return destroy(layout); }
 SIMULATED cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t operation) { return destroy(operation); }
-SIMULATED cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* wish) { return create(wish); }
-SIMULATED cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t wish) { return destroy(wish); }
+SIMULATED cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* handle) { return create(handle); }
+SIMULATED cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t handle) { return destroy(handle); }
 // clang-format on
 
 SIMULATED cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
@@ -117,10 +117,10 @@ SIMULATED cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t ope
   return set(operation, attribute, value, size);
 }
 
-SIMULATED cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t wish,
+SIMULATED cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t preference,
                                                               cublasLtMatmulPreferenceAttributes_t attribute,
                                                               const void* value, size_t size) {
-  return set(wish, attribute, value, size);
+  return set(preference, attribute, value, size);
 }
 
 SIMULATED cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDataType type, uint64_t rows,
@@ -145,15 +145,15 @@ SIMULATED cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* operatio
 // The algorithm remembers the alignments that it was promised.
 SIMULATED cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t, cublasLtMatrixLayout_t,
                                                         cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
-                                                        cublasLtMatrixLayout_t, cublasLtMatmulPreference_t wish, int,
-                                                        cublasLtMatmulHeuristicResult_t* results, int* found) {
+                                                        cublasLtMatrixLayout_t, cublasLtMatmulPreference_t preference,
+                                                        int, cublasLtMatmulHeuristicResult_t* results, int* found) {
   const Lock lock;
-  require(of(wish).get<uint64_t>(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES) >= kWorkspace, "there is a workspace");
+  require(of(preference).get<uint64_t>(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES) >= kWorkspace, "there is a workspace");
   *found = counter("refusals") != 0 ? 0 : 1;
   *results = {};
   results->workspaceSize = kWorkspace;
   for (int i = 0; i < 4; ++i)
-    results->algo.data[i] = of(wish).get<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i, 256);
+    results->algo.data[i] = of(preference).get<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i, 256);
   return *found == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : CUBLAS_STATUS_SUCCESS;
 }
 

@@ -10,7 +10,7 @@ struct SimulatedBlock {
   SimulatedIndex index;
   SimulatedIndex size;
   /// Returns once every thread of the block has called it, and gives what thread `partner` has offered.
-  unsigned long long (*meet)(unsigned long long offer, unsigned partner);
+  unsigned long long (*barrier)(unsigned long long value, unsigned partner);
 };
 
 struct SimulatedKernel {

@@ -13,22 +13,22 @@ static SimulatedBlock* simulated_block;
 #define blockDim simulated_block->size
 #define memcpy __builtin_memcpy
 
-inline void __syncthreads() { simulated_block->meet(0, 0); }
+inline void __syncthreads() { simulated_block->barrier(0, 0); }
 
 template <class T>
 T __shfl_xor_sync(unsigned /*lanes*/, T value, int distance) {
   unsigned long long bits = 0;
   memcpy(&bits, &value, sizeof(T));
-  bits = simulated_block->meet(bits, threadIdx.x ^ distance);
+  bits = simulated_block->barrier(bits, threadIdx.x ^ distance);
   memcpy(&value, &bits, sizeof(T));
   return value;
 }
 
 // Threads take turns, so these need not be atomic.
 // clang-format off
-template <class T> T atomicAdd(T* place, T x) { const T old = *place; return *place = old + x, old; }
-template <class T> T atomicMax(T* place, T x) { const T old = *place; return *place = x > old ? x : old, old; }
-template <class T> T atomicCAS(T* place, T seen, T x) { const T old = *place; return *place = old == seen ? x : old, old; }
+template <class T> T atomicAdd(T* at, T x) { const T old = *at; return *at = old + x, old; }
+template <class T> T atomicMax(T* at, T x) { const T old = *at; return *at = x > old ? x : old, old; }
+template <class T> T atomicCAS(T* at, T seen, T x) { const T old = *at; return *at = old == seen ? x : old, old; }
 
 #define SIMULATE_MATH(name) \
   template <class... T> float name(float x, T... y) { return __builtin_##name##f(x, y...); } \

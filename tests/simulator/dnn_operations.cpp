@@ -31,11 +31,11 @@ struct Array {
   std::vector<double> elements = std::vector<double>(element_count(sizes));
 
   /// The place for an index of a larger array: each element stands for a run of that one's.
-  double& under(const Extents& index, const Extents& larger) {
-    int64_t place = 0;
+  double& broadcast_at(const Extents& index, const Extents& larger) {
+    int64_t offset = 0;
     for (size_t axis = 0; axis < sizes.size(); ++axis)
-      place += index[axis] * sizes[axis] / larger[axis] * strides[axis];
-    return elements[place];
+      offset += index[axis] * sizes[axis] / larger[axis] * strides[axis];
+    return elements[offset];
   }
   double& operator[](const Extents& index) { return elements[dot(index, strides)]; }
 
@@ -48,7 +48,8 @@ struct Array {
 
 /// Of [batch, heads, rows, columns].
 Array multiply(Array& a, Array& b) {
-  require(a.sizes[3] == b.sizes[2] && a.sizes[0] == b.sizes[0] && a.sizes[1] % b.sizes[1] == 0, "factors agree");
+  require(a.sizes[3] == b.sizes[2] && a.sizes[0] == b.sizes[0] && a.sizes[1] % b.sizes[1] == 0,
+          "a matmul's operands agree");
   return Array::of({a.sizes[0], a.sizes[1], a.sizes[2], b.sizes[3]}, [&](const Extents& i) {
     const double* row = &a[{i[0], i[1], i[2], 0}];
     const double* column = &b[{i[0], i[1] / (a.sizes[1] / b.sizes[1]), 0, i[3]}];
@@ -65,13 +66,13 @@ class Interpreter {
   void run(const Descriptor& op) {
     switch (op.type) {
       case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR:
-        return give(op[CUDNN_ATTR_OPERATION_MATMUL_CDESC],
-                    multiply(take(op[CUDNN_ATTR_OPERATION_MATMUL_ADESC]), take(op[CUDNN_ATTR_OPERATION_MATMUL_BDESC])));
+        return store(op[CUDNN_ATTR_OPERATION_MATMUL_CDESC], multiply(load(op[CUDNN_ATTR_OPERATION_MATMUL_ADESC]),
+                                                                     load(op[CUDNN_ATTR_OPERATION_MATMUL_BDESC])));
       case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR: return map(op);
       case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR: return reduce(op);
       case CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR: return attend(op);
       case CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR: return convolve(op);
-      default: require(false, "an operation is one that it knows");
+      default: require(false, "an operation is supported");
     }
   }
 
@@ -94,7 +95,7 @@ class Interpreter {
     return address;
   }
 
-  Array& take(const Descriptor& tensor) {
+  Array& load(const Descriptor& tensor) {
     const int64_t id = tensor.one(CUDNN_ATTR_TENSOR_UNIQUE_ID);
     if (!arrays_.contains(id)) {
       const Extents strides = tensor.list(CUDNN_ATTR_TENSOR_STRIDES);
@@ -106,7 +107,7 @@ class Interpreter {
     return arrays_.at(id);
   }
 
-  void give(const Descriptor& tensor, Array array) {
+  void store(const Descriptor& tensor, Array array) {
     require(array.sizes == sizes_of(tensor), "a result has the sizes that its operation gives");
     if (tensor.one<char>(CUDNN_ATTR_TENSOR_IS_VIRTUAL) == 0) {
       const Extents strides = tensor.list(CUDNN_ATTR_TENSOR_STRIDES);
@@ -125,61 +126,62 @@ class Interpreter {
     std::vector<Array*> in;
     for (const int port : {CUDNN_ATTR_OPERATION_POINTWISE_XDESC, CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
                            CUDNN_ATTR_OPERATION_POINTWISE_TDESC}) {
-      if (op.children.contains(port)) in.push_back(&take(op[port]));
+      if (op.children.contains(port)) in.push_back(&load(op[port]));
     }
-    give(result, Array::of(sizes, [&](const Extents& index) -> double {
-           const auto at = [&](int operand) { return in.at(operand)->under(index, sizes); };
-           switch (mode) {
-             case CUDNN_POINTWISE_ADD: return at(0) + at(1);
-             case CUDNN_POINTWISE_SUB: return at(0) - at(1);
-             case CUDNN_POINTWISE_MUL: return at(0) * at(1);
-             case CUDNN_POINTWISE_DIV: return at(0) / at(1);
-             case CUDNN_POINTWISE_EXP: return std::exp(at(0));
-             case CUDNN_POINTWISE_LOG: return std::log(at(0));
-             case CUDNN_POINTWISE_CMP_GE: return at(0) >= at(1) ? 1 : 0;
-             case CUDNN_POINTWISE_BINARY_SELECT: return at(2) != 0 ? at(0) : at(1);
-             case CUDNN_POINTWISE_GEN_INDEX: return static_cast<double>(index[settings.one(CUDNN_ATTR_POINTWISE_AXIS)]);
-             default: return require(false, "a pointwise mode is one that it knows"), 0;
-           }
-         }));
+    store(result, Array::of(sizes, [&](const Extents& index) -> double {
+            const auto at = [&](int operand) { return in.at(operand)->broadcast_at(index, sizes); };
+            switch (mode) {
+              case CUDNN_POINTWISE_ADD: return at(0) + at(1);
+              case CUDNN_POINTWISE_SUB: return at(0) - at(1);
+              case CUDNN_POINTWISE_MUL: return at(0) * at(1);
+              case CUDNN_POINTWISE_DIV: return at(0) / at(1);
+              case CUDNN_POINTWISE_EXP: return std::exp(at(0));
+              case CUDNN_POINTWISE_LOG: return std::log(at(0));
+              case CUDNN_POINTWISE_CMP_GE: return at(0) >= at(1) ? 1 : 0;
+              case CUDNN_POINTWISE_BINARY_SELECT: return at(2) != 0 ? at(0) : at(1);
+              case CUDNN_POINTWISE_GEN_INDEX:
+                return static_cast<double>(index[settings.one(CUDNN_ATTR_POINTWISE_AXIS)]);
+              default: return require(false, "a pointwise mode is supported"), 0;
+            }
+          }));
   }
 
   void reduce(const Descriptor& op) {
-    Array& x = take(op[CUDNN_ATTR_OPERATION_REDUCTION_XDESC]);
+    Array& x = load(op[CUDNN_ATTR_OPERATION_REDUCTION_XDESC]);
     const bool is_sum =
         op[CUDNN_ATTR_OPERATION_REDUCTION_DESC].one<int>(CUDNN_ATTR_REDUCTION_OPERATOR) == CUDNN_REDUCE_TENSOR_ADD;
     const Descriptor& result = op[CUDNN_ATTR_OPERATION_REDUCTION_YDESC];
     Array totals = Array::of(sizes_of(result), [&](const Extents&) { return is_sum ? 0 : -HUGE_VAL; });
     for_each_index(x.sizes, [&](const Extents& index) {
-      double& total = totals.under(index, x.sizes);
+      double& total = totals.broadcast_at(index, x.sizes);
       total = is_sum ? total + x[index] : std::max(total, x[index]);
     });
-    give(result, totals);
+    store(result, totals);
   }
 
   void attend(const Descriptor& op) {
-    Array& keys = take(op[CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC]);
-    Array turned = Array::of({keys.sizes[0], keys.sizes[1], keys.sizes[3], keys.sizes[2]}, [&](const Extents& i) {
+    Array& keys = load(op[CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC]);
+    Array transposed = Array::of({keys.sizes[0], keys.sizes[1], keys.sizes[3], keys.sizes[2]}, [&](const Extents& i) {
       return keys[{i[0], i[1], i[3], i[2]}];
     });
-    Array scores = multiply(take(op[CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC]), turned);
-    const double scale = take(op[CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC]).elements[0];
+    Array scores = multiply(load(op[CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC]), transposed);
+    const double scale = load(op[CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC]).elements[0];
     for (size_t first = 0; first < scores.elements.size(); first += scores.sizes[3]) {
       const std::span row = std::span(scores.elements).subspan(first, scores.sizes[3]);
-      const double top = std::ranges::max(row);
+      const double max_score = std::ranges::max(row);
       double total = 0;
-      for (double& score : row) total += score = std::exp((score - top) * scale);
+      for (double& score : row) total += score = std::exp((score - max_score) * scale);
       for (double& score : row) score /= total;
     }
-    give(op[CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC], multiply(scores, take(op[CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC])));
+    store(op[CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC], multiply(scores, load(op[CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC])));
   }
 
   void convolve(const Descriptor& op) {
-    Array& x = take(op[CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X]);
-    Array& filters = take(op[CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W]);
+    Array& x = load(op[CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X]);
+    Array& filters = load(op[CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W]);
     const Descriptor& window = op[CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC];
     require(window.one<int>(CUDNN_ATTR_CONVOLUTION_CONV_MODE) == CUDNN_CROSS_CORRELATION && x.sizes.size() >= 4,
-            "it is a correlation");
+            "a convolution is a cross-correlation");
     const Extents stride = window.list(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES);
     const Extents dilation = window.list(CUDNN_ATTR_CONVOLUTION_DILATIONS);
     const Extents before = window.list(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS);
@@ -191,21 +193,21 @@ class Interpreter {
     }
     const int64_t per_group = filters.sizes[0] / (x.sizes[1] / filters.sizes[1]);
     const Extents taps(filters.sizes.begin() + 1, filters.sizes.end());
-    give(op[CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y], Array::of(sizes, [&](const Extents& out) {
-           const double* weight = &filters.elements[out[1] * filters.strides[0]];
-           Extents in = out;
-           double sum = 0;
-           for_each_index(taps, [&](const Extents& tap) {
-             in[1] = out[1] / per_group * taps[0] + tap[0];
-             bool is_inside = true;
-             for (size_t i = 0; i < stride.size(); ++i) {
-               in[i + 2] = out[i + 2] * stride[i] + tap[i + 1] * dilation[i] - before[i];
-               is_inside = is_inside && in[i + 2] >= 0 && in[i + 2] < x.sizes[i + 2];
-             }
-             sum += (is_inside ? x[in] : 0) * *weight++;
-           });
-           return sum;
-         }));
+    store(op[CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y], Array::of(sizes, [&](const Extents& out) {
+            const double* weight = &filters.elements[out[1] * filters.strides[0]];
+            Extents in = out;
+            double sum = 0;
+            for_each_index(taps, [&](const Extents& tap) {
+              in[1] = out[1] / per_group * taps[0] + tap[0];
+              bool is_inside = true;
+              for (size_t i = 0; i < stride.size(); ++i) {
+                in[i + 2] = out[i + 2] * stride[i] + tap[i + 1] * dilation[i] - before[i];
+                is_inside = is_inside && in[i + 2] >= 0 && in[i + 2] < x.sizes[i + 2];
+              }
+              sum += (is_inside ? x[in] : 0) * *weight++;
+            });
+            return sum;
+          }));
   }
 
   const std::map<int64_t, void*>& addresses_;

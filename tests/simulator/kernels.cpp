@@ -63,7 +63,7 @@ class Launch {
  public:
   Launch(const SimulatedKernel& kernel, void** arguments, unsigned threads) : kernel_(kernel), arguments_(arguments) {
     block_.size.x = threads;
-    block_.meet = meet;
+    block_.barrier = barrier;
     current = this;
   }
 
@@ -78,7 +78,7 @@ class Launch {
       has_coroutines_ ? begin(thread) : kernel_.run(&block_, arguments_);
     }
     while (waiting_ > 0) {
-      require(waiting_ == block_.size.x, "all threads of a block meet, or none");
+      require(waiting_ == block_.size.x, "all threads of a block reach a barrier, or none");
       waiting_ = 0, ++round_;
       for (unsigned i = 0; i <= last; ++i) resume(round_ % 2 == 0 ? last - i : i);
     }
@@ -88,18 +88,18 @@ class Launch {
  private:
   struct Coroutine {
     ucontext_t context;
-    std::array<unsigned long long, 2> offers;
+    std::array<unsigned long long, 2> values;
     std::array<char, 64 << 10> stack;
   };
 
-  static unsigned long long meet(unsigned long long offer, unsigned partner) {
-    require(current->has_coroutines_, "all threads of a block meet, or none");
+  static unsigned long long barrier(unsigned long long value, unsigned partner) {
+    require(current->has_coroutines_, "all threads of a block reach a barrier, or none");
     const unsigned round = current->round_;
     Coroutine& own = coroutines[current->block_.thread.x];
-    own.offers[round % 2] = offer;
+    own.values[round % 2] = value;
     ++current->waiting_;
     swapcontext(&own.context, &current->scheduler_);
-    return coroutines[partner].offers[round % 2];
+    return coroutines[partner].values[round % 2];
   }
 
   void begin(unsigned thread) {

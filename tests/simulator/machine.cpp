@@ -19,12 +19,12 @@
 namespace lowbeam::simulator {
 namespace {
 
-using Works = std::vector<std::function<void()>>;
+using WorkList = std::vector<std::function<void()>>;
 
 struct Stream {
   std::deque<std::function<void()>> pending;
   int64_t done = 0;
-  std::optional<Works> captured;
+  std::optional<WorkList> captured;
 };
 
 struct Event {
@@ -108,8 +108,8 @@ CUresult in_context(const auto& action) {
 }
 
 template <class T, class Given>
-CUresult give(T* place, Given value) {
-  *place = static_cast<T>(value);
+CUresult succeed_with(T* result, Given value) {
+  *result = static_cast<T>(value);
   return CUDA_SUCCESS;
 }
 
@@ -162,19 +162,19 @@ SIMULATED int64_t* simulated_counter(const char* name) {
 
 // clang-format off
 SIMULATED CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
-SIMULATED CUresult cuGetErrorString(CUresult, const char** text) { return give(text, "a simulated error"); }
-SIMULATED CUresult cuDriverGetVersion(int* version) { return give(version, CUDA_VERSION); }
-SIMULATED CUresult cuDeviceGetCount(int* count) { return give(count, 2); }
-SIMULATED CUresult cuDeviceGet(CUdevice* device, int index) { return give(device, index); }
-SIMULATED CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return give(bytes, kMemory); }
-SIMULATED CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give(context, nullptr); }
-SIMULATED CUresult cuCtxPushCurrent(CUcontext) { return give(&contexts, contexts + 1); }
-SIMULATED CUresult cuCtxPopCurrent(CUcontext*) { return give(&contexts, contexts - 1); }
-SIMULATED CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps*) { return give(pool, reinterpret_cast<CUmemoryPool>(&allocations)); }
+SIMULATED CUresult cuGetErrorString(CUresult, const char** text) { return succeed_with(text, "a simulated error"); }
+SIMULATED CUresult cuDriverGetVersion(int* version) { return succeed_with(version, CUDA_VERSION); }
+SIMULATED CUresult cuDeviceGetCount(int* count) { return succeed_with(count, 2); }
+SIMULATED CUresult cuDeviceGet(CUdevice* device, int index) { return succeed_with(device, index); }
+SIMULATED CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return succeed_with(bytes, kMemory); }
+SIMULATED CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return succeed_with(context, nullptr); }
+SIMULATED CUresult cuCtxPushCurrent(CUcontext) { return succeed_with(&contexts, contexts + 1); }
+SIMULATED CUresult cuCtxPopCurrent(CUcontext*) { return succeed_with(&contexts, contexts - 1); }
+SIMULATED CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps*) { return succeed_with(pool, reinterpret_cast<CUmemoryPool>(&allocations)); }
 SIMULATED CUresult cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute, void*) { return CUDA_SUCCESS; }
 SIMULATED CUresult cuMemPoolTrimTo(CUmemoryPool, size_t) { return CUDA_SUCCESS; }
 SIMULATED CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }  // events may still name it
-SIMULATED CUresult cuEventElapsedTime(float* milliseconds, CUevent, CUevent) { return give(milliseconds, 1); }
+SIMULATED CUresult cuEventElapsedTime(float* milliseconds, CUevent, CUevent) { return succeed_with(milliseconds, 1); }
 SIMULATED cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 // clang-format on
 
@@ -185,8 +185,8 @@ SIMULATED CUresult cuDeviceGetName(char* name, int size, CUdevice) {
 
 // The second GPU is the first without memory pools.
 SIMULATED CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-  if (attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) return give(value, device == 0);
-  return give(value, attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0);
+  if (attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) return succeed_with(value, device == 0);
+  return succeed_with(value, attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0);
 }
 
 SIMULATED cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
@@ -227,7 +227,8 @@ SIMULATED CUresult cuMemFreeHost(void* address) {
 
 SIMULATED CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
   return in_context([&] {
-    require(is_on_gpu(pointer(to), static_cast<int64_t>(size)) && !stream_of(stream).captured, "an upload is in order");
+    require(is_on_gpu(pointer(to), static_cast<int64_t>(size)) && !stream_of(stream).captured,
+            "each upload is in bounds and not captured");
     enqueue(stream, [to, staged = std::string(static_cast<const char*>(from), size)] {
       std::memcpy(pointer(to), staged.data(), staged.size());
     });
@@ -237,7 +238,7 @@ SIMULATED CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t si
 SIMULATED CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream stream) {
   return in_context([&] {
     require(is_on_gpu(pointer(from), static_cast<int64_t>(size)) && !stream_of(stream).captured,
-            "a download is in order");
+            "each download is in bounds and not captured");
     enqueue(stream, [=] { std::memcpy(to, pointer(from), size); });
   });
 }
@@ -293,30 +294,30 @@ SIMULATED CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
 
 SIMULATED CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   return in_context(
-      [&] { *graph = reinterpret_cast<CUgraph>(new Works(*std::exchange(stream_of(stream).captured, {}))); });
+      [&] { *graph = reinterpret_cast<CUgraph>(new WorkList(*std::exchange(stream_of(stream).captured, {}))); });
 }
 
 SIMULATED CUresult cuGraphDestroy(CUgraph graph) {
-  return in_context([&] { delete reinterpret_cast<Works*>(graph); });
+  return in_context([&] { delete reinterpret_cast<WorkList*>(graph); });
 }
 
 SIMULATED CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
   return in_context([&] {
-    *executable = reinterpret_cast<CUgraphExec>(new Works(*reinterpret_cast<Works*>(graph)));
+    *executable = reinterpret_cast<CUgraphExec>(new WorkList(*reinterpret_cast<WorkList*>(graph)));
     ++counter("graphs");
   });
 }
 
 SIMULATED CUresult cuGraphExecDestroy(CUgraphExec executable) {
   const Lock lock;
-  delete reinterpret_cast<Works*>(executable);
+  delete reinterpret_cast<WorkList*>(executable);
   --counter("graphs");
   return CUDA_SUCCESS;
 }
 
 SIMULATED CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   return in_context([&] {
-    for (const auto& work : *reinterpret_cast<Works*>(executable)) enqueue(stream, work);
+    for (const auto& work : *reinterpret_cast<WorkList*>(executable)) enqueue(stream, work);
     ++counter("replays");
   });
 }

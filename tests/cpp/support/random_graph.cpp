@@ -113,9 +113,9 @@ class Generator {
 
   Value broadcast(Value x) {
     Shape shape = x.shape();
-    const auto place = shape.insert(shape.begin() + below(x.rank() + 1), 1);
+    const auto new_axis = shape.insert(shape.begin() + below(x.rank() + 1), 1);
     x = b_.reshape(x, shape);
-    *place = pick(Shape{1, 3, batch()});
+    *new_axis = pick(Shape{1, 3, batch()});
     return b_.broadcast(x, shape);
   }
 
@@ -241,13 +241,13 @@ class Generator {
 
   /// Two variables that swap places, one of which is also worked on.
   Value loop(Value x) {
-    const Array turns(b_, b_.size_value(sym::min(batch(), 3)));
+    const Array iterations(b_, b_.size_value(sym::min(batch(), 3)));
     const Value other = operand(floats_, x.shape());
     const bool swaps = below(2) == 0;
-    return b_.loop({turns > 0, turns, x, other}, [&](const std::vector<Value>& values) {
-      const Array left = Array(b_, values[1]) - 1;
+    return b_.loop({iterations > 0, iterations, x, other}, [&](const std::vector<Value>& values) {
+      const Array remaining = Array(b_, values[1]) - 1;
       const Value next = b_.add(b_.unary(UnaryKind::kAbs, values[3]), b_.unary(UnaryKind::kAbs, x));
-      return std::vector<Value>{left > 0, left, swaps ? next : values[3], swaps ? values[2] : next};
+      return std::vector<Value>{remaining > 0, remaining, swaps ? next : values[3], swaps ? values[2] : next};
     })[2];
   }
 
