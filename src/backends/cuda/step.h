@@ -10,13 +10,13 @@ namespace lowbeam::cuda {
 
 class Context;
 
-/// What a kernel found wrong with its data. `device/elements.cuh` has its twin.
+/// An error that a kernel found in its data. It must match `Fault` in `codegen/device/elements.cuh`.
 struct Fault {
   int64_t has_happened;
   int64_t index;
 };
 
-/// All that differs between calls of the same sizes.
+/// Everything that differs between calls with the same sizes.
 struct Frame {
   Stream stream;
   std::span<std::byte* const> buffers;
@@ -24,7 +24,7 @@ struct Frame {
   Fault* faults;
 };
 
-/// A step, for one set of sizes. Starting it only puts work on the stream, so it can be recorded.
+/// A step, prepared for one set of sizes. `start` only enqueues work, so it can be captured in a CUDA graph.
 struct Launch {
   std::function<void(const Frame&)> start = [](const Frame&) {};
   int64_t workspace = 0;

@@ -19,7 +19,7 @@ bool fits_cudnn(const ir::Attention& op, Value node) {
   if (!is_half(node.dtype()) || !is_head_width(node.size(-1)) || !is_head_width(node.input().size(-1))) return false;
   if (node.inputs().size() < 4) return true;
   if (node.input(3).dtype() != DType::kBool) return compute_type(node.input(3).dtype()) == DType::kF32;
-  // The mask becomes a bias, so adding the hidden score must be the same as putting it in a score's place.
+  // The mask becomes a bias, so adding the hidden score to a score must be the same as replacing the score with it.
   const double as_bias = Scalar(node.dtype(), op.hidden_score).to_double();
   return op.hidden_score <= ir::Attention::kHiddenBelow && std::isinf(as_bias) == std::isinf(op.hidden_score);
 }

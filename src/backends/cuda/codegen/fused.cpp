@@ -1,7 +1,8 @@
-// A kernel for a fusion group: elementwise nodes, norms, softmax, turns, a reduction, or just a copy.
+// Generates the kernel for a fusion group: elementwise nodes, norms, softmax, rotate-half, a reduction, or just a copy.
 //
-// A node is a formula of the column. Each statistic of a row takes one pass, which spells out all the formulas that it
-// needs, and so does the result. What the passes have in common stays in registers, or is found again in L1.
+// Each node becomes an expression of the column index. Each statistic of a row (a maximum, a sum) takes one pass over
+// the row, and so does the result. A pass recomputes every expression that it needs. Values that the passes share stay
+// in registers, or are loaded again from L1.
 #include <algorithm>
 #include <bit>
 #include <map>
@@ -17,7 +18,7 @@ using ir::Value;
 
 bool needs_statistics(Value node) { return node.is<ir::Norm>() || node.is<ir::Softmax>() || node.is<ir::Reduce>(); }
 
-/// The result and then the operands, with as few axes as will do, and at least one.
+/// The views of the result and then of the operands, with their axes merged where possible. At least one axis remains.
 std::vector<View> merged_views(const plan::Task& task) {
   std::vector<View> views = {task.result};
   for (const auto& [value, view] : task.operands) views.push_back(view);
@@ -28,10 +29,10 @@ std::vector<View> merged_views(const plan::Task& task) {
   return views;
 }
 
-/// How a kernel shares out the work.
+/// How a kernel divides the work among threads. Each thread moves packs of `width` elements.
 struct Variant {
   int width;
-  /// 0 if a thread has just one pack, and no rows are needed.
+  /// The number of threads for each row, or 0 if no row has statistics and each thread handles a single pack.
   int team;
 };
 
@@ -67,7 +68,7 @@ class FusedWriter {
   }
 
  private:
-  /// An element of a row, as expressions for the first column of its pack and for its place in that.
+  /// The position of an element in a row, as expressions for the first column of its pack and for its lane in the pack.
   struct Position {
     std::string column = "column";
     std::string lane = "lane";
@@ -79,7 +80,7 @@ class FusedWriter {
     return fmt::format("{}{}", stem, std::ranges::find(task_.group.members, node) - task_.group.members.begin());
   }
 
-  /// Whether one thread, or the team, may add so many terms that their rounding errors would pile up.
+  /// Whether a thread or the team may add so many terms that their rounding errors would build up.
   bool has_long_sums() const {
     constexpr int64_t kMaxPerThread = 32;
     constexpr int64_t kMaxPerTeam = 4096;
@@ -101,7 +102,7 @@ class FusedWriter {
           out_.line("{0} = by_{1}()({0}, {2});", name, name_of(kind), term);
         }
       });
-      // The last digit of a mean shows beside a small variance. That of a softmax's sum is not worth slow doubles.
+      // The last digit of a mean matters when the variance is small. A softmax's sum is not worth slow doubles.
       const bool in_double = compensates && !node.is<ir::Softmax>();
       const std::string partial = in_double ? fmt::format("static_cast<double>({0}) - {0}_excess", name) : name;
       out_.line("{} = team_all_reduce<{}>({}, by_{}());", name, variant_.team, partial, name_of(kind));
@@ -129,7 +130,7 @@ class FusedWriter {
         fmt::format("store({} + {}, result);", rows_[0], out_.offset({&views_[0].strides.back(), 1}, {"column"})));
   }
 
-  /// `take` writes what becomes of each element of the node that this thread has. `after` follows each pack.
+  /// Emits one pass over the row. `consume` emits the code for each element of `node`, and `after` follows each pack.
   void write_pass(Value node, FunctionRef<void(const std::string&)> consume, const std::string& after = "") {
     pack_lines_.clear(), lane_lines_.clear(), packs_.clear(), elements_.clear();
     const std::string x = element(node, {});
@@ -155,7 +156,7 @@ class FusedWriter {
     if (sym::mod(columns_, team_columns) != 0) out_.line("if (column >= {}) break;", out_.size(columns_));
   }
 
-  /// A variable that has the element in its own dtype, so that it is rounded just where the graph says.
+  /// Returns a variable that holds the element in its own dtype, so that it is rounded exactly where the graph says.
   std::string element(Value node, const Position& position) {
     if (const auto known = elements_.find({node.id(), position}); known != elements_.end()) return known->second;
     const auto operand = std::ranges::find(task_.operands, node, &std::pair<Value, View>::first);
@@ -207,7 +208,7 @@ class FusedWriter {
     return fmt::format("op_{}{}({})", ir::name_of(node.op()), has_tanh ? "_tanh" : "", join(in, std::identity()));
   }
 
-  /// The other run lies in the same pack, or has the same lanes of another.
+  /// Rotate-half. An element's partner is either in the same pack, or in the same lane of another pack.
   std::string rotated(Value operand, int64_t span, const Position& position) {
     const bool is_in_pack = span < variant_.width;
     const std::string& moved = is_in_pack ? position.lane : position.column;
@@ -225,14 +226,14 @@ class FusedWriter {
   /// A pointer into each view.
   std::vector<std::string> rows_;
 
-  // Of the pass that is being written.
+  // The state of the pass that is being written.
   std::vector<std::string> pack_lines_;
   std::vector<std::string> lane_lines_;
   std::map<std::pair<size_t, std::string>, std::string> packs_;
   std::map<std::pair<int, Position>, std::string> elements_;
 };
 
-/// The widest first. The last suits any sizes.
+/// The packings to generate kernels for, widest first. The last is valid for all sizes.
 std::vector<Packing> packings_for(const plan::Task& task, std::span<const View> views) {
   const bool reduces = !task.group.members.empty() && task.group.root().is<ir::Reduce>();
   int widest = reduces || views[0].strides.back() == 1 ? 8 : 1;
@@ -246,13 +247,13 @@ std::vector<Packing> packings_for(const plan::Task& task, std::span<const View> 
   return best.condition == 1 ? std::vector{best} : std::vector{best, Packing()};
 }
 
-/// Each size of team, with the condition under which it is used. The last suits any sizes.
+/// The team sizes to generate kernels for, each with the condition for using it. The last is valid for all sizes.
 std::vector<std::pair<int, Expr>> teams_for(const plan::Task& task, std::span<const View> views, int width) {
   constexpr int64_t kShort = 512;
   constexpr int64_t kLong = 4096;
   if (std::ranges::none_of(task.group.members, needs_statistics)) return {{0, 1}};
   const Expr columns = views.back().shape.back();
-  // Where rows run across memory, it is neighbouring rows that a warp can read together.
+  // If rows are strided, one thread for each row lets a warp coalesce its reads of neighbouring rows.
   const bool is_strided = std::ranges::none_of(views, [](const View& view) { return view.strides.back() == 1; });
   if (is_strided && columns.range().max <= kShort && views[0].rank() > 1) return {{1, 1}};
   if (columns.is_constant()) return {{team_for(columns.constant_term() / width), 1}};

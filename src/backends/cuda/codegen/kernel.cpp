@@ -180,7 +180,7 @@ Packing Packing::of(std::span<const View> views, int widest) {
   return {};
 }
 
-// Up to four loads for each thread keep the memory busy, and stay in registers from one pass to the next.
+// Up to four loads for each thread saturate memory bandwidth, and their values stay in registers between passes.
 int team_for(int64_t packs) {
   return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(ceil_quotient(packs, 4), 1, 512))));
 }

@@ -1,4 +1,4 @@
-// Kernels that lowbeam writes itself.
+// Generates the CUDA C++ source of lowbeam's own kernels.
 #pragma once
 
 #include <fmt/core.h>
@@ -26,24 +26,24 @@ struct Kernel {
   std::vector<Argument> arguments;
   Expr threads;
   int block = kBlock;
-  /// It suits the sizes for which this holds.
+  /// The kernel is valid for the sizes at which this holds.
   Expr condition = 1;
 };
 
-/// Adds a step that runs the first of these kernels that suits a call's sizes.
+/// Adds a step that runs the first of these kernels whose condition holds for a call's sizes.
 void add_kernels(Lowering& lowering, std::vector<Kernel> kernels, plan::StepInfo info);
 
 /// The device headers' name for a dtype's elements.
 std::string_view type_name(DType dtype);
 std::string literal(Scalar value);
 
-/// Writes one kernel. Whatever varies between calls becomes a parameter, and so do all addresses, so that layers of
-/// the same shape come out as the same text. Nothing that the user named ever gets into it.
+/// Writes the source of one kernel. Dynamic sizes and all addresses become parameters, so that layers of the same shape
+/// get the same source. No name that the user chose appears in the source.
 class KernelWriter {
  public:
   using Indices = std::vector<std::string>;
 
-  /// `header` is the file of `codegen/device` that it needs.
+  /// `header` is the file in `codegen/device` that the kernel includes.
   KernelWriter(Lowering& lowering, std::string_view header) : lowering_(lowering), header_(header) {}
 
   template <class... Args>
@@ -51,22 +51,22 @@ class KernelWriter {
     add_line(fmt::format(format, std::forward<Args>(args)...));
   }
 
-  // Each of these gives an expression.
+  // Each of these returns an expression of CUDA C++.
   std::string size(Expr expr);
   std::string fault(std::optional<Expr> size = std::nullopt, bool wraps = false);
-  /// A pointer to where the view has these indices along its leading axes. What is read is never written meanwhile.
+  /// A pointer to the view's element at these leading indices. Memory from `reading` must not be written.
   std::string reading(const View& view, const Indices& indices);
   std::string writing(const View& view, const Indices& indices);
   std::string offset(std::span<const Expr> strides, const Indices& indices);
 
-  /// Declares the indices that `position`, an expression of a number below the shape's count, stands for.
+  /// Declares and returns the indices into `shape` for `position`, an expression for a flat index.
   Indices unravel(const std::string& position, std::span<const Expr> shape);
-  /// With a thread for each element of the shape.
+  /// Launches one thread for each element of the shape, and returns the thread's indices.
   Indices each_thread(std::span<const Expr> shape);
-  /// With a team for each. The last block may have teams to spare, for which `is_live` is false.
+  /// Launches one team for each element of the shape. The last block may have spare teams, in which `is_live` is false.
   Indices each_team(std::span<const Expr> shape, int team, bool is_whole_block = false);
 
-  /// `name` is for profilers, and is made of operations' names.
+  /// `name` appears in profilers, and consists of the names of operations.
   Kernel finish(std::string_view name) &&;
 
  private:
@@ -84,13 +84,13 @@ class KernelWriter {
   int pointers_ = 0;
 };
 
-/// Adds a step that runs this one kernel, and names the kernel after it.
+/// Adds a step that runs this one kernel, which is named after `info.kernel`.
 void add_kernel(Lowering& lowering, KernelWriter out, plan::StepInfo info);
 /// The same, for one of the several kernels that a task needs.
 void add_kernel(Lowering& lowering, KernelWriter out, const plan::Task& task, std::string name);
 
-/// How many elements a thread can move at once along the last axis of all these views that are dense there, and a
-/// condition on the sizes for that. It is 1 if they can never be aligned.
+/// The vector width: how many elements a thread can move at once along the last axis, in every view that is contiguous
+/// there. `condition` on the sizes ensures alignment. The width is 1 if the views can never be aligned.
 struct Packing {
   int width = 1;
   Expr condition = 1;
@@ -98,7 +98,7 @@ struct Packing {
   static Packing of(std::span<const View> views, int widest = 8);
 };
 
-/// How many threads share a row of at most so many packs.
+/// The number of threads that should share a row of at most `packs` packs.
 int team_for(int64_t packs);
 
 }  // namespace lowbeam::cuda

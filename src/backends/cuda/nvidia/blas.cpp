@@ -11,7 +11,7 @@
 namespace lowbeam::cuda {
 namespace {
 
-/// What NVIDIA advises for sm_90.
+/// The workspace size that NVIDIA recommends for sm_90.
 constexpr uint64_t kMaxBlasWorkspace = 32 << 20;
 
 const Library& cublas() {
@@ -29,7 +29,7 @@ cudaDataType_t native(DType dtype) {
   return dtype == DType::kF32 ? CUDA_R_32F : CUDA_R_64F;
 }
 
-// An attribute's value must have just the type that cublasLt.h gives for it.
+// An attribute's value must have exactly the type that cublasLt.h documents for it.
 
 using Layout = std::shared_ptr<cublasLtMatrixLayoutOpaque_t>;
 using Operation = std::shared_ptr<cublasLtMatmulDescOpaque_t>;
@@ -70,7 +70,7 @@ Operation operation_of(const GemmProblem& problem, bool allows_tf32) {
   const uint32_t epilogue =
       (problem.has_bias ? CUBLASLT_EPILOGUE_BIAS : 0) | (problem.has_gelu ? CUBLASLT_EPILOGUE_GELU : 0);
   if (epilogue != 0) set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
-  // The search looks only at how this address is aligned.
+  // A placeholder: the heuristic looks only at the alignment of this address.
   if (problem.has_bias) set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, uintptr_t{16});
   return operation;
 }

@@ -11,7 +11,7 @@ class Blas {
  public:
   explicit Blas(bool allows_tf32);
 
-  /// Nothing if it has no kernel for that.
+  /// Returns nothing if cuBLASLt has no kernel for the problem.
   std::optional<Solution> solve(const GemmProblem& problem) const;
 
  private:

@@ -81,7 +81,7 @@ class Compiler {
 
   int architecture_;
   std::vector<std::string> options_;
-  /// All that a binary depends on, bar its own source.
+  /// Everything that a binary depends on, except its own source.
   std::string key_prefix_;
 };
 

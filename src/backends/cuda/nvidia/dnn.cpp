@@ -25,7 +25,7 @@ const Library& runtime() {
   return library;
 }
 
-/// The front end's own search knows nothing of wheels, and gives up where two versions of CUDA are installed.
+/// Replaces `dlopen` in cuDNN's front end, whose search ignores wheels and fails if it finds two CUDA versions.
 void* open_for_front_end(std::string_view file) {
   if (file == kRuntimeFile) return runtime().handle();
   return file.starts_with("libcuda.so") ? driver().handle() : nullptr;
@@ -55,7 +55,7 @@ void check(cudnnStatus_t status, const char* call) {
   fail("{} failed: {}", call, LOWBEAM_FROM(cudnn(), cudnnGetErrorString)(status));
 }
 
-/// The front end both returns errors and throws them.
+/// The front end reports some errors by returning them and others by throwing.
 fe::error_t outcome_of(const auto& call) {
   try {
     return call();
@@ -91,7 +91,7 @@ auto add_input(const Graph& graph, const Strided& array, size_t operand) {
   return graph->tensor(describe(tensor, array, operand));
 }
 
-// Releases differ in which of these steps refuses a graph, and in the code that they give. So any failure is a refusal.
+// Releases of cuDNN differ in which step rejects a graph, and with which code, so any failure counts as a refusal.
 std::optional<Solution> solution_of(const Graph& graph, const std::shared_ptr<void>& handle,
                                     const std::vector<fe::NumericalNote_t>& excluded) {
   const auto passes = [](const auto& step) { return outcome_of(step).is_good(); };

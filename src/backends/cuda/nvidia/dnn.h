@@ -11,7 +11,7 @@ class Dnn {
  public:
   explicit Dnn(bool allows_tf32);
 
-  /// Nothing if it has no kernel for that. It may have to compile one.
+  /// Returns nothing if cuDNN has no kernel for the problem. cuDNN may have to compile one.
   std::optional<Solution> solve(const AttentionProblem& problem) const;
   std::optional<Solution> solve(const ConvolutionProblem& problem) const;
 

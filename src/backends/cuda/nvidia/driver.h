@@ -1,4 +1,4 @@
-// Calls into the driver, for the files of this folder.
+// Calls into the CUDA driver. Only the files of this folder include it.
 #pragma once
 
 #include <cuda.h>
@@ -8,7 +8,7 @@
 
 namespace lowbeam::cuda {
 
-/// That of the headers. The libraries have it in their names.
+/// The major version of the CUDA headers, which is part of the libraries' file names.
 inline constexpr int kCudaMajor = CUDA_VERSION / 1000;
 
 const Library& driver();
@@ -27,5 +27,6 @@ inline CUstream native(Stream stream) {
 
 #define LOWBEAM_DRIVER(name, ...) check(LOWBEAM_FROM(driver(), name)(__VA_ARGS__), #name)
 
-/// For destructors. They fail only if the GPU has, which the next call will report, or if the process is ending.
+/// For destructors, which ignore errors. A release fails only after a GPU failure, which the next call reports, or
+/// while the process exits.
 #define LOWBEAM_RELEASE(name, ...) static_cast<void>(LOWBEAM_FROM(driver(), name)(__VA_ARGS__))

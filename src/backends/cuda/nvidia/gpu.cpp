@@ -43,7 +43,7 @@ int attribute_of(CUdevice device, CUdevice_attribute attribute) {
   return value;
 }
 
-/// The default pool gives all of its memory back at each wait, and is shared with whoever else tunes it.
+/// The default pool releases all of its memory at each synchronization, and other libraries may change its settings.
 CUmemoryPool make_pool(CUdevice device) {
   CUmemPoolProps properties{};
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;

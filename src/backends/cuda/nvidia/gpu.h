@@ -23,11 +23,11 @@ class Function {
   void* handle_;
 };
 
-/// One GPU, in the context that PyTorch and every other user of the CUDA runtime share. Any thread may use it.
+/// One GPU, in its primary context, which PyTorch and every other user of the CUDA runtime share. Thread-safe.
 class Gpu {
  public:
-  /// While one of these lives, this thread's calls go to that GPU. The members below, and the rest of this folder, need
-  /// one. Memory may be dropped without.
+  /// Makes the GPU current on this thread while it is in scope. The members below, and the rest of this folder, need a
+  /// current GPU. Freeing memory does not.
   class Current {
    public:
     explicit Current(const Gpu& gpu);
@@ -36,19 +36,19 @@ class Gpu {
     Current& operator=(const Current&) = delete;
   };
 
-  /// It lasts as long as the process. Throws, saying what is missing, if there is no such GPU.
+  /// The result lives as long as the process. Throws an error that says what is missing if there is no such GPU.
   static Gpu& numbered(int index);
 
   const std::string& name() const { return name_; }
 
-  /// No work that uses it may be under way when it is dropped.
+  /// No work that uses the memory may be pending when it is freed.
   Bytes allocate(int64_t size) const;
-  /// For work on this stream only, which may still be under way when it is dropped.
+  /// Stream-ordered memory. Only this stream may use it, and that work may still be pending when it is freed.
   Bytes allocate_on(Stream stream, int64_t size) const;
   /// Host memory that kernels can write to, filled with zeros.
   Bytes allocate_shared(int64_t size) const;
 
-  /// Compiles, side by side, those that are not loaded yet. They stay loaded.
+  /// Compiles in parallel, and loads, the sources that are not loaded yet. They stay loaded.
   void load(std::span<const Source> sources);
   Function function(const Source& source);
 
@@ -63,14 +63,14 @@ class Gpu {
   std::string name_;
   int architecture_ = 0;
   void* context_ = nullptr;
-  /// Some virtual GPUs have none.
+  /// The memory pool. Some virtual GPUs have none.
   void* pool_ = nullptr;
   std::mutex mutex_;
-  /// By their text.
+  /// Keyed by source text.
   std::unordered_map<std::string, Function> functions_;
 };
 
-/// Unless `from` is pinned memory, it may go once this has returned.
+/// Unless `from` is pinned memory, it may be freed as soon as this returns.
 void upload(void* to, const void* from, int64_t size, Stream stream);
 /// Waits for the stream.
 void download(void* to, const void* from, int64_t size, Stream stream);

@@ -33,7 +33,7 @@ CachedKernel::CachedKernel(std::string_view key) {
   if (const fs::path folder = cache_folder(); !folder.empty()) path_ = folder / digest_of(key);
 }
 
-// A file is the binary's digest, and then the binary.
+// A file holds the binary's digest, followed by the binary.
 std::optional<std::string> CachedKernel::read() const {
   constexpr size_t kDigestLength = 32;
   try {

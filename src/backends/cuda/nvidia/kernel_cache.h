@@ -6,11 +6,11 @@
 
 namespace lowbeam::cuda {
 
-/// The file for one compiled kernel, in `LOWBEAM_CACHE` or else in the user's cache folder. Processes may share it.
-/// A cache that is damaged or cannot be written costs time and nothing else.
+/// The cache file for one compiled kernel, in `LOWBEAM_CACHE` or else in the user's cache folder. Processes may share
+/// it. A cache that is damaged or read-only only costs time.
 class CachedKernel {
  public:
-  /// `recipe` is all that the binary depends on.
+  /// `key` is everything that the binary depends on.
   explicit CachedKernel(std::string_view key);
 
   std::optional<std::string> read() const;

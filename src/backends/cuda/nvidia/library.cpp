@@ -26,8 +26,8 @@ std::vector<fs::path> folders_in(const fs::path& parent) {
   return folders;
 }
 
-/// Those that were named, the one whose `lowbeam/bin` this program is in, those of the Python environment in whose
-/// `bin` it is, and those of the active one.
+/// The folders in which wheels may be installed: those given to `look_for_wheels_in`, the one whose `lowbeam/bin` holds
+/// this program, those of the Python environment whose `bin` holds it, and those of the active environment.
 std::vector<fs::path> package_folders() {
   const std::lock_guard lock(wheels_mutex);
   std::vector<fs::path> folders(wheel_folders.begin(), wheel_folders.end());
@@ -44,7 +44,7 @@ std::vector<fs::path> package_folders() {
   return folders;
 }
 
-/// Wheels come first, as theirs are the versions that PyTorch will load. A bare name leaves it to the system's loader.
+/// Wheels come first, since PyTorch will load their versions. A bare name leaves the search to the system's loader.
 std::vector<fs::path> candidates_for(const std::string& file) {
   std::vector<fs::path> paths;
   for (const fs::path& packages : package_folders()) {

@@ -6,16 +6,16 @@
 
 namespace lowbeam::cuda {
 
-/// Folders, such as those of Python's `sys.path`, in which the `nvidia-*` wheels may be installed.
+/// Sets the folders, such as those of Python's `sys.path`, in which the `nvidia-*` wheels may be installed.
 void look_for_wheels_in(std::vector<std::string> folders);
 
 class Library {
  public:
-  /// Throws, naming `remedy`, if it is nowhere. It stays loaded.
+  /// Throws an error that includes `remedy` if the library is not found. It is never unloaded.
   Library(std::string file, const std::string& remedy);
 
   void* handle() const { return handle_; }
-  /// Throws if the library lacks it.
+  /// Throws if the library has no such function.
   void* function(const char* name) const;
 
  private:
@@ -27,7 +27,8 @@ class Library {
 
 #define LOWBEAM_STRINGIFY(name) #name
 
-/// The function of a `Library` that a header declares. Many names are macros for one with a version, which this finds.
+/// Looks up in a `Library` a function that a header declares. Many names are macros for a versioned symbol, so the name
+/// is expanded first.
 #define LOWBEAM_FROM(library, name)                                                                              \
   [] {                                                                                                           \
     static const auto kFound = reinterpret_cast<decltype(&(name))>((library).function(LOWBEAM_STRINGIFY(name))); \

@@ -1,4 +1,4 @@
-// What cuBLASLt and cuDNN are asked for, in their own terms, and what they give. Strides count elements.
+// The problems given to cuBLASLt and cuDNN, in their own terms, and their solutions. Strides count elements.
 #pragma once
 
 #include <functional>
@@ -10,7 +10,7 @@
 
 namespace lowbeam::cuda {
 
-/// A stack of matrices, whose columns are dense.
+/// A batch of column-major matrices. `leading` is the leading dimension.
 struct ColumnMajor {
   int64_t rows = 0;
   int64_t columns = 0;
@@ -18,14 +18,14 @@ struct ColumnMajor {
   int64_t batch_stride = 0;
   /// In bytes.
   int alignment = 0;
-  /// Whether it is its transpose that takes part.
+  /// Whether the matmul uses the transpose of this matrix.
   bool is_transposed = false;
 
   auto operator<=>(const ColumnMajor&) const = default;
 };
 
-/// d = gelu(a b + c + bias), where the bias has an element for each row.
-/// Its operands are d, a, b, and then whichever of the bias and c it has.
+/// d = gelu(a b + c + bias), where the bias has an element for each row. The operands are d, a and b, followed by the
+/// bias and c if they are present.
 struct GemmProblem {
   DType operand_type{};
   DType result_type{};
@@ -35,7 +35,7 @@ struct GemmProblem {
   ColumnMajor d;
   std::optional<ColumnMajor> c{};
   bool has_bias = false;
-  /// With tanh.
+  /// The tanh approximation.
   bool has_gelu = false;
 
   auto operator<=>(const GemmProblem&) const = default;
@@ -49,15 +49,15 @@ struct Strided {
   auto operator<=>(const Strided&) const = default;
 };
 
-/// Each operand is [batch, heads, rows, columns]. Keys and values may have fewer heads, and the bias a batch or heads
-/// of 1. The operands come in the order of the members.
+/// Each operand is [batch, heads, rows, columns]. Keys and values may have fewer heads, and the bias may have a batch
+/// or head count of 1. The operands come in the order of the members.
 struct AttentionProblem {
   Strided result;
   Strided queries;
   Strided keys;
   Strided values;
   std::optional<Strided> bias{};
-  /// As bits, so that NaN is a key like any other.
+  /// The bits of a float, so that a problem with a NaN scale can still be the key of a map.
   uint32_t scale = 0;
   bool is_causal = false;
 
@@ -78,7 +78,7 @@ struct ConvolutionProblem {
   auto operator<=>(const ConvolutionProblem&) const = default;
 };
 
-/// A problem that a library has agreed to. One caller at a time may start it.
+/// A library's kernel for a problem. Only one caller at a time may start it.
 struct Solution {
   int64_t workspace = 0;
   /// The workspace is aligned to 256 bytes.

@@ -45,7 +45,7 @@ double Event::seconds_since(const Event& earlier) const {
   return milliseconds / 1e3;
 }
 
-// A failure that is not the capture's own comes up again, and is reported, when the work is started directly.
+// A failure that is not specific to capturing happens again, and is reported, when the work is launched directly.
 std::optional<CudaGraph> CudaGraph::capture(Stream stream, FunctionRef<void()> start) {
   LOWBEAM_DRIVER(cuStreamBeginCapture, native(stream), CU_STREAM_CAPTURE_MODE_RELAXED);
   bool is_complete = true;

@@ -1,4 +1,4 @@
-// The order of work on a GPU. All of this needs that GPU to be current.
+// Streams, events and CUDA graphs. All of them need their GPU to be current.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@ enum class Stream : uintptr_t {};
 void wait_for(Stream stream);
 bool is_being_captured(Stream stream);
 
-/// A stream that waits for no other.
+/// Owns a non-blocking stream, which does not synchronize with the default stream.
 class OwnStream {
  public:
   OwnStream();
@@ -25,28 +25,28 @@ class OwnStream {
   std::shared_ptr<void> stream_;
 };
 
-/// A point in a stream. One that has not been recorded counts as passed.
+/// A point in a stream. An event that has never been recorded counts as complete.
 class Event {
  public:
   explicit Event(bool is_timed = false);
 
   void record(Stream stream) const;
   void wait() const;
-  /// For destructors.
+  /// Like `wait`, but ignores errors. For destructors.
   void wait_whatever_happens() const noexcept;
-  /// Later work on that stream starts only after this point.
+  /// Makes later work on the stream wait for this event.
   void hold_up(Stream stream) const;
-  /// Both are timed, and passed.
+  /// Both events must be timed and complete.
   double seconds_since(const Event& earlier) const;
 
  private:
   std::shared_ptr<void> event_;
 };
 
-/// A CUDA graph: launches that are started again by one call, with the same arguments.
+/// A sequence of launches that one call replays, with the same arguments.
 class CudaGraph {
  public:
-  /// `start` puts the work on `stream`, where it does not run. Gives nothing if that work cannot be captured.
+  /// Captures the work that `start` puts on `stream`, without running it. Returns nothing if it cannot be captured.
   static std::optional<CudaGraph> capture(Stream stream, FunctionRef<void()> start);
 
   void replay(Stream stream) const;

@@ -12,14 +12,14 @@ namespace lowbeam::cuda {
 
 using Problem = std::variant<GemmProblem, AttentionProblem, ConvolutionProblem>;
 
-/// A session's way to its GPU and to the libraries, each of which is opened when a problem first needs it.
+/// A session's handles to its GPU and to the libraries. Each library is opened when a problem first needs it.
 class Context {
  public:
   Context(Gpu& gpu, bool allows_tf32) : gpu_(gpu), allows_tf32_(allows_tf32) {}
 
   Gpu& gpu() const { return gpu_; }
 
-  /// Nothing if its library refuses. Recent answers are remembered, so that layers share them.
+  /// Returns nothing if the library refuses the problem. Recent results are cached, so that layers share them.
   std::optional<Solution> solve(const Problem& problem);
 
  private:

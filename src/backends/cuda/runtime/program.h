@@ -6,17 +6,17 @@
 
 namespace lowbeam::cuda {
 
-/// A segment of a plan, for one set of sizes.
+/// A segment of a plan, prepared for one set of sizes.
 class Program {
  public:
   Program(const Plan& plan, const plan::Segment& segment, Context& context, const sym::Bindings& sizes);
 
   /// The size of the arena that it needs.
   int64_t bytes() const { return bytes_; }
-  /// Sets the addresses of its scratch buffers, and gives that of the workspace.
+  /// Sets the addresses of the scratch buffers in `buffers`, and returns the address of the workspace.
   std::byte* place(std::byte* arena, std::span<std::byte*> buffers) const;
 
-  /// Steps have their numbers in the plan.
+  /// Steps are numbered as in the plan.
   void start(size_t first_step, size_t end_step, const Frame& frame) const;
 
  private:

@@ -7,14 +7,14 @@
 
 namespace lowbeam::cuda {
 
-/// A program that replays CUDA graphs from its second start on.
+/// Runs a `Program`, and replays it as CUDA graphs from the second call on.
 ///
-/// A graph holds addresses, and those of inputs and outputs change. Rather than copy these to fixed places, the few
-/// steps that touch them are launched directly, and each stretch of steps in between is a graph.
+/// A graph holds fixed addresses, but those of inputs and outputs change. Rather than copy them to fixed buffers, the
+/// few steps that touch them are launched directly, and each range of steps in between is a graph.
 class Replay {
  public:
   Replay(const Plan& plan, const plan::Segment& segment, Context& context, const sym::Bindings& sizes);
-  /// Waits for its work, which may be using a library's kernel that goes with it.
+  /// Waits for pending work, which may be using a library kernel that is destroyed with the program.
   ~Replay() { finished_.wait_whatever_happens(); }
   Replay(const Replay&) = delete;
   Replay& operator=(const Replay&) = delete;
@@ -22,14 +22,14 @@ class Replay {
   const sym::Bindings& sizes() const { return sizes_; }
   const Program& program() const { return program_; }
 
-  /// `recorder` is an idle stream.
+  /// `capture_stream` must be idle.
   void start(const Frame& frame, Stream capture_stream);
   /// Launches one step at a time, waits for it, and adds its time to `step_seconds`.
   void profile(const Frame& frame, std::span<double> step_seconds);
 
-  /// Until every step that may report a fault has run. In a transformer that is the first.
+  /// Waits until every step that may report a fault has run. In a transformer that is only the first step.
   void wait_for_faults() const { checked_.wait(); }
-  /// For when an arena has moved.
+  /// Drops the captured graphs. Call it when an arena has moved.
   void forget_addresses();
 
  private:
@@ -44,7 +44,7 @@ class Replay {
   sym::Bindings sizes_;
   Program program_;
   std::vector<StepRange> ranges_;
-  /// The step after the last that may report a fault; 0 if there is none.
+  /// One past the last step that may report a fault, or 0 if there is none.
   size_t checked_step_ = 0;
   bool has_run_ = false;
   Event checked_;

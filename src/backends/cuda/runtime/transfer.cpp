@@ -39,7 +39,7 @@ bool is_ready(const Tensor& tensor) {
 
 void copy(Gpu& gpu, Stream stream, const Tensor& to, const Tensor& from) {
   if (!from.bytes().gpu()) {
-    upload(to.data<void>(), from.copy().data<void>(), to.dense_size(), stream);  // the copy is surely not pinned
+    upload(to.data<void>(), from.copy().data<void>(), to.dense_size(), stream);  // the fresh copy is never pinned
   } else if (!to.bytes().gpu()) {
     const Tensor dense = to.is_dense() ? to : Tensor::uninitialized(to.dtype(), to.shape());
     download(dense.data<void>(), from.data<void>(), to.dense_size(), stream);

@@ -8,7 +8,7 @@
 namespace lowbeam::cuda {
 namespace {
 
-/// From the weight's axes to the stored ones, and back.
+/// The permutation between the weight's axes and the stored ones. It is its own inverse.
 ir::Axes stored_order(const WeightBuffer& buffer) {
   const int rank = static_cast<int>(buffer.weight.type.shape.size());
   return buffer.is_transposed ? ir::moving_order(rank, rank - 1, rank - 2) : ir::all_axes(rank);

@@ -9,18 +9,18 @@
 
 namespace lowbeam::cuda {
 
-/// A plan's weights, on a GPU. That must be current, and no call may be under way.
+/// A plan's weights on a GPU. The members need that GPU to be current, and no call to be running.
 class Weights {
  public:
-  /// Reads the source a piece at a time, and gives each piece's pages back if it is a mapped file.
+  /// Uploads each weight in pieces, and releases each piece's pages if they belong to a mapped file.
   Weights(const Plan& plan, const Gpu& gpu, const std::function<Tensor(const ir::Weight&)>& source);
 
-  /// Gives one of `plan.weights` new elements, of its type.
+  /// Replaces the elements of `plan.weights[index]`. They must have that weight's type.
   void set(size_t index, const Tensor& elements);
-  /// Its elements, on the host.
+  /// Copies a weight to the host.
   Tensor read_back(size_t index) const;
 
-  /// Sets the address of each weight buffer. Those never change.
+  /// Sets the address of each weight buffer in `buffers`. These addresses never change.
   void place(std::span<std::byte*> buffers) const;
 
  private:

@@ -1,4 +1,4 @@
-// Attention in half precision, by cuDNN. `device/masks.cuh` says what becomes of a mask.
+// Half-precision attention with cuDNN. `codegen/device/masks.cuh` explains how masks are handled.
 #include <algorithm>
 
 #include "backends/cuda/codegen/kernel.h"
@@ -18,7 +18,7 @@ bool has_cudnn_layout(const View& heads) {
   return heads.strides.back() == 1 && is_aligned(heads.offset, heads.dtype);
 }
 
-/// Only the first element along each of these axes.
+/// Keeps only index 0 along the axes from `first` to `end`.
 View first_along(View view, int first, int end) {
   for (int axis = first; axis < end; ++axis) view = view.sliced({axis, 0, 1});
   return view;
@@ -72,14 +72,14 @@ class AttentionLowering {
             shape.back()};
   }
 
-  /// Keys or values, without their repeats.
+  /// The keys or values, without the heads that grouped-query attention repeats.
   View shared_heads(const plan::Task& task, Value operand) {
     const View once = first_along(task.view_of(operand), repeats_, rows_);
     plan::Task reader{{}, {{operand, once}}, {}};
     return operand_for_library(lowering_, reader, operand, as_heads(once.shape), has_cudnn_layout);
   }
 
-  /// Both have a batch, and heads, only if the mask differs along those. Layers that share a mask share them.
+  /// The results have batch or head axes only if the mask varies along them. Layers that share a mask share them.
   std::vector<View> bias_and_row_maxima(const plan::Task& task) {
     const Value operand = node_.input(3);
     const std::string key =
@@ -114,7 +114,7 @@ class AttentionLowering {
             View::dense(row_maxima.buffer, {DType::kF32, as_heads(row_maxima.shape)})};
   }
 
-  /// `operands` are cuDNN's.
+  /// Recomputes the nearly masked rows of the result. `operands` are the views that cuDNN was given.
   void mend_nearly_masked_rows(const plan::Task& task, std::span<const View> operands, const View& row_maxima) {
     const View& result = operands[0];
     const View& keys = operands[2];
@@ -142,8 +142,8 @@ class AttentionLowering {
   Lowering& lowering_;
   Value node_;
   const ir::Attention& op_;
-  // The leading axes are the batch, then from `heads_` on the heads, of which those from `repeats_` on share their
-  // keys and values. The queries' axis is `rows_`.
+  // The axes before `heads_` are the batch, and those from `heads_` to `rows_` are the heads. Keys and values are
+  // shared along the head axes from `repeats_` on. `rows_` is the axis of the queries.
   int rows_;
   int repeats_;
   int heads_ = 0;

@@ -1,4 +1,4 @@
-// Convolutions of channels-last images, by cuDNN.
+// Convolutions of channels-last images, with cuDNN.
 #include "backends/cuda/steps/library.h"
 
 namespace lowbeam::cuda {

@@ -14,7 +14,7 @@ using ir::Value;
 using plan::View;
 using Kind = plan::Buffer::Kind;
 
-/// With an input for each operand.
+/// Builds a graph of the task's nodes, with an input for each operand.
 ir::Graph graph_of(const plan::Task& task) {
   ir::Builder b;
   std::map<int, Value> copies;
@@ -44,7 +44,7 @@ Fallback::Fallback(Lowering& lowering, plan::Task task)
   borrow(task_.result);
 }
 
-// A schedule takes its inputs and outputs for dense, so they become scratch, with a copy for each.
+// A schedule assumes dense inputs and outputs, so each becomes a scratch buffer, with a copy from or to the outer view.
 Plan Fallback::make() const {
   const ir::Graph graph = passes::simplify(passes::legalize(graph_of(task_), target(libraries_)));
   plan::Schedule schedule = plan::schedule(graph, plan::Epilogues::kNone);
@@ -69,7 +69,7 @@ Launch Fallback::prepare(Context& context, const sym::Bindings& sizes) const {
   std::call_once(once_, [this] { plan_ = make(); });
   context.gpu().load(plan_.sources);
   const auto program = std::make_shared<const Program>(plan_, plan_.segments.front(), context, sizes);
-  // A definition's own indices are never out of range, so its faults need room but no reader.
+  // A definition's own indices are never out of range, so its faults need memory but are never read.
   const int64_t faults_at = round_up(program->bytes(), sizeof(Fault));
   const auto start = [this, program, faults_at](const Frame& outer) {
     std::vector<std::byte*> buffers(plan_.buffers.size());

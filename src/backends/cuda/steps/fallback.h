@@ -6,8 +6,8 @@
 
 namespace lowbeam::cuda {
 
-/// Does a task by the definitions of its nodes, and with less help from the libraries than `lowering` has. It is a plan
-/// of its own, made only if it is ever needed, whose arena is the launch's workspace.
+/// Runs a task that a library has refused. It expands the task's nodes into their definitions, at the next level of
+/// `Libraries`. The result is a nested plan, which is made on first use and whose arena is the launch's workspace.
 class Fallback : public Step {
  public:
   Fallback(Lowering& lowering, plan::Task task);
@@ -19,8 +19,8 @@ class Fallback : public Step {
 
   plan::Task task_;
   Libraries libraries_;
-  /// The outer plan's numbers for the buffers of the operands and then of the result, and those buffers. In the inner
-  /// plan they follow one another from `first_borrowed_` on.
+  /// The buffers of the operands and then of the result, each with its index in the outer plan. In the nested plan they
+  /// are consecutive, starting at `first_borrowed_`.
   std::vector<std::pair<int, plan::Buffer>> borrowed_;
   mutable std::once_flag once_;
   mutable Plan plan_;

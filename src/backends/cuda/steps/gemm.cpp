@@ -1,4 +1,4 @@
-// Matrix products, by cuBLASLt, with a bias and with a GELU or a residual.
+// Matmuls with cuBLASLt. A bias, and either a GELU or a residual, are fused as the epilogue.
 #include <algorithm>
 
 #include "backends/cuda/steps/library.h"
@@ -9,14 +9,14 @@ namespace {
 using ir::Value;
 using plan::View;
 
-/// The operand of the product or its result, as [batch, rows, columns].
+/// The shape of an operand of the matmul, or of its result, as [batch, rows, columns].
 ir::Shape as_stack(Value matmul, Value matrix) {
   const int rows = matmul.input(1).rank() > 2 ? 1 : matrix.rank() - 1;
   const ir::Shape outer = ir::leading(matrix.shape(), 1);
   return {sym::product(ir::leading(outer, rows)), sym::product(ir::trailing(outer, rows)), matrix.size(-1)};
 }
 
-/// `gemm_problem` has the last word, as it knows the sizes.
+/// A check on symbolic sizes. `gemm_problem` makes the final one, once the sizes are known.
 bool is_dense_along(const View& stack, int axis) {
   const int other = 3 - axis;
   return (stack.shape[axis] == 1 || stack.strides[axis] == 1) &&
@@ -28,7 +28,7 @@ bool is_row_major(const View& stack) { return is_dense_along(stack, 2); }
 
 bool has_either_order(const View& stack) { return is_dense_along(stack, 2) || is_dense_along(stack, 1); }
 
-/// What the task adds to its product, if anything.
+/// The residual that the task adds to its matmul, if there is one.
 Value residual_of(const plan::Task& task, Value matmul) {
   const Value root = task.group.root();
   return root.is(BinaryKind::kAdd) ? root.input(root.input(0) == matmul ? 1 : 0) : Value();
@@ -42,7 +42,7 @@ bool is_epilogue(const plan::Task& next, Value matmul) {
     return stack && is_row_major(*stack);
   };
   if (std::ranges::count(node.inputs(), matmul) != 1 || !has_row_major_layout(next.result)) return false;
-  // cuBLASLt's tanh may be a rough one, which only half precision hides.
+  // cuBLASLt's tanh may be a coarse approximation, which is acceptable only in half precision.
   if (const auto* gelu = node.as<ir::Gelu>()) return gelu->tanh_approximation && is_half(node.dtype());
   return node.is(BinaryKind::kAdd) && has_row_major_layout(next.view_of(residual_of(next, matmul)));
 }
@@ -56,7 +56,7 @@ void attach_epilogues(const ir::Graph& graph, std::vector<plan::Task>& tasks) {
     plan::Task* last = joined.empty() || joined.back().group.members.size() != 1 ? nullptr : &joined.back();
     const Value matmul = last != nullptr ? last->group.root() : Value();
     const bool takes_epilogue = matmul && (matmul.is<ir::Linear>() || matmul.is<ir::MatMul>()) && uses[matmul] == 1;
-    // If the sum goes where a factor lies, as a loop's variable may, the two must stay apart.
+    // The tasks stay separate if the result overwrites an operand of the matmul, as a loop-carried value may.
     const auto is_overwritten = [&](const auto& operand) { return operand.second.buffer == task.result.buffer; };
     if (!takes_epilogue || !is_epilogue(task, matmul) || std::ranges::any_of(last->operands, is_overwritten)) {
       joined.push_back(std::move(task));

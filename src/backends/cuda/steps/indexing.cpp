@@ -1,5 +1,5 @@
-// Gather and scatter. Both move items between a list, which has one for each position in the indices, and a table,
-// which the indices point into. An item is what the table holds along its remaining axes.
+// Gather and scatter. Both move items between a table, which the indices point into, and a list, which has one item for
+// each position in the indices. An item is a slice of the table along its remaining axes.
 #include "backends/cuda/codegen/kernel.h"
 
 namespace lowbeam::cuda {
@@ -26,7 +26,7 @@ class Items {
   const ir::Shape& table_sizes() const { return table_axes_.shape; }
   const ir::Shape& positions() const { return indices_[0].shape; }
 
-  /// The widest pack that every size allows.
+  /// The widest pack that is valid for all sizes.
   int width() const {
     const bool has_items = list_.rank() > indices_[0].rank();
     const Packing packing = Packing::of(std::vector{table_, list_});
@@ -35,13 +35,13 @@ class Items {
                : 1;
   }
 
-  /// Where a thread's pack is.
+  /// The indices of a thread's pack.
   struct Coordinates {
     const View& table;
     Indices in_table;
     const View& list;
     Indices in_list;
-    /// Along just the axes that are indexed.
+    /// The part of `in_table` for the indexed axes.
     Indices entry;
     Indices position;
   };
@@ -79,13 +79,13 @@ class Items {
   View list_;
 };
 
-/// The number of a position, counted from 1.
+/// An expression for the flat position of this thread's update, counted from 1.
 std::string update_number(KernelWriter& out, const Items& items, const Items::Coordinates& at) {
   return "static_cast<u64>(1 + " + out.offset(View::dense(0, {DType::kI64, items.positions()}).strides, at.position) +
          ")";
 }
 
-/// Of several updates to one item the last must stay. This gives, for each item that has any, the ticket of that one.
+/// When several updates go to one item, the last must win. Returns the last `update_number` for each updated item.
 View find_last_updates(Lowering& lowering, const plan::Task& task, const Items& items) {
   View winners = lowering.temporary({DType::kI64, items.table_sizes()});
   for (const bool is_clearing : {true, false}) {
@@ -115,7 +115,7 @@ void lower_gather(Lowering& lowering, const plan::Task& task) {
   add_kernel(lowering, std::move(out), plan::StepInfo::of(task));
 }
 
-// The result holds the base already.
+// The result already holds the base tensor.
 void lower_scatter(Lowering& lowering, const plan::Task& task) {
   const ir::Value node = task.headline();
   const ir::Scatter& scatter = *node.as<ir::Scatter>();

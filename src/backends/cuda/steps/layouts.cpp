@@ -14,7 +14,7 @@ constexpr int64_t kAlignment = 16;
 
 bool is_in_range(int64_t size) { return size > 0 && size <= INT32_MAX; }
 
-/// The transpose of a matrix, as cuBLASLt is to find it in that matrix's memory.
+/// Describes a matrix's memory as the column-major matrix that is its transpose.
 std::optional<ColumnMajor> transpose_of(const ConcreteView& matrix) {
   if (!std::ranges::all_of(matrix.sizes, is_in_range)) return std::nullopt;
   for (const auto& [outer, inner] : {std::pair(1, 2), std::pair(2, 1)}) {
@@ -33,7 +33,7 @@ std::optional<ColumnMajor> transpose_of(const ConcreteView& matrix) {
   return std::nullopt;
 }
 
-/// cuDNN looks even at the stride of an axis of size 1, which gets that of a dense outer axis.
+/// cuDNN checks strides even on axes of size 1, so those get the stride of a dense outer axis.
 std::optional<Strided> heads_of(const ConcreteView& array) {
   const int64_t granule = kAlignment / size_of(array.dtype);
   Strided heads{array.dtype, array.sizes, array.strides};
@@ -48,13 +48,13 @@ std::optional<Strided> heads_of(const ConcreteView& array) {
   return fits && array.strides.back() == 1 && array.offset % granule == 0 ? std::optional(heads) : std::nullopt;
 }
 
-/// cuDNN has no convolution along one axis only, so that gets a second, of size 1.
+/// cuDNN has no 1-D convolution, so a second spatial axis of size 1 is added.
 Extents with_two_axes(Extents spatial, int64_t filler) {
   if (spatial.size() == 1) spatial.insert(spatial.begin(), filler);
   return spatial;
 }
 
-/// Of a dense array of the sizes [N, spatial..., C].
+/// Describes a dense [N, spatial..., C] array in cuDNN's axis order.
 Strided channels_first(DType dtype, const Extents& sizes) {
   Extents full = with_two_axes({sizes.begin() + 1, sizes.end() - 1}, 1);
   full.insert(full.begin(), sizes.front());

@@ -10,34 +10,34 @@
 
 namespace lowbeam::cuda {
 
-/// A plan in the making. A step asks it for the addresses that it needs, and is then added.
+/// Builds a `Plan`. The code for a step first asks for the addresses that it needs, and then adds the step.
 class Lowering {
  public:
   Lowering(const ir::Graph& graph, std::vector<plan::Buffer> buffers, Libraries libraries);
 
   Libraries libraries() const { return libraries_; }
   const plan::Buffer& buffer(int index) const { return outliner_.buffer(index); }
-  /// A constant has no memory: kernels hold its value.
+  /// The view's value if it is a constant. Constants have no memory, since kernels hold them as literals.
   std::optional<Scalar> constant_in(const plan::View& view) const;
 
-  /// Says that the next step reads or writes this buffer.
+  /// Records that the next step reads or writes this buffer.
   void use(int index);
-  /// That of the view's first element, which the next step then uses.
+  /// Returns the address of the view's first element, and records that the next step uses its buffer.
   Address address_of(const plan::View& view);
   /// A new dense buffer in the arena.
   plan::View temporary(const ir::Type& type) { return outliner_.add_buffer({plan::Buffer::Kind::kScratch, type}); }
-  /// Where this weight lies if it is stored with its last two axes swapped.
+  /// Returns a view of this weight in a buffer that stores it with its last two axes swapped.
   plan::View transposed(ir::Value weight);
 
-  /// Adds a step that copies, on behalf of `value`.
+  /// Adds a copy step, which is attributed to `value`.
   void copy(ir::Value value, const plan::View& from, const plan::View& to);
-  /// Where such a step has put a dense copy.
+  /// Adds a step that copies the view to a dense temporary, and returns the temporary.
   plan::View dense_copy(ir::Value value, const plan::View& view);
 
-  /// What `make` gives. It is called only once for each key in a segment.
+  /// Memoizes `make` by key, within the current segment.
   std::vector<plan::View> once(const std::string& key, FunctionRef<std::vector<plan::View>()> make);
 
-  /// Gives its number among the plan's faults.
+  /// Adds a fault site to the next step, and returns its index in `Plan::faults`.
   int add_fault(std::optional<sym::Expr> size, bool wraps);
   void add_source(const Source& source);
   void add(std::unique_ptr<const Step> step, plan::StepInfo info);
@@ -51,7 +51,7 @@ class Lowering {
   Libraries libraries_;
   bool touches_io_ = false;
   std::unordered_set<std::string> texts_;
-  /// By the weight's id.
+  /// Keyed by the weight's id.
   std::map<int, plan::View> transposed_;
   std::map<std::string, std::vector<plan::View>> made_once_;
 };
@@ -67,7 +67,7 @@ void lower_scan(Lowering& lowering, const plan::Task& task);
 void lower_scatter(Lowering& lowering, const plan::Task& task);
 void lower_sort(Lowering& lowering, const plan::Task& task);
 
-/// Joins a product and the next task, where cuBLASLt can do both.
+/// Fuses each matmul with the next task, if cuBLASLt can run that task as an epilogue.
 void attach_epilogues(const ir::Graph& graph, std::vector<plan::Task>& tasks);
 
 }  // namespace lowbeam::cuda

@@ -1,4 +1,4 @@
-// Attention for a single query. Each step of decoding has a new number of keys, for which cuDNN would compile anew.
+// Attention for a single query. Each step of decoding has a new number of keys, for which cuDNN would recompile.
 #include "backends/cuda/codegen/kernel.h"
 
 namespace lowbeam::cuda {

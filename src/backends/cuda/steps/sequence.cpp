@@ -4,7 +4,7 @@
 namespace lowbeam::cuda {
 namespace {
 
-/// The part of such a kernel that finds its row.
+/// Emits the start of a scan or sort kernel, which locates the block's row.
 struct Rows {
   Rows(Lowering& lowering, const plan::Task& task, int longest_team) : out(lowering, "sequences.cuh") {
     constexpr int64_t kShort = 256;

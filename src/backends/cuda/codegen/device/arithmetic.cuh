@@ -1,4 +1,4 @@
-// Each kind of elementwise operation, on the types that `wide` gives. `base/element_math.h` is the host's twin.
+// The elementwise operations, on the types that `to_compute` returns. `base/element_math.h` has the host's versions.
 #pragma once
 
 #include "elements.cuh"
@@ -45,7 +45,7 @@ template <class T> bool op_less_equal(T a, T b) { return a <= b; }
 inline bool op_not(bool x) { return !x; }
 inline i64 op_not(i64 x) { return ~x; }
 
-// Integers wrap. A zero divisor is the caller's to report.
+// Integer arithmetic wraps. The caller reports a division by zero.
 inline i64 op_neg(i64 x) { return static_cast<i64>(0 - static_cast<u64>(x)); }
 inline i64 op_abs(i64 x) { return x < 0 ? op_neg(x) : x; }
 inline i64 op_add(i64 a, i64 b) { return static_cast<i64>(static_cast<u64>(a) + static_cast<u64>(b)); }
@@ -73,7 +73,7 @@ T op_gelu_tanh(T x) {
   return T(0.5) * x * (1 + tanh(T(0.79788456080286536) * (x + T(0.044715) * x * x * x)));
 }
 
-// The steps of reductions, as values.
+// The combining operations of reductions, as function objects.
 // clang-format off
 struct by_sum { template <class T> T operator()(T a, T b) const { return op_add(a, b); } };
 struct by_product { template <class T> T operator()(T a, T b) const { return op_mul(a, b); } };

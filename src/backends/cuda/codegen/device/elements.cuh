@@ -1,5 +1,5 @@
-// The types that elements are stored in, and how they are loaded, converted and stored. This includes no header, since
-// parsing one would take longer than compiling most kernels.
+// The storage types of elements, and their loads, conversions and stores. This file includes no header, since parsing
+// one would take longer than compiling most kernels.
 #pragma once
 
 using u8 = unsigned char;
@@ -17,7 +17,7 @@ struct f16 {
 struct bf16 {
   unsigned short bits;
 };
-/// True unless 0.
+/// A bool in memory. Any nonzero byte is true.
 struct bool8 {
   u8 byte;
 };
@@ -60,7 +60,7 @@ inline unsigned short to_bfloat(f32 value) {
 }
 #endif
 
-// To the type that arithmetic is done in.
+// Converts a stored element to the type that arithmetic on it is done in.
 inline f32 to_compute(f16 x) { return from_half(x.bits); }
 inline f32 to_compute(bf16 x) { return from_bits<f32>(static_cast<unsigned>(x.bits) << 16); }
 inline f32 to_compute(f32 x) { return x; }
@@ -71,7 +71,7 @@ i64 to_compute(Integer x) {
   return x;
 }
 
-/// From such a type, as `cast_element` does on the host.
+/// Converts from a compute type to a storage type, as `cast_element` does on the host.
 template <class To, class From>
 To to_storage(From x) {
   if constexpr (kIsSame<To, bool8>) {
@@ -87,7 +87,7 @@ To to_storage(From x) {
   }
 }
 
-/// Neighbouring elements, which move in accesses of up to 16 bytes.
+/// A vector of adjacent elements, which is loaded and stored in accesses of up to 16 bytes.
 template <class T, int kWidth>
 struct alignas(sizeof(T) * kWidth < 16 ? sizeof(T) * kWidth : 16) Pack {
   T at[kWidth];
@@ -98,7 +98,7 @@ struct alignas(kBytes < 16 ? kBytes : 16) Words {
   unsigned at[kBytes / 4];
 };
 
-// Given whole words, the compiler does not split an access into one for each element.
+// Loading whole words keeps the compiler from splitting the access into one for each element.
 template <int kWidth, class T>
 Pack<T, kWidth> load(const T* from) {
   if constexpr (sizeof(T) * kWidth < 4) {
@@ -114,7 +114,7 @@ void store(T* to, const Pack<T, kWidth>& pack) {
   if constexpr (sizeof(T) * kWidth < 4) {
     *reinterpret_cast<Pack<T, kWidth>*>(to) = pack;
 #ifdef __CUDA_ARCH__
-  } else if constexpr (sizeof(T) * kWidth >= 16) {  // the compiler splits some of these even so
+  } else if constexpr (sizeof(T) * kWidth >= 16) {  // the compiler splits some of these even as words
     const auto words = from_bits<Words<sizeof(T) * kWidth>>(pack);
     for (int i = 0; i < sizeof(T) * kWidth / 4; i += 4) {
       asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to) + 4 * i),
@@ -128,14 +128,14 @@ void store(T* to, const Pack<T, kWidth>& pack) {
 
 inline u64 global_thread_id() { return static_cast<u64>(blockIdx.x) * blockDim.x + threadIdx.x; }
 
-/// Splits the index along the innermost axis off a position.
+/// Returns a flat position's index along the innermost axis, and leaves the position within the outer axes.
 inline i64 pop_index(u64& position, u64 size) {
   const u64 index = position % size;
   position /= size;
   return static_cast<i64>(index);
 }
 
-/// In host memory. The host looks at it once the kernel has finished.
+/// An error report in host memory, which the host reads once the kernel has finished.
 struct Fault {
   i64 has_happened;
   i64 index;

@@ -1,8 +1,9 @@
+// Bounds checks and atomic updates for gather and scatter.
 #pragma once
 
 #include "arithmetic.cuh"
 
-/// Makes a position of an index from the data, or reports it and gives false.
+/// Wraps a negative index if `wraps`. If the index is out of range, reports a fault and returns false.
 inline bool normalize_index(i64& index, i64 size, bool wraps, Fault* fault) {
   if (index < (wraps ? -size : 0) || index >= size) {
     fault->index = index;
@@ -23,11 +24,11 @@ void atomic_combine_by_cas(T* address, T update, Op op) {
   }
 }
 
-/// Other threads may be updating the same place.
+/// Applies `op` to `*address` and `update`, while other threads may be updating the same address.
 template <class T, class Op>
 void atomic_combine(T* address, T update, Op op) {
   if constexpr (kIsSame<T, bool8>) {
-    // An update either changes nothing or decides the result, and all that decide it agree.
+    // An update either changes nothing or decides the result, and all deciding updates store the same value.
     if (op(true, to_compute(update)) == op(false, to_compute(update))) *address = update;
   } else if constexpr (kIsSame<Op, by_sum> && kIsFloat<T>) {
     atomicAdd(address, update);

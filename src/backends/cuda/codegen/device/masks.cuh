@@ -1,16 +1,17 @@
-// cuDNN takes a mask as a bias on the scores, and promises nothing for infinite or huge ones. So it is given a tame
-// bias, and the result for any query that can hardly see a key is replaced afterwards.
+// cuDNN takes a mask as a bias on the scores, and promises nothing for infinite or huge biases. So it is given a
+// clamped bias, and the result of each nearly masked row (a query whose keys all have a very low bias) is recomputed
+// afterwards.
 #pragma once
 
 #include "teams.cuh"
 
-/// float16 has it, and it gives a weight of 0 beside any key of a query that is not dim.
+/// The clamp. It fits float16, and gives a key a weight of 0 in any row that is not nearly masked.
 constexpr f32 kLowestBias = -61440;
 
-/// `peak` is the highest bias in a query's row.
+/// `max_bias` is the highest bias in a query's row.
 inline bool is_nearly_masked(f32 max_bias) { return !(max_bias > kLowestBias / 3); }
 
-/// Keys from `seen` on are hidden too. A dim query's row keeps its true values.
+/// Converts one row of a mask to a bias. Keys from `visible` on are hidden too. A nearly masked row is not clamped.
 template <int kTeam, class Mask, class Bias>
 void write_bias(Row<const Mask> mask, i64 keys, i64 visible, f32 hidden, Bias* bias, i64 padded, f32* max_bias,
                 bool is_live) {
@@ -33,7 +34,7 @@ void write_bias(Row<const Mask> mask, i64 keys, i64 visible, f32 hidden, Bias* b
   }
 }
 
-/// The definition, for one query, by one thread. Each of `keys` and `values` steps from one row to the next.
+/// Computes attention for one query on one thread, by its definition. `keys` and `values` stride from row to row.
 template <int kDepth, int kWidth, class T, class Bias>
 void attend_directly(const T* query, Row<const T> keys, Row<const T> values, const Bias* bias, i64 count, f32 scale,
                      f32 max_bias, f32 if_fully_masked, T* out) {
@@ -43,7 +44,7 @@ void attend_directly(const T* query, Row<const T> keys, Row<const T> values, con
   }
   const auto score_of = [&](i64 key) {
     f32 dot = 0;
-    if (max_bias < -1e30F) return to_compute(bias[key]);  // no product could change it
+    if (max_bias < -1e30F) return to_compute(bias[key]);  // no dot product could change it
 #pragma unroll 1
     for (int i = 0; i < kDepth; ++i) dot += to_compute(query[i]) * to_compute((&keys[key])[i]);
     return dot * scale + to_compute(bias[key]);

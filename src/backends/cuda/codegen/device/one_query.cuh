@@ -1,4 +1,4 @@
-// Attention for a single query, as in a step of decoding. A block has one head.
+// Attention for a single query, as in a step of decoding. Each block computes one head.
 #pragma once
 
 #include "teams.cuh"
@@ -12,7 +12,7 @@ struct Matrix {
   f32 operator()(i64 row, i64 column) const { return to_compute(first[row * row_stride + column * column_stride]); }
 };
 
-/// `masked` makes a score of a key's number and its scaled product. `scores` has room for one for each key.
+/// `masked` maps a key's index and its scaled dot product to its score. `scores` has room for one score for each key.
 template <int kThreads, class T, class Masked>
 void attend_one_query(Row<const T> query, Matrix<T> keys, Matrix<T> values, i64 count, i64 depth, i64 width, f32 scale,
                       Masked masked, bool masked_row_gives_zero, f32* scores, Row<T> out) {
@@ -27,13 +27,13 @@ void attend_one_query(Row<const T> query, Matrix<T> keys, Matrix<T> values, i64 
     if (key < count && threadIdx.x % kPerKey == 0)
       max_score = op_max(max_score, scores[key] = masked(key, dot * scale));
   }
-  max_score = team_all_reduce<kThreads>(max_score, by_max());  // which also waits for all scores
+  max_score = team_all_reduce<kThreads>(max_score, by_max());  // this also waits for all scores
   f32 total = 0;
   for (i64 key = threadIdx.x; key < count; key += kThreads) total += scores[key] = exp(scores[key] - max_score);
   total = team_all_reduce<kThreads>(total, by_sum());
   const bool gives_zero = count == 0 || (masked_row_gives_zero && max_score == -infinity());
 
-  // A lane has a column, and a warp its share of the keys.
+  // Each lane computes one column, and each warp sums over its share of the keys.
   constexpr int kWarps = kThreads / kWarp;
   __shared__ f32 sums[kWarps][kWarp];
   const int warp = threadIdx.x / kWarp;

@@ -1,9 +1,9 @@
-// Scans and sorts. A block has one row.
+// Scans and sorts. Each block handles one row.
 #pragma once
 
 #include "teams.cuh"
 
-/// Each thread totals a stretch, and then goes through it again, starting from the stretches before.
+/// Each thread reduces a chunk of the row, and then scans that chunk, starting from the total of the chunks before it.
 template <int kTeam, class T, class Total, class Op>
 void scan_row(Row<const T> in, Row<T> out, i64 length, Total identity, Op op) {
   __shared__ Total totals[kTeam];
@@ -22,7 +22,7 @@ void scan_row(Row<const T> in, Row<T> out, i64 length, Total identity, Op op) {
   }
 }
 
-/// Of positions in a row. NaN is the greatest, and equal elements keep their order.
+/// Compares two positions in a row. NaN is the greatest value, and equal elements keep their order.
 template <bool kIsDescending, class T>
 bool comes_first(Row<const T> keys, i64 i, i64 j) {
   const auto a = to_compute(keys[i]);
@@ -31,7 +31,7 @@ bool comes_first(Row<const T> keys, i64 i, i64 j) {
   return b < a || (a != a && b == b) ? kIsDescending : i < j;
 }
 
-/// One pass over the row for each position that is wanted.
+/// Top-k by selection, with one pass over the row for each of the `count` results.
 template <int kTeam, bool kIsDescending, class T>
 void select_from_row(Row<const T> keys, i64 length, Row<i64> out, i64 count) {
   constexpr i64 kNone = -1;
@@ -48,7 +48,7 @@ void select_from_row(Row<const T> keys, i64 length, Row<i64> out, i64 count) {
   }
 }
 
-/// A bitonic network in the form whose comparisons all point one way, so that the length needs no padding.
+/// A bitonic sorting network, in the form whose comparisons all point one way, so that the length needs no padding.
 template <int kTeam, bool kIsDescending, class T>
 void sort_row(Row<const T> keys, i64 length, Row<i64> out, i64 count, i64* order) {
   for (i64 i = threadIdx.x; i < length; i += kTeam) order[i] = i;

@@ -1,4 +1,4 @@
-// A team is the threads that share a row: a power of two of them. One larger than a warp is a whole block.
+// A team is the group of threads that share a row. Its size is a power of two, and above 32 it is a whole block.
 #pragma once
 
 #include "arithmetic.cuh"
@@ -14,7 +14,7 @@ T shuffle_xor(T value, int distance) {
   }
 }
 
-/// Gives every member the values of all, combined. Every thread of the block must call it.
+/// Reduces `value` over the team, and returns the result to every member. Every thread of the block must call it.
 template <int kTeam, class T, class Op>
 T team_all_reduce(T value, Op op) {
   for (int distance = (kTeam < kWarp ? kTeam : kWarp) / 2; distance > 0; distance /= 2) {
@@ -22,7 +22,7 @@ T team_all_reduce(T value, Op op) {
   }
   if constexpr (kTeam > kWarp) {
     __shared__ T warp_totals[kTeam / kWarp];
-    __syncthreads();  // the last call's may still be being read
+    __syncthreads();  // other threads may still be reading the previous call's totals
     if (threadIdx.x % kWarp == 0) warp_totals[threadIdx.x / kWarp] = value;
     __syncthreads();
     value = warp_totals[0];
@@ -31,7 +31,7 @@ T team_all_reduce(T value, Op op) {
   return value;
 }
 
-/// Kahan's summation: `excess` is the rounding error so far, which the next term makes up for.
+/// Kahan summation. `excess` is the rounding error so far, which is subtracted from the next term.
 template <class T>
 void add_compensated(T& sum, T& excess, T term) {
   term -= excess;
