@@ -41,7 +41,7 @@ Interval of_dtype(DType dtype) {
           identity_element(ReduceKind::kMin, dtype).to_integer()};
 }
 
-/// Tables of positions are small. Large integer weights are quantized ones, and not worth reading.
+/// Reads only small int32 and int64 weights, such as tables of positions. The others are quantized weights.
 Interval of_elements(const Tensor& tensor) {
   constexpr int64_t kMaxElements = 1 << 22;
   if (tensor.count() == 0 || tensor.count() > kMaxElements || tensor.dtype() < DType::kI32) return {};
@@ -67,7 +67,7 @@ Interval of_binary(BinaryKind kind, const Interval& a, const Interval& b) {
   if (kind == kMin) return {sym::min(a.low, b.low), sym::min(a.high, b.high)};
   if (kind == kMax) return {sym::max(a.low, b.low), sym::max(a.high, b.high)};
   if (magnitude_of(b) > kMaxMagnitude) return {};
-  // These two, with `kAnd`, tell that a floored quotient of positions needs no correction.
+  // These two rules, with the one for `kAnd`, prove that a floor division of positions needs no correction.
   if (kind == kLess && is_at_most(b.high, a.low)) return {0, 0};
   if (kind == kXor && contains({0, 0}, b)) return a;
   const bool is_positive_divisor = is_at_most(1, b.low);
@@ -80,7 +80,7 @@ Interval of_binary(BinaryKind kind, const Interval& a, const Interval& b) {
   return kind == kMul ? of_product(a, b) : Interval();
 }
 
-/// Along a chain of operations the expressions could grow without end, so long ones give way to numbers.
+/// Bounds could grow without limit along a chain of operations, so long expressions are replaced by numbers.
 Interval shortened(Interval x) {
   constexpr size_t kMaxTextLength = 120;
   if (x.low.str().size() > kMaxTextLength) x.low = x.low.range().min;
@@ -100,7 +100,7 @@ Bounds::Bounds(const ir::Graph& graph, FunctionRef<Tensor(Value)> elements_of) :
     const Interval found = node.is<ir::Weight>()    ? of_elements(elements_of(node))
                            : node.is<ir::Carried>() ? of_counter(node, loops.at(node.as<ir::Carried>()->loop))
                                                     : shortened(of_operation(node));
-    // What may not fit its dtype may have wrapped.
+    // A value that may not fit its dtype may have wrapped.
     const Interval all = of_dtype(node.dtype());
     intervals_[node] = contains(all, found) ? found : all;
   }
@@ -138,7 +138,7 @@ Interval Bounds::of_operation(Value node) const {
   return node.is(UnaryKind::kAbs) ? Interval{0, sym::max(-in[0].low, in[0].high)} : Interval();
 }
 
-/// Of up to `length` elements of the node's operand.
+/// Bounds a reduction of up to `length` elements of the node's operand.
 Interval Bounds::of_reduction(Value node, ReduceKind kind, Expr length) const {
   const Interval& x = intervals_[node.input()];
   if (kind == ReduceKind::kSum) return of_product(x, {0, length});
@@ -147,7 +147,7 @@ Interval Bounds::of_reduction(Value node, ReduceKind kind, Expr length) const {
   return has_elements ? x : hull(x, of_number(identity_element(kind, node.dtype()).to_integer()));
 }
 
-/// A value that rises by a constant in each iteration, for as long as it is below a limit.
+/// Bounds an induction variable: a value that rises by a constant in each iteration, while it is below a limit.
 Interval Bounds::of_counter(Value carried, Value loop) const {
   const std::vector<Value> next = ir::next_of(loop);
   const Value counted = next[carried.as<ir::Carried>()->index];

@@ -5,15 +5,14 @@
 
 namespace lowbeam::writers {
 
-/// The least and the greatest that an integer can be. Where nothing is known, an end is `sym::kUnbounded` or its
-/// negation.
+/// Inclusive bounds on an integer. An unknown bound is `sym::kUnbounded` or its negation.
 struct Interval {
   ir::Expr low = -sym::kUnbounded;
   ir::Expr high = sym::kUnbounded;
 };
 
-/// What the elements of each integer value can be, in terms of the sizes: those of `arange(n) + 2` lie from 2 to
-/// `n + 1`. It holds for every call whose sizes are within their ranges.
+/// Interval analysis of integer values, in terms of the sizes: the elements of `arange(n) + 2` lie from 2 to `n + 1`.
+/// The bounds hold for every call whose sizes are within their ranges.
 class Bounds {
  public:
   /// `elements_of` gives the elements of a `Weight` node.
@@ -21,7 +20,7 @@ class Bounds {
 
   /// Whether every element provably lies from `low` to `high`.
   bool is_within(ir::Value value, ir::Expr low, ir::Expr high) const;
-  /// Whether provably no element is this number.
+  /// Whether it is proved that no element equals this number.
   bool excludes(ir::Value value, int64_t number) const;
   bool fits(ir::Value value, DType dtype) const;
 

@@ -18,7 +18,7 @@ using ir::Array;
 using ir::Expr;
 using ir::Value;
 
-/// How the name of each count of faults begins. No size of a model is named so.
+/// The prefix of the size symbols that count faulty elements. No size of a model has such a name.
 constexpr std::string_view kFaultsPrefix = "data_size_faults_";
 static_assert(kFaultsPrefix.starts_with(ir::kDataSizePrefix));
 
@@ -27,7 +27,7 @@ bool is_passed_check(Value node, const Bounds& bounds) {
          node.input().inputs().empty() && bounds.is_within(node.input(), 0, 0);
 }
 
-/// Copies a graph, and puts its checks before each node.
+/// Copies a graph, and inserts each node's checks before it.
 class Checker {
  public:
   Checker(const ir::Graph& graph, const ir::Weights& weights)
@@ -68,7 +68,7 @@ class Checker {
     }
   }
 
-  /// The operands from `first` on are indices into the first.
+  /// The operands from `first` on are indices into operand 0.
   void check_indices(Value node, int first, bool wraps) {
     for (int axis = 0; first + axis < std::ssize(node.inputs()); ++axis) {
       const Value index = node.input(first + axis);
@@ -81,7 +81,7 @@ class Checker {
     }
   }
 
-  /// Processors trap at a divisor of zero, and at the lowest integer divided by -1. So neither gets to one.
+  /// Processors trap on a division by zero, and on the lowest integer divided by -1, so both divisors are replaced.
   Value checked_division(Value node) {
     const Array dividend(b_, copies_[node.input(0)]);
     const Array given(b_, copies_[node.input(1)]);
@@ -120,7 +120,7 @@ class Checker {
   ir::Loops loops_;
   ir::Builder b_;
   ir::PerValue<Value> copies_;
-  /// The condition of each loop, as its body sees it. Whatever reads that is inside the loop.
+  /// Each loop's condition, as its body sees it. A node that reads it cannot be hoisted out of the loop.
   std::map<int, Value> is_running_;
   std::unordered_set<Expr> checked_sizes_;
   std::set<int> checked_counts_;

@@ -7,11 +7,11 @@
 
 namespace lowbeam::writers {
 
-/// The composites that a user wants written out even where the target has them.
+/// The composites that the user wants decomposed even if the target supports them.
 class Decompositions {
  public:
   Decompositions() = default;
-  /// Throws at a name that is no composite's.
+  /// Throws if a name is not that of a composite.
   explicit Decompositions(std::vector<std::string> names);
 
   bool contains(ir::Value node) const;

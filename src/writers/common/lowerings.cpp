@@ -47,7 +47,7 @@ Value scatter_by_comparing(passes::Rewriter& b, Value node) {
 Value scan_by_doubling(passes::Rewriter& b, Value node) {
   if (!node.is<ir::Scan>()) return {};
   const ReduceKind kind = node.as<ir::Scan>()->kind;
-  // Every factor adds its rounding error to a product, whatever the order. PyTorch keeps it in float64.
+  // Every factor adds its rounding error to a product, whatever the order. PyTorch accumulates in float64.
   constexpr int64_t kMaxFactors = 256;
   const bool is_long =
       kind == ReduceKind::kProduct && is_float(node.dtype()) && node.size(-1).range().max > kMaxFactors;

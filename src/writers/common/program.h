@@ -1,4 +1,4 @@
-// What the targets that write a file have in common.
+// The parts that all file writers share.
 #pragma once
 
 #include <functional>
@@ -13,27 +13,27 @@
 
 namespace lowbeam::writers {
 
-/// Hands out names, each once.
+/// Hands out unique names.
 class UniqueNames {
  public:
-  /// `wanted`, or, if that is taken, `wanted` with a number.
+  /// Returns `wanted`, with a numeric suffix if it is already taken.
   std::string take(const std::string& wanted);
 
  private:
   std::map<std::string, int> repeats_;
 };
 
-/// A graph that is legal for a target, with its indices and divisors checked, and whatever depends on weights alone
-/// worked out.
+/// A graph that is ready to write: it is legal for a target, its indices and divisors are checked, and everything that
+/// depends only on weights is constant-folded.
 class Program {
  public:
   Program(const ir::Graph& imported, const ir::Weights& weights, const passes::Target& target);
 
   const ir::Graph& graph() const { return graph_; }
   const Bounds& bounds() const { return bounds_; }
-  /// A view of the original wherever that is possible, so a model is not in memory twice.
+  /// Returns a view of the original weight where possible, so that the model is not in memory twice.
   const Tensor& weight(ir::Value node) const;
-  /// That of the original if the weight is one, however rearranged. Several may have the same.
+  /// The original's name if the weight only rearranges one, and otherwise "folded". Names are not unique.
   std::string weight_name(ir::Value node) const;
 
  private:
@@ -45,7 +45,7 @@ class Program {
   Bounds bounds_;
 };
 
-/// Passes the elements to `write` in row-major order, a few megabytes at a time, and gives mapped pages back.
+/// Passes the elements to `write` in row-major order, a few megabytes at a time, and releases mapped pages.
 void stream_elements(const Tensor& tensor, const std::function<void(std::string_view)>& write);
 
 /// Whether a reshape only adds or drops axes of size 1.

@@ -12,8 +12,8 @@
 
 namespace lowbeam::writers {
 
-/// Turns size expressions into a target's integer arithmetic on the shapes of the inputs, each of them once. It
-/// also checks the sizes, as `ir::Signature` and `ir::SizeBinder` do for an engine.
+/// Emits size expressions as a target's integer arithmetic on the shapes of the inputs, each expression once. It also
+/// emits the checks that `ir::Signature` and `ir::SizeBinder` make for an engine.
 template <class Handle>
 class SizeEmitter {
  public:
@@ -27,7 +27,7 @@ class SizeEmitter {
     return handle;
   }
 
-  /// The ranges of the inputs' sizes, that their axes agree, and the requirements on them.
+  /// Emits checks that the inputs' sizes are in range, that their axes agree, and that the requirements on them hold.
   void check_inputs() {
     const ir::Graph& graph = program_.graph();
     for (const sym::Atom* symbol : ir::symbols_of(graph)) {
@@ -42,7 +42,7 @@ class SizeEmitter {
     check(ir::requirements_on_inputs(graph));
   }
 
-  /// Gives the symbol of a `BindSize` node its value, and checks all that was waiting for it.
+  /// Gives the symbol of a `BindSize` node its value, and emits the checks that were waiting for that symbol.
   void bind(ir::Value binder, Handle value) {
     const sym::Atom& symbol = *binder.as<ir::BindSize>()->symbol.as_atom();
     emitted_.emplace(symbol.expr(), std::move(value));
@@ -52,7 +52,7 @@ class SizeEmitter {
     check(ir::requirements_after(program_.graph(), binder));
   }
 
-  /// Calls `emit`, and forgets the sizes that it made, as they cannot be seen outside the body of a loop.
+  /// Calls `emit`, and then forgets the sizes that it emitted, since they are not visible outside the body of a loop.
   void in_scope(const std::function<void()>& emit) {
     auto outer = emitted_;
     emit();
@@ -62,7 +62,7 @@ class SizeEmitter {
  protected:
   virtual Handle constant(int64_t value) = 0;
   virtual Handle size_of_input(size_t input, size_t axis) = 0;
-  /// Add, sub, mul, div (cut towards zero), min, max, and equal and less, which give 0 or 1.
+  /// Must support add, sub, mul, div (truncating), min, max, equal and less. The comparisons give 0 or 1.
   virtual Handle apply(BinaryKind kind, const Handle& a, const Handle& b) = 0;
   /// Makes the call fail with the message if `condition` is 0.
   virtual void require(const Handle& condition, const ir::Origin& origin, const std::string& message) = 0;
@@ -72,7 +72,7 @@ class SizeEmitter {
 
   static std::string unmet(const std::string& condition) { return "the sizes must satisfy " + printable(condition); }
 
-  // As expressions, these two conditions would count as proved by the very range that they check.
+  // As `sym::Expr`s, these two conditions would simplify to true, by the very range that they check.
   void check_min(const sym::Atom& symbol, const ir::Origin& origin) {
     if (symbol.range.min <= -sym::kUnbounded) return;
     require(on(BinaryKind::kLess, symbol.range.min - 1, symbol.expr()), origin,
@@ -85,7 +85,7 @@ class SizeEmitter {
             unmet(fmt::format("{} <= {}", symbol.text, symbol.range.max)));
   }
 
-  /// Consumers check static sizes themselves, and an axis agrees with a symbol that is read straight from it.
+  /// Runtimes check static sizes themselves, and an axis always agrees with a symbol that is read directly from it.
   void check_axis(size_t input, size_t axis) {
     const ir::Input& declared = signature_.inputs()[input];
     const sym::Expr size = declared.type.shape[axis];
@@ -144,7 +144,7 @@ class SizeEmitter {
   Handle floor_quotient(sym::Expr a, sym::Expr b) {
     Handle truncated = on(BinaryKind::kDiv, a, b);
     if (a.range().min >= 0 && b.range().min >= 0) return truncated;
-    // Cutting rounded up where the remainder and the divisor differ in sign.
+    // Truncation rounded up if the remainder and the divisor differ in sign.
     const Handle rest = apply(BinaryKind::kSub, (*this)(a), apply(BinaryKind::kMul, truncated, (*this)(b)));
     const Handle product = apply(BinaryKind::kMul, rest, (*this)(b));
     return apply(BinaryKind::kSub, truncated, apply(BinaryKind::kLess, product, (*this)(0)));

@@ -7,12 +7,12 @@ namespace {
 
 using ir::Value;
 
-/// In float32, this many terms in a row are off by 2e-6 at worst, which is where they are all the same.
+/// A sequential float32 sum of this many terms has an error of at most 2e-6. The worst case is equal terms.
 constexpr int64_t kMaxTerms = 256;
-/// Terms that lie side by side in memory are shared among 8 lanes.
+/// Terms that are contiguous in memory are spread over 8 SIMD lanes.
 constexpr int64_t kMaxAdjacentTerms = 8 * kMaxTerms;
 
-/// The last of the rising axes, and those that directly precede it.
+/// The last run of consecutive axes in an ascending list.
 ir::Axes last_run(const ir::Axes& axes) {
   auto first = axes.end() - 1;
   while (first != axes.begin() && *(first - 1) == *first - 1) --first;

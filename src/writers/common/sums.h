@@ -1,4 +1,4 @@
-// Consumers add the terms of a sum one after another, so their error grows with its length, and PyTorch's does not.
+// Runtimes add the terms of a sum sequentially, so their rounding error grows with its length. PyTorch's does not.
 #pragma once
 
 #include <optional>
@@ -7,16 +7,17 @@
 
 namespace lowbeam::writers {
 
-/// Whether the node is a sum of floats that may have too many terms to be left to a consumer.
+/// Whether the node is a sum of floats that may have too many terms for a runtime's plain reduction.
 bool is_long_sum(ir::Value node);
 
-/// A way to do most of a long sum's work plainly, and so quickly: its operand is given this shape, and summed over
-/// this short axis. Without that axis, the result has the operand's rank, and is left to be summed with care.
+/// Splits a long sum into blocks, so that a fast, plain reduction does most of the work. The operand is reshaped to
+/// `shape` and summed over the short `axis`. Without that axis the partial sums have the operand's rank, and are then
+/// added with more precision.
 struct Blocks {
   ir::Shape shape;
   int axis = 0;
 
-  /// There is none unless the blocks provably come out even.
+  /// Returns nothing unless a block length provably divides the number of terms.
   static std::optional<Blocks> of(ir::Value sum);
 };
 

@@ -17,7 +17,7 @@ std::string type_text(const ir::Type& type);
 std::string literal(Scalar value);
 std::string string_literal(std::string_view text);
 std::string hexadecimal(std::string_view bytes);
-/// `name` with all that an identifier cannot hold replaced.
+/// Replaces each character that an identifier cannot hold.
 std::string identifier(std::string_view name);
 
 /// " loc(...)", or nothing if the origin is unknown.

@@ -8,17 +8,17 @@
 
 namespace lowbeam::onnx {
 
-/// Adds nodes in dtypes that the runtime has kernels for, between casts where those are not the model's.
+/// Adds nodes in dtypes that the runtime has kernels for, with casts around them if those differ from the model's.
 class Arithmetic {
  public:
   Arithmetic(Graph& graph, Sizes& sizes, Runtime runtime) : graph_(graph), sizes_(sizes), runtime_(runtime) {}
 
-  /// The dtype in which the runtime can do arithmetic on this one. Casting the result back rounds or wraps it.
+  /// The dtype in which the runtime can do arithmetic on `dtype`. Casting the result back rounds or wraps it.
   DType supported_type(DType dtype) const;
 
   Id cast(Id x, DType from, DType to);
   std::vector<Id> cast_all(std::vector<Id> ids, DType from, DType to);
-  /// An operator whose operands and result all have this dtype.
+  /// Adds an operator whose operands and result all have this dtype.
   Id compute(const std::string& op, const std::vector<Id>& operands, DType dtype,
              std::vector<Attribute> attributes = {});
 

@@ -28,7 +28,7 @@ std::vector<int64_t> unit_axes(const ir::Shape& shape) {
   return axes;
 }
 
-/// For the axes from `first` on.
+/// The strides, pads and dilations for the axes from `first` on.
 Attributes sliding_attributes(const ir::Sliding& window, int first) {
   const auto rest = [&](const ir::Axes& numbers) {
     return std::vector<int64_t>(numbers.begin() + first, numbers.end());
@@ -40,8 +40,8 @@ Attributes sliding_attributes(const ir::Sliding& window, int first) {
   return attributes;
 }
 
-/// One call operator for each kind of node. Views, constants and weights are emitted only when something needs them
-/// whole, since ONNX's elementwise operators broadcast by themselves.
+/// Has one call operator for each kind of node. Views, constants and weights are emitted only when something needs them
+/// materialized, since ONNX's elementwise operators broadcast implicitly.
 class Emitter : private Arithmetic {
  public:
   Emitter(const writers::Program& program, Runtime runtime, Graph& graph, Sizes& sizes)
@@ -90,7 +90,7 @@ class Emitter : private Arithmetic {
     if (op.kind == kMax && is_float(dtype) && node.input(1).number() == 0) {
       return compute("Relu", {materialize(node.input())}, dtype);
     }
-    // ONNX Runtime would fold a scalar factor into a neighbouring product, as a float32.
+    // ONNX Runtime would fold a scalar factor into a neighbouring matmul, as a float32.
     const bool hides_scalar = dtype == DType::kF64 && (op.kind == kMul || op.kind == kDiv);
     const std::vector<Id> in = hides_scalar ? materialize(node.inputs()) : broadcast_operands(node);
     if (is_comparison(op.kind)) return graph_.node(operator_for(op.kind), cast_all(in, dtype, supported_type(dtype)));
@@ -160,7 +160,7 @@ class Emitter : private Arithmetic {
     return graph_.node("GatherND", {in[0], graph_.node("Concat", coordinates, {{"axis", -1}})});
   }
 
-  // ONNX Runtime's ScatterND lets updates to one place race; ScatterElements makes them in order.
+  // ONNX Runtime's ScatterND lets updates to one element race, while ScatterElements applies them in order.
   Id operator()(const ir::Scatter& op, Value node) {
     constexpr std::array kReductions = {"add", "mul", "min", "max"};
     const DType wide = op.combines ? supported_type(compute_type(node.dtype())) : supported_type(node.dtype());
@@ -256,7 +256,7 @@ class Emitter : private Arithmetic {
 
   Id operator()(const ir::Attention& op, Value node) {
     std::vector<Id> in = materialize({node.input(0), node.input(1), node.input(2)});
-    if (node.inputs().size() > 3) {  // it broadcasts the mask over batches and heads only
+    if (node.inputs().size() > 3) {  // ONNX broadcasts the mask over batches and heads only
       const Value mask = passes::unbroadcast(node.input(3));
       const ir::Shape shape = ir::joined(ir::leading(mask.shape(), 2), ir::trailing(node.input(3).shape(), 2));
       in.push_back(shape == mask.shape() ? materialize(mask) : expanded(materialize(mask), mask.dtype(), shape));
@@ -287,7 +287,7 @@ class Emitter : private Arithmetic {
     return graph_.node("Clip", {integers, scalar({op.dtype, op.min}), scalar({op.dtype, op.max})});
   }
 
-  // Runtimes have kernels for 4-bit weights in blocks only.
+  // Runtimes have kernels for 4-bit weights only with blockwise scales.
   Id operator()(const ir::Dequantize& /*op*/, Value node) {
     const Value zero = node.input(2);
     const bool is_known = zero.is<ir::Constant>() || zero.is<ir::Weight>();
@@ -304,7 +304,7 @@ class Emitter : private Arithmetic {
   }
 
  private:
-  /// Only such a loop has checks inside it.
+  /// Only a loop that binds sizes has checks inside it.
   bool binds_sizes(int loop) const {
     return std::ranges::any_of(loops_.body(loop), [this](Value node) {
       return node.is<ir::BindSize>() || (node.is<ir::Loop>() && binds_sizes(node.as<ir::Loop>()->loop));
@@ -320,7 +320,7 @@ class Emitter : private Arithmetic {
   Id materialize(Value value) {
     if (const std::optional<Id> known = ids_[value]) return *known;
     const ir::Origin outer = std::exchange(graph_.origin, value.origin());
-    // ONNX Runtime's optimiser mistakes a size of 0 in a reshape, so nothing that is empty is computed.
+    // ONNX Runtime's optimizer misreads a size of 0 in a reshape, so empty tensors become constants.
     const bool is_empty = ir::is_static(value.shape()) && sym::product(value.shape()) == 0;
     const Id id = is_empty ? graph_.constant(Tensor::uninitialized(value.dtype(), ir::static_sizes(value.shape())))
                            : std::visit([&](const auto& op) { return (*this)(op, value); }, value.op());
@@ -337,8 +337,8 @@ class Emitter : private Arithmetic {
     return ids;
   }
 
-  /// The operands as small as broadcasting allows: constants as scalars and biases as vectors, which is also how
-  /// runtimes expect to find them when they fuse.
+  /// Emits the operands as small as broadcasting allows: constants as scalars and biases as vectors. Runtimes' fusion
+  /// patterns also expect these forms.
   std::vector<Id> broadcast_operands(Value node) {
     const auto has_full_shape = [](Value input) { return !input.is<ir::Constant>() && !input.is<ir::Broadcast>(); };
     const bool has_shape = std::ranges::any_of(node.inputs(), has_full_shape);
@@ -370,13 +370,13 @@ class Emitter : private Arithmetic {
     return entry->second;
   }
 
-  /// Of a constant or a weight.
+  /// `node` is a constant or a weight.
   Tensor elements_of(Value node) const {
     if (node.is<ir::Weight>()) return program_.weight(node);
     return Tensor::filled(node.as<ir::Constant>()->value, ir::static_sizes(node.shape()));
   }
 
-  /// A `QuantizeLinear` or `DequantizeLinear` of `x`, with the node's scale and zero.
+  /// Adds a `QuantizeLinear` or `DequantizeLinear` of `x`, with the node's scale and zero point.
   Id quantization_node(const std::string& op, Id x, Value node, bool in_nibbles) {
     const ScaleLayout layout = ScaleLayout::of(node).value();
     const ir::Shape shape = layout.shape(node);
@@ -409,7 +409,7 @@ class Emitter : private Arithmetic {
   Reductions reductions_;
   ir::Loops loops_;
   ir::PerValue<std::optional<Id>> ids_;
-  /// By node and rank.
+  /// Keyed by node id and rank.
   std::map<std::pair<int, size_t>, Id> weights_;
 };
 

@@ -12,7 +12,7 @@ class OutputFiles;
 
 namespace lowbeam::onnx {
 
-/// Whose kernels or parser the file has to suit.
+/// The runtime whose kernels or parser the file must work with.
 enum class Runtime : uint8_t { kOnnxRuntime, kTensorRt };
 
 struct Options {
@@ -29,10 +29,10 @@ struct Options {
   bool external_data = false;
 };
 
-/// 20, or 21 for a model that is quantized in groups.
+/// Returns 20, or 21 for a model with groupwise quantization.
 int default_opset(const ir::Graph& imported);
 
-/// Gives a note for each way in which the file is less precise than the model.
+/// Returns a note for each way in which the file is less precise than the model.
 std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights, OutputFiles& files,
                                      const std::string& path, const Options& options);
 

@@ -114,7 +114,7 @@ std::vector<Id> Graph::loop(const std::vector<Id>& initial, const std::vector<ir
   known_ = std::move(outer_known);
 
   Node node{"Loop", initial, {}, {}, origin, body};
-  node.inputs.insert(node.inputs.begin(), add({}));  // an empty name: there is no limit on the turns
+  node.inputs.insert(node.inputs.begin(), add({}));  // an empty name: there is no maximum trip count
   for (const ir::Type& type : std::span(types).subspan(1)) node.outputs.push_back(add_result("Loop", type));
   return nodes.emplace_back(std::move(node)).outputs;
 }

@@ -16,7 +16,7 @@ class OutputFiles;
 
 namespace lowbeam::onnx {
 
-/// A tensor of the graph, as its place in `Graph::tensors`.
+/// A tensor of the graph, as its index in `Graph::tensors`.
 enum class Id : size_t {};
 
 struct Attribute {
@@ -48,7 +48,7 @@ struct TensorInfo {
   std::optional<ir::Type> type{};
   /// For an initializer.
   std::optional<Tensor> data{};
-  /// Whether that is to be INT4 or UINT4.
+  /// Whether `data` is written as INT4 or UINT4.
   bool is_nibbles = false;
 };
 
@@ -61,7 +61,7 @@ std::string operator_for(BinaryKind kind);
 
 class Graph : public Body {
  public:
-  /// The names are the user's, and distinct. Whatever else is named steps aside for them.
+  /// The names are the user's, and must be distinct. Generated names avoid them.
   Graph(const std::vector<std::string>& input_names, const std::vector<std::string>& output_names);
 
   Id initializer(const std::string& name, Tensor data);
@@ -77,15 +77,15 @@ class Graph : public Body {
   /// Asking twice for the same node gives the same tensor. The node is named after `label`, or else its module.
   Id node(const std::string& op, std::vector<Id> operands, std::vector<Attribute> attributes = {},
           const std::string& label = "");
-  /// ONNX Runtime rewrites (1 / a) * b as b / a even on integers. This quotient is hidden from that by a `Max`.
+  /// ONNX Runtime rewrites (1 / a) * b as b / a even on integers. A `Max` hides this quotient from that rewrite.
   Id integer_quotient(Id a, Id b) { return node("Max", std::vector(2, node("Div", {a, b}))); }
   /// ONNX Runtime 1.26 compares the low halves of int64 as signed in `Min`, `Max`, `Clip`, `ReduceMin` and `ReduceMax`,
   /// and so takes 2^31 to be less than 5. Its `Less` is right.
   Id int64_extremum(BinaryKind kind, Id a, Id b);
-  /// The positions that `TopK` gives.
+  /// Adds a `TopK`, and returns its indices.
   Id top_positions(Id x, Id count, bool descending);
 
-  /// A `Loop` node. The first value is its condition; the result has the last values of the others.
+  /// Adds a `Loop` node whose condition is the first value, and returns the final values of the others.
   std::vector<Id> loop(const std::vector<Id>& initial, const std::vector<ir::Type>& types,
                        const std::function<std::vector<Id>(const std::vector<Id>&)>& emit_iteration);
 
@@ -94,7 +94,7 @@ class Graph : public Body {
   TensorInfo& operator[](Id id) { return tensors[static_cast<size_t>(id)]; }
   const TensorInfo& operator[](Id id) const { return tensors[static_cast<size_t>(id)]; }
 
-  /// Nodes from now on come from here.
+  /// The source location of the nodes that are added next.
   ir::Origin origin;
   std::vector<TensorInfo> tensors;
 

@@ -17,7 +17,7 @@ using passes::Rewriter;
 
 DType integers_of(Value node) { return node.is<ir::Quantize>() ? node.dtype() : node.input().dtype(); }
 
-/// Each int8 plus 128, as uint8. Where they come from a `Quantize`, that makes them so.
+/// Converts int8 to uint8 by adding 128. If the integers come from a `Quantize`, it produces the uint8 directly.
 Value plus_128(Rewriter& b, Value integers) {
   if (ir::is_view(integers.op())) return b.emit_from(integers, {plus_128(b, integers.input())});
   if (const auto* constant = integers.as<ir::Constant>()) {
@@ -38,19 +38,19 @@ Value as_unsigned(Rewriter& b, Value dequantized) {
                 {plus_128(b, dequantized.input(0)), dequantized.input(1), plus_128(b, dequantized.input(2))});
 }
 
-// ONNX Runtime's x86 kernels take unsigned activations, and fuse a layer only if its input and output are alike.
+// ONNX Runtime's x86 kernels take unsigned activations, and fuse a layer only if its input and output dtypes match.
 Value unsigned_activation(Rewriter& b, Value node) {
   return node.is<ir::Dequantize>() && !ir::weight_beneath(node.input()) ? as_unsigned(b, node) : Value();
 }
 
-/// Without VNNI, ONNX Runtime sums two products of uint8 and int8 in 16 bits, and saturates. Two unsigned factors are
+/// Without VNNI, ONNX Runtime sums two products of uint8 and int8 in 16 bits, and saturates. Two unsigned operands are
 /// exact, and so are signed weights of up to 7 bits.
 Value without_saturation(Rewriter& b, Value weights) {
   const ir::Dequantize& op = *weights.as<ir::Dequantize>();
   return op.min >= -64 && op.max <= 64 ? weights : as_unsigned(b, weights);
 }
 
-// (a - zero) * scale @ w = (a @ w - zero * sum(w)) * scale, for a scale and zero that runtimes cannot take by token.
+// (a - zero) * scale @ w = (a @ w - zero * sum(w)) * scale, since runtimes take no per-token scale or zero point.
 Value with_scales_outside(Rewriter& b, Value node, Value left, Value right) {
   const ir::Shape single(left.rank(), 1);
   const bool has_one_zero = ir::is_single(left.input(2));
@@ -58,14 +58,14 @@ Value with_scales_outside(Rewriter& b, Value node, Value left, Value right) {
   const Value bare = b.emit(left.op(), {left.input(0), b.constant({DType::kF32, 1}, single),
                                         has_one_zero ? left.input(2) : b.constant({left.input().dtype(), 0}, single)});
   return passes::rebuild_matmul(b, node, bare, right, [&](Array sums) {
-    // From the definition, which a runtime folds into a constant, as it never does a DequantizeLinear.
+    // The weights are expanded to their definition, which a runtime constant-folds. It never folds a DequantizeLinear.
     if (!has_one_zero)
       sums = sums - Array(b, left.input(2)).cast(DType::kF32) * Array(b, ir::expand(b, right)).sum({0});
     return sums * Array(b, left.input(1)).cast(DType::kF32);
   });
 }
 
-// ONNX Runtime takes it upon itself to quantize a float weight that stands between DequantizeLinear and QuantizeLinear.
+// ONNX Runtime would quantize, unasked, a float weight that stands between DequantizeLinear and QuantizeLinear.
 Value with_float_input(Rewriter& b, Value node) {
   std::vector<Value> operands = node.inputs();
   const Value dequantized = passes::as_dequantized(b, operands[0]);
@@ -74,8 +74,8 @@ Value with_float_input(Rewriter& b, Value node) {
   return b.emit(node.op(), operands);
 }
 
-/// `factor`, but NaN for each row of the product that has one in its left operand. Rounding that to integers loses it,
-/// whether the file does so or the runtime.
+/// Returns `factor`, with NaN for each row in which the matmul's left operand has a NaN. Quantizing that operand loses
+/// the NaN, whether the file does so or the runtime.
 Array with_nans_of_rows(Rewriter& b, Value matmul, const ir::Term& factor) {
   const Value left = matmul.input(0);
   const Array total = Array(b, left.is<ir::RoundRows>() ? left.input() : left).widened().sum({-1});

@@ -1,4 +1,4 @@
-// Quantization as QuantizeLinear and DequantizeLinear, in the places and dtypes in which runtimes fuse them.
+// Writes quantization in QDQ form (QuantizeLinear and DequantizeLinear), in the patterns and dtypes that runtimes fuse.
 #pragma once
 
 #include <optional>
@@ -9,34 +9,34 @@
 
 namespace lowbeam::onnx {
 
-/// The first opset with blocks and with 4-bit integers.
+/// The first opset with blockwise quantization and 4-bit integers.
 inline constexpr int kOpsetOfBlocks = 21;
 
-/// How ONNX lays a scale over a tensor.
+/// The granularity of a scale in ONNX: per tensor, per axis or blockwise.
 struct ScaleLayout {
-  /// None for a single scale.
+  /// Absent for a per-tensor scale.
   std::optional<int> axis;
-  /// If not 0, the scale has the tensor's shape but along the axis, where this many elements share one.
+  /// If not 0, the scale has the tensor's shape, except along the axis, where this many elements share one scale.
   int64_t block_size = 0;
 
-  /// Of a `Quantize` or `Dequantize`; nothing if ONNX cannot express it.
+  /// The layout for a `Quantize` or `Dequantize` node, or nothing if ONNX cannot express it.
   static std::optional<ScaleLayout> of(ir::Value node);
-  /// The shape of the scale and zero.
+  /// The shape of the scale and of the zero point.
   ir::Shape shape(ir::Value node) const;
-  /// The elements of either, in that shape and in this dtype.
+  /// Converts a scale or zero point to that shape and to this dtype.
   Tensor lay_out(ir::Value node, const Tensor& parameter, DType dtype) const;
 };
 
 bool has_native_quantization(ir::Value node, const Options& options);
 
-/// ONNX Runtime would make a float `Gemm` of such a sum before it looks for integers. It leaves a difference alone.
+/// ONNX Runtime would fuse such a sum into a float `Gemm` before it looks for integers, but not a subtraction.
 bool adds_to_integer_matmul(ir::Value node);
 ir::Value subtract_negation(passes::Rewriter& b, ir::Value node);
 
-/// A `Dequantize` to half precision as one to float32, and a cast.
+/// Rewrites a `Dequantize` to half precision as a `Dequantize` to float32 and a cast.
 ir::Value dequantize_in_float32(passes::Rewriter& b, ir::Value node);
 
-/// Puts a `Dequantize` right before each product that has a quantized factor.
+/// Rules that put a `Dequantize` directly before each matmul or convolution that has a quantized operand.
 std::vector<passes::Rule> quantized_matmul_rules(const Options& options);
 
 }  // namespace lowbeam::onnx

@@ -35,7 +35,7 @@ Id Reductions::plain_reduce(ReduceKind kind, Id x, const ir::Axes& axes) {
   return graph_.node(kOperators.at(static_cast<size_t>(kind)), {x, graph_.integers({axes.begin(), axes.end()})});
 }
 
-/// In float64. Blocks spare all but a few of the terms that conversion.
+/// Sums in float64. If the sum splits into blocks, only their partial sums are converted.
 Id Reductions::long_sum(Value node, Id x, DType dtype) {
   if (const std::optional<writers::Blocks> blocks = writers::Blocks::of(node)) {
     x = graph_.node("Reshape", {x, sizes_.shape(blocks->shape)}, {{"allowzero", 1}});
@@ -45,14 +45,14 @@ Id Reductions::long_sum(Value node, Id x, DType dtype) {
   return arithmetic_.cast(sum, DType::kF64, dtype);
 }
 
-/// The greatest of no integers is the lowest by ONNX's rules, and 0 in ONNX Runtime. This suits both.
+/// The maximum of no integers is the lowest value by ONNX's rules, and 0 in ONNX Runtime. This works with both.
 Id Reductions::any(Id x, const ir::Axes& axes) {
   const Id greatest = plain_reduce(ReduceKind::kMax, arithmetic_.cast(x, DType::kBool, DType::kI32), axes);
   return graph_.node("Greater", {greatest, arithmetic_.scalar({DType::kI32, 0})});
 }
 
-/// An axis that may be empty gets one neutral element. Large int64 go by `ArgMin` or `ArgMax`, which compare them
-/// rightly; see `Graph::int64_extremum`.
+/// An axis that may be empty is padded with one neutral element. Large int64 values use `ArgMin` or `ArgMax`, which
+/// compare them correctly; see `Graph::int64_extremum`.
 Id Reductions::integer_extremum(Value node, Id x, DType dtype) {
   const auto& [kind, axes] = *node.as<ir::Reduce>();
   const Id neutral = arithmetic_.scalar(identity_element(kind, node.dtype()).cast(dtype));

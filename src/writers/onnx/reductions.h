@@ -4,7 +4,7 @@
 
 namespace lowbeam::onnx {
 
-/// Spells reductions and scans so that ONNX Runtime gives PyTorch's answer. `x` is the node's operand.
+/// Emits reductions and scans in forms for which ONNX Runtime gives PyTorch's answer. `x` is the node's operand.
 class Reductions {
  public:
   Reductions(const writers::Bounds& bounds, Runtime runtime, Graph& graph, Sizes& sizes, Arithmetic& arithmetic)

@@ -24,9 +24,9 @@ namespace attribute_field { enum : uint32_t { kName = 1, kFloat = 2, kInt = 3, k
 namespace tensor_field { enum : uint32_t { kDims = 1, kType = 2, kName = 8, kRawData = 9, kExternal = 13, kLocation = 14 }; }
 // clang-format on
 
-/// Shapes and axes must be readable without the data file, and so stay inside.
+/// Shapes and axes must be readable without the data file, so small tensors stay in the model file.
 constexpr int64_t kMaxInlineBytes = 1024;
-/// Lets a runtime map each weight, on any system.
+/// Lets a runtime memory-map each weight, on any system.
 constexpr int64_t kExternalAlignment = 1 << 16;
 
 void add_entry(Message& parent, uint32_t field, const std::string& key, const std::string& value) {
@@ -73,7 +73,7 @@ void add_node(Message& parent, const Graph& graph, const Node& node) {
 
 void add_value_info(Message& parent, uint32_t field, const TensorInfo& tensor) {
   if (!tensor.type) return;
-  std::string shape;  // written apart, as protozero would drop the empty shape of a scalar
+  std::string shape;  // written separately, as protozero would drop the empty shape of a scalar
   Message dimensions(shape);
   for (const ir::Expr size : tensor.type->shape) {
     Message dimension(dimensions, 1);
@@ -87,7 +87,7 @@ void add_value_info(Message& parent, uint32_t field, const TensorInfo& tensor) {
   tensor_type.add_message(2, shape);
 }
 
-/// All of the graph but its initializers.
+/// Serializes all of the graph except its initializers.
 std::string structure_of(const Graph& graph, const Body& body, const std::string& name) {
   std::string bytes;
   Message message(bytes);
@@ -105,7 +105,7 @@ std::string structure_of(const Graph& graph, const Body& body, const std::string
   return bytes;
 }
 
-/// What goes before a field of this many bytes, so that they can be streamed after it.
+/// The tag and length of a field of this many bytes, so that the bytes can be streamed after it.
 std::string field_header(uint32_t field, int64_t size) {
   std::string bytes;
   protozero::add_varint_to_buffer(&bytes,
@@ -117,9 +117,9 @@ std::string field_header(uint32_t field, int64_t size) {
 struct Initializer {
   Tensor data;
   bool is_nibbles;
-  /// Its whole field in the graph, but for the elements of an inline one.
+  /// Its serialized field in the graph, except for the elements of an inline tensor.
   std::string header;
-  /// Where it is in the data file, if it is.
+  /// Its offset in the data file, if it is external.
   std::optional<int64_t> offset;
 
   int64_t size() const { return is_nibbles ? ceil_quotient(data.count(), 2) : data.dense_size(); }
@@ -169,8 +169,8 @@ std::string model_header(int opset) {
   return bytes;
 }
 
-/// A consumer looks for the weights beside the path that it is given. So where the model is written through a link,
-/// other weights of that name must not lie beside its target.
+/// A runtime looks for the weights beside the path that it is given. So if the model is written through a link, there
+/// must be no other weights of that name beside the link's target.
 OutputFile& add_data_file(OutputFiles& outputs, const OutputFile& model) {
   OutputFile& data = outputs.add(model.path() + ".data");
   const auto beside_target = model.target().parent_path() / std::filesystem::path(data.path()).filename();

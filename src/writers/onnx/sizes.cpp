@@ -17,7 +17,7 @@ Id Sizes::scalar(ir::Expr size) {
   return graph_.node("Squeeze", {(*this)(size), graph_.integers({0})});
 }
 
-// A runtime that lets an index be out of range, as OpenVINO does, fails here instead, at a shape of zeros.
+// A runtime that tolerates an index out of range, as OpenVINO does, fails here instead, on a shape of zeros.
 Id Sizes::after_checks(Id result, const ir::Shape& sizes) {
   if (!token_) return result;
   const Id checked_shape = graph_.node("Mul", {shape(ir::padded(sizes, 1)), *token_});

@@ -7,11 +7,11 @@
 
 namespace lowbeam::onnx {
 
-/// A size is an int64 tensor of shape [1], which is what shapes are joined from.
+/// Emits sizes as int64 tensors of shape [1], which are concatenated to form shapes.
 ///
-/// ONNX has no assertion. So each check passes on a token, which is [1] while all conditions hold, and reads it at an
-/// index that is out of range unless its own does. The runtime's error quotes the name of that node, which is the
-/// message.
+/// ONNX has no assertion. So the checks pass along a token, which is [1] while all conditions hold. Each check gathers
+/// from the token at an index that is out of range unless its condition holds. The runtime's error quotes the name of
+/// that node, so the name is the message.
 class Sizes : public writers::SizeEmitter<Id> {
  public:
   Sizes(const writers::Program& program, Graph& graph) : SizeEmitter(program), graph_(graph) {}
@@ -23,8 +23,8 @@ class Sizes : public writers::SizeEmitter<Id> {
   Id token() { return token_ ? *token_ : constant(1); }
   void set_token(Id token) { token_ = token; }
 
-  /// The same elements as `result`, which is of that shape, but only once the checks have passed. So no optimizer can
-  /// take them for dead code.
+  /// Returns `result`, whose shape is `sizes`, with a data dependence on the checks, so that no optimizer removes them
+  /// as dead code.
   Id after_checks(Id result, const ir::Shape& sizes);
 
  private:

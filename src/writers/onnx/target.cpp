@@ -23,7 +23,8 @@ using passes::Rewriter;
 using enum BinaryKind;
 using enum UnaryKind;
 
-/// ONNX's attention takes four axes, scales both factors by the root of the scale, and has no say on blind queries.
+/// ONNX's attention takes four axes, scales both queries and keys by the square root of the scale, and leaves fully
+/// masked rows unspecified.
 bool has_native_attention(Value node) {
   const ir::Attention& attention = *node.as<ir::Attention>();
   const bool suits_mask = node.inputs().size() == 3 || node.input(3).dtype() == node.dtype();
@@ -42,8 +43,8 @@ bool has_native_pool(Value node) {
   return fits;
 }
 
-/// ONNX Runtime's norms add up a row's elements and their squares one by one, in float32. That is good enough for the
-/// width of any transformer's tokens but the very widest, where the norm's time does not count.
+/// ONNX Runtime's norms sum a row's elements and their squares sequentially, in float32. That is accurate enough for
+/// all but the widest transformers, and in those the norm's time is negligible.
 bool has_native_norm(Value node, const Options& options) {
   constexpr int64_t kMaxRowLength = 8192;
   if (options.runtime == Runtime::kOnnxRuntime && node.size(-1).range().max > kMaxRowLength) return false;
@@ -78,7 +79,7 @@ bool is_legal(Value node, const Options& options) {
 
 Value equals(Rewriter& b, Value x, double number) { return b.binary(kEqual, x, b.constant_like(x, number)); }
 
-/// By its Taylor series about the nearest point of a table.
+/// Evaluates erf by its Taylor series about the nearest point of a table.
 Array erf_in_float64(Array given) {
   constexpr int kPointsPerUnit = 8;
   constexpr int kLast = 6;    // from here on it rounds to 1
@@ -119,9 +120,9 @@ Value lower_unary(Rewriter& b, UnaryKind kind, Value x) {
       return where(slope == 0, slope, angle + (slope * cos(angle) - sin(angle)) / (cos(angle) + slope * sin(angle)));
     }
     case kErf: return erf_in_float64({b, x});
-    // Its optimiser turns a float64 x * sigmoid(x) into an operator that it has in float32 only.
+    // ONNX Runtime's optimizer fuses a float64 x * sigmoid(x) into an operator that it has only in float32.
     case kSigmoid: return b.div(b.constant_like(x, 1), b.add(b.unary(kExp, b.unary(kNeg, x)), 1.0));
-    // These two forms keep their digits near 0, where exp(x) - 1 and log(1 + x) lose them.
+    // These two forms stay accurate near 0, where exp(x) - 1 and log(1 + x) do not.
     case kExpm1: return b.emit(ir::Binary{kMul}, {b.unary(kTanh, b.mul(x, 0.5)), b.add(b.unary(kExp, x), 1.0)});
     case kLog1p: {
       const Value sum = b.add(x, 1.0);
@@ -146,13 +147,13 @@ Array integer_power(Array base, Array exponent) {
     square = square * square;
     rest = rest / 2;
   }
-  // A negative power is cut to 0, unless the base is 1 or -1.
+  // A negative power truncates to 0, unless the base is 1 or -1.
   return where((exponent < 0) & (abs(base) != 1), 0, result);
 }
 
 Value lower_missing_operator(Rewriter& b, Value node) {
   if (node.is(kNotEqual)) return b.unary(kNot, b.emit(ir::Binary{kEqual}, node.inputs()));
-  // ONNX Runtime takes an integer remainder or power through a double.
+  // ONNX Runtime computes an integer remainder or power in double precision.
   if (node.is(kPow)) return integer_power({b, node.input(0)}, {b, node.input(1)});
   if (node.is(kRem)) return b.sub(node.input(0), b.mul(b.div(node.input(0), node.input(1)), node.input(1)));
   if (!node.is<ir::Unary>()) return {};
@@ -160,8 +161,8 @@ Value lower_missing_operator(Rewriter& b, Value node) {
   return wide ? b.cast(wide, node.dtype()) : wide;
 }
 
-// ONNX Runtime's variance is the mean of the squares less the square of the mean, which loses its digits where the mean
-// is large. So a norm is given rows that are centered already.
+// ONNX Runtime computes a variance as E[x^2] - E[x]^2, which cancels catastrophically if the mean is large. So the rows
+// are centered before the norm.
 Value center_before_norm(Rewriter& b, Value node, const Options& options) {
   if (!node.is<ir::Norm>() || !node.as<ir::Norm>()->centered || node.dtype() != DType::kF32) return {};
   if (options.runtime != Runtime::kOnnxRuntime || !is_legal(node, options)) return {};
@@ -171,7 +172,7 @@ Value center_before_norm(Rewriter& b, Value node, const Options& options) {
   return b.emit(node.op(), inputs);
 }
 
-// ONNX leaves open whether a reduction passes on a NaN, and ONNX Runtime's do not always.
+// ONNX does not specify whether a reduction propagates NaN, and ONNX Runtime's do not always.
 Value keep_nan_in_extrema(Rewriter& b, Value node) {
   const auto* reduce = node.as<ir::Reduce>();
   if (reduce == nullptr || !is_float(node.dtype()) ||
@@ -181,7 +182,7 @@ Value keep_nan_in_extrema(Rewriter& b, Value node) {
   return b.select(all_numbers, node, b.constant_like(node, std::nan("")));
 }
 
-// The same goes for pools and scatters: each is done once more, on where the NaNs are.
+// The same goes for pools and scatters, so each is repeated on a mask of the NaNs.
 Value keep_nan_in_windows(Rewriter& b, Value node) {
   const auto* pool = node.as<ir::Pool>();
   const auto* scatter = node.as<ir::Scatter>();
@@ -202,8 +203,8 @@ Value sort_nan_last(Rewriter& b, Value node, Runtime runtime) {
   return b.emit(node.op(), {where(is_nan(x), kInfinity, minimum(x, -Scalar::lowest(x.dtype()).to_double()))});
 }
 
-// A query that the mask blinds is shown every key instead, and its result is multiplied by 0 (or NaN). All of that
-// is worked out on the mask, once for all layers and heads, and no pass over the scores is spent on it.
+// A fully masked row is unmasked instead, and its result is multiplied by 0 (or NaN). This is computed from the mask,
+// once for all layers and heads, so it costs no pass over the scores.
 Value guard_fully_masked_rows(Rewriter& b, Value node) {
   if (!node.is<ir::Attention>() || node.as<ir::Attention>()->hidden_score != -kInfinity) return {};
   ir::Attention attention = *node.as<ir::Attention>();

@@ -17,8 +17,8 @@ namespace {
 using ir::Value;
 using Elements = std::span<const std::string>;
 
-/// One call operator for each primitive. Views and constants are emitted only when something needs them whole, since
-/// broadcasting belongs in the indexing maps.
+/// Has one call operator for each primitive. Views and constants are emitted only when something needs them
+/// materialized, since broadcasting belongs in the indexing maps.
 class Emitter {
  public:
   Emitter(const writers::Program& program, bool weights_are_parameters)
@@ -56,14 +56,14 @@ class Emitter {
 
   TensorValue operator()(const ir::Weight& /*op*/, Value node) {
     const Tensor& data = program_.weight(node);
-    // IREE narrows float64 by default, and folds reads of single elements. It can do either only with a literal.
+    // IREE demotes float64 by default, and folds reads of single elements. It can do either only with a literal.
     if (data.count() == 1 && node.dtype() == DType::kBool) return f_.filled(data.at(0), node.shape());
     if (node.dtype() == DType::kF64 || data.count() == 1) {
       return {f_.op("arith.constant dense<\"0x{}\"> : {}", hexadecimal(data.dense().bytes().text()),
                     type_text(node.type())),
               node.type()};
     }
-    // How bools are packed is each consumer's own affair, so they are stored as bytes.
+    // Runtimes differ in how they pack bools, so they are stored as bytes.
     const ir::Type stored{node.dtype() == DType::kBool ? DType::kI8 : node.dtype(), node.shape()};
     const std::string name = weight_names_.take(identifier(program_.weight_name(node)));
     weights_.push_back({name, Tensor(stored.dtype, data.shape(), data.strides(), data.bytes())});
@@ -269,7 +269,7 @@ class Emitter {
             type};
   }
 
-  /// The indices have been checked, but IREE also reads through the unused lanes of a vector. So they are clamped.
+  /// The indices have been checked, but IREE also loads through the unused lanes of a vector, so they are clamped.
   std::string clamped_position(std::string index, const std::string& size, bool wraps) {
     using enum BinaryKind;
     const auto apply = [&](BinaryKind kind, const std::string& a, const std::string& b) {
@@ -284,7 +284,7 @@ class Emitter {
     return f_.op("arith.index_cast {} : i64 to index", apply(kMax, apply(kMin, index, last), zero));
   }
 
-  /// Looks through broadcasts and axes of size 1. The value's axes are the first loops.
+  /// Folds broadcasts and axes of size 1 into the indexing map. The value's axes are the first loops.
   Access access(Value value) {
     std::vector<int> loops = ir::all_axes(value.rank());
     while (value.is<ir::Broadcast>() || (value.is<ir::Reshape>() && writers::only_moves_unit_axes(value))) {
@@ -305,7 +305,7 @@ class Emitter {
     return f_.generic(node.rank(), operands, {f_.empty(node.type()), ir::all_axes(node.rank())}, body);
   }
 
-  /// `body` gets an element of each operand. Constants are written into it.
+  /// Emits an elementwise `linalg.generic`. `body` gets an element of each operand, and constants are inlined.
   TensorValue map(Value node, const std::vector<Value>& operands, const Function::Body& body) {
     std::vector<Access> accesses;
     for (const Value operand : operands) {

@@ -9,7 +9,7 @@ namespace lowbeam::mlir::linalg {
 
 struct Module {
   std::string text;
-  /// Under the names by which the text refers to them.
+  /// The weights, under the names that the text uses for them.
   std::vector<NamedTensor> weights;
 };
 

@@ -17,7 +17,7 @@ namespace {
 
 using ir::Value;
 
-/// Linalg's reductions and products accumulate in the dtype of their result, and read integers as signed.
+/// Linalg's reductions and matmuls accumulate in the dtype of their result, and read integers as signed.
 bool is_legal(Value node) {
   if (node.is<ir::Reduce>()) return !is_half(node.dtype());
   if (node.is<ir::MatMul>()) {
@@ -47,7 +47,7 @@ Value accumulate_wide(passes::Rewriter& b, Value node) {
   return b.cast(b.emit(ir::MatMul{wide}, operands), node.dtype());
 }
 
-/// A resource is a hexadecimal string, led by its alignment.
+/// A resource is a hexadecimal string that starts with its alignment.
 void write_resources(OutputFile& file, const std::vector<NamedTensor>& weights) {
   if (weights.empty()) return;
   file.write("\n{-#\n  dialect_resources: {\n    builtin: {");

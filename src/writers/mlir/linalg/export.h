@@ -9,8 +9,9 @@ namespace lowbeam::mlir::linalg {
 
 passes::Target target();
 
-/// Writes MLIR with one function, `@main`, in Linalg on tensors. The weights are resources, and all dialects upstream.
-/// But if `parameters` names a safetensors file, the weights go there, as IREE's parameters in the scope "model".
+/// Writes MLIR with one function, `@main`, in Linalg on tensors. By default the weights are resources, and only
+/// upstream dialects are used. If `parameters` names a safetensors file, the weights go there instead, as IREE
+/// parameters in the scope "model".
 void write_module(const ir::Graph& imported, const ir::Weights& weights, OutputFiles& outputs, const std::string& path,
                   const std::string& parameters);
 

@@ -17,7 +17,7 @@ std::string names_of(const std::vector<TensorValue>& tensors) {
   return join(tensors, [](const TensorValue& tensor) { return tensor.name; });
 }
 
-/// " %a, %b : A, B", as a terminator has its operands.
+/// Formats a terminator's operands: " %a, %b : A, B".
 std::string typed_list(const std::vector<TensorValue>& tensors) {
   return tensors.empty() ? "" : fmt::format(" {} : {}", names_of(tensors), join(tensors, type_of));
 }
@@ -126,7 +126,7 @@ std::vector<TensorValue> Function::loop(
   std::string outer_token = std::exchange(token_, "");
   in_scope([&] {
     std::vector<TensorValue> next = emit_iteration(current);
-    // The condition is left as it is, since IREE knows a branch by a condition that is constant.
+    // The condition is left unguarded, since IREE recognizes a branch by its constant condition.
     for (TensorValue& value : std::span(next).subspan(1)) value = after_guards(value);
     statement("scf.yield" + typed_list(next));
   });
@@ -143,7 +143,7 @@ void Function::require(const std::string& condition, const ir::Origin& source, c
   origin = outer;
 }
 
-// It would be plainer to put all that follows in the `scf.if`, but IREE 3.12 mixes up the tensors that one yields.
+// It would be simpler to put all later code inside the `scf.if`, but IREE 3.12 mixes up the tensors that it yields.
 void Function::guard() {
   constexpr int64_t kTooManyBytes = int64_t{1} << 60;
   if (passed_.empty()) return;
@@ -192,7 +192,7 @@ std::string Function::size_of_input(size_t input, size_t axis) {
 
 std::string Function::apply(BinaryKind kind, const std::string& a, const std::string& b) {
   using enum BinaryKind;
-  if (kind == kDiv) {  // a divisor of zero fails a check, but must not trap while the conditions are worked out
+  if (kind == kDiv) {  // a zero divisor fails a check, but must not trap while the conditions are computed
     const std::string is_zero = op("arith.cmpi eq, {}, {} : index", b, (*this)(0));
     return op("arith.divsi {}, {} : index", a, op("arith.select {}, {}, {} : index", is_zero, (*this)(1), b));
   }

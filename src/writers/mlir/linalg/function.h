@@ -18,16 +18,16 @@ struct TensorValue {
   ir::Type type;
 };
 
-/// A tensor as a `linalg.generic` indexes it: for each of its axes, a loop, or -1 for index 0.
+/// An operand of a `linalg.generic` with its indexing map: for each axis, the loop that indexes it, or -1 for index 0.
 struct Access {
   TensorValue tensor;
   std::vector<int> loops;
 };
 
-/// The text of `@main`, as it grows. It is also the emitter of sizes, which are values of type `index`.
+/// Builds the text of `@main`. It also emits sizes, as values of type `index`.
 class Function : public writers::SizeEmitter<std::string> {
  public:
-  /// Gets the elements of the operands, and then the result's; gives the element to yield.
+  /// Receives an element of each operand and then of the result, and returns the element to yield.
   using Body = std::function<std::string(std::span<const std::string>)>;
   /// The same, for several results.
   using Bodies = std::function<std::vector<std::string>(std::span<const std::string>)>;
@@ -36,7 +36,7 @@ class Function : public writers::SizeEmitter<std::string> {
 
   const std::vector<TensorValue>& arguments() const { return arguments_; }
 
-  /// Appends `%N = ...`, and gives `%N`. Sizes cannot be asked for inside a body: they would not be seen after it.
+  /// Appends `%N = ...`, and returns `%N`. Do not emit sizes inside a `Body`: they would not be visible after it.
   template <class... Args>
   std::string op(fmt::format_string<Args...> format, Args&&... args) {
     return define(fmt::format(format, std::forward<Args>(args)...));
@@ -44,7 +44,7 @@ class Function : public writers::SizeEmitter<std::string> {
   void statement(const std::string& text);
   std::string new_name() { return fmt::format("%{}", names_++); }
 
-  /// A number, or the name of an `index`, as slices and reshapes take either.
+  /// Returns a literal for a static size, and otherwise the name of an `index`. Slices and reshapes take either.
   std::string number_or_size(ir::Expr size) { return size.is_constant() ? size.str() : (*this)(size); }
   TensorValue empty(const ir::Type& type);
   TensorValue filled(Scalar value, const ir::Shape& shape);
@@ -55,23 +55,23 @@ class Function : public writers::SizeEmitter<std::string> {
   std::vector<TensorValue> generic(int loop_count, const std::vector<Access>& operands,
                                    const std::vector<Access>& results, const Bodies& body);
 
-  /// Stops the call here if a check has failed since the last guard, even where the consumer has stripped its
-  /// `cf.assert`: it then asks for more memory than any machine has.
+  /// Stops the call here if a check has failed since the last guard. This works even if the compiler strips
+  /// `cf.assert`, because a failed guard allocates more memory than any machine has.
   void guard();
 
-  /// An `scf.while`, whose condition is the first value. Gives the last values.
+  /// Emits an `scf.while` whose condition is the first value, and returns the final values.
   std::vector<TensorValue> loop(
       const std::vector<TensorValue>& initial,
       const std::function<std::vector<TensorValue>(const std::vector<TensorValue>&)>& emit_iteration);
 
   std::string finish(std::vector<TensorValue> results) &&;
 
-  /// Operations from now on come from here.
+  /// The source location of the operations that are emitted next.
   ir::Origin origin;
 
  private:
   std::string define(const std::string& operation);
-  /// The same elements, but they depend on the guards so far, which are then not dead code.
+  /// Returns the same elements with a data dependence on the guards so far, so that those are not dead code.
   TensorValue after_guards(const TensorValue& tensor);
   std::vector<TensorValue> renamed(std::vector<TensorValue> values);
 
@@ -82,16 +82,15 @@ class Function : public writers::SizeEmitter<std::string> {
 
   std::vector<TensorValue> arguments_;
   std::string text_;
-  /// Whether all checks since the last guard have passed; empty if there were none.
+  /// The `i1` that says whether all checks since the last guard have passed, or empty if there were none.
   std::string passed_;
-  /// An `i1` that is true, and that comes through each guard of the innermost loop, or of the function; empty if there
-  /// is none.
+  /// A true `i1` that is threaded through each guard of the innermost loop or of the function; empty without guards.
   std::string token_;
   int names_ = 0;
   bool is_in_body_ = false;
 };
 
-/// By `tensor.collapse_shape` and `tensor.expand_shape`, on the smallest groups of axes that have equal sizes.
+/// Reshapes with `tensor.collapse_shape` and `tensor.expand_shape`, on the smallest groups of axes of equal size.
 TensorValue reshape(Function& function, const TensorValue& tensor, const ir::Shape& shape);
 
 }  // namespace lowbeam::mlir::linalg

@@ -12,7 +12,7 @@ namespace {
 
 using Elements = std::span<const std::string>;
 
-/// Where a reduction of `x` starts from. It lacks the reduced axes.
+/// The accumulator for a reduction of `x`, filled with the identity. It lacks the reduced axes.
 Access initial_value(Function& f, ReduceKind kind, const TensorValue& x, const ir::Axes& axes) {
   ir::Axes kept = ir::all_axes(static_cast<int>(x.type.shape.size()));
   std::erase_if(kept, [&](int axis) { return std::ranges::count(axes, axis) != 0; });
@@ -25,8 +25,8 @@ TensorValue plain_reduce(Function& f, ReduceKind kind, const TensorValue& x, con
                    [&](Elements e) { return scalar_step(f, kind, e[0], e[1], x.type.dtype); });
 }
 
-/// Kahan's sum, which takes what one addition rounded off back into the next. A sum in float64 would not do, since
-/// IREE makes that float32 by default.
+/// Kahan summation, which carries each addition's rounding error into the next. A sum in float64 would not work, since
+/// IREE demotes that to float32 by default.
 TensorValue compensated_sum(Function& f, const TensorValue& x, const ir::Axes& axes) {
   using enum BinaryKind;
   const DType dtype = x.type.dtype;

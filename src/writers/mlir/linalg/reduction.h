@@ -4,13 +4,13 @@
 
 namespace lowbeam::mlir::linalg {
 
-/// A `Reduce` node, whose operand is `x`.
+/// Emits a `Reduce` node whose operand is `x`.
 TensorValue reduce(Function& f, ir::Value node, TensorValue x);
 
-/// The sum or the product of a `Reduce` node, whose operand only repeats this one element.
+/// Emits a sum or product, in closed form, for a `Reduce` node whose operand only repeats this one element.
 ///
-/// Where IREE 3.12 vectorizes a reduction of the same scalar throughout, it takes one step for a whole vector. So six
-/// ones add up to 1 with AVX-512, which is how many numbers the median of six integers then finds.
+/// When IREE 3.12 vectorizes a reduction of one repeated scalar, it accumulates once for each vector rather than for
+/// each lane. With AVX-512 six ones then add up to 1, so the median of six integers would miscount them.
 TensorValue reduce_repeated(Function& f, ir::Value node, const TensorValue& element);
 
 }  // namespace lowbeam::mlir::linalg

@@ -7,10 +7,10 @@
 namespace lowbeam::mlir::linalg {
 namespace {
 
-/// Neighbouring axes that become one, or that one becomes.
+/// A reassociation: the groups of adjacent axes that collapse into one axis, or that one axis expands into.
 using Groups = std::vector<ir::Axes>;
 
-/// Cuts both shapes wherever the sizes so far have provably equal products. Axes of size 1 join a neighbour.
+/// Splits both shapes wherever their prefixes have provably equal products. Axes of size 1 join a neighbour.
 std::pair<Groups, Groups> matching_groups(const ir::Shape& from, const ir::Shape& to) {
   std::pair<Groups, Groups> groups;
   if (from.empty() || to.empty()) return groups;

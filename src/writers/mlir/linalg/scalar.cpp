@@ -57,7 +57,7 @@ std::string binary_text(BinaryKind kind, DType dtype) {
   return text;
 }
 
-/// In integers, since IREE does not round every `arith.truncf` to bfloat16 as PyTorch does.
+/// Rounds with integer arithmetic, since IREE does not round every `arith.truncf` to bfloat16 as PyTorch does.
 std::string round_to_bfloat16(Function& f, const std::string& x) {
   const auto with = [&](std::string_view name, const std::string& value, int number) {
     return f.op("arith.{} {}, {} : i32", name, value, scalar_constant(f, {DType::kI32, number}));
@@ -85,7 +85,7 @@ std::string integer_power(Function& f, const std::string& base, const std::strin
     square = scalar_binary(f, kMul, square, square, dtype);
     bits = f.op("arith.shrui {}, {} : {}", bits, one, type);
   }
-  // A negative power is cut to 0, unless the base is 1 or -1.
+  // A negative power truncates to 0, unless the base is 1 or -1.
   const std::string is_negative = scalar_binary(f, kLess, exponent, zero, dtype);
   const std::string is_fraction = scalar_binary(f, kNotEqual, scalar_unary(f, kAbs, base, dtype), one, dtype);
   return f.op("arith.select {}, {}, {} : {}", scalar_binary(f, kAnd, is_negative, is_fraction, DType::kBool), zero,
@@ -123,7 +123,7 @@ std::string scalar_unary(Function& f, UnaryKind kind, const std::string& x, DTyp
   return is_unsigned(dtype) ? x : f.op("math.absi {} : {}", x, type_text(dtype));
 }
 
-// IREE fills a vector's unused lanes with -0.0 when it reduces by `arith.maximumf`, so an extremum is a selection.
+// IREE fills a vector's unused lanes with -0.0 when it reduces with `arith.maximumf`, so min and max use a select.
 std::string scalar_step(Function& f, ReduceKind kind, const std::string& x, const std::string& total, DType dtype) {
   if (!is_float(dtype) || kind < ReduceKind::kMin) return scalar_binary(f, step_of(kind), x, total, dtype);
   const std::string is_better =
