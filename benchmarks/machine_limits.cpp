@@ -21,7 +21,7 @@ using Vector = float __attribute__((vector_size(kVectorBytes)));
 constexpr int64_t kLanes = kVectorBytes / sizeof(float);
 constexpr int64_t kTasks = 256;
 
-/// Makes the compiler produce the vector, and forget what it holds.
+/// An optimization barrier: the compiler must compute the vector, and cannot assume its value afterwards.
 void touch(Vector& vector) {
 #if defined(__x86_64__)
   asm volatile("" : "+v"(vector));

@@ -5,15 +5,15 @@
 
 namespace lowbeam::benchmarks {
 
-/// What the machine can do at best. Each measurement takes some tens of milliseconds, so that it can take turns with
-/// whatever is held against it.
+/// Measures the machine's peak arithmetic rate and memory bandwidth. Each measurement takes some tens of milliseconds,
+/// so that it can be interleaved with the benchmark that is compared with it.
 class Limits {
  public:
   explicit Limits(int threads);
 
-  /// With all operands in registers.
+  /// Measured with all operands in registers.
   double flops_per_second();
-  /// In reading a gigabyte.
+  /// Measured by reading a gigabyte.
   double bytes_per_second();
 
  private:

@@ -1,4 +1,4 @@
-// Times the engine's matrix products against the machine's limits, best run against best run.
+// Times the engine's matmuls against the machine's roofline, comparing the best run of each.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -27,7 +27,7 @@ constexpr std::array<Layer, 6> kLayers = {{{"BERT attention", 768, 768},
 constexpr std::array<int64_t, 7> kRows = {1, 4, 16, 64, 128, 1024, 4096};
 constexpr int kRounds = 9;
 
-/// Not zeros, which take less power, and so may run at a higher clock.
+/// Random values, since zeros take less power and so may run at a higher clock.
 Tensor noise(const Extents& shape) {
   Tensor tensor = Tensor::uninitialized(DType::kF32, shape);
   std::minstd_rand random(tensor.count());
@@ -36,7 +36,7 @@ Tensor noise(const Extents& shape) {
   return tensor;
 }
 
-/// Each copy has weights of its own. The products are summed so that they lie in the arena, as they do in a model.
+/// Each copy has its own weights. The matmuls' results are summed so that they lie in the arena, as they do in a model.
 Model copies_of(const Layer& layer, int64_t rows, int64_t copies) {
   const Tensor weight = noise({layer.depth, layer.columns});
   ir::Builder b;
@@ -52,7 +52,7 @@ Model copies_of(const Layer& layer, int64_t rows, int64_t copies) {
   return {std::move(b).finish(sums), weights, "", {}};
 }
 
-/// The share of whichever limit binds.
+/// The fraction of the roofline that is reached, whether arithmetic or bandwidth is the limit.
 double share_of_limit(const Layer& layer, int64_t rows, Limits& limits) {
   // Enough weights that they come from memory, unless that takes too long.
   const int64_t size = layer.depth * layer.columns;

@@ -10,7 +10,7 @@
 namespace lowbeam::testing {
 namespace {
 
-/// Holds the kernel, run on two shares of the queries, against the composite's definition.
+/// Compares the kernel, run on two ranges of the queries, with the composite's definition.
 void check_attention(const cpu::Kernels& kernels, const ir::Attention& op, const std::vector<Tensor>& in) {
   const Graph graph = build([&](Builder& b) {
     std::vector<Value> inputs;

@@ -1,4 +1,4 @@
-// Which steps a graph gets, and that the simulated GPU then gives the reference evaluator's answer.
+// Checks which steps a graph is lowered to, and that the simulated GPU agrees with the reference evaluator.
 #include "backends/cuda/plan.h"
 #include "base/text.h"
 #include "ir/array.h"
@@ -99,7 +99,7 @@ TEST(CudaPlan, SharedHeadsAndMasksReachCudnnWithoutCopies) {
                "attention_bias, attention, attention_mend, attention, attention_mend");
 }
 
-/// `make test-full` asks for more of them.
+/// `make test-full` asks for more graphs.
 void expect_random_graphs_agree(DType floats, int steps, double tolerance) {
   const char* requested = std::getenv("LOWBEAM_RANDOM_GRAPHS");
   for (int seed = 0; seed < (requested == nullptr ? 100 : std::stoi(requested)) / 10; ++seed) {

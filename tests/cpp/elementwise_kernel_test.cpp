@@ -12,7 +12,7 @@ namespace {
 
 using enum DType;
 
-/// A sweep through the range where functions bend, with the extremes. Its length is odd.
+/// A sweep through the range where the functions are nonlinear, plus extreme values. Its length is odd.
 std::vector<float> test_values() {
   std::vector<float> numbers = {0.0F, -0.0F, 1e-30F, -1e-10F, 1e-4F,  87,       -87,       89,
                                 -110, 1e4F,  -1e4F,  3e38F,   -3e38F, INFINITY, -INFINITY, NAN};
@@ -103,7 +103,7 @@ TEST_P(Elementwise, RowsOfOddLengths) {
   for (const int64_t length : {1, 2, 7, 17, 33, 100, 5001}) {
     const std::vector<double> values = values_of(random_tensor(random, kF32, {length}));
     std::vector<float> x(values.begin(), values.end());
-    for (float& value : x) value += 30;  // a one-pass variance would lose its digits here
+    for (float& value : x) value += 30;  // a one-pass variance would lose its precision here
     const auto mean_of = [&](const auto& term) {
       double sum = 0;
       for (const double value : x) sum += term(value);

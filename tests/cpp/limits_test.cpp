@@ -1,4 +1,4 @@
-// Short texts that ask for much. The limits on files are tested in tests/python/files/test_limits.py.
+// Short texts that would take too much time or memory. tests/python/files/test_limits.py tests the limits on files.
 #include "base/limits.h"
 
 #include "base/text.h"
@@ -14,7 +14,7 @@ std::string repeated(std::string_view text, int count) {
   return result;
 }
 
-/// Of a graph that starts with the sizes a to d.
+/// The error from parsing these lines, after declarations of the sizes a to d.
 std::string parse_error(const std::string& lines) {
   const std::string sizes = join(
       std::string("abcd"), [](char name) { return fmt::format("size {} in [-inf, inf]\n", name); }, "");
@@ -29,7 +29,7 @@ TEST(Limits, NestingCannotExhaustTheStack) {
               "the graph text has more than 256 levels of nesting, which is the limit; the file is probably damaged, "
               "so save it again");
   }
-  // The text is flat, and what it stands for is not.
+  // The text is flat, but the expression that it parses to is nested.
   EXPECT_TRUE(size_parse_error("a" + repeated("//b", 300)).starts_with("a size expression has 257 levels of nesting"));
 
   std::string loops = "%0: bool[] = input(name=\"x\")";

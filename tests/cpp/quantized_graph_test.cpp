@@ -12,7 +12,7 @@ namespace {
 using ir::Array;
 using ir::Shape;
 
-/// Products of factors with all kinds of blocks, dtypes and views.
+/// Generates quantized matmuls and convolutions whose operands have all kinds of blocks, dtypes and views.
 class Generator {
  public:
   explicit Generator(int seed) : random_(seed) {}
@@ -23,7 +23,7 @@ class Generator {
     return std::move(b_).finish({below(2) == 0 ? result : maximum(result + 1, 0)});
   }
 
-  /// Some views of a dequantized value, and the same from `as_dequantized` if that finds it.
+  /// Applies random views to a dequantized value. With `through_integers`, uses `as_dequantized` if that succeeds.
   std::pair<Graph, bool> views(bool through_integers) && {
     b_.input("sizes", {kF32, {batch(), length()}});
     Array x = dequantized({batch(), 4, length(), 16}, 0);
@@ -41,7 +41,7 @@ class Generator {
             ir::is_static(shape) && below(8) != 0 ? b_.weight(name, {dtype, shape}) : b_.input(name, {dtype, shape})};
   }
 
-  /// Its scale is the likeliest to vary along `favourite`.
+  /// The scale is most likely to vary along `likely_axis`.
   Array dequantized(const Shape& shape, int likely_axis) {
     Shape blocks(shape.size(), 1);
     for (int axis = 0; axis < std::ssize(shape); ++axis) {

@@ -19,7 +19,7 @@ Tensor random_integers(Random& random, DType dtype, int bits, const Extents& sha
   return tensor_of(dtype, values, shape);
 }
 
-/// A right factor, packed.
+/// A quantized right operand, packed into panels.
 class PackedRhs {
  public:
   PackedRhs(const cpu::Kernels& kernels, const Tensor& integers, int bits, const Tensor& scale, const Tensor& zero)

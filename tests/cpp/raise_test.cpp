@@ -12,7 +12,7 @@ namespace {
 
 constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 
-/// Counts the composites that raising makes, and checks that the answer holds.
+/// Counts the composites that raising makes, and checks that the results are unchanged.
 int raised(const Graph& graph, std::string_view name, DType dtype = kF32) {
   const Graph result = passes::raise_attention(passes::raise_norms(passes::simplify(graph)));
   EXPECT_TRUE(computes_the_same(result, graph, 4 * tolerance_for(dtype)));
@@ -50,7 +50,7 @@ Graph attention_graph(const Scoring& score, DType dtype = kF32, bool returns_wei
   });
 }
 
-/// With one flag for each query, whole rows are hidden.
+/// With `by_query` the mask has one value for each query, so whole rows are masked.
 Value mask(Builder& b, Value scores, const std::string& name, DType dtype = kBool, bool by_query = false) {
   return b.broadcast(b.input(name, {dtype, {length(), by_query ? 1 : length()}}), scores.shape());
 }

@@ -29,14 +29,14 @@ LOWBEAM_ON_EACH_INSTRUCTION_SET(RandomGraphs);
 
 TEST_P(RandomGraphs, Float32AgreesWithTheReference) { expect_engine_agrees(kF32, 12, 1e-4); }
 
-// One rounding that falls the other way is a whole unit in the last place, so these graphs are shorter.
+// One different rounding is a whole unit in the last place, so the half-precision graphs are shorter.
 TEST_P(RandomGraphs, Float16AgreesWithTheReference) { expect_engine_agrees(kF16, 5, 1e-2); }
 
 TEST_P(RandomGraphs, BFloat16AgreesWithTheReference) { expect_engine_agrees(kBF16, 5, 6e-2); }
 
 TEST(RandomGraph, Float64AgreesWithTheReference) { expect_engine_agrees(kF64, 12, 1e-11); }
 
-// At the least limit that works, few weights are kept and the rest pass through the window.
+// At the smallest limit that works, few weights stay resident and the rest are streamed.
 TEST(RandomGraph, AgreesWithTheReferenceUnderTheTightestMemoryLimit) {
   for_random_graphs(kF32, 12, [](const Graph& graph, int seed) {
     for (int64_t limit = 64;; limit += limit / 4) {

@@ -125,7 +125,7 @@ TEST(PoolHandle, CanBeInterruptedInALoopAndStaysUsable) {
 
 using Files = std::map<std::string, std::string>;
 
-/// What `read` makes of a folder that holds these files.
+/// Calls `read` on a temporary folder that holds these files.
 auto with_files(const Files& files, const auto& read) {
   const std::filesystem::path root = ::testing::TempDir() + "cgroups-" + std::to_string(getpid());
   for (const auto& [path, content] : files) {

@@ -6,7 +6,7 @@
 namespace lowbeam::testing {
 namespace {
 
-/// The passes over memory that the engine makes, having checked its answer.
+/// Checks the engine's results, and returns the names of its kernels.
 std::string kernels_of(const Graph& graph) {
   EXPECT_TRUE(engine_agrees(graph, {{2, 7}, {1, 1}}, 1e-5));
   return kernel_names(graph);

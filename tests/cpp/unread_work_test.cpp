@@ -1,4 +1,4 @@
-// The passes that leave out arithmetic on which no output depends.
+// Tests the passes that remove arithmetic on which no output depends.
 #include <algorithm>
 #include <limits>
 
@@ -17,7 +17,7 @@ using Head = std::function<Array(Array tokens, Array keep)>;
 
 constexpr double kLowest = std::numeric_limits<float>::lowest();
 
-/// Two layers. Padding is hidden by adding `penalty` to its scores, or, without one, by a mask of bools.
+/// A two-layer encoder. Padding is masked by adding `penalty` to its scores, or by a bool mask if there is no penalty.
 Graph encoder(const Head& head, std::optional<double> penalty = std::nullopt, bool causal = false) {
   return build([&](Builder& b) {
     const Expr tokens = length() + 1;
@@ -41,7 +41,7 @@ Array first_token(Array tokens, Array /*keep*/) { return tokens.slice(1, 0, 1); 
 Array every_token(Array tokens, Array /*keep*/) { return tokens; }
 Array masked_sum(Array tokens, Array keep) { return (tokens * keep.cast(kF32).unsqueeze(2)).sum({1}); }
 
-/// How many layers work on one token of each sequence.
+/// Counts the linear layers that work on only one token of each sequence.
 int64_t single_token_layers(const Graph& graph) {
   const Graph result = passes::drop_unread_rows(graph);
   EXPECT_TRUE(computes_the_same(result, graph, 1e-6));
@@ -61,7 +61,7 @@ TEST(DropUnreadRows, KeepsRowsThatAnyConsumerReads) {
   EXPECT_EQ(single_token_layers(encoder([](Array x, Array /*keep*/) { return x.slice(1, 0, 1) + x.sum({1}); })), 0);
 }
 
-/// How many layers work on the list of live tokens. The masks have holes, and one hides its whole sequence.
+/// Counts the linear layers that work on packed, unpadded tokens. The masks have holes, and one hides a whole sequence.
 int64_t packed_layers(const Graph& graph) {
   const Graph result = passes::skip_padding(graph);
   Random random(0);

@@ -1,4 +1,4 @@
-# One library, under the names of all five. LOWBEAM_CUDA_PATH points lowbeam at its folder.
+# Links give this library the names of five NVIDIA libraries. LOWBEAM_CUDA_PATH points lowbeam at its folder.
 add_library(simulated_gpu SHARED blas.cpp dnn.cpp dnn_operations.cpp kernels.cpp machine.cpp)
 target_include_directories(simulated_gpu PRIVATE ..)
 target_link_libraries(simulated_gpu PRIVATE lowbeam_base cuda_headers ${CMAKE_DL_LIBS})

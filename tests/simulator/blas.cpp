@@ -1,4 +1,4 @@
-// cuBLASLt, from what its header says.
+// Simulates cuBLASLt, as its header documents it.
 #include <cublasLt.h>
 
 #include <cmath>
@@ -12,7 +12,7 @@
 namespace lowbeam::simulator {
 namespace {
 
-/// A layout, an operation or a preference.
+/// The attributes of a matrix layout, a matmul descriptor or a preference.
 struct Attributes {
   std::map<int, std::string> values;
 
@@ -69,7 +69,7 @@ struct Matrix {
     return batch * batch_stride + row * row_stride + column * column_stride;
   }
 
-  /// One row after another, or one column.
+  /// Returns one matrix of the batch, in row-major order if `are_rows` and otherwise in column-major order.
   std::vector<double> lines(int64_t batch, bool are_rows) const {
     std::vector<double> all(rows * columns);
     for (int64_t i = 0; i < rows; ++i) {
@@ -142,7 +142,7 @@ SIMULATED cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* operatio
   return set(*operation, CUBLASLT_MATMUL_DESC_SCALE_TYPE, &scale, sizeof(scale));
 }
 
-// The algorithm remembers the alignments that it was promised.
+// The algorithm records the alignments that the preference promises, so that `cublasLtMatmul` can check them.
 SIMULATED cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t, cublasLtMatrixLayout_t,
                                                         cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
                                                         cublasLtMatrixLayout_t, cublasLtMatmulPreference_t preference,

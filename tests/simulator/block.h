@@ -1,4 +1,4 @@
-// What the simulator and the kernels that it has compiled share.
+// The interface between the simulator and the kernels that it compiles.
 #pragma once
 
 struct SimulatedIndex {
@@ -9,7 +9,7 @@ struct SimulatedBlock {
   SimulatedIndex thread;
   SimulatedIndex index;
   SimulatedIndex size;
-  /// Returns once every thread of the block has called it, and gives what thread `partner` has offered.
+  /// Waits until every thread of the block has called it, and returns the value that thread `partner` passed.
   unsigned long long (*barrier)(unsigned long long value, unsigned partner);
 };
 

@@ -1,4 +1,4 @@
-// A descriptor of cuDNN's backend is a type, and lists of values by attribute.
+// A descriptor of cuDNN's backend API: a type, and a list of values for each attribute.
 #pragma once
 
 #include <cudnn.h>
@@ -31,7 +31,7 @@ struct Descriptor {
   const Descriptor& operator[](int attribute) const { return children.at(attribute).at(0); }
 };
 
-/// `addresses` has those of the tensors that are not virtual, by their ids.
+/// `addresses` maps the id of each non-virtual tensor to its memory.
 void run_operations(const std::vector<Descriptor>& operations, const std::map<int64_t, void*>& addresses);
 
 }  // namespace lowbeam::simulator

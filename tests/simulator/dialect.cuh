@@ -1,4 +1,4 @@
-// What CUDA C++ has built in, for the host's compiler.
+// Defines CUDA C++'s built-ins for the host compiler.
 #pragma once
 
 #include "block.h"
@@ -24,7 +24,7 @@ T __shfl_xor_sync(unsigned /*lanes*/, T value, int distance) {
   return value;
 }
 
-// Threads take turns, so these need not be atomic.
+// Only one simulated thread runs at a time, so these need not be atomic.
 // clang-format off
 template <class T> T atomicAdd(T* at, T x) { const T old = *at; return *at = old + x, old; }
 template <class T> T atomicMax(T* at, T x) { const T old = *at; return *at = x > old ? x : old, old; }
@@ -55,7 +55,7 @@ constexpr SimulatedKernel simulated(void (*)(Parameters...), int block_limit) {
   };
   const auto run = [](SimulatedBlock* block, void** arguments) {
     simulated_block = block;
-    Call{*static_cast<Parameters*>(*arguments++)...};  // braces keep the order
+    Call{*static_cast<Parameters*>(*arguments++)...};  // braces evaluate from left to right
   };
   return {run, sizeof...(Parameters), block_limit};
 }

@@ -1,4 +1,4 @@
-// cuDNN's backend, as far as its front end uses it. It has one engine, for any graph.
+// Simulates the part of cuDNN's backend API that its front end uses. A single engine accepts every graph.
 #include <algorithm>
 
 #include "simulator/descriptor.h"
@@ -75,7 +75,7 @@ SIMULATED cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
   return CUDNN_STATUS_SUCCESS;
 }
 
-// A number that has not been set is 0, and such a list is empty.
+// An attribute that has not been set reads as 0, or as an empty list.
 SIMULATED cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t handle, cudnnBackendAttributeName_t attribute,
                                                  cudnnBackendAttributeType_t type, int64_t wanted, int64_t* count,
                                                  void* items) {
@@ -103,7 +103,7 @@ SIMULATED cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDe
   const std::vector<int64_t> ids = of(pack).list(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
   const std::vector<void*> pointers = of(pack).list<void*>(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
   std::map<int64_t, void*> addresses;
-  std::map<int64_t, float> by_value;  // these lie on the host, and are read at once
+  std::map<int64_t, float> by_value;  // scalars in host memory, which are read during this call
   for (size_t i = 0; i < ids.size(); ++i) {
     if (is_on_gpu(pointers[i], 1)) {
       addresses[ids[i]] = pointers[i];

@@ -1,4 +1,4 @@
-// The operations that cuDNN's front end makes of attention and convolution. A row of scores that are all minus infinity
+// Interprets the operations that cuDNN's front end builds for attention and convolution. A fully masked row of scores
 // gives NaNs.
 #include <algorithm>
 #include <cmath>
@@ -30,7 +30,7 @@ struct Array {
   Extents strides = dense_strides(sizes);
   std::vector<double> elements = std::vector<double>(element_count(sizes));
 
-  /// The place for an index of a larger array: each element stands for a run of that one's.
+  /// The element for an index into an array of the sizes `larger`, over which this array's elements are repeated.
   double& broadcast_at(const Extents& index, const Extents& larger) {
     int64_t offset = 0;
     for (size_t axis = 0; axis < sizes.size(); ++axis)
@@ -46,7 +46,7 @@ struct Array {
   }
 };
 
-/// Of [batch, heads, rows, columns].
+/// A batched matmul of [batch, heads, rows, columns] arrays. `b` may have fewer heads.
 Array multiply(Array& a, Array& b) {
   require(a.sizes[3] == b.sizes[2] && a.sizes[0] == b.sizes[0] && a.sizes[1] % b.sizes[1] == 0,
           "a matmul's operands agree");

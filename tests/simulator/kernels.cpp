@@ -58,7 +58,7 @@ void build_modules() {
   for (const char* extension : {".cpp", ".so"}) std::filesystem::remove(stem + extension);
 }
 
-/// Runs the threads of a launch. Those that meet are coroutines, whose order turns round at each meeting.
+/// Runs the threads of a launch. Threads that reach a barrier run as coroutines, in reverse order after each one.
 class Launch {
  public:
   Launch(const SimulatedKernel& kernel, void** arguments, unsigned threads) : kernel_(kernel), arguments_(arguments) {

@@ -1,4 +1,4 @@
-// The driver's memory, streams, events and graphs.
+// Simulates the driver's memory, streams, events and graphs.
 #include "simulator/machine.h"
 
 #include <cuda_runtime_api.h>
@@ -70,7 +70,7 @@ void run_until(Stream& stream, int64_t position) {
 
 Event end_of(Stream& stream) { return {&stream, stream.done + std::ssize(stream.pending)}; }
 
-/// It ends as near to a page that cannot be touched as its alignment allows.
+/// Each allocation ends as close to a guard page as its alignment allows.
 CUresult allocate(CUdeviceptr* address, int64_t size) {
   if (size == 0) return CUDA_ERROR_INVALID_VALUE;
   if (size > kMemory - counter("bytes")) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -85,7 +85,7 @@ CUresult allocate(CUdeviceptr* address, int64_t size) {
   return CUDA_SUCCESS;
 }
 
-/// The addresses are never used again, so a late access crashes.
+/// Addresses are never reused, so a use after free crashes.
 CUresult release(CUdeviceptr address) {
   const Allocation gone = allocations.at(address);
   allocations.erase(address);
@@ -95,7 +95,7 @@ CUresult release(CUdeviceptr address) {
   return CUDA_SUCCESS;
 }
 
-/// Runs the action as an entry point that needs a context.
+/// Runs the body of an entry point that needs a current context.
 CUresult in_context(const auto& action) {
   const Lock lock;
   if (!has_context()) return CUDA_ERROR_INVALID_CONTEXT;
@@ -173,7 +173,7 @@ SIMULATED CUresult cuCtxPopCurrent(CUcontext*) { return succeed_with(&contexts, 
 SIMULATED CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps*) { return succeed_with(pool, reinterpret_cast<CUmemoryPool>(&allocations)); }
 SIMULATED CUresult cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute, void*) { return CUDA_SUCCESS; }
 SIMULATED CUresult cuMemPoolTrimTo(CUmemoryPool, size_t) { return CUDA_SUCCESS; }
-SIMULATED CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }  // events may still name it
+SIMULATED CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }  // events may still refer to it
 SIMULATED CUresult cuEventElapsedTime(float* milliseconds, CUevent, CUevent) { return succeed_with(milliseconds, 1); }
 SIMULATED cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 // clang-format on
@@ -183,7 +183,7 @@ SIMULATED CUresult cuDeviceGetName(char* name, int size, CUdevice) {
   return CUDA_SUCCESS;
 }
 
-// The second GPU is the first without memory pools.
+// GPU 1 is like GPU 0, except that it has no memory pools.
 SIMULATED CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   if (attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) return succeed_with(value, device == 0);
   return succeed_with(value, attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0);

@@ -1,7 +1,7 @@
 // A GPU in software, behind the interfaces of NVIDIA's libraries, so that the whole CUDA engine runs in the tests.
 //
-// It is stricter than the real thing. Work runs only when it is waited for; the host crashes if it touches the GPU's
-// memory; new memory is full of NaNs; and whatever the headers forbid aborts.
+// It is stricter than a real GPU. Work runs only when it is waited for; the host crashes if it touches GPU memory; new
+// memory is full of NaNs; and any call that the headers forbid aborts.
 #pragma once
 
 #include <cuda.h>
@@ -19,7 +19,7 @@ namespace lowbeam::simulator {
 
 void require(bool holds, const char* rule);
 
-/// Each entry point holds one.
+/// The simulator's global lock, which each entry point holds.
 class Lock {
  public:
   Lock();
@@ -36,7 +36,7 @@ void enqueue(CUstream stream, std::function<void()> work);
 /// Whether these bytes lie within one allocation.
 bool is_on_gpu(const void* first, int64_t size);
 
-/// Tests read these counts, and set "refusals" to have the libraries refuse every problem.
+/// A named counter that tests read. A test sets "refusals" to make the libraries refuse every problem.
 int64_t& counter(const std::string& name);
 
 double read(const void* array, DType dtype, int64_t index);

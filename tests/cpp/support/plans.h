@@ -13,7 +13,7 @@ inline cpu::Plan plan_of(const Graph& graph) {
   return cpu::make_plan(passes::prepare_weights(passes::optimize(graph, cpu::target())).main);
 }
 
-/// The passes over memory that the engine makes.
+/// The names of the engine's kernels, each of which is one pass over memory.
 inline std::string kernel_names(const Graph& graph) {
   return join(plan_of(graph).infos, [](const plan::StepInfo& step) { return step.kernel; });
 }

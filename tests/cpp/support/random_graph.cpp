@@ -239,7 +239,7 @@ class Generator {
     return b_.emit(op, {b_.unary(UnaryKind::kAbs, x)});
   }
 
-  /// Two variables that swap places, one of which is also worked on.
+  /// A loop with two carried values, which may swap in each iteration. One of them is also updated.
   Value loop(Value x) {
     const Array iterations(b_, b_.size_value(sym::min(batch(), 3)));
     const Value other = operand(floats_, x.shape());
@@ -251,7 +251,7 @@ class Generator {
     })[2];
   }
 
-  /// The size that depends on the data is summed away, as no later input could have it.
+  /// The data-dependent size is reduced away, since no later input could have it.
   Value filter(Value x) {
     const Array kept = ir::take({b_, x}, 0, ir::true_positions({b_, operand(kBool, {x.size(0)})}));
     return abs(ir::concat({kept, {b_, x}}, 0)).sum({0});

@@ -21,10 +21,10 @@ Tensor random_tensor(Random& random, DType dtype, const Extents& shape);
 Tensor tensor_of(DType dtype, const std::vector<double>& values, const Extents& shape);
 std::vector<double> values_of(const Tensor& tensor);
 
-/// What a few roundings to this dtype can add up to.
+/// The error that a few roundings to this dtype can add up to.
 double tolerance_for(DType dtype);
 
-/// Floats may differ by `tolerance` times their own size plus the typical one; NaN and infinity must match.
+/// Floats may differ by `tolerance` times the sum of their magnitude and the tensor's RMS. NaN and infinity must match.
 ::testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, double tolerance);
 ::testing::AssertionResult are_close(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected,
                                      double tolerance);
