@@ -1,13 +1,14 @@
 # Links give this library the names of five NVIDIA libraries. LOWBEAM_CUDA_PATH points lowbeam at its folder.
-add_library(simulated_gpu SHARED blas.cpp dnn.cpp dnn_operations.cpp kernels.cpp machine.cpp)
+add_library(simulated_gpu SHARED blas.cpp dnn.cpp dnn_operations.cpp host_compiler.cpp kernels.cpp machine.cpp)
 target_include_directories(simulated_gpu PRIVATE ..)
-target_link_libraries(simulated_gpu PRIVATE lowbeam_base cuda_headers ${CMAKE_DL_LIBS})
+target_link_libraries(simulated_gpu PRIVATE lowbeam_base cuda_headers xxhash ${CMAKE_DL_LIBS})
 target_link_options(simulated_gpu PRIVATE -Wl,-Bsymbolic)
 target_compile_options(simulated_gpu PRIVATE -O1)
-target_compile_definitions(simulated_gpu PRIVATE
-  LOWBEAM_HOST_COMPILER="${CMAKE_CXX_COMPILER}" LOWBEAM_ROOT="${PROJECT_SOURCE_DIR}")
 
 set(folder ${PROJECT_BINARY_DIR}/simulator)
+target_compile_definitions(simulated_gpu PRIVATE
+  LOWBEAM_HOST_COMPILER="${CMAKE_CXX_COMPILER}" LOWBEAM_ROOT="${PROJECT_SOURCE_DIR}"
+  LOWBEAM_SIMULATOR_CACHE="${folder}/libraries")
 set_target_properties(simulated_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder} UNITY_BUILD OFF)
 file(MAKE_DIRECTORY ${folder})
 foreach(name libcuda.so.1 libcudnn.so.9 libcublasLt.so.${cuda_major} libcudart.so.${cuda_major} libnvrtc.so.${cuda_major})

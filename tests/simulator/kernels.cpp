@@ -1,61 +1,26 @@
 // NVRTC, modules and launches. A "binary" is the source itself, which the host's compiler builds at its first launch.
-#include <dlfcn.h>
 #include <nvrtc.h>
 #include <ucontext.h>
-#include <unistd.h>
 
 #include <array>
 #include <cstring>
 #include <deque>
-#include <filesystem>
-#include <fstream>
 #include <vector>
 
-#include "base/error.h"
-#include "simulator/block.h"
+#include "simulator/host_compiler.h"
 #include "simulator/machine.h"
 
 namespace lowbeam::simulator {
 namespace {
 
-struct Module {
-  std::string source;
-  std::string name{};
-  const SimulatedKernel* kernel = nullptr;
-};
-
 std::deque<Module> modules;
 
-/// All at once, since starting the compiler takes longer than a kernel does.
-void build_modules() {
-  static int serial = 0;
-  const std::string stem =
-      std::filesystem::temp_directory_path() / fmt::format("lowbeam-kernels-{}-{}", getpid(), serial++);
-  std::ofstream file(stem + ".cpp");
-  file << "#include \"dialect.cuh\"\n";
-  for (size_t i = 0; i < modules.size(); ++i) {
-    const auto& [source, name, kernel] = modules[i];
-    if (kernel != nullptr) continue;
-    constexpr std::string_view kBounds = "__launch_bounds__(";
-    const size_t bounds = source.find(kBounds);
-    file << fmt::format("#define {0} kernel_{1}\n{2}#undef {0}\n", name, i, source)
-         << fmt::format("extern \"C\" const SimulatedKernel entry_{0} = simulated<kernel_{0}>(kernel_{0}, {1});\n", i,
-                        bounds == std::string::npos ? 1024 : std::stoi(source.substr(bounds + kBounds.size())));
+void compile_pending_modules() {
+  std::vector<Module*> pending;
+  for (Module& module : modules) {
+    if (module.kernel == nullptr && !module.name.empty()) pending.push_back(&module);
   }
-  file.close();
-  const std::string command = fmt::format(
-      "'{0}' -std=c++17 -w -shared -fPIC -Wl,-Bsymbolic -fno-gnu-unique -ffp-contract=off -fsanitize=alignment,bounds "
-      "-fsanitize-undefined-trap-on-error -I'{1}/tests/simulator' -I'{1}/src/backends/cuda/codegen/device' "
-      "'{2}.cpp' -o '{2}.so'",
-      LOWBEAM_HOST_COMPILER, LOWBEAM_ROOT, stem);
-  require(std::system(command.c_str()) == 0, "kernels compile");  // NOLINT(bugprone-command-processor)
-  void* library = dlopen((stem + ".so").c_str(), RTLD_NOW);
-  require(library != nullptr, "compiled kernels load");
-  for (size_t i = 0; i < modules.size(); ++i) {
-    if (modules[i].kernel != nullptr) continue;
-    modules[i].kernel = static_cast<const SimulatedKernel*>(dlsym(library, fmt::format("entry_{}", i).c_str()));
-  }
-  for (const char* extension : {".cpp", ".so"}) std::filesystem::remove(stem + extension);
+  compile_for_host(pending);
 }
 
 /// Runs the threads of a launch. Threads that reach a barrier run as coroutines, in reverse order after each one.
@@ -169,7 +134,7 @@ SIMULATED CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned
                                   unsigned, unsigned, CUstream stream, void** arguments, void**) {
   const Lock lock;
   const Module& module = *reinterpret_cast<Module*>(function);
-  if (module.kernel == nullptr) build_modules();
+  if (module.kernel == nullptr) compile_pending_modules();
   const SimulatedKernel& kernel = *module.kernel;
   if (blocks == 0 || threads == 0 || static_cast<int>(threads) > kernel.block_limit) return CUDA_ERROR_INVALID_VALUE;
   std::vector<int64_t> values(kernel.argument_count);
