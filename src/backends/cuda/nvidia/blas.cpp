@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/scalar.h"
 
-#define LOWBEAM_BLAS(name, ...) check(LOWBEAM_FROM(cublas(), name)(__VA_ARGS__), #name)
+#define LOWBEAM_BLAS(name, ...) check_blas(LOWBEAM_FROM(cublas(), name)(__VA_ARGS__), #name)
 
 namespace lowbeam::cuda {
 namespace {
@@ -19,7 +19,7 @@ const Library& cublas() {
   return library;
 }
 
-void check(cublasStatus_t status, const char* call) {
+void check_blas(cublasStatus_t status, const char* call) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   fail("{} failed: {}", call, LOWBEAM_FROM(cublas(), cublasLtGetStatusString)(status));
 }
@@ -111,7 +111,7 @@ std::optional<Solution> Blas::solve(const GemmProblem& problem) const {
       static_cast<cublasLtHandle_t>(handle_.get()), operation.get(), a.get(), b.get(), c.get(), d.get(),
       preference_of(problem).get(), 1, &best, &found);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) return std::nullopt;
-  check(status, "cublasLtMatmulAlgoGetHeuristic");
+  check_blas(status, "cublasLtMatmulAlgoGetHeuristic");
   if (found == 0 || best.state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
 
   const Scalar alpha(compute_type(problem.operand_type), 1);

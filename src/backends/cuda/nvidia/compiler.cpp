@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-#define LOWBEAM_NVRTC(name, ...) check(LOWBEAM_FROM(nvrtc(), name)(__VA_ARGS__), #name)
+#define LOWBEAM_NVRTC(name, ...) check_nvrtc(LOWBEAM_FROM(nvrtc(), name)(__VA_ARGS__), #name)
 
 namespace lowbeam::cuda {
 namespace {
@@ -24,7 +24,7 @@ const Library& nvrtc() {
   return library;
 }
 
-void check(nvrtcResult status, const char* call) {
+void check_nvrtc(nvrtcResult status, const char* call) {
   if (status != NVRTC_SUCCESS) fail("{} failed: {}", call, LOWBEAM_FROM(nvrtc(), nvrtcGetErrorString)(status));
 }
 
