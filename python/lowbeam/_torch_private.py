@@ -31,20 +31,20 @@ def serialized(program: ExportedProgram) -> Any:
     serializer: Any = serialize.GraphModuleSerializer(program.graph_signature, program.module_call_graph)
     serialize_outputs = serializer.serialize_outputs
 
-    def without_unread_oddities(node: torch.fx.Node) -> Any:
+    def serialize_with_placeholders(node: torch.fx.Node) -> Any:
         """PyTorch fails on a symbolic int, or a rare dtype, among an operator's results. Unread ones are replaced."""
         results = node.meta.get("val")
         if not isinstance(results, tuple | list):
             return serialize_outputs(node)
         read = {user.args[1] for user in node.users if user.users}
-        node.meta["val"] = [result if i in read else _harmless(result) for i, result in enumerate(results)]
+        node.meta["val"] = [result if i in read else _serializable(result) for i, result in enumerate(results)]
         try:
             return serialize_outputs(node)
         finally:
             node.meta["val"] = results
 
-    serializer.serialize_outputs = without_unread_oddities  # the class is final
-    serializer.serialize_treespec = lambda spec: json.dumps([1, _described(spec)])
+    serializer.serialize_outputs = serialize_with_placeholders  # the class is final
+    serializer.serialize_treespec = lambda spec: json.dumps([1, _spec_record(spec)])
     # Files cannot hold these functions of a size, for no better reason than that this set lacks them.
     unlisted = {math.ceil, math.floor, round, operator.abs, torch.sym_sum} - serialize._SYM_OPS
     serialize._SYM_OPS.update(unlisted)
@@ -64,13 +64,13 @@ def serialized(program: ExportedProgram) -> Any:
         del vars(program.graph_module)["print_readable"]
 
 
-def _harmless(result: Any) -> Any:
+def _serializable(result: Any) -> Any:
     if isinstance(result, torch.Tensor) and result.dtype == torch.uint64:
         return torch.empty(0)
     return 0 if isinstance(result, torch.SymInt) else result
 
 
-def _described(spec: Any) -> dict[str, Any]:
+def _spec_record(spec: Any) -> dict[str, Any]:
     """A pytree spec as PyTorch writes it. It has no name for the likes of `torch.return_types.sort`; this does."""
     if spec.is_leaf():
         return {"type": None, "context": None, "children_spec": []}
@@ -80,7 +80,7 @@ def _described(spec: Any) -> dict[str, Any]:
         node = json.loads(pytree.treespec_dumps(alone))[1]
     except NotImplementedError:
         node = {"type": f"{spec.type.__module__}.{spec.type.__qualname__}", "context": None}
-    return {**node, "children_spec": [_described(child) for child in children]}
+    return {**node, "children_spec": [_spec_record(child) for child in children]}
 
 
 # Symbolic sizes
@@ -90,13 +90,13 @@ def size_names(program: ExportedProgram) -> dict[str, str]:
     """The name of the `Dim` behind each symbol. Only a program that was exported in this process knows them."""
     examples = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
     sizes: Iterator[Any] = (size for example in examples if isinstance(example, torch.Tensor) for size in example.shape)
-    shapes = next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
-    given = getattr(shapes, "source_name_to_debug_name", {})
+    shape_env = next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
+    given = getattr(shape_env, "source_name_to_debug_name", {})
     names = {}
-    for symbol, sources in getattr(shapes, "var_to_sources", {}).items():
+    for symbol, sources in getattr(shape_env, "var_to_sources", {}).items():
         for source in sources:
-            place = source.name() if callable(source.name) else source.name
-            if (name := given.get(place, place)).isidentifier():
+            source_name = source.name() if callable(source.name) else source.name
+            if (name := given.get(source_name, source_name)).isidentifier():
                 names[str(symbol)] = name
     return names
 
@@ -120,11 +120,11 @@ def dim_derivation(dim: Any) -> tuple[Any, Callable[[int], int]] | None:
 
 @contextlib.contextmanager
 def observing_sizes(
-    size: torch.SymInt, on_branch: Callable[[Any, FrameType], None], on_fixing: Callable[[Any], None]
+    size: torch.SymInt, on_branch: Callable[[Any, FrameType], None], on_specialization: Callable[[Any], None]
 ) -> Iterator[None]:
     """Reports each condition on sizes that Python code tests, and each symbol that becomes a constant."""
-    shapes = size.node.shape_env
-    evaluate, replace = shapes.evaluate_sym_node, shapes._set_replacement
+    shape_env = size.node.shape_env
+    evaluate, replace = shape_env.evaluate_sym_node, shape_env._set_replacement
 
     def observed_evaluate(node: Any, *args: Any, **kwargs: Any) -> Any:
         frame: Any = sys._getframe()
@@ -136,38 +136,41 @@ def observing_sizes(
 
     def observed_replace(symbol: Any, replacement: Any, *args: Any, **kwargs: Any) -> None:
         if replacement.is_number:
-            on_fixing(symbol)
+            on_specialization(symbol)
         replace(symbol, replacement, *args, **kwargs)
 
-    shapes.evaluate_sym_node, shapes._set_replacement = observed_evaluate, observed_replace
+    shape_env.evaluate_sym_node, shape_env._set_replacement = observed_evaluate, observed_replace
     try:
         yield
     finally:
-        del shapes.evaluate_sym_node, shapes._set_replacement
+        del shape_env.evaluate_sym_node, shape_env._set_replacement
 
 
 def deciding(value: torch.SymFloat, decide: Callable[[Any], Any]) -> contextlib.AbstractContextManager[Any]:
     """Whenever the trace needs the value of an expression, `decide` is asked first. It may give None."""
-    shapes = value.node.shape_env
-    evaluate = shapes.evaluate_sym_node
+    shape_env = value.node.shape_env
+    evaluate = shape_env.evaluate_sym_node
 
     def decided(node: Any, *args: Any, **kwargs: Any) -> Any:
         outcome = decide(node.expr)
         return evaluate(node, *args, **kwargs) if outcome is None else outcome
 
-    return mock.patch.object(shapes, "evaluate_sym_node", decided)
+    return mock.patch.object(shape_env, "evaluate_sym_node", decided)
 
 
 def traced_values(size: torch.SymInt) -> dict[Any, Any]:
     """What each symbol of the trace was in the example."""
-    shapes = size.node.shape_env
-    return dict(shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val)
+    shape_env = size.node.shape_env
+    return dict(shape_env.backed_var_to_val if hasattr(shape_env, "backed_var_to_val") else shape_env.var_to_val)
 
 
 def traced_guards(size: torch.SymInt) -> list[Any]:
     """The conditions on the inputs' sizes that the trace has recorded."""
-    shapes = size.node.shape_env
-    return [shapes.replace(guard.expr) for guard in (*shapes.guards, *shapes.deferred_runtime_asserts.get(None, ()))]
+    shape_env = size.node.shape_env
+    return [
+        shape_env.replace(guard.expr)
+        for guard in (*shape_env.guards, *shape_env.deferred_runtime_asserts.get(None, ()))
+    ]
 
 
 def require_equal(a: torch.SymInt, b: torch.SymInt) -> None:
@@ -221,10 +224,10 @@ def shape_rule(operators: list[Any], rule: Callable[..., Any]) -> Iterator[None]
         return lambda *args: (rule if is_fake(args[0]) and get_proxy_mode() is None else definition)(*args)
 
     key = torch._C.DispatchKey.CompositeImplicitAutograd
-    places: list[tuple[Any, Any]] = [
-        place for op in operators for place in ((op.py_kernels, key), (decomposition_table, op))
+    entries: list[tuple[Any, Any]] = [
+        entry for op in operators for entry in ((op.py_kernels, key), (decomposition_table, op))
     ]
-    definitions = [(table, entry, table[entry]) for table, entry in places if entry in table]
+    definitions = [(table, entry, table[entry]) for table, entry in entries if entry in table]
     try:
         for table, entry, definition in definitions:
             table[entry] = kernel(definition)
@@ -298,17 +301,17 @@ def without_buffer_hooks() -> contextlib.AbstractContextManager[Any]:
 @contextlib.contextmanager
 def global_hooks_for_models_only() -> Iterator[None]:
     """Hooks for all modules would also run on those that tracing wraps around a model, or makes of it."""
-    every = torch.nn.modules.module
+    module_base = torch.nn.modules.module
 
     def for_models(hook: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(hook)
         def filtered(module: torch.nn.Module, *args: Any) -> Any:
-            is_a_tools = type(module).__module__.startswith(("lowbeam.", "torch._", "torch.export", "torch.fx"))
-            return None if is_a_tools else hook(module, *args)
+            is_internal = type(module).__module__.startswith(("lowbeam.", "torch._", "torch.export", "torch.fx"))
+            return None if is_internal else hook(module, *args)
 
         return filtered
 
-    tables = (every._global_forward_pre_hooks, every._global_forward_hooks)
+    tables = (module_base._global_forward_pre_hooks, module_base._global_forward_hooks)
     hooks = [(table, key, hook) for table in tables for key, hook in table.items()]
     for table, key, hook in hooks:
         table[key] = for_models(hook)
@@ -320,7 +323,7 @@ def global_hooks_for_models_only() -> Iterator[None]:
                 table[key] = hook
 
 
-def is_of_dynamos_guards(namespace: dict[str, Any]) -> bool:
+def is_dynamo_guard_namespace(namespace: dict[str, Any]) -> bool:
     """It evaluates them in a namespace of no module, in which `G` is the globals of the code that it compiles."""
     return "__name__" not in namespace and "G" in namespace
 
@@ -346,7 +349,7 @@ def is_dynamo_buffer(placeholder: torch.fx.Node) -> bool:
     return source is not None and "._buffers[" in (source.name() if callable(source.name) else source.name)
 
 
-def as_users_write_it(target: Any) -> Any:
+def with_public_autocast(target: Any) -> Any:
     """Dynamo's markers of an autocast region would be traced again without taking effect."""
     modes = torch.amp.autocast_mode
     if target is modes._enter_autocast:
@@ -393,12 +396,12 @@ def registered_class(name: str) -> type | None:
     return pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.get(name)
 
 
-def take_apart(value: object) -> tuple[list[Any], Any]:
+def flatten_node(value: object) -> tuple[list[Any], Any]:
     """The children and the context of an instance of a registered class."""
     return pytree.SUPPORTED_NODES[type(value)].flatten_fn(value)
 
 
-def put_together(cls: type, children: list[Any], context: Any) -> Any:
+def unflatten_node(cls: type, children: list[Any], context: Any) -> Any:
     return pytree.SUPPORTED_NODES[cls].unflatten_fn(children, context)
 
 
@@ -490,12 +493,12 @@ def registries_of(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, An
 
 def hooks_of(module: torch.nn.Module) -> list[Any]:
     """All that a call runs around `forward`."""
-    every = torch.nn.modules.module
+    module_base = torch.nn.modules.module
     tables = (
-        every._global_forward_pre_hooks,
+        module_base._global_forward_pre_hooks,
         module._forward_pre_hooks,
         module._forward_hooks,
-        every._global_forward_hooks,
+        module_base._global_forward_hooks,
     )
     return [hook for table in tables for hook in table.values()]
 

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from lowbeam._checking.values import Recorder, difference, numbers_of
 from lowbeam._tracing.capture import Captured
-from lowbeam._tracing.failures import is_of_the_model
+from lowbeam._tracing.failures import is_model_code
 
 
 def first_divergence(source: Captured, leaves: Callable[[], list[Any]], tolerance: float) -> list[str] | None:
@@ -56,7 +56,7 @@ class _Watcher(TorchFunctionMode):
         result = function(*args, **(kwargs or {}))
         if self.place is None and torch.is_tensor(result) and result.is_floating_point() and not self._is_known(result):
             frames = traceback.walk_stack(sys._getframe())
-            frame, number = next((entry for entry in frames if is_of_the_model(entry[0])), (None, 0))
+            frame, number = next((entry for entry in frames if is_model_code(entry[0])), (None, 0))
             line = f"{os.path.basename(frame.f_code.co_filename)}:{number}" if frame else ""
             self.place = [getattr(function, "__name__", str(function)).strip("_"), self._modules[-1], line]
         return result

@@ -74,7 +74,7 @@ class Emitter:
         self._emit_body(0)
         written = self._source.written
         # PyTorch's results can be written to, and an expanded tensor cannot. Nor may a result change with an input.
-        outputs = [(node, self._whole(node)) for node in self._source.outputs]
+        outputs = [(node, self._value_of(node)) for node in self._source.outputs]
         values = [
             self.call(aten.clone.default, value) if written or node.op == "broadcast" else value
             for node, value in outputs
@@ -89,7 +89,7 @@ class Emitter:
         node.meta["lowbeam_origin"] = self._origin
         return node
 
-    def _whole(self, node: Node) -> fx.Node:
+    def _value_of(self, node: Node) -> fx.Node:
         if node not in self._values:
             outer, self._origin = self._origin, node.origin
             self._values[node] = getattr(self, f"_emit_{node.op}")(node, **node.attributes)
@@ -100,42 +100,42 @@ class Emitter:
         for node in self._source.nodes:
             # Elementwise operators can do without the first two.
             if node.loop == loop and node.op not in ("constant", "broadcast", "carried"):
-                self._whole(node)
+                self._value_of(node)
 
     def _operands(self, node: Node) -> list[fx.Node]:
-        return [self._whole(operand) for operand in node.inputs]
+        return [self._value_of(operand) for operand in node.inputs]
 
-    def _small_operands(self, node: Node) -> list[fx.Node]:
+    def _unbroadcast_operands(self, node: Node) -> list[fx.Node]:
         """For an operator that broadcasts. Simplifying leaves no axis that all operands broadcast along."""
         if all(operand.op == "constant" for operand in node.inputs):
             return self._operands(node)
         return [
             self._scalar(operand.attributes["value"], operand)
             if operand.op == "constant"
-            else self._whole(operand.inputs[0] if operand.op == "broadcast" else operand)
+            else self._value_of(operand.inputs[0] if operand.op == "broadcast" else operand)
             for operand in node.inputs
         ]
 
-    def _made_like(self, node: Node) -> dict[str, Any]:
+    def _tensor_options(self, node: Node) -> dict[str, Any]:
         return {"dtype": getattr(torch, node.dtype), "device": self._device}
 
     def _scalar(self, value: Any, like: Node) -> fx.Node:
-        return self.call(aten.scalar_tensor.default, value, **self._made_like(like))
+        return self.call(aten.scalar_tensor.default, value, **self._tensor_options(like))
 
     def _shape(self, sizes: Sequence[str]) -> list[Any]:
         return [self.sizes(size) for size in sizes]
 
     def _with_dtype(self, operand: Node, dtype: str) -> fx.Node:
-        value = self._whole(operand)
+        value = self._value_of(operand)
         return value if operand.dtype == dtype else self.call(aten._to_copy.default, value, dtype=getattr(torch, dtype))
 
-    def _merged(self, value: fx.Node, shape: Sequence[str], kept: int) -> fx.Node:
+    def _flattened(self, value: fx.Node, shape: Sequence[str], kept: int) -> fx.Node:
         """With all axes before the last `kept` as one."""
         if len(shape) == kept + 1:
             return value
         return self.call(aten.reshape.default, value, [self.sizes.product(shape[:-kept]), *self._shape(shape[-kept:])])
 
-    def _unmerged(self, value: fx.Node, node: Node, kept: int) -> fx.Node:
+    def _unflattened(self, value: fx.Node, node: Node, kept: int) -> fx.Node:
         return value if len(node.shape) == kept + 1 else self.call(aten.reshape.default, value, self._shape(node.shape))
 
     def _emit_weight(self, node: Node, name: str) -> fx.Node:
@@ -143,27 +143,27 @@ class Emitter:
         return self._find_weight(name)
 
     def _emit_constant(self, node: Node, value: float) -> fx.Node:
-        return self.call(aten.full.default, self._shape(node.shape), value, **self._made_like(node))
+        return self.call(aten.full.default, self._shape(node.shape), value, **self._tensor_options(node))
 
     def _emit_size_value(self, node: Node, size: str) -> fx.Node:
         return self._scalar(self.sizes(size), node)
 
     def _emit_iota(self, node: Node, length: str) -> fx.Node:
-        return self.call(aten.arange.start_step, 0, self.sizes(length), **self._made_like(node))
+        return self.call(aten.arange.start_step, 0, self.sizes(length), **self._tensor_options(node))
 
     def _emit_unary(self, node: Node, kind: str) -> fx.Node:
         return self.call(getattr(aten, "bitwise_not" if kind == "not" else kind).default, *self._operands(node))
 
     def _emit_binary(self, node: Node, kind: str) -> fx.Node:
         if kind == "div" and "int" in node.dtype:
-            return self.call(aten.div.Tensor_mode, *self._small_operands(node), rounding_mode="trunc")
-        return self.call(_BINARY[kind], *self._small_operands(node))
+            return self.call(aten.div.Tensor_mode, *self._unbroadcast_operands(node), rounding_mode="trunc")
+        return self.call(_BINARY[kind], *self._unbroadcast_operands(node))
 
     def _emit_cast(self, node: Node) -> fx.Node:
         return self._with_dtype(node.inputs[0], node.dtype)
 
     def _emit_select(self, node: Node) -> fx.Node:
-        return self.call(aten.where.self, *self._small_operands(node))
+        return self.call(aten.where.self, *self._unbroadcast_operands(node))
 
     def _emit_reshape(self, node: Node) -> fx.Node:
         return self.call(aten.reshape.default, *self._operands(node), self._shape(node.shape))
@@ -193,7 +193,7 @@ class Emitter:
 
     def _without_wrapping(self, index: Node, size: str) -> fx.Node:
         """`aten.index` counts a negative index from the end. This one is out of range there too."""
-        value, beneath = self._whole(index), index
+        value, beneath = self._value_of(index), index
         while beneath.op in ("reshape", "permute", "broadcast", "slice"):
             beneath = beneath.inputs[0]
         if beneath.op in ("iota", "argsort"):
@@ -226,16 +226,16 @@ class Emitter:
 
     def _emit_loop(self, node: Node, loop: int) -> fx.Node:
         count = len(node.inputs) // 2
-        initial = tuple(self._whole(carried.inputs[0]) for carried in node.inputs[:count])
+        initial = tuple(self._value_of(carried.inputs[0]) for carried in node.inputs[:count])
         outer = dict(self._values)
-        stand_ins = [self.call(aten.alias.default, value) for value in initial]
-        self._values |= zip(node.inputs, stand_ins, strict=False)
+        placeholders = [self.call(aten.alias.default, value) for value in initial]
+        self._values |= zip(node.inputs, placeholders, strict=False)
         with self.sizes.scope():
             self._emit_body(loop)
-            results = [self._whole(value) for value in node.inputs[count:]]
+            results = [self._value_of(value) for value in node.inputs[count:]]
         self._values = outer
         end = self.call(aten.alias.default, initial[0])
-        return extract_loop(self._graph, stand_ins, end, results, self.modules)
+        return extract_loop(self._graph, placeholders, end, results, self.modules)
 
     def _emit_final(self, node: Node, index: int) -> fx.Node:
         return self.call(operator.getitem, *self._operands(node), index)
@@ -267,21 +267,16 @@ class Emitter:
         return self.call(aten.logical_not.default, any_false)
 
     def _emit_matmul(self, node: Node) -> fx.Node:
-        left, right = node.inputs
-        kept = 1 if len(right.shape) == 2 else 2
-        factors = [
-            self._merged(self._with_dtype(left, node.dtype), left.shape, kept),
-            self._with_dtype(right, node.dtype),
-        ]
-        product = self.call(
-            aten.mm.default if kept == 1 else aten.bmm.default, factors[0], self._merged(factors[1], right.shape, kept)
-        )
-        return self._unmerged(product, node, kept)
+        lhs, rhs = node.inputs
+        kept = 1 if len(rhs.shape) == 2 else 2
+        a = self._flattened(self._with_dtype(lhs, node.dtype), lhs.shape, kept)
+        b = self._flattened(self._with_dtype(rhs, node.dtype), rhs.shape, kept)
+        return self._unflattened(self.call(aten.mm.default if kept == 1 else aten.bmm.default, a, b), node, kept)
 
     def _emit_linear(self, node: Node) -> fx.Node:
         x, weight, bias = self._operands(node)
-        return self._unmerged(
-            self.call(aten.addmm.default, bias, self._merged(x, node.inputs[0].shape, 1), weight), node, 1
+        return self._unflattened(
+            self.call(aten.addmm.default, bias, self._flattened(x, node.inputs[0].shape, 1), weight), node, 1
         )
 
     def _emit_gelu(self, node: Node, tanh_approximation: bool) -> fx.Node:

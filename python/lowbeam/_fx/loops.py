@@ -27,11 +27,11 @@ def extract_loop(
 
     def graph_of(nodes: Sequence[fx.Node], outputs: Any) -> fx.Node:
         inner = fx.Graph()
-        twins = {node: inner.placeholder(f"input_{i}") for i, node in enumerate([*carried, *captured])}
+        copies = {node: inner.placeholder(f"input_{i}") for i, node in enumerate([*carried, *captured])}
         for node in nodes:
-            twins[node] = inner.node_copy(node, twins.__getitem__)
+            copies[node] = inner.node_copy(node, copies.__getitem__)
         # The graph of a higher-order operator may not return one of its inputs.
-        inner.output(fx.map_arg(outputs, lambda x: inner.call_function(torch.ops.aten.clone.default, (twins[x],))))
+        inner.output(fx.map_arg(outputs, lambda x: inner.call_function(torch.ops.aten.clone.default, (copies[x],))))
         name = f"loop_graph_{len(modules)}"
         modules[name] = fx.GraphModule(modules, inner)
         return graph.get_attr(name)

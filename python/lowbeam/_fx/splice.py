@@ -52,8 +52,10 @@ def splice(source: Captured, ops: Sequence[Any]) -> fx.GraphModule:
             obstacles.append(str(error))
     if obstacles:
         raise Error("\n".join(dict.fromkeys(obstacles)))
-    if left := {str(node.target) for node in all_nodes(module) if any(is_named(node.target, name) for name in names)}:
-        raise Error(f"{', '.join(sorted(left))} would remain: a replacement needs it, or it is inside a subgraph")
+    if remaining := {
+        str(node.target) for node in all_nodes(module) if any(is_named(node.target, name) for name in names)
+    }:
+        raise Error(f"{', '.join(sorted(remaining))} would remain: a replacement needs it, or it is inside a subgraph")
     module.recompile()
     return module
 
@@ -67,8 +69,8 @@ class _Splicer:
     def __init__(self, source: Captured, graph: fx.Graph, composites: list[str]) -> None:
         self._graph, self._composites, self._device = graph, composites, device_of(source)
         self._cutter = Cutter(source)
-        twins = dict(zip(self._cutter.user_inputs, graph.find_nodes(op="placeholder"), strict=True))
-        self._model_inputs = {node: twins[node] for node in tensor_inputs(source.program)}
+        counterparts = dict(zip(self._cutter.user_inputs, graph.find_nodes(op="placeholder"), strict=True))
+        self._model_inputs = {node: counterparts[node] for node in tensor_inputs(source.program)}
 
     def replace(self, original: fx.Node, node: fx.Node) -> None:
         """`original` is the node's twin in the exported program, whose names the records use."""

@@ -78,7 +78,7 @@ class Follower:
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with self.variants.lock:
-            if self._in_pytorch and self._in_pytorch.get(form_of(args, kwargs)) == self._set_up():
+            if self._in_pytorch and self._in_pytorch.get(form_of(args, kwargs)) == self._configuration():
                 return self.in_pytorch(args, kwargs)
             try:
                 result = self.variants.call(
@@ -93,7 +93,7 @@ class Follower:
             else:
                 self._warm_ups = 0
                 return result
-            return self._call_despite(failure, args, kwargs)
+            return self._fall_back(failure, args, kwargs)
 
     def in_pytorch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._around_submodules(partial(self._call, *args, **kwargs))
@@ -108,7 +108,7 @@ class Follower:
                     if other.guard.state and not other.guard.state.watch.is_unchanged():
                         other.guard.state = None
 
-    def _call_despite(self, failure: Error, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _fall_back(self, failure: Error, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """An effect may be a cache that only the first call fills. So PyTorch makes this call, and a trace follows."""
         form, result = form_of(args, kwargs), None
         if isinstance(failure, SideEffect) and str(failure).startswith("changes") and str(failure) != CHANGES_ARGUMENTS:
@@ -131,14 +131,14 @@ class Follower:
             f"lowbeam runs the Python code of {name} in PyTorch, and compiles the submodules that it calls: {cause}"
         )
         warnings.warn(message, FallbackWarning, stacklevel=2)
-        self._in_pytorch[form], self._warm_ups = self._set_up(), 0
+        self._in_pytorch[form], self._warm_ups = self._configuration(), 0
         return result
 
-    def _set_up(self) -> list[Any]:
+    def _configuration(self) -> list[Any]:
         """The submodules, their switches and their hooks. When these change, the module may compile after all."""
         parts = list(self._module.modules())
-        switches = [[(k, v) for k, v in vars(part).items() if type(v) is bool or k == "forward"] for part in parts]
-        return [parts, switches, list(map(_torch_private.hooks_of, parts))]
+        flags = [[(k, v) for k, v in vars(part).items() if type(v) is bool or k == "forward"] for part in parts]
+        return [parts, flags, list(map(_torch_private.hooks_of, parts))]
 
     def _example(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Example:
         try:
@@ -179,7 +179,7 @@ class Follower:
             recorder, placement = self._trace(example, sizes, slots)
             roots = recorder.roots() | {constant.name: constant.value for constant in example.constants}
             guard = Guard(recorder, roots, placement.source.weights(), slots)
-            self._code |= {id(ran.code): ran for ran in recorder.code}
+            self._code |= {id(function.code): function for function in recorder.code}
             self._varying_attributes()
         return _GuardedVariant(Variant(placement, example, guard.check().weights, self._options), guard, recorder)
 

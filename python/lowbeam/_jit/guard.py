@@ -69,14 +69,14 @@ class Guard:
         read = {numbers[key] for key in recorder.tensors.with_values_read() if key in numbers}
         self._constant = sorted(read | (real - set(self._weights.values())))
         self._values = self._values_of(snapshot)
-        self.state: State | None = self._judged(snapshot)
+        self.state: State | None = self._state_of(snapshot)
 
     def check(self) -> State:
         """Raises `Mismatch` if the program does not fit the module as it is now."""
         state = self.state
         if state is None or not state.watch.is_unchanged():
             with tracing_alone():  # another thread's trace may have put fake tensors there for the moment
-                state = self.state = self._judged(self._snapshot())
+                state = self.state = self._state_of(self._snapshot())
         if state.difference:
             raise Mismatch(state.difference)
         if self._layouts_of(state.snapshot) != self._layouts:
@@ -96,10 +96,10 @@ class Guard:
                 state.watch.accept(holder.target)
         state.weights = self._weights_of(snapshot)
 
-    def _judged(self, snapshot: Snapshot) -> State:
+    def _state_of(self, snapshot: Snapshot) -> State:
         state = State(snapshot)
         if snapshot.description != self._description:
-            state.difference = f"something in {snapshot.place_of_difference(self._description)} has changed"
+            state.difference = f"something in {snapshot.path_of_difference(self._description)} has changed"
         elif changed := [n for n, value in self._floats.items() if repr(snapshot.floats[n][1]) != value]:
             state.difference = f"{snapshot.floats[changed[0]][0].path()} has changed"
         else:

@@ -12,7 +12,7 @@ from torch import fx
 from lowbeam import _torch_private
 
 _SIZE_QUERIES = ("aten.sym_size", "aten.sym_numel", "aten.sym_stride", "aten.sym_storage_offset")
-_FILTERING = ("aten.conv", "aten._conv", "aten.lstm", "aten.gru", "aten.rnn")
+_CONVOLUTIONS_AND_RNNS = ("aten.conv", "aten._conv", "aten.lstm", "aten.gru", "aten.rnn")
 _ASSERTIONS = ("aten._assert", "aten.sym_constrain_range")
 
 
@@ -86,7 +86,7 @@ def is_prepared(weight: fx.Node, computed: set[fx.Node]) -> bool:
         if viewed_by(user) is weight:
             if is_prepared(user, computed):
                 return True
-        elif user not in computed or str(user.target).startswith(_FILTERING):
+        elif user not in computed or str(user.target).startswith(_CONVOLUTIONS_AND_RNNS):
             return True
     return False
 

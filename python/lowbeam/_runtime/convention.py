@@ -38,7 +38,7 @@ class CallingConvention:
         contiguous = dict(record.get("contiguous", {}))
         self._contiguous = [(i, name, contiguous[name]) for i, name, _ in self.graph_inputs if name in contiguous]
         self._kept_alive = constants_among(leaf.get("value") for leaf in (*self.inputs, *self._outputs))
-        self._gives_only_tensors = all(leaf["kind"] == "tensor" for leaf in self._outputs)
+        self._returns_only_tensors = all(leaf["kind"] == "tensor" for leaf in self._outputs)
         self.output = Structure.parse(record["output_spec"])
         if (positional.leaf_count() + keywords.leaf_count(), self.output.leaf_count()) != (
             len(self.inputs),
@@ -73,7 +73,7 @@ class CallingConvention:
 
     def outputs(self, arrays: list[Any]) -> list[Any]:
         """The leaves of the result, from an engine's outputs."""
-        return arrays if self._gives_only_tensors else self.result_leaves(arrays, lambda x: x.item(), _as_complex)
+        return arrays if self._returns_only_tensors else self.result_leaves(arrays, lambda x: x.item(), _as_complex)
 
     def result(self, leaves: Iterable[Any], objects: Objects | None) -> Any:
         outcome = self.output.build(iter(leaves))

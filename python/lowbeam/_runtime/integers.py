@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-_OTHER_DTYPES = {"bool": ("uint8", "int8", "int16", "int32", "int64"), "int32": ("int64",), "int64": ("int32",)}
+_CONVERTIBLE_FROM = {"bool": ("uint8", "int8", "int16", "int32", "int64"), "int32": ("int64",), "int64": ("int32",)}
 
 
 def converted(value: Any, dtype: str) -> Any:
     """The same numbers in `dtype`. It is `value` itself if that has no dtype to convert, or a number does not fit."""
-    if str(getattr(value, "dtype", "")).removeprefix("torch.") not in _OTHER_DTYPES.get(dtype, ()):
+    if str(getattr(value, "dtype", "")).removeprefix("torch.") not in _CONVERTIBLE_FROM.get(dtype, ()):
         return value
     is_numpy = isinstance(value, np.ndarray | np.generic)
     result = value.astype(dtype) if is_numpy else value.to(getattr(sys.modules["torch"], dtype))

@@ -39,7 +39,7 @@ class Constant:
 _constant_of: WeakValueDictionary[tuple[type, Any], Constant] = WeakValueDictionary()
 _constant_named: WeakValueDictionary[str, Constant] = WeakValueDictionary()
 # An engine file that is loaded later may name a class, so these stay.
-_lasting: list[Constant] = []
+_permanent_constants: list[Constant] = []
 
 
 class Objects:
@@ -59,7 +59,7 @@ class Objects:
             return value
         if (container := _map_container(value, self.pack)) is not None:
             return container
-        if _is_traced(value):
+        if _is_tensor_or_symbolic(value):
             _plain_types.add(type(value))
             return value
         if isinstance(value, np.generic):
@@ -83,11 +83,11 @@ class Objects:
             container = _map_container(value, self.unpack)
             return value if container is None else container
         name, _, number = value[_CLASS_KEY].removeprefix(_CLASS).rpartition(" ")
-        made: Any = object.__new__(cls) if isinstance(cls := _named(name), type) else {}
-        self._add(number, made)
-        attributes = made if type(made) is dict else vars(made)
+        instance: Any = object.__new__(cls) if isinstance(cls := _named(name), type) else {}
+        self._add(number, instance)
+        attributes = instance if type(instance) is dict else vars(instance)
         attributes.update({key: self.unpack(item) for key, item in value.items() if key != _CLASS_KEY})
-        return made
+        return instance
 
     def packed_outcome(self, call: Callable[[], Any]) -> Any:
         """The result of the call, with what it did to the objects that are known so far."""
@@ -134,7 +134,7 @@ def is_packed_object(value: object) -> bool:
     return type(value) is dict and _CLASS_KEY in value
 
 
-def _is_traced(value: object) -> bool:
+def _is_tensor_or_symbolic(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool)
 
@@ -175,7 +175,7 @@ def _constant_for(value: Any) -> Constant:
         name += "'"
     _constant_of[key] = _constant_named[name] = constant = Constant(name, value)
     if isinstance(value, type | enum.Enum) or type(value).__module__ == "torch":
-        _lasting.append(constant)
+        _permanent_constants.append(constant)
     return constant
 
 

@@ -41,16 +41,16 @@ class Structure:
     def leaf_count(self) -> int:
         return 1 if self.kind is None else sum(child.leaf_count() for child in self.children)
 
-    def flatten(self, value: Any, place: str, leaves: list[Any]) -> None:
+    def flatten(self, value: Any, path: str, leaves: list[Any]) -> None:
         """Appends the leaves of `value`, which errors call `place`."""
         if self.kind is None:
             leaves.append(value)
             return
-        for child, (key, item) in zip(self.children, self._items(value, place), strict=True):
+        for child, (key, item) in zip(self.children, self._items(value, path), strict=True):
             if child.kind is None:
                 leaves.append(item)
             else:
-                child.flatten(item, f"{place}[{key!r}]", leaves)
+                child.flatten(item, f"{path}[{key!r}]", leaves)
 
     def build(self, leaves: Iterator[Any]) -> Any:
         """A class that is not registered in this process becomes a dict if its fields have names, else a tuple."""
@@ -64,9 +64,9 @@ class Structure:
         if self.kind in _SEQUENCES:
             return _SEQUENCES[self.kind](children)
         if cls := _registered_class(self.kind):
-            from lowbeam._torch_private import put_together
+            from lowbeam._torch_private import unflatten_node
 
-            return put_together(cls, children, self.context)
+            return unflatten_node(cls, children, self.context)
         return dict(zip(self.context, children, strict=True)) if self._has_keys() else tuple(children)
 
     def _has_keys(self) -> bool:
@@ -75,25 +75,25 @@ class Structure:
         keys = self.context
         return isinstance(keys, list) and len(keys) == len(self.children) and all(isinstance(k, str) for k in keys)
 
-    def _items(self, value: Any, place: str) -> list[tuple[Any, Any]]:
+    def _items(self, value: Any, path: str) -> list[tuple[Any, Any]]:
         if self.kind in _SEQUENCES and type(value) in (tuple, list) and len(value) == len(self.children):
             return list(enumerate(value))
         if (type(value) is dict and self.kind in _MAPPINGS) or (isinstance(value, Mapping) and self._has_keys()):
             if list(value) == self.context:
                 return list(value.items())
             if set(value) != set(self.context):
-                raise Mismatch(f"{place} has the keys {list(value)}, but the model was exported with {self.context}")
+                raise Mismatch(f"{path} has the keys {list(value)}, but the model was exported with {self.context}")
             return [(key, value[key]) for key in self.context]
         if self.kind not in _SEQUENCES | _MAPPINGS and type(value) is _registered_class(self.kind):
-            from lowbeam._torch_private import take_apart
+            from lowbeam._torch_private import flatten_node
 
-            value, context = take_apart(value)
+            value, context = flatten_node(value)
             if json.loads(json.dumps(context, default=str)) != self.context:
-                raise Mismatch(f"{place} has the fields {context}, but the model was exported with {self.context}")
+                raise Mismatch(f"{path} has the fields {context}, but the model was exported with {self.context}")
         elif not isinstance(value, tuple | list) or self._has_keys():
-            raise Mismatch(f"{place} is {type(value).__name__}, but the model was exported with {self.kind} there")
+            raise Mismatch(f"{path} is {type(value).__name__}, but the model was exported with {self.kind} there")
         if len(value) != len(self.children):
-            raise Mismatch(f"{place} has {len(value)} items, but the model was exported with {len(self.children)}")
+            raise Mismatch(f"{path} has {len(value)} items, but the model was exported with {len(self.children)}")
         return list(enumerate(value))
 
 

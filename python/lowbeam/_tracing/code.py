@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from torch.compiler import is_dynamo_compiling
 
-_TOOLS = {"lowbeam", "mpmath", "numpy", "sympy", "torch"} | sys.stdlib_module_names
+_UNTRACKED_PACKAGES = {"lowbeam", "mpmath", "numpy", "sympy", "torch"} | sys.stdlib_module_names
 _MODULE_BASE = "torch.nn.modules.module"
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 # These reach attributes without naming them.
@@ -26,15 +26,17 @@ class Code(NamedTuple):
     namespace: dict[str, Any]
 
 
-def is_followed(module_name: object) -> bool:
+def is_tracked(module_name: object) -> bool:
     """Whether the state of this Python module can be a model's. That of PyTorch's layers can."""
     name = str(module_name)
-    return name.partition(".")[0] not in _TOOLS or name.startswith(("torch.nn.", "torch.ao.", "torch.distributions."))
+    return name.partition(".")[0] not in _UNTRACKED_PACKAGES or name.startswith(
+        ("torch.nn.", "torch.ao.", "torch.distributions.")
+    )
 
 
 def is_installed(namespace: Mapping[str, Any]) -> bool:
     path = str(namespace.get("__file__"))
-    return "site-packages" in path or "dist-packages" in path or not is_followed(namespace.get("__name__"))
+    return "site-packages" in path or "dist-packages" in path or not is_tracked(namespace.get("__name__"))
 
 
 class Names(NamedTuple):
@@ -74,19 +76,21 @@ class AttributeUses:
     def __init__(self) -> None:
         self._read: set[str] = set()
         self._assigned: set[str] = set()
-        self._is_any = False
-        self._reflecting: set[str] = set()
+        self._reaches_everything = False
+        self._reflecting_modules: set[str] = set()
         """The Python modules in which some method goes through `self.__dict__`."""
 
-    def add(self, ran: Code) -> None:
-        names, module = names_in(ran.code), str(ran.namespace.get("__name__"))
+    def add(self, function: Code) -> None:
+        names, module = names_in(function.code), str(function.namespace.get("__name__"))
         self._read.update(names.any)
         self._assigned.update(names.assigned)
         if module == _MODULE_BASE:  # it looks into `__dict__` only for its own tables
             return
-        self._is_any |= "any" in names.reflected or not is_followed(module)  # Dynamo reads code without running it
+        self._reaches_everything |= "any" in names.reflected or not is_tracked(
+            module
+        )  # Dynamo reads code without running it
         if "self" in names.reflected:
-            self._reflecting.add(module)
+            self._reflecting_modules.add(module)
 
     def may_read(self, cls: type, name: Any) -> bool:
         return name in self._read or name in _MODULE_TABLES or str(name).startswith("__") or self._reaches_all_of(cls)
@@ -95,12 +99,12 @@ class AttributeUses:
         return name in self._assigned or self._reaches_all_of(cls)
 
     def _reaches_all_of(self, cls: type) -> bool:
-        return self._is_any or any(base.__module__ in self._reflecting for base in cls.__mro__)
+        return self._reaches_everything or any(base.__module__ in self._reflecting_modules for base in cls.__mro__)
 
-    def noting_builtins(self) -> dict[str, Callable[..., Any]]:
+    def recording_builtins(self) -> dict[str, Callable[..., Any]]:
         """For code to use in place of the builtins that take an attribute's name."""
 
-        def noting(builtin: Callable[..., Any], *tables: set[str]) -> Callable[..., Any]:
+        def recording(builtin: Callable[..., Any], *tables: set[str]) -> Callable[..., Any]:
             def call(target: Any, name: str, *more: Any) -> Any:
                 if not is_dynamo_compiling():
                     for table in tables:
@@ -109,5 +113,5 @@ class AttributeUses:
 
             return call
 
-        readers = {function.__name__: noting(function, self._read) for function in (getattr, hasattr)}
-        return readers | {each.__name__: noting(each, self._read, self._assigned) for each in (setattr, delattr)}
+        readers = {each.__name__: recording(each, self._read) for each in (getattr, hasattr)}
+        return readers | {each.__name__: recording(each, self._read, self._assigned) for each in (setattr, delattr)}

@@ -40,12 +40,13 @@ def depends_on_earlier_calls(module: torch.nn.Module, example: Example, recorder
         logger.debug("the model does not run eagerly:", exc_info=error)
         return False
     with recorder.undoing():
-        left = _copies_of_buffers(module)
+        used_buffers = _copies_of_buffers(module)
         try:
-            call(list(map(_other_than, example.leaves)), left)
+            call(list(map(_perturbed, example.leaves)), used_buffers)
             fresh, between = _copies_of_buffers(module), recorder.snapshot()
             later = call(
-                example.leaves, {n: x if x.shape == left.get(n, x).shape else left[n] for n, x in fresh.items()}
+                example.leaves,
+                {n: x if x.shape == used_buffers.get(n, x).shape else used_buffers[n] for n, x in fresh.items()},
             )
         except Exception as error:
             logger.debug("the model does not run twice:", exc_info=error)
@@ -53,7 +54,7 @@ def depends_on_earlier_calls(module: torch.nn.Module, example: Example, recorder
         return recorder.counts_calls(between) or len(later) != len(first) or not all(map(are_close, later, first))
 
 
-def _other_than(leaf: Any) -> Any:
+def _perturbed(leaf: Any) -> Any:
     """Floats stay within their range, and ids, masks and lengths as they are, so that the model still takes them."""
     return leaf.flip(-1) * 0.75 if torch.is_tensor(leaf) and leaf.is_floating_point() and leaf.dim() else leaf
 
@@ -76,6 +77,6 @@ def are_close(actual: Any, expected: Any) -> bool:
         return False
     if not expected.is_floating_point() or expected.numel() == 0:
         return torch.equal(actual, expected)
-    share = max(1e-4, 8 * torch.finfo(expected.dtype).eps)
+    tolerance = max(1e-4, 8 * torch.finfo(expected.dtype).eps)
     typical = float(expected.nan_to_num(0, 0, 0).abs().median())
-    return torch.allclose(actual, expected, share, share * typical, equal_nan=True)
+    return torch.allclose(actual, expected, tolerance, tolerance * typical, equal_nan=True)

@@ -17,6 +17,9 @@ from lowbeam._runtime.objects import Constant, Objects
 
 Parameter = inspect.Parameter
 
+LeafAxis = tuple[int, int]
+"""Identifies a size of a call: the index of a leaf, and one of its axes."""
+
 
 @dataclass(frozen=True)
 class Example:
@@ -42,7 +45,7 @@ class Example:
             signature.bind(*args, **(kwargs or {}))
         except TypeError as error:
             raise Error(f"the example does not fit {type(module).__name__}.forward: {error}") from None
-        given = {**dict(zip(_positions(signature), args, strict=False)), **(kwargs or {})}
+        given = {**dict(zip(_positional_names(signature), args, strict=False)), **(kwargs or {})}
         objects = Objects()
         example = Example(signature, objects.pack(given), len(args), objects.constants)
         return example.with_leaves([torch.tensor(x) if isinstance(x, np.ndarray) else x for x in example.leaves])
@@ -78,7 +81,7 @@ def resized(tensor: torch.Tensor, lengths: Mapping[int, int]) -> torch.Tensor:
     return tensor
 
 
-def _positions(signature: inspect.Signature) -> Iterator[str]:
+def _positional_names(signature: inspect.Signature) -> Iterator[str]:
     for name, parameter in signature.parameters.items():
         if parameter.kind == Parameter.VAR_POSITIONAL:
             yield from (f"{name}_{index}" for index in range(2**31))

@@ -17,7 +17,7 @@ from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.decompositions import with_registered
 from lowbeam._tracing.dynamic_shapes import Axes, Size, shape_of
 from lowbeam._tracing.eagerly import depends_on_earlier_calls, run_eagerly
-from lowbeam._tracing.example import Example, resized
+from lowbeam._tracing.example import Example, LeafAxis, resized
 from lowbeam._tracing.recorder import Recorder, SideEffect
 from lowbeam._tracing.recurrent import any_number_of_steps
 from lowbeam._tracing.size_one import Branch, branches_that_matter
@@ -38,14 +38,14 @@ def export(
 
 def small_sizes(example: Example, sizes: list[Axes]) -> int:
     """How many of the dynamic ones are too small to be traced as they are."""
-    return sum(len(_growth(leaf, axes)) for leaf, axes in zip(example.leaves, sizes, strict=True))
+    return sum(len(_padded_lengths(leaf, axes)) for leaf, axes in zip(example.leaves, sizes, strict=True))
 
 
 class _Export:
     def __init__(self, module: torch.nn.Module, example: Example, sizes: list[Axes], recorder: Recorder | None) -> None:
         self._example, self._sizes, self._recorder = example, sizes, recorder
         self._tracee = Tracee(module, example, sizes, recorder)
-        self._seen = self._tracee.observations
+        self._observations = self._tracee.observations
         self._guards: list[str] = []
         self._notes: list[str] = []
 
@@ -58,12 +58,12 @@ class _Export:
             self._check_effects(module)
             eager = partial(self._run_eagerly, module)
             with self._tracee.undoing():  # the program too may write to the module's own tensors
-                branches = list(branches_that_matter(eager, program, self._example, self._seen))
+                branches = list(branches_that_matter(eager, program, self._example, self._observations))
             for branch in branches if is_guarded else ():
                 self._rule_out(branch)
         names = _torch_private.size_names(program)
-        for place, size in self._dynamic():
-            if size.name and place in self._seen.sizes and (symbol := self._traced(place)).is_symbol:
+        for leaf_axis, size in self._dynamic_sizes():
+            if size.name and leaf_axis in self._observations.sizes and (symbol := self._traced(leaf_axis)).is_symbol:
                 names.setdefault(str(symbol), size.name)
         samples = [
             _as_tensor(leaf) if axes else leaf for leaf, axes in zip(self._example.leaves, self._sizes, strict=True)
@@ -84,46 +84,48 @@ class _Export:
         if recorder and recorder.effects and depends_on_earlier_calls(module, self._example, recorder):
             raise _refusal_of(f"{recorder.effects[0]}, and so answers a second call differently")
 
-    def _dynamic(self) -> Iterator[tuple[tuple[int, int], Size]]:
+    def _dynamic_sizes(self) -> Iterator[tuple[LeafAxis, Size]]:
         """The axes of tensors and the ints, by leaf and axis. A float is no size: it is traced as a tensor."""
         for index, axes in enumerate(self._sizes):
             if type(self._example.leaves[index]) is not float:
                 yield from (((index, axis), size) for axis, size in axes.items())
 
-    def _length(self, place: tuple[int, int]) -> int:
-        return int(shape_of(self._example.leaves[place[0]])[place[1]])
+    def _length(self, leaf_axis: LeafAxis) -> int:
+        return int(shape_of(self._example.leaves[leaf_axis[0]])[leaf_axis[1]])
 
-    def _traced(self, place: tuple[int, int]) -> Any:
-        return _torch_private.expression_of(self._seen.sizes[place])
+    def _traced(self, leaf_axis: LeafAxis) -> Any:
+        return _torch_private.expression_of(self._observations.sizes[leaf_axis])
 
-    def _describe(self, place: tuple[int, int]) -> str:
-        index, axis = place
+    def _describe(self, leaf_axis: LeafAxis) -> str:
+        index, axis = leaf_axis
         where, name = self._example.places[index], self._sizes[index][axis].name
         where = f"axis {axis} of {where}" if torch.is_tensor(self._example.leaves[index]) else where
         return f"{name!r} ({where})" if name else where
 
-    def _in_guard(self, place: tuple[int, int]) -> str:
-        index, axis = place
+    def _guard_source(self, leaf_axis: LeafAxis) -> str:
+        index, axis = leaf_axis
         return f"L['flat_args_{index}']" + (f".size()[{axis}]" if torch.is_tensor(self._example.leaves[index]) else "")
 
     def _check_example(self) -> None:
-        first_of: dict[str, tuple[int, int]] = {}
-        for place, size in self._dynamic():
-            length = self._length(place)
-            if size.name and length != self._length(first := first_of.setdefault(size.name, place)):
+        first_of: dict[str, LeafAxis] = {}
+        for leaf_axis, size in self._dynamic_sizes():
+            length = self._length(leaf_axis)
+            if size.name and length != self._length(first := first_of.setdefault(size.name, leaf_axis)):
                 raise Error(
-                    f"in the example {self._describe(first)} is {self._length(first)}, but {self._describe(place)} is "
+                    f"in the example {self._describe(first)} is {self._length(first)}, but {self._describe(leaf_axis)} is "
                     f"{length}; sizes with one name must be equal"
                 )
             if (size.max is not None and length > size.max) or (size.min is not None and 2 < size.min > length):
-                raise Error(f"in the example {self._describe(place)} is {length}, which is outside its range")
+                raise Error(f"in the example {self._describe(leaf_axis)} is {length}, which is outside its range")
 
     def _trace(self, module: torch.nn.Module) -> ExportedProgram:
         pairs = list(zip(self._example.leaves, self._sizes, strict=True))
-        traced = self._example.with_leaves([_stand_in(leaf, axes) for leaf, axes in pairs])
-        shapes = _torch_private.shapes_for(traced.arguments, [_for_pytorch(leaf, axes) for leaf, axes in pairs])
+        traced = self._example.with_leaves([_placeholder(leaf, axes) for leaf, axes in pairs])
+        shapes = _torch_private.shapes_for(
+            traced.arguments, [_dynamic_shapes_entry(leaf, axes) for leaf, axes in pairs]
+        )
         # Only a `Dim` makes PyTorch refuse guards. Otherwise they are better than assertions, as they simplify sizes.
-        has_dims = any(size.dim for _, size in self._dynamic())
+        has_dims = any(size.dim for _, size in self._dynamic_sizes())
         try:
             with any_number_of_steps(), self._tracee.exporting():
                 return torch.export.export(
@@ -137,33 +139,35 @@ class _Export:
             if self._recorder and (effect := self._recorder.refusal):
                 raise (SideEffect(effect) if self._recorder.call else _refusal_of(effect)) from None
             remedy = "give an example whose dynamic sizes are all 2 or more"
-            is_grown = small_sizes(self._example, self._sizes) > 0
-            raise failures.explained(self._tracee.error or error, remedy if is_grown else None) from None
+            is_padded = small_sizes(self._example, self._sizes) > 0
+            raise failures.explained(self._tracee.error or error, remedy if is_padded else None) from None
 
     def _check_ranges(self, program: ExportedProgram) -> None:
-        for place, size in self._dynamic():
-            if place not in self._seen.sizes or (traced := self._traced(place)).is_number:
-                line = self._seen.fixed_at.get(self._seen.symbols.get(place))
-                fixed = int(self._traced(place)) if place in self._seen.sizes else self._length(place)
-                cause = f"{self._describe(place)} is dynamic, but the model works only where it is {fixed}"
-                if size.must_vary or fixed != self._length(place):
+        for leaf_axis, size in self._dynamic_sizes():
+            if leaf_axis not in self._observations.sizes or (traced := self._traced(leaf_axis)).is_number:
+                line = self._observations.specialized_at.get(self._observations.symbols.get(leaf_axis))
+                fixed = (
+                    int(self._traced(leaf_axis)) if leaf_axis in self._observations.sizes else self._length(leaf_axis)
+                )
+                cause = f"{self._describe(leaf_axis)} is dynamic, but the model works only where it is {fixed}"
+                if size.must_vary or fixed != self._length(leaf_axis):
                     raise failures.refusal(
                         cause, line, "leave it out of dynamic_shapes, or make this code take any size"
                     )
                 logger.debug("%s, at %s", cause, line)
                 continue
             if size.min and size.min <= 2 and not size.dim:
-                self._guards.append(f"{self._in_guard(place)} >= {min(size.min, self._length(place))}")
+                self._guards.append(f"{self._guard_source(leaf_axis)} >= {min(size.min, self._length(leaf_axis))}")
             found = program.range_constraints.get(traced)
             if size.max is not None and found is not None and found.upper < size.max:
-                self._notes.append(f"the model takes {self._describe(place)} up to {found.upper}, not {size.max}")
+                self._notes.append(f"the model takes {self._describe(leaf_axis)} up to {found.upper}, not {size.max}")
 
     def _rule_out(self, branch: Branch) -> None:
-        cause = f"the model takes another path when {' and '.join(map(self._describe, branch.places))} is 1"
+        cause = f"the model takes another path when {' and '.join(map(self._describe, branch.leaf_axes))} is 1"
         remedy = "use lowbeam.optimize, which compiles each path that a call takes"
-        if branch.is_known_to_differ and all(self._length(place) == 1 for place in branch.places):
+        if branch.is_known_to_differ and all(self._length(leaf_axis) == 1 for leaf_axis in branch.leaf_axes):
             raise failures.refusal(cause, branch.line, remedy)
-        self._guards.append(" or ".join(f"{self._in_guard(place)} != 1" for place in branch.places))
+        self._guards.append(" or ".join(f"{self._guard_source(leaf_axis)} != 1" for leaf_axis in branch.leaf_axes))
         if branch.may_be_reached:
             self._notes.append(f"{cause}, at {branch.line}, so that size will be refused; {remedy}")
 
@@ -175,28 +179,28 @@ def _refusal_of(effect: str) -> Error:
     )
 
 
-def _growth(leaf: Any, axes: Axes) -> dict[int, int]:
+def _padded_lengths(leaf: Any, axes: Axes) -> dict[int, int]:
     """PyTorch fixes any size that is 0 or 1 in the example. These lengths are the least that it leaves dynamic."""
-    least = {}
+    min_lengths = {}
     for axis, size in axes.items() if torch.is_tensor(leaf) else ():
         derivation = _torch_private.dim_derivation(size.dim)
-        least[axis] = max(derivation[1](2), 2) if derivation else 2
-    return {axis: length for axis, length in least.items() if leaf.size(axis) < length}
+        min_lengths[axis] = max(derivation[1](2), 2) if derivation else 2
+    return {axis: length for axis, length in min_lengths.items() if leaf.size(axis) < length}
 
 
 def _as_tensor(leaf: Any) -> Any:
     return torch.tensor(leaf, dtype=torch.float64) if type(leaf) is float else leaf
 
 
-def _stand_in(leaf: Any, axes: Axes) -> Any:
+def _placeholder(leaf: Any, axes: Axes) -> Any:
     """A tensor of its own, since PyTorch makes one input of a tensor that is passed twice. Values do not matter."""
     if not torch.is_tensor(leaf):
         return _as_tensor(leaf) if axes else leaf
-    leaf = resized(leaf.detach(), _growth(leaf, axes))
+    leaf = resized(leaf.detach(), _padded_lengths(leaf, axes))
     return leaf.new_empty_strided(leaf.shape, leaf.stride()) if leaf.layout == torch.strided else leaf
 
 
-def _for_pytorch(leaf: Any, axes: Axes) -> Any:
+def _dynamic_shapes_entry(leaf: Any, axes: Axes) -> Any:
     hint: Any = Dim.AUTO
     dims = {axis: size.dim or hint(min=size.min, max=size.max) for axis, size in axes.items()}
     return dims if torch.is_tensor(leaf) else dims.get(0) if type(leaf) is int else None

@@ -15,7 +15,7 @@ from lowbeam._native import Error
 from lowbeam._progress import logger
 
 _LIBRARIES = {"lowbeam", "mpmath", "sympy", "torch"} | sys.stdlib_module_names
-_LONGEST_SUMMARY = 300
+_MAX_SUMMARY_LENGTH = 300
 
 # By a part of the name or the message of what PyTorch raises.
 _REMEDIES = {
@@ -27,15 +27,17 @@ _REMEDIES = {
     ("no fake impl", "register_fake"): "give the operator a definition with lowbeam.register_decomposition",
     ("Constraints violated",): "name the sizes with plain strings, and tracing will find their ranges and relations",
 }
-_LAST_REMEDY = "check that the model runs on this example in eager PyTorch"
+_DEFAULT_REMEDY = "check that the model runs on this example in eager PyTorch"
 
 
 def explained(error: BaseException, remedy: str | None = None) -> Error:
     logger.debug("torch.export raised this:", exc_info=error)
     description = f"{type(error).__name__} {error}"
-    known = next((text for signs, text in _REMEDIES.items() if any(sign in description for sign in signs)), None)
-    line = line_among(reversed(list(traceback.walk_tb(error.__traceback__))))
-    return refusal(summary_of(error), line, known or remedy or _LAST_REMEDY)
+    known = next(
+        (text for fragments, text in _REMEDIES.items() if any(fragment in description for fragment in fragments)), None
+    )
+    line = first_model_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+    return refusal(summary_of(error), line, known or remedy or _DEFAULT_REMEDY)
 
 
 def refusal(cause: str, line: str | None, remedy: str) -> Error:
@@ -48,17 +50,17 @@ def summary_of(error: BaseException) -> str:
         return "what the code does next depends on a tensor's values"
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
     summary = lines[1].removeprefix("- ") if lines[0].startswith("Constraints violated") and lines[1:] else lines[0]
-    return summary if len(summary) <= _LONGEST_SUMMARY else summary[:_LONGEST_SUMMARY] + "..."
+    return summary if len(summary) <= _MAX_SUMMARY_LENGTH else summary[:_MAX_SUMMARY_LENGTH] + "..."
 
 
-def is_of_the_model(frame: FrameType) -> bool:
+def is_model_code(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
 
 
-def line_among(frames: Iterable[tuple[FrameType, int]]) -> str | None:
+def first_model_line(frames: Iterable[tuple[FrameType, int]]) -> str | None:
     """The first that is the model's own code, going outwards."""
     for frame, number in frames:
-        if is_of_the_model(frame):
+        if is_model_code(frame):
             path = frame.f_code.co_filename
             code = linecache.getline(path, number).strip()
             return f"{os.path.basename(path)}:{number}, in {frame.f_code.co_name}" + (f": {code}" if code else "")
@@ -75,13 +77,13 @@ def quiet_pytorch() -> Iterator[None]:
     )
     loggers = [] if logger.isEnabledFor(logging.DEBUG) else [logging.getLogger(name) for name in names]
 
-    def is_asked_for(record: logging.LogRecord) -> bool:
+    def is_below_warning(record: logging.LogRecord) -> bool:
         return record.levelno < logging.WARNING
 
     for noisy in loggers:
-        noisy.addFilter(is_asked_for)
+        noisy.addFilter(is_below_warning)
     try:
         yield
     finally:
         for noisy in loggers:
-            noisy.removeFilter(is_asked_for)
+            noisy.removeFilter(is_below_warning)

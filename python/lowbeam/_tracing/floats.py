@@ -40,7 +40,7 @@ class Conditions:
         return self._last[1]
 
     @contextlib.contextmanager
-    def gathered(self, traced: dict[int, torch.SymFloat], example: Sequence[Any]) -> Iterator[None]:
+    def recording(self, traced: dict[int, torch.SymFloat], example: Sequence[Any]) -> Iterator[None]:
         """From the trace, in which these floats stand for the example's leaves of the same index."""
         self._symbols = {_torch_private.expression_of(value): index for index, value in traced.items()}
         self._examples = {symbol: example[index] for symbol, index in self._symbols.items()}

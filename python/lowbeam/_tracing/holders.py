@@ -56,11 +56,13 @@ class Slot(NamedTuple):
 class Holder:
     """It remembers the entries that it had when it was made, and can go back to them."""
 
-    __slots__ = ("entries", "is_of_library", "slot", "target")
+    __slots__ = ("belongs_to_library", "entries", "slot", "target")
 
-    def __init__(self, target: Any, slot: Slot, is_of_library: bool = False) -> None:
+    def __init__(self, target: Any, slot: Slot, belongs_to_library: bool = False) -> None:
         self.target, self.slot = target, slot
-        self.is_of_library: bool = is_of_library or (slot.holder is not None and slot.holder.is_of_library)
+        self.belongs_to_library: bool = belongs_to_library or (
+            slot.holder is not None and slot.holder.belongs_to_library
+        )
         """Whether it was found through the globals or the classes of an installed package."""
         self.entries = self.read()
 
@@ -160,9 +162,9 @@ class Attributes(Holder):
 
     __slots__ = ("names",)
 
-    def __init__(self, target: Any, slot: Slot, names: Iterable[str], is_of_library: bool = False) -> None:
+    def __init__(self, target: Any, slot: Slot, names: Iterable[str], belongs_to_library: bool = False) -> None:
         self.names = tuple(names)
-        super().__init__(target, slot, is_of_library)
+        super().__init__(target, slot, belongs_to_library)
 
     def read(self) -> dict[Any, Any]:
         return {name: getattr(self.target, name, MISSING) for name in self.names}
@@ -214,7 +216,7 @@ class Value(Holder):
         return [] if now == self.entries else [None]
 
 
-def as_whole(target: Any, slot: Slot) -> Value | None:
+def value_holder(target: Any, slot: Slot) -> Value | None:
     """None unless it is a set or a buffer of numbers."""
     cls = type(target)
     if issubclass(cls, set):

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from lowbeam import _native, _torch_private
-from lowbeam._tracing.code import Code, is_followed, is_installed
+from lowbeam._tracing.code import Code, is_installed, is_tracked
 from lowbeam._tracing.snapshot import Snapshot
 
 _IMPURE_MODULES = {"queue", "random", "secrets", "shutil", "socket", "subprocess", "threading", "uuid"}
@@ -33,7 +33,7 @@ class Observer:
         builtins: dict[str, Any],
     ) -> None:
         """`on_code` hears of each function just before it first runs. That uses the `builtins` in place of Python's."""
-        self._add, self._snapshot, self._note_effect, self._builtins = on_code, snapshot, note_effect, builtins
+        self._on_new_code, self._snapshot, self._note_effect, self._builtins = on_code, snapshot, note_effect, builtins
         self._shadowed: list[tuple[dict[str, Any], str]] = []
 
     def observe(self, run: Callable[[], Any]) -> Any:
@@ -49,14 +49,14 @@ class Observer:
         namespace, module = frame.f_globals, str(frame.f_globals.get("__name__"))
         if frame.f_code is logging.Logger.handle.__code__:
             self._on_log(frame)
-        if not is_followed(module) and not _torch_private.is_control_flow(module):
+        if not is_tracked(module) and not _torch_private.is_control_flow(module):
             return False
-        if _torch_private.is_of_dynamos_guards(namespace):
+        if _torch_private.is_dynamo_guard_namespace(namespace):
             return False
         if any(outer.f_globals is vars(logging) for outer, _ in traceback.walk_stack(frame)):  # a log handler's
             return False
-        self._add(Code(frame.f_code, namespace))
-        for name in self._builtins.keys() & frame.f_code.co_names if is_followed(module) else ():
+        self._on_new_code(Code(frame.f_code, namespace))
+        for name in self._builtins.keys() & frame.f_code.co_names if is_tracked(module) else ():
             if name not in namespace and not (name == "isinstance" and module.startswith("torch.")):
                 namespace[name] = self._builtins[name]
                 self._shadowed.append((namespace, name))

@@ -60,7 +60,7 @@ class Recorder:
         """The effect that has ended the trace."""
         self.is_disturbed = False
         """Whether another thread has changed something that the trace may have read."""
-        self._outside: Snapshot | None = None
+        self._outer_snapshot: Snapshot | None = None
 
     def roots(self) -> dict[str, Any]:
         return {"self": self.module, "forward": self.call}
@@ -71,46 +71,48 @@ class Recorder:
     @contextlib.contextmanager
     def undoing(self) -> Iterator[None]:
         """Around an export or an eager run. Afterwards the user's objects are as they were."""
-        self._outside = snapshot = self.snapshot()
+        self._outer_snapshot = snapshot = self.snapshot()
         saved = {key: (tensor, tensor.clone()) for key, (tensor, _) in self.tensors.written.items()}
         try:
             yield
         finally:
-            self._outside = None
-            _undo(self._own_changes(snapshot))
+            self._outer_snapshot = None
+            _undo(self._model_changes(snapshot))
             for tensor, value in reversed((self.tensors.written | saved).values()):
                 tensor.detach().copy_(value)
 
     def trace(self, run: Callable[[], Any], arguments: Any, packed: Collection[Any], values: Sequence[Any]) -> Any:
         """The caller returns the changes to the `packed` objects among the arguments. `values` go into `varying`."""
-        assert self._outside is not None
-        fakes = [change for change in self._outside.changes() if _torch_private.is_fake(change.new)]
+        assert self._outer_snapshot is not None
+        fakes = [change for change in self._outer_snapshot.changes() if _torch_private.is_fake(change.new)]
         real_of = {id(change.new): change.old for change in fakes}
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._with_floats(values))
             stack.enter_context(_torch_private.without_buffer_hooks())
             self.tensors.note_inputs(_torch_private.leaves_of(arguments))
             snapshot = Snapshot(self.roots() | {"arguments": arguments}, skipped=packed)
-            builtins = self.attributes.noting_builtins()
+            builtins = self.attributes.recording_builtins()
             builtins |= {"isinstance": floats.is_instance} if self.conditions.has_floats() else {}
             observer = Observer(partial(self._add_code, snapshot), snapshot, self._note_effect, builtins)
             try:
                 with self.tensors:
                     result = observer.observe(run)
             finally:
-                changes = self._own_changes(snapshot)
+                changes = self._model_changes(snapshot)
                 _undo(changes)
-                _forget_fakes(snapshot.cached_functions)
+                _clear_caches_with_fakes(snapshot.cached_functions)
             for _, real, fake in fakes:  # eager runs of the module must undo their writes to parameters too
                 if (
                     isinstance(real, torch.nn.Parameter)
-                    and _torch_private.memory_of(fake) in self.tensors.written_memories
+                    and _torch_private.memory_of(fake) in self.tensors.written_storages
                 ):
                     self.tensors.note_written(real)
             self.tensors.note_read(_torch_private.leaves_of((result, [change.new for change in changes])))
-            assigned = self._sort([change for change in changes if not self._is_same(change.old, change.new, real_of)])
+            assigned = self._classify(
+                [change for change in changes if not self._is_same(change.old, change.new, real_of)]
+            )
         if self.call is None:
-            self._refuse_draws(changes)
+            self._refuse_random_draws(changes)
             return _with_writes(result, assigned)
         if self.effects:
             self._refuse(self.effects[0])
@@ -119,7 +121,7 @@ class Recorder:
 
     def counts_calls(self, before: Snapshot) -> bool:
         """Whether the model has changed a number since then."""
-        return any(type(old) in (int, float) and old != new for _, old, new in self._own_changes(before))
+        return any(type(old) in (int, float) and old != new for _, old, new in self._model_changes(before))
 
     def run_eagerly(self, run: Callable[[], Any], values: Sequence[float]) -> Any:
         """Gives what `trace` gave, from real tensors."""
@@ -139,10 +141,10 @@ class Recorder:
             for holder, key, old in held:
                 holder.put(key, old)
 
-    def _add_code(self, snapshot: Snapshot, ran: Code) -> None:
-        self.code.append(ran)
-        self.attributes.add(ran)
-        snapshot.add_code(ran)
+    def _add_code(self, snapshot: Snapshot, function: Code) -> None:
+        self.code.append(function)
+        self.attributes.add(function)
+        snapshot.add_code(function)
 
     def _refuse(self, effect: str) -> None:
         self.refusal = self.refusal or effect
@@ -153,35 +155,35 @@ class Recorder:
         if self.call is not None:
             self._refuse(effect)
 
-    def _refuse_draws(self, changes: list[Change]) -> None:
+    def _refuse_random_draws(self, changes: list[Change]) -> None:
         """A generator that the call itself makes and seeds gives the same numbers every time, and so may stay."""
         if any(slot.holder and isinstance(slot.holder.target, random.Random) for slot, _, _ in changes):
             for effect in self.effects:
                 if effect.startswith("calls random."):
                     self._refuse(effect)
 
-    def _own_changes(self, snapshot: Snapshot) -> list[Change]:
-        return [change for change in snapshot.changes() if self._is_the_models(change)]
+    def _model_changes(self, snapshot: Snapshot) -> list[Change]:
+        return [change for change in snapshot.changes() if self._is_made_by_model(change)]
 
-    def _is_the_models(self, change: Change) -> bool:
+    def _is_made_by_model(self, change: Change) -> bool:
         """Otherwise a library has set itself up, or another thread has made a change that the model's code cannot."""
         slot, old, new = change
         if any(map(_torch_private.is_fake, _torch_private.leaves_of(new))):
             return True
-        if slot.holder and slot.holder.is_of_library:
+        if slot.holder and slot.holder.belongs_to_library:
             return type(old) in (int, float) or isinstance(slot.holder.target, holders.RANDOM_GENERATORS)
         owner, attribute = slot.attribute()
         if threading.active_count() == 1 or owner is None:
             return True
         if not self.attributes.may_read(owner, attribute):
             return False
-        is_foreign = (
+        is_by_other_thread = (
             slot.holder is not None
             and slot.holder.slot.key == "__dict__"
             and not self.attributes.may_assign(owner, attribute)
         )
-        self.is_disturbed |= is_foreign
-        return not is_foreign
+        self.is_disturbed |= is_by_other_thread
+        return not is_by_other_thread
 
     def _is_same(self, old: Any, new: Any, real_of: Mapping[int, Any]) -> bool:
         if real_of.get(id(new), new) is old or new is old:
@@ -198,7 +200,7 @@ class Recorder:
             return len(old) == len(new) and all(self._is_same(a, b, real_of) for a, b in zip(old, new, strict=True))
         return isinstance(old, int | str | bytes | torch.device) and bool(old == new)
 
-    def _sort(self, changes: list[Change]) -> list[Change]:
+    def _classify(self, changes: list[Change]) -> list[Change]:
         """Lists the effects, and gives the assignments of tensors that a graph can make."""
         assigned = []
         for change in changes:
@@ -218,10 +220,12 @@ class Recorder:
         if not _are_plain_tensors(old, new):
             return False
         if self.call is not None:
-            return not self.tensors.was_read(old) or _have_one_type(old, new)
+            return not self.tensors.was_read(old) or _have_same_type(old, new)
         # An engine's state is the buffers that the model reads back, and any of the outermost module.
         is_outermost = slot.holder is not None and slot.holder.target is _torch_private.registries_of(self.module)[1]
-        return _torch_private.is_fake(old) and (is_outermost or self.tensors.was_read(old)) and _have_one_type(old, new)
+        return (
+            _torch_private.is_fake(old) and (is_outermost or self.tensors.was_read(old)) and _have_same_type(old, new)
+        )
 
 
 def _undo(changes: list[Change]) -> None:
@@ -236,26 +240,26 @@ def _are_plain_tensors(*values: Any) -> bool:
     return all(isinstance(value, torch.Tensor) and not isinstance(value, torch.nn.Parameter) for value in values)
 
 
-def _have_one_type(old: torch.Tensor, new: torch.Tensor) -> bool:
+def _have_same_type(old: torch.Tensor, new: torch.Tensor) -> bool:
     sizes = [_torch_private.expression_of(size) if isinstance(size, torch.SymInt) else size for size in new.shape]
     return (old.dtype, list(old.shape)) == (new.dtype, sizes)
 
 
 def _with_writes(result: Any, assigned: list[Change]) -> Any:
     """Makes each assignment a write to the old tensor, which an engine keeps as its state."""
-    memories = {_torch_private.memory_of(change.old) for change in assigned}
+    storages = {_torch_private.memory_of(change.old) for change in assigned}
 
-    def apart(value: Any) -> Any:
-        return value.clone() if torch.is_tensor(value) and _torch_private.memory_of(value) in memories else value
+    def unaliased(value: Any) -> Any:
+        return value.clone() if torch.is_tensor(value) and _torch_private.memory_of(value) in storages else value
 
     if assigned:
-        result = _torch_private.with_leaves(result, list(map(apart, _torch_private.leaves_of(result))))
-    for old, new in [(change.old, apart(change.new)) for change in assigned]:
+        result = _torch_private.with_leaves(result, list(map(unaliased, _torch_private.leaves_of(result))))
+    for old, new in [(change.old, unaliased(change.new)) for change in assigned]:
         old.copy_(new)
     return result
 
 
-def _forget_fakes(cached_functions: list[Any]) -> None:
+def _clear_caches_with_fakes(cached_functions: list[Any]) -> None:
     for function in cached_functions:
         if any(map(_torch_private.is_fake, _torch_private.leaves_of(gc.get_referents(function)))):
             function.cache_clear()

@@ -16,7 +16,7 @@ from lowbeam import _torch_private
 from lowbeam._progress import logger
 from lowbeam._tracing.capture import user_inputs
 from lowbeam._tracing.eagerly import are_close, weights_to_run
-from lowbeam._tracing.example import Example, resized
+from lowbeam._tracing.example import Example, LeafAxis, resized
 from lowbeam._tracing.tracee import Observations
 
 Eager = Callable[[list[Any]], list[Any]]
@@ -26,7 +26,7 @@ Eager = Callable[[list[Any]], list[Any]]
 class Branch:
     """The program is not known to be right when all these sizes, by leaf and axis, are 1."""
 
-    places: list[tuple[int, int]]
+    leaf_axes: list[LeafAxis]
     line: str | None
     is_known_to_differ: bool = False
     may_be_reached: bool = True
@@ -34,22 +34,22 @@ class Branch:
 
 
 def branches_that_matter(
-    eager: Eager, program: ExportedProgram, example: Example, seen: Observations
+    eager: Eager, program: ExportedProgram, example: Example, observations: Observations
 ) -> Iterator[Branch]:
-    sizes = {place: _torch_private.expression_of(size) for place, size in seen.sizes.items()}
-    sizes = {place: size for place, size in sizes.items() if torch.is_tensor(example.leaves[place[0]])}
-    place_of = {size: place for place, size in reversed(sizes.items()) if size.is_symbol}
-    if not place_of:
+    sizes = {leaf_axis: _torch_private.expression_of(size) for leaf_axis, size in observations.sizes.items()}
+    sizes = {leaf_axis: size for leaf_axis, size in sizes.items() if torch.is_tensor(example.leaves[leaf_axis[0]])}
+    leaf_axis_of = {size: leaf_axis for leaf_axis, size in reversed(sizes.items()) if size.is_symbol}
+    if not leaf_axis_of:
         return
-    any_size = next(iter(seen.sizes.values()))
+    any_size = next(iter(observations.sizes.values()))
     traced, guards = _torch_private.traced_values(any_size), _torch_private.traced_guards(any_size)
 
     tried: set[frozenset[Any]] = set()
-    for tested, line in seen.branches.values():
+    for tested, line in observations.branches.values():
         condition = _torch_private.expression_of(tested)
         if condition in guards or ~condition in guards:
             continue
-        symbols = frozenset(condition.free_symbols & place_of.keys())
+        symbols = frozenset(condition.free_symbols & leaf_axis_of.keys())
         for ones in [*(frozenset({symbol}) for symbol in symbols), symbols]:
             if any(earlier <= ones for earlier in tried):
                 continue
@@ -57,14 +57,16 @@ def branches_that_matter(
             if _holds(condition, values or traced | dict.fromkeys(ones, 1)) == _holds(condition, traced):
                 continue
             tried.add(ones)
-            places = sorted(place_of[symbol] for symbol in ones)
+            leaf_axes = sorted(leaf_axis_of[symbol] for symbol in ones)
             if values is None:
-                yield Branch(places, line, may_be_reached=False)
+                yield Branch(leaf_axes, line, may_be_reached=False)
                 continue
-            agrees = _agree(eager, program, example, {place: int(size.subs(values)) for place, size in sizes.items()})
+            agrees = _agree(
+                eager, program, example, {leaf_axis: int(size.subs(values)) for leaf_axis, size in sizes.items()}
+            )
             logger.debug("the model treats size 1 apart at %s; agreement with the program there: %s", line, agrees)
             if not agrees:
-                yield Branch(places, line, is_known_to_differ=agrees is False)
+                yield Branch(leaf_axes, line, is_known_to_differ=agrees is False)
 
 
 def _holds(condition: Any, values: dict[Any, Any]) -> bool | None:
@@ -81,23 +83,21 @@ def _within_guards(traced: dict[Any, Any], ones: frozenset[Any], guards: list[An
     while broken := [guard for guard in guards if guard.free_symbols & moved and not _holds(guard, values)]:
         symbols = broken[0].free_symbols & traced.keys()
         shift = min(values[symbol] - traced[symbol] for symbol in symbols & moved)
-        followers = {symbol: traced[symbol] + shift for symbol in symbols - moved}
-        if not followers or min(followers.values()) < 1:
+        tied = {symbol: traced[symbol] + shift for symbol in symbols - moved}
+        if not tied or min(tied.values()) < 1:
             return None
-        values |= followers
-        moved |= followers.keys()
+        values |= tied
+        moved |= tied.keys()
     return values
 
 
-def _agree(
-    eager: Eager, program: ExportedProgram, example: Example, lengths: dict[tuple[int, int], int]
-) -> bool | None:
+def _agree(eager: Eager, program: ExportedProgram, example: Example, lengths: dict[LeafAxis, int]) -> bool | None:
     """None if they cannot both be run."""
 
     def leaves() -> list[Any]:
         torch.default_generator.manual_seed(0)
         return [
-            _telling(resized(leaf, {axis: n for (i, axis), n in lengths.items() if i == index}))
+            _with_varied_values(resized(leaf, {axis: n for (i, axis), n in lengths.items() if i == index}))
             if torch.is_tensor(leaf)
             else leaf
             for index, leaf in enumerate(example.leaves)
@@ -119,7 +119,7 @@ def _is_traced_float(placeholder: torch.fx.Node, leaf: Any) -> bool:
     return type(leaf) is float and torch.is_tensor(placeholder.meta.get("val"))
 
 
-def _telling(tensor: torch.Tensor) -> torch.Tensor:
+def _with_varied_values(tensor: torch.Tensor) -> torch.Tensor:
     """On all zeros or all ones, different formulas may well agree."""
-    is_dull = tensor.is_floating_point() and bool((tensor == tensor.flatten()[:1]).all())
-    return tensor + torch.rand_like(tensor, device="cpu").to(tensor.device) if is_dull else tensor.clone()
+    is_uniform = tensor.is_floating_point() and bool((tensor == tensor.flatten()[:1]).all())
+    return tensor + torch.rand_like(tensor, device="cpu").to(tensor.device) if is_uniform else tensor.clone()

@@ -26,7 +26,7 @@ import torch
 
 from lowbeam import _torch_private
 from lowbeam._tracing import holders
-from lowbeam._tracing.code import AttributeUses, Code, is_followed, is_installed, names_in
+from lowbeam._tracing.code import AttributeUses, Code, is_installed, is_tracked, names_in
 from lowbeam._tracing.holders import MISSING, Holder, Slot
 
 _ATOMS = {bool, int, str, bytes, complex, range, frozenset, type(None), torch.device, torch.dtype}
@@ -55,7 +55,7 @@ class Change(NamedTuple):
     new: Any
 
 
-class _Itself:
+class _ByIdentity:
     """Equal to another only for the very same object."""
 
     __slots__ = ("value",)
@@ -64,7 +64,7 @@ class _Itself:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is _Itself and other.value is self.value
+        return type(other) is _ByIdentity and other.value is self.value
 
 
 class Snapshot:
@@ -92,29 +92,29 @@ class Snapshot:
         """Where in the description each holder's entries begin."""
         self._hook_numbers: dict[Any, int] = {}
         self._generators: list[Holder] = []
-        self._met: dict[int, tuple[int, Any]] = {id(value): (-1, value) for value in skipped}
-        self._met_again: set[int] = set()
+        self._visited: dict[int, tuple[int, Any]] = {id(value): (-1, value) for value in skipped}
+        self._revisited: set[int] = set()
         self._pending: deque[tuple[Any, Slot]] = deque()
-        self._ran: set[int] = set()
+        self._executed_code: set[int] = set()
         self._functions_of: dict[int, list[tuple[Any, Slot]]] = defaultdict(list)
         self._names: set[tuple[int, str]] = set()
         self._follows_all_functions = False
         for name, value in roots.items():
-            self._meet(value, None, name)
-        self._finish()
-        for ran in code:
-            self.add_code(ran)
+            self._visit(value, None, name)
+        self._expand_pending()
+        for executed in code:
+            self.add_code(executed)
 
-    def add_code(self, ran: Code) -> None:
+    def add_code(self, executed: Code) -> None:
         """Takes in the closures and the globals of a function that is about to run."""
-        if not is_followed(ran.namespace.get("__name__")):
+        if not is_tracked(executed.namespace.get("__name__")):
             # The branches of `torch.cond` and its kin never run: Dynamo reads them. They may be any of the functions.
             self._follows_all_functions = True
             for waiting in list(self._functions_of):
                 self._follow_functions(waiting)
         else:
-            self._follow_code(ran)
-        self._finish()
+            self._follow_code(executed)
+        self._expand_pending()
 
     def changes(self) -> list[Change]:
         found = []
@@ -124,17 +124,18 @@ class Snapshot:
                 found.append(Change(Slot(holder, key), holder.entries.get(key, MISSING), now.get(key, MISSING)))
         return found
 
-    def place_of_difference(self, other: list[Any]) -> str:
+    def path_of_difference(self, other: list[Any]) -> str:
         """The path of the object in which this description first differs from another."""
         index = next(
-            (i for i, (own, its) in enumerate(zip(self.description, other, strict=False)) if own != its), len(other)
+            (i for i, (own, theirs) in enumerate(zip(self.description, other, strict=False)) if own != theirs),
+            len(other),
         )
         return next((slot.path() for start, slot in reversed(self._starts) if start <= index), "the module")
 
     def is_shared(self, value: Any) -> bool:
-        return id(value) in self._met_again
+        return id(value) in self._revisited
 
-    def _meet(self, value: Any, holder: Holder | None, key: Any) -> None:
+    def _visit(self, value: Any, holder: Holder | None, key: Any) -> None:
         cls = type(value)
         if cls in _ATOMS:
             self.description += (cls, value)
@@ -148,21 +149,21 @@ class Snapshot:
             self.description += (cls, len(parts))
             inside = holders.Immutable(value, Slot(holder, key))
             for name, part in parts.items():
-                self._meet(part, inside, name)
-        elif id(value) in self._met:
-            self.description.append(self._met[id(value)][0])
-            self._met_again.add(id(value))
+                self._visit(part, inside, name)
+        elif id(value) in self._visited:
+            self.description.append(self._visited[id(value)][0])
+            self._revisited.add(id(value))
         else:
             self.description.append(cls)
-            self._met[id(value)] = len(self._met), value
+            self._visited[id(value)] = len(self._visited), value
             self._pending.append((value, Slot(holder, key)))
 
-    def _finish(self) -> None:
+    def _expand_pending(self) -> None:
         while self._pending:
             value, slot = self._pending.popleft()
-            self._look_into(value, slot)
+            self._expand(value, slot)
 
-    def _hold(self, holder: Holder) -> None:
+    def _add_holder(self, holder: Holder) -> None:
         self.holders.append(holder)
         entries, uses = holder.entries, self._uses
         if uses and holder.slot.key == "__dict__" and (owner := holder.slot.holder) and _is_read_by_name(owner):
@@ -176,136 +177,136 @@ class Snapshot:
             elif type(key) in _ATOMS:
                 self.description.append(key)
             else:
-                self._meet(key, None, "a key")
-            self._meet(value, holder, key)
+                self._visit(key, None, "a key")
+            self._visit(value, holder, key)
 
-    def _look_into(self, value: Any, slot: Slot) -> None:
+    def _expand(self, value: Any, slot: Slot) -> None:
         cls = type(value)
         if issubclass(cls, dict | list | deque):
-            self._hold(holders.Dict(value, slot) if issubclass(cls, dict) else holders.Sequence(value, slot))
-            if is_followed(cls.__module__):
-                self._hold_attributes(value, slot)
+            self._add_holder(holders.Dict(value, slot) if issubclass(cls, dict) else holders.Sequence(value, slot))
+            if is_tracked(cls.__module__):
+                self._add_attributes(value, slot)
         elif issubclass(cls, holders.RANDOM_GENERATORS):
             self._generators.append(holders.generator_state(value, slot))
-        elif (whole := holders.as_whole(value, slot)) is not None:
+        elif (whole := holders.value_holder(value, slot)) is not None:
             self.holders.append(whole)
             self.description.append(whole.entries)
         elif cls is ContextVar:
-            self._hold(holders.Variable(value, slot))
+            self._add_holder(holders.Variable(value, slot))
         elif cls is types.FunctionType:
-            self._meet_function(value, slot)
+            self._visit_function(value, slot)
         elif issubclass(cls, type):
-            self._meet_class(value, slot)
+            self._visit_class(value, slot)
         elif issubclass(cls, torch.Tensor):
             self.tensors.append(value)
             if not _torch_private.is_fake(value):
-                self._meet(vars(value), holders.Immutable(value, slot), "__dict__")
+                self._visit(vars(value), holders.Immutable(value, slot), "__dict__")
         elif _is_record(cls):
-            self._hold_attributes(value, slot)
+            self._add_attributes(value, slot)
         else:
-            self._meet_opaque(value, slot)
+            self._visit_opaque(value, slot)
 
-    def _hold_attributes(self, value: Any, slot: Slot) -> None:
+    def _add_attributes(self, value: Any, slot: Slot) -> None:
         if type(value) is _CACHED_FUNCTION:
             self.cached_functions.append(value)
-        self._hold(holders.Attributes(value, slot, ("__class__", "__dict__", *_slots_of(type(value)))))
+        self._add_holder(holders.Attributes(value, slot, ("__class__", "__dict__", *_slots_of(type(value)))))
 
-    def _meet_opaque(self, value: Any, slot: Slot) -> None:
+    def _visit_opaque(self, value: Any, slot: Slot) -> None:
         owner = value.__self__ if type(value) is types.BuiltinMethodType else None
         if owner is not None and not isinstance(owner, types.ModuleType):
             self.description.append(value.__name__)
-            self._meet(owner, *slot)
+            self._visit(owner, *slot)
         elif issubclass(type(value), weakref.ref):
-            self._meet(value(), *slot)
+            self._visit(value(), *slot)
         elif type(value) in weakref.ProxyTypes:
             with contextlib.suppress(ReferenceError):
-                self._meet(getattr(value.__repr__, "__self__", None), *slot)
+                self._visit(getattr(value.__repr__, "__self__", None), *slot)
         elif type(value) is types.MappingProxyType:
-            self._meet(gc.get_referents(value)[0], *slot)
+            self._visit(gc.get_referents(value)[0], *slot)
         elif type(value).__module__.startswith("lowbeam.") and hasattr(value, "__wrapped__"):
-            self._meet(value.__wrapped__, *slot)
+            self._visit(value.__wrapped__, *slot)
         else:
-            self.description.append(_Itself(value))
-            if self._uses and issubclass(type(value), types.ModuleType) and self._is_settings(value, slot):
+            self.description.append(_ByIdentity(value))
+            if self._uses and issubclass(type(value), types.ModuleType) and self._is_config_module(value, slot):
                 names = [
                     name for name in vars(value) if self._uses.may_read(type(value), name) and not name.startswith("__")
                 ]
-                self._hold_globals(vars(value), names)
+                self._add_globals(vars(value), names)
             if issubclass(type(value), Iterator) and not hasattr(value, "write"):
                 self.iterators.append(slot)
 
     @staticmethod
-    def _is_settings(module: Any, slot: Slot) -> bool:
+    def _is_config_module(module: Any, slot: Slot) -> bool:
         """A user's Python module that serves as an object. One that is a global goes by its code's names."""
         return not is_installed(vars(module)) and type(slot.holder) is not holders.Globals
 
-    def _meet_class(self, cls: type, slot: Slot) -> None:
-        self.description.append(_Itself(cls))
-        if cls is not torch.nn.Module and is_followed(cls.__module__):
-            is_of_library = is_installed(getattr(sys.modules.get(cls.__module__), "__dict__", {}))
-            self._hold(holders.Class(cls, Slot(None, cls.__name__), is_of_library))
-            self._meet(cls.__bases__, *slot)
+    def _visit_class(self, cls: type, slot: Slot) -> None:
+        self.description.append(_ByIdentity(cls))
+        if cls is not torch.nn.Module and is_tracked(cls.__module__):
+            belongs_to_library = is_installed(getattr(sys.modules.get(cls.__module__), "__dict__", {}))
+            self._add_holder(holders.Class(cls, Slot(None, cls.__name__), belongs_to_library))
+            self._visit(cls.__bases__, *slot)
 
-    def _meet_function(self, function: Any, slot: Slot) -> None:
+    def _visit_function(self, function: Any, slot: Slot) -> None:
         """What a function leads to matters only if it runs."""
         code = function.__code__
-        self.description.append(_Itself(code))
+        self.description.append(_ByIdentity(code))
         self._functions_of[id(code)].append((function, slot))
         if (
-            id(code) in self._ran
+            id(code) in self._executed_code
             or self._follows_all_functions
-            or not is_followed(function.__globals__.get("__name__"))
+            or not is_tracked(function.__globals__.get("__name__"))
         ):
             self._follow_functions(id(code))
 
     def _follow_functions(self, code: int) -> None:
         for function, slot in self._functions_of.pop(code, ()):
-            if not is_followed(function.__globals__.get("__name__")):
+            if not is_tracked(function.__globals__.get("__name__")):
                 # A decorator such as `torch.no_grad()` has state of its own, but also holds the model's function.
-                self._meet(vars(function).get("__wrapped__"), *slot)
+                self._visit(vars(function).get("__wrapped__"), *slot)
                 continue
-            self._hold(holders.Attributes(function, slot, _FUNCTION_PARTS))
-            is_of_library = slot.holder is not None and slot.holder.is_of_library
+            self._add_holder(holders.Attributes(function, slot, _FUNCTION_PARTS))
+            belongs_to_library = slot.holder is not None and slot.holder.belongs_to_library
             for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
                 with contextlib.suppress(ValueError):  # the variable has no value yet
-                    self._hold(holders.Attributes(cell, Slot(None, name), ("cell_contents",), is_of_library))
+                    self._add_holder(holders.Attributes(cell, Slot(None, name), ("cell_contents",), belongs_to_library))
             if self._follows_all_functions and not is_installed(function.__globals__):
                 self._follow_code(Code(function.__code__, function.__globals__))
 
-    def _follow_code(self, ran: Code) -> None:
-        if id(ran.code) in self._ran:
+    def _follow_code(self, executed: Code) -> None:
+        if id(executed.code) in self._executed_code:
             return
-        self._ran.add(id(ran.code))
-        self._follow_functions(id(ran.code))
-        named, imported, attributes, *_ = names_in(ran.code)
-        self._hold_globals(ran.namespace, named)
-        modules = [*map(ran.namespace.get, named), *map(sys.modules.get, imported)]
+        self._executed_code.add(id(executed.code))
+        self._follow_functions(id(executed.code))
+        named, imported, attributes, *_ = names_in(executed.code)
+        self._add_globals(executed.namespace, named)
+        modules = [*map(executed.namespace.get, named), *map(sys.modules.get, imported)]
         seen = set()
         for module in modules:
             if issubclass(type(module), types.ModuleType) and id(module) not in seen:
                 seen.add(id(module))
                 own = [name for name in attributes if name in vars(module)]
-                self._hold_globals(vars(module), own)
+                self._add_globals(vars(module), own)
                 modules += map(vars(module).get, own)
 
-    def _hold_globals(self, namespace: dict[str, Any], names: list[str]) -> None:
+    def _add_globals(self, namespace: dict[str, Any], names: list[str]) -> None:
         names = [name for name in names if (id(namespace), name) not in self._names and name not in _SHADOWED]
         self._names.update((id(namespace), name) for name in names)
         module = namespace.get("__name__")
-        if is_followed(module):
-            self._hold(holders.Globals(namespace, Slot(None, module), names, is_installed(namespace)))
+        if is_tracked(module):
+            self._add_holder(holders.Globals(namespace, Slot(None, module), names, is_installed(namespace)))
             if any(namespace.get(name) is os.getenv for name in names):
-                self._meet(os.environ, None, "os.environ")
+                self._visit(os.environ, None, "os.environ")
             return
         # Of the tools' globals, only functions can be replaced to change a model, as `F.gelu` can.
         holder = holders.Globals(namespace, Slot(None, module), [n for n in names if callable(namespace.get(n))], True)
         self.holders.append(holder)
-        self.description += map(_Itself, holder.entries.values())
+        self.description += map(_ByIdentity, holder.entries.values())
         for name in names:
             value = getattr(namespace[name], "__self__", None) if name in holder.entries else namespace.get(name)
             value = os.environ if namespace.get(name) is os.getenv else value
             if value is os.environ or isinstance(value, holders.RANDOM_GENERATORS):
-                self._meet(value, None, f"{module}.{name}")
+                self._visit(value, None, f"{module}.{name}")
 
 
 def _is_record(cls: type) -> bool:
@@ -314,13 +315,13 @@ def _is_record(cls: type) -> bool:
         return True
     if issubclass(cls, enum.Enum | types.ModuleType) or not (cls.__dictoffset__ or _slots_of(cls)):
         return False
-    return is_followed(cls.__module__) or cls.__module__ in _RECORDS
+    return is_tracked(cls.__module__) or cls.__module__ in _RECORDS
 
 
 def _is_read_by_name(holder: Holder) -> bool:
     """Whether all the code that reads this object's attributes is followed. A base class from the tools has its own."""
     bases = type(holder.target).__mro__ if type(holder) is holders.Attributes else (type,)
-    return all(is_followed(base.__module__) or base in _PLAIN_BASES for base in bases)
+    return all(is_tracked(base.__module__) or base in _PLAIN_BASES for base in bases)
 
 
 def _slots_of(cls: type) -> list[str]:

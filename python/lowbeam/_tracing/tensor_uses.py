@@ -21,19 +21,19 @@ class TensorUses(TorchFunctionMode):
         """`refuse` raises, at something that tracing would get wrong. `on_numpy` comes just before that fails."""
         super().__init__()
         self._refuse, self._on_numpy = refuse, on_numpy
-        self.written_memories: set[int] = set()
+        self.written_storages: set[int] = set()
         self.real: dict[int, torch.Tensor] = {}
         self.written: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         """Real ones, by id, each with a copy from before. Tracing really makes some of those writes."""
         self._read: set[int] = set()
         self._reads_values = False
-        self._input_memories: set[int] = set()
+        self._input_storages: set[int] = set()
 
     def note_read(self, values: list[Any]) -> None:
         self._read.update(map(id, values))
 
     def note_inputs(self, leaves: list[Any]) -> None:
-        self._input_memories = {_torch_private.memory_of(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)}
+        self._input_storages = {_torch_private.memory_of(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)}
 
     def note_written(self, tensor: torch.Tensor) -> None:
         if id(tensor) not in self.written:
@@ -62,8 +62,8 @@ class TensorUses(TorchFunctionMode):
         tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
         self.note_read(tensors)
         real = [tensor for tensor in tensors if _torch_private.has_data(tensor)]
-        is_of_data = name in ("__get__", "__set__") and getattr(function.__self__, "__name__", "") == "data"
-        if name != "__get__" or is_of_data:
+        accesses_data = name in ("__get__", "__set__") and getattr(function.__self__, "__name__", "") == "data"
+        if name != "__get__" or accesses_data:
             self.real.update((id(tensor), tensor) for tensor in real)
         targets = (
             _torch_private.leaves_of(kwargs["out"])
@@ -71,19 +71,19 @@ class TensorUses(TorchFunctionMode):
             else tensors[:1] * _is_in_place(name)
         )
         for target in targets:
-            self.written_memories.add(_torch_private.memory_of(target))
+            self.written_storages.add(_torch_private.memory_of(target))
             if _torch_private.has_data(target):
                 self.note_written(target)
-        if is_of_data and name == "__set__":
+        if accesses_data and name == "__set__":
             if not _are_aliases(*args):
                 self._refuse("assigns to a tensor's .data")
             return None
-        if is_of_data and not real:  # tracing loses track of `.data`
+        if accesses_data and not real:  # tracing loses track of `.data`
             return args[0].detach()
         if (
             name == "contiguous"
             and len(args) + len(kwargs) == 1
-            and _torch_private.memory_of(args[0]) in self._input_memories
+            and _torch_private.memory_of(args[0]) in self._input_storages
         ):
             # Tracing would drop one that does nothing to the example, though it copies an input of another layout.
             return torch.ops.aten.contiguous.default(*args)

@@ -18,14 +18,14 @@ import torch
 from lowbeam import _torch_private
 
 # In seconds. The trace may itself be waiting for the thread that it holds up.
-_LONGEST_WAIT = 120
+_MAX_WAIT_SECONDS = 120
 
 
-class _Thread(threading.local):
+class _ThreadState(threading.local):
     depth = 0
 
 
-_this_thread = _Thread()
+_this_thread = _ThreadState()
 
 
 @contextlib.contextmanager
@@ -75,7 +75,7 @@ def hidden_from_other_threads(module: torch.nn.Module) -> Iterator[None]:
 
     def call_afterwards(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         """Libraries such as transformers take `is_compiling()` to mean that no other thread runs their code."""
-        if not has_waited_too_long.is_set() and not is_over.wait(_LONGEST_WAIT):
+        if not has_waited_too_long.is_set() and not is_over.wait(_MAX_WAIT_SECONDS):
             has_waited_too_long.set()
         return untraced["__call__"](module, *args, **kwargs)
 

@@ -21,28 +21,28 @@ from lowbeam._runtime.objects import Objects
 from lowbeam._tracing import autocast, failures, floats
 from lowbeam._tracing.decompositions import applying_registered
 from lowbeam._tracing.dynamic_shapes import Axes, shape_of
-from lowbeam._tracing.example import Example, Parameter
+from lowbeam._tracing.example import Example, LeafAxis, Parameter
 from lowbeam._tracing.recorder import Recorder, SideEffect
 from lowbeam._tracing.threads import hidden_from_other_threads
 
 
 @dataclass
 class Observations:
-    sizes: dict[tuple[int, int], Any] = field(default_factory=dict)
+    sizes: dict[LeafAxis, Any] = field(default_factory=dict)
     """The symbolic value of each dynamic size, by leaf and axis."""
-    symbols: dict[tuple[int, int], Any] = field(default_factory=dict)
+    symbols: dict[LeafAxis, Any] = field(default_factory=dict)
     """What those were to begin with."""
-    fixed_at: dict[Any, str | None] = field(default_factory=dict)
+    specialized_at: dict[Any, str | None] = field(default_factory=dict)
     """The line that made a constant of a symbol."""
     branches: dict[Any, tuple[torch.SymBool, str | None]] = field(default_factory=dict)
     """Each condition on sizes that the model's own code tested, and where it first did."""
 
     def note_branch(self, condition: torch.SymBool, frame: FrameType) -> None:
-        if failures.is_of_the_model(frame) and (key := _torch_private.expression_of(condition)) not in self.branches:
-            self.branches[key] = condition, _models_line()
+        if failures.is_model_code(frame) and (key := _torch_private.expression_of(condition)) not in self.branches:
+            self.branches[key] = condition, _current_model_line()
 
-    def note_fixing(self, symbol: Any) -> None:
-        self.fixed_at.setdefault(symbol, _models_line())
+    def note_specialization(self, symbol: Any) -> None:
+        self.specialized_at.setdefault(symbol, _current_model_line())
 
 
 class Tracee:
@@ -67,9 +67,9 @@ class Tracee:
         parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in self._example.arguments]
         forward.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         members = {"forward": property(lambda _: forward), "__call__": staticmethod(forward)}
-        twin: torch.nn.Module = object.__new__(type(type(self._module).__name__, (torch.nn.Module,), members))
-        object.__setattr__(twin, "__dict__", vars(self._module))
-        return twin
+        wrapper: torch.nn.Module = object.__new__(type(type(self._module).__name__, (torch.nn.Module,), members))
+        object.__setattr__(wrapper, "__dict__", vars(self._module))
+        return wrapper
 
     @contextlib.contextmanager
     def exporting(self) -> Iterator[None]:
@@ -97,7 +97,7 @@ class Tracee:
             if not self._is_exporting:
                 return objects.packed_outcome(partial(self._recorder.run_eagerly, run, values))
             traced = {index: leaf for index, leaf in enumerate(leaves) if isinstance(leaf, torch.SymFloat)}
-            with self._recorder.conditions.gathered(traced, self._example.leaves):
+            with self._recorder.conditions.recording(traced, self._example.leaves):
                 trace = partial(self._recorder.trace, run, (args, kwargs), objects.known(), values)
                 try:
                     return objects.packed_outcome(trace)
@@ -123,7 +123,7 @@ class Tracee:
     def _observing(self, leaves: list[Any]) -> contextlib.AbstractContextManager[None]:
         """Also makes one size of those with one name."""
         seen = self.observations
-        symbolic: dict[tuple[int, int], torch.SymInt] = {}
+        symbolic: dict[LeafAxis, torch.SymInt] = {}
         named: dict[str, torch.SymInt] = {}
         for index, (leaf, axes) in enumerate(zip(leaves, self._sizes, strict=True)):
             for axis, size in axes.items():
@@ -135,13 +135,13 @@ class Tracee:
         if not symbolic:  # as when it is run on real tensors
             return contextlib.nullcontext()
         seen.sizes = symbolic
-        seen.symbols = {place: _torch_private.expression_of(value) for place, value in symbolic.items()}
-        return _torch_private.observing_sizes(next(iter(symbolic.values())), seen.note_branch, seen.note_fixing)
+        seen.symbols = {leaf_axis: _torch_private.expression_of(value) for leaf_axis, value in symbolic.items()}
+        return _torch_private.observing_sizes(next(iter(symbolic.values())), seen.note_branch, seen.note_specialization)
 
 
 class _Interpreter(torch.fx.Interpreter):
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        return _torch_private.as_users_write_it(target)(*args, **kwargs)
+        return _torch_private.with_public_autocast(target)(*args, **kwargs)
 
 
 def interpreted(module: torch.fx.GraphModule) -> Callable[..., Any]:
@@ -156,7 +156,7 @@ def interpreted(module: torch.fx.GraphModule) -> Callable[..., Any]:
     return call
 
 
-def _models_line() -> str | None:
+def _current_model_line() -> str | None:
     frames = traceback.walk_stack(sys._getframe())
     inside = itertools.takewhile(lambda entry: entry[0].f_code is not Tracee._run.__code__, frames)
-    return failures.line_among(inside)
+    return failures.first_model_line(inside)

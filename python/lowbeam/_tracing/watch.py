@@ -32,7 +32,7 @@ class Watch:
                 self._others.append(holder)
         # A dict's own order does not show an `OrderedDict`'s.
         self._orders = [(each, list(each)) for each in self._containers if type(each) is OrderedDict and len(each) > 1]
-        self._place_of = {id(container): place for place, container in enumerate(self._containers)}
+        self._index_of = {id(container): index for index, container in enumerate(self._containers)}
         self._contents = list(map(_contents_of, self._containers))
         self._lookups: list[tuple[Any, ...]] = [
             (look_up, *zip(*table, strict=True))
@@ -52,8 +52,8 @@ class Watch:
 
     def accept(self, container: Any) -> None:
         """Takes a dict or a list as it is now. Any other change will be noticed."""
-        if (place := self._place_of.get(id(container))) is not None:
-            self._contents[place] = _contents_of(container)
+        if (index := self._index_of.get(id(container))) is not None:
+            self._contents[index] = _contents_of(container)
 
 
 def _contents_of(container: Any) -> tuple[Any, ...]:
