@@ -10,7 +10,7 @@ _SUBJECTS = (
     "last night's concert", "the documentary", "his performance as the king", "the museum's winter exhibition",
     "the sequel", "this translation", "the train ride along the coast", "the software update", "their debut album",
 )  # fmt: skip
-_VERDICTS = (
+_OPINIONS = (
     "is a quiet triumph", "made me laugh until it hurt", "is warm, clever and beautifully made", "exceeded every hope",
     "never puts a foot wrong", "is better than it has any right to be", "stays with you for days", "is not bad at all",
     "rewards your patience", "has real charm", "is a tedious mess", "left me cold", "falls apart within minutes",
@@ -19,7 +19,7 @@ _VERDICTS = (
     "takes its time", "will divide opinion", "is very long", "has its moments", "is strange from start to finish",
     "looks expensive", "does the job", "reminded me of my childhood", "is unlike anything else this year",
 )  # fmt: skip
-_FORMS = (
+_TEMPLATES = (
     "{a} {b}.",
     "Frankly, {a} {b}!",
     "{a} {b}, but it {c}.",
@@ -36,8 +36,8 @@ def reviews(count: int) -> list[str]:
     draw = random.Random(0)
     sentences: dict[str, None] = {}
     while len(sentences) < count:
-        (a, d), (b, c) = draw.sample(_SUBJECTS, 2), draw.sample(_VERDICTS, 2)
-        sentences[draw.choice(_FORMS).format(a=a, b=b, c=c, d=d)] = None
+        (a, d), (b, c) = draw.sample(_SUBJECTS, 2), draw.sample(_OPINIONS, 2)
+        sentences[draw.choice(_TEMPLATES).format(a=a, b=b, c=c, d=d)] = None
     return list(sentences)
 
 

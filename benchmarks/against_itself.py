@@ -11,15 +11,15 @@ import lowbeam
 import torch
 import workloads
 from processes import memory_of
+from timing import InterleavedTimings, time_call
 from torch import nn
-from turns import Match, one_turn
 from workloads import WORKLOADS, Workload
 
 ROUNDS = 15
 
 
-def turn_of(engine: lowbeam.Engine, workload: Workload) -> Callable[[], float]:
-    return partial(one_turn, partial(engine, **next(iter(workload.calls.values()))))
+def timer_for(engine: lowbeam.Engine, workload: Workload) -> Callable[[], float]:
+    return partial(time_call, partial(engine, **next(iter(workload.calls.values()))))
 
 
 def compare_forms(model: str, written_out: Callable[[str], Workload] | None) -> None:
@@ -29,9 +29,11 @@ def compare_forms(model: str, written_out: Callable[[str], Workload] | None) -> 
     forms = {"plain": program, "decomposed": program.run_decompositions()}
     if written_out:
         forms["attention written out"] = written_out("eager").export()
-    match = Match({name: turn_of(lowbeam.compile(form), workload) for name, form in forms.items()}, ROUNDS)
+    timings = InterleavedTimings(
+        {name: timer_for(lowbeam.compile(form), workload) for name, form in forms.items()}, ROUNDS
+    )
     for name in list(forms)[1:]:
-        print(f"{model}, {name}: {match.ratio(name, 'plain'):.2f} of the plain form's time", flush=True)
+        print(f"{model}, {name}: {timings.ratio(name, 'plain'):.2f} of the plain form's time", flush=True)
 
 
 def resident_bytes() -> int:
@@ -40,15 +42,15 @@ def resident_bytes() -> int:
 
 
 def compare_dtypes() -> None:
-    turns, memory = {}, {}
+    timers, memory = {}, {}
     for name, dtype in [("float32", torch.float32), ("bfloat16", torch.bfloat16)]:
         workload = workloads.flux(dtype)
         program = workload.export()
         before = resident_bytes()
-        turns[name] = turn_of(lowbeam.compile(program), workload)
-        turns[name]()
+        timers[name] = timer_for(lowbeam.compile(program), workload)
+        timers[name]()
         memory[name] = resident_bytes() - before
-    ratio = Match(turns, ROUNDS).ratio("bfloat16", "float32")
+    ratio = InterleavedTimings(timers, ROUNDS).ratio("bfloat16", "float32")
     print(
         f"FLUX in bfloat16: {ratio:.2f} of float32's time, {memory['bfloat16'] / memory['float32']:.2f} of its memory"
     )
@@ -57,18 +59,18 @@ def compare_dtypes() -> None:
 def compare_threads() -> None:
     workload = workloads.distilbert()
     program = workload.export()
-    turns = {str(threads): turn_of(lowbeam.compile(program, threads=threads), workload) for threads in (1, 2)}
-    print(f"DistilBERT: two threads are {Match(turns, ROUNDS).ratio('1', '2'):.2f} times as fast as one")
+    timers = {str(threads): timer_for(lowbeam.compile(program, threads=threads), workload) for threads in (1, 2)}
+    print(f"DistilBERT: two threads are {InterleavedTimings(timers, ROUNDS).ratio('1', '2'):.2f} times as fast as one")
 
 
 def time_a_small_call() -> None:
     model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64))
     x = torch.randn(1, 64)
     engine = lowbeam.compile(torch.export.export(model, (x,)))
-    match = Match(
-        {"lowbeam": partial(one_turn, lambda: engine(x)), "eager": partial(one_turn, lambda: model(x))}, ROUNDS
+    timings = InterleavedTimings(
+        {"lowbeam": partial(time_call, lambda: engine(x)), "eager": partial(time_call, lambda: model(x))}, ROUNDS
     )
-    ours, eager = (1e6 * match.seconds(name) for name in ("lowbeam", "eager"))
+    ours, eager = (1e6 * timings.seconds(name) for name in ("lowbeam", "eager"))
     print(f"Three layers of width 64: {ours:.1f} µs a call, eager {eager:.1f}")
 
 

@@ -18,8 +18,8 @@ from typing import Any
 
 import torch
 from contenders import CONTENDERS, Source
+from timing import InterleavedTimings, time_call
 from torch.utils._pytree import tree_leaves
-from turns import Match, one_turn
 from workloads import WORKLOADS
 
 ROUNDS = 7
@@ -40,7 +40,7 @@ def prepare(model: str, contender: str, folder: Path) -> tuple[float, list[str]]
     run(**example)
     warm = time.perf_counter()
     run(**example)
-    seconds = (warm - start) - (time.perf_counter() - warm) + source.spared_seconds
+    seconds = (warm - start) - (time.perf_counter() - warm) + source.saved_seconds
 
     for label, call in workload.calls.items():
         for actual, expected in zip(tree_leaves(run(**call)), tree_leaves(workload.model(**call)), strict=True):
@@ -50,12 +50,12 @@ def prepare(model: str, contender: str, folder: Path) -> tuple[float, list[str]]
     return seconds, list(workload.calls)
 
 
-def take_turn(label: str) -> float:
-    return one_turn(calls_of_this_process[label])
+def time_prepared_call(label: str) -> float:
+    return time_call(calls_of_this_process[label])
 
 
-def turn_in(worker: ProcessPoolExecutor, label: str) -> float:
-    return worker.submit(take_turn, label).result()
+def time_in_worker(worker: ProcessPoolExecutor, label: str) -> float:
+    return worker.submit(time_prepared_call, label).result()
 
 
 def print_rows(model: str, contenders: list[str], stack: ExitStack) -> None:
@@ -75,9 +75,11 @@ def print_rows(model: str, contenders: list[str], stack: ExitStack) -> None:
     peers = [name for name in workers if name != "lowbeam"]
     quickest = min((compiling[name] for name in peers if name != "Eager"), default=float("nan"))
     for label in labels:
-        match = Match({name: partial(turn_in, worker, label) for name, worker in workers.items()}, ROUNDS)
-        cells = [f"{1e3 * match.seconds(name):.1f}" if name in workers else "fails" for name in contenders]
-        speedup = min(match.ratio(name, "lowbeam") for name in peers)
+        timings = InterleavedTimings(
+            {name: partial(time_in_worker, worker, label) for name, worker in workers.items()}, ROUNDS
+        )
+        cells = [f"{1e3 * timings.seconds(name):.1f}" if name in workers else "fails" for name in contenders]
+        speedup = min(timings.ratio(name, "lowbeam") for name in peers)
         compile_times = f"{compiling['lowbeam']:.2f} / {quickest:.0f}"
         print("|", " | ".join([model, label, *cells, f"{speedup:.2f}x", compile_times]), "|", flush=True)
 

@@ -27,17 +27,17 @@ def on_tokens(net: Any) -> ExportedProgram:
     return torch.export.export(FirstOutput(net).eval(), (inputs,), dynamic_shapes=(sizes,))
 
 
-def narrow(layers: int) -> dict[str, int]:
+def small_config(layers: int) -> dict[str, int]:
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4, "vocab_size": 100}
     return sizes | {"num_hidden_layers": layers}
 
 
 def bert(layers: int) -> ExportedProgram:
-    return on_tokens(transformers.BertModel(transformers.BertConfig(**narrow(layers))))
+    return on_tokens(transformers.BertModel(transformers.BertConfig(**small_config(layers))))
 
 
 def llama(layers: int) -> ExportedProgram:
-    config = transformers.LlamaConfig(num_key_value_heads=2, use_cache=False, **narrow(layers))
+    config = transformers.LlamaConfig(num_key_value_heads=2, use_cache=False, **small_config(layers))
     return on_tokens(transformers.LlamaModel(config))
 
 
@@ -50,9 +50,11 @@ def flux(layers: int) -> ExportedProgram:
     return torch.export.export(net.eval(), tuple(torch.rand(shape) for shape in shapes), {"return_dict": False})
 
 
-def least_cost(*command: object) -> Cost:
+def best_cost(*command: object) -> Cost:
     costs = [measure(COMMAND, *command) for _ in range(ROUNDS)]
-    return Cost(min(cost.seconds for cost in costs), costs[0].own_bytes, max(cost.resident_bytes for cost in costs))
+    return Cost(
+        min(cost.seconds for cost in costs), costs[0].anonymous_bytes, max(cost.resident_bytes for cost in costs)
+    )
 
 
 def compare(model: Callable[[int], ExportedProgram], folder: Path) -> None:
@@ -60,7 +62,7 @@ def compare(model: Callable[[int], ExportedProgram], folder: Path) -> None:
     for layers, file in zip((12, 120), files, strict=True):
         torch.export.save(model(layers), file)
     for verb, output in [("run", "out.npz"), ("compile", "m.onnx"), ("compile", "m.mlir")]:
-        small, large = (least_cost(verb, file, "-o", folder / output) for file in files)
+        small, large = (best_cost(verb, file, "-o", folder / output) for file in files)
         print(
             f"{model.__name__}, {verb} to {output}: {small.seconds:.3f} to {large.seconds:.3f} s, "
             f"{large.seconds / small.seconds:.1f}x; {small.resident_bytes / 1e6:.0f} to "

@@ -24,13 +24,13 @@ class Source:
     model: torch.nn.Module
     program: ExportedProgram
     folder: Path
-    spared_seconds: float = 0
+    saved_seconds: float = 0
     """What it would have cost to make the files that were there already."""
 
     def onnx_file(self) -> str:
         path, cost = self.folder / "model.onnx", self.folder / "seconds"
         if cost.exists():
-            self.spared_seconds = float(cost.read_text())
+            self.saved_seconds = float(cost.read_text())
         else:
             start = time.perf_counter()
             torch.onnx.export(self.program, (), path, dynamo=True, verbose=False)

@@ -15,7 +15,7 @@ import torch
 import transformers
 import workloads
 from processes import memory_of
-from turns import Match, one_turn
+from timing import InterleavedTimings, time_call
 
 ROUNDS = 15
 TOKENS = 64
@@ -23,7 +23,7 @@ SHARED_SECONDS = 5
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def compare_entrances(name: str, size: str) -> None:
+def compare_entry_points(name: str, size: str) -> None:
     workload = workloads.WORKLOADS[name]()
     model, call = workload.model.eval(), workload.calls[size]
     runners: dict[str, Any] = {
@@ -33,12 +33,14 @@ def compare_entrances(name: str, size: str) -> None:
         # Like those of a mapped checkpoint, shared weights cannot be sealed.
         "optimize, unsealed": lowbeam.optimize(copy.deepcopy(model).share_memory()),
     }
-    match = Match({name: partial(one_turn, partial(run, **call)) for name, run in runners.items()}, ROUNDS)
-    ratios = ", ".join(f"{way} {match.ratio(way, 'compile'):.3f}" for way in list(runners)[1:])
-    print(f"{name} at {size}, over lowbeam.compile's {1e3 * match.seconds('compile'):.1f} ms: {ratios}")
+    timings = InterleavedTimings(
+        {name: partial(time_call, partial(run, **call)) for name, run in runners.items()}, ROUNDS
+    )
+    ratios = ", ".join(f"{way} {timings.ratio(way, 'compile'):.3f}" for way in list(runners)[1:])
+    print(f"{name} at {size}, over lowbeam.compile's {1e3 * timings.seconds('compile'):.1f} ms: {ratios}")
 
 
-def calls_a_second(start: Any, results: Any) -> None:
+def calls_per_second(start: Any, results: Any) -> None:
     torch.set_grad_enabled(False)
     layers = torch.nn.Sequential(*[torch.nn.Linear(256, 256) for _ in range(24)]).eval()
     call = partial(lowbeam.optimize(layers), torch.randn(32, 256))
@@ -55,7 +57,7 @@ def compare_processes() -> None:
     context = multiprocessing.get_context("spawn")
     for count in 1, 2:
         start, results = context.Barrier(count), context.Queue()
-        workers = [context.Process(target=calls_a_second, args=(start, results)) for _ in range(count)]
+        workers = [context.Process(target=calls_per_second, args=(start, results)) for _ in range(count)]
         for worker in workers:
             worker.start()
         print(f"{count} at once on the same cores: {sum(results.get() for _ in workers):.0f} calls a second in all")
@@ -80,10 +82,12 @@ def compare_generation(name: str, dtype: torch.dtype) -> None:
     added, weights = memory_of("self")["VmRSS"] - before, sum(weight.nbytes for weight in model.parameters())
     # In half precision, rounding alone changes which token wins.
     assert dtype != torch.float32 or torch.equal(optimized.generate(**prompt, **settings), expected)
-    match = Match({"lowbeam": partial(seconds, optimized), "eager": partial(seconds, model)}, ROUNDS // 3)
-    ours, eager = (TOKENS / match.seconds(side) for side in ("lowbeam", "eager"))
+    timings = InterleavedTimings(
+        {"lowbeam": partial(seconds, optimized), "eager": partial(seconds, model)}, ROUNDS // 3
+    )
+    ours, eager = (TOKENS / timings.seconds(side) for side in ("lowbeam", "eager"))
     print(
-        f"{name} in {dtype}: {ours:.0f} tokens a second, eager {eager:.0f}, {match.ratio('eager', 'lowbeam'):.2f}x; "
+        f"{name} in {dtype}: {ours:.0f} tokens a second, eager {eager:.0f}, {timings.ratio('eager', 'lowbeam'):.2f}x; "
         f"{optimized.compile_count} compiles in a first call of {first:.0f} s; "
         f"{added / 1e6:.0f} MB more than eager, which is {added / weights:.2f}x the weights",
         flush=True,
@@ -94,7 +98,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     torch.set_grad_enabled(False)
     for name, size in ("DistilBERT", "1x16"), ("DistilBERT", "1x128"), ("ResNet-50", "1x224x224"):
-        compare_entrances(name, size)
+        compare_entry_points(name, size)
     compare_processes()
     for case in ("openai-community/gpt2", torch.float32), (SMOLLM, torch.float32), (SMOLLM, torch.bfloat16):
         # Each has a process whose memory has seen no other export.

@@ -21,12 +21,12 @@ from typing import Any
 import lowbeam
 import torch
 import workloads
+from timing import InterleavedTimings
 from torch.utils._pytree import tree_map_only
-from turns import Match
 from workloads import Workload
 
 ROUNDS = 7
-CALLS_PER_TURN = 30
+CALLS_PER_ROUND = 30
 ROWS: dict[str, Callable[[], Workload]] = {
     "FLUX, two blocks, 4096 + 512 tokens": partial(workloads.flux, torch.bfloat16, 4096, 512),
     "Swin-T, batch 64": partial(workloads.on_images, "swin_tiny_patch4_window7_224", 64),
@@ -90,22 +90,24 @@ def prepare_inductor() -> None:
     runners_of_this_process["inductor"] = run
 
 
-def one_turn(run: Callable[[], Any]) -> float:
+def time_call(run: Callable[[], Any]) -> float:
     """Calls follow one another without a wait, as they do in a pipeline."""
     for _ in range(3):
         run()
     torch.cuda.synchronize()
     start = time.perf_counter()
-    for _ in range(CALLS_PER_TURN):
+    for _ in range(CALLS_PER_ROUND):
         run()
     torch.cuda.synchronize()
-    return (time.perf_counter() - start) / CALLS_PER_TURN
+    return (time.perf_counter() - start) / CALLS_PER_ROUND
 
 
 def timed_cells() -> list[str]:
-    match = Match({name: partial(one_turn, run) for name, run in runners_of_this_process.items()}, ROUNDS)
-    return [f"{1e3 * match.seconds('lowbeam'):.3f} ms"] + [
-        f"{1e3 * match.seconds(name):.3f} ms, {match.ratio(name, 'lowbeam'):.2f}x"
+    timings = InterleavedTimings(
+        {name: partial(time_call, run) for name, run in runners_of_this_process.items()}, ROUNDS
+    )
+    return [f"{1e3 * timings.seconds('lowbeam'):.3f} ms"] + [
+        f"{1e3 * timings.seconds(name):.3f} ms, {timings.ratio(name, 'lowbeam'):.2f}x"
         if name in runners_of_this_process
         else "not compiled"
         for name in ("eager", "inductor")

@@ -14,14 +14,14 @@ COMMAND = Path(sys.executable).with_name("lowbeam")
 
 class Cost(NamedTuple):
     seconds: float
-    own_bytes: int
+    anonymous_bytes: int
     """The most anonymous memory at any of the samples, which are 2 ms apart."""
     resident_bytes: int
     """The peak, with the pages of mapped files."""
 
     def __str__(self) -> str:
-        own, resident = self.own_bytes / 1e6, self.resident_bytes / 1e6
-        return f"{self.seconds:.2f} s, {own:.0f} MB of its own, {resident:.0f} MB with mapped files"
+        anonymous, resident = self.anonymous_bytes / 1e6, self.resident_bytes / 1e6
+        return f"{self.seconds:.2f} s, {anonymous:.0f} MB of its own, {resident:.0f} MB with mapped files"
 
 
 def memory_of(process: int | str) -> dict[str, int]:
@@ -31,12 +31,12 @@ def memory_of(process: int | str) -> dict[str, int]:
 
 
 def measure(*command: object) -> Cost:
-    start, own, resident = time.perf_counter(), 0, 0
+    start, anonymous, resident = time.perf_counter(), 0, 0
     with subprocess.Popen(list(map(str, command))) as child:
         while child.poll() is None:
             memory = memory_of(child.pid)
-            own, resident = max(own, memory.get("RssAnon", 0)), max(resident, memory.get("VmHWM", 0))
+            anonymous, resident = max(anonymous, memory.get("RssAnon", 0)), max(resident, memory.get("VmHWM", 0))
             time.sleep(0.002)
     if child.returncode != 0:
         raise subprocess.CalledProcessError(child.returncode, child.args)
-    return Cost(time.perf_counter() - start, own, resident)
+    return Cost(time.perf_counter() - start, anonymous, resident)

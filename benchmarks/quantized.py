@@ -17,8 +17,8 @@ import torch
 import transformers
 from accuracy_texts import prose, reviews
 from contenders import Runner, Source, session_of
+from timing import InterleavedTimings, time_call
 from torch.utils._pytree import tree_leaves
-from turns import Match, one_turn
 from workloads import Workload, decoding, on_text, sentences
 
 ROUNDS = 21
@@ -85,10 +85,10 @@ def perplexity(logits: torch.Tensor, ids: torch.Tensor) -> float:
     return math.exp(torch.nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1), ids[:, 1:].flatten()))
 
 
-Judge = Callable[[Runner], str]
+Scorer = Callable[[Runner], str]
 
 
-def distilbert() -> tuple[Workload, Judge]:
+def distilbert() -> tuple[Workload, Scorer]:
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     net = transformers.AutoModelForSequenceClassification.from_pretrained(name)
     workload = on_text(net, {"example": sentences(2, 16), "1x128": sentences(1, 128)})
@@ -105,21 +105,21 @@ def distilbert() -> tuple[Workload, Judge]:
     return workload, score
 
 
-def gpt2() -> tuple[Workload, Judge]:
+def gpt2() -> tuple[Workload, Scorer]:
     net = transformers.AutoModelForCausalLM.from_pretrained("openai-community/gpt2", use_cache=False)
     tokenizer = transformers.AutoTokenizer.from_pretrained("openai-community/gpt2", model_max_length=10**6)
     ids = tokenizer(prose(), return_tensors="pt").input_ids[0, : 8 * 512].view(8, 1, 512)
 
-    def of_text(run: Callable[..., Any]) -> float:
+    def perplexity_of(run: Callable[..., Any]) -> float:
         calls = [{"input_ids": row, "attention_mask": torch.ones_like(row)} for row in ids]
         return perplexity(torch.cat([first_output(run, inputs=call) for call in calls]), ids[:, 0])
 
     workload = on_text(net, {"example": sentences(2, 16), "1x128": sentences(1, 128)})
-    exact = of_text(workload.model)
-    return workload, lambda run: f"perplexity {(found := of_text(run)):.2f}, {found / exact - 1:+.1%}"
+    exact = perplexity_of(workload.model)
+    return workload, lambda run: f"perplexity {(found := perplexity_of(run)):.2f}, {found / exact - 1:+.1%}"
 
 
-def smollm() -> tuple[Workload, Judge]:
+def smollm() -> tuple[Workload, Scorer]:
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     net = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     ids = transformers.AutoTokenizer.from_pretrained(name)(prose()[:4000], return_tensors="pt").input_ids[:, :514]
@@ -146,9 +146,11 @@ def print_rows(model: str, contenders: list[str], folder: Path) -> None:
     source = Source(workload.model, workload.export(), folder)
     built = {name: CONTENDERS[name](source) for name in contenders}
     label, call = list(workload.calls.items())[-1]
-    match = Match({name: partial(one_turn, partial(run, **call)) for name, (run, _) in built.items()}, ROUNDS)
+    timings = InterleavedTimings(
+        {name: partial(time_call, partial(run, **call)) for name, (run, _) in built.items()}, ROUNDS
+    )
     for name, (run, size) in built.items():
-        speed = f"{1e3 * match.seconds(name):.1f} | {match.ratio(contenders[0], name):.2f}x"
+        speed = f"{1e3 * timings.seconds(name):.1f} | {timings.ratio(contenders[0], name):.2f}x"
         print(f"| {model}, {label} | {name} | {speed} | {size / 1e6:.0f} | {score(run)} |", flush=True)
 
 

@@ -7,14 +7,14 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-SECONDS_PER_TURN = 0.3
+SECONDS_PER_ROUND = 0.3
 
 
-def one_turn(call: Callable[[], Any]) -> float:
+def time_call(call: Callable[[], Any]) -> float:
     """The median time of a warm call."""
     call()
     times: list[float] = []
-    end = time.perf_counter() + SECONDS_PER_TURN
+    end = time.perf_counter() + SECONDS_PER_ROUND
     while (start := time.perf_counter()) < end or not times:
         call()
         times.append(time.perf_counter() - start)
@@ -22,10 +22,10 @@ def one_turn(call: Callable[[], Any]) -> float:
     return statistics.median(times)
 
 
-class Match:
-    def __init__(self, turns: Mapping[str, Callable[[], float]], rounds: int) -> None:
+class InterleavedTimings:
+    def __init__(self, timers: Mapping[str, Callable[[], float]], rounds: int) -> None:
         """Each turn gives its seconds."""
-        self._rounds = [{name: turn() for name, turn in turns.items()} for _ in range(rounds)]
+        self._rounds = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
 
     def seconds(self, name: str) -> float:
         return statistics.median(times[name] for times in self._rounds)
