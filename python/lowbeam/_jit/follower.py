@@ -20,9 +20,10 @@ from lowbeam._progress import FallbackWarning
 from lowbeam._tracing import floats
 from lowbeam._tracing.code import Code
 from lowbeam._tracing.dynamic_shapes import Axes, Size, declared, shape_of
+from lowbeam._tracing.effects import EffectKind, SideEffect
 from lowbeam._tracing.example import Example
 from lowbeam._tracing.holders import Slot
-from lowbeam._tracing.recorder import CHANGES_ARGUMENTS, Recorder, SideEffect
+from lowbeam._tracing.recorder import Recorder
 from lowbeam._tracing.snapshot import Snapshot
 from lowbeam._tracing.threads import tracing_alone
 
@@ -111,7 +112,7 @@ class Follower:
     def _fall_back(self, failure: Error, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """An effect may be a cache that only the first call fills. So PyTorch makes this call, and a trace follows."""
         form, result = form_of(args, kwargs), None
-        if isinstance(failure, SideEffect) and str(failure).startswith("changes") and str(failure) != CHANGES_ARGUMENTS:
+        if isinstance(failure, SideEffect) and failure.effect.kind is EffectKind.CHANGES_STATE:
             example = self._example(args, kwargs)
             result = self._call(*args, **kwargs)
             self._warm_ups += 1

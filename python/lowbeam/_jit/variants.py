@@ -18,9 +18,10 @@ from lowbeam._partition.placement import Placement
 from lowbeam._progress import debugging, logger
 from lowbeam._tracing import autocast
 from lowbeam._tracing.dynamic_shapes import Axes, Size, is_number
+from lowbeam._tracing.effects import SideEffect
 from lowbeam._tracing.example import Example
 from lowbeam._tracing.export import export
-from lowbeam._tracing.recorder import Recorder, SideEffect
+from lowbeam._tracing.recorder import Recorder
 
 _MAX_VARIANTS = 8
 

@@ -17,8 +17,9 @@ from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.decompositions import with_registered
 from lowbeam._tracing.dynamic_shapes import Axes, Size, shape_of
 from lowbeam._tracing.eagerly import depends_on_earlier_calls, run_eagerly
+from lowbeam._tracing.effects import SideEffect, not_exportable
 from lowbeam._tracing.example import Example, LeafAxis, resized
-from lowbeam._tracing.recorder import Recorder, SideEffect
+from lowbeam._tracing.recorder import Recorder
 from lowbeam._tracing.recurrent import any_number_of_steps
 from lowbeam._tracing.size_one import Branch, branches_that_matter
 from lowbeam._tracing.threads import exporting_alone, tracing_alone
@@ -82,7 +83,7 @@ class _Export:
         """A program repeats the model's first call. That will do unless the call's effects change the next one."""
         recorder = self._recorder
         if recorder and recorder.effects and depends_on_earlier_calls(module, self._example, recorder):
-            raise _refusal_of(f"{recorder.effects[0]}, and so answers a second call differently")
+            raise not_exportable(f"{recorder.effects[0]}, and so answers a second call differently")
 
     def _dynamic_sizes(self) -> Iterator[tuple[LeafAxis, Size]]:
         """The axes of tensors and the ints, by leaf and axis. A float is no size: it is traced as a tensor."""
@@ -112,8 +113,8 @@ class _Export:
             length = self._length(leaf_axis)
             if size.name and length != self._length(first := first_of.setdefault(size.name, leaf_axis)):
                 raise Error(
-                    f"in the example {self._describe(first)} is {self._length(first)}, but {self._describe(leaf_axis)} is "
-                    f"{length}; sizes with one name must be equal"
+                    f"in the example {self._describe(first)} is {self._length(first)}, "
+                    f"but {self._describe(leaf_axis)} is {length}; sizes with one name must be equal"
                 )
             if (size.max is not None and length > size.max) or (size.min is not None and 2 < size.min > length):
                 raise Error(f"in the example {self._describe(leaf_axis)} is {length}, which is outside its range")
@@ -137,7 +138,7 @@ class _Export:
                 )
         except Exception as error:
             if self._recorder and (effect := self._recorder.refusal):
-                raise (SideEffect(effect) if self._recorder.call else _refusal_of(effect)) from None
+                raise (SideEffect(effect) if self._recorder.call else not_exportable(str(effect))) from None
             remedy = "give an example whose dynamic sizes are all 2 or more"
             is_padded = small_sizes(self._example, self._sizes) > 0
             raise failures.explained(self._tracee.error or error, remedy if is_padded else None) from None
@@ -170,13 +171,6 @@ class _Export:
         self._guards.append(" or ".join(f"{self._guard_source(leaf_axis)} != 1" for leaf_axis in branch.leaf_axes))
         if branch.may_be_reached:
             self._notes.append(f"{cause}, at {branch.line}, so that size will be refused; {remedy}")
-
-
-def _refusal_of(effect: str) -> Error:
-    return Error(
-        f"the model {effect}, which an exported program cannot; keep any state in a buffer of a fixed shape and write "
-        "to that with copy_, or use lowbeam.optimize"
-    )
 
 
 def _padded_lengths(leaf: Any, axes: Axes) -> dict[int, int]:

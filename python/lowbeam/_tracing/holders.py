@@ -44,6 +44,10 @@ class Slot(NamedTuple):
             return before
         return f"{before}.{self.key}" if self.holder.has_attributes() else f"{before}[{self.key!r}]"
 
+    def root(self) -> Slot:
+        """The slot at which `path` starts."""
+        return self if self.holder is None or isinstance(self.holder, Globals) else self.holder.slot.root()
+
     def attribute(self) -> tuple[type | None, Any]:
         """The attribute that this entry is, or is inside of, and the class of the object that has it."""
         slot = self

@@ -17,6 +17,7 @@ import torch
 
 from lowbeam import _native, _torch_private
 from lowbeam._tracing.code import Code, is_installed, is_tracked
+from lowbeam._tracing.effects import Effect, EffectKind
 from lowbeam._tracing.snapshot import Snapshot
 
 _IMPURE_MODULES = {"queue", "random", "secrets", "shutil", "socket", "subprocess", "threading", "uuid"}
@@ -29,7 +30,7 @@ class Observer:
         self,
         on_code: Callable[[Code], None],
         snapshot: Snapshot,
-        note_effect: Callable[[str], None],
+        note_effect: Callable[[Effect], None],
         builtins: dict[str, Any],
     ) -> None:
         """`on_code` hears of each function just before it first runs. That uses the `builtins` in place of Python's."""
@@ -64,28 +65,31 @@ class Observer:
 
     def _on_call(self, frame: types.FrameType, callee: Any) -> None:
         if callee is next and self._snapshot.iterators:
-            self._note_effect(f"advances {self._snapshot.iterators[0].path()}")
-        elif name := _impure_name(callee):
-            self._note_effect(f"calls {name} in {frame.f_code.co_name}")
+            self._note_effect(Effect(f"advances {self._snapshot.iterators[0].path()}"))
+        elif impure := _impure_function(callee):
+            name, kind = impure
+            self._note_effect(Effect(f"calls {name} in {frame.f_code.co_name}", kind))
 
     def _on_log(self, frame: Any) -> None:
         while frame.f_globals is vars(logging):
             frame = frame.f_back
         if not is_installed(frame.f_globals):
-            self._note_effect(f"logs a message in {frame.f_code.co_name}")
+            self._note_effect(Effect(f"logs a message in {frame.f_code.co_name}"))
 
 
-def _impure_name(callee: Any) -> str | None:
+def _impure_function(callee: Any) -> tuple[str, EffectKind] | None:
+    """The name and the kind of effect of a code object or a C function. None if it is not known to be impure."""
     if isinstance(callee, types.CodeType):
         path = os.path.relpath(callee.co_filename, os.path.dirname(os.__file__))
         module = path.removesuffix(".py").partition(os.sep)[0]
         is_impure = module in _IMPURE_MODULES or (module == "pathlib" and callee.co_name.startswith(_FILE_ACCESS))
-        return f"{module}.{callee.co_name}" if is_impure else None
+        kind = EffectKind.CALLS_RANDOM if module == "random" else EffectKind.OTHER
+        return (f"{module}.{callee.co_name}", kind) if is_impure else None
     owner: Any = getattr(callee, "__self__", None)
     if isinstance(owner, random.Random):
-        return f"random.{callee.__name__}"
+        return f"random.{callee.__name__}", EffectKind.CALLS_RANDOM
     is_clock = owner is time or (
         callee.__name__ in _NOW and issubclass(type(owner), type) and issubclass(owner, datetime.date)
     )
     is_impure = callee in (print, input, open, os.urandom) or is_clock or isinstance(owner, io.IOBase)
-    return str(callee.__qualname__) if is_impure else None
+    return (str(callee.__qualname__), EffectKind.OTHER) if is_impure else None

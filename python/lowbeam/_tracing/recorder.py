@@ -15,19 +15,15 @@ from typing import Any
 import torch
 
 from lowbeam import _torch_private
-from lowbeam._native import Error
 from lowbeam._tracing import floats, holders
 from lowbeam._tracing.code import AttributeUses, Code
+from lowbeam._tracing.effects import Effect, EffectKind, SideEffect
 from lowbeam._tracing.holders import Slot
 from lowbeam._tracing.observer import Observer
 from lowbeam._tracing.snapshot import Change, Snapshot
 from lowbeam._tracing.tensor_uses import TensorUses
 
-CHANGES_ARGUMENTS = "changes a list or a dict that it is given"
-
-
-class SideEffect(Error):
-    """The model does something that no graph can. The message completes "the model ..."."""
+_ARGUMENTS = Slot(None, "arguments")
 
 
 @dataclass(frozen=True)
@@ -51,12 +47,12 @@ class Recorder:
         """`call` is given for a module that is followed. The `varying` floats come in as `floats.ARGUMENT`."""
         self.module, self.call, self._varying = module, call, varying
         self.code: list[Code] = []
-        self.effects: list[str] = []
+        self.effects: list[Effect] = []
         self.assignments: list[Assignment] = []
         self.conditions = floats.Conditions()
         self.attributes = AttributeUses()
-        self.tensors = TensorUses(self._refuse, lambda: self._note_effect("takes a tensor's values with numpy()"))
-        self.refusal: str | None = None
+        self.tensors = TensorUses(self._refuse, self._note_effect)
+        self.refusal: Effect | None = None
         """The effect that has ended the trace."""
         self.is_disturbed = False
         """Whether another thread has changed something that the trace may have read."""
@@ -90,7 +86,7 @@ class Recorder:
             stack.enter_context(self._with_floats(values))
             stack.enter_context(_torch_private.without_buffer_hooks())
             self.tensors.note_inputs(_torch_private.leaves_of(arguments))
-            snapshot = Snapshot(self.roots() | {"arguments": arguments}, skipped=packed)
+            snapshot = Snapshot(self.roots() | {_ARGUMENTS.key: arguments}, skipped=packed)
             builtins = self.attributes.recording_builtins()
             builtins |= {"isinstance": floats.is_instance} if self.conditions.has_floats() else {}
             observer = Observer(partial(self._add_code, snapshot), snapshot, self._note_effect, builtins)
@@ -146,11 +142,11 @@ class Recorder:
         self.attributes.add(function)
         snapshot.add_code(function)
 
-    def _refuse(self, effect: str) -> None:
+    def _refuse(self, effect: Effect) -> None:
         self.refusal = self.refusal or effect
         raise SideEffect(effect)
 
-    def _note_effect(self, effect: str) -> None:
+    def _note_effect(self, effect: Effect) -> None:
         self.effects.append(effect)
         if self.call is not None:
             self._refuse(effect)
@@ -159,7 +155,7 @@ class Recorder:
         """A generator that the call itself makes and seeds gives the same numbers every time, and so may stay."""
         if any(slot.holder and isinstance(slot.holder.target, random.Random) for slot, _, _ in changes):
             for effect in self.effects:
-                if effect.startswith("calls random."):
+                if effect.kind is EffectKind.CALLS_RANDOM:
                     self._refuse(effect)
 
     def _model_changes(self, snapshot: Snapshot) -> list[Change]:
@@ -204,15 +200,14 @@ class Recorder:
         """Lists the effects, and gives the assignments of tensors that a graph can make."""
         assigned = []
         for change in changes:
-            path = change.slot.path()
-            if path.startswith("arguments"):
-                self.effects.append(CHANGES_ARGUMENTS)
+            if change.slot.root() == _ARGUMENTS:
+                self.effects.append(Effect("changes a list or a dict that it is given", EffectKind.CHANGES_ARGUMENTS))
             elif self._can_assign(change):
                 assigned.append(change)
             elif not _are_plain_tensors(change.old, change.new) or self.tensors.was_read(change.old):
-                self.effects.append(f"changes {path}")
+                self.effects.append(Effect(f"changes {change.slot.path()}", EffectKind.CHANGES_STATE))
         if any(key in self.tensors.written for key in self.tensors.with_values_read()):
-            self.effects.append("writes to a tensor that is no buffer, and reads its value in Python")
+            self.effects.append(Effect("writes to a tensor that is no buffer, and reads its value in Python"))
         return assigned
 
     def _can_assign(self, change: Change) -> bool:

@@ -9,6 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from lowbeam import _native, _torch_private
+from lowbeam._tracing.effects import Effect
 
 _READS_VALUES = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero"}
 _READS_VALUES |= {f"__{name}__" for name in ("array", "bool", "complex", "contains", "float", "index", "int")}
@@ -17,10 +18,10 @@ _READS_VALUES |= {f"__{name}__" for name in ("array", "bool", "complex", "contai
 class TensorUses(TorchFunctionMode):
     """Tensors that are neither parameters nor buffers stay real in a trace, so Python can read their values."""
 
-    def __init__(self, refuse: Callable[[str], None], on_numpy: Callable[[], None]) -> None:
-        """`refuse` raises, at something that tracing would get wrong. `on_numpy` comes just before that fails."""
+    def __init__(self, refuse: Callable[[Effect], None], note_effect: Callable[[Effect], None]) -> None:
+        """`refuse` must raise; it gets effects that tracing would get wrong. `note_effect` gets the others."""
         super().__init__()
-        self._refuse, self._on_numpy = refuse, on_numpy
+        self._refuse, self._note_effect = refuse, note_effect
         self.written_storages: set[int] = set()
         self.real: dict[int, torch.Tensor] = {}
         self.written: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
@@ -76,7 +77,7 @@ class TensorUses(TorchFunctionMode):
                 self.note_written(target)
         if accesses_data and name == "__set__":
             if not _are_aliases(*args):
-                self._refuse("assigns to a tensor's .data")
+                self._refuse(Effect("assigns to a tensor's .data"))
             return None
         if accesses_data and not real:  # tracing loses track of `.data`
             return args[0].detach()
@@ -88,7 +89,7 @@ class TensorUses(TorchFunctionMode):
             # Tracing would drop one that does nothing to the example, though it copies an input of another layout.
             return torch.ops.aten.contiguous.default(*args)
         if name == "numpy" and not real:
-            self._on_numpy()
+            self._note_effect(Effect("takes a tensor's values with numpy()"))
         result = function(*args, **kwargs)
         if name in _READS_VALUES and not any(map(_torch_private.is_fake, _torch_private.leaves_of(result))):
             self._reads_values = True

@@ -21,8 +21,9 @@ from lowbeam._runtime.objects import Objects
 from lowbeam._tracing import autocast, failures, floats
 from lowbeam._tracing.decompositions import applying_registered
 from lowbeam._tracing.dynamic_shapes import Axes, shape_of
+from lowbeam._tracing.effects import SideEffect
 from lowbeam._tracing.example import Example, LeafAxis, Parameter
-from lowbeam._tracing.recorder import Recorder, SideEffect
+from lowbeam._tracing.recorder import Recorder
 from lowbeam._tracing.threads import hidden_from_other_threads
 
 
