@@ -23,7 +23,7 @@ from lowbeam._tracing.dynamic_shapes import Axes, Size, declared, shape_of
 from lowbeam._tracing.effects import EffectKind, SideEffect
 from lowbeam._tracing.example import Example
 from lowbeam._tracing.holders import Slot
-from lowbeam._tracing.recorder import Recorder
+from lowbeam._tracing.recorder import JitRecorder
 from lowbeam._tracing.snapshot import Snapshot
 from lowbeam._tracing.threads import tracing_alone
 
@@ -33,7 +33,7 @@ _MAX_DISTURBED_TRACES = 3
 
 
 class _GuardedVariant:
-    def __init__(self, variant: Variant, guard: Guard, recorder: Recorder) -> None:
+    def __init__(self, variant: Variant, guard: Guard, recorder: JitRecorder) -> None:
         self.guard, self.operators_in_pytorch = guard, len(variant.partition.pytorch_operators)
         self._variant, self._conditions, self._assigns = variant, recorder.conditions, bool(recorder.assignments)
 
@@ -184,9 +184,9 @@ class Follower:
             self._varying_attributes()
         return _GuardedVariant(Variant(placement, example, guard.check().weights, self._options), guard, recorder)
 
-    def _trace(self, example: Example, sizes: list[Axes], varying: list[Slot]) -> tuple[Recorder, Placement]:
+    def _trace(self, example: Example, sizes: list[Axes], varying: list[Slot]) -> tuple[JitRecorder, Placement]:
         for _ in range(_MAX_DISTURBED_TRACES):
-            recorder = Recorder(self._module, self._call, varying)
+            recorder = JitRecorder(self._module, self._call, varying)
             try:
                 placement = placed_program(self._module, example, sizes, recorder, self._options)
             except Error as error:

@@ -13,7 +13,7 @@ from lowbeam import _torch_private
 from lowbeam._jit.proofs import Checksums
 from lowbeam._native import Mismatch
 from lowbeam._tracing.holders import Slot
-from lowbeam._tracing.recorder import Recorder
+from lowbeam._tracing.recorder import JitRecorder
 from lowbeam._tracing.snapshot import Snapshot
 from lowbeam._tracing.threads import tracing_alone
 from lowbeam._tracing.watch import Watch
@@ -35,7 +35,7 @@ class Guard:
     those by number, and keeps none of them but in its latest `State`."""
 
     def __init__(
-        self, recorder: Recorder, roots: Mapping[str, Any], weights: Mapping[str, Any], varying: Sequence[Slot]
+        self, recorder: JitRecorder, roots: Mapping[str, Any], weights: Mapping[str, Any], varying: Sequence[Slot]
     ) -> None:
         """It is made right after the trace. `weights` are the program's, and `varying` the floats that it takes."""
         self._snapshot = partial(Snapshot, roots, recorder.code, uses=recorder.attributes)

@@ -17,7 +17,7 @@ from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.decompositions import with_registered
 from lowbeam._tracing.dynamic_shapes import Axes, Size, shape_of
 from lowbeam._tracing.eagerly import depends_on_earlier_calls, run_eagerly
-from lowbeam._tracing.effects import SideEffect, not_exportable
+from lowbeam._tracing.effects import not_exportable
 from lowbeam._tracing.example import Example, LeafAxis, resized
 from lowbeam._tracing.recorder import Recorder
 from lowbeam._tracing.recurrent import any_number_of_steps
@@ -138,7 +138,7 @@ class _Export:
                 )
         except Exception as error:
             if self._recorder and (effect := self._recorder.refusal):
-                raise (SideEffect(effect) if self._recorder.call else not_exportable(str(effect))) from None
+                raise self._recorder.error_for(effect) from None
             remedy = "give an example whose dynamic sizes are all 2 or more"
             is_padded = small_sizes(self._example, self._sizes) > 0
             raise failures.explained(self._tracee.error or error, remedy if is_padded else None) from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import gc
 import random
@@ -15,9 +16,10 @@ from typing import Any
 import torch
 
 from lowbeam import _torch_private
+from lowbeam._native import Error
 from lowbeam._tracing import floats, holders
 from lowbeam._tracing.code import AttributeUses, Code
-from lowbeam._tracing.effects import Effect, EffectKind, SideEffect
+from lowbeam._tracing.effects import Effect, EffectKind, SideEffect, not_exportable
 from lowbeam._tracing.holders import Slot
 from lowbeam._tracing.observer import Observer
 from lowbeam._tracing.snapshot import Change, Snapshot
@@ -34,21 +36,14 @@ class Assignment:
     was_read: bool
 
 
-class Recorder:
-    """It serves one export.
+class Recorder(abc.ABC):
+    """Records one export. The subclasses decide what a side effect means, and how a tensor assignment is traced."""
 
-    For a module that is followed, any side effect ends the trace. An assignment of a tensor is not one: its value is
-    returned beside the result, for the caller to assign. For any other module, effects are only listed.
-    """
-
-    def __init__(
-        self, module: torch.nn.Module, call: Callable[..., Any] | None = None, varying: Sequence[Slot] = ()
-    ) -> None:
-        """`call` is given for a module that is followed. The `varying` floats come in as `floats.ARGUMENT`."""
+    def __init__(self, module: torch.nn.Module, call: Callable[..., Any] | None, varying: Sequence[Slot]) -> None:
+        """`call`, if given, is traced in place of the module. The `varying` floats are passed as `floats.ARGUMENT`."""
         self.module, self.call, self._varying = module, call, varying
         self.code: list[Code] = []
         self.effects: list[Effect] = []
-        self.assignments: list[Assignment] = []
         self.conditions = floats.Conditions()
         self.attributes = AttributeUses()
         self.tensors = TensorUses(self._refuse, self._note_effect)
@@ -107,13 +102,7 @@ class Recorder:
             assigned = self._classify(
                 [change for change in changes if not self._is_same(change.old, change.new, real_of)]
             )
-        if self.call is None:
-            self._refuse_random_draws(changes)
-            return _with_writes(result, assigned)
-        if self.effects:
-            self._refuse(self.effects[0])
-        self.assignments = [Assignment(change.slot, self.tensors.was_read(change.old)) for change in assigned]
-        return (result, [change.new for change in assigned]) if assigned else result
+        return self._finish(result, changes, assigned)
 
     def counts_calls(self, before: Snapshot) -> bool:
         """Whether the model has changed a number since then."""
@@ -122,9 +111,19 @@ class Recorder:
     def run_eagerly(self, run: Callable[[], Any], values: Sequence[float]) -> Any:
         """Gives what `trace` gave, from real tensors."""
         with self._with_floats(values):
-            result = run()
-        slots = [assignment.slot for assignment in self.assignments]
-        return (result, [holder.read()[key] for holder, key in slots if holder]) if slots else result
+            return run()
+
+    @abc.abstractmethod
+    def error_for(self, effect: Effect) -> Error:
+        """The error that the export raises after this effect has aborted the trace."""
+
+    @abc.abstractmethod
+    def _can_assign(self, change: Change) -> bool:
+        """Whether the graph can reproduce this replacement of one plain tensor by another."""
+
+    @abc.abstractmethod
+    def _finish(self, result: Any, changes: list[Change], assigned: list[Change]) -> Any:
+        """Returns the result of the trace, or refuses an effect. `assigned` are the changes that `_can_assign` took."""
 
     @contextlib.contextmanager
     def _with_floats(self, values: Sequence[Any]) -> Iterator[None]:
@@ -148,15 +147,6 @@ class Recorder:
 
     def _note_effect(self, effect: Effect) -> None:
         self.effects.append(effect)
-        if self.call is not None:
-            self._refuse(effect)
-
-    def _refuse_random_draws(self, changes: list[Change]) -> None:
-        """A generator that the call itself makes and seeds gives the same numbers every time, and so may stay."""
-        if any(slot.holder and isinstance(slot.holder.target, random.Random) for slot, _, _ in changes):
-            for effect in self.effects:
-                if effect.kind is EffectKind.CALLS_RANDOM:
-                    self._refuse(effect)
 
     def _model_changes(self, snapshot: Snapshot) -> list[Change]:
         return [change for change in snapshot.changes() if self._is_made_by_model(change)]
@@ -200,27 +190,81 @@ class Recorder:
         """Lists the effects, and gives the assignments of tensors that a graph can make."""
         assigned = []
         for change in changes:
+            replaces_tensor = _are_plain_tensors(change.old, change.new)
             if change.slot.root() == _ARGUMENTS:
                 self.effects.append(Effect("changes a list or a dict that it is given", EffectKind.CHANGES_ARGUMENTS))
-            elif self._can_assign(change):
+            elif replaces_tensor and self._can_assign(change):
                 assigned.append(change)
-            elif not _are_plain_tensors(change.old, change.new) or self.tensors.was_read(change.old):
+            elif not replaces_tensor or self.tensors.was_read(change.old):
                 self.effects.append(Effect(f"changes {change.slot.path()}", EffectKind.CHANGES_STATE))
         if any(key in self.tensors.written for key in self.tensors.with_values_read()):
             self.effects.append(Effect("writes to a tensor that is no buffer, and reads its value in Python"))
         return assigned
 
+
+class ExportRecorder(Recorder):
+    """For ahead-of-time compilation, where the program no longer depends on the module.
+
+    Most side effects are only listed in `effects`, since they matter only if they change a later call's result. An
+    assignment to a buffer becomes an in-place write.
+    """
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__(module, None, ())
+
+    def error_for(self, effect: Effect) -> Error:
+        return not_exportable(str(effect))
+
     def _can_assign(self, change: Change) -> bool:
+        # An engine's state consists of the buffers that the model reads, and all buffers of the outermost module.
         slot, old, new = change
-        if not _are_plain_tensors(old, new):
-            return False
-        if self.call is not None:
-            return not self.tensors.was_read(old) or _have_same_type(old, new)
-        # An engine's state is the buffers that the model reads back, and any of the outermost module.
         is_outermost = slot.holder is not None and slot.holder.target is _torch_private.registries_of(self.module)[1]
-        return (
-            _torch_private.is_fake(old) and (is_outermost or self.tensors.was_read(old)) and _have_same_type(old, new)
-        )
+        is_state = _torch_private.is_fake(old) and (is_outermost or self.tensors.was_read(old))
+        return is_state and _have_same_type(old, new)
+
+    def _finish(self, result: Any, changes: list[Change], assigned: list[Change]) -> Any:
+        self._refuse_random_draws(changes)
+        return _with_writes(result, assigned)
+
+    def _refuse_random_draws(self, changes: list[Change]) -> None:
+        """Allows draws from a generator that the call itself creates and seeds, since they are the same every time."""
+        if any(slot.holder and isinstance(slot.holder.target, random.Random) for slot, _, _ in changes):
+            for effect in self.effects:
+                if effect.kind is EffectKind.CALLS_RANDOM:
+                    self._refuse(effect)
+
+
+class JitRecorder(Recorder):
+    """For `optimize`, where every call must behave as the live module would.
+
+    Any side effect aborts the trace. Assigning a tensor does not count as one: the graph returns the new value beside
+    its result, and the caller makes the assignment.
+    """
+
+    def __init__(self, module: torch.nn.Module, call: Callable[..., Any], varying: Sequence[Slot]) -> None:
+        super().__init__(module, call, varying)
+        self.assignments: list[Assignment] = []
+
+    def run_eagerly(self, run: Callable[[], Any], values: Sequence[float]) -> Any:
+        result = super().run_eagerly(run, values)
+        slots = [assignment.slot for assignment in self.assignments]
+        return (result, [holder.read()[key] for holder, key in slots if holder]) if slots else result
+
+    def error_for(self, effect: Effect) -> Error:
+        return SideEffect(effect)
+
+    def _note_effect(self, effect: Effect) -> None:
+        super()._note_effect(effect)
+        self._refuse(effect)
+
+    def _can_assign(self, change: Change) -> bool:
+        return not self.tensors.was_read(change.old) or _have_same_type(change.old, change.new)
+
+    def _finish(self, result: Any, changes: list[Change], assigned: list[Change]) -> Any:
+        if self.effects:
+            self._refuse(self.effects[0])
+        self.assignments = [Assignment(change.slot, self.tensors.was_read(change.old)) for change in assigned]
+        return (result, [change.new for change in assigned]) if assigned else result
 
 
 def _undo(changes: list[Change]) -> None:

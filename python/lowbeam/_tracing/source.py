@@ -16,7 +16,7 @@ from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.decompositions import with_registered
 from lowbeam._tracing.example import Example
 from lowbeam._tracing.export import export, small_sizes
-from lowbeam._tracing.recorder import Recorder
+from lowbeam._tracing.recorder import ExportRecorder
 from lowbeam._tracing.threads import tracing_alone
 
 
@@ -55,7 +55,7 @@ def capture(
     alike = [first, *(_in_the_form_of(first, other) for other in others)]
     example = min(alike, key=lambda example: small_sizes(example, sizes))
     with tracing_alone(), brevitas.inference_mode(source, lambda: source(*calls[0][0], **calls[0][1])):
-        captured, notes = export(source, example, sizes, Recorder(source), is_guarded)
+        captured, notes = export(source, example, sizes, ExportRecorder(source), is_guarded)
     for note in dict.fromkeys(notes):
         warnings.warn(note, stacklevel=4)
     return captured
