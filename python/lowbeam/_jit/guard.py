@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -13,10 +13,20 @@ from lowbeam import _torch_private
 from lowbeam._jit.proofs import Checksums
 from lowbeam._native import Mismatch
 from lowbeam._tracing.holders import Slot
-from lowbeam._tracing.recorder import JitRecorder
+from lowbeam._tracing.recorder import Assignment, JitRecorder
 from lowbeam._tracing.snapshot import Snapshot
+from lowbeam._tracing.tensor_uses import TensorUses
 from lowbeam._tracing.threads import tracing_alone
 from lowbeam._tracing.watch import Watch
+
+
+class _AssignmentTarget(NamedTuple):
+    """An `Assignment`, located by indices into a snapshot's holders and tensors."""
+
+    holder: int
+    key: Any
+    tensor: int
+    was_read: bool
 
 
 class State:
@@ -31,43 +41,34 @@ class State:
 
 
 class Guard:
-    """Two states with equal descriptions list their holders, floats and tensors in the same order. So the guard knows
-    those by number, and keeps none of them but in its latest `State`."""
+    """Checks before each call that the module is in the state in which its program was traced.
+
+    Snapshots with equal descriptions list their holders, floats and tensors in the same order. So the guard refers to
+    them by index, and only its latest `State` keeps them alive.
+    """
 
     def __init__(
         self, recorder: JitRecorder, roots: Mapping[str, Any], weights: Mapping[str, Any], varying: Sequence[Slot]
     ) -> None:
-        """It is made right after the trace. `weights` are the program's, and `varying` the floats that it takes."""
-        self._snapshot = partial(Snapshot, roots, recorder.code, uses=recorder.attributes)
-        snapshot = self._snapshot()
+        """Must run right after the trace. `weights` are the program's, and `varying` are its float inputs."""
+        self._take_snapshot = partial(Snapshot, roots, recorder.code, uses=recorder.attributes)
+        snapshot = self._take_snapshot()
+        tensor_indices = _tensor_indices(snapshot)
+
+        # Where a snapshot has what a call reads and writes.
+        self._weights = _weight_indices(weights, tensor_indices)
+        self._varying_floats = _float_indices(snapshot, varying)
+        self._assignments = _assignment_targets(snapshot, recorder.assignments, tensor_indices)
+
+        # Which of its tensors are compared, and how.
+        self._layout_checked = _layout_checked_tensors(snapshot, self._assignments)
+        self._value_checked = _value_checked_tensors(recorder.tensors, self._weights, tensor_indices)
+        self._reads_requires_grad = recorder.attributes.may_read(torch.Tensor, "requires_grad")
+
+        # What it must match.
         self._description = snapshot.description
-
-        float_numbers = {slot.identity(): number for number, (slot, _) in enumerate(snapshot.floats)}
-        self._varying = [float_numbers.get(slot.identity()) for slot in varying]
-        """None for one that this trace could not reach."""
-        is_varying = set(self._varying)
-        self._floats = {n: repr(value) for n, (_, value) in enumerate(snapshot.floats) if n not in is_varying}
-
-        numbers = {_memory_key(tensor): number for number, tensor in enumerate(snapshot.tensors)}
-        numbers |= {id(tensor): number for number, tensor in enumerate(snapshot.tensors)}
-        found = {
-            name: numbers.get(id(x), numbers.get(_memory_key(x))) for name, x in weights.items() if torch.is_tensor(x)
-        }
-        self._weights = {name: number for name, number in found.items() if number is not None}
-
-        holder_numbers = {(id(h.target), key): number for number, h in enumerate(snapshot.holders) for key in h.entries}
-        self._assigned = [(holder_numbers[each.slot.identity()], each.slot.key) for each in recorder.assignments]
-        olds = [numbers[id(snapshot.holders[holder].entries[key])] for holder, key in self._assigned]
-        self._assigned_tensors = olds
-        unread = {old for old, each in zip(olds, recorder.assignments, strict=True) if not each.was_read}
-        self._laid_out = sorted(set(range(len(snapshot.tensors))) - unread)
-        self._reads_flags = recorder.attributes.may_read(torch.Tensor, "requires_grad")
+        self._constant_floats = _constant_floats(snapshot, self._varying_floats)
         self._layouts = self._layouts_of(snapshot)
-
-        # The value of a real tensor is part of the graph if Python read it, or if tracing computed with it.
-        real = {numbers[key] for key in recorder.tensors.real if key in numbers}
-        read = {numbers[key] for key in recorder.tensors.with_values_read() if key in numbers}
-        self._constant = sorted(read | (real - set(self._weights.values())))
         self._values = self._values_of(snapshot)
         self.state: State | None = self._state_of(snapshot)
 
@@ -76,23 +77,23 @@ class Guard:
         state = self.state
         if state is None or not state.watch.is_unchanged():
             with tracing_alone():  # another thread's trace may have put fake tensors there for the moment
-                state = self.state = self._state_of(self._snapshot())
+                state = self.state = self._state_of(self._take_snapshot())
         if state.difference:
             raise Mismatch(state.difference)
         if self._layouts_of(state.snapshot) != self._layouts:
             raise Mismatch("a tensor of the module has another shape, dtype, device, layout or requires_grad")
-        if self._constant and self._values_of(state.snapshot) != self._values:
+        if self._value_checked and self._values_of(state.snapshot) != self._values:
             raise Mismatch("a tensor has changed whose value the model reads in Python")
         return state
 
     def assign(self, state: State, tensors: Sequence[torch.Tensor]) -> None:
         """Does what the model's own assignments would have, and keeps the state current where that is simple."""
         snapshot = state.snapshot
-        for (holder_number, key), number, tensor in zip(self._assigned, self._assigned_tensors, tensors, strict=True):
-            holder = snapshot.holders[holder_number]
+        for (holder_index, key, index, _), tensor in zip(self._assignments, tensors, strict=True):
+            holder = snapshot.holders[holder_index]
             holder.put(key, tensor)
-            if not snapshot.is_shared(snapshot.tensors[number]):
-                holder.entries[key] = snapshot.tensors[number] = tensor
+            if not snapshot.is_shared(snapshot.tensors[index]):
+                holder.entries[key] = snapshot.tensors[index] = tensor
                 state.watch.accept(holder.target)
         state.weights = self._weights_of(snapshot)
 
@@ -100,26 +101,81 @@ class Guard:
         state = State(snapshot)
         if snapshot.description != self._description:
             state.difference = f"something in {snapshot.path_of_difference(self._description)} has changed"
-        elif changed := [n for n, value in self._floats.items() if repr(snapshot.floats[n][1]) != value]:
+        elif changed := [i for i, value in self._constant_floats.items() if repr(snapshot.floats[i][1]) != value]:
             state.difference = f"{snapshot.floats[changed[0]][0].path()} has changed"
         else:
             state.weights = self._weights_of(snapshot)
-            state.floats = tuple(0.0 if number is None else snapshot.floats[number][1] for number in self._varying)
+            state.floats = tuple(0.0 if index is None else snapshot.floats[index][1] for index in self._varying_floats)
         return state
 
     def _weights_of(self, snapshot: Snapshot) -> dict[str, torch.Tensor]:
-        return {name: snapshot.tensors[number] for name, number in self._weights.items()}
+        return {name: snapshot.tensors[index] for name, index in self._weights.items()}
 
     def _layouts_of(self, snapshot: Snapshot) -> list[Any]:
-        tensors = list(map(snapshot.tensors.__getitem__, self._laid_out))
-        flags = [tensor.requires_grad for tensor in tensors] if self._reads_flags else []
+        tensors = list(map(snapshot.tensors.__getitem__, self._layout_checked))
+        flags = [tensor.requires_grad for tensor in tensors] if self._reads_requires_grad else []
         try:
             return [*map(_TYPE_OF, tensors), *map(torch.Tensor.stride, tensors), *flags]
         except RuntimeError:  # one is sparse, nested, or a lazy module's
             return [*(_memory_key(tensor)[2:] for tensor in tensors), *flags]
 
     def _values_of(self, snapshot: Snapshot) -> list[bytes]:
-        return Checksums([snapshot.tensors[number] for number in self._constant], 1).first
+        return Checksums([snapshot.tensors[index] for index in self._value_checked], 1).first
+
+
+def _tensor_indices(snapshot: Snapshot) -> dict[Any, int]:
+    """Maps both the id and the `_memory_key` of each tensor to its index, so that an alias finds it too."""
+    indices = {_memory_key(tensor): index for index, tensor in enumerate(snapshot.tensors)}
+    return indices | {id(tensor): index for index, tensor in enumerate(snapshot.tensors)}
+
+
+def _weight_indices(weights: Mapping[str, Any], tensor_indices: Mapping[Any, int]) -> dict[str, int]:
+    """Leaves out the weights that the snapshot lacks, such as those that tracing made from literals."""
+    found = {
+        name: tensor_indices.get(id(weight), tensor_indices.get(_memory_key(weight)))
+        for name, weight in weights.items()
+        if torch.is_tensor(weight)
+    }
+    return {name: index for name, index in found.items() if index is not None}
+
+
+def _float_indices(snapshot: Snapshot, slots: Sequence[Slot]) -> list[int | None]:
+    """The index is None for a float that this trace could not reach."""
+    indices = {slot.identity(): index for index, (slot, _) in enumerate(snapshot.floats)}
+    return [indices.get(slot.identity()) for slot in slots]
+
+
+def _constant_floats(snapshot: Snapshot, varying: Sequence[int | None]) -> dict[int, str]:
+    """Values are kept as text, so that NaN equals itself and the two zeros differ."""
+    excluded = set(varying)
+    return {index: repr(value) for index, (_, value) in enumerate(snapshot.floats) if index not in excluded}
+
+
+def _assignment_targets(
+    snapshot: Snapshot, assignments: Sequence[Assignment], tensor_indices: Mapping[Any, int]
+) -> list[_AssignmentTarget]:
+    holder_indices = {(id(h.target), key): index for index, h in enumerate(snapshot.holders) for key in h.entries}
+    targets = []
+    for assignment in assignments:
+        holder, key = holder_indices[assignment.slot.identity()], assignment.slot.key
+        old = snapshot.holders[holder].entries[key]
+        targets.append(_AssignmentTarget(holder, key, tensor_indices[id(old)], assignment.was_read))
+    return targets
+
+
+def _layout_checked_tensors(snapshot: Snapshot, assignments: Sequence[_AssignmentTarget]) -> list[int]:
+    """All tensors except those that the model replaces without reading them."""
+    unread = {target.tensor for target in assignments if not target.was_read}
+    return [index for index in range(len(snapshot.tensors)) if index not in unread]
+
+
+def _value_checked_tensors(
+    uses: TensorUses, weights: Mapping[str, int], tensor_indices: Mapping[Any, int]
+) -> list[int]:
+    """A real tensor's value is baked into the graph if Python read it, or if tracing computed with it."""
+    real = {tensor_indices[key] for key in uses.real if key in tensor_indices}
+    read = {tensor_indices[key] for key in uses.with_values_read() if key in tensor_indices}
+    return sorted(read | (real - set(weights.values())))
 
 
 _TYPE_OF = operator.attrgetter("shape", "dtype", "device")
