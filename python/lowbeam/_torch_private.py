@@ -25,14 +25,14 @@ from lowbeam._native import Error
 
 
 def serialized(program: ExportedProgram) -> Any:
-    """The graph as a `.pt2` file holds it. `serialize` itself would also pickle the weights, and takes seconds."""
+    """The graph as a `.pt2` file stores it. PyTorch's `serialize` would spend seconds pickling the weights too."""
     from torch._export.serde import schema, serialize
 
     serializer: Any = serialize.GraphModuleSerializer(program.graph_signature, program.module_call_graph)
     serialize_outputs = serializer.serialize_outputs
 
     def serialize_with_placeholders(node: torch.fx.Node) -> Any:
-        """PyTorch fails on a symbolic int, or a rare dtype, among an operator's results. Unread ones are replaced."""
+        """PyTorch cannot serialise a symbolic int or a rare dtype among a node's results. Replaces unused ones."""
         results = node.meta.get("val")
         if not isinstance(results, tuple | list):
             return serialize_outputs(node)
@@ -45,10 +45,10 @@ def serialized(program: ExportedProgram) -> Any:
 
     serializer.serialize_outputs = serialize_with_placeholders  # the class is final
     serializer.serialize_treespec = lambda spec: json.dumps([1, _spec_record(spec)])
-    # Files cannot hold these functions of a size, for no better reason than that this set lacks them.
+    # The serialiser rejects these functions of a size only because its set does not list them.
     unlisted = {math.ceil, math.floor, round, operator.abs, torch.sym_sum} - serialize._SYM_OPS
     serialize._SYM_OPS.update(unlisted)
-    vars(program.graph_module)["print_readable"] = lambda **_: ""  # or it is printed for a log that nobody reads
+    vars(program.graph_module)["print_readable"] = lambda **_: ""  # PyTorch would print the graph for a log
     try:
         parts = {
             "graph_module": serializer.serialize(program.graph_module),
@@ -71,7 +71,7 @@ def _serializable(result: Any) -> Any:
 
 
 def _spec_record(spec: Any) -> dict[str, Any]:
-    """A pytree spec as PyTorch writes it. It has no name for the likes of `torch.return_types.sort`; this does."""
+    """A pytree spec in PyTorch's file format, extended to unnamed types such as `torch.return_types.sort`."""
     if spec.is_leaf():
         return {"type": None, "context": None, "children_spec": []}
     children = spec.children() if hasattr(spec, "children") else spec.children_specs
@@ -102,19 +102,19 @@ def size_names(program: ExportedProgram) -> dict[str, str]:
 
 
 def expression_of(size: Any) -> Any:
-    """A symbolic size or number in sympy, with all that tracing has found out about it."""
+    """The sympy expression of a symbolic number. Symbols whose range has shrunk to one value are substituted."""
     expression, ranges = size.node.expr, size.node.shape_env.var_to_range
     fixed = {s: ranges[s].lower for s in expression.free_symbols if s in ranges and ranges[s].is_singleton()}
     return expression.xreplace(fixed)
 
 
 def dim_hint(dim: Any) -> str | None:
-    """Which of `Dim.AUTO`, `Dim.DYNAMIC` and `Dim.STATIC` it is, by name."""
+    """Returns "AUTO", "DYNAMIC" or "STATIC" for those members of `Dim`, and None for anything else."""
     return str(dim.type.name) if type(dim).__name__ == "_DimHint" else None
 
 
 def dim_derivation(dim: Any) -> tuple[Any, Callable[[int], int]] | None:
-    """Of a `Dim` such as `2 * half`, `half` and the function."""
+    """For a derived `Dim` such as `2 * half`, returns the root `half` and the function that is applied to it."""
     return (dim.root, dim.fn) if hasattr(dim, "root") else None
 
 
@@ -147,7 +147,7 @@ def observing_sizes(
 
 
 def deciding(value: torch.SymFloat, decide: Callable[[Any], Any]) -> contextlib.AbstractContextManager[Any]:
-    """Whenever the trace needs the value of an expression, `decide` is asked first. It may give None."""
+    """Asks `decide` first whenever the trace evaluates an expression. If it returns None, PyTorch decides."""
     shape_env = value.node.shape_env
     evaluate = shape_env.evaluate_sym_node
 
@@ -159,7 +159,7 @@ def deciding(value: torch.SymFloat, decide: Callable[[Any], Any]) -> contextlib.
 
 
 def traced_values(size: torch.SymInt) -> dict[Any, Any]:
-    """What each symbol of the trace was in the example."""
+    """The value that each symbol of the trace has in the example."""
     shape_env = size.node.shape_env
     return dict(shape_env.backed_var_to_val if hasattr(shape_env, "backed_var_to_val") else shape_env.var_to_val)
 
@@ -178,7 +178,7 @@ def require_equal(a: torch.SymInt, b: torch.SymInt) -> None:
 
 
 def axes_by_stride(example: torch.Tensor) -> list[int]:
-    """From the outermost axis in memory to the innermost, at the sizes of the trace."""
+    """The axes from the outermost in memory to the innermost, at the example's sizes."""
     strides: list[Any] = list(example.stride())
     hints = [stride if isinstance(stride, int) else stride.node.hint or sys.maxsize for stride in strides]
     return sorted(range(example.dim()), key=lambda axis: -hints[axis])
@@ -196,7 +196,7 @@ def is_view(target: Any) -> bool:
 
 
 def overload_for(function: Any, args: Any, kwargs: Any) -> Any:
-    """The overload that a call to an operator's packet means. Any other function is itself."""
+    """Resolves a call of an overload packet to its overload. Returns any other function unchanged."""
     if not isinstance(function, torch._ops.OpOverloadPacket):
         return function
     return getattr(function, torch._C._jit_resolve_packet(function._qualified_op_name, *args, **kwargs))
@@ -207,7 +207,7 @@ def overload_of_custom_op(op: Any) -> Any:
 
 
 def decompositions_of(targets: set[Any]) -> dict[Any, Callable[..., Any]]:
-    """For each of the operators that PyTorch can express in others, the function that does."""
+    """PyTorch's decomposition for each of these operators that has one."""
     from torch._decomp import decomposition_table
 
     tables = (torch.export.default_decompositions(), decomposition_table)
@@ -216,7 +216,7 @@ def decompositions_of(targets: set[Any]) -> dict[Any, Callable[..., Any]]:
 
 @contextlib.contextmanager
 def shape_rule(operators: list[Any], rule: Callable[..., Any]) -> Iterator[None]:
-    """Tracing keeps these composite operators whole, but runs their definitions to find shapes. `rule` does instead."""
+    """Makes `rule` infer the shapes of these composite operators, which tracing would do by running their bodies."""
     from torch._decomp import decomposition_table
     from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
@@ -241,11 +241,11 @@ def shape_rule(operators: list[Any], rule: Callable[..., Any]) -> Iterator[None]
             op._dispatch_cache.clear()
 
 
-# What a trace does to the whole process
+# Process-wide effects of tracing
 
 
 def tracing_lock() -> Any:
-    """Dynamo holds it while it traces, and `torch.export` uses Dynamo for branches and loops. It is reentrant."""
+    """Dynamo's reentrant compile lock. `torch.export` takes it too, since it uses Dynamo for branches and loops."""
     from torch._dynamo.convert_frame import compile_lock
 
     return compile_lock
@@ -259,7 +259,7 @@ def is_tracing_on_this_thread() -> bool:
 
 
 def untraced_module_methods() -> dict[str, Callable[..., Any]]:
-    """Those of `nn.Module` that a trace replaces, as they are otherwise."""
+    """The original versions of the `nn.Module` methods that a trace replaces."""
     from torch.fx import _symbolic_trace
 
     return {"__call__": _symbolic_trace._orig_module_call, "__getattr__": _symbolic_trace._orig_module_getattr}
@@ -267,7 +267,7 @@ def untraced_module_methods() -> dict[str, Callable[..., Any]]:
 
 @contextlib.contextmanager
 def wrapping_module_methods(wrap: Callable[[str, Callable[..., Any]], Callable[..., Any]]) -> Iterator[None]:
-    """Wraps those methods as they are now, and whatever a trace replaces them with, so that no moment goes without."""
+    """Wraps the methods that a trace replaces, and also their replacements, so that they are never unwrapped."""
     from torch.fx._symbolic_trace import _Patcher
 
     patch_method = _Patcher.patch_method
@@ -281,26 +281,26 @@ def wrapping_module_methods(wrap: Callable[[str, Callable[..., Any]], Callable[.
 
 
 def real_copy(tensor: torch.Tensor) -> torch.Tensor:
-    """Of a real tensor in the middle of a trace, which does not record this."""
+    """Copies a real tensor during a trace, without the trace recording it."""
     with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
         return tensor.clone()
 
 
 def without_restoring_attributes() -> contextlib.AbstractContextManager[Any]:
-    """`torch.export` would replace a module's lists and dicts by copies from before, whoever has changed them since."""
+    """Stops `torch.export` from resetting a module's lists and dicts, which would lose other threads' changes."""
     from torch.export import _trace
 
     return mock.patch.object(_trace, "_detect_attribute_assignment", contextlib.nullcontext)
 
 
 def without_buffer_hooks() -> contextlib.AbstractContextManager[Any]:
-    """By one of these, `torch.export` turns an assignment to a buffer into a write, in the outermost module alone."""
+    """Disables the hook by which `torch.export` turns buffer assignments into writes, in the outermost module only."""
     return mock.patch.dict(torch.nn.modules.module._global_buffer_registration_hooks, clear=True)
 
 
 @contextlib.contextmanager
 def global_hooks_for_models_only() -> Iterator[None]:
-    """Hooks for all modules would also run on those that tracing wraps around a model, or makes of it."""
+    """Keeps global forward hooks from running on the wrappers and graph modules that tracing creates."""
     module_base = torch.nn.modules.module
 
     def for_models(hook: Callable[..., Any]) -> Callable[..., Any]:
@@ -324,7 +324,7 @@ def global_hooks_for_models_only() -> Iterator[None]:
 
 
 def is_dynamo_guard_namespace(namespace: dict[str, Any]) -> bool:
-    """It evaluates them in a namespace of no module, in which `G` is the globals of the code that it compiles."""
+    """Dynamo evaluates its guards in a namespace without a module name, where `G` is the compiled code's globals."""
     return "__name__" not in namespace and "G" in namespace
 
 
@@ -336,7 +336,7 @@ def is_control_flow(module_name: object) -> bool:
 
 
 def make_dynamo_guard_hooks() -> None:
-    """By default it goes on running a module's old graph after a hook has been added."""
+    """By default Dynamo keeps running a module's old graph after a hook has been added."""
     torch._dynamo.config.skip_nnmodule_hook_guards = False
 
 
@@ -350,7 +350,7 @@ def is_dynamo_buffer(placeholder: torch.fx.Node) -> bool:
 
 
 def with_public_autocast(target: Any) -> Any:
-    """Dynamo's markers of an autocast region would be traced again without taking effect."""
+    """Maps Dynamo's autocast markers to `torch.autocast`. A second trace would record them without applying them."""
     modes = torch.amp.autocast_mode
     if target is modes._enter_autocast:
         return lambda *settings: torch.autocast(*settings).__enter__()
@@ -374,7 +374,7 @@ def with_leaves(value: Any, leaves: list[Any]) -> Any:
 
 
 def children_of(value: Any) -> dict[Any, Any] | None:
-    """By key, index or field; None for what PyTorch takes for a leaf."""
+    """The children of a pytree node by key, index or field name. Returns None for a leaf."""
     if pytree.tree_is_leaf(value):
         return None
     children, _ = pytree.tree_flatten_with_path(value, is_leaf=lambda child: child is not value)
@@ -382,7 +382,7 @@ def children_of(value: Any) -> dict[Any, Any] | None:
 
 
 def map_children(value: Any, change: Callable[[Any], Any]) -> Any:
-    """None for what PyTorch takes for a leaf."""
+    """Rebuilds a pytree node with `change` applied to each child. Returns None for a leaf."""
     if (node := pytree.SUPPORTED_NODES.get(pytree._get_node_type(value))) is None:
         return None
     children, context = node.flatten_fn(value)
@@ -406,7 +406,7 @@ def unflatten_node(cls: type, children: list[Any], context: Any) -> Any:
 
 
 def shapes_for(arguments: dict[str, Any], specs: list[Any]) -> Any:
-    """`dynamic_shapes` as PyTorch takes it, from what it says of each leaf."""
+    """Nests one spec for each leaf into the `dynamic_shapes` that `torch.export` takes."""
     from torch.export.dynamic_shapes import _tree_map_with_path
 
     remaining = iter(specs)
@@ -434,7 +434,7 @@ def has_data(value: object) -> bool:
 
 
 def memory_of(tensor: torch.Tensor) -> int:
-    """Equal for tensors that share storage, fake ones too."""
+    """Identifies the tensor's storage, even if the tensor is fake."""
     return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
 
 
@@ -456,16 +456,18 @@ def _address_from_storage(tensor: torch.Tensor) -> int:
 
 
 address_of: Callable[[torch.Tensor], int] = getattr(torch.Tensor, "const_data_ptr", _address_from_storage)
-"""Unlike `data_ptr`, it does not count as a write."""
+"""The address of a tensor's data. Unlike `data_ptr`, reading it does not count as a write."""
 
 is_copy_on_write: Callable[[torch.Tensor], bool] = torch._C._is_cow_tensor  # type: ignore[attr-defined]
 
 
 def mark_copy_on_write(tensor: torch.Tensor) -> bool:
-    """The mark goes as soon as anything asks PyTorch for a pointer to write through. No copy is left to be made.
+    """Marks the storage as copy-on-write. PyTorch clears the mark when anything asks for a writable pointer.
 
-    Gives False, and marks nothing, if something may have such a pointer already: NumPy, a DLPack consumer, another
-    process, or whatever made the memory.
+    The lazy clone is dropped at once, so a later write copies nothing.
+
+    Returns False, and marks nothing, if something may already have a writable pointer: NumPy, a DLPack consumer,
+    another process, or whatever allocated the memory.
     """
     storage = tensor.untyped_storage()
     # The storage's two owners are the tensor and the Python object here.
@@ -481,18 +483,18 @@ def mark_copy_on_write(tensor: torch.Tensor) -> bool:
 
 
 def _resize_without_mark(reference: Any, size: int) -> Any:
-    """Offloading resizes a storage to nothing and back. With the mark, PyTorch then fails an assertion of its own."""
+    """Offloading resizes a storage to zero and back, which fails an assertion in PyTorch unless the mark is cleared."""
     reference().data_ptr()
     return torch.UntypedStorage.resize_(reference(), size)
 
 
 def registries_of(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The very dicts that hold its parameters and its buffers."""
+    """The module's own dicts of parameters and of buffers, not copies."""
     return module._parameters, module._buffers
 
 
 def hooks_of(module: torch.nn.Module) -> list[Any]:
-    """All that a call runs around `forward`."""
+    """The global and per-module hooks that a call runs around `forward`."""
     module_base = torch.nn.modules.module
     tables = (
         module_base._global_forward_pre_hooks,
@@ -504,15 +506,15 @@ def hooks_of(module: torch.nn.Module) -> list[Any]:
 
 
 def call_with_hooks(module: torch.nn.Module) -> Callable[..., Any]:
-    """What `nn.Module.__call__` comes to."""
+    """The method behind `nn.Module.__call__`, which runs the hooks and `forward` and ignores any override."""
     return module._call_impl
 
 
 def set_call_override(descriptor: Any) -> None:
-    """`nn.Module.__call__` reads this attribute of each module, and calls it instead unless it is None."""
+    """Sets the attribute that `nn.Module.__call__` reads from each module, and calls instead if it is not None."""
     torch.nn.Module._compiled_call_impl = descriptor
 
 
 def library_path() -> str:
-    """Of a shared library that links PyTorch's OpenMP runtime."""
+    """The path of a shared library that links PyTorch's OpenMP runtime."""
     return str(torch._C.__file__)

@@ -38,7 +38,7 @@ _REDUCTIONS = {"sum": "sum", "product": "prod", "min": "amin", "max": "amax"}
 class Emitter:
     """Adds a graph's nodes at the insertion point of an FX graph. Each operation has a method `_emit_<name>`.
 
-    A change of shape is always `reshape`, never `view`, so the result holds whatever strides its operands have.
+    A change of shape is always `reshape`, never `view`, so the result is valid for operands with any strides.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class Emitter:
         self._values = dict(zip(source.inputs, inputs, strict=True))
         self._origin = ""
         self.modules: dict[str, fx.GraphModule] = {}
-        """The graphs of its loops, which the module that owns the graph must have under these names."""
+        """The subgraphs of the loops. The module that owns the graph must have them under these names."""
 
     def _check(self, requirements: Sequence[str]) -> None:
         for text in requirements:
@@ -70,10 +70,10 @@ class Emitter:
         self._check(self._source.requirements)
 
     def outputs(self) -> list[fx.Node]:
-        """Also writes to the inputs that the graph writes to."""
+        """Emits the graph, including its writes to inputs, and returns its outputs."""
         self._emit_body(0)
         written = self._source.written
-        # PyTorch's results can be written to, and an expanded tensor cannot. Nor may a result change with an input.
+        # Callers may write to a result, which an expanded tensor forbids. Nor may a result alias a written input.
         outputs = [(node, self._value_of(node)) for node in self._source.outputs]
         values = [
             self.call(aten.clone.default, value) if written or node.op == "broadcast" else value
@@ -98,7 +98,7 @@ class Emitter:
 
     def _emit_body(self, loop: int) -> None:
         for node in self._source.nodes:
-            # Elementwise operators can do without the first two.
+            # Constants and broadcasts are emitted on demand, since elementwise operators broadcast implicitly.
             if node.loop == loop and node.op not in ("constant", "broadcast", "carried"):
                 self._value_of(node)
 
@@ -106,7 +106,10 @@ class Emitter:
         return [self._value_of(operand) for operand in node.inputs]
 
     def _unbroadcast_operands(self, node: Node) -> list[fx.Node]:
-        """For an operator that broadcasts. Simplifying leaves no axis that all operands broadcast along."""
+        """The operands without their broadcasts, for an operator that broadcasts implicitly.
+
+        The result keeps its shape, because simplification leaves no axis along which all operands are broadcast.
+        """
         if all(operand.op == "constant" for operand in node.inputs):
             return self._operands(node)
         return [
@@ -130,7 +133,7 @@ class Emitter:
         return value if operand.dtype == dtype else self.call(aten._to_copy.default, value, dtype=getattr(torch, dtype))
 
     def _flattened(self, value: fx.Node, shape: Sequence[str], kept: int) -> fx.Node:
-        """With all axes before the last `kept` as one."""
+        """Merges all axes before the last `kept` into one."""
         if len(shape) == kept + 1:
             return value
         return self.call(aten.reshape.default, value, [self.sizes.product(shape[:-kept]), *self._shape(shape[-kept:])])
@@ -192,7 +195,7 @@ class Emitter:
         return self.call(aten.index.Tensor, source, indices)
 
     def _without_wrapping(self, index: Node, size: str) -> fx.Node:
-        """`aten.index` counts a negative index from the end. This one is out of range there too."""
+        """`aten.index` counts a negative index from the end. This shifts such an index so that it is out of range."""
         value, beneath = self._value_of(index), index
         while beneath.op in ("reshape", "permute", "broadcast", "slice"):
             beneath = beneath.inputs[0]
@@ -214,7 +217,7 @@ class Emitter:
         return self.call(aten.cumsum.default, *self._operands(node), -1, dtype=getattr(torch, node.dtype))
 
     def _emit_argsort(self, node: Node, descending: bool, count: str) -> fx.Node:
-        # Core ATen's sort is not promised to be stable.
+        # Core ATen's sort is not guaranteed to be stable.
         results = self.call(aten.sort.stable, *self._operands(node), stable=True, descending=descending)
         return self.call(aten.slice.Tensor, self.call(operator.getitem, results, 1), -1, 0, self.sizes(count))
 

@@ -13,16 +13,16 @@ class Node:
     attributes: dict[str, Any]
     dtype: str
     shape: list[str]
-    """Each size in Python's syntax."""
+    """Each size as a Python expression."""
     origin: str
     loop: int
-    """The innermost loop that it is in, or 0."""
+    """The innermost loop that contains this node, or 0."""
     requirements: list[str]
-    """Those that can be checked once this node has bound its size."""
+    """The conditions on sizes that can be checked once this node has bound its size."""
 
 
 class Symbol(NamedTuple):
-    """The size of that input's axis is `coefficient * symbol + rest`."""
+    """Where a symbol's value comes from: axis `axis` of input `input` has the size `coefficient * symbol + rest`."""
 
     input: int
     axis: int

@@ -1,4 +1,4 @@
-"""Turns a stretch of an FX graph into a `while_loop`."""
+"""Turns a range of an FX graph's nodes into a `while_loop`."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from torch import fx
 def extract_loop(
     graph: fx.Graph, carried: Sequence[fx.Node], end: fx.Node, results: Sequence[fx.Node], modules: dict[str, Any]
 ) -> fx.Node:
-    """Replaces the nodes from `carried` to `end` by one call, and adds its two graphs to `modules`.
+    """Replaces the nodes from `carried` to `end` by one call, and adds its condition and body graphs to `modules`.
 
-    Each of `carried` is an alias of a variable's first value, and the first of them is the condition. The nodes after
-    them make `results`, the next values.
+    Each of `carried` is an alias of a loop variable's initial value, and the first variable is the condition. The nodes
+    after them compute `results`, the values for the next iteration.
     """
     initial = tuple(node.args[0] for node in carried)
     body = [carried[-1].next]

@@ -23,7 +23,7 @@ aten = torch.ops.aten
 
 
 def graph_module(source: _native.Model | Captured) -> fx.GraphModule:
-    """It shares its weights with a live source, and has copies of a file's, and of the buffers that it writes to."""
+    """The result shares the weights of a live source. It copies a file's weights, and the buffers that it writes to."""
     if isinstance(source, Captured):
         source, model = source.imported()
         live, device = source.weights(), device_of(source)
@@ -36,7 +36,7 @@ def graph_module(source: _native.Model | Captured) -> fx.GraphModule:
     weights: dict[str, Any] = {}
 
     def weight(name: str, is_written: bool = False) -> fx.Node:
-        # FX writes these into Python source, so nothing but words may be left of them.
+        # FX puts these names into Python source, so they may contain only word characters.
         path = ".".join(re.sub(r"\W", "_", part) or "_" for part in name.split("."))
         while path in weights:
             path += "_"
@@ -66,7 +66,7 @@ def refuse_objects(convention: CallingConvention) -> None:
 
 
 def device_of(source: Captured) -> torch.device:
-    """Where tensors that the graph makes from nothing have to be."""
+    """The device for the tensors that the graph creates, such as constants."""
     tensors = [*(node.meta["val"] for node in tensor_inputs(source.program)), *source.weights().values()]
     return next((t.device for t in tensors if isinstance(t, torch.Tensor) and not t.is_cpu), torch.device("cpu"))
 

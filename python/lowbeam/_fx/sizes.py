@@ -40,13 +40,13 @@ class Sizes:
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        """Forgets the nodes that are made inside, as those of a loop's body move to a graph of their own."""
+        """Forgets the nodes created inside the scope, because a loop's body moves to a graph of its own."""
         outer = dict(self._calls)
         yield
         self._calls = outer
 
     def __call__(self, text: str) -> Any:
-        """An int, or the node that gives one."""
+        """Returns an int, or the node that computes one."""
         return self._integer(ast.parse(text, mode="eval").body)
 
     def condition(self, text: str) -> Any:
@@ -56,7 +56,7 @@ class Sizes:
         )
 
     def agrees(self, tensor: torch.fx.Node, axis: int, size: str) -> torch.fx.Node | None:
-        """Whether the axis has this size; None if the size is read from that very axis."""
+        """Returns a node that tests whether the axis has this size, or None if the size is read from that same axis."""
         actual, expected = self._call(torch.ops.aten.sym_size.int, tensor, axis), self(size)
         return None if actual is expected else self._call(operator.eq, actual, expected)
 

@@ -20,7 +20,7 @@ from lowbeam._tracing.pieces import Cutter
 
 aten = torch.ops.aten
 
-# The operators that composites are emitted as. If one of these is to go, its composite has to be written out.
+# The ATen operator that each composite is emitted as. To remove one of these, its composite must be decomposed.
 _COMPOSITES = {
     aten.addmm.default: "linear",
     aten.convolution.default: "convolution",
@@ -73,7 +73,7 @@ class _Splicer:
         self._model_inputs = {node: counterparts[node] for node in tensor_inputs(source.program)}
 
     def replace(self, original: fx.Node, node: fx.Node) -> None:
-        """`original` is the node's twin in the exported program, whose names the records use."""
+        """`original` is the node's counterpart in the exported program, whose names the serialized graph uses."""
         operands = zip(_nodes_in(original), _nodes_in(node), strict=True)
         inputs = self._model_inputs | {a: b for a, b in operands if isinstance(a.meta.get("val"), torch.Tensor)}
         has_several = isinstance(original.meta.get("val"), tuple | list)
@@ -110,9 +110,9 @@ def _nodes_in(node: fx.Node) -> list[fx.Node]:
 
 
 def _laid_out_like(emitter: Emitter, value: fx.Node, example: torch.Tensor) -> fx.Node:
-    """A tensor of its own with the strides that the rest of the graph was traced with.
+    """Copies the value into the stride order that the rest of the graph was traced with.
 
-    So every `view` downstream stays legal, and every write goes where it went before.
+    That keeps every later `view` legal, and makes every later write reach the same elements as before.
     """
     order = _torch_private.axes_by_stride(example)
     if order == sorted(order):

@@ -1,4 +1,4 @@
-"""Runs one module's calls on engines, as the module is at the time of each call."""
+"""Runs a module's calls on engines, and recompiles so that each call reflects the module's current state."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from lowbeam._tracing.recorder import JitRecorder
 from lowbeam._tracing.snapshot import Snapshot
 from lowbeam._tracing.threads import tracing_alone
 
-# Effects that a call has only now and then, such as filling a cache, are worth this many traces in a row.
+# Some side effects, such as filling a cache, stop after the first calls. Tracing is retried this many times in a row.
 _MAX_WARM_UPS = 3
 _MAX_DISTURBED_TRACES = 3
 
@@ -50,7 +50,7 @@ class _GuardedVariant:
 
 
 class Follower:
-    """A module whose Python code has side effects runs in PyTorch instead, by way of `around_submodules`."""
+    """Compiles and runs one module. One with side effects runs in PyTorch instead, inside `around_submodules`."""
 
     def __init__(
         self,
@@ -61,21 +61,22 @@ class Follower:
         around_submodules: Callable[[Callable[[], Any]], Any],
         needs_export: bool,
     ) -> None:
-        """Calls go to `forward`, or without one to the module's own, with its hooks.
+        """Calls go to `forward`. If that is None, they go to the module's own `forward`, with its hooks.
 
-        Unless it `needs_export`, a module that cannot be exported is treated like one with side effects.
+        If the module cannot be exported, that is an error when `needs_export` is set. Otherwise it runs in PyTorch,
+        like one with side effects.
         """
         self._module, self._forward, self._shapes, self._options = module, forward, shapes, options
         self._call = forward or _torch_private.call_with_hooks(module)
         self._around_submodules, self._needs_export = around_submodules, needs_export
         self.variants: Variants[_GuardedVariant] = Variants(options)
         self._in_pytorch: dict[Any, list[Any]] = {}
-        """For each form of call that is left to PyTorch, the set-up with which that was decided."""
+        """For each form of call that falls back to PyTorch, the module's `_configuration` when that was decided."""
         self._warm_ups = 0
         self._code: dict[int, Code] = {}
         self._float_values: dict[str, float] = {}
         self._varying: dict[Any, bool] = {}
-        """By attribute, whether floats that have been seen to change can be inputs of a graph."""
+        """For each attribute whose float has been seen to change, whether it can be an input of the graph."""
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with self.variants.lock:
@@ -104,13 +105,14 @@ class Follower:
         try:
             return variant.call(args, kwargs)
         finally:
-            if before is not None and variant.guard.state is not before:  # the others' would keep old weights alive
+            # The other variants' stale states would keep old weights alive.
+            if before is not None and variant.guard.state is not before:
                 for other in self.variants:
                     if other.guard.state and not other.guard.state.watch.is_unchanged():
                         other.guard.state = None
 
     def _fall_back(self, failure: Error, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """An effect may be a cache that only the first call fills. So PyTorch makes this call, and a trace follows."""
+        """Runs this call in PyTorch. If the effect may be a cache that only the first call fills, traces again."""
         form, result = form_of(args, kwargs), None
         if isinstance(failure, SideEffect) and failure.effect.kind is EffectKind.CHANGES_STATE:
             example = self._example(args, kwargs)
@@ -123,7 +125,7 @@ class Follower:
             except (SideEffect, ExportError) as error:
                 failure = error
         elif not self._options.require_full_compilation:
-            result = self.in_pytorch(args, kwargs)  # if this fails too, the fault is the call's
+            result = self.in_pytorch(args, kwargs)  # if this fails too, the call itself is at fault
         name = type(self._module).__name__
         cause = f"it {failure}, which no graph can do" if isinstance(failure, SideEffect) else str(failure)
         if self._options.require_full_compilation:
@@ -136,7 +138,7 @@ class Follower:
         return result
 
     def _configuration(self) -> list[Any]:
-        """The submodules, their switches and their hooks. When these change, the module may compile after all."""
+        """The submodules, their flags and their hooks. When these change, compiling is worth another try."""
         parts = list(self._module.modules())
         flags = [[(k, v) for k, v in vars(part).items() if type(v) is bool or k == "forward"] for part in parts]
         return [parts, flags, list(map(_torch_private.hooks_of, parts))]
@@ -164,7 +166,7 @@ class Follower:
             return Snapshot({"self": self._module, "forward": self._call}, self._code.values()).floats
 
     def _varying_attributes(self) -> set[Any]:
-        """A float is a constant until it is seen to change. Then it varies in every object of its class."""
+        """A float is a constant until it is seen to change. Then that attribute varies in all objects of its class."""
         for slot, value in self._floats():
             if self._float_values.setdefault(slot.path(), value) != value:
                 self._varying.setdefault(slot.attribute(), True)
@@ -216,7 +218,7 @@ class Follower:
 
 
 def _all_sizes(shapes: Sequence[Sequence[int]]) -> list[Axes]:
-    """A size of 1 is most often there to broadcast, unless it is the batch, which leads."""
+    """Makes every size above 1 dynamic. A size of 1 is usually for broadcasting, unless it is the leading batch."""
     any_size = Size(must_vary=False, min=1)
     is_batch_of_one = next((shape[0] == 1 for shape in shapes if shape), False)
     return [

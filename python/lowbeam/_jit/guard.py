@@ -1,4 +1,4 @@
-"""Lets a call use an exported program only while all that its trace could read is as it was."""
+"""Lets a call use an exported program only while everything that its trace could read is unchanged."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class State:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self.watch = snapshot, Watch(snapshot.holders)
         self.difference: str | None = None
-        """From the state that the program was traced in. Unless it is None, the rest means nothing."""
+        """How this differs from the traced state. `weights` and `floats` are valid only if this is None."""
         self.weights: dict[str, torch.Tensor] = {}
         self.floats: tuple[float, ...] = ()
 
@@ -55,17 +55,17 @@ class Guard:
         snapshot = self._take_snapshot()
         tensor_indices = _tensor_indices(snapshot)
 
-        # Where a snapshot has what a call reads and writes.
+        # Where to find, in any matching snapshot, the values that a call reads and writes.
         self._weights = _weight_indices(weights, tensor_indices)
         self._varying_floats = _float_indices(snapshot, varying)
         self._assignments = _assignment_targets(snapshot, recorder.assignments, tensor_indices)
 
-        # Which of its tensors are compared, and how.
+        # Which tensors to compare, and how.
         self._layout_checked = _layout_checked_tensors(snapshot, self._assignments)
         self._value_checked = _value_checked_tensors(recorder.tensors, self._weights, tensor_indices)
         self._reads_requires_grad = recorder.attributes.may_read(torch.Tensor, "requires_grad")
 
-        # What it must match.
+        # The traced state, which later snapshots must match.
         self._description = snapshot.description
         self._constant_floats = _constant_floats(snapshot, self._varying_floats)
         self._layouts = self._layouts_of(snapshot)
@@ -76,7 +76,7 @@ class Guard:
         """Raises `Mismatch` if the program does not fit the module as it is now."""
         state = self.state
         if state is None or not state.watch.is_unchanged():
-            with tracing_alone():  # another thread's trace may have put fake tensors there for the moment
+            with tracing_alone():  # another thread's trace may have put fake tensors into the module
                 state = self.state = self._state_of(self._take_snapshot())
         if state.difference:
             raise Mismatch(state.difference)
@@ -87,7 +87,7 @@ class Guard:
         return state
 
     def assign(self, state: State, tensors: Sequence[torch.Tensor]) -> None:
-        """Does what the model's own assignments would have, and keeps the state current where that is simple."""
+        """Makes the model's tensor assignments. Unless a tensor is shared, `state` stays valid with no new snapshot."""
         snapshot = state.snapshot
         for (holder_index, key, index, _), tensor in zip(self._assignments, tensors, strict=True):
             holder = snapshot.holders[holder_index]
@@ -116,7 +116,7 @@ class Guard:
         flags = [tensor.requires_grad for tensor in tensors] if self._reads_requires_grad else []
         try:
             return [*map(_TYPE_OF, tensors), *map(torch.Tensor.stride, tensors), *flags]
-        except RuntimeError:  # one is sparse, nested, or a lazy module's
+        except RuntimeError:  # a tensor is sparse, nested or uninitialized
             return [*(_memory_key(tensor)[2:] for tensor in tensors), *flags]
 
     def _values_of(self, snapshot: Snapshot) -> list[bytes]:

@@ -1,4 +1,4 @@
-"""Two proofs that a tensor's elements are what they were: a seal, which is free to check, and a checksum."""
+"""Two ways to prove that a tensor's elements are unchanged: a seal, which is free to check, and a checksum."""
 
 from __future__ import annotations
 
@@ -17,16 +17,19 @@ from lowbeam._tracing.capture import can_be_viewed, view_of
 
 
 class Seal:
-    """One stretch of time in which a storage bears PyTorch's copy-on-write mark, and so is not written to."""
+    """One unbroken period during which a storage has PyTorch's copy-on-write mark, and so has not been written to."""
 
     count = 0
-    """Of all that have been made. While it stays, no storage that has lost its mark has got it back."""
+    """The number of seals made so far. While it is unchanged, no storage has lost its mark and been marked again."""
     _latest: ClassVar[weakref.WeakKeyDictionary[torch.UntypedStorage, Seal]] = weakref.WeakKeyDictionary()
     _lock = threading.Lock()
 
     @staticmethod
     def on(tensor: torch.Tensor, may_renew: bool) -> Seal | None:
-        """None if it cannot be sealed. Whoever broke an earlier seal may have kept a pointer, so few are renewed."""
+        """Returns the tensor's seal, or None if it cannot be sealed.
+
+        A broken seal is replaced only if `may_renew`, because whoever broke it may have kept a writable pointer.
+        """
         if not can_be_viewed(tensor):
             return None
         storage = tensor.untyped_storage()
@@ -45,7 +48,7 @@ class Seal:
 
 
 class Checksums:
-    """Of tensors that stay where they are. It keeps none of them alive."""
+    """Checksums of tensors whose addresses do not change. The tensors are not kept alive."""
 
     def __init__(self, tensors: Sequence[torch.Tensor], threads: int) -> None:
         self._threads = threads
@@ -53,7 +56,7 @@ class Checksums:
         self.first = self._of(tensors)
 
     def changed(self, tensors: Sequence[torch.Tensor]) -> list[int]:
-        """`tensors` have the addresses and the layouts that the first ones had."""
+        """The indices of the tensors that have changed. They must have their original addresses and layouts."""
         now = self._of(tensors)
         return [] if now == self.first else [index for index, old in enumerate(self.first) if now[index] != old]
 

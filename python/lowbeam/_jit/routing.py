@@ -1,4 +1,4 @@
-"""Lets one thread send the calls of some modules elsewhere for a while, without changing those modules."""
+"""Lets one thread temporarily redirect the calls of some modules, without modifying those modules."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from lowbeam import _torch_private
 from lowbeam._tracing.threads import is_tracing
 
 Router: TypeAlias = Callable[[torch.nn.Module], Callable[..., Any] | None]
-"""Gives what to call in place of a module's hooks and `forward`, or None."""
+"""Returns the function to call in place of a module's hooks and `forward`, or None to call the module as usual."""
 
 
 class _Override(threading.local):
-    """A descriptor on `nn.Module`, which is there only while some thread has a router."""
+    """A descriptor that is installed on `nn.Module` only while some thread has a router."""
 
     router: Router | None = None
 

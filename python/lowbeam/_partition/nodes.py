@@ -1,4 +1,4 @@
-"""The kinds of node in an exported graph that partitioning tells apart."""
+"""Classifies the nodes of an exported graph for partitioning."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def memories_of(node: fx.Node) -> set[int]:
 
 
 def symbols_of(node: fx.Node) -> set[Any]:
-    """Those in its shape, or, if it is a number, in its value."""
+    """The symbols in the node's shape or, if the node is a number, in its value."""
     value = example_of(node)
     numbers = [size for tensor in tensors_of(node) for size in tensor.shape] or [value]
     symbolic = (x for x in numbers if isinstance(x, torch.SymInt | torch.SymBool | torch.SymFloat))
@@ -41,7 +41,7 @@ def is_size_query(node: fx.Node) -> bool:
 
 
 def is_size_arithmetic(node: fx.Node) -> bool:
-    """It costs nothing, so each side does it for itself."""
+    """Such a node costs nothing, so both the engines and PyTorch compute it wherever they need it."""
     if node.op != "call_function" or node.target is operator.getitem:
         return False
     return is_size_query(node) or (is_python(node) and not any(map(tensors_of, [node, *node.all_input_nodes])))
@@ -56,7 +56,7 @@ def is_assertion(node: fx.Node) -> bool:
 
 
 def viewed_by(node: fx.Node) -> fx.Node | None:
-    """The operand whose memory this view, or this write in place, gives back."""
+    """For a view or an in-place write, the operand whose memory the result shares. Otherwise None."""
     if node.target is not operator.getitem and not hasattr(node.target, "overloadpacket"):
         return None
     memories = memories_of(node)
@@ -65,7 +65,7 @@ def viewed_by(node: fx.Node) -> fx.Node | None:
 
 
 def work_in(nodes: Iterable[fx.Node]) -> int:
-    """How many of them compute something."""
+    """Counts the nodes that compute something, as opposed to views, assertions and size arithmetic."""
     calls = (node for node in nodes if node.op == "call_function" and not is_python(node) and not is_size_query(node))
     return sum(not is_assertion(node) and (_torch_private.writes(node.target) or not viewed_by(node)) for node in calls)
 
@@ -79,7 +79,10 @@ def depending_on(inputs: Iterable[fx.Node], graph: fx.Graph) -> set[fx.Node]:
 
 
 def is_prepared(weight: fx.Node, computed: set[fx.Node]) -> bool:
-    """Whether it is a filter, or goes into arithmetic on weights alone. `computed` is what depends on the inputs."""
+    """Whether compiling transforms the weight: it feeds a convolution, an RNN, or arithmetic on weights alone.
+
+    `computed` is the set of nodes that depend on the inputs.
+    """
     for user in weight.users:
         if is_assertion(user) or is_size_query(user):
             continue
@@ -92,4 +95,5 @@ def is_prepared(weight: fx.Node, computed: set[fx.Node]) -> bool:
 
 
 def is_looked_up(weight: fx.Node) -> bool:
+    """Whether the weight is an embedding table."""
     return any(user.target is torch.ops.aten.embedding.default and user.args[0] is weight for user in weight.users)

@@ -1,4 +1,4 @@
-"""How a call with the model's own signature becomes a flat list of tensors, and the outputs its result."""
+"""Flattens a call with the model's own signature into a list of tensors, and builds its result from the outputs."""
 
 from __future__ import annotations
 
@@ -47,7 +47,10 @@ class CallingConvention:
             raise ValueError("it does not match the graph")
 
     def leaves(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], Objects | None]:
-        """The value of each of `inputs`, and the objects that `result` will need. Constants must be as at export."""
+        """Returns the value of each of `inputs`, and the objects that `result` will need.
+
+        Raises `Mismatch` if the call does not fit the export, for example if a constant has another value.
+        """
         given = self._bind(args, kwargs)
         objects = Objects() if self.has_objects else None
         leaves: list[Any] = []
@@ -94,7 +97,7 @@ class CallingConvention:
         return [value_of(leaf) for leaf in self._outputs]
 
     def arguments(self) -> dict[str, tuple[Structure, range]]:
-        """The structure of each, and its leaves' places among `inputs`; in `forward`'s order where that is known."""
+        """Each argument's structure and the indices of its leaves in `inputs`, in `forward`'s order if known."""
         arguments, start = {}, 0
         for name, structure in self._parameters.items():
             arguments[name] = structure, range(start, start := start + structure.leaf_count())

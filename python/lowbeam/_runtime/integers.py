@@ -1,4 +1,4 @@
-"""Ids and masks in another integer dtype than the example's, which is how tokenizers and NumPy often make them."""
+"""Accepts ids and masks in another integer dtype than the example's, as tokenizers and NumPy often produce them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _CONVERTIBLE_FROM = {"bool": ("uint8", "int8", "int16", "int32", "int64"), "int3
 
 
 def converted(value: Any, dtype: str) -> Any:
-    """The same numbers in `dtype`. It is `value` itself if that has no dtype to convert, or a number does not fit."""
+    """Converts `value` to `dtype`. Returns it unchanged if its dtype is not convertible or an element does not fit."""
     if str(getattr(value, "dtype", "")).removeprefix("torch.") not in _CONVERTIBLE_FROM.get(dtype, ()):
         return value
     is_numpy = isinstance(value, np.ndarray | np.generic)

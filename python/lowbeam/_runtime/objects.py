@@ -1,8 +1,8 @@
-"""Python objects among a model's arguments and results, such as a cache of keys and values.
+"""Python objects among a model's arguments and results, such as a KV cache.
 
 `torch.export` takes only containers of tensors and plain values. So an object is packed as a dict of its attributes,
-and any other value, a dtype say, as a string that names it. What a call changes in the objects that it was given
-comes back beside its result, and is put into the caller's own.
+and any other value, such as a dtype, as a string that names it. When a call changes an object that it was given, the
+changes are returned beside the result and applied to the caller's object.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ _plain_types: set[type] = {bool, int, float, str, type(None), np.ndarray}
 
 @dataclass(frozen=True, eq=False)
 class Constant:
-    """A value that is known by its name for as long as this lives. An engine keeps those that it was compiled for."""
+    """A value that can be looked up by name while this object lives. An engine keeps its own constants alive."""
 
     name: str
     value: Any
@@ -38,18 +38,18 @@ class Constant:
 
 _constant_of: WeakValueDictionary[tuple[type, Any], Constant] = WeakValueDictionary()
 _constant_named: WeakValueDictionary[str, Constant] = WeakValueDictionary()
-# An engine file that is loaded later may name a class, so these stay.
+# Classes, enum members and torch's values are kept for good, since an engine file loaded later may name them.
 _permanent_constants: list[Constant] = []
 
 
 class Objects:
-    """The objects of one call, numbered as they are met."""
+    """Packs and unpacks the objects of one call, numbering them in the order in which they are found."""
 
     def __init__(self) -> None:
         self._objects: dict[str, Any] = {}
         self._numbers: dict[int, str] = {}
         self.constants: list[Constant] = []
-        """Those that have been packed or unpacked."""
+        """The constants that have been packed or unpacked."""
 
     def known(self) -> list[Any]:
         return list(self._objects.values())
@@ -72,7 +72,7 @@ class Objects:
         return {_CLASS_KEY: f"{_CLASS}{self._name_of(type(value))} {number}", **self._pack_attributes(value)}
 
     def unpack(self, value: Any) -> Any:
-        """An object of a class that this process has not met stays a dict."""
+        """An object whose class is unknown in this process is left as a dict."""
         if isinstance(value, str):
             if value.startswith(_SAME):
                 return self._objects.get(value.removeprefix(_SAME))
@@ -90,7 +90,7 @@ class Objects:
         return instance
 
     def packed_outcome(self, call: Callable[[], Any]) -> Any:
-        """The result of the call, with what it did to the objects that are known so far."""
+        """Makes the call, and packs its result together with its changes to the objects known so far."""
         before = {number: self._pack_attributes(known) for number, known in self._objects.items()}
         result, changes = self.pack(call()), {}
         for number, old in before.items():
@@ -100,7 +100,7 @@ class Objects:
         return {_RESULT_KEY: result, _CHANGES_KEY: changes} if changes else result
 
     def unpacked_outcome(self, outcome: Any) -> Any:
-        """Makes the changes, and gives the result."""
+        """Applies the changes to the caller's objects, and returns the unpacked result."""
         if type(outcome) is not dict or _CHANGES_KEY not in outcome:
             return self.unpack(outcome)
         result = self.unpack(outcome[_RESULT_KEY])
@@ -140,7 +140,7 @@ def _is_tensor_or_symbolic(value: object) -> bool:
 
 
 def _map_container(value: Any, change: Callable[[Any], Any]) -> Any:
-    """None if it is no container. One of a class that PyTorch does not know becomes a plain one."""
+    """Returns None if `value` is not a container. A subclass that PyTorch does not know becomes a plain container."""
     if type(value) not in (dict, list, tuple) and "torch" in sys.modules and type(value).__module__ != _CACHES:
         from lowbeam._torch_private import map_children
 

@@ -1,6 +1,6 @@
-"""Nested arguments and results, taken apart and rebuilt by the pytree specs that a program records.
+"""Flattens and rebuilds nested arguments and results, using the pytree specs that a program records.
 
-Tuples, lists and dicts need no torch. A spec is data from a file, so no class that it names is ever imported.
+Tuples, lists and dicts need no torch. A spec is untrusted data from a file, so a class that it names is never imported.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ class Structure:
     def parse(text: str) -> Structure:
         def build(node: dict[str, Any]) -> Structure:
             context = node["context"]
-            with contextlib.suppress(TypeError, ValueError):  # most are JSON again; a namedtuple's is its name
+            with contextlib.suppress(TypeError, ValueError):  # most are nested JSON, but a namedtuple's is its name
                 context = json.loads(context)
             return Structure(node["type"], context, tuple(map(build, node["children_spec"])))
 
@@ -42,7 +42,7 @@ class Structure:
         return 1 if self.kind is None else sum(child.leaf_count() for child in self.children)
 
     def flatten(self, value: Any, path: str, leaves: list[Any]) -> None:
-        """Appends the leaves of `value`, which errors call `place`."""
+        """Appends the leaves of `value` to `leaves`. Error messages refer to `value` as `path`."""
         if self.kind is None:
             leaves.append(value)
             return

@@ -1,1 +1,1 @@
-"""From a live module to an exported program, and from that to the IR. Importing any of this imports torch."""
+"""Traces a module to an exported program, and imports that into the IR. Every module here imports torch."""

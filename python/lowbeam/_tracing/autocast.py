@@ -1,4 +1,4 @@
-"""Autocast, on whichever kinds of device have it on."""
+"""Saves, restores and suspends autocast on each device type that has it enabled."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from lowbeam._native import Error
 
 @contextlib.contextmanager
 def inference_mode(module: torch.nn.Module, call: Callable[[], Any]) -> Iterator[None]:
-    """Does nothing for a module without quantizers. `call` runs the module once, which the mode needs to begin."""
+    """Does nothing for a module without quantizers. The mode starts with one run of the module, which `call` makes."""
     proxies = sys.modules.get("brevitas.proxy.quant_proxy")
     quantizers: list[Any] = [
         part for part in module.modules() if proxies and isinstance(part, proxies.QuantProxyFromInjector)
@@ -32,7 +32,7 @@ def inference_mode(module: torch.nn.Module, call: Callable[[], Any]) -> Iterator
             with torch.no_grad():
                 call()
         if quantizers and (attention := sys.modules.get("brevitas.nn.quant_mha")):
-            # It recognises self-attention by the tensors' addresses, and those of a trace have none.
+            # Brevitas recognises self-attention by comparing tensor addresses, which fake tensors do not have.
             stack.enter_context(mock.patch.object(attention, "check_tensors_same_ptr", _are_one_tensor, create=True))
         yield
 

@@ -1,4 +1,4 @@
-"""The code that a trace runs: whose it is, and which globals and attributes it can reach."""
+"""Analyses the code that a trace runs: who owns it, and which globals and attributes it can reach."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from torch.compiler import is_dynamo_compiling
 
+# Libraries whose Python state is no part of any model, so that snapshots leave it out.
 _UNTRACKED_PACKAGES = {"lowbeam", "mpmath", "numpy", "sympy", "torch"} | sys.stdlib_module_names
 _MODULE_BASE = "torch.nn.modules.module"
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
@@ -27,7 +28,7 @@ class Code(NamedTuple):
 
 
 def is_tracked(module_name: object) -> bool:
-    """Whether the state of this Python module can be a model's. That of PyTorch's layers can."""
+    """Whether this Python module can hold model state. PyTorch's layers can, unlike the rest of PyTorch."""
     name = str(module_name)
     return name.partition(".")[0] not in _UNTRACKED_PACKAGES or name.startswith(
         ("torch.nn.", "torch.ao.", "torch.distributions.")
@@ -35,21 +36,22 @@ def is_tracked(module_name: object) -> bool:
 
 
 def is_installed(namespace: Mapping[str, Any]) -> bool:
+    """Whether these globals belong to a library rather than to the user's own code."""
     path = str(namespace.get("__file__"))
     return "site-packages" in path or "dist-packages" in path or not is_tracked(namespace.get("__name__"))
 
 
 class Names(NamedTuple):
-    """Those that a function's code uses, or that of its inner functions."""
+    """The names that a function's code uses, including the code of its inner functions."""
 
     globals: list[str]
     imported: list[str]
     any: list[str]
-    """Attributes too."""
+    """Every name, attributes included."""
     assigned: list[str]
-    """The attributes that it sets or deletes."""
+    """The attributes that the code sets or deletes."""
     reflected: list[str]
-    """Whose attributes it reaches without naming them: those of "self", or of "any" object."""
+    """The objects whose attributes the code reaches by reflection: "self", or "any" object."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -71,7 +73,7 @@ def names_in(code: CodeType) -> Names:
 
 
 class AttributeUses:
-    """The names of the attributes that some code may have read or set. An attribute of another name is none of its."""
+    """The names of all attributes that the traced code may have read or set. It cannot have touched any other."""
 
     def __init__(self) -> None:
         self._read: set[str] = set()
@@ -84,7 +86,7 @@ class AttributeUses:
         names, module = names_in(function.code), str(function.namespace.get("__name__"))
         self._read.update(names.any)
         self._assigned.update(names.assigned)
-        if module == _MODULE_BASE:  # it looks into `__dict__` only for its own tables
+        if module == _MODULE_BASE:  # `nn.Module` reads `__dict__` only for its own tables
             return
         self._reaches_everything |= "any" in names.reflected or not is_tracked(
             module
@@ -102,7 +104,7 @@ class AttributeUses:
         return self._reaches_everything or any(base.__module__ in self._reflecting_modules for base in cls.__mro__)
 
     def recording_builtins(self) -> dict[str, Callable[..., Any]]:
-        """For code to use in place of the builtins that take an attribute's name."""
+        """Replacements for `getattr`, `hasattr`, `setattr` and `delattr` that record the attribute's name."""
 
         def recording(builtin: Callable[..., Any], *tables: set[str]) -> Callable[..., Any]:
             def call(target: Any, name: str, *more: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Operators that are rewritten into others: by the user's functions, or, where lowbeam lacks them, by PyTorch's."""
+"""Decomposes operators, with the user's registered functions or, where lowbeam lacks an operator, with PyTorch's."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def register(op: Any, function: Callable[..., Any]) -> None:
 
 
 def applying_registered() -> contextlib.AbstractContextManager[Any]:
-    """While a module is traced. That spares a second trace, and works for an operator that has no fake kernel."""
+    """Applies the decompositions while tracing. That saves a second trace, and needs no fake kernel."""
     return _Applying() if _registered else contextlib.nullcontext()
 
 
@@ -48,7 +48,7 @@ def with_registered(program: ExportedProgram) -> ExportedProgram:
 
 
 def without_unknown_operators(program: ExportedProgram, kept: Collection[str] = ()) -> ExportedProgram | None:
-    """The program with just those operators decomposed, bar the `kept` ones; None if PyTorch can decompose none."""
+    """Decomposes the operators that the importer lacks, except the `kept` ones. Returns None if PyTorch cannot."""
     known = {".".join(target.split(".")[:2]) for target in _native.operator_schemas()}
     tried: set[Any] = set()
     for _ in range(_MAX_ROUNDS):
@@ -65,7 +65,7 @@ def without_unknown_operators(program: ExportedProgram, kept: Collection[str] = 
 
 
 def decomposed(program: ExportedProgram, table: dict[Any, Callable[..., Any]]) -> ExportedProgram:
-    """It also comes without writes: those to inputs and buffers become outputs."""
+    """The result is also functionalized: writes to inputs and buffers become outputs."""
     with (
         exporting_alone(),
         warnings.catch_warnings(),
@@ -79,7 +79,7 @@ def decomposed(program: ExportedProgram, table: dict[Any, Callable[..., Any]]) -
 class _Applying(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if is_dynamo_compiling():  # in a branch or a loop, which is left to `with_registered`
+        if is_dynamo_compiling():  # inside control flow, which `with_registered` handles later
             return function(*args, **kwargs)
         return (_registered_for(_torch_private.overload_for(function, args, kwargs)) or function)(*args, **kwargs)
 

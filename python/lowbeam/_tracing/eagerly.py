@@ -1,4 +1,4 @@
-"""Running a module, or its program, without changing their buffers."""
+"""Runs a module or its program eagerly, without changing their buffers."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ from lowbeam._tracing.recorder import Recorder
 def run_eagerly(
     module: torch.nn.Module, example: Example, leaves: list[Any], buffers: dict[str, torch.Tensor] | None = None
 ) -> list[Any]:
-    """`buffers` take the place of the module's own, and are left as the call leaves those."""
+    """`buffers` replace the module's own for this call, and receive the call's writes."""
     buffers = _copies_of_buffers(module) if buffers is None else buffers
     outcome = torch.func.functional_call(module, buffers, *example.with_leaves(leaves).as_call())
     return _torch_private.leaves_of(outcome)
 
 
 def depends_on_earlier_calls(module: torch.nn.Module, example: Example, recorder: Recorder) -> bool:
-    """In other ways than an engine keeps track of, which are random numbers and the contents of buffers.
+    """Whether a call depends on earlier ones, apart from random numbers and buffer contents, which engines handle.
 
-    It does if it counts its calls, or answers the example differently after a call with other values. A module that
-    cannot be run, as on the meta device, gives False.
+    It does if the module counts its calls, or if its result for the example changes after a call with other values.
+    Returns False for a module that cannot be run, for example on the meta device.
     """
 
     def call(leaves: list[Any], buffers: dict[str, torch.Tensor]) -> list[Any]:
@@ -55,7 +55,7 @@ def depends_on_earlier_calls(module: torch.nn.Module, example: Example, recorder
 
 
 def _perturbed(leaf: Any) -> Any:
-    """Floats stay within their range, and ids, masks and lengths as they are, so that the model still takes them."""
+    """Gives a float tensor other values of a similar range. Ids, masks and lengths stay, so the call remains valid."""
     return leaf.flip(-1) * 0.75 if torch.is_tensor(leaf) and leaf.is_floating_point() and leaf.dim() else leaf
 
 
@@ -64,7 +64,7 @@ def _copies_of_buffers(module: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 
 def weights_to_run(program: ExportedProgram) -> list[Any]:
-    """What the program's graph takes before the leaves of a call."""
+    """The weights that the program's graph takes before the call's leaves. All but parameters are copies."""
     weights = {**program.state_dict, **program.constants}
     own = [weights[spec.target] for spec in program.graph_signature.input_specs if spec.target is not None]
     return [x.clone() if torch.is_tensor(x) and not isinstance(x, torch.nn.Parameter) else x for x in own]

@@ -1,4 +1,4 @@
-"""An example call, taken apart."""
+"""An example call, flattened into named arguments and their pytree leaves."""
 
 from __future__ import annotations
 
@@ -24,18 +24,18 @@ LeafAxis = tuple[int, int]
 @dataclass(frozen=True)
 class Example:
     signature: inspect.Signature
-    """That of the model's `forward`."""
+    """The signature of the model's `forward`."""
     arguments: dict[str, Any]
-    """By name, with objects packed. Those of `*args` are `args_0` and so on."""
+    """The arguments by name, with objects packed. The items of `*args` are named `args_0` and so on."""
     positional_count: int
     constants: list[Constant]
-    """What the strings among the leaves stand for."""
+    """The values that `Objects` packed as strings among the leaves."""
 
     @staticmethod
     def of(
         module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any] | None, forward: Any = None
     ) -> Example:
-        """`forward` is what the call will go to, if that is not the module's own."""
+        """`forward` is the function that will receive the call, if that is not the module's own."""
         if not isinstance(args, tuple | list):
             raise Error(f"args must be a tuple of example arguments, such as (x,), not {type(args).__name__}")
         if not isinstance(kwargs, Mapping | None):
@@ -56,7 +56,7 @@ class Example:
 
     @cached_property
     def places(self) -> list[str]:
-        """What a message calls each leaf."""
+        """The path of each leaf, such as `inputs['mask']`, as messages show it."""
         return [place for name, value in self.arguments.items() for place in _places_in(value, name)]
 
     def with_leaves(self, leaves: list[Any]) -> Example:
@@ -72,7 +72,7 @@ class Example:
 
 
 def resized(tensor: torch.Tensor, lengths: Mapping[int, int]) -> torch.Tensor:
-    """Cut or repeated along these axes, so that ids stay ids and masks stay masks."""
+    """Truncates or repeats the tensor along these axes, so that ids and masks keep valid values."""
     for axis, length in lengths.items():
         if tensor.size(axis) == 0:
             tensor = tensor.new_zeros(*tensor.shape[:axis], length, *tensor.shape[axis + 1 :])

@@ -1,4 +1,4 @@
-"""Exports a module so that every size that should vary does, or says which line stands in the way."""
+"""Exports a module with the requested dynamic sizes, or reports the line of the model that prevents it."""
 
 from __future__ import annotations
 
@@ -29,16 +29,16 @@ from lowbeam._tracing.tracee import Tracee
 def export(
     module: torch.nn.Module, example: Example, sizes: list[Axes], recorder: Recorder | None, is_guarded: bool = True
 ) -> tuple[Captured, list[str]]:
-    """Also gives notes of where the program takes fewer sizes than were asked for.
+    """Returns the program, and a note for each case in which it accepts fewer sizes than were requested.
 
-    Unless `is_guarded`, the program takes a size of 1 even where it is known to be wrong there.
+    If `is_guarded` is false, the program accepts a size of 1 even where it is known to be wrong for that size.
     """
     with exporting_alone(), step(f"exporting {type(module).__name__}"):
         return _Export(module, example, sizes, recorder).run(is_guarded)
 
 
 def small_sizes(example: Example, sizes: list[Axes]) -> int:
-    """How many of the dynamic ones are too small to be traced as they are."""
+    """Counts the example's dynamic sizes that are too small to trace without padding."""
     return sum(len(_padded_lengths(leaf, axes)) for leaf, axes in zip(example.leaves, sizes, strict=True))
 
 
@@ -80,13 +80,13 @@ class _Export:
             return run_eagerly(module, self._example, leaves)
 
     def _check_effects(self, module: torch.nn.Module) -> None:
-        """A program repeats the model's first call. That will do unless the call's effects change the next one."""
+        """A program replays the model's first call, which is correct unless side effects change the next call."""
         recorder = self._recorder
         if recorder and recorder.effects and depends_on_earlier_calls(module, self._example, recorder):
             raise not_exportable(f"{recorder.effects[0]}, and so answers a second call differently")
 
     def _dynamic_sizes(self) -> Iterator[tuple[LeafAxis, Size]]:
-        """The axes of tensors and the ints, by leaf and axis. A float is no size: it is traced as a tensor."""
+        """The dynamic tensor axes and ints. Floats are left out, because they are traced as tensors."""
         for index, axes in enumerate(self._sizes):
             if type(self._example.leaves[index]) is not float:
                 yield from (((index, axis), size) for axis, size in axes.items())
@@ -104,6 +104,7 @@ class _Export:
         return f"{name!r} ({where})" if name else where
 
     def _guard_source(self, leaf_axis: LeafAxis) -> str:
+        """The expression for this size in PyTorch's guard code."""
         index, axis = leaf_axis
         return f"L['flat_args_{index}']" + (f".size()[{axis}]" if torch.is_tensor(self._example.leaves[index]) else "")
 
@@ -125,7 +126,7 @@ class _Export:
         shapes = _torch_private.shapes_for(
             traced.arguments, [_dynamic_shapes_entry(leaf, axes) for leaf, axes in pairs]
         )
-        # Only a `Dim` makes PyTorch refuse guards. Otherwise they are better than assertions, as they simplify sizes.
+        # PyTorch rejects guards only when given a `Dim`. Otherwise guards beat assertions, as they simplify sizes.
         has_dims = any(size.dim for _, size in self._dynamic_sizes())
         try:
             with any_number_of_steps(), self._tracee.exporting():
@@ -174,7 +175,7 @@ class _Export:
 
 
 def _padded_lengths(leaf: Any, axes: Axes) -> dict[int, int]:
-    """PyTorch fixes any size that is 0 or 1 in the example. These lengths are the least that it leaves dynamic."""
+    """PyTorch specializes sizes of 0 or 1. Returns the smallest length that stays dynamic, for each shorter axis."""
     min_lengths = {}
     for axis, size in axes.items() if torch.is_tensor(leaf) else ():
         derivation = _torch_private.dim_derivation(size.dim)
@@ -187,7 +188,7 @@ def _as_tensor(leaf: Any) -> Any:
 
 
 def _placeholder(leaf: Any, axes: Axes) -> Any:
-    """A tensor of its own, since PyTorch makes one input of a tensor that is passed twice. Values do not matter."""
+    """Makes a fresh tensor, since PyTorch merges a tensor that is passed twice into one input. Values do not matter."""
     if not torch.is_tensor(leaf):
         return _as_tensor(leaf) if axes else leaf
     leaf = resized(leaf.detach(), _padded_lengths(leaf, axes))

@@ -1,4 +1,4 @@
-"""What to tell a user when `torch.export` fails: the model's line and one remedy."""
+"""Turns a failure of `torch.export` into an error that gives the model's line and one remedy."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from types import FrameType
 from lowbeam._native import Error
 from lowbeam._progress import logger
 
+# Frames of these packages are skipped in the search for the model's line.
 _LIBRARIES = {"lowbeam", "mpmath", "sympy", "torch"} | sys.stdlib_module_names
 _MAX_SUMMARY_LENGTH = 300
 
-# By a part of the name or the message of what PyTorch raises.
+# Each key lists fragments to look for in the type name or the message of PyTorch's exception.
 _REMEDIES = {
     ("GuardOnDataDependent", "DataDependentOutput"): (
         "write the choice with torch.where or torch.cond, or use torch.compile(model, backend='lowbeam'), "
@@ -58,7 +59,7 @@ def is_model_code(frame: FrameType) -> bool:
 
 
 def first_model_line(frames: Iterable[tuple[FrameType, int]]) -> str | None:
-    """The first that is the model's own code, going outwards."""
+    """Describes the first frame that runs the model's own code. `frames` go from the innermost outwards."""
     for frame, number in frames:
         if is_model_code(frame):
             path = frame.f_code.co_filename
@@ -69,7 +70,7 @@ def first_model_line(frames: Iterable[tuple[FrameType, int]]) -> str | None:
 
 @contextlib.contextmanager
 def quiet_pytorch() -> Iterator[None]:
-    """It logs pages of advice and traceback before it raises."""
+    """Silences the pages of advice and traceback that PyTorch logs before it raises."""
     names = (
         "torch._subclasses.fake_tensor",
         "torch.fx.experimental.symbolic_shapes",

@@ -1,7 +1,7 @@
 """Floats that may differ from call to call, such as the strength of a LoRA.
 
-PyTorch traces one as a number that it knows nothing about, and gives up at a test like `if scale == 1`. Here such a
-test goes by the example's value, and becomes a condition that later calls must meet.
+PyTorch traces such a float as an unbacked symbol, and fails at a test like `if scale == 1`. Here the example's value
+decides the test, and the outcome becomes a condition that later calls must meet.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ ARGUMENT = "lowbeam_floats"
 
 
 class Conditions:
-    """On the floats among a call's leaves."""
+    """The conditions that a trace has put on the floats among a call's leaves."""
 
     def __init__(self) -> None:
         self._symbols: dict[Any, int] = {}
@@ -41,7 +41,7 @@ class Conditions:
 
     @contextlib.contextmanager
     def recording(self, traced: dict[int, torch.SymFloat], example: Sequence[Any]) -> Iterator[None]:
-        """From the trace, in which these floats stand for the example's leaves of the same index."""
+        """Records conditions during a trace. Each `traced` float stands for the example's leaf with the same index."""
         self._symbols = {_torch_private.expression_of(value): index for index, value in traced.items()}
         self._examples = {symbol: example[index] for symbol, index in self._symbols.items()}
         with _torch_private.deciding(next(iter(traced.values())), self._decide) if traced else contextlib.nullcontext():
@@ -52,7 +52,8 @@ class Conditions:
         values = []
         for number in (a, b):
             if isinstance(number, torch.SymFloat):
-                # At values that no example has, expressions agree only if they are the same function.
+                # Compare at arbitrary irrational values, where two expressions agree only if they are the same
+                # function.
                 expression = _torch_private.expression_of(number)
                 own = expression.free_symbols & self._symbols.keys()
                 number = _evaluated(expression, {symbol: math.log(self._symbols[symbol] + 3) for symbol in own})
@@ -68,12 +69,12 @@ class Conditions:
 
 
 def is_instance(value: Any, classes: Any) -> bool:
-    """`isinstance` for the model's code, to which a traced float must be a float."""
+    """Replaces `isinstance` in the model's code, so that a traced float passes for a float."""
     return builtins.isinstance(0.0 if type(value) is torch.SymFloat else value, classes)
 
 
 def _evaluated(expression: Any, values: dict[Any, Any]) -> Any:
-    """None if it has no value there."""
+    """Returns None if the expression is undefined at these values, or has other symbols left."""
     import sympy
 
     try:

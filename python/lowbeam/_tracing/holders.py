@@ -1,4 +1,4 @@
-"""The places where Python keeps something that can change, each seen as a table of entries."""
+"""Holders show each kind of mutable Python state (dicts, lists, attributes, globals) as a table of entries."""
 
 from __future__ import annotations
 
@@ -19,24 +19,24 @@ MISSING: Any = object()
 
 RANDOM_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 
-# Their entries read as attributes.
+# The entries of these dicts appear as attributes in a path.
 _NAMESPACES = ("__dict__", "_modules", "_parameters", "_buffers")
 # Python adds these to a class when it is first pickled or inspected.
 _CLASS_CACHES = ("__slotnames__", "__annotations__", "__annotations_cache__")
 
 
 class Slot(NamedTuple):
-    """One entry. A holder of None stands for a root, whose key is its name."""
+    """One entry of a holder. A slot without a holder is a root, and its key is the root's name."""
 
     holder: Holder | None
     key: Any
 
     def identity(self) -> tuple[int, Any]:
-        """Equal for this entry in different snapshots."""
+        """A key that identifies this entry across snapshots."""
         return id(self.holder and self.holder.target), self.key
 
     def path(self) -> str:
-        """As the model's code would write it, such as `self.layers.0.scaling['default']`."""
+        """The entry as the model's code would write it, such as `self.layers.0.scaling['default']`."""
         if self.holder is None or isinstance(self.holder, Globals):
             return str(self.key)
         before = self.holder.slot.path()
@@ -49,7 +49,7 @@ class Slot(NamedTuple):
         return self if self.holder is None or isinstance(self.holder, Globals) else self.holder.slot.root()
 
     def attribute(self) -> tuple[type | None, Any]:
-        """The attribute that this entry is, or is inside of, and the class of the object that has it."""
+        """The owner's class and the name of the attribute that is, or contains, this entry."""
         slot = self
         while slot.holder and slot.holder.slot.key != "__dict__":
             slot = slot.holder.slot
@@ -58,7 +58,7 @@ class Slot(NamedTuple):
 
 
 class Holder:
-    """It remembers the entries that it had when it was made, and can go back to them."""
+    """A view of one object's entries. It saves them when it is created, and can restore them."""
 
     __slots__ = ("belongs_to_library", "entries", "slot", "target")
 
@@ -67,7 +67,7 @@ class Holder:
         self.belongs_to_library: bool = belongs_to_library or (
             slot.holder is not None and slot.holder.belongs_to_library
         )
-        """Whether it was found through the globals or the classes of an installed package."""
+        """Whether the target was reached through the globals or the classes of an installed package."""
         self.entries = self.read()
 
     def read(self) -> dict[Any, Any]:
@@ -88,7 +88,7 @@ class Holder:
 
 
 class Immutable(Holder):
-    """A tuple or the like. It is only a step in the path of what it holds."""
+    """A tuple or another immutable object. It has no entries, and only adds a step to the paths of its contents."""
 
     __slots__ = ()
 
@@ -100,7 +100,7 @@ class Immutable(Holder):
 
 
 class Dict(Holder):
-    """A subclass's own methods are left out of it, since they may forbid changes or have effects."""
+    """Bypasses the methods of a dict subclass, since they may forbid changes or have side effects."""
 
     __slots__ = ()
 
@@ -162,7 +162,7 @@ class Sequence(Holder):
 
 
 class Attributes(Holder):
-    """Those that are in no dict: an object's class and slots, a function's code, or a cell's contents."""
+    """Attributes that no dict stores: an object's class and slots, a function's code, or a cell's contents."""
 
     __slots__ = ("names",)
 
@@ -202,7 +202,7 @@ class Variable(Holder):
 
 
 class Value(Holder):
-    """Something that is copied and compared whole, such as a set or an array. Its one entry has the key None."""
+    """An object that is copied and compared as a whole, such as a set or an array. Its one entry has the key None."""
 
     __slots__ = ("_get", "_set")
 
@@ -221,7 +221,7 @@ class Value(Holder):
 
 
 def value_holder(target: Any, slot: Slot) -> Value | None:
-    """None unless it is a set or a buffer of numbers."""
+    """Returns None unless the target is a set or a buffer of numbers."""
     cls = type(target)
     if issubclass(cls, set):
         return Value(
@@ -239,7 +239,10 @@ def value_holder(target: Any, slot: Slot) -> Value | None:
 
 
 def generator_state(generator: Any, slot: Slot) -> Value:
-    """Of one of `RANDOM_GENERATORS`. States hold arrays, so they are compared as pickles, which never leave memory."""
+    """Holds the state of one of `RANDOM_GENERATORS`.
+
+    States contain arrays, so they are compared as pickles. Those never leave this process's memory.
+    """
     get: Callable[[], Any]
     set_to: Callable[[Any], Any]
     if isinstance(generator, np.random.Generator):

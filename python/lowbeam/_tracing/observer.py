@@ -1,4 +1,4 @@
-"""Which Python code a trace runs, and which of its calls no graph can repeat."""
+"""Observes which Python functions a trace runs, and which of their calls are side effects."""
 
 from __future__ import annotations
 
@@ -33,12 +33,12 @@ class Observer:
         note_effect: Callable[[Effect], None],
         builtins: dict[str, Any],
     ) -> None:
-        """`on_code` hears of each function just before it first runs. That uses the `builtins` in place of Python's."""
+        """Calls `on_code` just before each function first runs. In that function, `builtins` shadow Python's own."""
         self._on_new_code, self._snapshot, self._note_effect, self._builtins = on_code, snapshot, note_effect, builtins
         self._shadowed: list[tuple[dict[str, Any], str]] = []
 
     def observe(self, run: Callable[[], Any]) -> Any:
-        # Inside a branch or a loop, Dynamo would take these for the model's functions.
+        # Without `disable`, Dynamo would trace these callbacks as the model's code inside a branch or a loop.
         observer = _native.CodeObserver(*map(torch.compiler.disable, (self._on_code, self._on_call)))
         try:
             return observer.observe(run)
@@ -47,6 +47,7 @@ class Observer:
                 del namespace[name]
 
     def _on_code(self, frame: types.FrameType) -> bool:
+        """Returns whether `_on_call` should be told of this function's calls."""
         namespace, module = frame.f_globals, str(frame.f_globals.get("__name__"))
         if frame.f_code is logging.Logger.handle.__code__:
             self._on_log(frame)
@@ -54,14 +55,14 @@ class Observer:
             return False
         if _torch_private.is_dynamo_guard_namespace(namespace):
             return False
-        if any(outer.f_globals is vars(logging) for outer, _ in traceback.walk_stack(frame)):  # a log handler's
+        if any(outer.f_globals is vars(logging) for outer, _ in traceback.walk_stack(frame)):  # inside a log handler
             return False
         self._on_new_code(Code(frame.f_code, namespace))
         for name in self._builtins.keys() & frame.f_code.co_names if is_tracked(module) else ():
             if name not in namespace and not (name == "isinstance" and module.startswith("torch.")):
                 namespace[name] = self._builtins[name]
                 self._shadowed.append((namespace, name))
-        return not is_installed(namespace)  # what libraries print or time is no part of a model
+        return not is_installed(namespace)  # a library's printing or timing is not the model's side effect
 
     def _on_call(self, frame: types.FrameType, callee: Any) -> None:
         if callee is next and self._snapshot.iterators:

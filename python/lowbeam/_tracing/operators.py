@@ -1,4 +1,4 @@
-"""Operators as users name them."""
+"""Resolves the names and objects by which users refer to operators."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Notes what a model does during a trace besides computing its result, and leaves the user's objects as they were."""
+"""Records what a model does during a trace besides computing its result, and undoes its changes to Python state."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _ARGUMENTS = Slot(None, "arguments")
 
 @dataclass(frozen=True)
 class Assignment:
-    """The model puts a tensor where another was."""
+    """The model replaces the tensor in this slot by another."""
 
     slot: Slot
     was_read: bool
@@ -48,7 +48,7 @@ class Recorder(abc.ABC):
         self.attributes = AttributeUses()
         self.tensors = TensorUses(self._refuse, self._note_effect)
         self.refusal: Effect | None = None
-        """The effect that has ended the trace."""
+        """The effect that aborted the trace, if any."""
         self.is_disturbed = False
         """Whether another thread has changed something that the trace may have read."""
         self._outer_snapshot: Snapshot | None = None
@@ -61,7 +61,7 @@ class Recorder(abc.ABC):
 
     @contextlib.contextmanager
     def undoing(self) -> Iterator[None]:
-        """Around an export or an eager run. Afterwards the user's objects are as they were."""
+        """Wraps an export or an eager run, and afterwards restores the user's objects."""
         self._outer_snapshot = snapshot = self.snapshot()
         saved = {key: (tensor, tensor.clone()) for key, (tensor, _) in self.tensors.written.items()}
         try:
@@ -73,7 +73,11 @@ class Recorder(abc.ABC):
                 tensor.detach().copy_(value)
 
     def trace(self, run: Callable[[], Any], arguments: Any, packed: Collection[Any], values: Sequence[Any]) -> Any:
-        """The caller returns the changes to the `packed` objects among the arguments. `values` go into `varying`."""
+        """Runs the model under tracing, with `values` in the varying floats.
+
+        `packed` are the objects among the arguments that `Objects` packed. Changes to them are not side effects,
+        because the caller returns those changes beside the result.
+        """
         assert self._outer_snapshot is not None
         fakes = [change for change in self._outer_snapshot.changes() if _torch_private.is_fake(change.new)]
         real_of = {id(change.new): change.old for change in fakes}
@@ -105,11 +109,11 @@ class Recorder(abc.ABC):
         return self._finish(result, changes, assigned)
 
     def counts_calls(self, before: Snapshot) -> bool:
-        """Whether the model has changed a number since then."""
+        """Whether the model has changed an int or a float since that snapshot."""
         return any(type(old) in (int, float) and old != new for _, old, new in self._model_changes(before))
 
     def run_eagerly(self, run: Callable[[], Any], values: Sequence[float]) -> Any:
-        """Gives what `trace` gave, from real tensors."""
+        """Runs the model on real tensors. The result has the same structure as that of `trace`."""
         with self._with_floats(values):
             return run()
 
@@ -152,7 +156,7 @@ class Recorder(abc.ABC):
         return [change for change in snapshot.changes() if self._is_made_by_model(change)]
 
     def _is_made_by_model(self, change: Change) -> bool:
-        """Otherwise a library has set itself up, or another thread has made a change that the model's code cannot."""
+        """False for a library's lazy initialization, and for a change that only another thread can have made."""
         slot, old, new = change
         if any(map(_torch_private.is_fake, _torch_private.leaves_of(new))):
             return True
@@ -187,7 +191,7 @@ class Recorder(abc.ABC):
         return isinstance(old, int | str | bytes | torch.device) and bool(old == new)
 
     def _classify(self, changes: list[Change]) -> list[Change]:
-        """Lists the effects, and gives the assignments of tensors that a graph can make."""
+        """Adds the side effects among the changes to `effects`, and returns the assignments that a graph can make."""
         assigned = []
         for change in changes:
             replaces_tensor = _are_plain_tensors(change.old, change.new)
@@ -285,7 +289,7 @@ def _have_same_type(old: torch.Tensor, new: torch.Tensor) -> bool:
 
 
 def _with_writes(result: Any, assigned: list[Change]) -> Any:
-    """Makes each assignment a write to the old tensor, which an engine keeps as its state."""
+    """Turns each assignment into an in-place write to the old tensor, which an engine keeps as state."""
     storages = {_torch_private.memory_of(change.old) for change in assigned}
 
     def unaliased(value: Any) -> Any:

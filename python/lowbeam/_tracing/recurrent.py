@@ -1,4 +1,4 @@
-"""Keeps the length of a recurrent layer's input dynamic. PyTorch finds the layer's shapes by running each step."""
+"""Keeps the sequence length of recurrent layers dynamic. PyTorch would unroll them to infer their shapes."""
 
 from __future__ import annotations
 

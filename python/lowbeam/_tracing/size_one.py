@@ -1,6 +1,7 @@
-"""Tracing takes every dynamic size for 2 or more, so code that treats 1 apart is captured with its other branch only.
+"""Finds the branches that a model takes only when a dynamic size is 1.
 
-Most such branches are shortcuts that give the same answer. Running the model and the program at size 1 tells which.
+Tracing assumes that every dynamic size is at least 2, so it never captures these branches. Most are shortcuts that give
+the same result. Running both the model and the program at size 1 shows which ones do not.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ Eager = Callable[[list[Any]], list[Any]]
 
 @dataclass(frozen=True)
 class Branch:
-    """The program is not known to be right when all these sizes, by leaf and axis, are 1."""
+    """The program may be wrong when all of these sizes are 1."""
 
     leaf_axes: list[LeafAxis]
     line: str | None
@@ -70,7 +71,7 @@ def branches_that_matter(
 
 
 def _holds(condition: Any, values: dict[Any, Any]) -> bool | None:
-    """None where it has no meaning. PyTorch's `Mod` asserts that no size is negative, as one may be beside a 1."""
+    """Returns None if undefined. Setting one size to 1 can make another negative, which PyTorch's `Mod` rejects."""
     try:
         return bool(condition.subs(values))
     except (ArithmeticError, AssertionError, TypeError, ValueError):
@@ -78,7 +79,10 @@ def _holds(condition: Any, values: dict[Any, Any]) -> bool | None:
 
 
 def _within_guards(traced: dict[Any, Any], ones: frozenset[Any], guards: list[Any]) -> dict[Any, Any] | None:
-    """Values with those symbols at 1. A size that is tied to one of them, as a mask's is, shrinks by as much."""
+    """Returns values that satisfy the guards with the symbols in `ones` at 1, or None if it finds none.
+
+    A size that a guard ties to one of those symbols, such as a mask's length, shrinks by the same amount.
+    """
     values, moved = traced | dict.fromkeys(ones, 1), set(ones)
     while broken := [guard for guard in guards if guard.free_symbols & moved and not _holds(guard, values)]:
         symbols = broken[0].free_symbols & traced.keys()
@@ -92,7 +96,7 @@ def _within_guards(traced: dict[Any, Any], ones: frozenset[Any], guards: list[An
 
 
 def _agree(eager: Eager, program: ExportedProgram, example: Example, lengths: dict[LeafAxis, int]) -> bool | None:
-    """None if they cannot both be run."""
+    """Whether the model and the program agree at these lengths. Returns None if either fails to run."""
 
     def leaves() -> list[Any]:
         torch.default_generator.manual_seed(0)
@@ -120,6 +124,6 @@ def _is_traced_float(placeholder: torch.fx.Node, leaf: Any) -> bool:
 
 
 def _with_varied_values(tensor: torch.Tensor) -> torch.Tensor:
-    """On all zeros or all ones, different formulas may well agree."""
+    """Adds noise to a uniform float tensor, since different formulas often agree on all zeros or all ones."""
     is_uniform = tensor.is_floating_point() and bool((tensor == tensor.flatten()[:1]).all())
     return tensor + torch.rand_like(tensor, device="cpu").to(tensor.device) if is_uniform else tensor.clone()

@@ -1,7 +1,7 @@
-"""All the Python state that a model's code can read: whatever its module leads to, and the globals that the code names.
+"""All the Python state that a model can read: whatever is reachable from its module, and the globals that it names.
 
-A snapshot serves twice. Around a trace, it finds and undoes what the model changed. Before a call, it shows whether
-anything has changed since the trace.
+A snapshot has two uses. Around a trace, it finds what the model changed, so that this can be undone. Before a call, it
+shows whether anything has changed since the trace.
 """
 
 from __future__ import annotations
@@ -41,9 +41,10 @@ _PARTS: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
     slice: ("start", "stop", "step"),
 }
-# Beside the classes of models and their libraries, these are plain records. Any other object counts by its identity.
+# Instances of these modules' classes are compared by their attributes, like those of tracked modules. Any other object
+# is compared by identity.
 _RECORDS = {"types", "argparse", "collections", "configparser", "functools", "os"}
-# While a trace runs, these globals are lowbeam's own.
+# During a trace, lowbeam shadows these builtins with globals of its own.
 _SHADOWED = ("getattr", "hasattr", "setattr", "delattr", "isinstance")
 _PLAIN_BASES = (object, abc.ABC, Generic, types.SimpleNamespace)
 _CACHED_FUNCTION = type(functools.cache(id))
@@ -56,7 +57,7 @@ class Change(NamedTuple):
 
 
 class _ByIdentity:
-    """Equal to another only for the very same object."""
+    """Wraps a value so that it compares by identity."""
 
     __slots__ = ("value",)
 
@@ -75,9 +76,9 @@ class Snapshot:
         skipped: Collection[Any] = (),
         uses: AttributeUses | None = None,
     ) -> None:
-        """`code` is what has run. The objects among `skipped` are not looked into.
+        """`code` lists the functions that have run so far. The objects in `skipped` are not traversed.
 
-        Once all the code has run, its `uses` leave out the attributes that it cannot have read.
+        Once all the code has run, pass its `uses` to leave out the attributes that it cannot have read.
         """
         self.description: list[Any] = []
         """Equal for two snapshots that the code cannot tell apart, except by their floats and their tensors."""
@@ -106,9 +107,9 @@ class Snapshot:
             self.add_code(executed)
 
     def add_code(self, executed: Code) -> None:
-        """Takes in the closures and the globals of a function that is about to run."""
+        """Adds the closures and the globals of a function that is about to run."""
         if not is_tracked(executed.namespace.get("__name__")):
-            # The branches of `torch.cond` and its kin never run: Dynamo reads them. They may be any of the functions.
+            # Dynamo reads the branches of `torch.cond` and the like without running them, so any function may be one.
             self._follows_all_functions = True
             for waiting in list(self._functions_of):
                 self._follow_functions(waiting)
@@ -237,7 +238,7 @@ class Snapshot:
 
     @staticmethod
     def _is_config_module(module: Any, slot: Slot) -> bool:
-        """A user's Python module that serves as an object. One that is a global goes by its code's names."""
+        """Whether a user's Python module is held like a config object. `_follow_code` covers one that is a global."""
         return not is_installed(vars(module)) and type(slot.holder) is not holders.Globals
 
     def _visit_class(self, cls: type, slot: Slot) -> None:
@@ -248,7 +249,7 @@ class Snapshot:
             self._visit(cls.__bases__, *slot)
 
     def _visit_function(self, function: Any, slot: Slot) -> None:
-        """What a function leads to matters only if it runs."""
+        """A function's defaults and closure are traversed only once it has run."""
         code = function.__code__
         self.description.append(_ByIdentity(code))
         self._functions_of[id(code)].append((function, slot))
@@ -298,7 +299,7 @@ class Snapshot:
             if any(namespace.get(name) is os.getenv for name in names):
                 self._visit(os.environ, None, "os.environ")
             return
-        # Of the tools' globals, only functions can be replaced to change a model, as `F.gelu` can.
+        # In an untracked module, only replacing a function, such as `F.gelu`, can change a model.
         holder = holders.Globals(namespace, Slot(None, module), [n for n in names if callable(namespace.get(n))], True)
         self.holders.append(holder)
         self.description += map(_ByIdentity, holder.entries.values())
@@ -310,7 +311,7 @@ class Snapshot:
 
 
 def _is_record(cls: type) -> bool:
-    """Whether the attributes of its instances say all about them."""
+    """Whether the attributes of this class's instances are their whole state."""
     if issubclass(cls, torch.nn.Module | threading.local):
         return True
     if issubclass(cls, enum.Enum | types.ModuleType) or not (cls.__dictoffset__ or _slots_of(cls)):
@@ -319,7 +320,7 @@ def _is_record(cls: type) -> bool:
 
 
 def _is_read_by_name(holder: Holder) -> bool:
-    """Whether all the code that reads this object's attributes is followed. A base class from the tools has its own."""
+    """Whether only tracked code reads this object's attributes. An untracked base class may read any of them."""
     bases = type(holder.target).__mro__ if type(holder) is holders.Attributes else (type,)
     return all(is_tracked(base.__module__) or base in _PLAIN_BASES for base in bases)
 

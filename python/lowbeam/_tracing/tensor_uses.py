@@ -1,4 +1,4 @@
-"""Which tensors a model's code looks at during a trace."""
+"""Records which tensors a model's code reads and writes during a trace."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class TensorUses(TorchFunctionMode):
         self.written_storages: set[int] = set()
         self.real: dict[int, torch.Tensor] = {}
         self.written: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-        """Real ones, by id, each with a copy from before. Tracing really makes some of those writes."""
+        """The real tensors that were written to, by id, each with an earlier copy. Tracing executes some writes."""
         self._read: set[int] = set()
         self._reads_values = False
         self._input_storages: set[int] = set()
@@ -44,7 +44,7 @@ class TensorUses(TorchFunctionMode):
         return id(tensor) in self._read
 
     def with_values_read(self) -> dict[int, torch.Tensor]:
-        """The real ones whose values may have become constants of the graph. A single integer serves as an index."""
+        """The real tensors whose values may be constants in the graph. A scalar integer may have been an index."""
         return {
             key: tensor
             for key, tensor in self.real.items()
@@ -86,7 +86,7 @@ class TensorUses(TorchFunctionMode):
             and len(args) + len(kwargs) == 1
             and _torch_private.memory_of(args[0]) in self._input_storages
         ):
-            # Tracing would drop one that does nothing to the example, though it copies an input of another layout.
+            # Tracing would drop this call for a contiguous example, but it copies an input with another layout.
             return torch.ops.aten.contiguous.default(*args)
         if name == "numpy" and not real:
             self._note_effect(Effect("takes a tensor's values with numpy()"))
@@ -97,7 +97,7 @@ class TensorUses(TorchFunctionMode):
 
 
 def _are_aliases(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """With the same elements in the same order. Sizes are compared as text, which puts no condition on them."""
+    """Whether both view the same elements in the same order. Symbolic sizes are compared as text, to add no guards."""
     layouts = [str((x.dtype, x.shape, x.stride(), x.storage_offset())) for x in (a, b)]
     return _torch_private.memory_of(a) == _torch_private.memory_of(b) and layouts[0] == layouts[1]
 

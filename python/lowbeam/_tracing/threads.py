@@ -1,7 +1,8 @@
-"""Keeps threads out of each other's traces.
+"""Isolates a trace from other threads.
 
 `torch.export` sets flags and replaces methods for the whole process, and puts fake tensors into the module that it
-traces. So traces take turns, other threads' calls of modules wait, and those threads see the real weights.
+traces. So only one trace runs at a time. Meanwhile other threads wait before calling a module, and see its real
+weights.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ import torch
 
 from lowbeam import _torch_private
 
-# In seconds. The trace may itself be waiting for the thread that it holds up.
+# The wait is bounded, because the trace may itself be waiting for the thread that it blocks.
 _MAX_WAIT_SECONDS = 120
 
 
@@ -30,7 +31,7 @@ _this_thread = _ThreadState()
 
 @contextlib.contextmanager
 def tracing_alone() -> Iterator[None]:
-    """Waits until no other thread traces."""
+    """Holds the process-wide tracing lock, so that no other thread traces meanwhile."""
     with _torch_private.tracing_lock():
         _this_thread.depth += 1
         try:
@@ -41,7 +42,10 @@ def tracing_alone() -> Iterator[None]:
 
 @contextlib.contextmanager
 def exporting_alone() -> Iterator[None]:
-    """For a call into `torch.export`, during which `torch.compile` would quietly give any thread its model back."""
+    """Wraps a call into `torch.export`.
+
+    During an export, `torch.compile` silently returns the model uncompiled, on any thread. So it is patched to wait.
+    """
     with tracing_alone():
         compile_now = torch.compile
 
@@ -55,13 +59,13 @@ def exporting_alone() -> Iterator[None]:
 
 
 def is_tracing() -> bool:
-    """Whether this thread is, for lowbeam or for anything else."""
+    """Whether this thread is tracing, for lowbeam or for anything else."""
     return _torch_private.is_tracing_on_this_thread() or _this_thread.depth > 0
 
 
 @contextlib.contextmanager
 def hidden_from_other_threads(module: torch.nn.Module) -> Iterator[None]:
-    """To be entered around an export of the module."""
+    """Wraps an export of the module. Other threads see its real weights, and their module calls wait."""
     registries = (table for part in module.modules() for table in _torch_private.registries_of(part))
     real = {id(table): dict(table) for table in registries}
     tracer, untraced = threading.get_ident(), _torch_private.untraced_module_methods()
@@ -74,7 +78,7 @@ def hidden_from_other_threads(module: torch.nn.Module) -> Iterator[None]:
         return next((real.get(id(table), table)[name] for table in tables if name in table), value)
 
     def call_afterwards(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        """Libraries such as transformers take `is_compiling()` to mean that no other thread runs their code."""
+        """Waits for the export, as libraries such as transformers assume one thread while `is_compiling()` is true."""
         if not has_waited_too_long.is_set() and not is_over.wait(_MAX_WAIT_SECONDS):
             has_waited_too_long.set()
         return untraced["__call__"](module, *args, **kwargs)

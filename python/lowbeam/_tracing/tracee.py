@@ -1,4 +1,4 @@
-"""The module that `torch.export` is given in place of the user's, and what it notices while it is traced."""
+"""The wrapper that `torch.export` traces in place of the user's module, and what it observes about sizes."""
 
 from __future__ import annotations
 
@@ -32,11 +32,11 @@ class Observations:
     sizes: dict[LeafAxis, Any] = field(default_factory=dict)
     """The symbolic value of each dynamic size, by leaf and axis."""
     symbols: dict[LeafAxis, Any] = field(default_factory=dict)
-    """What those were to begin with."""
+    """The symbol that each of those sizes had when the trace began."""
     specialized_at: dict[Any, str | None] = field(default_factory=dict)
-    """The line that made a constant of a symbol."""
+    """For each symbol that was specialized to a constant, the line of the model that caused it."""
     branches: dict[Any, tuple[torch.SymBool, str | None]] = field(default_factory=dict)
-    """Each condition on sizes that the model's own code tested, and where it first did."""
+    """Each condition on sizes that the model's own code tested, with the first line that tested it."""
 
     def note_branch(self, condition: torch.SymBool, frame: FrameType) -> None:
         if failures.is_model_code(frame) and (key := _torch_private.expression_of(condition)) not in self.branches:
@@ -47,10 +47,10 @@ class Observations:
 
 
 class Tracee:
-    """Calls a module with the example's packed arguments, and packs what comes of it."""
+    """Unpacks the example's arguments, calls the module, and packs its result."""
 
     def __init__(self, module: torch.nn.Module, example: Example, sizes: list[Axes], recorder: Recorder | None) -> None:
-        """Only a module that is a graph already, with no Python of its own, goes without a recorder."""
+        """`recorder` may be None only for a module that is already a graph, with no Python code of its own."""
         self._module, self._example, self._sizes, self._recorder = module, example, sizes, recorder
         self._is_exporting = False
         self._objects = Objects()
@@ -59,7 +59,10 @@ class Tracee:
         self.error: Exception | None = None
 
     def as_module(self) -> torch.nn.Module:
-        """One with the model's own attributes, so that weights keep their names, and a parameter for each argument."""
+        """Makes the wrapper. It shares the model's attributes, so weights keep their names.
+
+        Its `forward` has one named parameter for each argument of the example.
+        """
 
         def forward(*args: Any, **kwargs: Any) -> Any:
             arguments = dict(zip(self._example.arguments, args, strict=False)) | kwargs
@@ -82,7 +85,7 @@ class Tracee:
             self._is_exporting = False
 
     def undoing(self) -> contextlib.AbstractContextManager[None]:
-        """Afterwards the user's objects are as they were before."""
+        """Restores the user's objects on exit."""
         return self._recorder.undoing() if self._recorder else contextlib.nullcontext()
 
     def _run(self, leaves: list[Any]) -> Any:
@@ -106,7 +109,7 @@ class Tracee:
                     raise self._stopped_by(effect) from None
 
     def _stopped_by(self, error: Exception) -> Error:
-        """On its own, PyTorch would print the graph."""
+        """Saves the error and returns one to raise instead. Given the original, PyTorch would print the graph."""
         self.error = error
         return Error("the model raised an exception")
 
@@ -122,7 +125,7 @@ class Tracee:
             raise self._stopped_by(error) from None
 
     def _observing(self, leaves: list[Any]) -> contextlib.AbstractContextManager[None]:
-        """Also makes one size of those with one name."""
+        """Returns a context that fills in `observations`. Also constrains sizes with the same name to be equal."""
         seen = self.observations
         symbolic: dict[LeafAxis, torch.SymInt] = {}
         named: dict[str, torch.SymInt] = {}
@@ -133,7 +136,7 @@ class Tracee:
                 if size.name and not size.dim and named.setdefault(size.name, value) is not value:
                     _torch_private.require_equal(value, named[size.name])
                 symbolic[index, axis] = value
-        if not symbolic:  # as when it is run on real tensors
+        if not symbolic:  # for example in an eager run
             return contextlib.nullcontext()
         seen.sizes = symbolic
         seen.symbols = {leaf_axis: _torch_private.expression_of(value) for leaf_axis, value in symbolic.items()}
@@ -146,7 +149,7 @@ class _Interpreter(torch.fx.Interpreter):
 
 
 def interpreted(module: torch.fx.GraphModule) -> Callable[..., Any]:
-    """So that each node keeps the line and the module that it first came from."""
+    """Runs the graph node by node, so that a new trace keeps each node's original line and module."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         interpreter = _Interpreter(module)

@@ -13,7 +13,7 @@ from lowbeam._tracing.holders import MISSING, Holder
 
 
 class Watch:
-    """Tells quickly whether the holders have the very entries that they had when this was made."""
+    """Tells quickly, by object identity, whether the holders still have the entries that they had at its creation."""
 
     def __init__(self, watched: list[Holder]) -> None:
         self._containers: list[Any] = []
@@ -30,7 +30,7 @@ class Watch:
                 self._containers.append(holder.target)
             else:
                 self._others.append(holder)
-        # A dict's own order does not show an `OrderedDict`'s.
+        # An `OrderedDict` keeps its order apart from the underlying dict, so that is checked separately.
         self._orders = [(each, list(each)) for each in self._containers if type(each) is OrderedDict and len(each) > 1]
         self._index_of = {id(container): index for index, container in enumerate(self._containers)}
         self._contents = list(map(_contents_of, self._containers))
@@ -51,7 +51,7 @@ class Watch:
         return not any(holder.changed_keys(holder.read()) for holder in self._others)
 
     def accept(self, container: Any) -> None:
-        """Takes a dict or a list as it is now. Any other change will be noticed."""
+        """Accepts the current contents of one dict or list. Changes to anything else are still detected."""
         if (index := self._index_of.get(id(container))) is not None:
             self._contents[index] = _contents_of(container)
 
