@@ -32,7 +32,7 @@ _TEMPLATES = (
 
 
 def reviews(count: int) -> list[str]:
-    """Different sentences, from model-written parts. Many are mixed or neutral, so that a label can easily flip."""
+    """Distinct sentences, from model-written parts. Many are mixed or neutral, so that a label can easily flip."""
     draw = random.Random(0)
     sentences: dict[str, None] = {}
     while len(sentences) < count:

@@ -1,4 +1,4 @@
-"""What should not change the engine's speed, what should, and what a call costs."""
+"""Compares the engine with itself across forms of a model, dtypes and thread counts, and times a tiny call."""
 
 from __future__ import annotations
 

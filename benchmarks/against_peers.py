@@ -27,7 +27,7 @@ calls_of_this_process: dict[str, Callable[[], Any]] = {}
 
 
 def prepare(model: str, contender: str, folder: Path) -> tuple[float, list[str]]:
-    """The seconds from an exported program to the first result, less one call; and the calls' labels."""
+    """Returns the compile time (from an exported program to the first result, less one call) and the calls' labels."""
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
     torch.set_grad_enabled(False)

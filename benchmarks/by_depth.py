@@ -1,6 +1,6 @@
-"""Whether compiling grows faster than the graph: from a .pt2 file to the first result, at 12 layers and at 120.
+"""Checks that compile time scales with the graph: from a .pt2 file to the first result, at 12 layers and at 120.
 
-The models are narrow, so that the graph counts rather than the weights.
+The layers are small, so that the size of the graph dominates rather than the weights.
 """
 
 from __future__ import annotations

@@ -25,7 +25,7 @@ class Source:
     program: ExportedProgram
     folder: Path
     saved_seconds: float = 0
-    """What it would have cost to make the files that were there already."""
+    """The time saved by reusing files that another contender made. It counts towards this one's compile time."""
 
     def onnx_file(self) -> str:
         path, cost = self.folder / "model.onnx", self.folder / "seconds"
@@ -65,7 +65,7 @@ def onnx_runtime_fused(source: Source) -> Runner:
 
 
 def open_vino(source: Source) -> Runner:
-    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # or importing it reports to Intel's analytics
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # otherwise importing it reports to Intel's analytics
     import openvino
 
     settings = {

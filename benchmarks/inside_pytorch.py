@@ -1,4 +1,7 @@
-"""What following a module adds to an engine's latency, and what `optimize` gains in `generate`. It downloads models."""
+"""Measures the latency that `optimize` and `torch.compile` add to an engine, and the gain in `generate`.
+
+It downloads pretrained models.
+"""
 
 from __future__ import annotations
 
@@ -101,7 +104,7 @@ def main() -> None:
         compare_entry_points(name, size)
     compare_processes()
     for case in ("openai-community/gpt2", torch.float32), (SMOLLM, torch.float32), (SMOLLM, torch.bfloat16):
-        # Each has a process whose memory has seen no other export.
+        # Each case gets a fresh process, so that earlier exports do not affect its memory figure.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             process.submit(compare_generation, *case).result()
 

@@ -31,7 +31,7 @@ def flux_on_meta(double_blocks: int, single_blocks: int) -> Any:
 
 
 def write_checkpoint(net: Any, index: Path) -> None:
-    """Each weight is a stretch of one pool of random numbers, which is much quicker than drawing them all."""
+    """Each weight is a slice of one pool of random numbers, which is much quicker than drawing them all."""
     pool = torch.randn(10**8, generator=torch.Generator().manual_seed(0)).to(torch.bfloat16)
     shards: list[dict[str, torch.Tensor]] = [{}]
     for name, weight in net.state_dict().items():

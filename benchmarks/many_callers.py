@@ -1,4 +1,4 @@
-"""Whether 100,000 calls of mixed sizes, from eight threads, get the answers of one thread and leave memory flat."""
+"""Checks that 100,000 calls of mixed sizes from eight threads match one thread's results, with no memory growth."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Times the CUDA engine beside eager PyTorch and `torch.compile(mode="max-autotune")`, in bfloat16.
 
-Each row has a process, so that their autotuning, which takes minutes, overlaps. They are timed one after another.
+Autotuning takes minutes, so each row has its own process and they tune in parallel. They are timed one after another.
 """
 
 from __future__ import annotations
@@ -91,7 +91,7 @@ def prepare_inductor() -> None:
 
 
 def time_call(run: Callable[[], Any]) -> float:
-    """Calls follow one another without a wait, as they do in a pipeline."""
+    """The mean time of a call. Calls are queued without synchronizing in between, as they are in a pipeline."""
     for _ in range(3):
         run()
     torch.cuda.synchronize()

@@ -1,4 +1,4 @@
-"""The time and the memory of a whole process."""
+"""Measures the time and the memory of a whole process."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ COMMAND = Path(sys.executable).with_name("lowbeam")
 class Cost(NamedTuple):
     seconds: float
     anonymous_bytes: int
-    """The most anonymous memory at any of the samples, which are 2 ms apart."""
+    """The peak of anonymous memory, sampled every 2 ms."""
     resident_bytes: int
-    """The peak, with the pages of mapped files."""
+    """The peak resident size, including the pages of mapped files."""
 
     def __str__(self) -> str:
         anonymous, resident = self.anonymous_bytes / 1e6, self.resident_bytes / 1e6
@@ -25,7 +25,7 @@ class Cost(NamedTuple):
 
 
 def memory_of(process: int | str) -> dict[str, int]:
-    """In bytes, by the system's names: "RssAnon", "VmHWM" and so on."""
+    """The memory fields of /proc/PID/status, such as "RssAnon" and "VmHWM", in bytes."""
     status = Path(f"/proc/{process}/status").read_text()
     return {name: 1024 * int(amount) for name, amount in re.findall(r"^(\w+):\s+(\d+) kB", status, re.M)}
 

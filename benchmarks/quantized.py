@@ -24,7 +24,7 @@ from workloads import Workload, decoding, on_text, sentences
 ROUNDS = 21
 SCHEMES = (None, "int8", "int8-weights", "int4-weights")
 Built = tuple[Runner, int]
-"""With the bytes of its files."""
+"""A runner, and the size of its files in bytes."""
 
 
 def by_lowbeam(scheme: str | None, source: Source) -> Built:
@@ -40,7 +40,7 @@ def by_onnx_runtime(quantize: Callable[[str, str], None], source: Source) -> Bui
 
 
 def _loaded(path: str) -> Any:
-    """With transposed weights folded, as ONNX Runtime's quantizers take only those that are constants."""
+    """Loads the model and folds its weights' transposes, since ONNX Runtime quantizes only constant weights."""
     import onnx_ir
     from onnxscript.optimizer import optimize
 
@@ -48,7 +48,7 @@ def _loaded(path: str) -> Any:
         onnx_ir.external_data.load_to_model(onnx_ir.load(path)), input_size_limit=2**31, output_size_limit=2**31
     )
     proto = onnx_ir.to_proto(model)
-    del proto.graph.value_info[:]  # its quantizer trips over the recorded shapes
+    del proto.graph.value_info[:]  # ONNX Runtime's quantizer fails on the recorded shapes
     return proto
 
 
@@ -59,7 +59,7 @@ def dynamic_int8(source: str, target: str) -> None:
 
 
 def matmul_n_bits(bits: int, source: str, target: str) -> None:
-    """Level 4 is its fastest: it also rounds the activations to int8, in blocks."""
+    """Accuracy level 4 is ONNX Runtime's fastest: it also quantizes the activations to int8, in blocks."""
     from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
 
     settings = DefaultWeightOnlyQuantConfig(block_size=32, accuracy_level=4, bits=bits)

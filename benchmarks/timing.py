@@ -1,4 +1,4 @@
-"""A machine's speed drifts, so rivals take turns, and the figure to trust is the median of each round's ratio."""
+"""Interleaved timing. A machine's speed drifts, so compare contenders by the median of their ratios in each round."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ def time_call(call: Callable[[], Any]) -> float:
     while (start := time.perf_counter()) < end or not times:
         call()
         times.append(time.perf_counter() - start)
-    time.sleep(0.1)  # lets its threads stop spinning
+    time.sleep(0.1)  # lets the contender's threads stop spinning
     return statistics.median(times)
 
 
 class InterleavedTimings:
     def __init__(self, timers: Mapping[str, Callable[[], float]], rounds: int) -> None:
-        """Each turn gives its seconds."""
+        """Runs every timer once in each round. A timer returns the seconds that it measured."""
         self._rounds = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
 
     def seconds(self, name: str) -> float:

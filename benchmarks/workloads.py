@@ -21,7 +21,7 @@ Call = dict[str, Any]
 class Workload:
     model: nn.Module
     calls: dict[str, Call]
-    """By label. The first is the example for exporting."""
+    """The calls by label. The first is the example for exporting."""
     sizes: dict[str, Any] | None = None
 
     def export(self) -> ExportedProgram:
@@ -104,7 +104,7 @@ def smollm(attention: str = "sdpa") -> Workload:
 
 
 def decoding(net: nn.Module) -> Workload:
-    """For a model with the sizes of SmolLM2-135M."""
+    """One decoding step with a KV cache, for a model with the sizes of SmolLM2-135M."""
     past = [(torch.randn(1, 3, 128, 64), torch.randn(1, 3, 128, 64)) for _ in range(30)]
     length = {2: Dim("past", max=2047)}
     calls = {"1 token after 128": {"token": torch.tensor([[7]]), "past": past}}
@@ -140,7 +140,8 @@ def vae() -> Workload:
 def on_images(name: str, batch: int = 1) -> Workload:
     net = timm.create_model(name)
     for layer in net.modules():
-        if isinstance(layer, nn.BatchNorm2d):  # fresh ones scale some branches by zero, which a compiler could drop
+        # Newly initialized batch norms scale some branches by zero, which a compiler could drop.
+        if isinstance(layer, nn.BatchNorm2d):
             nn.init.uniform_(layer.weight, 0.2, 0.5)
             nn.init.normal_(layer.bias, 0, 0.1)
     return Workload(net, {f"{batch}x224x224": {"x": torch.randn(batch, 3, 224, 224)}})

@@ -16,7 +16,7 @@ Batch = dict[str, NDArray[np.generic]]
 
 
 class Classifier:
-    """Each worker has one. Ray pickles the engine, which is compiled again for the worker's own processor."""
+    """Each worker has one instance. Ray pickles the engine, which is recompiled for the worker's own processor."""
 
     def __init__(self, engine: ray.ObjectRef[lowbeam.Engine]) -> None:
         self.engine = ray.get(engine)
@@ -30,7 +30,7 @@ def classify(engine: lowbeam.Engine, images: NDArray[np.float32], workers: int =
     scored = rows.map_batches(
         Classifier,
         fn_constructor_args=(ray.put(engine),),
-        batch_size=16,  # the last of a block is smaller, and needs no padding and no second compile
+        batch_size=16,  # a block's last batch is smaller, but needs no padding and no second compile
         compute=ray.data.ActorPoolStrategy(size=workers),
         num_cpus=engine.threads,
     )

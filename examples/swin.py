@@ -1,4 +1,4 @@
-"""Runs a Swin transformer, with random weights, through `torch.compile`. Only the backend's name is lowbeam's."""
+"""Runs a Swin transformer, with random weights, through `torch.compile`. Only the backend's name mentions lowbeam."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ MARKER = "<!-- tools/list_operators.py writes what follows. -->\n"
 
 
 def page() -> str:
-    """The page as it should be."""
+    """The current page, with its list of operators regenerated."""
     overloads: dict[str, list[str]] = defaultdict(list)
     python = []
     for target in _native.operator_schemas():

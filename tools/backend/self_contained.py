@@ -1,4 +1,4 @@
-"""The build backend: scikit-build-core's, after which auditwheel copies into a wheel the libraries that it links."""
+"""The build backend. It wraps scikit-build-core's, and has auditwheel copy the linked libraries into the wheel."""
 
 from __future__ import annotations
 
