@@ -57,7 +57,7 @@ class Example:
     @cached_property
     def places(self) -> list[str]:
         """The path of each leaf, such as `inputs['mask']`, as messages show it."""
-        return [place for name, value in self.arguments.items() for place in _places_in(value, name)]
+        return [path for name, value in self.arguments.items() for path in _paths_in(value, name)]
 
     def with_leaves(self, leaves: list[Any]) -> Example:
         return replace(self, arguments=_torch_private.with_leaves(self.arguments, leaves))
@@ -88,9 +88,9 @@ def _positional_names(signature: inspect.Signature) -> Iterator[str]:
         yield name
 
 
-def _places_in(value: Any, place: str) -> Iterator[str]:
+def _paths_in(value: Any, path: str) -> Iterator[str]:
     children = _torch_private.children_of(value)
     if children is None:
-        yield place
+        yield path
     for key, child in (children or {}).items():
-        yield from _places_in(child, f"{place}[{key!r}]")
+        yield from _paths_in(child, f"{path}[{key!r}]")

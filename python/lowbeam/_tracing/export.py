@@ -146,11 +146,10 @@ class _Export:
 
     def _check_ranges(self, program: ExportedProgram) -> None:
         for leaf_axis, size in self._dynamic_sizes():
-            if leaf_axis not in self._observations.sizes or (traced := self._traced(leaf_axis)).is_number:
+            is_symbolic = leaf_axis in self._observations.sizes
+            if not is_symbolic or (traced := self._traced(leaf_axis)).is_number:
                 line = self._observations.specialized_at.get(self._observations.symbols.get(leaf_axis))
-                fixed = (
-                    int(self._traced(leaf_axis)) if leaf_axis in self._observations.sizes else self._length(leaf_axis)
-                )
+                fixed = int(self._traced(leaf_axis)) if is_symbolic else self._length(leaf_axis)
                 cause = f"{self._describe(leaf_axis)} is dynamic, but the model works only where it is {fixed}"
                 if size.must_vary or fixed != self._length(leaf_axis):
                     raise failures.refusal(
