@@ -138,13 +138,13 @@ class Variants(Generic[V]):
 
     def with_varying_numbers(self, example: Example, wanted: list[list[Axes]]) -> Iterator[list[Axes]]:
         """The `wanted` dynamic sizes, with the arguments' numbers and without. One is constant until seen to change."""
-        numbers = {place: leaf for place, leaf in zip(example.places, example.leaves, strict=True) if is_number(leaf)}
+        numbers = {place: leaf for place, leaf in zip(example.paths, example.leaves, strict=True) if is_number(leaf)}
         earlier = self._numbers.setdefault(form_of(*example.as_call()), {})
         self._varying |= {place for place, number in numbers.items() if earlier.setdefault(place, number) != number}
         tried = []
         for varying in (self._varying & numbers.keys(), set()):
             for sizes in wanted:
-                pairs = zip(example.places, sizes, strict=True)
+                pairs = zip(example.paths, sizes, strict=True)
                 sizes = [{0: Size(must_vary=False)} if place in varying else axes for place, axes in pairs]
                 if sizes not in tried:
                     tried.append(sizes)

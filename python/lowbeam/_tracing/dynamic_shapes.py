@@ -69,10 +69,10 @@ def inferred(examples: Sequence[Example]) -> list[Axes]:
     first = examples[0]
     sizes: list[Axes] = [{} for _ in first.leaves]
     for number, other in enumerate(examples[1:], 2):
-        leaves = dict(zip(other.places, other.leaves, strict=True))
-        if odd := sorted(leaves.keys() ^ set(first.places)):
+        leaves = dict(zip(other.paths, other.leaves, strict=True))
+        if odd := sorted(leaves.keys() ^ set(first.paths)):
             raise Error(f"only one of the examples 1 and {number} has {odd[0]}; they must have the same arguments")
-        for axes, place, leaf in zip(sizes, first.places, first.leaves, strict=True):
+        for axes, place, leaf in zip(sizes, first.paths, first.leaves, strict=True):
             if _kind_of(leaf) != _kind_of(leaves[place]):
                 kinds = f"{_kind_of(leaf)} in example 1, but {_kind_of(leaves[place])} in example {number}"
                 raise Error(f"{place} is {kinds}; only sizes and numbers may differ")

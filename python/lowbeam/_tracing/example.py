@@ -55,7 +55,7 @@ class Example:
         return _torch_private.leaves_of(self.arguments)
 
     @cached_property
-    def places(self) -> list[str]:
+    def paths(self) -> list[str]:
         """The path of each leaf, such as `inputs['mask']`, as messages show it."""
         return [path for name, value in self.arguments.items() for path in _paths_in(value, name)]
 

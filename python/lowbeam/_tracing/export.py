@@ -99,7 +99,7 @@ class _Export:
 
     def _describe(self, leaf_axis: LeafAxis) -> str:
         index, axis = leaf_axis
-        where, name = self._example.places[index], self._sizes[index][axis].name
+        where, name = self._example.paths[index], self._sizes[index][axis].name
         where = f"axis {axis} of {where}" if torch.is_tensor(self._example.leaves[index]) else where
         return f"{name!r} ({where})" if name else where
 

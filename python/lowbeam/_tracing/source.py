@@ -62,5 +62,5 @@ def capture(
 
 
 def _in_the_form_of(first: Example, other: Example) -> Example:
-    leaves = dict(zip(other.places, other.leaves, strict=True))
-    return first.with_leaves([leaves[place] for place in first.places])
+    leaves = dict(zip(other.paths, other.leaves, strict=True))
+    return first.with_leaves([leaves[place] for place in first.paths])
