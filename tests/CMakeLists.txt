@@ -9,7 +9,7 @@ add_library(test_support STATIC cpp/support/graphs.cpp cpp/support/random_graph.
 target_link_libraries(test_support PUBLIC test_tensors lowbeam_engine lowbeam_cpu lowbeam_reference)
 
 add_executable(lowbeam_random_graphs cpp/write_random_graphs.cpp)
-target_link_libraries(lowbeam_random_graphs PRIVATE test_support)
+target_link_libraries(lowbeam_random_graphs PRIVATE test_support lowbeam_aten)
 
 add_executable(lowbeam_tests
   cpp/check_test.cpp

@@ -156,7 +156,7 @@ void define_diagnosis(nb::module_& module) {
       .def_static("of", nb::overload_cast<const Model&, std::string_view>(&Inspection::of))
       .def_static("of", nb::overload_cast<const ir::Obstructed&, std::string_view>(&Inspection::of))
       .def("text", &Inspection::text)
-      .def("json", &Inspection::json)
+      .def("json", [](const Inspection& inspection) { return inspection.json().str(); })
       .def("save_html",
            [](const Inspection& inspection, const nb::bytes& path, const std::string& title, const InputFiles& inputs) {
              write_file({path.c_str(), path.size()}, inspection.html(title), inputs);

@@ -1,34 +1,39 @@
 #include "aten/calling_convention.h"
 
-#include <cmath>
-
 #include "base/error.h"
-#include "base/text.h"
+#include "formats/json_text.h"
 
 namespace lowbeam::aten {
 namespace {
 
 using formats::Argument;
+using formats::JsonText;
 using formats::Port;
 using Kind = Argument::Kind;
 
-/// In the dialect of Python's `json`, which has words for infinity and NaN.
-std::string constant_json(const Argument& constant) {
+JsonText constant_json(const Argument& constant) {
   switch (constant.kind) {
-    case Kind::kBool: return constant.integer != 0 ? "true" : "false";
-    case Kind::kInteger: return std::to_string(constant.integer);
-    case Kind::kString: return json_string(constant.text);
-    case Kind::kReal: break;
-    default: return "null";
+    case Kind::kBool: return JsonText(constant.integer != 0);
+    case Kind::kInteger: return JsonText(constant.integer);
+    case Kind::kString: return JsonText(constant.text);
+    case Kind::kReal: return JsonText(constant.real);
+    default: return {};
   }
-  if (std::isnan(constant.real)) return "NaN";
-  if (std::isinf(constant.real)) return constant.real < 0 ? "-Infinity" : "Infinity";
-  return fmt::format("{:.17e}", constant.real);
 }
 
-std::string leaf(std::string_view kind, std::string_view name, const Argument& constant = {}) {
-  return fmt::format(R"({{"kind":"{}","name":{},"value":{}}})", kind, json_string(name), constant_json(constant));
+JsonText leaf_json(std::string_view kind, std::string_view name, const Argument& constant = {}) {
+  return JsonText::object().set("kind", kind).set("name", name).set("value", constant_json(constant));
 }
+
+/// A node of a pytree spec, as PyTorch writes it. A leaf has neither type nor context.
+JsonText spec_node(std::optional<std::string_view> type, std::optional<std::string_view> context,
+                   const std::vector<JsonText>& children) {
+  return JsonText::object().set("type", type).set("context", context).set("children_spec", JsonText::array(children));
+}
+
+JsonText tuple_spec(const std::vector<JsonText>& children) { return spec_node("builtins.tuple", "null", children); }
+
+std::string versioned_spec(const JsonText& root) { return JsonText::array(std::array{JsonText(1), root}).str(); }
 
 std::string_view kind_of(const formats::ExportedProgram& program, const Port& port) {
   const auto tensor = program.tensors.find(port.argument.text);
@@ -56,41 +61,36 @@ bool is_computed_output(const Port& port) {
 
 std::string calling_convention_of(const formats::ExportedProgram& program,
                                   const std::map<std::string, bool>& contiguity) {
-  std::vector<std::string> inputs;
+  std::vector<JsonText> inputs;
   for (const Port& port : program.inputs) {
-    if (port.role == "user_input") inputs.push_back(leaf(kind_of(program, port), port.argument.text));
-    if (port.role == "constant_input") inputs.push_back(leaf("constant", port.name, port.argument));
+    if (port.role == "user_input") inputs.push_back(leaf_json(kind_of(program, port), port.argument.text));
+    if (port.role == "constant_input") inputs.push_back(leaf_json("constant", port.name, port.argument));
   }
-  std::vector<std::string> outputs;
+  std::vector<JsonText> outputs;
   for (const Port& port : program.outputs) {
     if (port.role != "user_output") continue;
     if (!is_computed_output(port)) {
-      outputs.push_back(leaf("constant", "", port.argument));
+      outputs.push_back(leaf_json("constant", "", port.argument));
     } else {
-      outputs.push_back(leaf(kind_of(program, port), ""));
+      outputs.push_back(leaf_json(kind_of(program, port), ""));
     }
   }
-  const auto member = [](const auto& entry) { return fmt::format("{}:{}", json_string(entry.first), entry.second); };
-  return fmt::format(
-      R"({{"parameters":[{}],"signature":[{}],"input_spec":{},"output_spec":{},"inputs":[{}],"outputs":[{}],)"
-      R"("contiguous":{{{}}}}})",
-      join(program.parameter_names, json_string, ","), join(program.signature, json_string, ","),
-      json_string(program.input_spec), json_string(program.output_spec), join(inputs, std::identity(), ","),
-      join(outputs, std::identity(), ","), join(contiguity, member, ","));
+  return JsonText::object()
+      .set("parameters", JsonText::array(program.parameter_names))
+      .set("signature", JsonText::array(program.signature))
+      .set("input_spec", program.input_spec)
+      .set("output_spec", program.output_spec)
+      .set("inputs", JsonText::array(inputs))
+      .set("outputs", JsonText::array(outputs))
+      .set("contiguous", JsonText::object(contiguity))
+      .str();
 }
 
 std::string plain_calling_convention(const ir::Graph& graph) {
-  const auto tuple_of = [](const std::string& children) {
-    return fmt::format(R"({{"type":"builtins.tuple","context":"null","children_spec":[{}]}})", children);
-  };
-  const auto leaves = [&](const std::vector<ir::Value>& values) {
-    return tuple_of(join(
-        values, [](ir::Value /*value*/) { return R"({"type":null,"context":null,"children_spec":[]})"; }, ","));
-  };
+  const auto leaves = [](size_t count) { return tuple_spec(std::vector(count, spec_node({}, {}, {}))); };
   formats::ExportedProgram program;
-  program.input_spec =
-      "[1," + tuple_of(leaves(graph.inputs) + R"(,{"type":"builtins.dict","context":"[]","children_spec":[]})") + "]";
-  program.output_spec = "[1," + leaves(graph.outputs) + "]";
+  program.input_spec = versioned_spec(tuple_spec({leaves(graph.inputs.size()), spec_node("builtins.dict", "[]", {})}));
+  program.output_spec = versioned_spec(leaves(graph.outputs.size()));
   const auto port = [&](const char* role, const std::string& name) {
     program.tensors[name] = {};
     return Port{role, {.kind = Kind::kName, .text = name}, ""};

@@ -9,7 +9,7 @@
 namespace lowbeam::aten {
 
 /// How `forward`'s arguments and result map onto the graph's inputs and outputs, as JSON (docs/engine-files.md).
-/// It is mainly for the Python package. `contiguity` is the import's.
+/// The Python package is its main reader. `contiguity` comes from the import.
 std::string calling_convention_of(const formats::ExportedProgram& program,
                                   const std::map<std::string, bool>& contiguity = {});
 
@@ -22,7 +22,7 @@ bool is_integer_input(const formats::ExportedProgram& program, const formats::Po
 /// Whether the graph has an output for this port. It has none for None or a string.
 bool is_computed_output(const formats::Port& port);
 
-/// That of a function which takes the graph's inputs one by one, and returns a tuple of its outputs.
+/// The calling convention of a function that takes the graph's inputs one by one, and returns a tuple of its outputs.
 std::string plain_calling_convention(const ir::Graph& graph);
 
 }  // namespace lowbeam::aten

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "formats/checksum.h"
 #include "formats/json.h"
+#include "formats/json_text.h"
 
 namespace lowbeam::formats {
 namespace {
@@ -41,13 +42,10 @@ JsonDocument checked_json(Metadata& metadata, const char* key) {
   return {metadata[key], key};
 }
 
-/// Those that are not stored under their own.
-std::string other_names_json(const std::map<std::string, std::string>& names) {
-  std::vector<std::string> members;
-  for (const auto& [name, stored_as] : names) {
-    if (name != stored_as) members.push_back(json_string(name) + ":" + json_string(stored_as));
-  }
-  return "{" + join(members, std::identity(), ",") + "}";
+/// The weights that are not stored under their own names.
+JsonText other_names_json(std::map<std::string, std::string> names) {
+  std::erase_if(names, [](const auto& entry) { return entry.first == entry.second; });
+  return JsonText::object(names);
 }
 
 std::map<std::string, std::string> read_weight_names(Metadata& metadata, std::span<const NamedTensor> weights) {
@@ -59,27 +57,27 @@ std::map<std::string, std::string> read_weight_names(Metadata& metadata, std::sp
   return names;
 }
 
-std::string strings_json(const auto& strings) { return "[" + join(strings, json_string, ",") + "]"; }
-
-/// Also makes the tensors that are to be nibbles so.
-std::string write_quantization(const QuantizationRecord& record, std::vector<PendingTensor>& weights) {
-  std::vector<std::string> nibbles;
+/// Also packs the 4-bit weights, two elements to a byte.
+JsonText write_quantization(const QuantizationRecord& record, std::vector<PendingTensor>& weights) {
+  JsonText nibbles = JsonText::object();
   for (PendingTensor& weight : weights) {
     if (!record.nibbles.contains(weight.name)) continue;
-    nibbles.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":{}}})", json_string(weight.name), name_of(weight.dtype),
-                                  bracketed(weight.shape)));
+    nibbles.set(weight.name,
+                JsonText::object().set("dtype", name_of(weight.dtype)).set("shape", JsonText::array(weight.shape)));
     weight = {weight.name, DType::kU8, {ceil_quotient(element_count(weight.shape), 2)}, [make = weight.make] {
                 return packed_nibbles(make());
               }};
   }
   const auto recipe_json = [](const auto& recipe) {
-    return fmt::format(R"({{"graph":{},"names":{}}})", json_string(recipe.first), strings_json(recipe.second));
+    return JsonText::object().set("graph", recipe.first).set("names", JsonText::array(recipe.second));
   };
-  return fmt::format(R"({{"recipes":[{}],"frozen":{},"nibbles":{{{}}}}})", join(record.recipes, recipe_json, ","),
-                     strings_json(record.frozen), join(nibbles, std::identity(), ","));
+  return JsonText::object()
+      .set("recipes", JsonText::array(record.recipes, recipe_json))
+      .set("frozen", JsonText::array(record.frozen))
+      .set("nibbles", nibbles);
 }
 
-/// Also unpacks the tensors that are nibbles.
+/// Also unpacks the 4-bit weights.
 QuantizationRecord read_quantization(Metadata& metadata, std::vector<NamedTensor>& weights) {
   const JsonDocument document = checked_json(metadata, kQuantizationKey);
   QuantizationRecord record;
@@ -100,14 +98,15 @@ QuantizationRecord read_quantization(Metadata& metadata, std::vector<NamedTensor
   return record;
 }
 
-std::string references_json(const std::map<std::string, WeightReference>& references) {
-  const auto member = [](const auto& entry) {
-    const auto& [file, tensor, fingerprint, whole] = entry.second;
-    return fmt::format(R"({}:{{"file":{},"tensor":{},"fingerprint":{},"checksum":{}}})", json_string(entry.first),
-                       json_string(file), json_string(tensor), json_string(fingerprint), json_string(whole));
-  };
-  return "{" + join(references, member, ",") + "}";
+JsonText reference_json(const WeightReference& reference) {
+  return JsonText::object()
+      .set("file", reference.file)
+      .set("tensor", reference.tensor)
+      .set("fingerprint", reference.fingerprint)
+      .set("checksum", reference.checksum);
 }
+
+JsonText shape_json(const Extents& shape) { return JsonText::array(shape); }
 
 void read_references(Metadata& metadata, EngineDescription& description) {
   const JsonDocument document = checked_json(metadata, kReferencesKey);
@@ -136,7 +135,7 @@ void guess_state_dict(EngineDescription& description) {
   }
 }
 
-/// From version 3 on it has a checksum too, so that a damaged digit is not taken for another version.
+/// From version 3 on the version has a checksum too, so that a damaged digit is not taken for another version.
 int read_version(Metadata& metadata) {
   const std::string& text = metadata[kVersionKey];
   int version = 0;
@@ -179,11 +178,11 @@ void write_engine_file(OutputFile& file, const EngineDescription& description, s
   Metadata metadata = {{kVersionKey, std::to_string(kVersion)},
                        {kGraphKey, description.graph},
                        {kConventionKey, description.calling_convention},
-                       {kOtherNamesKey, other_names_json(description.weight_names)},
-                       {kQuantizationKey, write_quantization(description.quantization, weights)},
-                       {kReferencesKey, references_json(description.references)},
-                       {kShapesKey, "[" + join(description.example_shapes, bracketed<Extents>, ",") + "]"},
-                       {kStateDictKey, strings_json(description.state_dict_names)}};
+                       {kOtherNamesKey, other_names_json(description.weight_names).str()},
+                       {kQuantizationKey, write_quantization(description.quantization, weights).str()},
+                       {kReferencesKey, JsonText::object(description.references, reference_json).str()},
+                       {kShapesKey, JsonText::array(description.example_shapes, shape_json).str()},
+                       {kStateDictKey, JsonText::array(description.state_dict_names).str()}};
   for (const auto& [key, text] : Metadata(metadata)) metadata[checksum_key(key)] = checksum(Bytes::copy_of(text));
 
   std::vector<PendingTensor> tensors = std::move(weights);

@@ -8,6 +8,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "formats/json.h"
+#include "formats/json_text.h"
 
 namespace lowbeam::formats {
 namespace {
@@ -34,13 +35,10 @@ Tensor read_tensor(Json record, const Bytes& data, int64_t& room) {
   return tensor;
 }
 
-/// With its length in front, and padded so that the data starts on a cache line.
+/// The header has its length in front, and is padded so that the data starts on a cache line.
 std::string header(const std::vector<PendingTensor>& tensors, const Metadata& metadata) {
-  std::vector<std::string> members;
-  if (!metadata.empty()) {
-    const auto member = [](const auto& entry) { return json_string(entry.first) + ":" + json_string(entry.second); };
-    members.push_back(fmt::format(R"("{}":{{{}}})", kMetadataKey, join(metadata, member, ",")));
-  }
+  JsonText json = JsonText::object();
+  if (!metadata.empty()) json.set(kMetadataKey, JsonText::object(metadata));
   int64_t offset = 0;
   for (const PendingTensor& tensor : tensors) {
     const int64_t end = checked_add(offset, checked_mul(element_count(tensor.shape), size_of(tensor.dtype)));
@@ -50,12 +48,13 @@ std::string header(const std::vector<PendingTensor>& tensors, const Metadata& me
            tensor.name);
     }
     const std::span shape = std::span(tensor.shape).first(tensor.shape.size() - (is_complex ? 1 : 0));
-    members.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", json_string(tensor.name),
-                                  is_complex ? kComplex : kDTypeNames[static_cast<size_t>(tensor.dtype)],
-                                  bracketed(shape), offset, end));
+    json.set(tensor.name, JsonText::object()
+                              .set("dtype", is_complex ? kComplex : kDTypeNames[static_cast<size_t>(tensor.dtype)])
+                              .set("shape", JsonText::array(shape))
+                              .set("data_offsets", JsonText::array(std::array{offset, end})));
     offset = end;
   }
-  std::string text = std::string(sizeof(int64_t), '\0') + "{" + join(members, std::identity(), ",") + "}";
+  std::string text = std::string(sizeof(int64_t), '\0') + json.str();
   text.resize(round_up(std::ssize(text), 64), ' ');
   const uint64_t length = text.size() - sizeof(length);
   std::memcpy(text.data(), &length, sizeof(length));

@@ -6,7 +6,7 @@
 
 #include <cstdio>
 
-#include "base/text.h"
+#include "aten/calling_convention.h"
 #include "formats/tensor_file.h"
 #include "ir/signature.h"
 #include "model/model.h"
@@ -16,28 +16,10 @@
 namespace lowbeam::testing {
 namespace {
 
-/// Positional tensors in, and a tuple of tensors out.
-std::string flat_convention(const Graph& graph) {
-  const auto each = [](const std::vector<Value>& values, const char* text) {
-    return join(values, [&](Value /*value*/) { return text; });
-  };
-  const auto container = [](std::string_view type, const std::string& children) {
-    return fmt::format(R"({{"type":"builtins.{}","context":"[]","children_spec":[{}]}})", type, children);
-  };
-  const char* spec = R"({"type":null,"context":null,"children_spec":[]})";
-  const char* leaf = R"({"kind":"tensor","name":"","value":null})";
-  const std::string arguments =
-      container("tuple", container("tuple", each(graph.inputs, spec)) + "," + container("dict", ""));
-  return fmt::format(
-      R"({{"parameters":[],"signature":[],"input_spec":{},"output_spec":{},"inputs":[{}],"outputs":[{}]}})",
-      json_string("[1," + arguments + "]"), json_string("[1," + container("tuple", each(graph.outputs, spec)) + "]"),
-      each(graph.inputs, leaf), each(graph.outputs, leaf));
-}
-
 void write_case(const std::string& stem, int seed) {
   Random random(seed);
   const Graph graph = seed % 4 == 3 ? random_graph(random, kF16, 5) : random_graph(random, kF32, 10);
-  const Model model{graph, random_weights(random, graph), flat_convention(graph), {}};
+  const Model model{graph, random_weights(random, graph), aten::plain_calling_convention(graph), {}};
   model.save(stem + ".lbe");
   std::vector<NamedTensor> tensors;
   int call = 0;

@@ -30,7 +30,7 @@ void inspect_model(const Arguments& arguments) {
     refusal = error.what();
   }
   if (!arguments.html.empty()) write_file(arguments.html, inspection.html(name_of_model(arguments)), files);
-  fmt::print("{}", arguments.shows_json ? inspection.json() + "\n" : inspection.text());
+  fmt::print("{}", arguments.shows_json ? inspection.json().str() + "\n" : inspection.text());
   if (!refusal.empty()) throw Error(refusal);
   if (!inspection.obstacles.empty()) fail("the model cannot be compiled for {}", arguments.target);
 }

@@ -5,12 +5,15 @@
 #include <string>
 #include <vector>
 
+#include "formats/json_text.h"
 #include "ir/obstacles.h"
 #include "model/costs.h"
 #include "model/dry_run.h"
 #include "tools/inspect/contract.h"
 
 namespace lowbeam::inspect {
+
+using formats::JsonText;
 
 /// A dry run: what a target would make of a model. It reads no weight.
 struct Inspection {
@@ -44,13 +47,13 @@ struct Inspection {
   std::string peak_bytes() const;
 
   std::string text() const;
-  std::string json() const;
+  JsonText json() const;
   /// One page that needs nothing else. It shows the times of a `profile`, if there is one.
   std::string html(std::string_view title, std::span<const KernelTiming> profile = {}) const;
 };
 
-/// `"operator":…,"module":…,"line":…`
-std::string json_members(const ir::Origin& origin);
+/// An object with the members "operator", "module" and "line".
+JsonText origin_json(const ir::Origin& origin);
 
 /// One call in the Trace Event format, which Perfetto opens: the kernels, under the modules that they came from.
 std::string trace_of(std::span<const KernelTiming> profile);

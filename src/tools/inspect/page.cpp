@@ -12,7 +12,7 @@ namespace {
 
 using ir::Value;
 
-/// One call of one of PyTorch's operators, or an input: the nodes in a row that have one origin.
+/// An input, or one call of a PyTorch operator: a run of consecutive nodes that have the same origin.
 struct Call {
   Value last;
   std::set<size_t> reads{};
@@ -37,22 +37,23 @@ std::vector<Call> calls_of(const ir::Graph& graph) {
   return calls;
 }
 
-std::string call_json(const Call& call) {
+JsonText call_json(const Call& call) {
   const auto* input = call.last.as<ir::Input>();
-  return fmt::format(R"({{{},"input":{},"type":{},"reads":{},"weights":[{}]}})", json_members(call.last.origin()),
-                     input != nullptr ? json_string(input->name) : "null", json_string(call.last.type().str()),
-                     bracketed(call.reads), join(call.weights, json_string, ","));
+  return origin_json(call.last.origin())
+      .set("input", input != nullptr ? JsonText(input->name) : JsonText())
+      .set("type", call.last.type().str())
+      .set("reads", JsonText::array(call.reads))
+      .set("weights", JsonText::array(call.weights));
 }
 
-std::string kernel_json(const KernelTiming& kernel) {
-  return fmt::format(
-      R"({{"name":{},{},"ms":{},"covers":[{}]}})", json_string(kernel.kernel), json_members(kernel.origin),
-      kernel.seconds * 1e3,
-      join(
-          kernel.covers, [](const ir::Origin& origin) { return "{" + json_members(origin) + "}"; }, ","));
+JsonText kernel_json(const KernelTiming& kernel) {
+  return origin_json(kernel.origin)
+      .set("name", kernel.kernel)
+      .set("ms", kernel.seconds * 1e3)
+      .set("covers", JsonText::array(kernel.covers, origin_json));
 }
 
-/// Nothing in it can then end the element that holds it.
+/// Escapes every `<`, so that nothing in the JSON can close the script element that holds it.
 std::string for_script_element(std::string_view json) {
   std::string text;
   for (const char c : json) text += c == '<' ? "\\u003c" : std::string(1, c);
@@ -66,12 +67,14 @@ std::string Inspection::html(std::string_view title, std::span<const KernelTimin
   const std::vector<KernelTiming> kernels = !profile.empty() ? std::vector(profile.begin(), profile.end())
                                             : has_plan       ? kernels_on_cpu(*optimized)
                                                              : std::vector<KernelTiming>();
-  const std::string data =
-      fmt::format(R"({{"title":{},"summary":{},"calls":[{}],"kernels":[{}]}})", json_string(title), json(),
-                  graph ? join(calls_of(*graph), call_json, ",") : "", join(kernels, kernel_json, ","));
+  const JsonText data = JsonText::object()
+                            .set("title", title)
+                            .set("summary", json())
+                            .set("calls", JsonText::array(graph ? calls_of(*graph) : std::vector<Call>(), call_json))
+                            .set("kernels", JsonText::array(kernels, kernel_json));
   return fmt::format(
       "{}<style>\n{}</style>\n<script type=\"application/json\" id=\"data\">{}</script>\n<script>\n{}</script>\n",
-      kMarkup, kStyle, for_script_element(data), kScript);
+      kMarkup, kStyle, for_script_element(data.str()), kScript);
 }
 
 }  // namespace lowbeam::inspect
