@@ -18,7 +18,7 @@ struct StepInfo {
   std::string kernel;
   ir::Origin origin;
   ir::Type result;
-  /// Those of its matrix products; other arithmetic is not counted.
+  /// The FLOPs of its matmuls; other arithmetic is not counted.
   Expr flops;
   /// The origins of the nodes that it computes.
   std::vector<ir::Origin> covers{};
@@ -32,27 +32,27 @@ struct StepInfo {
 struct Segment {
   size_t first_step = 0;
   size_t end_step = 0;
-  /// Of the buffers that are first used here.
+  /// The layout of the buffers that are first used here.
   MemoryPlan memory{};
   std::vector<int> outputs{};
 
   /// The element that is read after the last step, to be bound as a size or to choose the next segment.
   std::optional<View> predicate{};
   std::optional<ir::SizeBinder> binder{};
-  /// What comes next. They differ where a loop starts or ends.
+  /// The index of the next segment. The two differ where a loop starts or ends.
   int if_true = 0;
   int if_false = 0;
 
-  /// Acts on the predicate, given in host memory, and gives the number of the next segment.
+  /// Takes the predicate's value, in host memory, binds it if it is a size, and returns the next segment's index.
   int next_segment(const void* element, sym::Bindings& sizes) const;
 };
 
 struct Outline {
   /// First the inputs, then the outputs, then the rest.
   std::vector<Buffer> buffers;
-  /// Those that some step reads or writes, in rising order.
+  /// The indices of the buffers that some step reads or writes, in ascending order.
   std::vector<int> used;
-  /// For each input.
+  /// For each input, whether a step writes to it.
   std::vector<bool> is_written;
   size_t output_count = 0;
   /// One for each step.
@@ -60,18 +60,18 @@ struct Outline {
   std::vector<Segment> segments;
 };
 
-/// An outline in the making. It is told which buffers a step uses, and then that the step is complete.
+/// Builds an outline. It is told which buffers a step uses, and then that the step is complete.
 class Outliner {
  public:
   Outliner(const ir::Graph& graph, std::vector<Buffer> buffers);
 
   const Buffer& buffer(int index) const { return outline_.buffers[index]; }
-  /// Gives a dense view of it.
+  /// Returns a dense view of the new buffer.
   View add_buffer(const Buffer& buffer);
   void use(int buffer);
   void add_step(StepInfo info) { outline_.infos.push_back(std::move(info)); }
 
-  /// Ends the current segment at a task that is not work.
+  /// Ends the current segment at a control-flow task.
   void add_control(const Task& task);
 
   Outline finish() &&;

@@ -1,8 +1,10 @@
 #include "backends/cpu/session.h"
 
 #include <chrono>
+#include <cstring>
 
 #include "base/error.h"
+#include "plan/run.h"
 
 namespace lowbeam::cpu {
 
@@ -12,7 +14,7 @@ Session::Session(const Plan& plan)
       outputs_(plan.output_count),
       sizes_(plan.sizes.size()),
       buffers_(plan.buffers.size()) {
-  // Steps only ever read these.
+  // Steps only ever read constants, so the cast is safe.
   for (const auto& [buffer, value] : plan.constants) {
     buffers_[buffer] = static_cast<std::byte*>(const_cast<void*>(value.data()));
   }
@@ -45,7 +47,7 @@ void Session::resize(int segment, WeightSupply& weights) {
   arena.laid_out_for = bindings_;
 }
 
-int Session::run_segment(int index, WeightSupply& weights, PoolHandle& pool, std::span<double> step_seconds) {
+void Session::run_steps(int index, WeightSupply& weights, PoolHandle& pool, std::span<double> step_seconds) {
   using Clock = std::chrono::steady_clock;
   const plan::Segment& segment = plan_.segments[index];
   const Frame frame{plan_.kernels, sizes_, buffers_, pool, scratch_};
@@ -61,42 +63,29 @@ int Session::run_segment(int index, WeightSupply& weights, PoolHandle& pool, std
   }
   pool.check_interruption();  // a loop may have no step that does
   weights.fetch(plan_.weights_of_steps[plan_.steps.size() + index], buffers_, pool);
-  if (!segment.predicate) return index + 1;
-  const plan::View& predicate = *segment.predicate;
-  return segment.next_segment(
-      buffers_[predicate.buffer] + bindings_.evaluate(predicate.offset) * size_of(predicate.dtype), bindings_);
 }
 
 std::vector<Tensor> Session::run(WeightSupply& weights, PoolHandle& pool, const plan::Call& call) {
-  const std::span<const Tensor> inputs = call.inputs;
   bindings_ = call.sizes;
   scratch_.resize(pool.size());
   weights.place(buffers_);
-  weights.leave_room_for(footprint_);  // they may be new to this session
-  std::vector<std::pair<size_t, Tensor>> dense_copies;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    buffers_[i] =
-        (inputs[i].is_dense() ? inputs[i] : dense_copies.emplace_back(i, inputs[i].copy()).second).bytes().data();
-  }
+  weights.leave_room_for(footprint_);  // the supply may be new to this session
 
-  std::vector<Tensor> outputs(plan_.output_count);
-  for (int index = 0; index < std::ssize(plan_.segments);
-       index = run_segment(index, weights, pool, call.step_seconds)) {
-    if (arenas_[index].laid_out_for != bindings_) resize(index, weights);
-    for (const int buffer : plan_.segments[index].outputs) {
-      const ir::Type& type = plan_.buffers[buffer].type;
-      const size_t output = buffer - inputs.size();
-      const Extents shape = bindings_.evaluate(type.shape);
-      std::optional<Tensor> given = call.place_for(output, type.dtype, shape);
-      outputs[output] = given ? std::move(*given) : outputs_[output].uninitialized(type.dtype, shape);
-      buffers_[buffer] = outputs[output].bytes().data();
-    }
-  }
-
-  for (const auto& [input, copy] : dense_copies) {
-    if (plan_.is_written[input]) inputs[input].copy_from(copy);
-  }
-  return outputs;
+  const auto stage_input = [&](size_t i) {
+    return call.inputs[i].is_dense() ? std::nullopt : std::optional(call.inputs[i].copy());
+  };
+  const auto prepare = [&](int segment) {
+    if (arenas_[segment].laid_out_for != bindings_) resize(segment, weights);
+  };
+  const auto allocate_output = [&](size_t output, DType dtype, const Extents& shape) {
+    std::optional<Tensor> given = call.place_for(output, dtype, shape);
+    return given ? std::move(*given) : outputs_[output].uninitialized(dtype, shape);
+  };
+  const auto run_segment = [&](int segment) { run_steps(segment, weights, pool, call.step_seconds); };
+  const auto copy_to_host = [](void* to, const std::byte* from, int64_t bytes) { std::memcpy(to, from, bytes); };
+  const auto write_back = [](const Tensor& input, const Tensor& staged) { input.copy_from(staged); };
+  return plan::run_segments(plan_, call.inputs, bindings_, buffers_,
+                            {stage_input, prepare, allocate_output, run_segment, copy_to_host, write_back});
 }
 
 }  // namespace lowbeam::cpu

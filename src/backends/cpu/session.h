@@ -17,7 +17,7 @@ class Session {
  public:
   explicit Session(const Plan& plan);
 
-  /// The sizes of the last call, with those that it found in the data.
+  /// The sizes of the last call, including the sizes that depend on data.
   const sym::Bindings& bindings() const { return bindings_; }
 
   std::vector<Tensor> run(WeightSupply& weights, PoolHandle& pool, const plan::Call& call);
@@ -32,14 +32,13 @@ class Session {
   };
 
   void resize(int segment, WeightSupply& weights);
-  /// Gives the number of the segment that comes next.
-  int run_segment(int index, WeightSupply& weights, PoolHandle& pool, std::span<double> step_seconds);
+  void run_steps(int index, WeightSupply& weights, PoolHandle& pool, std::span<double> step_seconds);
 
   const Plan& plan_;
   std::vector<Scratch> scratch_;
   std::vector<Arena> arenas_;
   std::vector<OutputMemory> outputs_;
-  /// That of all the arenas.
+  /// The sum of the arenas' footprints.
   int64_t footprint_ = 0;
   sym::Bindings bindings_;
   std::vector<int64_t> sizes_;

@@ -6,6 +6,7 @@
 #include "backends/cuda/runtime/transfer.h"
 #include "base/checked.h"
 #include "base/index.h"
+#include "plan/run.h"
 
 namespace lowbeam::cuda {
 
@@ -40,42 +41,28 @@ std::vector<Tensor> Session::run(std::span<const Tensor> inputs, const sym::Bind
 std::vector<Tensor> Session::run_segments(std::span<const Tensor> inputs, Stream stream,
                                           std::span<double> step_seconds) {
   Gpu& gpu = context_.gpu();
-  std::vector<std::pair<size_t, Tensor>> copies;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    buffers_[i] = inputs[i].bytes().data();
-    if (is_ready(inputs[i]) || !std::ranges::binary_search(plan_.used, static_cast<int>(i))) continue;
-    const Tensor& ready = copies.emplace_back(i, tensor_on(gpu, stream, inputs[i].dtype(), inputs[i].shape())).second;
-    copy(gpu, stream, ready, inputs[i]);
-    buffers_[i] = ready.bytes().data();
-  }
-
-  std::vector<Tensor> outputs(plan_.output_count);
-  for (int index = 0; index < std::ssize(plan_.segments);) {
-    const plan::Segment& segment = plan_.segments[index];
-    Replay& replay = prepared(index, stream);
-    for (const int buffer : segment.outputs) {
-      const ir::Type& type = plan_.buffers[buffer].type;
-      Tensor& output = outputs[buffer - inputs.size()];
-      output = tensor_on(gpu, stream, type.dtype, bindings_.evaluate(type.shape));
-      buffers_[buffer] = output.bytes().data();
-    }
-    std::byte* workspace = replay.program().place(parts_[index].arena.data(), buffers_);
+  Replay* replay = nullptr;
+  const auto stage_input = [&](size_t i) -> std::optional<Tensor> {
+    if (is_ready(inputs[i]) || !std::ranges::binary_search(plan_.used, static_cast<int>(i))) return std::nullopt;
+    Tensor staged = tensor_on(gpu, stream, inputs[i].dtype(), inputs[i].shape());
+    copy(gpu, stream, staged, inputs[i]);
+    return staged;
+  };
+  const auto prepare = [&](int segment) { replay = &prepared(segment, stream); };
+  const auto allocate_output = [&](size_t /*output*/, DType dtype, const Extents& shape) {
+    return tensor_on(gpu, stream, dtype, shape);
+  };
+  const auto run_steps = [&](int segment) {
+    std::byte* workspace = replay->program().place(parts_[segment].arena.data(), buffers_);
     const Frame frame{stream, buffers_, workspace, faults().data()};
-    step_seconds.empty() ? replay.start(frame, recorder_.get()) : replay.profile(frame, step_seconds);
-    replay.wait_for_faults();
+    step_seconds.empty() ? replay->start(frame, recorder_.get()) : replay->profile(frame, step_seconds);
+    replay->wait_for_faults();
     report_faults();
-    if (!segment.predicate) break;
-    const plan::View& predicate = *segment.predicate;
-    int64_t element = 0;
-    download(&element, buffers_[predicate.buffer] + bindings_.evaluate(predicate.offset) * size_of(predicate.dtype),
-             size_of(predicate.dtype), stream);
-    index = segment.next_segment(&element, bindings_);
-  }
-
-  for (const auto& [input, ready] : copies) {
-    if (plan_.is_written[input]) copy(gpu, stream, inputs[input], ready);
-  }
-  return outputs;
+  };
+  const auto copy_to_host = [&](void* to, const std::byte* from, int64_t bytes) { download(to, from, bytes, stream); };
+  const auto write_back = [&](const Tensor& input, const Tensor& staged) { copy(gpu, stream, input, staged); };
+  return plan::run_segments(plan_, inputs, bindings_, buffers_,
+                            {stage_input, prepare, allocate_output, run_steps, copy_to_host, write_back});
 }
 
 Replay& Session::prepared(int segment, Stream stream) {
@@ -92,7 +79,7 @@ Replay& Session::prepared(int segment, Stream stream) {
   return replays.front();
 }
 
-// With up to an eighth to spare, so that sizes that creep up do not move the arena each time.
+// It allocates up to an eighth too much, so that slowly growing sizes do not move the arena at every call.
 void Session::grow(Bytes& arena, int64_t needed, Stream stream) {
   if (arena.data() != nullptr) {
     wait_for(stream);

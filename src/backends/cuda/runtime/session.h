@@ -11,7 +11,7 @@
 namespace lowbeam::cuda {
 
 /// What changes while a plan runs: the arenas, and what has been prepared for recent sizes. It serves one caller at a
-/// time, whose GPU must be current. Calls on different streams take turns on the GPU too.
+/// time, whose GPU must be current. Calls on different streams run one after another on the GPU too.
 class Session {
  public:
   /// It compiles the plan's kernels. The weights' addresses must last.
@@ -20,7 +20,7 @@ class Session {
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 
-  /// The sizes of the last call, with those that it found in the data.
+  /// The sizes of the last call, including the sizes that depend on data.
   const sym::Bindings& bindings() const { return bindings_; }
 
   /// `inputs` are on that GPU or on the host, and have been checked against `sizes`. The outputs are on the GPU, and
@@ -28,14 +28,14 @@ class Session {
   std::vector<Tensor> run(std::span<const Tensor> inputs, const sym::Bindings& sizes, Stream stream,
                           std::span<double> step_seconds = {});
 
-  /// Until the GPU has finished the last call.
+  /// Blocks until the GPU has finished the last call.
   void wait() const { finished_.wait(); }
 
  private:
-  /// What one segment has.
+  /// The memory and the recorded launches of one segment.
   struct Part {
     Bytes arena;
-    /// The one that was used last comes first.
+    /// The most recently used comes first.
     std::list<Replay> replays;
   };
 
