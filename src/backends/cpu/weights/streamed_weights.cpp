@@ -12,7 +12,7 @@
 namespace lowbeam::cpu {
 namespace {
 
-/// At most what running a recipe allocates.
+/// An upper bound on the memory that evaluating a recipe allocates.
 int64_t bytes_made_by(const ir::Graph& recipe) {
   int64_t bytes = 0;
   for (const ir::Value node : recipe.nodes) {
@@ -23,13 +23,14 @@ int64_t bytes_made_by(const ir::Graph& recipe) {
   return bytes;
 }
 
-/// Of a large weight that lies in its file just as steps read it. A table of embeddings is then barely read at all.
+/// The bytes of a large weight that is stored exactly as steps read it. Reading an embedding table in place touches
+/// only the rows that are looked up.
 std::optional<Bytes> place_in_file(const WeightBuffer& buffer, ir::Value prepared, const ir::Weights& originals) {
   constexpr int64_t kLarge = 1 << 20;
   if (prepared.is<ir::Reshape>()) prepared = prepared.input();
   if (buffer.layout != Layout::kDense || !prepared.is<ir::Weight>()) return std::nullopt;
   const Tensor& original = originals.at(prepared.as<ir::Weight>()->name);
-  const bool suits = original.bytes().is_mapped_file() && original.is_dense() && original.dense_size() >= kLarge;
+  const bool suits = original.is_dense() && original.dense_size() >= kLarge;
   return suits ? std::optional(original.bytes()) : std::nullopt;
 }
 

@@ -10,9 +10,9 @@ namespace lowbeam::cpu {
 
 /// A plan's weights, prepared and packed from the originals as the steps of one session come to need them.
 ///
-/// They pass through a window that holds those of one step. Whatever the limit leaves beside that and the session's own
-/// memory keeps weights for later calls, the smallest first: a call reads each weight about once, so recency says
-/// nothing, and a small one costs most to fetch for its size.
+/// They pass through a window that holds the weights of one step. The memory that the limit leaves beyond that window
+/// and the session's arenas caches packed weights, the smallest first. A call reads each weight about once, so recency
+/// predicts nothing, whereas a small weight costs the most per byte to fetch.
 class StreamedWeights : public WeightSupply {
  public:
   /// The plan's weights are outputs of `preparation`, which has nothing heavy. Throws if the limit is less than one
@@ -29,7 +29,7 @@ class StreamedWeights : public WeightSupply {
   struct Entry {
     /// The part of the preparation that makes it.
     ir::Graph recipe;
-    /// Zero for one that steps read straight from its file.
+    /// Zero for a weight that steps read straight from its file.
     int64_t size = 0;
     bool is_worth_keeping = false;
     /// Its packed form if that has been kept, or its place in the file.

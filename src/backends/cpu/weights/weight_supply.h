@@ -17,7 +17,7 @@ class WeightSupply {
   virtual void place(std::span<std::byte*> /*buffers*/) const {}
   /// The session is about to have this much memory in all. Throws if that is too much.
   virtual void leave_room_for(int64_t /*bytes*/) {}
-  /// Sets the addresses of these weights, by their places in `Plan::weights`. They hold until the next fetch.
+  /// Sets the addresses of these weights, given by index into `Plan::weights`. They are valid until the next fetch.
   virtual void fetch(std::span<const int> /*weights*/, std::span<std::byte*> /*buffers*/, PoolHandle& /*pool*/) {}
   /// Before and after a call: throws if the weights are no longer what they were.
   virtual void require_unchanged() const {}
