@@ -17,24 +17,27 @@ export CCACHE_BASEDIR := $(CURDIR)
 CPP_FILES = $(shell find src include python tests benchmarks examples -regex '.*\.\(cpp\|h\|hpp\|cuh\)')
 TEST_OPTIONS := -Ccmake.define.LOWBEAM_TESTS=ON -Cbuild.targets=lowbeam -Cbuild.targets=_native
 
-.PHONY: build wheel demo test test-threads test-aarch64 test-full fuzz bench gpu-kit gpu-check lint format packages
+.PHONY: build wheel demo test test-threads test-aarch64 test-full fuzz bench gpu-kit gpu-check lint format packages pins
 .NOTPARALLEL:
 
-build: packages $(VENV)/installed
-	python -m pip install --quiet --no-build-isolation --no-deps --editable . -Cbuild-dir=$(BUILD) $(TEST_OPTIONS) \
-	  -Ccmake.define.LOWBEAM_WERROR=$(if $(CI),ON,OFF)
+INSTALL = python -m pip install --quiet --no-build-isolation --no-deps --editable . -Cbuild-dir=$(BUILD) $(TEST_OPTIONS) \
+  -Ccmake.define.LOWBEAM_WERROR=$(if $(CI),ON,OFF)
 
-wheel: packages $(VENV)/installed
+build: packages $(VENV)/has-develop
+	$(INSTALL)
+
+wheel: packages $(VENV)/has-develop
 	python -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir $(DIST) . -Cbuild-dir=build/wheel
 
-demo: build
+demo: packages $(VENV)/has-demo
+	$(INSTALL)
 	python examples/classify_sentences.py
 
 test: build
 	tools/install_packages.sh chromium mlir-19-tools
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
-	python -m pytest -m "not slow" --numprocesses auto --maxprocesses 4 --dist loadfile
+	python -m pytest -m "not slow" --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-threads: packages
 	cmake -S . -B $(RACED) -G Ninja -DLOWBEAM_TESTS=ON -DLOWBEAM_SANITIZE_THREADS=ON -DLOWBEAM_CUDA=OFF
@@ -44,8 +47,8 @@ test-threads: packages
 test-aarch64: packages
 	tools/test_aarch64.sh
 
-test-full: test test-threads test-aarch64
-	cmake -S . -B $(SANITIZED) -G Ninja -DLOWBEAM_TESTS=ON -DLOWBEAM_SANITIZE=ON
+test-full: $(VENV)/has-full test test-threads test-aarch64
+	cmake -S . -B $(SANITIZED) -G Ninja -DLOWBEAM_TESTS=ON -DLOWBEAM_SANITIZE=ON -DCMAKE_UNITY_BUILD=OFF
 	cmake --build $(SANITIZED)
 	ctest --test-dir $(SANITIZED) --parallel $$(nproc) --output-on-failure --no-tests=error
 	LOWBEAM_COMMAND=$(abspath $(SANITIZED))/lowbeam python -m pytest \
@@ -85,7 +88,7 @@ lint: build
 	python -m mypy
 	python tools/tidy.py $(BUILD)
 
-format: $(VENV)/installed
+format: $(VENV)/has-develop
 	@clang-format-14 -i $(CPP_FILES)
 	python -m ruff check --select I --fix
 	python -m ruff format
@@ -93,7 +96,15 @@ format: $(VENV)/installed
 packages:
 	@tools/install_packages.sh $$(cat debian-packages.txt)
 
-$(VENV)/installed: requirements.txt constraints.txt | packages
+# Moves every pin to the newest releases that install together.
+pins: $(VENV)/bin/uv
+	uv pip compile --quiet --upgrade --no-annotate --custom-compile-command "make pins" requirements/full.txt \
+	  --output-file requirements/constraints.txt
+
+$(VENV)/bin/uv: | packages
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet -r requirements.txt
+	$(VENV)/bin/python -m pip install --quiet -c requirements/constraints.txt uv
+
+$(VENV)/has-%: $(wildcard requirements/*.txt) | $(VENV)/bin/uv
+	$(VENV)/bin/uv pip install --quiet --python $(VENV)/bin/python -c requirements/constraints.txt -r requirements/$*.txt
 	touch $@

@@ -10,5 +10,5 @@ kit=build/gpu-kit
 rm -rf "$kit"
 packages=$(python -c "import sysconfig; print(sysconfig.get_path('purelib'))")
 "$1" -m pip wheel --quiet --no-deps --wheel-dir "$kit" . -Cbuild-dir=build/kit -Ccmake.define.LOWBEAM_WHEELS="$packages"
-"$1" -m pip download --quiet --no-deps --dest "$kit" -c constraints.txt diffusers importlib_metadata zipp
+"$1" -m pip download --quiet --no-deps --dest "$kit" -c requirements/constraints.txt diffusers importlib_metadata zipp
 du -sh "$kit"
