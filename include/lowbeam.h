@@ -1,4 +1,4 @@
-/* lowbeam's C interface: it loads a .pt2 or an engine file, and runs it. docs/c-api.md is the guide.
+/* lowbeam's C interface: it loads a .pt2 or an engine file, and runs it. docs/command-and-c-api.md is the guide.
  *
  * A function that can fail gives a status, and leaves a message for lowbeam_last_error. No exception leaves any.
  * Any threads may use an engine at once, except to free it. */
@@ -57,6 +57,7 @@ typedef struct lowbeam_tensor {
 
 /* An input or an output of a model. The strings last as long as the engine. */
 typedef struct lowbeam_port {
+  /* An output's is "output_0", "output_1", and so on. */
   const char* name;
   /* Such as "float32[batch, 768]". */
   const char* type;
@@ -67,6 +68,8 @@ typedef struct lowbeam_port {
   int64_t shape[LOWBEAM_MAX_RANK];
   /* Whether the model writes to this input. */
   int32_t is_written;
+  /* The model's own name for an output, such as "logits". Where it has none, and for an input, this equals `name`. */
+  const char* model_name;
 } lowbeam_port;
 
 /* Zero is the default of each field but the first: `lowbeam_options options = {.size = sizeof options};`. */
@@ -81,12 +84,15 @@ typedef struct lowbeam_options {
   int64_t memory_limit;
   /* By default, one for each processor that the process may use. */
   int32_t threads;
-  /* On a GPU, whether float32 products may round their factors to TF32. */
+  /* On a GPU, whether float32 matmuls may round their operands to TF32. */
   int32_t allows_tf32;
   /* Whether a checkpoint, here or in lowbeam_update_weights, may lack weights, which then keep their values. */
   int32_t partial_weights;
   /* Whether lowbeam_save stores the values of the model's example, and not only its shapes. */
   int32_t keep_example;
+  /* Any option of docs/options.md, as strings such as "quantize=int8", followed by a null pointer. A flag is "true" or
+   * "false", and an option that is a list takes one string for each item. These override the fields above. */
+  const char* const* settings;
 } lowbeam_options;
 
 /* A compiled model, and the state of the buffers that it writes to. */
@@ -108,6 +114,9 @@ LOWBEAM_API size_t lowbeam_output_count(const lowbeam_engine* engine);
 /* Null past the last. */
 LOWBEAM_API const lowbeam_port* lowbeam_input(const lowbeam_engine* engine, size_t index);
 LOWBEAM_API const lowbeam_port* lowbeam_output(const lowbeam_engine* engine, size_t index);
+/* Each finds the index of the port that has this `name` or `model_name`. If none has, the error lists the names. */
+LOWBEAM_API lowbeam_status lowbeam_find_input(const lowbeam_engine* engine, const char* name, size_t* index);
+LOWBEAM_API lowbeam_status lowbeam_find_output(const lowbeam_engine* engine, const char* name, size_t* index);
 
 /* Runs the model, and sets each output's dtype, rank and shape.
  *

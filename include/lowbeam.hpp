@@ -22,7 +22,7 @@ class Error : public std::runtime_error {
   lowbeam_status status_;
 };
 
-/// Of the caller's dense memory: an input, or the place for an output of up to that size.
+/// Describes dense memory of the caller's, as an input or as the place for an output of up to that size.
 inline lowbeam_tensor view(const void* data, lowbeam_dtype dtype, const std::vector<int64_t>& shape) {
   if (shape.size() > LOWBEAM_MAX_RANK) throw Error(LOWBEAM_ERROR, "a tensor has more than LOWBEAM_MAX_RANK axes");
   lowbeam_tensor tensor{};
@@ -60,7 +60,13 @@ class Output {
 
 class Engine {
  public:
-  explicit Engine(const std::string& path, lowbeam_options options = {}) {
+  /// `settings` are strings such as "quantize=int8". If there are any, they replace those of `options`.
+  explicit Engine(const std::string& path, lowbeam_options options = {},
+                  const std::vector<std::string>& settings = {}) {
+    std::vector<const char*> texts(settings.size() + 1);
+    std::transform(settings.begin(), settings.end(), texts.begin(),
+                   [](const std::string& text) { return text.c_str(); });
+    if (!settings.empty()) options.settings = texts.data();
     options.size = sizeof(options);
     lowbeam_engine* engine = nullptr;
     check(lowbeam_load(path.c_str(), &options, &engine));
@@ -75,6 +81,9 @@ class Engine {
 
   std::vector<lowbeam_port> inputs() const { return ports(lowbeam_input); }
   std::vector<lowbeam_port> outputs() const { return ports(lowbeam_output); }
+
+  size_t input_index(const std::string& name) const { return find(lowbeam_find_input, name); }
+  size_t output_index(const std::string& name) const { return find(lowbeam_find_output, name); }
 
   std::vector<Output> operator()(const std::vector<lowbeam_tensor>& inputs) {
     std::vector<Output> outputs(lowbeam_output_count(handle()));
@@ -107,6 +116,12 @@ class Engine {
 
   static void check(lowbeam_status status) {
     if (status != LOWBEAM_OK) throw Error(status, lowbeam_last_error());
+  }
+
+  size_t find(decltype(lowbeam_find_input)* find_port, const std::string& name) const {
+    size_t index = 0;
+    check(find_port(handle(), name.c_str(), &index));
+    return index;
   }
 
   std::vector<lowbeam_port> ports(decltype(lowbeam_input)* port_at) const {

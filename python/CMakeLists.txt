@@ -3,10 +3,10 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS
-  native/arrays.cpp native/diagnosis.cpp native/engine.cpp native/following.cpp native/graphs.cpp native/module.cpp
-  native/sources.cpp)
+file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${sources})
 target_compile_options(nanobind-static PRIVATE -w)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(_native PRIVATE lowbeam_aten lowbeam_check lowbeam_cpu lowbeam_inspect lowbeam_reference)
 target_compile_definitions(_native PRIVATE LOWBEAM_VERSION="${PROJECT_VERSION}")
 install(TARGETS _native LIBRARY DESTINATION lowbeam)

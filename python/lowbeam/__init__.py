@@ -10,12 +10,14 @@ from lowbeam._diagnosis import check, inspect
 from lowbeam._engine import Engine
 from lowbeam._native import Error, __version__
 from lowbeam._progress import FallbackWarning
+from lowbeam._spellings import Input
 
 __all__ = [
     "CheckReport",
     "Engine",
     "Error",
     "FallbackWarning",
+    "Input",
     "Inspection",
     "__version__",
     "check",

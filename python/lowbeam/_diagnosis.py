@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lowbeam import _native
 from lowbeam._checking.consumers import consumer_of
 from lowbeam._checking.inspection import Inspection
 from lowbeam._checking.report import CheckReport
 from lowbeam._native import Error
-from lowbeam._options import Options, quantized
-from lowbeam._progress import step
-from lowbeam._runtime.arrays import Weights, weight_sources
-from lowbeam._runtime.devices import find_cuda, gpu_named
-from lowbeam._sources import Examples, Source, model_of, opened_source, precision_of
+from lowbeam._options import ENGINES, Options
+from lowbeam._progress import debugging, step
+from lowbeam._runtime.devices import on_its_device
+from lowbeam._sources import Examples, Request, Source
 
-if TYPE_CHECKING:
-    import torch
-
-# For one call. The reference evaluator is some fifty times as slow as PyTorch.
+# The most arithmetic for one call. The reference evaluator is some fifty times as slow as PyTorch.
 _FLOPS_FOR_PYTORCH = 2**36
 _FLOPS_FOR_EVALUATOR = 2**32
 
@@ -32,60 +29,73 @@ def check(
     *,
     dynamic_shapes: Any = None,
     examples: Examples = (),
-    target: str = "cpu",
-    weights: Weights | None = None,
-    partial_weights: bool = False,
-    precision: str | torch.dtype | None = None,
-    keep_float32: Sequence[str] = (),
     memory_budget: int = 2**30,
+    **options: Any,
 ) -> CheckReport:
-    """Holds a target against PyTorch at many sizes, and tracks down the first difference.
+    """Compares a target with PyTorch at many sizes, and locates the first difference.
 
-    A module is also held against its exported program. A file, or a model that is given `weights`, is held against
-    lowbeam's reference evaluator.
+    A module is also compared with its exported program. A file, or a model that is given `weights` or is quantized, is
+    compared with lowbeam's reference evaluator.
 
     Args:
-        source: With `args`, `kwargs`, `dynamic_shapes`, `examples`, `weights`, `partial_weights`, `precision` and
-            `keep_float32`, as for `compile`.
-        target: "cpu", "cuda", "onnx", which runs on ONNX Runtime, or "linalg", which runs on IREE.
+        source: With `args`, `kwargs`, `dynamic_shapes` and `examples`, as for `compile`.
         memory_budget: About how many bytes a call may take, less the weights. It limits the largest sizes.
+        options: `target` is "cpu", "cuda", "onnx" or "tensorrt", whose files run on ONNX Runtime, or "linalg", which
+            runs on IREE. The others are those that `compile` or `export` takes for that target.
 
     Raises:
         Error: If the model cannot be compiled at all. `inspect` lists the reasons.
     """
-    if target not in ("cpu", "cuda", "onnx", "linalg"):
-        raise Error(f"target must be 'cpu', 'cuda', 'onnx' or 'linalg', not {target!r}")
     if not isinstance(memory_budget, int) or not 0 <= memory_budget < 2**63:
         raise Error(f"memory_budget must be a number of bytes, not {memory_budget!r}")
-    floats, consumer = precision_of(precision, keep_float32), consumer_of(target)
-    if (gpu := gpu_named("cuda" if target == "cuda" else "cpu")) is not None:
-        find_cuda()
-    sources = weight_sources(weights, partial_weights)
-    opened = opened_source(source, args, kwargs, dynamic_shapes, examples, sources, is_guarded=False)
+    request = Request.parse(source, args, kwargs, dynamic_shapes, examples, options, ("memory_budget",))
+    request.refuse_partitioning("check compiles the whole model")
+    target = request.options.target_among([*ENGINES, "onnx", "linalg"])
+    with debugging(request.options.debug), tempfile.TemporaryDirectory() as folder:
+        chosen = on_its_device(request.options)
+        if chosen.get("parameters"):  # a check writes nothing that lasts
+            chosen = chosen.with_settings(parameters=os.path.join(folder, "parameters.safetensors"))
+        return _check(request, chosen, target, memory_budget)
+
+
+def _check(request: Request, options: Options, target: _native.Target, memory_budget: int) -> CheckReport:
+    consumer = consumer_of(target, options.get("parameters"))
+
+    def checker_of(model: _native.Model, example: list[Any] | None) -> _native.Checker:
+        return _native.Checker(model, _native.compile(model, options.native(), target), consumer, example)
+
+    opened = request.opened(is_guarded=False)
     with step("checking"):
         if isinstance(opened, _native.Model):
-            return _by_evaluator(_native.Checker(opened, target, gpu, consumer, *floats, None), memory_budget)
+            return _by_evaluator(checker_of(opened, None), memory_budget)
         from lowbeam._checking.against_pytorch import PyTorchReference, example_arrays
 
-        captured, model = opened.imported(sources)
-        arrays = example_arrays(captured)
-        checker = _native.Checker(model, target, gpu, consumer, *floats, arrays)
+        captured, model = opened.imported(request.weights)
+        checker = checker_of(model, arrays := example_arrays(captured))
         if arrays is None:  # a program that has lost its example
             return _by_evaluator(checker, memory_budget)
         reference = PyTorchReference(captured, checker)
-        if weights is not None:
-            reason: str | None = "it does not have the given weights"
-        elif "random_seed" in model.state_names:
-            reason = "it draws other random numbers"
-        else:
-            reason = reference.refusal_of_example()
-        if reason:
+        if reason := _why_not_pytorch(options, model) or reference.refusal_of_example():
             checker.set_reference(f"the reference evaluator, and not PyTorch: {reason}")
             return _by_evaluator(checker, memory_budget)
         checker.set_reference(reference.name)
         for inputs in checker.calls(memory_budget, _FLOPS_FOR_PYTORCH):
             reference.check(inputs)
         return CheckReport(checker.report(), reference.save_reproducer)
+
+
+def _why_not_pytorch(options: Options, model: _native.Model) -> str | None:
+    if options.get("weights") is not None:
+        return "it does not have the given weights"
+    if options.get("quantize"):
+        return "its model is not quantized"
+    return "it draws other random numbers" if "random_seed" in model.state_names else None
+
+
+def _by_evaluator(checker: _native.Checker, memory_budget: int) -> CheckReport:
+    for inputs in checker.calls(memory_budget, _FLOPS_FOR_EVALUATOR):
+        checker.check(inputs)
+    return CheckReport(checker.report())
 
 
 def inspect(
@@ -95,35 +105,26 @@ def inspect(
     *,
     dynamic_shapes: Any = None,
     examples: Examples = (),
-    target: str = "cpu",
-    weights: Weights | None = None,
-    partial_weights: bool = False,
-    quantize: str | None = None,
-    precision: str | torch.dtype | None = None,
-    keep_float32: Sequence[str] = (),
+    **options: Any,
 ) -> Inspection:
-    """A dry run: all that stands in the way of a target, and the model's inputs, sizes and costs.
+    """A dry run: lists every obstacle for a target, and the model's inputs, outputs, sizes and costs.
 
     Args:
-        source: With all but `target`, as for `compile`.
-        target: "cpu", "cuda", "onnx", "tensorrt" or "linalg". None of them needs its device or runtime.
+        source: With `args`, `kwargs`, `dynamic_shapes` and `examples`, as for `compile`.
+        options: `target` is "cpu" by default, and needs neither its device nor its runtime. The others are those that
+            `compile`, `export` or `decompose` takes for that target.
     """
-    chosen, floats = Options.parse({"quantize": quantize}), precision_of(precision, keep_float32)
+    request = Request.parse(source, args, kwargs, dynamic_shapes, examples, options)
+    request.refuse_partitioning("inspect lists what stands in the way of the whole model")
+    target = request.options.target_among()
     path = os.fsencode(source) if isinstance(source, str | os.PathLike) else b""
     title = os.path.basename(path).decode(errors="replace") or type(source).__name__
-    sources = weight_sources(weights, partial_weights)
     try:
-        model = model_of(opened_source(source, args, kwargs, dynamic_shapes, examples, sources), sources)
+        with debugging(request.options.debug):
+            compiled = request.compiled(request.opened(), target)
     except Error as error:
         if not hasattr(error, "failed_import"):
             raise
-        files = _native.InputFiles.of(path, sources)
-        return Inspection(_native.Inspection.of(error.failed_import, str(target)), title, files)
-    native = _native.Inspection.of(quantized(model.with_precision(*floats), chosen), str(target))
-    return Inspection(native, title, model.files)
-
-
-def _by_evaluator(checker: _native.Checker, memory_budget: int) -> CheckReport:
-    for inputs in checker.calls(memory_budget, _FLOPS_FOR_EVALUATOR):
-        checker.check(inputs)
-    return CheckReport(checker.report())
+        native = _native.Inspection.of(error.failed_import, request.options.native())
+        return Inspection(native, title, _native.InputFiles.of(path, request.weights))
+    return Inspection(_native.Inspection.of(compiled), title, compiled.model.files)

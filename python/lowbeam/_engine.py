@@ -8,17 +8,20 @@ import tempfile
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lowbeam import _native
-from lowbeam._options import Options
+from lowbeam._options import OPTIONS, Options
 from lowbeam._progress import step
 from lowbeam._runtime.arrays import Weights, as_array, weight_sources
 from lowbeam._runtime.convention import CallingConvention
-from lowbeam._runtime.devices import compiled, run
+from lowbeam._runtime.devices import make_engine, run
 from lowbeam._runtime.integers import converted
+
+if TYPE_CHECKING:
+    import torch
 
 
 class Engine:
@@ -29,8 +32,10 @@ class Engine:
     It can be pickled, and used in a forked child.
     """
 
-    def __init__(self, native: _native.Engine) -> None:
+    def __init__(self, native: _native.Engine, options: Options) -> None:
         self._native = native
+        # The effect of the other options is in the graph and the weights.
+        self._settings = {name: value for name, value in options.settings.items() if not OPTIONS[name].changes_model}
         self._convention = CallingConvention(native.calling_convention)
         self._written = native.written_inputs
         self._gpu = native.gpu
@@ -71,6 +76,15 @@ class Engine:
             if kind == "tensor":
                 leaves[index] = converted(leaves[index], dtype)
         return any(now is not before for now, before in zip(leaves, given, strict=True))
+
+    def as_module(self, **attributes: Any) -> torch.nn.Module:
+        """Returns an `nn.Module` that calls this engine, for use in a pipeline or inside another module.
+
+        It has `engine` and `device`, and the given attributes, such as the `config` and `dtype` that a pipeline reads.
+        """
+        from lowbeam._runtime.module import EngineModule
+
+        return EngineModule(self, attributes)
 
     def session(self) -> Engine:
         """An engine that shares this one's weights and threads, and has state of its own, as it was at export."""
@@ -131,7 +145,7 @@ class Engine:
         with tempfile.TemporaryDirectory() as folder:
             engine, state = Path(folder, "engine.lbe"), Path(folder, "state.safetensors")
             self._native.save_with_state(bytes(engine), bytes(state))
-            return unpickled, (engine.read_bytes(), state.read_bytes(), self._native.settings)
+            return unpickled, (engine.read_bytes(), state.read_bytes(), self._settings | {"device": self.device})
 
     def __repr__(self) -> str:
         return f"<lowbeam.Engine ({', '.join(self._native.input_types)})>"
@@ -143,12 +157,10 @@ def unpickled(engine_file: bytes, state_file: bytes, settings: Mapping[str, Any]
         engine, state = Path(folder, "engine.lbe"), Path(folder, "state.safetensors")
         engine.write_bytes(engine_file)
         state.write_bytes(state_file)
-        options = Options(device=settings["device"], threads=settings["threads"], tf32=settings["tf32"])
-        native = compiled(
-            _native.Model.load(bytes(engine), [], options.threads), options, memory_limit=settings["memory_limit"]
-        )
+        options = Options.parse(settings)
+        native = make_engine(_native.Model.load(bytes(engine), [], options.native()), options)
         native.reset_state(weight_sources(state))
-    return Engine(native)
+    return Engine(native, options)
 
 
 def _gives_torch(torch: Any, leaves: list[Any]) -> bool:

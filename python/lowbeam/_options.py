@@ -1,81 +1,125 @@
-"""The options of `compile`, `optimize` and the `torch.compile` backend, under the names that Torch-TensorRT has."""
+"""The keywords of the public functions. Most are rows of the table in `src/model/options.cpp`."""
 
 from __future__ import annotations
 
 import difflib
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lowbeam._native import Error, Model, bytes_named, gpu_named
+from lowbeam import _native, _spellings
+from lowbeam._native import Error, OptionType
+from lowbeam._runtime.arrays import WeightSources, weight_sources
 
-# The engine keeps the model's own dtypes, has 64-bit types, and accumulates in float32.
-_FLAGS_WITHOUT_EFFECT = ("truncate_double", "truncate_long_and_double", "use_explicit_typing", "use_fp32_acc")
-_SCHEMES = ("int8", "int8-weights", "int4-weights")
+OPTIONS = {option.name: option for option in _native.option_table()}
+TARGETS = {target.name: target for target in _native.target_table()}
+ENGINES = ("cpu", "cuda")
+PARTITIONING = ("require_full_compilation", "torch_executed_ops", "torch_executed_modules", "min_block_size", "dryrun")
 
 
 @dataclass(frozen=True)
 class Options:
+    """Valid options. Beside the native ones are those that say what stays in PyTorch, which only Python can act on."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The native options that were given, as the user gave them."""
     require_full_compilation: bool = False
-    min_block_size: int = 1
     torch_executed_ops: Collection[Any] = ()
+    torch_executed_modules: Collection[Any] = ()
+    min_block_size: int = 1
     dryrun: bool | str | os.PathLike[str] = False
     debug: bool = False
-    threads: int | None = None
-    device: Any = None
-    """If None, where the tensors are."""
-    tf32: bool = False
-    quantize: str | None = None
 
     @staticmethod
     def parse(given: Mapping[str, Any], other_names: Collection[str] = ()) -> Options:
-        """`other_names` are the caller's own parameters, one of which a wrong name may have been meant for."""
-        own = [field.name for field in fields(Options)]
-        known = [*own, "disable_tf32", "enabled_precisions", *_FLAGS_WITHOUT_EFFECT]
-        for name, value in given.items():
-            if name not in known:
-                nearest = difflib.get_close_matches(str(name), [*known, *other_names], 1, cutoff=0)
-                raise Error(f"there is no option named {name!r}; did you mean {nearest[0]!r}?")
-            _check(name, value)
-        if "disable_tf32" in given:
-            if given.get("tf32") == given["disable_tf32"]:
-                raise Error("tf32 and disable_tf32 contradict each other; give just one")
-            given = {**given, "tf32": not given["disable_tf32"]}
-        options = Options(**{name: given[name] for name in own if name in given})
-        if options.require_full_compilation and options.torch_executed_ops:
-            raise Error("torch_executed_ops leaves operators to PyTorch, which require_full_compilation forbids")
+        """`other_names` are the caller's own keywords, which a misspelt name may have been meant for."""
+        given = _spellings.translated({name: value for name, value in given.items() if value is not None})
+        own = {name: given.pop(name) for name in (*PARTITIONING, "debug") if name in given}
+        for name, value in own.items():
+            _check_python_option(name, value)
+        if unknown := [name for name in given if name not in OPTIONS]:
+            known = [*OPTIONS, *PARTITIONING, "debug", *_spellings.OPTION_NAMES, *other_names]
+            (nearest,) = difflib.get_close_matches(str(unknown[0]), known, 1, cutoff=0)
+            raise Error(f"there is no option named {unknown[0]!r}; did you mean {nearest!r}?")
+        options = Options(given, **own)
+        options.native()
+        if options.require_full_compilation and (listed := options.lists_for_pytorch()):
+            raise Error(f"{listed} leaves work to PyTorch, which require_full_compilation forbids")
         return options
 
+    def get(self, name: str) -> Any:
+        return self.settings.get(name)
 
-def quantized(model: Model, options: Options) -> Model:
-    return model if options.quantize is None else model.quantized(options.quantize, options.threads)
+    def with_settings(self, **settings: Any) -> Options:
+        return replace(self, settings={**self.settings, **settings})
+
+    def lists_for_pytorch(self) -> str | None:
+        """The name of an option that lists something to leave to PyTorch, if one does."""
+        return next((name for name in ("torch_executed_ops", "torch_executed_modules") if getattr(self, name)), None)
+
+    @property
+    def changes_model(self) -> bool:
+        return any(OPTIONS[name].changes_model and bool(value) for name, value in self.settings.items())
+
+    def weight_sources(self) -> WeightSources:
+        return weight_sources(self.get("weights"), bool(self.get("partial_weights")))
+
+    def native(self) -> _native.CompileOptions:
+        """All but `weights`, which may be tensors, and so go to the import by way of `weight_sources`."""
+        native = _native.CompileOptions()
+        for name, value in self.settings.items():
+            if name != "weights" and value is not None:
+                for text in _as_texts(OPTIONS[name], value):
+                    native.set(name, os.fsencode(text))
+        return native
+
+    def target_among(self, names: Collection[str] = TARGETS) -> _native.Target:
+        """The target that the options ask for. Raises unless it is one of these, and takes every option given."""
+        return self.native().choose_target(sum({TARGETS[name].kind for name in names}))
+
+    def require_live_weights(self) -> Options:
+        """For `optimize` and `torch.compile`, whose engines follow the module's own weights."""
+        self.target_among(ENGINES)
+        if name := next((name for name in ("weights", "partial_weights") if self.get(name)), None):
+            raise Error(f"{name} has no meaning for an engine that follows a module; load the weights into the module")
+        return self
 
 
-def bytes_of(memory_limit: int | str | None) -> int | None:
-    return None if memory_limit is None else bytes_named(str(memory_limit))
+def options_help(*targets: str) -> str:
+    """The options that these targets take, as lines for a docstring."""
+    kinds = sum({TARGETS[name].kind for name in targets})
+    return "".join(f"\n        {option.name}: {option.help}." for option in OPTIONS.values() if option.targets & kinds)
 
 
-def check_integer(name: str, value: object) -> None:
-    if not isinstance(value, int) or abs(value) >= 2**31:
-        raise Error(f"{name} must be a small integer, not {value!r}")
+def _as_texts(option: _native.Option, value: Any) -> list[Any]:
+    """What `CompileOptions.set` takes for a Python value: a string or a path, or one for each item of a list."""
+    if option.type == OptionType.FLAG:
+        _require(option.name, value, value in (True, False), "True or False")
+        return ["true" if value else "false"]
+    if option.type == OptionType.INTEGER:
+        _require(option.name, value, hasattr(value, "__index__"), "a small integer")
+        return [str(int(value))]
+    if option.type == OptionType.PATH:
+        _require(option.name, value, isinstance(value, str | bytes | os.PathLike), "a path")
+        return [value]
+    if option.type in (OptionType.NAMES, OptionType.PATHS):
+        is_list = isinstance(value, Collection) and not isinstance(value, str)
+        is_valid = is_list and all(isinstance(item, str | os.PathLike) for item in value)
+        _require(option.name, value, is_valid, "a list of strings")
+        return list(value)
+    return [str(value).removeprefix("torch.")]  # a dtype or a device will do for its name
 
 
-def _check(name: str, value: Any) -> None:
-    is_collection = isinstance(value, list | tuple | set | frozenset)
-    if name == "device":
-        gpu_named(str(value))
-    elif name in ("threads", "min_block_size"):
-        if name != "threads" or value is not None:
-            check_integer(name, value)
-    elif name == "quantize":
-        if value is not None and value not in _SCHEMES:
-            raise Error(f"quantize must be None or one of {', '.join(map(repr, _SCHEMES))}, not {value!r}")
-    elif name == "torch_executed_ops":
-        if not is_collection:
-            raise Error(f"{name} must be a set of operators or of their names, not {value!r}")
-    elif name == "enabled_precisions":
-        if not is_collection or not value or any(type(item).__name__ != "dtype" for item in value):
-            raise Error(f"{name} must be a set of dtypes, such as {{torch.float32}}, not {value!r}")
-    elif not isinstance(value, bool) and not (name == "dryrun" and isinstance(value, str | os.PathLike)):
-        raise Error(f"{name} must be True or False, not {value!r}")
+def _check_python_option(name: str, value: Any) -> None:
+    if name == "min_block_size":
+        _require(name, value, isinstance(value, int), "an integer")
+    elif name.startswith("torch_executed_"):
+        _require(name, value, isinstance(value, list | tuple | set | frozenset), "a list or a set")
+    elif name != "dryrun" or not isinstance(value, str | os.PathLike):
+        _require(name, value, isinstance(value, bool), "True or False")
+
+
+def _require(name: str, value: object, is_valid: bool, expected: str) -> None:
+    if not is_valid:
+        raise Error(f"{name} must be {expected}, not {value!r}")

@@ -7,6 +7,7 @@ import functools
 import json
 import math
 import operator
+import re
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -80,6 +81,8 @@ def _spec_record(spec: Any) -> dict[str, Any]:
         node = json.loads(pytree.treespec_dumps(alone))[1]
     except NotImplementedError:
         node = {"type": f"{spec.type.__module__}.{spec.type.__qualname__}", "context": None}
+    if isinstance(fields := getattr(spec.context, "_fields", None), tuple):  # they name a namedtuple's outputs
+        node["fields"] = list(fields)
     return {**node, "children_spec": [_spec_record(child) for child in children]}
 
 
@@ -90,7 +93,7 @@ def size_names(program: ExportedProgram) -> dict[str, str]:
     """The name of the `Dim` behind each symbol. Only a program that was exported in this process knows them."""
     examples = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
     sizes: Iterator[Any] = (size for example in examples if isinstance(example, torch.Tensor) for size in example.shape)
-    shape_env = next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
+    shape_env = next((_shape_env_of(size) for size in sizes if isinstance(size, torch.SymInt)), None)
     given = getattr(shape_env, "source_name_to_debug_name", {})
     names = {}
     for symbol, sources in getattr(shape_env, "var_to_sources", {}).items():
@@ -101,9 +104,13 @@ def size_names(program: ExportedProgram) -> dict[str, str]:
     return names
 
 
+def _shape_env_of(value: Any) -> Any:
+    return value.node.shape_env
+
+
 def expression_of(size: Any) -> Any:
     """The sympy expression of a symbolic number. Symbols whose range has shrunk to one value are substituted."""
-    expression, ranges = size.node.expr, size.node.shape_env.var_to_range
+    expression, ranges = size.node.expr, _shape_env_of(size).var_to_range
     fixed = {s: ranges[s].lower for s in expression.free_symbols if s in ranges and ranges[s].is_singleton()}
     return expression.xreplace(fixed)
 
@@ -123,7 +130,7 @@ def observing_sizes(
     size: torch.SymInt, on_branch: Callable[[Any, FrameType], None], on_specialization: Callable[[Any], None]
 ) -> Iterator[None]:
     """Reports each condition on sizes that Python code tests, and each symbol that becomes a constant."""
-    shape_env = size.node.shape_env
+    shape_env = _shape_env_of(size)
     evaluate, replace = shape_env.evaluate_sym_node, shape_env._set_replacement
 
     def observed_evaluate(node: Any, *args: Any, **kwargs: Any) -> Any:
@@ -148,7 +155,7 @@ def observing_sizes(
 
 def deciding(value: torch.SymFloat, decide: Callable[[Any], Any]) -> contextlib.AbstractContextManager[Any]:
     """Asks `decide` first whenever the trace evaluates an expression. If it returns None, PyTorch decides."""
-    shape_env = value.node.shape_env
+    shape_env = _shape_env_of(value)
     evaluate = shape_env.evaluate_sym_node
 
     def decided(node: Any, *args: Any, **kwargs: Any) -> Any:
@@ -160,13 +167,13 @@ def deciding(value: torch.SymFloat, decide: Callable[[Any], Any]) -> contextlib.
 
 def traced_values(size: torch.SymInt) -> dict[Any, Any]:
     """The value that each symbol of the trace has in the example."""
-    shape_env = size.node.shape_env
+    shape_env = _shape_env_of(size)
     return dict(shape_env.backed_var_to_val if hasattr(shape_env, "backed_var_to_val") else shape_env.var_to_val)
 
 
 def traced_guards(size: torch.SymInt) -> list[Any]:
     """The conditions on the inputs' sizes that the trace has recorded."""
-    shape_env = size.node.shape_env
+    shape_env = _shape_env_of(size)
     return [
         shape_env.replace(guard.expr)
         for guard in (*shape_env.guards, *shape_env.deferred_runtime_asserts.get(None, ()))
@@ -329,7 +336,9 @@ def is_dynamo_guard_namespace(namespace: dict[str, Any]) -> bool:
 
 
 def is_control_flow(module_name: object) -> bool:
-    return str(module_name).startswith("torch._higher_order_ops")
+    """Whether this Python module implements `cond` or the like, whose branches Dynamo reads without running them."""
+    is_registry = module_name == "torch._higher_order_ops.user_kernel_hop"  # tracing consults it at every operator
+    return str(module_name).startswith("torch._higher_order_ops") and not is_registry
 
 
 # Dynamo's graphs
@@ -338,6 +347,18 @@ def is_control_flow(module_name: object) -> bool:
 def make_dynamo_guard_hooks() -> None:
     """By default Dynamo keeps running a module's old graph after a hook has been added."""
     torch._dynamo.config.skip_nnmodule_hook_guards = False
+
+
+def use_plain_module_paths(graph: torch.fx.Graph) -> None:
+    """Dynamo names a module by an expression, such as `L['self'].layers[0]`. This makes that the path `layers.0`."""
+
+    def plain(expression: str) -> str:
+        dotted = re.sub(r"(?:\._modules)?\['?([^]']*)'?\]|, '([^']*)'\)", r".\1\2", expression.replace("getattr(", ""))
+        return re.sub(r"^[LG]\.[^.]*\.?", "", dotted)
+
+    for node in graph.nodes:
+        if stack := node.meta.get("nn_module_stack"):
+            node.meta["nn_module_stack"] = {key: (plain(path), cls) for key, (path, cls) in stack.items()}
 
 
 def dynamo_example(node: torch.fx.Node) -> Any:
@@ -458,7 +479,7 @@ def _address_from_storage(tensor: torch.Tensor) -> int:
 address_of: Callable[[torch.Tensor], int] = getattr(torch.Tensor, "const_data_ptr", _address_from_storage)
 """The address of a tensor's data. Unlike `data_ptr`, reading it does not count as a write."""
 
-is_copy_on_write: Callable[[torch.Tensor], bool] = torch._C._is_cow_tensor  # type: ignore[attr-defined]
+is_copy_on_write: Callable[[torch.Tensor], bool] = torch._C._is_cow_tensor
 
 
 def mark_copy_on_write(tensor: torch.Tensor) -> bool:
@@ -471,7 +492,7 @@ def mark_copy_on_write(tensor: torch.Tensor) -> bool:
     """
     storage = tensor.untyped_storage()
     # The storage's two owners are the tensor and the Python object here.
-    is_shared = torch._C._storage_Use_Count(storage._cdata) > 2 or tensor._use_count() > 1  # type: ignore[attr-defined]
+    is_shared = torch._C._storage_Use_Count(storage._cdata) > 2 or tensor._use_count() > 1
     if is_shared or not storage.resizable():
         return False
     try:

@@ -48,18 +48,17 @@ auto guarded(const auto& call) {
   }
 }
 
-check::BackendUnderTest backend_for(const Model& model, const std::string& target, std::optional<int> gpu,
-                                    const nb::object& consume) {
-  if (consume.is_none()) return check::BackendUnderTest::engine({gpu}, model);
-  return check::BackendUnderTest::file(target, model, [consume](const Model& part) -> check::Runner {
-    return [run = guarded([&] { return consume(part); })](std::span<const Tensor> inputs) {
-      return guarded([&] { return tensors_from(run(arrays_from(inputs, to_numpy))); });
-    };
+check::BackendUnderTest backend_for(const Compilation& compiled, const nb::object& consume) {
+  if (consume.is_none()) return check::BackendUnderTest::engine(compiled);
+  return check::BackendUnderTest::file(compiled, [consume](const Compilation& part) -> check::Runner {
+    return
+        [run = guarded([&] { return consume(nb::cast(part, nb::rv_policy::copy)); })](std::span<const Tensor> inputs) {
+          return guarded([&] { return tensors_from(run(arrays_from(inputs, to_numpy))); });
+        };
   });
 }
 
-void make_checker(Checker* place, const Model& model, const std::string& target, std::optional<int> gpu,
-                  const nb::object& consume, const std::string& precision, const std::vector<std::string>& kept,
+void make_checker(Checker* place, const Model& model, const Compilation& compiled, const nb::object& consume,
                   const nb::object& given) {
   std::vector<Tensor> examples = given.is_none() ? model.sample_inputs : tensors_from(given);
   const size_t count = ir::Signature(model.graph).caller_count();
@@ -67,7 +66,7 @@ void make_checker(Checker* place, const Model& model, const std::string& target,
   if (makes_up_inputs && model.example_shapes.size() != count) fail("the model has no example inputs to check it with");
   if (makes_up_inputs) examples = check::made_up_inputs(model.graph, model.example_shapes);
   for (const NamedTensor& buffer : model.initial_state()) examples.push_back(buffer.tensor);
-  new (place) Checker(model, {precision, kept}, backend_for(model, target, gpu, consume), examples);
+  new (place) Checker(model, compiled, backend_for(compiled, consume), examples);
   if (makes_up_inputs) place->report.reference += ", on made-up inputs";
 }
 
@@ -123,8 +122,7 @@ void define_check(nb::module_& module) {
       .def_prop_ro("passed", &check::Report::passed)
       .def("__str__", &check::Report::str);
   nb::class_<Checker>(module, "Checker")
-      .def("__init__", make_checker, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(),
-           nb::arg().none())
+      .def("__init__", make_checker, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
       .def("calls", calls)
       .def("check", [](Checker& checker, const Inputs& inputs) { checker.check(inputs.tensors); })
       .def("check_against", check_against)
@@ -153,8 +151,8 @@ void define_diagnosis(nb::module_& module) {
     return nb::make_tuple(nb::tuple().type(), nb::tuple());
   });
   nb::class_<Inspection>(module, "Inspection")
-      .def_static("of", nb::overload_cast<const Model&, std::string_view>(&Inspection::of))
-      .def_static("of", nb::overload_cast<const ir::Obstructed&, std::string_view>(&Inspection::of))
+      .def_static("of", nb::overload_cast<const Compilation&>(&Inspection::of))
+      .def_static("of", nb::overload_cast<const ir::Obstructed&, const CompileOptions&>(&Inspection::of))
       .def("text", &Inspection::text)
       .def("json", [](const Inspection& inspection) { return inspection.json().str(); })
       .def("save_html",

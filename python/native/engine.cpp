@@ -1,4 +1,4 @@
-// Whatever takes a turn at an engine first lets go of the GIL, which the one whose turn it is may ask for.
+// Every function releases the GIL before it takes an engine's lock, since the lock's holder may need the GIL.
 #include "engine.h"
 
 #include <nanobind/stl/optional.h>
@@ -45,13 +45,8 @@ class Signals {
   std::exception_ptr raised_;
 };
 
-std::unique_ptr<Engine> compile(const Model& model, std::optional<int> gpu, bool allows_tf32,
-                                std::optional<int> threads, std::optional<int64_t> memory_limit,
-                                const std::optional<nb::bytes>& lender, bool shares_weights) {
-  const Device device{gpu,          allows_tf32,
-                      threads,      lender ? cpu::open_mp_threads_of(string_of(*lender)) : nullptr,
-                      memory_limit, shares_weights};
-  return without_gil([&] { return std::make_unique<Engine>(model, device); });
+std::unique_ptr<Engine> make_engine(const Compilation& compiled) {
+  return without_gil([&] { return std::make_unique<Engine>(compiled); });
 }
 
 /// Only the main thread handles signals, so no other has reason to come back for the GIL.
@@ -126,8 +121,8 @@ void save(const Engine& engine, const nb::bytes& path, bool keeps_example) {
 /// For each input, its dtype if other integers may be converted to that, and else nothing.
 std::vector<std::string> lenient_dtypes(const Engine& engine) {
   std::vector<std::string> dtypes;
-  for (const ir::Value input : engine.graph().inputs) {
-    dtypes.emplace_back(takes_other_integers(engine.graph(), input) ? name_of(input.dtype()) : "");
+  for (const ir::Value input : engine.model().graph.inputs) {
+    dtypes.emplace_back(takes_other_integers(engine.model().graph, input) ? name_of(input.dtype()) : "");
   }
   return dtypes;
 }
@@ -146,38 +141,25 @@ std::vector<std::string> input_types(const Engine& engine) {
   return types;
 }
 
-/// The arguments of `lowbeam.load` that make an engine like this one.
-nb::dict settings(const Engine& engine) {
-  const Device& device = engine.device();
-  nb::dict arguments;
-  arguments["device"] = name_of_device(device.gpu);
-  arguments["threads"] = device.threads;
-  arguments["tf32"] = device.allows_tf32;
-  arguments["memory_limit"] = device.memory_limit;
-  return arguments;
-}
-
 }  // namespace
 
 void define_engine(nb::module_& module) {
-  using nb::arg;
   nb::class_<Engine>(module, "Engine")
-      .def_static("compile", compile, arg("model"), arg("gpu").none(), arg("tf32"), arg("threads").none(),
-                  arg("memory_limit").none(), arg("lender").none(), arg("shares_weights"))
+      .def_static("of", make_engine)
       .def_static("update_weights_together", update_weights_together)
       .def("run", run)
       .def("new_session", new_session)
       .def("save", save)
+      .def("release_memory", [](Engine& engine) { without_gil([&] { engine.release_memory(); }); })
       .def("update_weights", update_weights)
       .def("state", state)
       .def("reset_state", reset_state)
       .def("save_with_state", save_with_state)
       .def("lenient_dtypes", lenient_dtypes)
       .def_prop_ro("written_inputs", written_inputs)
-      .def_prop_ro("calling_convention", &Engine::calling_convention)
+      .def_prop_ro("calling_convention", [](const Engine& engine) { return engine.model().calling_convention; })
       .def_prop_ro("input_types", input_types)
-      .def_prop_ro("settings", settings)
-      .def_prop_ro("gpu", [](const Engine& engine) { return engine.device().gpu; })
+      .def_prop_ro("gpu", &Engine::gpu)
       .def_prop_ro("threads", &Engine::threads);
 }
 

@@ -2,6 +2,8 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -13,14 +15,12 @@
 #include "aten/operators.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "compiling.h"
 #include "diagnosis.h"
 #include "engine.h"
-#include "engine/export.h"
-#include "engine/gpu.h"
 #include "following.h"
-#include "graphs.h"
 #include "ir/obstacles.h"
-#include "model/device.h"
+#include "model/gpu.h"
 #include "sources.h"
 
 namespace lowbeam::python {
@@ -28,21 +28,31 @@ namespace {
 
 namespace nb = nanobind;
 
-nb::dict read_weights(const nb::list& sources) {
+/// Matches the given weights to those of a model that is in several parts. `types` has the dtype and shape of each
+/// weight that the model uses, and `names` and `state_dict_names` are as in a `Model`.
+nb::dict matched_weights(const nb::list& sources, const std::map<std::string, std::pair<std::string, Extents>>& types,
+                         const WeightNames& names, const std::set<std::string>& state_dict_names, bool is_strict) {
+  WeightTypes known;
+  for (const auto& [name, type] : types) {
+    const std::optional<DType> dtype = dtype_named(type.first);
+    if (dtype) known.emplace(name, ir::Type{*dtype, {type.second.begin(), type.second.end()}});
+  }
   const GivenWeights given = weights_from(sources);
+  require_whole(given, names, state_dict_names);
   nb::dict weights;
-  for (const auto& [name, tensor, is_complex] : given.tensors) {
+  for (const auto& [name, tensor] :
+       match_weights(given.tensors, known, names, is_strict ? UnexpectedKeys::kRefuse : UnexpectedKeys::kIgnore)) {
     weights[name.c_str()] = to_torch(tensor.bytes().is_mapped_file() ? tensor.copy() : tensor.dense());
   }
   given.files.require_unchanged();
   return weights;
 }
 
-Model load_model(const nb::bytes& path, const nb::list& sources, std::optional<int> threads) {
+Model load_model(const nb::bytes& path, const nb::list& sources, const CompileOptions& options) {
   const std::string name = string_of(path);
   const GivenWeights given = weights_from(sources);
   const nb::gil_scoped_release release;
-  return Model::load(name, given, threads);
+  return Model::load(name, given, options);
 }
 
 std::string calling_convention(const nb::bytes& json, std::vector<std::string> signature) {
@@ -75,34 +85,6 @@ Model import_model(const nb::bytes& json, const nb::dict& weights,
   return Model::import(program, weights_from(sources));
 }
 
-std::vector<std::string> export_to(const Model& model, const nb::bytes& path, std::vector<std::string> decompose,
-                                   std::optional<int> opset, std::optional<std::string> runtime,
-                                   std::vector<std::string> input_names, std::vector<std::string> output_names,
-                                   bool external_data, const nb::bytes& parameters, std::optional<int64_t> memory_limit,
-                                   bool keeps_example) {
-  const std::string name = string_of(path);
-  const ExportOptions options{std::move(decompose),
-                              opset,
-                              std::move(runtime),
-                              std::move(input_names),
-                              std::move(output_names),
-                              external_data,
-                              parameters.size() == 0 ? std::nullopt : std::optional(string_of(parameters)),
-                              memory_limit,
-                              keeps_example};
-  const nb::gil_scoped_release release;
-  return export_model(model, name, options);
-}
-
-Model quantized(const Model& model, const std::string& scheme, std::optional<int> threads) {
-  const nb::gil_scoped_release release;
-  return model.quantized(scheme, threads);
-}
-
-nb::dict fx_graph(const Model& model, const std::vector<std::string>& decompose) {
-  return describe(optimize_for_fx(model, decompose));
-}
-
 nb::object copy_of_weight(const Model& model, const std::string& name) {
   const Tensor copy = model.weights.at(name).copy();
   model.files.require_unchanged();
@@ -120,7 +102,7 @@ InputFiles closed(InputFiles files) {
   return files;
 }
 
-/// Those that a model would have had, if it could have been imported. `path` is empty for a module.
+/// The input files that a model would have had, if it could have been imported. `path` is empty for a module.
 InputFiles files_of(const nb::bytes& path, const nb::list& sources) {
   InputFiles files = closed(weights_from(sources).files);
   files.protect(string_of(path));
@@ -180,7 +162,6 @@ PyObject* define_error(nb::module_& module, const std::string& name, const char*
 NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-param)
   using namespace lowbeam;          // NOLINT(google-build-using-namespace)
   using namespace lowbeam::python;  // NOLINT(google-build-using-namespace)
-  using nanobind::arg;
 
   nanobind::set_leak_warnings(false);  // an engine that lives until the interpreter exits is no fault
   PyObject* error =
@@ -191,29 +172,22 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
   translate<ir::Obstructed>(error);
   translate<std::bad_alloc>(error);
   module.attr("__version__") = LOWBEAM_VERSION;
+  define_compiling(module);
   define_engine(module);
   nanobind::class_<InputFiles>(module, "InputFiles").def_static("of", files_of);
   nanobind::class_<Model>(module, "Model")
-      .def_static("load", load_model, nb::arg(), nb::arg(), nb::arg().none())
+      .def_static("load", load_model)
       .def_static("from_program", import_model)
-      .def("export", export_to, arg("path"), arg("decompose"), arg("opset").none(), arg("runtime").none(),
-           arg("input_names"), arg("output_names"), arg("external_data"), arg("parameters"),
-           arg("memory_limit") = nanobind::none(), arg("keep_example") = false)
-      .def("with_precision", &Model::with_precision)
       .def("save_with_example",
            [](const Model& model, const nb::bytes& path) { model.save(string_of(path), {.keeps_example = true}); })
-      .def("quantized", quantized, nb::arg(), nb::arg().none())
-      .def("fx_graph", fx_graph)
       .def("copy_of_weight", copy_of_weight)
       .def_prop_ro("files", [](const Model& model) { return closed(model.files); })
       .def_prop_ro("state_names", state_names)
       .def_ro("calling_convention", &Model::calling_convention);
   define_following(module);
   define_diagnosis(module);
-  module.def("gpu_named", [](const std::string& name) { return gpu_named(name); });
-  module.def("bytes_named", [](const std::string& text) { return bytes_named(text); });
   module.def("look_for_cuda", look_for_cuda);
-  module.def("read_weights", read_weights);
+  module.def("matched_weights", matched_weights);
   module.def("calling_convention", calling_convention);
   module.def("operator_schemas", operator_schemas);
 }

@@ -8,7 +8,7 @@
 
 namespace lowbeam::aten {
 
-/// How `forward`'s arguments and result map onto the graph's inputs and outputs, as JSON (docs/engine-files.md).
+/// How `forward`'s arguments and result map onto the graph's inputs and outputs, as JSON (docs/files.md).
 /// The Python package is its main reader. `contiguity` comes from the import.
 std::string calling_convention_of(const formats::ExportedProgram& program,
                                   const std::map<std::string, bool>& contiguity = {});

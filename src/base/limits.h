@@ -1,4 +1,4 @@
-// Resource limits on untrusted files. Each is well above what real models need. docs/limits.md lists them for users.
+// Resource limits on untrusted files. Each is well above what real models need. docs/files.md lists them for users.
 #pragma once
 
 #include <cstdint>

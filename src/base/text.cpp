@@ -2,6 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
 namespace lowbeam {
 namespace {
 
@@ -17,6 +21,20 @@ std::string escaped(std::string_view text, std::string_view special) {
     }
   }
   return result;
+}
+
+/// Levenshtein's distance, with one row of its table at a time.
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t substitution = std::exchange(diagonal, row[j]) + (letter == b[j - 1] ? 0 : 1);
+      row[j] = std::min({substitution, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
 }
 
 }  // namespace
@@ -37,6 +55,10 @@ std::string in_byte_units(int64_t bytes) {
 
 std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string nearest_word(std::string_view word, const std::vector<std::string>& candidates) {
+  return std::ranges::min(candidates, {}, [&](const std::string& candidate) { return edit_distance(word, candidate); });
 }
 
 }  // namespace lowbeam

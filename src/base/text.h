@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace lowbeam {
 
@@ -18,6 +19,9 @@ std::string in_byte_units(int64_t bytes);
 
 /// "1 input", "2 inputs"
 std::string counted(int64_t count, std::string_view noun);
+
+/// The candidate with the least edit distance from `word`, for a "did you mean". There must be at least one.
+std::string nearest_word(std::string_view word, const std::vector<std::string>& candidates);
 
 /// What `describe` makes of each item, with `separator` between.
 template <class Items, class Describe>

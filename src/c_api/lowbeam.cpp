@@ -6,6 +6,7 @@
 #include <cstring>
 #include <deque>
 #include <new>
+#include <utility>
 
 #include "base/checked.h"
 #include "base/error.h"
@@ -86,9 +87,11 @@ lowbeam_engine* handle_for(std::unique_ptr<Engine> engine, bool takes_partial_we
   auto handle = std::make_unique<lowbeam_engine>();
   handle->takes_partial_weights = takes_partial_weights;
   handle->keeps_example = keeps_example;
-  const auto port_for = [&](const std::string& name, const ir::Type& type, bool is_written) {
+  const auto port_for = [&](const std::string& name, const std::string& model_name, const ir::Type& type,
+                            bool is_written) {
     lowbeam_port port{};
     port.name = handle->texts.emplace_back(name).c_str();
+    port.model_name = handle->texts.emplace_back(model_name).c_str();
     port.type = handle->texts.emplace_back(type.str()).c_str();
     port.is_written = is_written ? 1 : 0;
     Extents shape;
@@ -97,10 +100,12 @@ lowbeam_engine* handle_for(std::unique_ptr<Engine> engine, bool takes_partial_we
     return port;
   };
   for (const ir::Input& input : engine->signature().inputs()) {
-    if (input.buffer.empty()) handle->inputs.push_back(port_for(input.name, input.type, input.written));
+    if (input.buffer.empty()) handle->inputs.push_back(port_for(input.name, input.name, input.type, input.written));
   }
-  for (const ir::Type& type : engine->output_types()) {
-    handle->outputs.push_back(port_for(fmt::format("output_{}", handle->outputs.size()), type, false));
+  const std::vector<std::string> names = ir::output_names(engine->model().graph);
+  const std::vector<std::string> model_names = engine->model().output_names();
+  for (size_t i = 0; i < engine->output_types().size(); ++i) {
+    handle->outputs.push_back(port_for(names[i], model_names[i], engine->output_types()[i], false));
   }
   handle->engine = std::move(engine);
   return handle.release();
@@ -122,14 +127,36 @@ lowbeam_options complete(const lowbeam_options* given) {
   return options;
 }
 
-lowbeam_engine* load(const char* path, const lowbeam_options& options) {
-  Device device{gpu_named(options.device == nullptr ? "cpu" : options.device), options.allows_tf32 != 0};
-  if (options.threads != 0) device.threads = options.threads;
-  if (options.memory_limit != 0) device.memory_limit = bytes_named(std::to_string(options.memory_limit));
-  GivenWeights weights;
-  if (options.weights != nullptr) weights.add_checkpoint(options.weights, options.partial_weights != 0);
-  return handle_for(std::make_unique<Engine>(Model::load(path, weights, device.threads), device),
-                    options.partial_weights != 0, options.keep_example != 0);
+CompileOptions compile_options(const lowbeam_options& given) {
+  CompileOptions options{.partial_weights = given.partial_weights != 0,
+                         .tf32 = given.allows_tf32 != 0,
+                         .keep_example = given.keep_example != 0};
+  if (given.device != nullptr) options.set("device", given.device);
+  if (given.weights != nullptr) options.set("weights", given.weights);
+  if (given.memory_limit != 0) options.set("memory_limit", std::to_string(given.memory_limit));
+  if (given.threads != 0) options.set("threads", std::to_string(given.threads));
+  for (const char* const* setting = given.settings; setting != nullptr && *setting != nullptr; ++setting) {
+    const std::string_view text = *setting;
+    const size_t equals = text.find('=');
+    if (equals == std::string_view::npos) fail("a setting has the form NAME=VALUE, unlike {}", in_quotes(text));
+    options.set(text.substr(0, equals), text.substr(equals + 1));
+  }
+  return options;
+}
+
+lowbeam_engine* load(const char* path, CompileOptions options) {
+  const bool keeps_example = std::exchange(options.keep_example, false);  // it is for the file that lowbeam_save writes
+  const Target& target = choose_target(options, kAnyEngine);
+  const Model model = Model::load(path, GivenWeights::from(options), options);
+  return handle_for(std::make_unique<Engine>(compile(model, options, target)), options.partial_weights, keeps_example);
+}
+
+size_t index_of(const std::vector<lowbeam_port>& ports, const char* role, std::string_view name) {
+  const auto is_named = [&](const lowbeam_port& port) { return name == port.name || name == port.model_name; };
+  const auto found = std::ranges::find_if(ports, is_named);
+  if (found != ports.end()) return found - ports.begin();
+  fail("the model has no {} named {}; it has {}", role, in_quotes(name),
+       join(ports, [](const lowbeam_port& port) { return in_quotes(port.model_name); }));
 }
 
 void run(lowbeam_engine& handle, std::span<const Tensor> inputs, std::span<lowbeam_tensor> outputs) {
@@ -168,7 +195,7 @@ const char* lowbeam_last_error() { return last_error.data(); }
 lowbeam_status lowbeam_load(const char* path, const lowbeam_options* options, lowbeam_engine** engine) {
   return guarded([&] {
     *required(engine, "engine") = nullptr;
-    *engine = load(required(path, "path"), complete(options));
+    *engine = load(required(path, "path"), compile_options(complete(options)));
   });
 }
 
@@ -194,6 +221,18 @@ const lowbeam_port* lowbeam_output(const lowbeam_engine* engine, size_t index) {
   return index < lowbeam_output_count(engine) ? &engine->outputs[index] : nullptr;
 }
 
+lowbeam_status lowbeam_find_input(const lowbeam_engine* engine, const char* name, size_t* index) {
+  return guarded([&] {
+    *required(index, "index") = index_of(required(engine, "engine")->inputs, "input", required(name, "name"));
+  });
+}
+
+lowbeam_status lowbeam_find_output(const lowbeam_engine* engine, const char* name, size_t* index) {
+  return guarded([&] {
+    *required(index, "index") = index_of(required(engine, "engine")->outputs, "output", required(name, "name"));
+  });
+}
+
 lowbeam_status lowbeam_run(lowbeam_engine* engine, const lowbeam_tensor* inputs, size_t input_count,
                            lowbeam_tensor* outputs, size_t output_count) {
   return guarded([&] {
@@ -207,11 +246,11 @@ lowbeam_status lowbeam_infer_shapes(const lowbeam_engine* engine, const lowbeam_
                                     lowbeam_tensor* outputs, size_t output_count) {
   return guarded([&] {
     const lowbeam_engine& handle = *required(engine, "engine");
-    const auto stand_in = [](const lowbeam_tensor& input) {
+    const auto placeholder = [](const lowbeam_tensor& input) {
       return Tensor::filled({dtype_of(input), 0}, shape_of(input));
     };
     const std::vector<Extents> shapes =
-        handle.engine->output_shapes(inputs_from(handle, inputs, input_count, stand_in));
+        handle.engine->output_shapes(inputs_from(handle, inputs, input_count, placeholder));
     const std::span described = one_for_each(handle.outputs, "output", outputs, output_count);
     for (size_t i = 0; i < shapes.size(); ++i)
       set_type(described[i], handle.engine->output_types()[i].dtype, shapes[i]);

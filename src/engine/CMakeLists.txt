@@ -1,8 +1,8 @@
 if(LOWBEAM_CUDA)
   set(choice EXCEPT without_cuda.cpp PRIVATE lowbeam_cuda)
 else()
-  set(choice EXCEPT gpu.cpp gpu_backend.cpp)
+  set(choice EXCEPT gpu_backend.cpp)
 endif()
 lowbeam_library(engine ${choice}
   PUBLIC lowbeam_model
-  PRIVATE lowbeam_aten lowbeam_cpu lowbeam_mlir lowbeam_onnx)
+  PRIVATE lowbeam_cpu)

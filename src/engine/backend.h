@@ -1,4 +1,4 @@
-// What an engine needs of a device: a plan, its weights, and execution contexts to run it.
+// What an engine needs of a device: a plan, its weights, and execution contexts to run it in.
 #pragma once
 
 #include <memory>
@@ -7,8 +7,7 @@
 #include <vector>
 
 #include "engine/call_options.h"
-#include "model/device.h"
-#include "passes/lower/legalize.h"
+#include "model/options.h"
 #include "passes/lower/prepare_weights.h"
 #include "plan/outline.h"
 
@@ -20,11 +19,11 @@ class ExecutionContext {
   virtual ~ExecutionContext() = default;
 
   virtual std::vector<Tensor> run(const plan::Call& call, const CallOptions& options) = 0;
-  /// The sizes of the last call, with those that it found in the data.
+  /// The sizes of the last call, including the sizes that depend on data.
   virtual const sym::Bindings& bindings() const = 0;
 };
 
-/// Up to `max_contexts` threads may be in it at once, unless a function says otherwise.
+/// Up to `max_contexts` threads may use a backend at once, unless a function says otherwise.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -36,33 +35,27 @@ class Backend {
   virtual size_t max_contexts() const = 0;
   virtual std::unique_ptr<ExecutionContext> make_context() = 0;
 
-  /// A weight of the model, as it was given.
+  /// A weight of the model, as it was before it was prepared and packed.
   virtual Tensor original(const std::string& name) const = 0;
-  /// Copies these in place of the originals, and redoes what was made from them. No other thread may be in it.
+  /// Replaces these originals, and prepares again whatever depends on them. No other thread may be using the backend.
   virtual void replace_weights(const ir::Weights& fresh) = 0;
+  /// Frees the packed weights that later calls can make again. No other thread may be using the backend.
+  virtual void drop_cached_weights() {}
 
-  /// A copy of a host tensor where calls can write to it, and a copy of that back on the host.
+  /// Copies a host tensor to where calls can write to it, and back to the host.
   virtual Tensor as_state(const Tensor& tensor) = 0;
   virtual Tensor from_state(const Tensor& state) = 0;
-  /// Until the device is done with the calls that have returned. Any number of threads may ask.
+  /// Blocks until the device has finished the calls that have returned. Any number of threads may wait.
   virtual void wait() const noexcept {}
 
-  /// Before anything else in a forked child.
+  /// Must be called before anything else in a forked child.
   virtual void after_fork() {}
 };
 
-/// The graph is legal for `cpu::target()`, and the device has its number of threads.
+/// The graph comes from `Compilation::prepared`, for the target "cpu" or "cuda".
 std::unique_ptr<Backend> make_cpu_backend(const passes::PreparedGraph& graph, const ir::Weights& originals,
-                                          const Device& device);
-
-// These throw if lowbeam was built without CUDA.
-
-/// For a GPU that has all of NVIDIA's libraries.
-const passes::Target& any_gpu_target();
-/// Also throws, saying what is missing, if that GPU cannot be used.
-const passes::Target& gpu_target(int gpu);
-/// The graph is legal for that target.
+                                          const CompileOptions& options);
 std::unique_ptr<Backend> make_gpu_backend(const passes::PreparedGraph& graph, const ir::Weights& originals,
-                                          const Device& device);
+                                          const CompileOptions& options);
 
 }  // namespace lowbeam

@@ -19,9 +19,9 @@ namespace {
 
 class CpuBackend : public Backend {
  public:
-  CpuBackend(const ir::Graph& graph, const Device& device)
+  CpuBackend(const ir::Graph& graph, const CompileOptions& options)
       : plan_(cpu::make_plan(graph)),
-        thread_pool_(std::make_unique<cpu::ThreadPool>(device.threads.value(), device.borrowed)) {}
+        thread_pool_(std::make_unique<cpu::ThreadPool>(options.thread_count(), options.embedding.borrowed_threads)) {}
 
   const cpu::Plan& outline() const override { return plan_; }
   const std::string& processor() const override { return plan_.kernels.instruction_set; }
@@ -32,7 +32,7 @@ class CpuBackend : public Backend {
   Tensor as_state(const Tensor& tensor) override { return tensor.copy(); }
   Tensor from_state(const Tensor& state) override { return state.copy(); }
 
-  // The child has threads of its own in any case: OpenMP's do not survive a fork.
+  // The child always starts threads of its own, since OpenMP's do not survive a fork.
   void after_fork() override { thread_pool_ = std::make_unique<cpu::ThreadPool>(thread_pool_->size()); }
 
  private:
@@ -65,8 +65,8 @@ std::unique_ptr<ExecutionContext> CpuBackend::make_context() { return std::make_
 /// All its weights are packed once, and any number of execution contexts share them.
 class ResidentBackend : public CpuBackend, private WeightStore {
  public:
-  ResidentBackend(const passes::PreparedGraph& graph, const ir::Weights& originals, const Device& device)
-      : CpuBackend(graph.main, device),
+  ResidentBackend(const passes::PreparedGraph& graph, const ir::Weights& originals, const CompileOptions& options)
+      : CpuBackend(graph.main, options),
         packed_(pack(prepared_weights(graph.preparation, originals, thread_pool().size()))),
         originals_(*this, graph.preparation, originals, thread_pool().size()) {}
 
@@ -104,8 +104,8 @@ class ResidentBackend : public CpuBackend, private WeightStore {
 /// Its packed weights come from the store of the process.
 class SharingBackend : public CpuBackend {
  public:
-  SharingBackend(const passes::PreparedGraph& graph, const ir::Weights& originals, const Device& device)
-      : CpuBackend(graph.main, device),
+  SharingBackend(const passes::PreparedGraph& graph, const ir::Weights& originals, const CompileOptions& options)
+      : CpuBackend(graph.main, options),
         shared_(share(prepared_weights(graph.preparation, originals, thread_pool().size()))) {
     for (const ir::Value input : graph.main.inputs) {
       const std::string name = ir::weight_name(input);
@@ -134,13 +134,13 @@ class SharingBackend : public CpuBackend {
   ir::Weights initial_state_;
 };
 
-/// Its weights stay in files. It has one execution context, to which all of the limit goes.
+/// Its weights stay in files. It has one execution context, which gets the whole memory limit.
 class StreamingBackend : public CpuBackend {
  public:
-  StreamingBackend(const passes::PreparedGraph& graph, const ir::Weights& originals, const Device& device)
-      : CpuBackend(graph.main, device),
+  StreamingBackend(const passes::PreparedGraph& graph, const ir::Weights& originals, const CompileOptions& options)
+      : CpuBackend(graph.main, options),
         preparation_(graph.preparation),
-        limit_(device.memory_limit.value()),
+        limit_(options.memory_limit.value()),
         streamed_(stream(spilled(originals))) {}
 
   size_t max_contexts() const override { return 1; }
@@ -156,7 +156,9 @@ class StreamingBackend : public CpuBackend {
     streamed_ = stream(std::move(originals));
   }
 
-  // A call may have been halfway through changing what is kept, which therefore cannot even be destroyed.
+  void drop_cached_weights() override { streamed_ = stream(streamed_->originals()); }
+
+  // Another thread may have been halfway through changing the cached weights, so they cannot even be destroyed.
   void after_fork() override {
     CpuBackend::after_fork();
     std::unique_ptr<cpu::StreamedWeights> fresh = stream(streamed_->originals());
@@ -176,10 +178,10 @@ class StreamingBackend : public CpuBackend {
 }  // namespace
 
 std::unique_ptr<Backend> make_cpu_backend(const passes::PreparedGraph& graph, const ir::Weights& originals,
-                                          const Device& device) {
-  if (device.memory_limit) return std::make_unique<StreamingBackend>(graph, originals, device);
-  if (device.shares_weights) return std::make_unique<SharingBackend>(graph, originals, device);
-  return std::make_unique<ResidentBackend>(graph, originals, device);
+                                          const CompileOptions& options) {
+  if (options.memory_limit) return std::make_unique<StreamingBackend>(graph, originals, options);
+  if (options.embedding.shares_weights) return std::make_unique<SharingBackend>(graph, originals, options);
+  return std::make_unique<ResidentBackend>(graph, originals, options);
 }
 
 }  // namespace lowbeam

@@ -5,45 +5,23 @@
 #include <set>
 #include <utility>
 
-#include "backends/cpu/threads/processors.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "engine/backend.h"
 #include "engine/engine_lock.h"
-#include "formats/engine_file.h"
-#include "model/dry_run.h"
-#include "passes/pipeline.h"
+#include "model/gpu.h"
 
 namespace lowbeam {
 namespace {
 
-int checked_thread_count(std::optional<int> requested) {
-  constexpr int kMaxThreads = 1024;
-  if (!requested) return std::min(cpu::usable_processors(), kMaxThreads);
-  if (*requested < 1 || *requested > kMaxThreads) {
-    fail("the number of threads must be from 1 to {}, not {}", kMaxThreads, *requested);
-  }
-  return *requested;
+/// A missing GPU is reported before the passes run, as they may take a while.
+passes::PreparedGraph prepared_for_device(const Compilation& compilation) {
+  if (const std::optional<int> gpu = compilation.options.gpu()) require_gpu(*gpu);
+  return compilation.prepared();
 }
 
-/// Heavy arithmetic on weights alone is done beforehand only by the engine that the graph is legal for, the CPU's, and
-/// only if there is sure to be room for the results.
-passes::PreparedGraph prepare(const Model& model, const Device& device) {
-  using passes::Folding;
-  if (!device.gpu) {
-    return passes::prepare_weights(optimize_for_cpu(model), device.memory_limit ? Folding::kLight : Folding::kAll);
-  }
-  if (device.memory_limit) fail("a memory limit is for the CPU engine; one on a GPU keeps all its weights there");
-  return passes::prepare_weights(passes::optimize(model.graph, gpu_target(*device.gpu)), Folding::kLight);
-}
-
-std::unique_ptr<Backend> make_backend(const passes::PreparedGraph& graph, const ir::Weights& weights, Device device,
-                                      int threads) {
-  device.threads = threads;
-  return (device.gpu ? make_gpu_backend : make_cpu_backend)(graph, weights, device);
-}
-
-/// A `Mismatch` tells callers that nothing has run, so that they may try another engine. From here on that is not so.
+/// A `Mismatch` tells callers that nothing has run, so that they may try another engine. Once the inputs have been
+/// accepted that is no longer true, so it becomes a plain `Error`.
 std::vector<Tensor> run_accepted(ExecutionContext& context, const plan::Call& call, const CallOptions& options) {
   try {
     return context.run(call, options);
@@ -56,19 +34,21 @@ std::vector<Tensor> run_accepted(ExecutionContext& context, const plan::Call& ca
 
 /// What the sessions of an engine share.
 struct Engine::Compiled {
-  Compiled(const Model& source, const Device& asked, const passes::PreparedGraph& prepared)
-      : device(asked),
-        threads(checked_thread_count(asked.threads)),
+  Compiled(const Compilation& source, const passes::PreparedGraph& prepared)
+      : gpu(source.options.gpu()),
+        threads(source.options.thread_count()),
+        has_memory_limit(source.options.memory_limit.has_value()),
         signature(prepared.main),
-        model(source),
-        backend(make_backend(prepared, source.weights, asked, threads)),
+        model(source.model),
+        weight_types(model.weight_types()),
+        backend((gpu ? make_gpu_backend : make_cpu_backend)(prepared, model.weights, source.options)),
         lock(*backend) {
     const plan::Outline& outline = backend->outline();
     for (const plan::Buffer& buffer :
          std::span(outline.buffers).subspan(signature.inputs().size(), outline.output_count)) {
       output_types.push_back(buffer.type);
     }
-    for (const auto& [name, tensor] : std::exchange(model.weights, {})) weight_types.emplace(name, ir::type_of(tensor));
+    model.weights.clear();
     for (Tensor& sample : model.sample_inputs) sample = sample.copy();
     model.files.require_unchanged();
     model.files.close();
@@ -80,7 +60,7 @@ struct Engine::Compiled {
          in_quotes(*torn_weights.begin()));
   }
 
-  /// What the backend's weights become with these. Throws if they are refused.
+  /// Returns the backend's weights that change with these. Throws if they are refused.
   ir::Weights match(const GivenWeights& given, UnexpectedKeys unexpected) const {
     require_whole(given, model.weight_names, model.state_dict_names);
     const auto stored = [&](const std::string& name) {
@@ -106,24 +86,28 @@ struct Engine::Compiled {
     model.files.close();
   }
 
-  const Device device;
+  const std::optional<int> gpu;
   const int threads;
+  const bool has_memory_limit;
   const ir::Signature signature;
   std::vector<ir::Type> output_types;
   /// Without its weights, which the backend has.
   Model model;
-  std::map<std::string, ir::Type> weight_types;
-  /// Those that may be a mixture of two versions of a file.
+  const WeightTypes weight_types;
+  /// The weights that may be a mixture of two versions of a file.
   std::set<std::string> torn_weights;
   const std::unique_ptr<Backend> backend;
   EngineLock lock;
-  /// How often weights have been replaced, and at which of those times each last was.
+  /// The number of updates so far, and for each weight the last update that replaced it.
   int64_t updates = 0;
   std::map<std::string, int64_t> replaced_at;
 };
 
-Engine::Engine(const Model& model, const Device& device)
-    : Engine(std::make_shared<Compiled>(model, device, prepare(model, device))) {}
+Engine::Engine(const Compilation& compilation)
+    : Engine(std::make_shared<Compiled>(compilation, prepared_for_device(compilation))) {}
+
+Engine::Engine(const Model& imported, const CompileOptions& options)
+    : Engine(compile(imported, options, choose_target(options, kAnyEngine))) {}
 
 Engine::Engine(std::shared_ptr<Compiled> compiled) : compiled_(std::move(compiled)) {
   if (exclusive_state() != nullptr) reset_state();
@@ -170,9 +154,9 @@ std::vector<Tensor> Engine::run_on(ExecutionContext& context, std::span<const Te
   }
   const plan::Call call{inputs, signature().bind(inputs), &options.placer, step_seconds};
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (const std::optional<int> place = inputs[i].bytes().gpu(); place && place != device().gpu) {
+    if (const std::optional<int> place = inputs[i].bytes().gpu(); place && place != gpu()) {
       mismatch("input {} is on {}, but the engine runs on {}; move it there", in_quotes(signature().inputs()[i].name),
-               name_of_device(place), name_of_device(device().gpu));
+               name_of_device(place), name_of_device(gpu()));
     }
   }
   if (!uses_own_state) return run_accepted(context, call, options);
@@ -272,39 +256,27 @@ void Engine::update_weights_together(std::span<const std::pair<Engine*, GivenWei
   }
 }
 
-void Engine::save(const std::string& path, const SaveOptions& options) const {
-  const EngineLock::Guard guard = compiled_->lock.shared(nullptr);
-  const Backend& backend = *compiled_->backend;
-  const Model& model = compiled_->model;
-  compiled_->require_whole_weights();
-  InputFiles files = model.files;
-  formats::Referrer referrer(path, files);
-  formats::EngineDescription description = model.description(options);
-  std::vector<formats::PendingTensor> pending;
-  for (const auto& [name, type] : compiled_->weight_types) {
-    if (device().memory_limit) files.add(backend.original(name).bytes());
-    if (const auto reference = device().memory_limit ? referrer.refer_to(backend.original(name)) : std::nullopt) {
-      description.references.emplace(name, *reference);
-      continue;
-    }
-    pending.push_back(
-        {name, type.dtype, ir::static_sizes(type.shape), [&backend, key = name] { return backend.original(key); }});
-  }
-  if (model.engine_file) files.allow_replacing(*model.engine_file);
-  OutputFiles outputs(files, options.use);
-  formats::write_engine_file(outputs.add(path), description, std::move(pending));
-  outputs.commit();
+void Engine::release_memory() {
+  EngineLock::Guard guard = compiled_->lock.exclusive();
+  guard.free_contexts();
+  compiled_->backend->drop_cached_weights();
 }
 
-const ir::Graph& Engine::graph() const { return compiled_->model.graph; }
+void Engine::save(const std::string& path, SaveOptions options) const {
+  const EngineLock::Guard guard = compiled_->lock.shared(nullptr);
+  compiled_->require_whole_weights();
+  options.refers_to_checkpoints = compiled_->has_memory_limit;
+  model().save(path, options, compiled_->weight_types,
+               [this](const std::string& name) { return compiled_->backend->original(name); });
+}
+
+const Model& Engine::model() const { return compiled_->model; }
 
 const ir::Signature& Engine::signature() const { return compiled_->signature; }
 
 std::span<const ir::Type> Engine::output_types() const { return compiled_->output_types; }
 
-const std::string& Engine::calling_convention() const { return compiled_->model.calling_convention; }
-
-const Device& Engine::device() const { return compiled_->device; }
+std::optional<int> Engine::gpu() const { return compiled_->gpu; }
 
 int Engine::threads() const { return compiled_->threads; }
 

@@ -9,9 +9,8 @@
 
 #include "engine/call_options.h"
 #include "ir/signature.h"
-#include "model/device.h"
+#include "model/compile.h"
 #include "model/kernel_timing.h"
-#include "model/model.h"
 
 namespace lowbeam {
 
@@ -19,11 +18,13 @@ class ExecutionContext;
 
 /// A model compiled for one device, once for all sizes, and a session: the state of the buffers that it writes to.
 ///
-/// It owns its weights: the model and its source may change or go, except for files under a memory limit. Any threads
-/// may use it at once. Their calls take turns if they would share state, a GPU or a memory limit.
+/// It owns its weights, so the model and its source may change or go, except for files under a memory limit. Any number
+/// of threads may use it at once. Their calls run one at a time only if they share state, a GPU or a memory limit.
 class Engine {
  public:
-  explicit Engine(const Model& model, const Device& device = {});
+  explicit Engine(const Compilation& compilation);
+  /// Compiles the model for the device that the options ask for.
+  explicit Engine(const Model& imported, const CompileOptions& options = {});
   ~Engine();
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
@@ -42,7 +43,7 @@ class Engine {
 
   /// A copy, on the host, of the buffers that the model writes to, as they are now, by the model's names for them.
   std::vector<NamedTensor> state();
-  /// Sets them to the given values, and the others to what they were at export.
+  /// Sets the named buffers to the given values, and all others to what they were at export.
   void reset_state(std::span<const NamedTensor> given = {});
 
   /// Replaces some weights, by the model's names for them, for all sessions, and redoes what was made from those. A
@@ -51,17 +52,19 @@ class Engine {
   /// The same for engines that are parts of one model. If one refuses its weights, none has any replaced.
   static void update_weights_together(std::span<const std::pair<Engine*, GivenWeights>> updates);
 
-  /// The file holds the state as it was at export. Under a memory limit it refers to the checkpoints that weights are
-  /// in, rather than copy them. It may replace the engine file that this came from, and no other input.
-  void save(const std::string& path, const SaveOptions& options = {}) const;
+  /// Under a memory limit, frees all that the engine holds between calls, which later calls then allocate again.
+  void release_memory();
 
-  /// As it was imported.
-  const ir::Graph& graph() const;
+  /// The file holds the state as it was at export. Under a memory limit it refers to the checkpoints that weights are
+  /// in, and does not copy them. It may replace the engine file that this came from, but no other input.
+  void save(const std::string& path, SaveOptions options = {}) const;
+
+  /// The model that was compiled, without its weights.
+  const Model& model() const;
   const ir::Signature& signature() const;
   std::span<const ir::Type> output_types() const;
-  const std::string& calling_convention() const;
-  /// As it was asked for.
-  const Device& device() const;
+  /// Nothing for the CPU.
+  std::optional<int> gpu() const;
   int threads() const;
   /// Such as "AVX2" or "NVIDIA H100".
   const std::string& processor() const;
@@ -70,17 +73,17 @@ class Engine {
   struct Compiled;
   explicit Engine(std::shared_ptr<Compiled> compiled);
 
-  /// What a turn must have to itself, if anything.
+  /// Identifies the state that a call needs to itself. It is null for a model without state.
   const void* exclusive_state() const;
   std::vector<Tensor> run_on(ExecutionContext& context, std::span<const Tensor> inputs, const CallOptions& options,
                              std::span<double> step_seconds = {});
-  /// Starts anew each buffer that has been replaced since, through any session. Throws if the state is torn.
+  /// Resets each buffer whose weight has been updated since the last call, by any session. Throws if the state is torn.
   void bring_state_up_to_date();
 
   std::shared_ptr<Compiled> compiled_;
   std::vector<NamedTensor> state_;
   int64_t updates_seen_ = 0;
-  /// A call is writing to it, or was cut short in doing so.
+  /// A call is writing to the state, or was interrupted while it did.
   bool is_state_torn_ = false;
 };
 

@@ -13,7 +13,7 @@
 namespace lowbeam {
 namespace {
 
-/// One lock serves all engines, so that a fork has just one to take. It is held only to take or end a turn.
+/// One mutex serves all engines, so that a fork has just one to take. It is held only while a guard is made or ends.
 struct Gate {
   std::mutex mutex;
   std::condition_variable changed;
@@ -108,6 +108,11 @@ EngineLock::Guard::~Guard() {
 ExecutionContext& EngineLock::Guard::context() {
   if (!context_) context_ = owner_.backend_.make_context();
   return *context_;
+}
+
+void EngineLock::Guard::free_contexts() {
+  context_.reset();
+  owner_.idle_.clear();
 }
 
 }  // namespace lowbeam

@@ -10,10 +10,11 @@
 
 namespace lowbeam {
 
-/// Who may use a backend now. Callers go in together, each with an execution context of its own, as far as the backend
-/// allows and unless they share state. One who changes the weights goes in alone, ahead of any who come later.
+/// A reader-writer lock over a backend, which also lends each caller an execution context. Calls hold it shared, as far
+/// as the backend has contexts and unless they would write to the same state. Changing the weights holds it
+/// exclusively, and goes ahead of callers that arrive later.
 ///
-/// A fork waits for those who are alone. The child forgets everybody else, and their execution contexts.
+/// A fork waits for exclusive holders. The child forgets all shared holders, and their contexts.
 class EngineLock {
   struct Holder {
     std::thread::id thread;
@@ -29,6 +30,8 @@ class EngineLock {
     Guard& operator=(const Guard&) = delete;
 
     ExecutionContext& context();
+    /// For an exclusive holder: frees every context, with its memory.
+    void free_contexts();
 
    private:
     friend class EngineLock;
@@ -41,7 +44,7 @@ class EngineLock {
 
   explicit EngineLock(Backend& backend);
 
-  /// `state` stands for what the caller will write to, or is null. While it waits, it may throw `Interrupted`.
+  /// `state` identifies what the caller will write to, or is null. While it waits, this may throw `Interrupted`.
   Guard shared(const void* state, const std::function<bool()>& should_stop = {});
   Guard exclusive();
 
@@ -53,7 +56,7 @@ class EngineLock {
   int forks_;
   std::list<Holder> holders_;
   int exclusive_waiters_ = 0;
-  /// The one that was used last comes last, and is used next: its memory is the warmest.
+  /// A stack: the most recently used context is lent next, since its memory is the likeliest to be in cache.
   std::vector<std::unique_ptr<ExecutionContext>> idle_;
 };
 

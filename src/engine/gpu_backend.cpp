@@ -40,12 +40,12 @@ class GpuContext : public ExecutionContext {
 class GpuBackend : public Backend, private WeightStore {
  public:
   /// The GPU must be current.
-  GpuBackend(const passes::PreparedGraph& graph, const ir::Weights& originals, Gpu& gpu, const Device& device)
+  GpuBackend(const passes::PreparedGraph& graph, const ir::Weights& originals, Gpu& gpu, const CompileOptions& options)
       : gpu_(gpu),
         plan_(cuda::make_plan(graph.main)),
-        weights_(plan_, gpu, prepared_weights(graph.preparation, originals, device.threads.value())),
-        session_(std::in_place, plan_, weights_, gpu, device.allows_tf32),
-        originals_(*this, graph.preparation, originals, device.threads.value()) {}
+        weights_(plan_, gpu, prepared_weights(graph.preparation, originals, options.thread_count())),
+        session_(std::in_place, plan_, weights_, gpu, options.tf32),
+        originals_(*this, graph.preparation, originals, options.thread_count()) {}
 
   // cuDNN lets go of its resources on whichever GPU is current.
   ~GpuBackend() override {
@@ -87,7 +87,7 @@ class GpuBackend : public Backend, private WeightStore {
     Gpu::Current current;
   };
 
-  /// For cleaning up.
+  /// Runs a clean-up action with the GPU current, and never throws.
   void while_current(const auto& action) const noexcept {
     try {
       const Gpu::Current current(gpu_);
@@ -127,18 +127,11 @@ class GpuBackend : public Backend, private WeightStore {
 
 }  // namespace
 
-const passes::Target& any_gpu_target() { return cuda::target(); }
-
-const passes::Target& gpu_target(int gpu) {
-  Gpu::numbered(gpu);
-  return cuda::target();
-}
-
 std::unique_ptr<Backend> make_gpu_backend(const passes::PreparedGraph& graph, const ir::Weights& originals,
-                                          const Device& device) {
-  Gpu& gpu = Gpu::numbered(device.gpu.value());
+                                          const CompileOptions& options) {
+  Gpu& gpu = Gpu::numbered(options.gpu().value());
   const Gpu::Current current(gpu);
-  return std::make_unique<GpuBackend>(graph, originals, gpu, device);
+  return std::make_unique<GpuBackend>(graph, originals, gpu, options);
 }
 
 }  // namespace lowbeam

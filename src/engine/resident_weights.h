@@ -9,7 +9,7 @@
 
 namespace lowbeam {
 
-/// Prepared weights in a device's memory. One is there once for each form that the plan reads it in.
+/// Prepared weights in a device's memory. A weight appears once for each layout that the plan reads it in.
 class WeightStore {
  public:
   virtual ~WeightStore() = default;
@@ -25,10 +25,11 @@ class WeightStore {
 
 using WeightSource = std::function<Tensor(const ir::Weight&)>;
 
-/// Runs a preparation, for a store to be filled from.
+/// Runs a preparation graph, and returns a function that looks up its results.
 WeightSource prepared_weights(const ir::Graph& preparation, const ir::Weights& originals, int threads);
 
-/// The original weights behind a store. Each is either one of the store's, rearranged, or kept as it came.
+/// The original weights behind a store. One that the store holds merely rearranged is recovered from there, and
+/// any other is kept as a copy.
 class ResidentWeights {
  public:
   /// The store has been filled from these, and must outlive this.
@@ -38,7 +39,7 @@ class ResidentWeights {
   void replace(const ir::Weights& fresh);
 
  private:
-  /// Those outputs of the preparation that depend on any of the `fresh` weights, by their numbers.
+  /// Recomputes the outputs of the preparation that depend on any of the `fresh` weights, and returns them by index.
   std::map<size_t, Tensor> prepare_again(ir::Weights fresh) const;
   /// How one of the store's weights is made from the originals.
   ir::Value preparation_of(size_t index) const;

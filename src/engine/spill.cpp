@@ -15,7 +15,7 @@ namespace {
 
 constexpr int64_t kAlignment = 64;
 
-/// A mapping outlives it.
+/// A temporary file. A mapping of it stays valid after it is removed.
 class SpillFile {
  public:
   SpillFile() {
@@ -32,7 +32,7 @@ class SpillFile {
   SpillFile(const SpillFile&) = delete;
   SpillFile& operator=(const SpillFile&) = delete;
 
-  /// Gives the offset.
+  /// Returns the offset of the data in the file.
   int64_t append(std::string_view data) {
     const int64_t offset = round_up(size_, kAlignment);
     for (size_ = offset; !data.empty();) {

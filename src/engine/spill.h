@@ -4,8 +4,8 @@
 
 namespace lowbeam {
 
-/// The same weights, no longer tied to the memory that they came in, and taking next to none. Those of mapped files
-/// stay there; the others go to a temporary file that is mapped and removed, unless they are tiny in all.
+/// Returns the same weights, backed by files and not by their owner's memory. Weights in mapped files stay there. The
+/// others are written to a temporary file, which is mapped and then removed, unless they are tiny in total.
 ir::Weights spilled(ir::Weights weights);
 
 }  // namespace lowbeam

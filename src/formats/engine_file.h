@@ -1,4 +1,4 @@
-// The engine file (.lbe), which docs/engine-files.md specifies. Every version ever released must stay readable.
+// The engine file (.lbe), which docs/files.md specifies. Every version ever released must stay readable.
 #pragma once
 
 #include <map>

@@ -3,16 +3,14 @@
 #include "backends/cpu/integer_layers.h"
 #include "backends/cpu/plan.h"
 #include "backends/cpu/target.h"
-#include "passes/lower/prepare_weights.h"
+#include "backends/cpu/weights/streamed_weights.h"
 #include "passes/pipeline.h"
 
 namespace lowbeam {
 
-ir::Graph optimize_for_cpu(const Model& model) { return passes::optimize(model.graph, cpu::target()); }
-
-std::vector<KernelTiming> kernels_on_cpu(const ir::Graph& optimized) {
-  const ir::Graph main = passes::prepare_weights(optimized, passes::Folding::kAll).main;
-  const cpu::Plan plan = cpu::make_plan(main);
+std::vector<KernelTiming> kernels_on_cpu(const ir::Graph& graph) {
+  const Compilation compiled = compile({graph, {}, "", {}}, {}, target_named("cpu"));
+  const cpu::Plan plan = cpu::make_plan(compiled.prepared().main);
   std::vector<KernelTiming> kernels;
   kernels.reserve(plan.infos.size());
   for (const plan::StepInfo& step : plan.infos)
@@ -26,6 +24,12 @@ std::vector<passes::Layer> layers_on_cpu(const Model& model) {
   target.absorptions = {cpu::fuse_quantized_operands(&layers)};
   passes::optimize(model.graph, target);
   return layers;
+}
+
+void require_room_for_weights(const Compilation& compiled) {
+  const auto [preparation, main] = compiled.prepared();
+  const cpu::Plan plan = cpu::make_plan(main);
+  const cpu::StreamedWeights unread(plan, preparation, compiled.model.weights, compiled.options.memory_limit.value());
 }
 
 }  // namespace lowbeam

@@ -3,19 +3,19 @@
 
 #include <vector>
 
+#include "model/compile.h"
 #include "model/kernel_timing.h"
-#include "model/model.h"
 #include "passes/quantize/integer_matmuls.h"
 
 namespace lowbeam {
 
-/// The graph that an engine would run. Throws where making the engine would.
-ir::Graph optimize_for_cpu(const Model& model);
+/// The kernels that the engine would run, without shapes or times.
+std::vector<KernelTiming> kernels_on_cpu(const ir::Graph& graph);
 
-/// The kernels for such a graph, without shapes or times.
-std::vector<KernelTiming> kernels_on_cpu(const ir::Graph& optimized);
-
-/// Empty for a model that has no int8 or uint8 at all.
+/// Which arithmetic each layer would use, and why. Empty for a model that has no int8 or uint8 at all.
 std::vector<passes::Layer> layers_on_cpu(const Model& model);
+
+/// Throws, as making the engine would, if the memory limit is less than the weights of one step take.
+void require_room_for_weights(const Compilation& compiled);
 
 }  // namespace lowbeam

@@ -27,7 +27,7 @@ std::string missing_prefix(std::span<const NamedTensor> given, const WeightNames
        names.empty() ? "are none" : "such as " + in_quotes(names.begin()->first));
 }
 
-/// Keyed by what `names` makes of their names. Of two with one name, the later counts.
+/// The given tensors under the graph's names for them.
 ir::Weights renamed(std::span<const NamedTensor> given, const WeightNames& names, UnexpectedKeys unexpected) {
   const std::string prefix = unexpected == UnexpectedKeys::kIgnore ? missing_prefix(given, names) : "";
   ir::Weights weights;
@@ -64,6 +64,12 @@ Tensor converted(const Tensor& tensor, DType dtype) {
 }
 
 }  // namespace
+
+GivenWeights GivenWeights::from(const CompileOptions& options) {
+  GivenWeights given;
+  for (const std::string& path : options.weights) given.add_checkpoint(path, options.partial_weights);
+  return given;
+}
 
 void GivenWeights::add_checkpoint(const std::string& path, bool may_be_partial) {
   std::ranges::move(formats::read_checkpoint(path, files), std::back_inserter(tensors));
@@ -104,12 +110,19 @@ Tensor as_given(const std::string& name, const Tensor& tensor, const ir::Type& t
   return result;
 }
 
-ir::Weights match_weights(std::span<const NamedTensor> given, const ir::Graph& graph, const WeightNames& names,
+WeightTypes weight_types_in(const ir::Graph& graph) {
+  WeightTypes types;
+  for (const ir::Value node : graph.nodes) {
+    if (const std::string name = ir::weight_name(node); !name.empty()) types.emplace(name, node.type());
+  }
+  return types;
+}
+
+ir::Weights match_weights(std::span<const NamedTensor> given, const WeightTypes& types, const WeightNames& names,
                           UnexpectedKeys unexpected) {
   ir::Weights weights = renamed(given, names, unexpected);
-  for (const ir::Value node : graph.nodes) {
-    const auto found = weights.find(ir::weight_name(node));
-    if (found != weights.end()) found->second = as_given(found->first, found->second, node.type());
+  for (auto& [name, tensor] : weights) {
+    if (types.contains(name)) tensor = as_given(name, tensor, types.at(name));
   }
   return weights;
 }

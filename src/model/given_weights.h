@@ -10,23 +10,31 @@
 #include "base/input_files.h"
 #include "formats/exported_program.h"
 #include "ir/graph.h"
+#include "model/options.h"
 
 namespace lowbeam {
 
-/// For each weight of the model, its name in the graph: its own, that of one that it is tied to, or, if the graph does
-/// not use it, none.
+/// Maps the name of each weight of the model to its name in the graph. That differs if the weight is tied to another,
+/// and is empty if the graph does not use the weight.
 using WeightNames = std::map<std::string, std::string>;
 
-/// What becomes of a given name that the model does not have. Checkpoints often hold more than one model needs.
+using WeightTypes = std::map<std::string, ir::Type>;
+
+/// The types of the weights that the graph reads.
+WeightTypes weight_types_in(const ir::Graph& graph);
+
+/// What to do with a given name that the model does not have. Checkpoints often hold more than one model needs.
 enum class UnexpectedKeys : uint8_t { kRefuse, kIgnore };
 
 struct GivenWeights {
-  /// Of two with one name, the later counts.
+  /// If two have the same name, the later one counts.
   std::vector<NamedTensor> tensors;
   InputFiles files{};
   /// Weights in memory were picked by the caller, but a file that lacks some is probably a shard, or another model's.
   bool must_be_whole = false;
 
+  /// Reads the checkpoints that the options name.
+  static GivenWeights from(const CompileOptions& options);
   /// `path` is as for `formats::read_checkpoint`.
   void add_checkpoint(const std::string& path, bool may_be_partial);
 };
@@ -36,15 +44,15 @@ void require_whole(const GivenWeights& given, const WeightNames& names, const st
 
 bool are_equal(const Tensor& a, const Tensor& b);
 
-/// A given weight, with floats converted to the type's dtype. Throws if it is then of another type.
+/// Converts a given float weight to the type's dtype. Throws if the weight still does not have that type.
 Tensor as_given(const std::string& name, const Tensor& tensor, const ir::Type& type);
 
-/// The given tensors that the graph uses, under its names for them, and with floats converted to its dtypes.
+/// Returns the given tensors that the model uses, under the graph's names and converted to the `types` that it has.
 /// Throws at a wrong type, at tied weights that differ, and if the model has none of the names.
-ir::Weights match_weights(std::span<const NamedTensor> given, const ir::Graph& graph, const WeightNames& names,
+ir::Weights match_weights(std::span<const NamedTensor> given, const WeightTypes& types, const WeightNames& names,
                           UnexpectedKeys unexpected);
 
-/// The program, with the given tensors for weights where there are any. `ties` is from `aten::find_ties`.
+/// The program, with the given tensors in place of its own weights. `ties` is from `aten::find_ties`.
 formats::ExportedProgram with_weights(formats::ExportedProgram program, std::span<const NamedTensor> given,
                                       const WeightNames& ties);
 

@@ -14,9 +14,9 @@ struct KernelTiming {
   DType dtype;
   Extents shape;
   double seconds;
-  /// Those of its matrix products.
+  /// The FLOPs of its matmuls.
   double flops;
-  /// The origins of all that it has fused.
+  /// The origins of all the nodes that are fused into it.
   std::vector<ir::Origin> covers{};
 };
 

@@ -4,6 +4,7 @@
 
 #include "aten/calling_convention.h"
 #include "aten/import.h"
+#include "aten/output_names.h"
 #include "aten/weight_ties.h"
 #include "base/error.h"
 #include "base/mapped_file.h"
@@ -14,17 +15,16 @@
 #include "ir/obstacles.h"
 #include "ir/signature.h"
 #include "ir/text.h"
-#include "passes/quantize/precision.h"
-#include "passes/quantize/quantize.h"
 #include "passes/raise/quantizers.h"
 
 namespace lowbeam {
 namespace {
 
-/// Gives the model each weight that its file only refers to.
+/// Adds the weights that the engine file does not hold, but refers to.
 void follow_references(const formats::EngineDescription& description, const std::string& path,
                        std::span<const NamedTensor> given, Model& model) {
-  const ir::Weights replaced = match_weights(given, model.graph, model.weight_names, UnexpectedKeys::kIgnore);
+  const ir::Weights replaced =
+      match_weights(given, weight_types_in(model.graph), model.weight_names, UnexpectedKeys::kIgnore);
   formats::Referrer referrer(path, model.files);
   for (const auto& [name, reference] : description.references) {
     if (replaced.contains(name)) model.files.protect(referrer.path_of(reference));
@@ -33,7 +33,7 @@ void follow_references(const formats::EngineDescription& description, const std:
 }
 
 Model from_engine_file(const formats::EngineFile& file, const std::string& path, const GivenWeights& given,
-                       std::optional<int> threads) {
+                       int threads) {
   const formats::EngineDescription& description = file.description;
   Model model{.graph = ir::parse(description.graph),
               .weights = {},
@@ -54,7 +54,7 @@ Model from_engine_file(const formats::EngineFile& file, const std::string& path,
   }
   model.quantized_weights = QuantizedWeights(description.quantization, model.weights);
   model.quantized_weights.use_threads(threads);
-  for (const std::string& name : model.quantized_weights.ingredients()) model.weight_names.emplace(name, name);
+  for (const std::string& name : model.quantized_weights.source_names()) model.weight_names.emplace(name, name);
   require_whole(given, model.weight_names, model.state_dict_names);
   const auto stored = [&](const std::string& name) {
     return model.weights.contains(name) ? std::optional(model.weights.at(name)) : std::nullopt;
@@ -66,7 +66,7 @@ Model from_engine_file(const formats::EngineFile& file, const std::string& path,
   return model;
 }
 
-Model from_file(const Bytes& file, const std::string& path, const GivenWeights& given, std::optional<int> threads) {
+Model from_file(const Bytes& file, const std::string& path, const GivenWeights& given, int threads) {
   const formats::FileKind kind = formats::kind_of(file.text());
   if (kind == formats::FileKind::kZip) return Model::import(formats::read_pt2(file), given);
   if (kind == formats::FileKind::kSafetensors) {
@@ -97,7 +97,8 @@ std::set<std::string> state_dict_names_of(const formats::ExportedProgram& progra
   return names;
 }
 
-/// A program records them even where its example has no values that lowbeam can read, as on the meta device.
+/// A program records the example's shapes even where its example has no values that lowbeam can read, as on the meta
+/// device.
 std::vector<Extents> example_shapes_of(const formats::ExportedProgram& program) {
   std::vector<Extents> shapes;
   for (const formats::Port& port : program.inputs) {
@@ -113,17 +114,19 @@ std::vector<Extents> example_shapes_of(const formats::ExportedProgram& program) 
   return shapes;
 }
 
-/// Takes a new graph, and quantizes the weights that it does.
-void adopt(Model& model, ir::Graph graph, const std::set<std::string>& frozen) {
-  model.graph = std::move(graph);
-  model.engine_file.reset();
-  model.quantized_weights.quantize(model.graph, model.weights, frozen);
-  for (const auto& [name, tensor] : model.weights) model.weight_names.emplace(name, name);
-  const std::vector<std::string> ingredients = model.quantized_weights.ingredients();
-  const std::set<std::string> is_ingredient(ingredients.begin(), ingredients.end());
-  for (auto& [name, stored_as] : model.weight_names) {
-    if (!model.weights.contains(stored_as) && !is_ingredient.contains(stored_as)) stored_as.clear();
+formats::EngineDescription engine_description(const Model& model, bool keeps_example) {
+  std::vector<Extents> shapes = model.sample_inputs.empty() ? model.example_shapes : std::vector<Extents>();
+  for (const Tensor& sample : model.sample_inputs) shapes.push_back(sample.shape());
+  if (keeps_example && model.sample_inputs.size() != ir::Signature(model.graph).caller_count()) {
+    fail("there is no example to keep, as the model came without the values of one");
   }
+  return {ir::print(model.graph),
+          model.calling_convention,
+          keeps_example ? model.sample_inputs : std::vector<Tensor>(),
+          shapes,
+          model.weight_names,
+          model.state_dict_names,
+          model.quantized_weights.record(model.graph)};
 }
 
 }  // namespace
@@ -146,40 +149,20 @@ Model Model::import(const formats::ExportedProgram& program, const GivenWeights&
   model.state_dict_names = state_dict_names_of(program);
   model.files = given.files;
   require_whole(given, model.weight_names, model.state_dict_names);
-  adopt(model, raised.graph, raised.frozen);
+  model.replace_graph(raised.graph, raised.frozen);
   return model;
 }
 
-Model Model::with_precision(std::string_view precision, const std::vector<std::string>& keep_float32) const {
-  if (precision.empty() && keep_float32.empty()) return *this;
-  const std::optional<DType> half = dtype_named(precision);
-  if (!precision.empty() && !is_half(half.value_or(DType::kF32))) {
-    fail("precision must be 'float16' or 'bfloat16', not {}", in_quotes(precision));
+void Model::replace_graph(ir::Graph rewritten, const std::set<std::string>& frozen) {
+  graph = std::move(rewritten);
+  engine_file.reset();
+  quantized_weights.quantize(graph, weights, frozen);
+  for (const auto& [name, tensor] : weights) weight_names.emplace(name, name);
+  const std::vector<std::string> sources = quantized_weights.source_names();
+  const std::set<std::string> is_source(sources.begin(), sources.end());
+  for (auto& [name, stored_as] : weight_names) {
+    if (!weights.contains(stored_as) && !is_source.contains(stored_as)) stored_as.clear();
   }
-  for (const std::string& pattern : keep_float32) {
-    const auto is_named = [&](ir::Value node) { return passes::is_within(node.origin().module, pattern); };
-    if (std::ranges::any_of(graph.nodes, is_named)) continue;
-    const auto example =
-        std::ranges::find_if(graph.nodes, [](ir::Value node) { return !node.origin().module.empty(); });
-    fail("keep_float32 has {}, which names no module that computes anything; {}", in_quotes(pattern),
-         example == graph.nodes.end() ? "'*' names the whole model"
-                                      : "one that does is " + in_quotes(example->origin().module));
-  }
-  Model model = *this;
-  adopt(model, half ? passes::downcast_floats(graph, *half, keep_float32) : passes::keep_float32(graph, keep_float32),
-        {});
-  for (const ir::Value node : model.graph.nodes) {
-    const std::string name = ir::weight_name(node);
-    if (!name.empty()) model.weights.at(name) = as_given(name, model.weights.at(name), node.type());
-  }
-  return model;
-}
-
-Model Model::quantized(std::string_view scheme, std::optional<int> threads) const {
-  Model model = *this;
-  model.quantized_weights.use_threads(threads);
-  adopt(model, passes::quantize(graph, passes::scheme_named(scheme)), {});
-  return model;
 }
 
 std::vector<NamedTensor> Model::initial_state() const {
@@ -191,23 +174,40 @@ std::vector<NamedTensor> Model::initial_state() const {
   return state;
 }
 
+WeightTypes Model::weight_types() const {
+  WeightTypes types;
+  for (const auto& [name, tensor] : weights) types.emplace(name, ir::type_of(tensor));
+  return types;
+}
+
+// A name is used only if it is unambiguous, so that an output can be looked up by either of its names.
+std::vector<std::string> Model::output_names() const {
+  std::vector<std::string> names = ir::output_names(graph);
+  std::set<std::string> taken(names.begin(), names.end());
+  const std::vector<std::string> paths = aten::output_paths(calling_convention);
+  for (size_t i = 0; i < std::min(names.size(), paths.size()); ++i) {
+    if (!paths[i].empty() && taken.insert(paths[i]).second) names[i] = paths[i];
+  }
+  return names;
+}
+
 std::vector<bool> Model::complex_outputs() const {
   std::vector<bool> flags = aten::complex_outputs(calling_convention);
   flags.resize(graph.outputs.size());
   return flags;
 }
 
-Model Model::load(const std::string& path, const GivenWeights& given, std::optional<int> threads) {
+Model Model::load(const std::string& path, const GivenWeights& given, const CompileOptions& options) {
   InputFiles files = given.files;
   try {
     const Bytes file = files.map(path);
-    Model model = from_file(file, path, given, threads);
+    Model model = from_file(file, path, given, options.thread_count());
     model.files.add(files);
     model.files.require_unchanged();
     file.give_back_pages();
     return model;
   } catch (const ir::Obstructed& error) {
-    files.require_unchanged();  // or that is the cause
+    files.require_unchanged();  // a file that changed is the likelier cause
     throw ir::Obstructed(fmt::format("{}: {}", printable(path), error.what()), error.obstacles, error.remains);
   } catch (const Error& error) {
     files.require_unchanged();
@@ -215,26 +215,30 @@ Model Model::load(const std::string& path, const GivenWeights& given, std::optio
   }
 }
 
-formats::EngineDescription Model::description(const SaveOptions& options) const {
-  std::vector<Extents> shapes = sample_inputs.empty() ? example_shapes : std::vector<Extents>();
-  for (const Tensor& sample : sample_inputs) shapes.push_back(sample.shape());
-  if (options.keeps_example && sample_inputs.size() != ir::Signature(graph).caller_count()) {
-    fail("there is no example to keep, as the model came without the values of one");
-  }
-  return {ir::print(graph),
-          calling_convention,
-          options.keeps_example ? sample_inputs : std::vector<Tensor>(),
-          shapes,
-          weight_names,
-          state_dict_names,
-          quantized_weights.record(graph)};
+void Model::save(const std::string& path, const SaveOptions& options) const {
+  save(path, options, weight_types(), [this](const std::string& name) { return weights.at(name); });
 }
 
-void Model::save(const std::string& path, const SaveOptions& options) const {
+void Model::save(const std::string& path, const SaveOptions& options, const WeightTypes& types,
+                 FunctionRef<Tensor(const std::string&)> fetch) const {
+  InputFiles inputs = files;
+  formats::Referrer referrer(path, inputs);
+  formats::EngineDescription description = engine_description(*this, options.keeps_example);
   std::vector<formats::PendingTensor> pending;
-  for (const auto& [name, tensor] : weights) pending.push_back(formats::PendingTensor::of({name, tensor}));
-  OutputFiles outputs(files, options.use);
-  formats::write_engine_file(outputs.add(path), description(options), std::move(pending));
+  for (const auto& [name, type] : types) {
+    if (options.refers_to_checkpoints) {
+      const Tensor weight = fetch(name);
+      inputs.add(weight.bytes());
+      if (const std::optional<formats::WeightReference> reference = referrer.refer_to(weight)) {
+        description.references.emplace(name, *reference);
+        continue;
+      }
+    }
+    pending.push_back({name, type.dtype, ir::static_sizes(type.shape), [fetch, key = name] { return fetch(key); }});
+  }
+  if (engine_file) inputs.allow_replacing(*engine_file);
+  OutputFiles outputs(inputs, options.use);
+  formats::write_engine_file(outputs.add(path), description, std::move(pending));
   outputs.commit();
 }
 

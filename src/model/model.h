@@ -2,13 +2,14 @@
 
 #include <optional>
 #include <set>
-#include <span>
 #include <string>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "base/output_file.h"
 #include "formats/exported_program.h"
 #include "ir/graph.h"
+#include "model/options.h"
 #include "model/quantized_weights.h"
 
 namespace lowbeam {
@@ -16,51 +17,54 @@ namespace lowbeam {
 struct SaveOptions {
   /// An example may be private, as a prompt is. So an engine file holds only its shapes, unless this is set.
   bool keeps_example = false;
+  /// A weight that lies in a safetensors checkpoint is stored as a reference to that file, and not copied.
+  bool refers_to_checkpoints = false;
   OutputFiles::Use use = OutputFiles::Use::kLasting;
 };
 
-/// A program in lowbeam's IR, before any pass or device has had a say.
+/// A program in lowbeam's IR with its weights. Nothing in it depends on a target, so it is what an engine file holds.
 struct Model {
   ir::Graph graph;
-  /// Views of wherever they came from: a mapped file, or a live module.
+  /// Views of the memory that they came in: a mapped file, or a live module.
   ir::Weights weights;
-  /// JSON for the Python package.
+  /// How the arguments and the result of `forward` map onto the graph's inputs and outputs, as JSON.
   std::string calling_convention;
-  /// One for each input that is not state, or none.
+  /// The example: one tensor for each input that is not state. It may be empty.
   std::vector<Tensor> sample_inputs;
   WeightNames weight_names{};
   QuantizedWeights quantized_weights{};
-  /// For when there are no sample inputs: the shape that each had, or none.
+  /// The example's shapes, which may be known even where its values are not.
   std::vector<Extents> example_shapes{};
-  /// The weights that a whole checkpoint has: parameters and persistent buffers, but no constants.
+  /// The weights that a complete checkpoint has: parameters and persistent buffers, but no constants.
   std::set<std::string> state_dict_names{};
-  /// All that it was read from. Whoever reads its weights must then ask whether these are unchanged.
+  /// The files that it was read from. Code that reads its weights must afterwards check that these are unchanged.
   InputFiles files{};
-  /// The engine file that it came from, as long as saving it there again would lose no precision.
+  /// The engine file that it came from, as long as saving over that file would lose no precision.
   std::optional<FileVersion> engine_file{};
 
-  /// What each input that is state starts as, under the input's name.
-  std::vector<NamedTensor> initial_state() const;
-
-  /// The `given` weights stand in for the program's own, which then need have no data.
+  /// The `given` weights replace the program's own, which then need no data.
   static Model import(const formats::ExportedProgram& program, const GivenWeights& given = {});
-  /// A .pt2 or an engine file, whatever its name. `threads` quantize new weights, if the model is quantized.
-  static Model load(const std::string& path, const GivenWeights& given = {}, std::optional<int> threads = {});
+  /// Reads a .pt2 or an engine file, whatever its name. Of the options it uses only the threads, which quantize the
+  /// given weights if the model is quantized.
+  static Model load(const std::string& path, const GivenWeights& given = {}, const CompileOptions& options = {});
 
-  /// `precision` is "float16" or "bfloat16", to narrow float32 layers, or empty. The modules that the patterns name
-  /// compute in float32 in any case. Throws at a pattern that names none.
-  Model with_precision(std::string_view precision, const std::vector<std::string>& keep_float32) const;
+  /// Takes a rewritten graph, quantizes the weights that it quantizes, and drops those that it no longer reads.
+  /// `frozen` names the weights whose values the rewrite relied on.
+  void replace_graph(ir::Graph rewritten, const std::set<std::string>& frozen = {});
 
-  /// With its large float weights quantized: `scheme` is "int8", "int8-weights" or "int4-weights".
-  Model quantized(std::string_view scheme, std::optional<int> threads = {}) const;
-
-  /// For each output, whether it stands for complex numbers.
+  /// The initial value of each input that is state, under the input's name.
+  std::vector<NamedTensor> initial_state() const;
+  WeightTypes weight_types() const;
+  /// For each output of the graph, the model's name for it, such as "logits", or else "output_N".
+  std::vector<std::string> output_names() const;
+  /// For each output of the graph, whether it stands for complex numbers.
   std::vector<bool> complex_outputs() const;
 
-  /// All of an engine file but the weights.
-  formats::EngineDescription description(const SaveOptions& options) const;
-  /// Writes an engine file.
+  /// Writes an engine file. It may replace the engine file that the model came from, but no other input.
   void save(const std::string& path, const SaveOptions& options = {}) const;
+  /// The same, for a model whose weights are held elsewhere. They are fetched one at a time.
+  void save(const std::string& path, const SaveOptions& options, const WeightTypes& types,
+            FunctionRef<Tensor(const std::string&)> fetch) const;
 };
 
 }  // namespace lowbeam

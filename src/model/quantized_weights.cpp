@@ -18,7 +18,7 @@ namespace {
 const std::string& name_of_input(ir::Value input) { return input.as<ir::Input>()->name; }
 
 /// The float weight itself, as against its scale and zero point.
-ir::Value main_ingredient(const passes::Recipe& recipe) {
+ir::Value float_weight_of(const passes::Recipe& recipe) {
   return std::ranges::max(recipe.graph.inputs, {},
                           [](ir::Value input) { return sym::product(input.shape()).constant_term(); });
 }
@@ -31,20 +31,20 @@ void require_finite(const Tensor& made, const std::string& source) {
   }
 }
 
-void follow(const passes::Recipe& recipe, FunctionRef<Tensor(const std::string&)> find, int threads,
-            ir::Weights& made) {
+void run_recipe(const passes::Recipe& recipe, FunctionRef<Tensor(const std::string&)> find, int threads,
+                ir::Weights& made) {
   std::vector<Tensor> inputs;
   inputs.reserve(recipe.graph.inputs.size());
   for (const ir::Value input : recipe.graph.inputs) inputs.push_back(find(name_of_input(input)));
   const std::vector<Tensor> outputs = cpu::compute(recipe.graph, inputs, threads);
   for (const Tensor& input : inputs) input.bytes().give_back_pages();
   for (size_t i = 0; i < outputs.size(); ++i) {
-    require_finite(outputs[i], name_of_input(main_ingredient(recipe)));
+    require_finite(outputs[i], name_of_input(float_weight_of(recipe)));
     made[recipe.names[i]] = outputs[i];
   }
 }
 
-/// Which NaNs go past its quantizers was worked out for the weights that the model had then.
+/// The graph's NaN masks were derived for the weights that it was compiled with, so new weights must have no NaN.
 void refuse_nans(const ir::Graph& graph, const ir::Weights& fresh) {
   if (std::ranges::none_of(graph.nodes, &ir::Value::is<ir::Quantize>)) return;
   for (const auto& [name, tensor] : fresh) {
@@ -91,10 +91,7 @@ formats::QuantizationRecord QuantizedWeights::record(const ir::Graph& graph) con
   return record;
 }
 
-void QuantizedWeights::use_threads(std::optional<int> threads) {
-  const int processors = cpu::usable_processors();
-  threads_ = std::clamp(threads.value_or(processors), 1, processors);  // the engine refuses a number that is absurd
-}
+void QuantizedWeights::use_threads(int threads) { threads_ = std::min(threads, cpu::usable_processors()); }
 
 void QuantizedWeights::quantize(ir::Graph& graph, ir::Weights& weights, const std::set<std::string>& frozen) {
   frozen_.insert(frozen.begin(), frozen.end());
@@ -102,7 +99,7 @@ void QuantizedWeights::quantize(ir::Graph& graph, ir::Weights& weights, const st
     passes::SplitQuantizers split = passes::split_quantizers(graph, weights);
     graph = std::move(split.graph);
     for (passes::Recipe& recipe : split.recipes) {
-      follow(
+      run_recipe(
           recipe, [&](const std::string& name) { return weights.at(name); }, threads_, weights);
       recipes_.push_back(std::move(recipe));
     }
@@ -114,13 +111,13 @@ void QuantizedWeights::quantize(ir::Graph& graph, ir::Weights& weights, const st
   for (const passes::Recipe& recipe : recipes_) {
     needed.insert(recipe.names.begin(), recipe.names.end());
     for (const ir::Value input : recipe.graph.inputs) {
-      if (input != main_ingredient(recipe)) needed.insert(name_of_input(input));
+      if (input != float_weight_of(recipe)) needed.insert(name_of_input(input));
     }
   }
   std::erase_if(weights, [&](const auto& weight) { return !needed.contains(weight.first); });
 }
 
-std::vector<std::string> QuantizedWeights::ingredients() const {
+std::vector<std::string> QuantizedWeights::source_names() const {
   std::vector<std::string> names;
   for (const passes::Recipe& recipe : recipes_) {
     for (const ir::Value input : recipe.graph.inputs) names.push_back(name_of_input(input));
@@ -131,7 +128,7 @@ std::vector<std::string> QuantizedWeights::ingredients() const {
 ir::Weights QuantizedWeights::match(std::span<const NamedTensor> given, const ir::Graph& graph,
                                     const WeightNames& names, UnexpectedKeys unexpected,
                                     FunctionRef<std::optional<Tensor>(const std::string&)> stored) const {
-  ir::Weights fresh = match_weights(given, graph, names, unexpected);
+  ir::Weights fresh = match_weights(given, weight_types_in(graph), names, unexpected);
   refuse_nans(graph, fresh);
   for (const std::string& name : frozen_) {
     const std::optional<Tensor> own = fresh.contains(name) ? stored(name) : std::nullopt;
@@ -161,7 +158,7 @@ ir::Weights QuantizedWeights::match(std::span<const NamedTensor> given, const ir
       }
       return *tensor;
     };
-    if (!cause.empty()) follow(recipe, find, threads_, fresh);
+    if (!cause.empty()) run_recipe(recipe, find, threads_, fresh);
   }
   check_nibbles(graph, fresh);
   return fresh;

@@ -12,26 +12,26 @@
 
 namespace lowbeam {
 
-/// How a model's quantized weights came from the float ones that it no longer has. With this, new float weights can
-/// still be given by their old names.
+/// How a model's quantized weights were computed from the float weights, which it no longer has. With this record, new
+/// float weights can still be given under their old names.
 class QuantizedWeights {
  public:
   QuantizedWeights() = default;
-  /// Throws unless it fits the file's weights.
+  /// Throws unless the record fits the file's weights.
   QuantizedWeights(const formats::QuantizationRecord& record, const ir::Weights& stored);
   formats::QuantizationRecord record(const ir::Graph& graph) const;
 
-  /// Quantizing takes one thread until this is called. No number means one for each processor.
-  void use_threads(std::optional<int> threads);
+  /// Quantizing uses one thread until this is called, and never more threads than there are processors.
+  void use_threads(int threads);
 
-  /// Quantizes each weight that the graph does, for good, and drops those that are no longer needed. `frozen` are those
-  /// whose values the graph relies on.
+  /// Folds each quantization of a weight out of the graph, and drops the weights that are no longer needed. `frozen`
+  /// names the weights whose values the graph relies on.
   void quantize(ir::Graph& graph, ir::Weights& weights, const std::set<std::string>& frozen);
 
-  /// The names of the weights that recipes take.
-  std::vector<std::string> ingredients() const;
+  /// The names of the weights that quantized weights are computed from.
+  std::vector<std::string> source_names() const;
 
-  /// Like `match_weights`, and also gives what is made from the given weights. `stored` finds the model's own.
+  /// Like `match_weights`, and also requantizes what depends on the given weights. `stored` finds the model's own.
   ir::Weights match(std::span<const NamedTensor> given, const ir::Graph& graph, const WeightNames& names,
                     UnexpectedKeys unexpected, FunctionRef<std::optional<Tensor>(const std::string&)> stored) const;
 

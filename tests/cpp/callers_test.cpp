@@ -45,9 +45,9 @@ TEST(Callers, GetTheSingleThreadedAnswers) {
   for (const int64_t size : {0, 1, 7, 64, 301}) {
     expected.push_back(values_of(alone.run(inputs.emplace_back(random_inputs(random, model.graph, {size})))[0]));
   }
-  for (const Device& device :
-       {Device{.threads = 1}, Device{.threads = 4}, Device{.threads = 2, .memory_limit = 1 << 20}}) {
-    Engine engine(model, device);
+  for (const CompileOptions& options : {CompileOptions{.threads = 1}, CompileOptions{.threads = 4},
+                                        CompileOptions{.threads = 2, .memory_limit = 1 << 20}}) {
+    Engine engine(model, options);
     on_threads(6, [&](int caller) {
       for (size_t call = 0; call < 40; ++call) {
         const size_t which = (call * (caller + 1)) % inputs.size();

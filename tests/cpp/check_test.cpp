@@ -61,8 +61,10 @@ check::BackendUnderTest backend_with(const std::vector<passes::Pass>& passes,
   return {"cpu", passes, build};
 }
 
+Compilation for_cpu(const Model& model) { return compile(model, {}, target_named("cpu")); }
+
 check::Report checked(const Model& model, const check::BackendUnderTest& backend) {
-  check::Checker checker(model, {}, backend, model.sample_inputs);
+  check::Checker checker(model, for_cpu(model), backend, model.sample_inputs);
   for (const std::vector<Tensor>& inputs : checker.calls({})) checker.check(inputs);
   return checker.report;
 }
@@ -74,11 +76,11 @@ void expect_reproduces(const check::Finding& finding, const check::BackendUnderT
   const Model part = Model::load(path);
   std::filesystem::remove(path);
   EXPECT_EQ(checked(part, backend).findings.at(0).stage, finding.stage);
-  EXPECT_TRUE(checked(part, check::BackendUnderTest::engine({}, part)).passed());
+  EXPECT_TRUE(checked(part, check::BackendUnderTest::engine(for_cpu(part))).passed());
 }
 
 TEST(Check, PassesACorrectEngineAtTheEndsOfTheRangeAndAtOddSizes) {
-  const check::Report report = checked(blocks(), check::BackendUnderTest::engine({}, blocks()));
+  const check::Report report = checked(blocks(), check::BackendUnderTest::engine(for_cpu(blocks())));
   std::string sizes;
   for (const check::Trial& trial : report.trials) sizes += trial.sizes.substr(trial.sizes.find('=') + 1);
   EXPECT_TRUE(report.passed());

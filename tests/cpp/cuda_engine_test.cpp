@@ -3,8 +3,8 @@
 #include "backends/cuda/runtime/transfer.h"
 #include "base/error.h"
 #include "engine/engine.h"
-#include "engine/gpu.h"
 #include "ir/array.h"
+#include "model/gpu.h"
 #include "reference/evaluate.h"
 #include "support/graphs.h"
 
@@ -63,11 +63,11 @@ class CudaEngine : public ::testing::Test {
 
 TEST_F(CudaEngine, RepeatedSizesReplayAGraph) {
   const Model model = model_of(layers());
-  Engine engine(model, {.gpu = 0});
+  Engine engine(model, {.device = "cuda"});
   for (int call = 0; call < 2; ++call) expect_right(engine, model, {2, 3});
-  counter("launches") = counter("products") = counter("replays") = 0;
+  counter("launches") = counter("matmuls") = counter("replays") = 0;
   expect_right(engine, model, {2, 3});
-  EXPECT_EQ((Extents{counter("products"), counter("replays"), counter("launches")}), (Extents{1, 1, 1}));
+  EXPECT_EQ((Extents{counter("matmuls"), counter("replays"), counter("launches")}), (Extents{1, 1, 1}));
 
   expect_right(engine, model, {9, 9});  // the arena moves
   expect_right(engine, model, {2, 3});
@@ -77,7 +77,7 @@ TEST_F(CudaEngine, TheGraphCacheIsBoundedAndAllMemoryIsFreed) {
   const int64_t bytes = counter("bytes");
   {
     const Model model = model_of(layers());
-    Engine engine(model, {.gpu = 0});
+    Engine engine(model, {.device = "cuda"});
     for (int64_t size = 50; size > 0; --size) {
       for (int call = 0; call < 2; ++call) expect_right(engine, model, {1, size});
     }
@@ -92,7 +92,7 @@ TEST_F(CudaEngine, CallsOnTwoStreamsAreSerialized) {
     const Value total = b.emit(ir::Input{"total", x.type(), true});
     return std::vector{b.add(x, total), b.add(b.mul(total, 2.0), x)};
   }));
-  Engine engine(model, {.gpu = 0});
+  Engine engine(model, {.device = "cuda"});
   const std::vector inputs = {on_gpu(Tensor::filled({kF32, 1}, {4})), on_gpu(Tensor::filled({kF32, 0}, {4}))};
   cuda::wait_for({});
   const std::array<cuda::OwnStream, 2> streams;
@@ -108,7 +108,7 @@ TEST_F(CudaEngine, TensorsOnTheGpuMayHaveAnyStridesAndOffset) {
     const Value x = b.emit(ir::Input{"x", {kF32, {4, 4}}, true});
     return std::vector{b.unary(UnaryKind::kExp, x), b.mul(x, 3.0)};
   }));
-  Engine engine(model, {.gpu = 0});
+  Engine engine(model, {.device = "cuda"});
   for (const Extents& strides : {Extents{4, 1}, Extents{1, 5}}) {
     const Tensor host = random_tensor(random, kF32, {24});
     const Tensor whole = on_gpu(host);
@@ -130,7 +130,7 @@ TEST_F(CudaEngine, RunningOutOfMemoryLeavesItUsable) {
       const Array square = matmul(x, x.transpose());
       return std::vector<Value>{is_in_arena ? matmul(square, x) : square};
     }));
-    Engine engine(model, {.gpu = 0});
+    Engine engine(model, {.device = "cuda"});
     for (int call = 0; call < 2; ++call) {
       expect_right(engine, model, {5});
       const std::string message = refusal([&] { engine.run(random_inputs(random, model.graph, {30000})); });
@@ -151,16 +151,16 @@ TEST_F(CudaEngine, FallsBackToDefinitionsWhenTheLibrariesRefuse) {
   });
   for (const int64_t refusals : {1, 0}) {
     counter("refusals") = refusals;
-    counter("products") = counter("cudnn calls") = 0;
-    EXPECT_TRUE(engine_agrees(graph, {{2, 5}, {2, 5}}, 2e-2, Device{.gpu = 0}));
-    EXPECT_EQ(counter("products") == 0, refusals == 1);
+    counter("matmuls") = counter("cudnn calls") = 0;
+    EXPECT_TRUE(engine_agrees(graph, {{2, 5}, {2, 5}}, 2e-2, CompileOptions{.device = "cuda"}));
+    EXPECT_EQ(counter("matmuls") == 0, refusals == 1);
     EXPECT_EQ(counter("cudnn calls") == 0, refusals == 1);
   }
 }
 
 TEST_F(CudaEngine, RunsOnAGpuWithoutMemoryPools) {
   const Model model = model_of(layers());
-  Engine engine(model, {.gpu = 1});
+  Engine engine(model, {.device = "cuda:1"});
   for (int call = 0; call < 3; ++call) expect_right(engine, model, {2, 3});
 }
 
@@ -168,7 +168,7 @@ TEST_F(CudaEngine, Tf32IsOnlyOnRequest) {
   const Model model = model_of(layers());
   for (const bool allows_tf32 : {false, true}) {
     counter("tf32") = 0;
-    Engine engine(model, {.gpu = 0, .allows_tf32 = allows_tf32});
+    Engine engine(model, {.device = "cuda", .tf32 = allows_tf32});
     expect_right(engine, model, {1, 2});
     EXPECT_EQ(counter("tf32") > 0, allows_tf32);
   }

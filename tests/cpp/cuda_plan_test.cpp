@@ -12,7 +12,7 @@ namespace {
 
 using ir::Array;
 
-const Device kGpu = {.gpu = 0};
+const CompileOptions kGpu = {.device = "cuda"};
 
 cuda::Plan plan_of(const Graph& graph) {
   return cuda::make_plan(passes::prepare_weights(passes::optimize(graph, cuda::target())).main);

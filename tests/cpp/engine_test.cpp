@@ -44,7 +44,8 @@ TEST(Engine, RoundsInsideFusedChains) {
     const Value bytes = b.cast(b.cast(x, kI32), kI8);
     return std::vector{b.sub(x, b.cast(half, kF32)), b.sub(b.add(half, 1.0), half), b.cast(b.mul(bytes, 100.0), kI64)};
   });
-  const std::vector<Tensor> outputs = Engine({graph, {}, "", {}}).run(std::vector{tensor_of(kF32, {3, 4099, -2}, {3})});
+  const std::vector<Tensor> outputs =
+      Engine(Model{graph, {}, "", {}}).run(std::vector{tensor_of(kF32, {3, 4099, -2}, {3})});
   EXPECT_EQ(values_of(outputs[0]), (std::vector<double>{0, -1, 0}));
   EXPECT_EQ(values_of(outputs[1]), (std::vector<double>{1, 0, 1}));
   EXPECT_EQ(values_of(outputs[2]), (std::vector<double>{44, 44, 56}));
@@ -58,7 +59,7 @@ TEST(Engine, ReportsBadDataAndStaysUsable) {
     b.set_origin({"aten.div.Tensor_mode", "", "model.py:4"});
     return std::vector{b.div(b.constant_like(picked, 12), picked)};
   });
-  Engine engine({graph, {}, "", {}});
+  Engine engine(Model{graph, {}, "", {}});
   const auto run = [&](double id) { return engine.run(std::vector{tensor_of(kI64, {1, id}, {2})}); };
   EXPECT_EQ(error_from([&] { run(10); }),
             "aten.embedding.default (model.py:3, in embed): index 10 is out of range for an axis of size 10; it must "
@@ -69,7 +70,7 @@ TEST(Engine, ReportsBadDataAndStaysUsable) {
 
 TEST(Engine, ALargeOutputsMemoryIsReusedOnlyAfterItIsDropped) {
   const Graph graph = build([](Builder& b) { return std::vector{b.add(b.input("x", {kF32, {1 << 20}}), 1.0)}; });
-  Engine engine({graph, {}, "", {}});
+  Engine engine(Model{graph, {}, "", {}});
   const auto call = [&](double x) { return engine.run(std::vector{Tensor::filled({kF32, x}, {1 << 20})})[0]; };
   const Tensor kept = call(1).sliced(0, 5, 1);
   const void* dropped = call(2).data<void>();

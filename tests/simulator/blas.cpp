@@ -201,7 +201,7 @@ SIMULATED cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t o
       }
     }
   });
-  ++counter("products");
+  ++counter("matmuls");
   return CUBLAS_STATUS_SUCCESS;
 }
 

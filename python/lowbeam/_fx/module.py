@@ -22,13 +22,10 @@ from lowbeam._tracing.capture import Captured, tensor_inputs
 aten = torch.ops.aten
 
 
-def graph_module(source: _native.Model | Captured) -> fx.GraphModule:
-    """The result shares the weights of a live source. It copies a file's weights, and the buffers that it writes to."""
-    if isinstance(source, Captured):
-        source, model = source.imported()
-        live, device = source.weights(), device_of(source)
-    else:
-        model, live, device = source, {}, torch.device("cpu")
+def graph_module(compiled: _native.Compilation, source: Captured | None, shares_weights: bool) -> fx.GraphModule:
+    """`source` is the live program, if there is one. Weights that the graph writes to are always copied."""
+    model, device = compiled.model, device_of(source) if source else torch.device("cpu")
+    live = source.weights() if source and shares_weights else {}
     convention = CallingConvention(model.calling_convention)
     refuse_objects(convention)
     graph = fx.Graph()
@@ -45,7 +42,7 @@ def graph_module(source: _native.Model | Captured) -> fx.GraphModule:
         )
         return graph.get_attr(path)
 
-    described = Graph(model.fx_graph([]))
+    described = Graph(compiled.optimized_graph())
     inputs += [weight(node.attributes["buffer"], True) for node in described.inputs[len(inputs) :]]
     emitter = Emitter(described, graph, inputs, device, weight)
     emitter.check_inputs()

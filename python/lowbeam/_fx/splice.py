@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import fx
 
-from lowbeam import _torch_private
+from lowbeam import _native, _torch_private
 from lowbeam._fx.emitter import Emitter
 from lowbeam._fx.ir import Graph
 from lowbeam._fx.module import device_of, refuse_objects
 from lowbeam._native import Error
+from lowbeam._options import TARGETS, Options
 from lowbeam._tracing.capture import Captured, tensor_inputs
 from lowbeam._tracing.operators import all_nodes, is_named, operator_names
 from lowbeam._tracing.pieces import Cutter
@@ -79,7 +80,8 @@ class _Splicer:
         has_several = isinstance(original.meta.get("val"), tuple | list)
         results = {user.args[1]: user for user in original.users if user.users} if has_several else {None: original}
         cut = self._cutter.piece([original], list(inputs), list(results.values()))
-        piece = Graph(cut.model({}).fx_graph(self._composites))
+        options = Options({"decompose": self._composites}).native()
+        piece = Graph(_native.compile(cut.model({}), options, TARGETS["fx"]).optimized_graph())
 
         is_complex = any(
             n.meta["val"].is_complex()

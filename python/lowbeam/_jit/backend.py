@@ -15,6 +15,7 @@ from lowbeam import _torch_private
 from lowbeam._jit.variants import ExportError, Variant, Variants
 from lowbeam._native import Error, SharedInputs
 from lowbeam._options import Options
+from lowbeam._partition import modules
 from lowbeam._progress import FallbackWarning
 from lowbeam._runtime import gradients
 from lowbeam._tracing.dynamic_shapes import Axes, Size
@@ -28,7 +29,7 @@ def backend(
     """Errors wait for the call, where Dynamo neither wraps nor suppresses them. There is nothing for `mode` to tune."""
     _torch_private.make_dynamo_guard_hooks()
     try:
-        return _Graph(graph, inputs, Options.parse(options or {})).call
+        return _Graph(graph, inputs, Options.parse(options or {}).require_live_weights()).call
     except Error as error:
         message = str(error)
 
@@ -42,6 +43,10 @@ class _Graph:
     """Dynamo passes everything as an argument. This sorts the arguments, and has the rest done as for any module."""
 
     def __init__(self, graph: fx.GraphModule, inputs: Sequence[Any], options: Options) -> None:
+        _torch_private.use_plain_module_paths(graph.graph)
+        known = (module for node in graph.graph.nodes for module in modules.modules_around(node))
+        if complaint := modules.unmatched_name(known, options):  # it may well name one in another graph
+            warnings.warn(f"in one of Dynamo's graphs, {complaint}", stacklevel=2)
         results: Any = graph.graph.output_node().args[0]
         self._needs_gradient = [
             isinstance(x, fx.Node) and _requires_grad([_torch_private.dynamo_example(x)]) for x in results

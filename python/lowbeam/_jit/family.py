@@ -16,6 +16,7 @@ from lowbeam._jit.follower import Follower
 from lowbeam._jit.routing import routed_by, unrouted
 from lowbeam._native import Error
 from lowbeam._options import Options
+from lowbeam._partition import modules
 from lowbeam._progress import FallbackWarning
 from lowbeam._runtime.gradients import NEEDS_GRADIENTS
 from lowbeam._tracing.threads import is_tracing
@@ -24,6 +25,7 @@ from lowbeam._tracing.threads import is_tracing
 class Family:
     def __init__(self, root: torch.nn.Module, shapes: Any, options: Options) -> None:
         self._root, self._shapes, self._options = root, shapes, options
+        modules.require_matched_names(modules.modules_of(root), options)
         self._followers: dict[tuple[int, Any], Follower] = {}
         """By the module's id, and the `forward` that is called without hooks, if any."""
         self._outsiders: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
@@ -60,7 +62,7 @@ class Family:
         return partial(self._call, module, None)
 
     def _is_worth_compiling(self, module: torch.nn.Module) -> bool:
-        """An activation or a dropout on its own is not."""
+        """A module with no weights and no children, such as an activation, is not worth an engine of its own."""
         has_contents = any(_torch_private.registries_of(module)) or next(module.children(), None) is not None
         if module is not self._root and (not has_contents or id(module) in self._outsiders):
             return False
@@ -76,7 +78,8 @@ class Family:
         with self._lock:
             if (follower := self._followers.get((id(module), forward))) is None:
                 shapes = self._shapes if is_root else None
-                follower = Follower(module, forward, shapes, self._options, self.around_submodules, is_root)
+                options = modules.for_submodule(self._options, self._root, module)
+                follower = Follower(module, forward, shapes, options, self.around_submodules, is_root)
                 self._followers[id(module), forward] = follower
         if torch.is_grad_enabled() and self._needs_gradients(module, _torch_private.leaves_of((args, kwargs))):
             if is_root or self._options.require_full_compilation:

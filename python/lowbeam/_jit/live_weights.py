@@ -37,6 +37,7 @@ class LivePartitions:
     def __init__(self, partition: Partition, weights: Tensors, options: Options) -> None:
         self._partition, self._options = partition, options
         self._types = _types_of(weights)
+        self._is_for_gpu = options.native().gpu is not None
         names = dict.fromkeys(name for stage in partition.stages for name in stage.piece.weights)
         self._wrappers = {name for name in names if wrapped_in(weights[name])}
         self._in_place = {name for name in names if self._is_best_in_place(name, weights[name])}
@@ -74,21 +75,22 @@ class LivePartitions:
         return {name: tensor for name, tensor in parts.items() if not wrapped_in(tensor)}
 
     def _is_best_in_place(self, name: str, weight: torch.Tensor) -> bool:
-        """Packing gains nothing for a table, nor on a GPU, and would double their memory."""
-        if weight.is_cuda and self._options.quantize is None:
+        """A packed copy doubles a weight's memory. It gains nothing for an embedding table or on a GPU."""
+        if weight.is_cuda and not self._options.changes_model:
             return self._may_be_in_place(name, weight)
-        return name in self._partition.tables and self._is_quick_in_place(name, weight)
+        is_worth_it = name in self._partition.tables or self._options.get("memory_limit") is not None
+        return is_worth_it and self._is_quick_in_place(name, weight)
 
     def _may_be_in_place(self, name: str, weight: torch.Tensor) -> bool:
-        return name not in self._wrappers and weight.is_cuda == str(self._options.device).startswith("cuda")
+        return name not in self._wrappers and weight.is_cuda == self._is_for_gpu
 
     def _is_quick_in_place(self, name: str, weight: torch.Tensor) -> bool:
-        is_prepared = name in self._partition.prepared_weights or self._options.quantize is not None
+        is_prepared = name in self._partition.prepared_weights or self._options.changes_model
         is_plain = weight.dim() < 2 or (weight.is_floating_point() and weight.is_contiguous() and not is_prepared)
         return is_plain and self._may_be_in_place(name, weight)
 
     def _stop_packing(self, changed: list[str], weights: Tensors, were_written: bool) -> None:
-        """A weight that has been written to may well be again. Buffers that change while parameters stay are state."""
+        """A weight that has been written to is likely to be again. Buffers that change without parameters are state."""
         if not changed:
             return
         logger.info("weights have changed, such as %s", changed[0])
@@ -105,7 +107,7 @@ class LivePartitions:
 
     def _build(self, weights: Tensors) -> CompiledPartition:
         # A checksum reads more than a quantized matmul does, so there a broken seal is worth renewing.
-        may_renew = self._options.quantize is not None
+        may_renew = self._options.get("quantize") is not None
         large = {name: x for name, x in self._named_packed_among(weights).items() if x.nbytes > _SMALL_BYTES}
         seals = {
             name: Seal.on(x, may_renew) for name, x in large.items() if name not in self._partition.written_weights
@@ -131,7 +133,7 @@ class LivePartitions:
 
 
 class _Entry:
-    """It is made before its engines, so that a write during the packing does not go unnoticed."""
+    """It is made before the weights are packed, so that a write during the packing does not go unnoticed."""
 
     compiled: CompiledPartition
 
@@ -140,7 +142,9 @@ class _Entry:
         self._seals = {index: seal for index, seal in enumerate(seals) if seal}
         self._seal_count = -1
         self._summed = [index for index, seal in enumerate(seals) if not seal]
-        self._checksums = Checksums([tensors[i] for i in self._summed], options.threads or torch.get_num_threads())
+        self._checksums = Checksums(
+            [tensors[i] for i in self._summed], options.get("threads") or torch.get_num_threads()
+        )
 
     def goes_with(self, tensors: list[torch.Tensor], on_death: Any) -> None:
         self._owners = [weakref.ref(tensor, on_death) for tensor in tensors]

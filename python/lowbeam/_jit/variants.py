@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -55,7 +54,8 @@ class Variant:
         placement = announced(placement, options)
         self.partition = partition(placement)
         self._constants = {name: x for name, x in placement.source.weights().items() if name not in given}
-        options = replace(options, device=options.device or _device_of([*example.leaves, *given.values()]))
+        if not options.get("device") and not options.get("target"):
+            options = options.with_settings(device=_device_of([*example.leaves, *given.values()]))
         self._live = LivePartitions(self.partition, {**given, **self._constants}, options)
 
     @staticmethod
@@ -80,7 +80,7 @@ Attempts = Callable[[], Iterable[Callable[[], V]]]
 
 
 class Variants(Generic[V]):
-    """Calls take turns."""
+    """The compiled graphs of one module, and the rule for compiling another. Calls run one at a time."""
 
     def __init__(self, options: Options) -> None:
         self._options = options

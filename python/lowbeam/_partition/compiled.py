@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import os
+import weakref
 from collections.abc import Collection, Mapping
-from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -16,7 +16,7 @@ from lowbeam._options import Options
 from lowbeam._partition.partition import Partition, Stage
 from lowbeam._progress import step
 from lowbeam._runtime.arrays import as_array, weight_sources
-from lowbeam._runtime.devices import compiled, run
+from lowbeam._runtime.devices import make_engine, run
 from lowbeam._tracing import autocast
 from lowbeam._tracing.capture import can_be_viewed, view_of
 
@@ -36,8 +36,8 @@ class CompiledPartition:
         With `in_place`, all such engines share what they pack, and cannot be updated.
         """
         unpacked = {*(in_place or ()), *partition.written_weights}
-        self.threads = torch.get_num_threads() if options.threads is None else options.threads
-        options = replace(options, threads=self.threads)
+        self.threads = options.get("threads") or torch.get_num_threads()
+        options = options.with_settings(threads=self.threads)
         self._graph = partition.graph.forward
         with step("compiling"):
             self._engines = [
@@ -59,6 +59,10 @@ class CompiledPartition:
 
 
 class _Engine:
+    """The engine of one stage, with the conversions of its inputs and outputs."""
+
+    _last_with_limit: ClassVar[weakref.ref[_Engine] | None] = None
+
     def __init__(
         self, stage: Stage, weights: Mapping[str, Any], options: Options, unpacked: set[str], shares: bool
     ) -> None:
@@ -71,7 +75,8 @@ class _Engine:
             self._unpacked += written
             model = piece.model(weights, self._unpacked)
         self.packed = [name for name in piece.weights if name not in self._unpacked]
-        self.native = compiled(model, options, os.fsencode(_torch_private.library_path()), shares_weights=shares)
+        self.native = make_engine(model, options, (os.fsencode(_torch_private.library_path()), shares))
+        self._has_memory_limit = options.get("memory_limit") is not None
         self._gpu = self.native.gpu
         # An engine's outputs are all on its GPU or all on the host, wherever the program would have put each.
         devices = enumerate(stage.devices) if self._gpu is not None else ()
@@ -92,6 +97,13 @@ class _Engine:
                 raise
             raise Error(str(mismatch)) from None
 
+    def _claim_memory(self) -> None:
+        """A limit is for a whole model, which may be many engines. So only the one that ran last keeps any memory."""
+        previous = _Engine._last_with_limit and _Engine._last_with_limit()
+        _Engine._last_with_limit = weakref.ref(self)
+        if previous and previous is not self:
+            previous.native.release_memory()
+
     def _array(self, index: int, value: Any) -> Any:
         (name, kind), is_written = self._inputs[index]
         return as_array(torch, name, kind, value, is_written)
@@ -108,6 +120,8 @@ class _Engine:
         arrays = [*itertools.starmap(self._array, enumerate(values)), *self._arrays_of(weights, len(values))]
         if self._is_random:  # so that torch.manual_seed counts, and no two engines draw the same numbers
             self.native.reset_state([{_RANDOM_SEED: torch.randint(2**40, (), device="cpu")}])
+        if self._has_memory_limit:
+            self._claim_memory()
         outputs = run(self.native, arrays, True, self._gpu)
         for index, device in self._devices:
             outputs[index] = outputs[index].to(device)

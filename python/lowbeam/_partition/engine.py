@@ -5,36 +5,53 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import torch
 
-from lowbeam import _native
 from lowbeam._engine import Engine
 from lowbeam._native import Error
 from lowbeam._options import Options
+from lowbeam._partition import modules
 from lowbeam._partition.compiled import CompiledPartition
-from lowbeam._partition.partition import partition
+from lowbeam._partition.partition import partition, placed
 from lowbeam._partition.placement import Placement
+from lowbeam._partition.weights import WeightMatcher
 from lowbeam._runtime.arrays import Weights, weight_sources
-from lowbeam._runtime.devices import gpu_named
+from lowbeam._runtime.devices import on_its_device
+from lowbeam._tracing.capture import Captured
+from lowbeam._tracing.pieces import Cutter
+
+
+def partitioned(source: Captured, options: Options) -> PartitionedEngine | Captured:
+    """If nothing stays in PyTorch after all, this returns the program to compile whole, without the given weights."""
+    nodes = source.program.graph.nodes
+    modules.require_matched_names((each for node in nodes for each in modules.modules_around(node)), options)
+    if given := options.weight_sources():
+        used = [name for node, name in Cutter(source).weight_names.items() if node.users]
+        source = replace(source, given_weights=WeightMatcher(source, used).match(given, is_strict=False))
+    placement = placed(source, options)
+    if not placement.steps:
+        return replace(placement.source, given_weights={})
+    if any(getattr(node.meta.get("val"), "is_meta", False) for node in nodes):
+        raise Error("PyTorch cannot run its part of a model that was exported on the meta device; export a real one")
+    return PartitionedEngine(placement, on_its_device(options))
 
 
 class PartitionedEngine(Engine):
-    """It takes torch tensors only, and cannot be saved. All calls take turns, those of its sessions too."""
+    """It takes torch tensors only, and cannot be saved. Its calls run one at a time, those of its sessions too."""
 
     def __init__(self, placement: Placement, options: Options) -> None:
         self._partition = partition(placement)
         weights = placement.source.weights()
         self._compiled = CompiledPartition(self._partition, weights, options)
-        self._gpu = gpu_named(options.device)
+        self._gpu = options.native().gpu
         used = {*self._partition.pytorch_weights, *(name for s in self._partition.stages for name in s.piece.weights)}
+        self._matcher = WeightMatcher(placement.source, used)
         live = (used - self._compiled.packed) | self._partition.pytorch_weights
         clones = {id(weights[name]): _owned(weights[name]) for name in live}
         self._weights = {name: clones[id(weights[name])] for name in live}
-        self._checkpoint_names = sorted(used & placement.source.program.state_dict.keys())
-        self._tied = {name: [other for other in used if weights[other] is weight] for name, weight in weights.items()}
-        self._types = {name: (w.shape, w.dtype) for name, w in weights.items() if isinstance(w, torch.Tensor)}
         self._initial_state = {name: self._weights[name].clone() for name in self._partition.written_weights}
         self._lock = threading.Lock()
         self._sessions = weakref.WeakSet([self])
@@ -63,7 +80,7 @@ class PartitionedEngine(Engine):
         return session
 
     def update_weights(self, weights: Weights, *, strict: bool = True) -> None:
-        fresh = self._fitted(weights, strict)
+        fresh = self._matcher.match(weight_sources(weights, not strict), bool(strict))
         with self._lock:
             self._compiled.update(fresh)  # the only step that can refuse
             self._initial_state |= {name: fresh[name].clone() for name in fresh.keys() & self._initial_state.keys()}
@@ -78,7 +95,7 @@ class PartitionedEngine(Engine):
         if odd := [name for name in values or () if name not in self._initial_state]:
             raise Error(f"the model writes to no buffer named {odd[0]!r}")
         with self._lock:
-            self._overwrite(self._fitted([self._initial_state, values or {}], True))
+            self._overwrite(self._matcher.match(weight_sources([self._initial_state, values or {}]), True))
 
     @property
     def threads(self) -> int:
@@ -92,27 +109,6 @@ class PartitionedEngine(Engine):
 
     def __repr__(self) -> str:
         return f"<lowbeam engine in {self.engine_count} parts, around {self.pytorch_operators}>"
-
-    def _fitted(self, weights: Weights, strict: bool) -> dict[str, torch.Tensor]:
-        """Under the names that the graph reads them by, and in its dtypes."""
-        fresh, sources = {}, weight_sources(weights)
-        for name, given in _native.read_weights(sources).items():
-            if name not in self._types:
-                if strict:
-                    raise Error(f"the model has no weight named {name!r}; strict=False ignores such names")
-                continue
-            shape, dtype = self._types[name]
-            tensor = torch.view_as_complex(given) if dtype.is_complex and given.shape == (*shape, 2) else given
-            if tensor.shape != shape or tensor.is_floating_point() != dtype.is_floating_point:
-                types = f"{dtype}{list(shape)} in the model, but is given as {tensor.dtype}{list(tensor.shape)}"
-                raise Error(f"the weight {name!r} is {types}")
-            fresh.update(dict.fromkeys(self._tied[name], tensor.to(dtype)))
-        must_be_whole = strict and not all(isinstance(source, dict) for source in sources)
-        if must_be_whole and (missing := [name for name in self._checkpoint_names if name not in fresh]):
-            raise Error(
-                f"the checkpoint lacks the weights {missing}; strict=False keeps the model's own values for these"
-            )
-        return fresh
 
     def _overwrite(self, fresh: Mapping[str, torch.Tensor]) -> None:
         for name in fresh.keys() & self._weights.keys():

@@ -44,11 +44,11 @@ class Partition:
     """Takes a function for each stage, the weights by name, and the arguments' leaves; gives the result's leaves."""
     written_weights: frozenset[str]
     pytorch_weights: frozenset[str]
-    """Those that the graph itself reads or writes."""
+    """The weights that the graph itself reads or writes."""
     prepared_weights: frozenset[str]
-    """Those from which an engine makes something else beforehand, at a cost that is too high for every call."""
+    """The weights that an engine transforms beforehand, at a cost that is too high to pay in every call."""
     tables: frozenset[str]
-    """Those whose rows are looked up."""
+    """The weights whose rows are looked up, as in an embedding."""
     engine_count: int
     pytorch_operators: list[str]
 
@@ -94,7 +94,7 @@ def _append(path: Path, report: str) -> None:
 
 @dataclass
 class _Call:
-    """That of one stage. Its outputs are whatever later nodes ask for."""
+    """The call of one stage. Its outputs are whatever later nodes ask for."""
 
     node: fx.Node
     inputs: list[fx.Node]
@@ -163,7 +163,7 @@ class _Joiner:
         self._call_of |= {node: call for node in nodes if not kinds.is_size_arithmetic(node)}
 
     def _add_outputs(self) -> list[str]:
-        """Gives the names of the weights that are written to."""
+        """Returns the names of the weights that are written to."""
         placeholders = self._program.graph.find_nodes(op="placeholder")
         outputs = list(
             zip(self._program.graph_signature.output_specs, self._program.graph.output_node().args[0], strict=True)
@@ -245,7 +245,7 @@ def _kind_of(node: fx.Node) -> str:
 
 
 def _unusual_order(example: Any) -> list[int] | None:
-    """That of its axes in memory, unless it is the engine's."""
+    """The order of a tensor's axes in memory, or None if it is row-major, as an engine's outputs are."""
     if not isinstance(example, torch.Tensor):
         return None
     order = _torch_private.axes_by_stride(example)

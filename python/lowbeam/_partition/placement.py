@@ -13,6 +13,7 @@ from torch import fx
 from lowbeam import _torch_private
 from lowbeam._native import Error
 from lowbeam._options import Options
+from lowbeam._partition import modules
 from lowbeam._partition import nodes as kinds
 from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.decompositions import decomposed, without_unknown_operators
@@ -48,11 +49,11 @@ class Segment:
 class Placement:
     source: Captured
     entry: list[fx.Node]
-    """What runs first, on the program's own inputs: all of it, or just its assertions on their sizes."""
+    """The nodes that run first, on the program's inputs: the whole program, or just its assertions on their sizes."""
     steps: list[fx.Node | Segment]
-    """What follows. A node on its own is PyTorch's."""
+    """What runs after the entry. A node that is not in a segment runs in PyTorch."""
     reasons: dict[fx.Node, str]
-    """Why, for each of those that is more than a view or a size."""
+    """Why each node runs in PyTorch. Views and size arithmetic are left out."""
     convention: str | None = None
     """For a program that is imported whole. The import knows on which inputs' strides its writes depend."""
 
@@ -78,7 +79,7 @@ class Placement:
 
 def place(source: Captured, options: Options) -> Placement:
     listed = operator_names(options.torch_executed_ops)
-    if not any(_is_listed(node, listed) for node in all_nodes(source.program.graph_module)):
+    if not any(_why_listed(node, listed, options) for node in all_nodes(source.program.graph_module)):
         try:
             source, model = source.imported()
             calls = _calls_of(source)
@@ -88,10 +89,10 @@ def place(source: Captured, options: Options) -> Placement:
             if options.require_full_compilation:
                 raise
     program = without_unknown_operators(source.program, listed) or source.program
-    # With no writes, all that ties nodes together is the flow of values.
+    # Once writes are functionalized, data flow is the only dependence between nodes.
     if any(_torch_private.writes(node.target) for node in all_nodes(program.graph_module)):
         program = decomposed(program, {})
-    return _Placer(replace(source, program=program), listed, options.min_block_size).placement()
+    return _Placer(replace(source, program=program), listed, options).placement()
 
 
 def all_in_pytorch(placement: Placement) -> Placement:
@@ -100,9 +101,9 @@ def all_in_pytorch(placement: Placement) -> Placement:
 
 
 class _Placer:
-    def __init__(self, source: Captured, listed: list[str], min_block_size: int) -> None:
+    def __init__(self, source: Captured, listed: list[str], options: Options) -> None:
         self._source, self._cutter, self._weights = source, Cutter(source), source.weights()
-        self._listed, self._min_block_size = listed, min_block_size
+        self._listed, self._options = listed, options
         self._order = {node: index for index, node in enumerate(source.program.graph.nodes)}
         self._first_with: dict[Any, fx.Node] = {}
         for node in source.program.graph.nodes:
@@ -124,7 +125,9 @@ class _Placer:
                 steps += members
                 continue
             segment = self._segment(members)
-            too_small = f"its segment has {work}, fewer than min_block_size" if work < self._min_block_size else None
+            too_small = (
+                f"its segment has {work}, fewer than min_block_size" if work < self._options.min_block_size else None
+            )
             if reason := too_small or self._obstacle_in(segment, members):
                 reasons |= {node: reason for node in members if kinds.work_in([node])}
                 steps += members
@@ -135,8 +138,8 @@ class _Placer:
     def _obstacle_at(self, node: fx.Node) -> str | None:
         if node.target is operator.getitem:
             return None
-        if _is_listed(node, self._listed):
-            return "torch_executed_ops lists it"
+        if reason := _why_listed(node, self._listed, self._options):
+            return reason
         if "as_strided" in str(node.target):
             return "it addresses memory, whose layout an engine's input does not show"
         members = [node, *(user for user in node.users if user.target is operator.getitem)]
@@ -174,7 +177,7 @@ class _Placer:
         return {node: phases[node] for node in calls}
 
     def _segment(self, members: list[fx.Node]) -> Segment:
-        """With the size arithmetic that they need, and an input for each symbol that none of them gives rise to."""
+        """Adds the size arithmetic that the members need, and an input for each symbol that none of them defines."""
         inside = set(members)
         inputs: set[fx.Node] = set()
         symbols: set[Any] = set()
@@ -212,6 +215,18 @@ def _checks_of(source: Captured) -> list[fx.Node]:
             known.add(node)
             checks.append(node)
     return checks
+
+
+def _why_listed(node: fx.Node, operators: list[str], options: Options) -> str | None:
+    """Says which option leaves the node to PyTorch, if one does."""
+    if _is_listed(node, operators):
+        return "torch_executed_ops lists it"
+    if options.torch_executed_modules and node.op == "call_function":
+        around = modules.modules_around(node)
+        innermost = around[-1].path if around else ""
+        if any(modules.is_listed(each._replace(path=innermost), options.torch_executed_modules) for each in around):
+            return "torch_executed_modules lists its module"
+    return None
 
 
 def _is_listed(node: fx.Node, names: list[str]) -> bool:

@@ -8,48 +8,37 @@ import threading
 from typing import Any
 
 from lowbeam import _native
-from lowbeam._options import Options, quantized
-
-
-def gpu_named(device: object) -> int | None:
-    """A bare "cuda" is PyTorch's current one."""
-    gpu = _native.gpu_named(str(device))
-    return int(cuda.current_device()) if str(device) == "cuda" and (cuda := _pytorchs_cuda()) else gpu
+from lowbeam._options import ENGINES, Options
 
 
 def current_stream(gpu: int | None) -> int:
-    """PyTorch's, as a `cudaStream_t`; else the default one."""
+    """PyTorch's current stream as a `cudaStream_t`, or the default stream if PyTorch has not used CUDA."""
     return 0 if gpu is None or (cuda := _pytorchs_cuda()) is None else int(cuda.current_stream(gpu).cuda_stream)
 
 
 def run(engine: _native.Engine, arrays: list[Any], gives_torch: bool, gpu: int | None) -> list[Any]:
-    """On PyTorch's stream, and so that Ctrl-C stops it."""
+    """Runs the engine on PyTorch's stream, in such a way that Ctrl-C stops it."""
     is_main_thread = threading.get_ident() == threading.main_thread().ident
     return engine.run(arrays, gives_torch, current_stream(gpu), is_main_thread)
 
 
-def find_cuda() -> None:
-    """Lets NVIDIA's libraries be found in this environment's wheels."""
+def on_its_device(options: Options) -> Options:
+    """Makes a GPU ready for use. If the options name no particular one, the result names PyTorch's current GPU."""
+    if options.native().gpu is None:
+        return options
     _native.look_for_cuda([os.fsencode(folder) for folder in sys.path if folder and os.path.isabs(folder)])
+    if str(options.get("device") or "cuda") == "cuda" and (cuda := _pytorchs_cuda()):
+        return options.with_settings(device=f"cuda:{cuda.current_device()}")
+    return options
 
 
-def compiled(
-    model: _native.Model,
-    options: Options,
-    lender: bytes | None = None,
-    memory_limit: int | None = None,
-    shares_weights: bool = False,
-) -> _native.Engine:
-    """`lender` is a loaded library whose OpenMP threads the engine is to use.
-
-    An engine that `shares_weights` with others can neither be saved nor given new ones.
-    """
-    gpu = gpu_named(options.device or "cpu")
-    if gpu is not None:
-        find_cuda()
-    return _native.Engine.compile(
-        quantized(model, options), gpu, options.tf32, options.threads, memory_limit, lender, shares_weights
-    )
+def make_engine(model: _native.Model, options: Options, embedding: tuple[bytes, bool] | None = None) -> _native.Engine:
+    """For an engine that is one part of a PyTorch model, `embedding` has the arguments of `CompileOptions.embed`."""
+    options = on_its_device(options)
+    native = options.native()
+    if embedding:
+        native.embed(*embedding)
+    return _native.Engine.of(_native.compile(model, native, options.target_among(ENGINES)))
 
 
 def _pytorchs_cuda() -> Any:

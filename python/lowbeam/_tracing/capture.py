@@ -23,7 +23,7 @@ from lowbeam._tracing.threads import tracing_alone
 
 @dataclass(frozen=True)
 class Captured:
-    """An exported program, with what it does not record itself."""
+    """An exported program, with the facts about it that the program itself does not record."""
 
     program: ExportedProgram
     size_names: dict[str, str]
@@ -34,14 +34,16 @@ class Captured:
     """The module that was exported, from leaves to leaves. It writes to copies of its buffers."""
     eager_module: torch.nn.Module | None = None
     size_one_lines: list[str] = field(default_factory=list)
-    """Where the model treats size 1 apart, with other results than the program."""
+    """The lines at which the model treats size 1 specially, and so computes something else than the program."""
+    given_weights: dict[str, Any] = field(default_factory=dict)
+    """These replace the program's own weights."""
 
     def weights(self) -> dict[str, Any]:
-        return {**self.program.state_dict, **self.program.constants}
+        return {**self.program.state_dict, **self.program.constants, **self.given_weights}
 
     @property
     def record(self) -> dict[str, Any]:
-        """As a `.pt2` file holds it."""
+        """The program's JSON, as a `.pt2` file holds it."""
         with tracing_alone():  # serializing changes PyTorch's tables for a moment
             return self._record
 
@@ -61,7 +63,7 @@ class Captured:
         return CallingConvention(_native.calling_convention(json.dumps(self.record).encode(), self.signature))
 
     def imported(self, given: Sequence[Any] = ()) -> tuple[Captured, _native.Model]:
-        """The model, and the program that it was made from: this one, unless that had to be decomposed.
+        """Returns the program that was imported, which may be a decomposed form of this one, and the model.
 
         `given` is from `weight_sources`.
         """
@@ -72,7 +74,7 @@ class Captured:
             if program is None:
                 raise
             decomposed = replace(self, program=program)
-            with contextlib.suppress(Error):  # what is wrong is best said of the program as the user knows it
+            with contextlib.suppress(Error):  # the first error describes the program as the user knows it
                 return decomposed, decomposed._import(given)
             raise
 
@@ -97,7 +99,7 @@ def with_data(weights: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list[s
 
 
 def view_of(tensor: torch.Tensor, owner: object = None) -> _native.View:
-    """For reading only. Unlike DLPack it does not count as a write, and it keeps nothing alive but the owner."""
+    """A read-only view. Unlike DLPack it does not count as a write, and it keeps nothing alive but the owner."""
     dtype, gpu = str(tensor.dtype).removeprefix("torch."), tensor.device.index if tensor.is_cuda else None
     return _native.View(_torch_private.address_of(tensor), dtype, tensor.shape, tensor.stride(), gpu, owner)
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from torch.compiler import is_dynamo_compiling
 
-# Libraries whose Python state is no part of any model, so that snapshots leave it out.
-_UNTRACKED_PACKAGES = {"lowbeam", "mpmath", "numpy", "sympy", "torch"} | sys.stdlib_module_names
+# These are no part of any model. Snapshots leave out their Python state, and errors do not cite their lines.
+LIBRARY_PACKAGES = {"lowbeam", "mpmath", "numpy", "sympy", "torch"} | sys.stdlib_module_names
 _MODULE_BASE = "torch.nn.modules.module"
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 # These reach attributes without naming them.
@@ -30,7 +30,7 @@ class Code(NamedTuple):
 def is_tracked(module_name: object) -> bool:
     """Whether this Python module can hold model state. PyTorch's layers can, unlike the rest of PyTorch."""
     name = str(module_name)
-    return name.partition(".")[0] not in _UNTRACKED_PACKAGES or name.startswith(
+    return name.partition(".")[0] not in LIBRARY_PACKAGES or name.startswith(
         ("torch.nn.", "torch.ao.", "torch.distributions.")
     )
 

@@ -19,7 +19,7 @@ _NO_MAXIMUM = 2**62
 
 @dataclass(frozen=True)
 class Size:
-    """One that may vary."""
+    """A size that may vary."""
 
     name: str | None = None
     must_vary: bool = True
@@ -27,11 +27,11 @@ class Size:
     min: int | None = None
     max: int | None = None
     dim: Any = None
-    """PyTorch's `Dim`, if it is a multiple or an offset of another, or has one."""
+    """PyTorch's `Dim`, if it is a multiple or an offset of another, or another is derived from it."""
 
 
 Axes: TypeAlias = dict[int, Size]
-"""Those of one leaf of an example. A number counts as having axis 0."""
+"""The dynamic sizes of one leaf of an example. A number counts as having axis 0."""
 
 
 def shape_of(leaf: Any) -> tuple[Any, ...]:
@@ -65,7 +65,7 @@ def declared(example: Example, shapes: Any, allows_other_names: bool = False) ->
 
 
 def inferred(examples: Sequence[Example]) -> list[Axes]:
-    """Those that differ between the examples, for the leaves of the first."""
+    """The sizes that differ between the examples, for each leaf of the first."""
     first = examples[0]
     sizes: list[Axes] = [{} for _ in first.leaves]
     for number, other in enumerate(examples[1:], 2):

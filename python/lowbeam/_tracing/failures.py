@@ -6,16 +6,14 @@ import contextlib
 import linecache
 import logging
 import os
-import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from types import FrameType
 
 from lowbeam._native import Error
 from lowbeam._progress import logger
+from lowbeam._tracing.code import LIBRARY_PACKAGES
 
-# Frames of these packages are skipped in the search for the model's line.
-_LIBRARIES = {"lowbeam", "mpmath", "sympy", "torch"} | sys.stdlib_module_names
 _MAX_SUMMARY_LENGTH = 300
 
 # Each key lists fragments to look for in the type name or the message of PyTorch's exception.
@@ -55,7 +53,7 @@ def summary_of(error: BaseException) -> str:
 
 
 def is_model_code(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
+    return frame.f_globals.get("__name__", "").partition(".")[0] not in LIBRARY_PACKAGES
 
 
 def first_model_line(frames: Iterable[tuple[FrameType, int]]) -> str | None:

@@ -1,4 +1,4 @@
-"""What the public functions make of a live source: a module with examples, or an exported program."""
+"""Turns a module with example calls, or an exported program, into a `Captured` program."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ from torch.export import ExportedProgram
 
 from lowbeam import _torch_private
 from lowbeam._native import Error
+from lowbeam._spellings import DynamicAxes
 from lowbeam._tracing import brevitas, dynamic_shapes
 from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.decompositions import with_registered
 from lowbeam._tracing.example import Example
 from lowbeam._tracing.export import export, small_sizes
+from lowbeam._tracing.foreign_shapes import MadeInputs, from_dynamic_axes
 from lowbeam._tracing.recorder import ExportRecorder
 from lowbeam._tracing.threads import tracing_alone
 
@@ -43,14 +45,18 @@ def capture(
     calls = [((), call) if isinstance(call, Mapping) else (call, {}) for call in examples]
     if not calls or not isinstance(args, tuple | list) or args or kwargs:
         calls.insert(0, (args, kwargs or {}))
+    inputs = MadeInputs(source)
+    calls = inputs.substitute(calls)
     if hasattr(shapes, "dynamic_shapes"):  # PyTorch's ShapesCollection or AdditionalInputs
         try:
             shapes = shapes.dynamic_shapes(source, tuple(calls[0][0]), dict(calls[0][1]))
         except Exception as error:
             raise Error(f"dynamic_shapes does not fit the example: {error}") from error
     first, *others = (Example.of(source, *call) for call in calls)
-    pairs = zip(dynamic_shapes.inferred([first, *others]), dynamic_shapes.declared(first, shapes), strict=True)
-    sizes = [inferred | declared for inferred, declared in pairs]
+    is_by_name = isinstance(shapes, DynamicAxes)
+    declared = from_dynamic_axes(first, shapes) if is_by_name else dynamic_shapes.declared(first, shapes)
+    descriptions = zip(dynamic_shapes.inferred([first, *others]), inputs.axes_in(first), declared, strict=True)
+    sizes = [inferred | ranges | named for inferred, ranges, named in descriptions]
 
     alike = [first, *(_in_the_form_of(first, other) for other in others)]
     example = min(alike, key=lambda example: small_sizes(example, sizes))

@@ -3,7 +3,6 @@
 #include <memory>
 
 #include "engine/engine.h"
-#include "engine/targets.h"
 #include "ir/builder.h"
 
 namespace lowbeam::check {
@@ -30,10 +29,9 @@ Model with_plain_ports(Model model) {
 
 }  // namespace
 
-BackendUnderTest BackendUnderTest::engine(const Device& device, const Model& model) {
-  const std::string name = device.gpu ? "cuda" : "cpu";
-  const auto build = [device](const Model& part) -> Runner {
-    return [engine = std::make_shared<Engine>(part, device)](std::span<const Tensor> given) {
+BackendUnderTest BackendUnderTest::engine(const Compilation& compiled) {
+  const auto build = [options = compiled.options, target = compiled.target](const Model& part) -> Runner {
+    return [engine = std::make_shared<Engine>(Compilation{part, options, target})](std::span<const Tensor> given) {
       std::vector<Tensor> inputs(given.begin(), given.end());
       std::vector<Tensor> written;
       for (size_t i = 0; i < inputs.size(); ++i) {
@@ -44,19 +42,24 @@ BackendUnderTest BackendUnderTest::engine(const Device& device, const Model& mod
       return outputs;
     };
   };
-  return {name, passes::pipeline(target_named(name, model.graph)), build};
+  return {std::string(compiled.target->name), passes::pipeline(compiled.legal_set()), build};
 }
 
-BackendUnderTest BackendUnderTest::file(const std::string& target, const Model& model,
-                                        const std::function<Runner(const Model&)>& consume) {
-  const auto build = [consume](const Model& part) -> Runner {
-    return [run = consume(with_plain_ports(part))](std::span<const Tensor> given) {
+BackendUnderTest BackendUnderTest::file(const Compilation& compiled,
+                                        const std::function<Runner(const Compilation&)>& consume) {
+  const auto build = [consume, whole = compiled](const Model& part) -> Runner {
+    Compilation written{with_plain_ports(part), whole.options, whole.target};
+    if (part.calling_convention != whole.model.calling_convention) {  // it has other inputs and outputs
+      written.options.input_names.clear();
+      written.options.output_names.clear();
+    }
+    return [run = consume(written)](std::span<const Tensor> given) {
       std::vector<Tensor> inputs(given.begin(), given.end());
       for (Tensor& input : inputs) input = as_given("", input, {plain(input.dtype()), ir::type_of(input).shape});
       return run(inputs);
     };
   };
-  return {target, passes::pipeline(target_named(target, model.graph)), build};
+  return {std::string(compiled.target->name), passes::pipeline(compiled.legal_set()), build};
 }
 
 }  // namespace lowbeam::check

@@ -15,8 +15,8 @@
 namespace lowbeam::check {
 namespace {
 
-/// Two sound ways to compute something may be this much farther from the float64 answer than each other. In half
-/// precision, all round in the same places.
+/// The ratio by which the errors of two correct computations, measured against float64, may differ. It is smaller in
+/// half precision, where all of them round in the same places.
 double spread_for(double tolerance) { return tolerance > 1e-3 ? 4 : 32; }
 
 std::string summary_of(const Difference& difference) {
@@ -25,17 +25,20 @@ std::string summary_of(const Difference& difference) {
 
 }  // namespace
 
-Checker::Checker(const Model& model, Precision precision, BackendUnderTest backend, std::span<const Tensor> examples)
+Checker::Checker(Model imported, const Compilation& compiled, BackendUnderTest backend,
+                 std::span<const Tensor> examples)
     : report{backend.name, "the reference evaluator"},
-      given_(model),
-      precision_(std::move(precision)),
-      model_(model.with_precision(precision_.half, precision_.keep_float32)),
+      imported_(std::move(imported)),
+      options_(compiled.options),
+      model_(compiled.model),
       backend_(std::move(backend)),
       examples_(examples.begin(), examples.end()),
-      tolerance_(std::max(tolerance_of(model.graph), tolerance_of(model_.graph))),
+      tolerance_(std::max(tolerance_of(imported_.graph), tolerance_of(model_.graph))),
       run_(backend_.build(model_)) {
   if (std::ranges::count(model_.graph.nodes, DType::kF16, &ir::Value::dtype) != 0) {
-    run_wide_ = BackendUnderTest::engine({}, given_).build(given_.with_precision("", {"*"}));
+    const Compilation wide =
+        compile(imported_, {.keep_float32 = {"*"}, .quantize = options_.quantize}, target_named("cpu"));
+    run_wide_ = BackendUnderTest::engine(wide).build(wide.model);
   }
 }
 
@@ -85,8 +88,8 @@ std::optional<Difference> Checker::check(std::span<const Tensor> inputs, std::sp
   }
 
   const std::vector<Tensor> by_evaluator = evaluate(model_.graph, inputs, expected.size());
-  if (!precision_.keep_float32.empty() && compare(results, by_evaluator).error <= tolerance_ &&
-      find_overflow(given_, "", {}, inputs)) {
+  if (!options_.keep_float32.empty() && compare(results, by_evaluator).error <= tolerance_ &&
+      find_overflow(imported_, {}, inputs)) {
     add(inputs, "agrees", "with the reference evaluator; the reference keeps nothing in float32, and overflows");
     return std::nullopt;
   }
@@ -127,10 +130,10 @@ bool Checker::overflows(std::span<const Tensor> inputs, std::span<const Tensor> 
   const double distance = std::max(compare(results, wide).error, compare(expected, wide).error);
   if (distance <= tolerance_ && std::ranges::none_of(results, has_infinity_or_nan)) return false;
   const bool is_known = !report.findings.empty() && report.findings[0].stage == "overflow";
-  const std::vector<std::string>& kept =
-      is_known && !report.findings[0].keep_float32.empty() ? report.findings[0].keep_float32 : precision_.keep_float32;
-  const std::optional<Finding> finding = find_overflow(given_, precision_.half, kept, inputs);
-  if (!finding && !(is_known && find_overflow(given_, precision_.half, precision_.keep_float32, inputs))) return false;
+  CompileOptions with_remedy = options_;
+  if (is_known && !report.findings[0].keep_float32.empty()) with_remedy.keep_float32 = report.findings[0].keep_float32;
+  const std::optional<Finding> finding = find_overflow(imported_, with_remedy, inputs);
+  if (!finding && !(is_known && find_overflow(imported_, options_, inputs))) return false;
   add(inputs, "differs", "float16 overflows");
   if (is_known && finding) {  // the remedy must serve every size
     report.findings[0].keep_float32 = finding->keep_float32;

@@ -12,29 +12,26 @@
 
 namespace lowbeam::check {
 
-struct Precision {
-  std::string half;
-  std::vector<std::string> keep_float32;
-};
-
-/// Holds a backend against a reference, one call at a time, and keeps the report. Only the first fault is tracked down.
+/// Compares a backend with a reference, one call at a time, and keeps the report. Only the first fault is located.
 class Checker {
  public:
-  /// Compiles the model, with that precision. Throws if it cannot, or if there are no examples.
-  Checker(const Model& model, Precision precision, BackendUnderTest backend, std::span<const Tensor> examples);
+  /// Builds the backend, and throws if that fails. `compiled` is made from `imported`, which the checker compiles again
+  /// with other modules in float32 to find a cure for an overflow.
+  Checker(Model imported, const Compilation& compiled, BackendUnderTest backend, std::span<const Tensor> examples);
 
-  /// For each call that is worth making, all of the graph's inputs.
+  /// The inputs of each call that is worth making.
   std::vector<std::vector<Tensor>> calls(Budget budget) const;
 
-  /// With the reference evaluator as the reference.
+  /// Checks one call against the reference evaluator.
   void check(std::span<const Tensor> inputs);
 
-  /// With another reference, who gives the first outputs. If the evaluator sides with the backend, the fault lies
-  /// before the graph, and so this gives their difference from the reference, and leaves the finding to the caller.
+  /// Checks one call against the first outputs of another reference, such as PyTorch. If the evaluator agrees with the
+  /// backend, the fault is in the export or the import. Then this returns the difference, and the caller locates it.
   std::optional<Difference> check(std::span<const Tensor> inputs, std::span<const Tensor> expected);
 
+  /// Records a trial.
   void add(std::span<const Tensor> inputs, std::string outcome, std::string detail);
-  /// Unless there is one already. It gets the sizes of the last trial.
+  /// Records a finding, with the sizes of the last trial, unless there is one already.
   void add(Finding finding);
 
   double tolerance() const { return tolerance_; }
@@ -46,14 +43,14 @@ class Checker {
   std::vector<Tensor> evaluate(const ir::Graph& graph, std::span<const Tensor> inputs, size_t count) const;
   void blame_backend(std::span<const Tensor> inputs, const Difference& difference);
 
-  Model given_;
-  Precision precision_;
+  Model imported_;
+  CompileOptions options_;
   Model model_;
   BackendUnderTest backend_;
   std::vector<Tensor> examples_;
   double tolerance_;
   Runner run_;
-  /// For a model with float16 in it, all of it in float32.
+  /// For a model that uses float16: the same model, computed in float32 throughout.
   Runner run_wide_;
 };
 

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "model/compile.h"
 #include "passes/quantize/precision.h"
 #include "reference/evaluate.h"
 #include "tools/check/elements.h"
@@ -18,7 +19,7 @@ using ir::Value;
 
 constexpr double kLargestFloat16 = 65504;
 
-/// What the two runs, as it is and in float64, have shown of one operation.
+/// What two runs, one as compiled and one in float64, have shown about an operation.
 struct Signs {
   /// It holds a mask's "lowest number". Adding to that overflows, and is meant to.
   bool is_mask = false;
@@ -60,7 +61,8 @@ ir::PerValue<Signs> signs_of(const Listing& listing, const Model& model, std::sp
 
 struct Survey {
   std::optional<Finding> first;
-  /// Those of the first, and of each operation that makes or reads a number that is too large for float16.
+  /// The modules of the first finding, and of each operation that makes or reads a number that is too large for
+  /// float16.
   std::vector<std::string> modules;
 };
 
@@ -79,7 +81,7 @@ Survey survey(const Model& model, std::span<const Tensor> inputs) {
         Finding{"overflow", node.origin(), "", fmt::format("it gives {} where float64 gives {:.6g}", got, truth)};
     found.modules.push_back(node.origin().module);
     if (!std::isnan(got)) continue;
-    // What went before may have been rounded to 0.
+    // A NaN may come from operands that underflowed to 0.
     for (const Value operand : operands) found.modules.push_back(operand.origin().module);
   }
   return found;
@@ -87,9 +89,10 @@ Survey survey(const Model& model, std::span<const Tensor> inputs) {
 
 }  // namespace
 
-std::optional<Finding> find_overflow(const Model& model, std::string_view precision, std::vector<std::string> kept,
-                                     std::span<const Tensor> inputs) {
-  Survey found = survey(model.with_precision(precision, kept), inputs);
+std::optional<Finding> find_overflow(const Model& imported, CompileOptions options, std::span<const Tensor> inputs) {
+  std::vector<std::string>& kept = options.keep_float32;
+  const auto survey_compiled = [&] { return survey(compile(imported, options, target_named("cpu")).model, inputs); };
+  Survey found = survey_compiled();
   std::optional<Finding> finding = found.first;
   while (found.first) {
     const size_t before = kept.size();
@@ -102,7 +105,7 @@ std::optional<Finding> find_overflow(const Model& model, std::string_view precis
           "no module in float32 cures it, as the result itself is too large; use bfloat16 or float32";
       return finding;
     }
-    found = survey(model.with_precision(precision, kept), inputs);
+    found = survey_compiled();
   }
   if (finding) {
     finding->keep_float32 = kept;

@@ -12,7 +12,7 @@ namespace lowbeam::check {
 struct Finding {
   /// "export", "import", "pass NAME", the target's name, or "overflow".
   std::string stage;
-  /// Of the first operator that diverges.
+  /// The origin of the first operator that diverges.
   ir::Origin origin;
   /// Such as "batch = 1".
   std::string sizes;
@@ -37,7 +37,7 @@ struct Trial {
 
 struct Report {
   std::string target;
-  /// What the target was held against.
+  /// What the target was compared with.
   std::string reference;
   std::vector<Trial> trials{};
   std::vector<Finding> findings{};

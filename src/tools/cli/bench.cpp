@@ -70,12 +70,13 @@ void print_profile(std::vector<KernelTiming> kernels) {
 
 void bench(const Arguments& arguments) {
   const Clock::time_point start = Clock::now();
-  const Model model = given_model(arguments);
+  const Compilation compiled = compiled_model(arguments, choose_target(arguments.options, kAnyEngine));
+  const Model& model = compiled.model;
   OutputFiles files(model.files);
   OutputFile* trace = arguments.trace.empty() ? nullptr : &files.add(arguments.trace);
   OutputFile* page = arguments.html.empty() ? nullptr : &files.add(arguments.html);
   const std::vector<Tensor> inputs = resized_inputs(model, arguments);
-  Engine engine = with_progress("compiling", [&] { return Engine(model, arguments.device); });
+  Engine engine = with_progress("compiling", [&] { return Engine(compiled); });
   const double loading = seconds_since(start);
 
   double flops = 0;
@@ -90,7 +91,7 @@ void bench(const Arguments& arguments) {
   }
   fmt::print("{}", format_table("Inputs", rows, "<<"));
   fmt::print("Compiled in {} ms for {}{}\n", milliseconds(loading), engine.processor(),
-             engine.device().gpu ? "" : ", with " + counted(engine.threads(), "thread"));
+             engine.gpu() ? "" : ", with " + counted(engine.threads(), "thread"));
   fmt::print("Latency: median {} ms, best {} ms, worst {} ms in {} calls{}\n", milliseconds(median),
              milliseconds(times.front()), milliseconds(times.back()), times.size(),
              flops == 0 ? "" : fmt::format("; {} GFLOP/s", rate(flops, median)));
@@ -100,8 +101,7 @@ void bench(const Arguments& arguments) {
   if (arguments.profiles) print_profile(profile);
   if (trace != nullptr) trace->write(inspect::trace_of(profile));
   if (page != nullptr) {
-    page->write(
-        inspect::Inspection::of(model, engine.device().gpu ? "cuda" : "cpu").html(name_of_model(arguments), profile));
+    page->write(inspect::Inspection::of(compiled).html(name_of_model(arguments), profile));
   }
   files.commit();
 }

@@ -10,15 +10,13 @@
 namespace lowbeam::cli {
 
 void check_model(const Arguments& arguments) {
-  Arguments as_exported = arguments;  // the checker sets the precision itself, to try others
-  as_exported.precision.clear();
-  as_exported.keep_float32.clear();
-  const Model model = given_model(as_exported);
+  const Target& target = choose_target(arguments.options, kAnyEngine);
+  const Model model = imported_model(arguments, given_weights(arguments));
   model.files.refuse_as_output(arguments.reproducer);
   const std::vector<Tensor> examples = given_inputs(model, arguments);
   const check::Report report = with_progress("checking", [&] {
-    check::Checker checker(model, {arguments.precision, arguments.keep_float32},
-                           check::BackendUnderTest::engine(arguments.device, model), examples);
+    const Compilation compiled = compile(model, arguments.options, target);
+    check::Checker checker(model, compiled, check::BackendUnderTest::engine(compiled), examples);
     for (const std::vector<Tensor>& inputs :
          checker.calls({.flops = static_cast<int64_t>(arguments.gigaflops * 1e9)})) {
       checker.check(inputs);

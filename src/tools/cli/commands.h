@@ -6,25 +6,17 @@
 #include <string>
 #include <vector>
 
-#include "engine/export.h"
-#include "model/device.h"
+#include "model/options.h"
 
 namespace lowbeam::cli {
 
 struct Arguments {
   std::string model;
-  std::vector<std::string> weights;
-  bool has_partial_weights = false;
-  std::string precision;
-  std::vector<std::string> keep_float32;
-  std::string quantize;
+  CompileOptions options;
   std::string inputs;
   std::string output;
-  Device device;
+  bool names_outputs = false;
 
-  ExportOptions exporting;
-
-  std::string target = "cpu";
   bool shows_json = false;
   std::string html;
   bool shows_ir = false;
@@ -42,7 +34,7 @@ struct Arguments {
   double gigaflops = 4;
 };
 
-void compile(const Arguments& arguments);
+void compile_model(const Arguments& arguments);
 void precompile(const Arguments& arguments);
 void run(const Arguments& arguments);
 void inspect_model(const Arguments& arguments);

@@ -16,7 +16,7 @@
 namespace lowbeam::cli {
 namespace {
 
-/// They wait until the inputs are known to fit, so that a refusal stays one line.
+/// Notes are printed only once the inputs are known to fit, so that a refusal stays one line.
 using Notes = std::vector<std::string>;
 
 bool has_inputs(const Model& model, const Arguments& arguments) {
@@ -137,18 +137,19 @@ sym::Bindings chosen_sizes(const Model& model, const Arguments& arguments, const
 
 GivenWeights given_weights(const Arguments& arguments) {
   const Progress progress("reading the weights");
-  GivenWeights weights;
-  for (const std::string& path : arguments.weights) weights.add_checkpoint(path, arguments.has_partial_weights);
+  GivenWeights weights = GivenWeights::from(arguments.options);
   weights.files.protect(arguments.model);
   weights.files.protect(arguments.inputs);
   return weights;
 }
 
-Model given_model(const Arguments& arguments, const GivenWeights& weights) {
-  const Progress progress("reading the model");
-  const Model model = Model::load(arguments.model, weights, arguments.device.threads)
-                          .with_precision(arguments.precision, arguments.keep_float32);
-  return arguments.quantize.empty() ? model : model.quantized(arguments.quantize, arguments.device.threads);
+Model imported_model(const Arguments& arguments, const GivenWeights& weights) {
+  return with_progress("reading the model", [&] { return Model::load(arguments.model, weights, arguments.options); });
+}
+
+Compilation compiled_model(const Arguments& arguments, const Target& target) {
+  const Model model = imported_model(arguments, given_weights(arguments));
+  return with_progress("applying the options", [&] { return compile(model, arguments.options, target); });
 }
 
 std::vector<Tensor> given_inputs(const Model& model, const Arguments& arguments) {

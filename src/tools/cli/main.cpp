@@ -1,12 +1,16 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <charconv>
 #include <cstdio>
 #include <new>
+#include <optional>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "formats/tensor_file.h"
+#include "model/targets.h"
 #include "tools/cli/commands.h"
 
 namespace lowbeam::cli {
@@ -26,117 +30,87 @@ void add_size(Arguments& arguments, const std::string& assignment) {
   arguments.sizes[assignment.substr(0, equals)] = value;
 }
 
-void set_device(Arguments& arguments, const std::string& name) {
-  try {
-    arguments.device.gpu = gpu_named(name);
-  } catch (const Error& error) {
-    throw CLI::ValidationError("--device", error.what());
+/// Adds a flag for each row of the table of options that has a meaning for one of these kinds of target.
+void add_compile_options(CLI::App& command, CompileOptions& options, unsigned kinds) {
+  for (const Option& option : option_table()) {
+    if ((option.targets & kinds) == 0) continue;
+    std::string flag = fmt::format("--{}", option.name);
+    std::ranges::replace(flag, '_', '-');
+    const auto set = [&options, &option, flag](const std::vector<std::string>& values) {
+      try {
+        for (const std::string& value : values) options.set(option.name, value);
+      } catch (const Error& error) {
+        throw CLI::ValidationError(flag, error.what());
+      }
+    };
+    const std::string help(option.help);
+    CLI::Option* added =
+        option.type == Option::Type::kFlag
+            ? command.add_flag_callback(
+                  flag, [set] { set({"true"}); }, help)
+            : command.add_option_function<std::vector<std::string>>(flag, set, help)->allow_extra_args(false);
+    if (option.type == Option::Type::kNames) added->delimiter(',');
+    added->group("Options of the compilation");
   }
 }
 
-void add_memory_limit(CLI::App& command, Arguments& arguments) {
-  const auto set = [&arguments](const std::string& text) {
-    try {
-      arguments.device.memory_limit = bytes_named(text);
-    } catch (const Error& error) {
-      throw CLI::ValidationError("--memory-limit", error.what());
-    }
-  };
-  command.add_option_function<std::string>("--memory-limit", set,
-                                           "Such as 4GB. Weights stay in their files, and are packed as they are used");
-}
-
-void add_export_options(CLI::App& command, ExportOptions& options) {
-  const auto add_list = [&](const char* name, std::vector<std::string>& list, const char* description) {
-    command.add_option(name, list, description)->delimiter(',')->allow_extra_args(false);
-  };
-  add_list("--decompose", options.decompose,
-           "Composites to write out: attention,gelu,layer_norm,linear,rms_norm,softmax");
-  command.add_option("--opset", options.opset, "ONNX: from 18 to 23 (default: 20, or 21 for quantized groups)");
-  command.add_option("--runtime", options.runtime, "ONNX: onnxruntime (default) or tensorrt");
-  add_list("--input-names", options.input_names, "ONNX: new names for the inputs");
-  add_list("--output-names", options.output_names, "ONNX: new names for the outputs");
-  command.add_flag("--external-data", options.external_data, "ONNX: put the weights in OUTPUT.data even below 2 GB");
-  command.add_option("--parameters", options.parameters, "MLIR: a .safetensors file for the weights, for IREE");
-}
-
 void describe_commands(CLI::App& app, Arguments& arguments) {
-  const auto command = [&](const char* name, const char* description, void (*action)(const Arguments&)) {
+  const auto command = [&](const char* name, const char* description, void (*action)(const Arguments&),
+                           unsigned kinds) {
     CLI::App* subcommand = app.add_subcommand(name, description);
     subcommand->add_option("model", arguments.model, "A .pt2 file or an engine file")->required();
-    subcommand
-        ->add_option("--weights", arguments.weights,
-                     "Weights in place of the model's own: a checkpoint, an index of shards, or their folder")
-        ->allow_extra_args(false);
-    subcommand->add_flag("--partial-weights", arguments.has_partial_weights,
-                         "Keep the model's own values for the weights that --weights lacks");
-    subcommand
-        ->add_option("--quantize", arguments.quantize, "Quantize the large float weights, and for int8 their inputs")
-        ->check(CLI::IsMember({"int8", "int8-weights", "int4-weights"}));
-    subcommand->add_option("--precision", arguments.precision, "Narrow a float32 model")
-        ->check(CLI::IsMember({"float16", "bfloat16"}));
-    subcommand
-        ->add_option("--keep-float32", arguments.keep_float32, "Modules to compute in float32, such as 'layers.*.mlp'")
-        ->delimiter(',')
-        ->allow_extra_args(false);
+    add_compile_options(*subcommand, arguments.options, kinds);
     subcommand->callback([&arguments, action] { action(arguments); });
     return subcommand;
   };
-  const auto add_call_options = [&](CLI::App* subcommand) {
+  const auto add_inputs = [&](CLI::App* subcommand) {
     subcommand->add_option("--inputs", arguments.inputs,
                            "An .npy, .npz or .safetensors file (default: the model's example, or made-up values)");
-    subcommand
-        ->add_option_function<int>(
-            "--threads", [&](int threads) { arguments.device.threads = threads; },
-            "Default: one for each usable processor")
-        ->check(CLI::Range(1, 1024));
-    subcommand->add_option_function<std::string>(
-        "--device", [&](const std::string& name) { set_device(arguments, name); }, "cpu (default), cuda or cuda:N");
-    subcommand->add_flag("--tf32", arguments.device.allows_tf32, "On a GPU, let float32 products round to TF32");
-    add_memory_limit(*subcommand, arguments);
   };
 
-  CLI::App* compiling = command("compile", "Write an engine file, ONNX or MLIR", compile);
+  CLI::App* compiling = command("compile", "Write an engine file, ONNX or MLIR", compile_model, kAnyFile);
   compiling->add_option("-o,--output", arguments.output, "A .lbe, .onnx or .mlir file")
       ->required()
-      ->check([](const std::string& path) {
-        return is_export_name(path) ? "" : "the name must end in .lbe, .onnx or .mlir";
+      ->check([](const std::string& path) -> std::string {
+        try {
+          choose_target_for_file({}, path);
+          return "";
+        } catch (const Error& error) {
+          return error.what();
+        }
       });
-  add_export_options(*compiling, arguments.exporting);
-  add_memory_limit(*compiling, arguments);
-  compiling->add_flag("--keep-example", arguments.exporting.keeps_example,
-                      "Engine file: store the example's values, and not only its shapes");
 
-  command("precompile", "Put a model's CUDA kernels into the cache, without a GPU", precompile)
-      ->add_option("--sm", arguments.architectures, "The GPUs' architectures, such as 80,90")
+  CLI::App* precompiling =
+      command("precompile", "Put a model's CUDA kernels into the cache, without a GPU", precompile, kCudaEngine);
+  precompiling->add_option("--sm", arguments.architectures, "The GPUs' architectures, such as 80,90")
       ->required()
       ->delimiter(',')
       ->allow_extra_args(false);
 
-  CLI::App* running = command("run", "Run a model once", run);
-  add_call_options(running);
+  CLI::App* running = command("run", "Run a model once", run, kAnyEngine);
+  add_inputs(running);
   running
       ->add_option("-o,--output", arguments.output,
                    "An .npz or .safetensors file for the outputs (default: print their first values)")
       ->check([](const std::string& path) {
         return formats::is_tensor_file_name(path) ? "" : "the name must end in .npz or .safetensors";
       });
+  running->add_flag("--named-outputs", arguments.names_outputs,
+                    "Give the outputs the model's names, such as logits, in place of output_0 and so on");
 
   CLI::App* inspecting =
-      command("inspect", "Show a model's obstacles, inputs, sizes, costs and weights", inspect_model);
-  inspecting->add_option("--target", arguments.target, "Whose obstacles to look for (default: cpu)")
-      ->check(CLI::IsMember({"cpu", "cuda", "onnx", "tensorrt", "linalg"}));
+      command("inspect", "Show a model's obstacles, inputs, sizes, costs and weights", inspect_model, kAnyTarget);
   inspecting->add_flag("--json", arguments.shows_json, "Print JSON");
   inspecting->add_option("--html", arguments.html, "Also write a page that shows the model");
   CLI::Option* ir = inspecting->add_flag("--ir", arguments.shows_ir, "Print the graph instead");
   inspecting->add_flag("--optimized", arguments.is_optimized, "With --ir: the graph after the passes")->needs(ir);
   CLI::Option* cuda =
       inspecting->add_flag("--cuda", arguments.shows_cuda, "Print the CUDA engine's steps and kernels instead")
-          ->excludes(ir);
-  for (const char* name : {"--target", "--json", "--html"}) inspecting->get_option(name)->excludes(ir, cuda);
+          ->excludes(ir, inspecting->get_option("--target"));
+  for (const char* name : {"--json", "--html"}) inspecting->get_option(name)->excludes(ir, cuda);
 
-  CLI::App* timing = command("bench", "Measure a model's latency", bench);
-  add_call_options(timing);
+  CLI::App* timing = command("bench", "Measure a model's latency", bench, kAnyEngine);
+  add_inputs(timing);
   const auto add_sizes = [&](const std::vector<std::string>& assignments) {
     for (const std::string& assignment : assignments) add_size(arguments, assignment);
   };
@@ -151,15 +125,35 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
   timing->add_option("--html", arguments.html, "Write the page that inspect does, with the times");
   timing->add_option("--trace", arguments.trace, "Write the times as a trace for Perfetto");
 
-  CLI::App* checking = command("check", "Hold an engine against the reference evaluator, at many sizes", check_model);
-  add_call_options(checking);
-  // The checker sets the precision last, and every other command sets it before it quantizes.
-  checking->get_option("--quantize")->excludes("--precision", "--keep-float32");
+  CLI::App* checking =
+      command("check", "Compare an engine with the reference evaluator, at many sizes", check_model, kAnyEngine);
+  add_inputs(checking);
   checking->add_option("--reproducer", arguments.reproducer, "An engine file for a few operations that show a fault");
   checking
       ->add_option("--gflop", arguments.gigaflops,
                    "The most arithmetic for one call, beside the example's (default: 4)")
       ->check(CLI::Range(0.0, 1e6));
+}
+
+/// If the parser was left with a subcommand or a flag that it does not know, says so and suggests the nearest one.
+std::optional<std::string> misspelling_in(const CLI::App& app) {
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  std::vector<std::string> known;
+  if (chosen.empty()) {
+    for (const CLI::App* subcommand : app.get_subcommands({})) known.push_back(subcommand->get_name());
+  } else {
+    for (const CLI::Option* option : chosen[0]->get_options()) {
+      if (!option->get_lnames().empty()) known.push_back("--" + option->get_lnames()[0]);
+    }
+  }
+  for (const std::string& argument : app.remaining(/*recurse=*/true)) {
+    if (argument.starts_with("--") == chosen.empty()) continue;
+    const std::string word = argument.substr(0, argument.find('='));
+    return fmt::format("{} {}; did you mean {}?",
+                       chosen.empty() ? "there is no subcommand" : chosen[0]->get_name() + " has no flag",
+                       in_quotes(word), in_quotes(nearest_word(word, known)));
+  }
+  return std::nullopt;
 }
 
 int run_command_line(int argc, char** argv) {
@@ -171,7 +165,10 @@ int run_command_line(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kWrongUsage;
+    const std::optional<std::string> misspelling = error.get_exit_code() == 0 ? std::nullopt : misspelling_in(app);
+    if (!misspelling) return app.exit(error) == 0 ? 0 : kWrongUsage;
+    fmt::print(stderr, "lowbeam: {}\n", *misspelling);
+    return kWrongUsage;
   }
   if (std::fflush(stdout) != 0) fail("cannot write to standard output");
   return 0;

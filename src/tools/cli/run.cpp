@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "engine/engine.h"
 #include "formats/tensor_file.h"
 #include "tools/cli/commands.h"
@@ -23,17 +24,18 @@ std::string first_values(const Tensor& tensor) {
 }  // namespace
 
 void run(const Arguments& arguments) {
-  const Model model = given_model(arguments);
+  const Compilation compiled = compiled_model(arguments, choose_target(arguments.options, kAnyEngine));
+  const Model& model = compiled.model;
   OutputFiles files(model.files);
   OutputFile* file = arguments.output.empty() ? nullptr : &files.add(arguments.output);
   const std::vector<Tensor> inputs = given_inputs(model, arguments);
 
-  Engine engine = with_progress("compiling", [&] { return Engine(model, arguments.device); });
+  Engine engine = with_progress("compiling", [&] { return Engine(compiled); });
   std::vector<Tensor> results = with_progress("running", [&] { return engine.run(inputs); });
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (model.graph.inputs[i].as<ir::Input>()->written) results.push_back(inputs[i]);
   }
-  const std::vector<std::string> names = ir::output_names(model.graph);
+  const std::vector<std::string> names = arguments.names_outputs ? model.output_names() : ir::output_names(model.graph);
   const std::vector<bool> is_complex = model.complex_outputs();
   std::vector<NamedTensor> outputs;
   outputs.reserve(results.size());
@@ -44,7 +46,7 @@ void run(const Arguments& arguments) {
     return;
   }
   for (const NamedTensor& output : outputs) {
-    fmt::print("{}: {}{}\n", output.name, output.tensor.type_str(), first_values(output.tensor));
+    fmt::print("{}: {}{}\n", printable(output.name), output.tensor.type_str(), first_values(output.tensor));
   }
 }
 

@@ -3,14 +3,13 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "engine/targets.h"
 #include "passes/pipeline.h"
 #include "passes/quantize/dequantized.h"
 
 namespace lowbeam::inspect {
 namespace {
 
-void lower(Inspection& inspection, const ir::Graph& graph) {
+void add_graph(Inspection& inspection, const ir::Graph& graph, const passes::Target& legal_set) {
   inspection.graph = graph;
   inspection.contract = Contract::of(graph);
   const ir::PerValue<int> uses = ir::count_uses(graph);
@@ -23,7 +22,7 @@ void lower(Inspection& inspection, const ir::Graph& graph) {
   std::ranges::stable_sort(inspection.weights, std::greater(),
                            [](const ir::Weight& weight) { return weight.type.size_in_bytes().constant_term(); });
   try {
-    inspection.optimized = passes::optimize(graph, target_named(inspection.target, graph));
+    inspection.optimized = passes::optimize(graph, legal_set);
   } catch (const ir::Obstructed& error) {
     inspection.obstacles.insert(inspection.obstacles.end(), error.obstacles.begin(), error.obstacles.end());
   }
@@ -31,18 +30,25 @@ void lower(Inspection& inspection, const ir::Graph& graph) {
 
 }  // namespace
 
-Inspection Inspection::of(const Model& model, std::string_view target) {
-  Inspection inspection{.target = std::string(target), .outputs = model.graph.outputs};
-  lower(inspection, model.graph);
+Inspection Inspection::of(const Compilation& compiled) {
+  const Model& model = compiled.model;
+  Inspection inspection{.target = std::string(compiled.target->name)};
+  add_graph(inspection, model.graph, compiled.legal_set());
+  const std::vector<std::string> names = model.output_names();
+  for (size_t i = 0; i < names.size(); ++i) inspection.outputs.push_back({names[i], model.graph.outputs[i].type()});
   inspection.costs = Costs::of(model.graph);
-  if (target == "cpu" && passes::has_bytes(model.graph)) inspection.layers = layers_on_cpu(model);
+  if ((compiled.target->kind & (kCpuEngine | kEngineFile)) == 0) return inspection;
+
+  if (passes::has_bytes(model.graph)) inspection.layers = layers_on_cpu(model);
+  if (compiled.options.memory_limit && inspection.obstacles.empty()) require_room_for_weights(compiled);
   return inspection;
 }
 
-Inspection Inspection::of(const ir::Obstructed& failed_import, std::string_view target) {
-  Inspection inspection{std::string(target), failed_import.obstacles};
+Inspection Inspection::of(const ir::Obstructed& failed_import, const CompileOptions& options) {
+  const Target& target = choose_target(options);
+  Inspection inspection{std::string(target.name), failed_import.obstacles};
   if (const auto& remains = failed_import.remains) {
-    lower(inspection, remains->graph);
+    add_graph(inspection, remains->graph, target.legal_set(remains->graph, options));
     inspection.inputs.resize(std::min(inspection.inputs.size(), remains->true_inputs));
     inspection.optimized.reset();
   }

@@ -24,14 +24,19 @@ struct Inspection {
     bool is_unused;
   };
 
+  struct Output {
+    std::string name;
+    ir::Type type;
+  };
+
   std::string target;
   std::vector<ir::Obstacle> obstacles{};
 
-  /// As imported; with obstacles, as far as it could be, if at all.
+  /// The graph before the passes. If the import met obstacles, it is the part that could be imported, if any.
   std::optional<ir::Graph> graph{};
   std::vector<Input> inputs{};
   /// Empty if the import met obstacles, as are the costs.
-  std::vector<ir::Value> outputs{};
+  std::vector<Output> outputs{};
   Contract contract{};
   std::optional<Costs> costs{};
   std::optional<ir::Graph> optimized{};
@@ -39,9 +44,8 @@ struct Inspection {
   /// The largest first.
   std::vector<ir::Weight> weights{};
 
-  /// `target` is as for `target_named`.
-  static Inspection of(const Model& model, std::string_view target);
-  static Inspection of(const ir::Obstructed& failed_import, std::string_view target);
+  static Inspection of(const Compilation& compiled);
+  static Inspection of(const ir::Obstructed& failed_import, const CompileOptions& options);
 
   /// "max(a, b)" if there are several.
   std::string peak_bytes() const;

@@ -63,10 +63,8 @@ std::string for_script_element(std::string_view json) {
 }  // namespace
 
 std::string Inspection::html(std::string_view title, std::span<const KernelTiming> profile) const {
-  const bool has_plan = graph && optimized && target == "cpu";
-  const std::vector<KernelTiming> kernels = !profile.empty() ? std::vector(profile.begin(), profile.end())
-                                            : has_plan       ? kernels_on_cpu(*optimized)
-                                                             : std::vector<KernelTiming>();
+  std::vector<KernelTiming> kernels(profile.begin(), profile.end());
+  if (kernels.empty() && optimized && target == "cpu") kernels = kernels_on_cpu(graph.value());
   const JsonText data = JsonText::object()
                             .set("title", title)
                             .set("summary", json())

@@ -44,10 +44,12 @@ std::string signature_tables(const Inspection& inspection) {
     sizes.push_back({fmt::format("needs {}, for {}", sym::in_words(condition), origin.str())});
   }
   Table outputs;
-  for (const ir::Value output : inspection.outputs)
-    outputs.push_back({fmt::format("output_{}", outputs.size()), output.type().str()});
+  for (const auto& [name, type] : inspection.outputs) {
+    const std::string numbered = fmt::format("output_{}", outputs.size());
+    outputs.push_back({numbered, type.str(), name == numbered ? "" : name});
+  }
   return format_table("Inputs", inputs, "<<<") + format_table("Sizes", sizes, "<") +
-         format_table("Outputs", outputs, "<<");
+         format_table("Outputs", outputs, "<<<");
 }
 
 std::string operators_table(const ir::Graph& imported, const ir::Graph& optimized) {

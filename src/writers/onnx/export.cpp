@@ -41,9 +41,6 @@ int default_opset(const ir::Graph& imported) {
 
 std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights, OutputFiles& files,
                                      const std::string& path, const Options& options) {
-  if (options.opset < Options::kOldestOpset || options.opset > Options::kNewestOpset) {
-    fail("the opset must be from {} to {}, not {}", Options::kOldestOpset, Options::kNewestOpset, options.opset);
-  }
   const writers::Program program(imported, weights, target(options));
   const ir::Graph& source = program.graph();
   const std::vector<std::string> inputs = with_given_names(input_names(source), options.input_names, "input");

@@ -56,14 +56,14 @@ ir::Weights random_weights(Random& random, const Graph& graph) {
 
 ::testing::AssertionResult engine_agrees(const Graph& graph, const std::vector<Extents>& sizes, double tolerance,
                                          int threads) {
-  return engine_agrees(graph, sizes, tolerance, Device{.threads = threads});
+  return engine_agrees(graph, sizes, tolerance, CompileOptions{.threads = threads});
 }
 
 ::testing::AssertionResult engine_agrees(const Graph& graph, const std::vector<Extents>& sizes, double tolerance,
-                                         const Device& device) {
+                                         const CompileOptions& options) {
   Random random(1);
   const Model model{graph, random_weights(random, graph), "", {}};
-  Engine engine(model, device);
+  Engine engine(model, options);
   for (const Extents& call : sizes) {
     const std::vector<Tensor> inputs = random_inputs(random, graph, call);
     auto result = are_close(engine.run(inputs), reference::evaluate(graph, inputs, model.weights), tolerance);

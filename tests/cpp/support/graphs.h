@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ir/builder.h"
-#include "model/device.h"
+#include "model/options.h"
 #include "support/tensors.h"
 
 namespace lowbeam::testing {
@@ -40,7 +40,7 @@ ir::Weights random_weights(Random& random, const Graph& graph);
 
 /// Whether an engine gives what the reference evaluator does, at each of these sizes.
 ::testing::AssertionResult engine_agrees(const Graph& graph, const std::vector<Extents>& sizes, double tolerance,
-                                         const Device& device);
+                                         const CompileOptions& options);
 ::testing::AssertionResult engine_agrees(const Graph& graph, const std::vector<Extents>& sizes, double tolerance,
                                          int threads = 2);
 

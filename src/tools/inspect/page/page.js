@@ -208,7 +208,7 @@ function overview() {
     ...section("Obstacles", summary.obstacles, obstacleEntry),
     ...section("Inputs", summary.inputs, input => entry(input.name + (input.unused ? " (unused)" : ""), typeOf(input))),
     ...section("Sizes", [...summary.sizes, ...summary.relations], size => entry(size.condition ?? `${size.name}: ${size.words}`)),
-    ...section("Outputs", summary.outputs, output => entry(typeOf(output))),
+    ...section("Outputs", summary.outputs, output => entry(`${output.name}: ${typeOf(output)}`)),
     ...section("Each call", costs, cost => entry(...cost)),
   ];
 }

@@ -1,0 +1,68 @@
+#include "model/compile.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "passes/pipeline.h"
+#include "passes/quantize/precision.h"
+#include "passes/quantize/quantize.h"
+
+namespace lowbeam {
+namespace {
+
+void require_named_modules(const ir::Graph& graph, const std::vector<std::string>& patterns) {
+  for (const std::string& pattern : patterns) {
+    const auto is_named = [&](ir::Value node) { return passes::is_within(node.origin().module, pattern); };
+    if (std::ranges::any_of(graph.nodes, is_named)) continue;
+    const auto example =
+        std::ranges::find_if(graph.nodes, [](ir::Value node) { return !node.origin().module.empty(); });
+    fail("keep_float32 has {}, which names no module that computes anything; {}", in_quotes(pattern),
+         example == graph.nodes.end() ? "'*' names the whole model"
+                                      : "one that does is " + in_quotes(example->origin().module));
+  }
+}
+
+void apply_precision(Model& model, const CompileOptions& options) {
+  if (options.precision.empty() && options.keep_float32.empty()) return;
+  if (!options.embedding.is_part) require_named_modules(model.graph, options.keep_float32);
+  const std::optional<DType> half = dtype_named(options.precision);
+  model.replace_graph(half ? passes::downcast_floats(model.graph, *half, options.keep_float32)
+                           : passes::keep_float32(model.graph, options.keep_float32));
+  for (const ir::Value node : model.graph.nodes) {
+    const std::string name = ir::weight_name(node);
+    if (!name.empty()) model.weights.at(name) = as_given(name, model.weights.at(name), node.type());
+  }
+}
+
+void apply_quantization(Model& model, const CompileOptions& options) {
+  if (options.quantize.empty()) return;
+  model.quantized_weights.use_threads(options.thread_count());
+  model.replace_graph(passes::quantize(model.graph, passes::scheme_named(options.quantize)));
+}
+
+}  // namespace
+
+Compilation compile(const Model& imported, const CompileOptions& options, const Target& target) {
+  Compilation compiled{imported, options, &target};
+  apply_precision(compiled.model, options);
+  apply_quantization(compiled.model, options);
+  return compiled;
+}
+
+ir::Graph Compilation::optimized() const { return passes::optimize(model.graph, legal_set()); }
+
+// Heavy arithmetic on weights alone runs on the CPU engine. So it is folded only in a graph that is legal there, and
+// only if there is sure to be room for the results.
+passes::PreparedGraph Compilation::prepared() const {
+  const bool folds_all = target->kind != kCudaEngine && !options.memory_limit;
+  return passes::prepare_weights(optimized(), folds_all ? passes::Folding::kAll : passes::Folding::kLight);
+}
+
+PrecisionNotes Compilation::write(const std::string& path) const {
+  if (target->write == nullptr) bug("the target {} has no file", target->name);
+  model.files.refuse_as_output(path);
+  return target->write(*this, path);
+}
+
+}  // namespace lowbeam
