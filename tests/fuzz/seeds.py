@@ -72,8 +72,8 @@ def exported():
     """The programs of the operator tests, as .pt2 files."""
     import test_operators as table
     import torch
-    from support import Function
     from support.archives import as_bytes
+    from support.small_models import Function
 
     def control(x):
         x = torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
@@ -95,8 +95,8 @@ def sampled():
     """A few of PyTorch's own samples for each operator, as .pt2 files."""
     import test_operator_database as database
     import torch
-    from support import Function
     from support.archives import as_bytes
+    from support.small_models import Function
     from torch.testing._internal.common_methods_invocations import op_db
 
     for info in filter(database.is_supported, op_db):

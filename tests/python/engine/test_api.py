@@ -9,7 +9,8 @@ import lowbeam
 import numpy as np
 import pytest
 import torch
-from support import Function, Nested, Tagger, assert_same, export_tagger, nested_call, tagger_inputs
+from support import assert_same
+from support.small_models import Function, Nested, Tagger, export_tagger, nested_call, tagger_inputs
 from torch import nn
 from torch.export import Dim
 
@@ -68,7 +69,10 @@ def test_any_strides_and_numpy(tagger):
         ({"ids": torch.zeros(5).long()}, r"input 'ids' has shape \[5\], but its rank must be 2"),
         (tagger_inputs(2, 33), "length must be from 1 to 32, not 33"),
         ({"mask": torch.zeros(2, 4)}, r"'mask' has shape \[2, 4\], but axis 1 must be 5, as 'ids' set length = 5"),
-        ({"ids": torch.full((2, 5), 11)}, r"embedding.default \(support.py:\d+, in embed\): index 11 is out of range"),
+        (
+            {"ids": torch.full((2, 5), 11)},
+            r"embedding.default \(small_models.py:\d+, in embed\): index 11 is out of range",
+        ),
         ({"ids": torch.full((2, 5), -1)}, "index -1 is out of range"),
         ({"ids": [[1, 2]]}, "input 'ids' must be a torch tensor or a NumPy array, not list"),
         ({"mask": torch.zeros(2, 5, dtype=torch.complex64)}, "input 'mask' is torch.complex64, but must be real"),

@@ -10,43 +10,9 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
-from support import ROOT, Countdown, Function, Tagger, Tally, assert_same, export_tagger, output_of, tagger_inputs
-
-OK, ERROR, MISMATCH, INTERRUPTED = range(4)
-DTYPES = {5: np.int64, 8: np.float32}
-Shape = c.c_int64 * 16
-
-
-class Tensor(c.Structure):
-    _fields_ = (
-        *(("data", c.c_void_p), ("dtype", c.c_int32), ("rank", c.c_int32), ("shape", Shape)),
-        *(("strides", c.POINTER(c.c_int64)), ("capacity", c.c_size_t), ("owner", c.c_void_p)),
-    )
-
-    @staticmethod
-    def of(array, **changes):
-        code = next(code for code, dtype in DTYPES.items() if dtype == array.dtype)
-        strides = Shape(*(stride // array.itemsize for stride in array.strides))
-        tensor = Tensor(array.ctypes.data, code, array.ndim, Shape(*array.shape), strides, array.nbytes)
-        for name, value in changes.items():
-            setattr(tensor, name, value)
-        return tensor
-
-    def array(self):
-        element = np.ctypeslib.as_ctypes_type(DTYPES[self.dtype])
-        return np.ctypeslib.as_array(c.cast(self.data, c.POINTER(element)), self.shape[: self.rank]).copy()
-
-
-class Port(c.Structure):
-    _fields_ = (("name", c.c_char_p), ("type", c.c_char_p), ("dtype", c.c_int32), ("rank", c.c_int32), ("shape", Shape))
-
-
-class Options(c.Structure):
-    _fields_ = (
-        *(("size", c.c_size_t), ("device", c.c_char_p), ("weights", c.c_char_p), ("memory_limit", c.c_int64)),
-        *(("threads", c.c_int32), ("allows_tf32", c.c_int32), ("partial_weights", c.c_int32)),
-        *(("keep_example", c.c_int32), ("of_a_later_release", c.c_int64)),
-    )
+from support import ROOT, assert_same, output_of
+from support.c_library import ERROR, INTERRUPTED, MISMATCH, OK, Engine, Options, Shape, Tensor, open_library
+from support.small_models import Countdown, Function, Tagger, Tally, export_tagger, tagger_inputs
 
 
 @pytest.fixture(scope="module")
@@ -58,32 +24,7 @@ def prefix(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def library(prefix):
-    loaded = c.CDLL(str(next(prefix.rglob("liblowbeam.so"))))
-    loaded.lowbeam_last_error.restype = loaded.lowbeam_version.restype = c.c_char_p
-    loaded.lowbeam_input.restype = loaded.lowbeam_output.restype = c.POINTER(Port)
-    return loaded
-
-
-class Engine:
-    def __init__(self, library, handle):
-        self.library, self.handle = library, handle
-
-    def __del__(self):
-        self.library.lowbeam_free(self.handle)
-
-    def status(self, inputs, outputs, function="lowbeam_run"):
-        given = (Tensor * len(inputs))(*inputs)
-        return getattr(self.library, function)(
-            self.handle, given, c.c_size_t(len(inputs)), outputs, c.c_size_t(len(outputs))
-        )
-
-    def __call__(self, *inputs):
-        outputs = (Tensor * 1)()
-        assert self.status([Tensor.of(x.numpy()) for x in inputs], outputs) == OK, self.library.lowbeam_last_error()
-        result = outputs[0].array()
-        self.library.lowbeam_release(outputs)
-        assert (outputs[0].data, outputs[0].owner) == (None, None)
-        return result
+    return open_library(next(prefix.rglob("liblowbeam.so")))
 
 
 @pytest.fixture
@@ -177,6 +118,9 @@ def test_bad_calls_are_refused_by_name(library, load, tagger):
         (Options(c.sizeof(Options), of_a_later_release=1), "upgrade the library"),
         (Options(c.sizeof(Options), b"tpu"), "there is no engine for the device 'tpu'"),
         (Options(c.sizeof(Options), memory_limit=-1), "a memory limit is a positive number"),
+        (Options.of("quantise=int8"), "there is no option named 'quantise'; did you mean 'quantize'?"),
+        (Options.of("tf32"), "a setting has the form NAME=VALUE, unlike 'tf32'"),
+        (Options.of("tf32=yes"), "tf32 must be 'true' or 'false', not 'yes'"),
         (Options(Options.device.offset, b"never read"), "absent.pt2: cannot open the file"),
     ],
 )
@@ -185,6 +129,17 @@ def test_bad_loads_are_refused(library, options, message):
     assert library.lowbeam_load(b"absent.pt2", options and c.byref(options), c.byref(handle)) == ERROR
     assert message in library.lowbeam_last_error().decode()
     assert not handle
+
+
+def test_ports_are_found_by_either_name(library, load):
+    engine, index = load(Function(lambda x: {"low": x - 1, "high": x + 1}), torch.ones(2)), c.c_size_t()
+    port = library.lowbeam_output(engine.handle, c.c_size_t(1)).contents
+    assert (port.name, port.model_name) == (b"output_1", b"high")
+    for name, expected in [(b"high", 1), (b"low", 0), (b"output_1", 1)]:
+        assert (library.lowbeam_find_output(engine.handle, name, c.byref(index)), index.value) == (OK, expected)
+    assert (library.lowbeam_find_input(engine.handle, b"args_0", c.byref(index)), index.value) == (OK, 0)
+    assert library.lowbeam_find_output(engine.handle, b"logits", c.byref(index)) == ERROR
+    assert library.lowbeam_last_error() == b"the model has no output named 'logits'; it has 'low', 'high'"
 
 
 def test_sessions_new_weights_and_saving(library, load, tmp_path):
@@ -228,7 +183,7 @@ def test_another_thread_can_interrupt(library, load):
 def test_the_manuals_program_builds_by_pkg_config(prefix, tmp_path):
     model = torch.nn.Linear(4, 3).eval()
     torch.export.save(torch.export.export(model, (torch.ones(2, 4),)), tmp_path / "model.pt2")
-    (program,) = re.findall(r"^```c\n(.*?)^```", (ROOT / "docs/c-api.md").read_text(), re.M | re.S)
+    (program,) = re.findall(r"^```c\n(.*?)^```", (ROOT / "docs/command-and-c-api.md").read_text(), re.M | re.S)
     (tmp_path / "main.c").write_text(program)
     folder = next(prefix.rglob("lowbeam.pc")).parent
     flags = output_of("pkg-config", "--cflags", "--libs", "lowbeam", env=os.environ | {"PKG_CONFIG_PATH": str(folder)})

@@ -14,7 +14,8 @@ import lowbeam
 import numpy as np
 import pytest
 import torch
-from support import Countdown, Tagger, Tally, assert_same, custom_ops, export_tagger, tagger_inputs
+from support import assert_same, custom_ops
+from support.small_models import Countdown, Tagger, Tally, export_tagger, tagger_inputs
 from torch import nn
 
 FOREVER = torch.tensor(2**62)

@@ -10,19 +10,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
-from support import (
-    TOLERANCE,
-    Function,
-    Tagger,
-    assert_same,
-    consumers,
-    custom_ops,
-    export_tagger,
-    gpu,
-    language_models,
-    library_models,
-    tagger_inputs,
-)
+from support import TOLERANCE, assert_same, consumers, custom_ops, gpu, language_models, library_models
+from support.small_models import Function, Tagger, export_tagger, tagger_inputs
 from torch import nn
 
 ON_GPU = {} if gpu.IS_REAL else {"device": "cuda"}

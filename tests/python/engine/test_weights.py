@@ -6,7 +6,8 @@ import lowbeam
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support import DATA, Tagger, assert_same, consumers, export_tagger, language_models, tagger_inputs
+from support import DATA, assert_same, consumers, language_models
+from support.small_models import Tagger, export_tagger, tagger_inputs
 from torch import nn
 
 

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
-from support import Tagger, assert_same, export_tagger, output_of, tagger_inputs
+from support import assert_same, output_of
+from support.small_models import Tagger, export_tagger, tagger_inputs
 from torch import nn
 
 

@@ -82,7 +82,7 @@ def test_a_partial_checkpoint_can_be_asked_for(command, tmp_path):
 def test_a_partitioned_engine_refuses_a_partial_checkpoint_too(tmp_path):
     engine, model = lowbeam.compile(Mixed(), (X,), torch_executed_ops={"aten.mul.Tensor"}), Mixed()
     assert engine.pytorch_operators
-    with pytest.raises(lowbeam.Error, match=r"lacks the weights \['norm\.running_var'\]"):
+    with pytest.raises(lowbeam.Error, match=r"lacks 1 weight of the model: 'norm\.running_var';"):
         engine.update_weights(saved(model, NEEDED[:-1], tmp_path / "part"))
     engine.update_weights(saved(model, NEEDED, tmp_path / "whole"))
     assert_same(engine(X), model(X))

@@ -12,8 +12,9 @@ import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save
-from support import DATA, Tagger, assert_same, export_tagger, tagger_inputs
+from support import DATA, assert_same
 from support.archives import as_bytes, entries_of, with_entry, zipped
+from support.small_models import Tagger, export_tagger, tagger_inputs
 from torch import nn
 
 

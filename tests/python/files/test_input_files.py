@@ -6,7 +6,8 @@ import pytest
 import torch
 from safetensors.numpy import save_file
 from safetensors.torch import load_file
-from support import Function, Tagger, assert_same, export_tagger, tagger_inputs
+from support import assert_same
+from support.small_models import Function, Tagger, export_tagger, tagger_inputs
 from torch import nn
 
 

@@ -10,8 +10,9 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from support import DATA, Function
+from support import DATA
 from support.archives import as_bytes, entries_of, with_entry, zipped
+from support.small_models import Function
 from torch import nn
 
 MODEL = DATA / "releases/torch_2_14.pt2"

@@ -189,7 +189,7 @@ def test_the_backend_and_optimize_take_the_option():
 
 def test_bad_schemes_and_weights_are_refused(command):
     model, x = nn.Linear(64, 64), torch.randn(2, 64)
-    with pytest.raises(lowbeam.Error, match="quantize must be None or one of 'int8', 'int8-weights', 'int4-weights'"):
+    with pytest.raises(lowbeam.Error, match="quantize must be 'int8', 'int8-weights' or 'int4-weights', not"):
         lowbeam.compile(model, (x,), quantize="int2")
     assert command.run("run", "m.pt2", "--quantize", "int2").returncode == 2
     model.weight[3, 3] = torch.inf

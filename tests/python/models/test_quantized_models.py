@@ -9,8 +9,9 @@ from brevitas import nn as qnn
 from brevitas import quant
 from brevitas.export.inference import quant_inference_mode
 from brevitas.nn import quant_mha
-from support import Function, assert_same, consumers
+from support import assert_same, consumers
 from support.quantized_models import BrevitasBlock, brevitas_cnn, by_pt2e, calibrated, fused_operators, layers_of
+from support.small_models import Function
 from torch import fx, nn
 from torch.export import Dim
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86

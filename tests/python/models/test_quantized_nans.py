@@ -5,8 +5,9 @@ from math import inf, nan
 import lowbeam
 import pytest
 import torch
-from support import Function, assert_same, consumers
+from support import assert_same, consumers
 from support.quantized_models import BrevitasBlock, brevitas_cnn, calibrated, layers_of
+from support.small_models import Function
 from torch import nn
 from torch.nn import functional as F
 

@@ -5,7 +5,8 @@ import math
 import lowbeam
 import pytest
 import torch
-from support import Function, assert_same, consumers
+from support import assert_same, consumers
+from support.small_models import Function
 from torch import nn
 from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan, while_loop

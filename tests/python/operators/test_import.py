@@ -5,7 +5,8 @@ import math
 import lowbeam
 import pytest
 import torch
-from support import Function, assert_same
+from support import assert_same
+from support.small_models import Function
 from torch import nn
 from torch.export import Dim
 
@@ -32,7 +33,7 @@ def test_every_obstacle_is_reported_at_once_with_its_line():
         compiled(model, torch.randn(2, 2))
     first, *lines = str(caught.value).splitlines()
     assert first == "3 obstacles stand in the way:"
-    assert lines[0].startswith("  lowbeam_test.mystery.default (support.py:")
+    assert lines[0].startswith("  lowbeam_test.mystery.default (small_models.py:")
     assert "and 1 more place: this operator is not supported" in lines[0]
     assert "aten.digamma.default" in lines[1]
     assert "the dtype float8_e5m2 is not supported" in lines[2]

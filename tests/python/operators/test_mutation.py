@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support import Function, assert_same, consumers
+from support import assert_same, consumers
+from support.small_models import Function
 from torch import nn
 from torch.export import Dim
 

@@ -5,7 +5,8 @@ from math import inf, nan
 import lowbeam
 import pytest
 import torch
-from support import Function, assert_same, consumers
+from support import assert_same, consumers
+from support.small_models import Function
 from torch import nn
 from torch.export import Dim
 from torch.nn import functional as F

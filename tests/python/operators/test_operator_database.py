@@ -5,7 +5,8 @@ import re
 import lowbeam
 import pytest
 import torch
-from support import Function, assert_same, consumers
+from support import assert_same, consumers
+from support.small_models import Function
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 pytestmark = pytest.mark.slow

@@ -10,7 +10,8 @@ import lowbeam
 import pytest
 import torch
 import torch.nn.functional as F
-from support import TOLERANCE, Function, assert_same, consumers
+from support import TOLERANCE, assert_same, consumers
+from support.small_models import Function
 from torch.export import Dim
 from torch.utils._pytree import tree_map_only
 
@@ -315,6 +316,7 @@ ON_FLOATS = {
 CASES = [
     *((name, dtype) for name in ON_ANY_NUMBERS for dtype in (torch.float32, torch.float16, torch.int32)),
     *((name, dtype) for name in ON_FLOATS for dtype in (torch.float32, torch.bfloat16, torch.float64)),
+    *((name, torch.float16) for name in ("softmax", "attention", "linear")),
     ("spectra", torch.float32),
 ]
 

@@ -3,7 +3,8 @@
 import lowbeam
 import pytest
 import torch
-from support import Function, assert_same, consumers
+from support import assert_same, consumers
+from support.small_models import Function
 
 COUNT = 40_000
 

@@ -16,7 +16,7 @@ import pytest
 import torch
 from support import ROOT, gpu, manual_props
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(
     r"^(?P<excuse> *<!-- not run: \S.* -->\n)?(?P<indent> *)```(?P<language>.*)\n(?P<code>[\s\S]*?)^ *```$", re.M
 )
@@ -66,8 +66,13 @@ def files(tmp_path_factory):
     return folder
 
 
+def slow_if_it_downloads(page):
+    downloads = any("from_pretrained" in snippet.code for snippet in snippets_of(page))
+    return pytest.param(page, marks=[pytest.mark.slow] * downloads)
+
+
 @pytest.mark.filterwarnings("ignore:(?s).*my_library:lowbeam.FallbackWarning")
-@pytest.mark.parametrize("page", filter(snippets_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", map(slow_if_it_downloads, filter(snippets_of, PAGES)), ids=lambda page: page.name)
 def test_the_snippets_run(page, files, command, tmp_path, monkeypatch):
     programs = [Path(command.path).parent, Path(sys.executable).parent, os.environ["PATH"]]
     monkeypatch.setenv("PATH", os.pathsep.join(map(str, programs)))
@@ -115,4 +120,4 @@ def test_the_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in PAGES[0].read_text()] == []

@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import ROOT, Tagger, assert_same, export_tagger, output_of, tagger_inputs
+from support import ROOT, assert_same, output_of
+from support.small_models import Tagger, export_tagger, tagger_inputs
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ import subprocess
 
 import lowbeam
 import torch
-from torch.utils._pytree import tree_leaves
+from lowbeam._checking.consumers import open_in_iree, open_in_onnx_runtime
 
 from support import gpu
 
@@ -43,20 +43,15 @@ def fx(source, folder):
     return module
 
 
+def on_tensors(run):
+    return lambda *tensors: [torch.as_tensor(array) for array in run([tensor.numpy() for tensor in tensors])]
+
+
 def onnx_runtime(path):
     import onnx
-    import onnxruntime
 
     onnx.checker.check_model(path, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-
-    def run(*tensors):
-        feeds = {entry.name: tensor.numpy() for entry, tensor in zip(session.get_inputs(), tensors, strict=True)}
-        return [torch.as_tensor(array) for array in session.run(None, feeds)]
-
-    return run
+    return on_tensors(open_in_onnx_runtime(path))
 
 
 def onnx(source, folder, **options):
@@ -73,28 +68,7 @@ def onnx_23(source, folder):
 
 
 def iree(path, parameters=None, flags=()):
-    import iree.compiler
-    import iree.runtime as runtime
-
-    flags = ["--iree-llvmcpu-target-cpu=host", *flags]
-    with path.open() as file:
-        signature = next(line for line in file if "func.func" in line)
-    if "f64" in signature:  # by default IREE turns float64 into float32, and its own math library has nothing else
-        flags += ["--iree-input-demote-f64-to-f32=false", "--iree-llvmcpu-link-embedded=false"]
-    binary = iree.compiler.compile_file(str(path), target_backends=["llvm-cpu"], extra_args=flags)
-    config = runtime.Config("local-sync")
-    context = runtime.SystemContext(config=config)
-    if parameters:
-        index = runtime.ParameterIndex()
-        index.load(str(parameters))
-        context.add_vm_module(runtime.create_io_parameters_module(config.vm_instance, index.create_provider("model")))
-    context.add_vm_module(runtime.VmModule.copy_buffer(config.vm_instance, binary))
-
-    def run(*tensors):
-        results = context.modules.module.main(*(tensor.numpy() for tensor in tensors))
-        return [torch.tensor(result.to_host()) for result in tree_leaves(results)]
-
-    return run
+    return on_tensors(open_in_iree(path, parameters, flags))
 
 
 def verify_mlir(path):

@@ -9,7 +9,8 @@ import onnxruntime
 import pytest
 import torch
 from lowbeam import _torch_private
-from support import Function, Tagger, assert_same, export_tagger, gpu, tagger_inputs
+from support import assert_same, gpu
+from support.small_models import Function, Tagger, export_tagger, tagger_inputs
 from torch import nn
 
 BATCH = ({0: "batch"},)
@@ -194,6 +195,14 @@ def test_given_weights_are_the_ones_that_are_checked(tmp_path):
         assert lowbeam.check(*source, weights=loud.state_dict(), precision="float16").finding.module == "shrink"
 
 
+@pytest.mark.parametrize("target", ["cpu", "onnx"])
+@pytest.mark.parametrize("scheme", ["int8", "int8-weights", "int4-weights"])
+def test_a_quantized_model_is_compared_with_the_evaluator(scheme, target):
+    model = torch.nn.Sequential(torch.nn.Linear(64, 128), torch.nn.GELU(), torch.nn.Linear(128, 64))
+    report = lowbeam.check(model, (torch.randn(3, 64),), target=target, quantize=scheme, precision="float16")
+    assert str(report).startswith(f"Passed: {target} against the reference evaluator")
+
+
 def test_random_models_programs_and_files_have_their_own_references(tmp_path, command):
     assert "Passed: cpu against the reference evaluator" in str(
         lowbeam.check(Function(torch.rand_like), (torch.ones(3),))
@@ -203,5 +212,5 @@ def test_random_models_programs_and_files_have_their_own_references(tmp_path, co
     torch.export.save(program, tmp_path / "m.pt2")
     assert str(lowbeam.check(tmp_path / "m.pt2")).splitlines()[0] == "Passed: cpu against the reference evaluator"
     assert "ids_dim0 = 1, ids_dim1 = 32  agrees" in command.output("check", tmp_path / "m.pt2")
-    with pytest.raises(lowbeam.Error, match="target must be 'cpu', 'cuda', 'onnx' or 'linalg', not 'tpu'"):
+    with pytest.raises(lowbeam.Error, match=r"target must be 'cpu', 'cuda', .* or 'fx', not 'tpu'"):
         lowbeam.check(program, target="tpu")

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support import Function, Tagger, assert_same, export_tagger, tagger_inputs
+from support import assert_same
+from support.small_models import Function, Tagger, export_tagger, tagger_inputs
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +84,7 @@ def test_bad_inputs_get_one_sentence_and_no_output(saved, command, tmp_path, cha
 
 def test_an_unknown_operator_gets_one_sentence_and_no_engine(command, tmp_path):
     torch.export.save(torch.export.export(Function(torch.digamma), (torch.rand(3),)), tmp_path / "m.pt2")
-    assert "aten.digamma.default (support.py:" in command.refusal(
+    assert "aten.digamma.default (small_models.py:" in command.refusal(
         "compile", tmp_path / "m.pt2", "-o", tmp_path / "m.lbe"
     )
     assert not (tmp_path / "m.lbe").exists()
@@ -104,6 +105,19 @@ def test_wrong_usage_has_status_2(command, words):
     done = command.run(*words.split())
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("compiel m.pt2 -o m.lbe", "there is no subcommand 'compiel'; did you mean 'compile'?"),
+        ("run --quantise int8 m.pt2", "run has no flag '--quantise'; did you mean '--quantize'?"),
+        ("compile m.pt2 --opsett=20", "compile has no flag '--opsett'; did you mean '--opset'?"),
+    ],
+)
+def test_a_misspelt_word_gets_the_nearest_real_one(command, words, message):
+    done = command.run(*words.split())
+    assert (done.returncode, done.stderr) == (2, f"lowbeam: {message}\n")
 
 
 def test_it_links_neither_torch_nor_python(command):

@@ -10,7 +10,8 @@ import lowbeam
 import onnx
 import pytest
 import torch
-from support import Function, consumers
+from support import consumers
+from support.small_models import Function
 from torch import nn
 from torch.export import Dim
 from torch.utils.flop_counter import FlopCounterMode
@@ -114,7 +115,7 @@ class Page(HTMLParser):
 
 
 def test_options_that_would_go_unheeded_are_refused(odd, command):
-    for line in ("inspect --ir --json", "inspect --cuda --target onnx", "check --quantize int8 --precision float16"):
+    for line in ("inspect --ir --json", "inspect --cuda --target onnx"):
         done = command.run(*line.split(), odd)
         assert (done.returncode, "excludes" in done.stderr) == (2, True)
 

@@ -19,7 +19,8 @@ import pytest
 import safetensors.torch
 import torch
 import torch.nn.functional as F
-from support import Function, arithmetic_in_pytorch, assert_same, language_models
+from support import arithmetic_in_pytorch, assert_same, language_models
+from support.small_models import Function
 from torch import nn
 
 GAIN = 1.0

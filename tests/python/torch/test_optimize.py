@@ -7,8 +7,9 @@ import lowbeam
 import pytest
 import torch
 import transformers as hf
-from support import Function, Tagger, assert_same, language_models, tagger_inputs
+from support import assert_same, language_models
 from support.custom_ops import Sandwich
+from support.small_models import Function, Tagger, tagger_inputs
 from torch import nn
 
 
@@ -90,7 +91,8 @@ def test_gradients_are_never_dropped_silently():
 
 def generate(model, batch, length, **options):
     ids = torch.randint(1, 97, (batch, length), generator=torch.Generator().manual_seed(length))
-    mask = (torch.arange(length) >= torch.arange(batch)[:, None]).long()
+    # Every row is padded, since `generate` leaves out a mask of all ones, and so would make another kind of call.
+    mask = (torch.arange(length) > torch.arange(batch)[:, None].clamp(max=length - 2)).long()
     return model.generate(ids, attention_mask=mask, max_new_tokens=7, do_sample=False, **options)
 
 

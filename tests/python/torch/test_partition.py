@@ -7,8 +7,9 @@ import warnings
 import lowbeam
 import pytest
 import torch
-from support import Function, Tally, assert_same, consumers, custom_ops
+from support import assert_same, consumers, custom_ops
 from support.custom_ops import Sandwich, halve_, positive_rows, soft_clip
+from support.small_models import Function, Tally
 from torch import nn
 
 AXES = {0: "batch", 1: "length"}

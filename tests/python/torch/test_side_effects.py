@@ -11,7 +11,8 @@ import lowbeam
 import numpy as np
 import pytest
 import torch
-from support import Function, arithmetic_in_pytorch, assert_same
+from support import arithmetic_in_pytorch, assert_same
+from support.small_models import Function
 from torch import nn
 
 SEEN = []

@@ -10,7 +10,8 @@ import onnx
 import pytest
 import torch
 import transformers as hf
-from support import Function, Tagger, assert_same, language_models, tagger_inputs
+from support import assert_same, language_models
+from support.small_models import Function, Tagger, tagger_inputs
 from torch import nn
 from torch.export import Dim
 

@@ -4,8 +4,9 @@ import lowbeam
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Function, Nested, Tagger, assert_same, export_tagger, nested_call, tagger_inputs
+from support import assert_same
 from support.library_models import flux
+from support.small_models import Function, Nested, Tagger, export_tagger, nested_call, tagger_inputs
 from torch.export import Dim
 from torch.fx.experimental.proxy_tensor import make_fx
 

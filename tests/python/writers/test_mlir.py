@@ -4,7 +4,8 @@ import re
 
 import lowbeam
 import torch
-from support import Tagger, assert_same, consumers, export_tagger, tagger_inputs
+from support import assert_same, consumers
+from support.small_models import Tagger, export_tagger, tagger_inputs
 from torch import nn
 
 
@@ -14,7 +15,7 @@ def test_the_command_writes_upstream_dialects_with_sizes_and_locations(tmp_path,
     command.output("compile", tmp_path / "m.pt2", "-o", tmp_path / "m.mlir")
     text = (tmp_path / "m.mlir").read_text()
     assert "func.func @main(%ids: tensor<?x?xi64>, %mask: tensor<?x?xf32>) -> (tensor<?x?x11xf32>)" in text
-    assert re.search(r'linalg.matmul .* loc\("aten.linear.default in mix"\("__init__.py":\d+:0\)\)', text)
+    assert re.search(r'linalg.matmul .* loc\("aten.linear.default in mix"\("small_models.py":\d+:0\)\)', text)
     assert "dense_resource<mix.weight>" in text
     consumers.verify_mlir(tmp_path / "m.mlir")
     assert_same(consumers.iree(tmp_path / "m.mlir")(*inputs.values()), model(**inputs))

@@ -5,8 +5,9 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Function, Tagger, assert_same, consumers, export_tagger, tagger_inputs
+from support import assert_same, consumers
 from support.library_models import flux
+from support.small_models import Function, Tagger, export_tagger, tagger_inputs
 from torch import nn
 from torch.export import Dim
 
@@ -113,7 +114,7 @@ def test_tensorrt_keeps_bfloat16_and_names_every_obstacle(tmp_path):
     onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
     assert operators(tmp_path / "m.onnx") == ["Gemm"]
 
-    with pytest.raises(lowbeam.Error, match=r"(?s)2 obstacles.*__and__.Scalar \(support.py:\d+\).*bitwise_not"):
+    with pytest.raises(lowbeam.Error, match=r"(?s)2 obstacles.*__and__.Scalar \(small_models.py:\d+\).*bitwise_not"):
         lowbeam.export(Function(lambda x: ~(x & 3)), tmp_path / "bits.onnx", (torch.arange(3),), runtime="tensorrt")
     assert not (tmp_path / "bits.onnx").exists()
 
@@ -136,7 +137,7 @@ def test_the_command_writes_onnx(tmp_path, command):
         ("m.onnx", {"input_names": ["a"], "output_names": ["a"]}, "need distinct names"),
         ("m.onnx", {"input_names": "a"}, "input_names must be a list of strings"),
         ("m.onnx", {"decompose": ["atention"]}, "'atention' cannot be decomposed; the choices are 'attention'"),
-        ("m.mlir", {"opset": 20}, "go with .onnx only"),
+        ("m.mlir", {"opset": 20}, "opset has no meaning for the target 'linalg'; it goes with 'onnx' or 'tensorrt'"),
         ("m.txt", {}, "must end in .onnx, .mlir or .lbe"),
     ],
 )

@@ -5,7 +5,8 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Function, assert_same, consumers
+from support import assert_same, consumers
+from support.small_models import Function
 from torch import nn, tensor
 from torch._higher_order_ops import while_loop
 from torch.export import Dim

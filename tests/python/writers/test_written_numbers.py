@@ -4,7 +4,8 @@ import lowbeam
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Function, assert_same, consumers
+from support import assert_same, consumers
+from support.small_models import Function
 from torch import tensor
 from torch.export import Dim
 
