@@ -26,14 +26,16 @@ ROUNDS = 7
 calls_of_this_process: dict[str, Callable[[], Any]] = {}
 
 
-def prepare(model: str, contender: str, folder: Path) -> tuple[float, list[str]]:
-    """Returns the compile time (from an exported program to the first result, less one call) and the calls' labels."""
+def prepare(model: str, contender: str, folder: Path) -> tuple[float, float, list[str]]:
+    """Returns the seconds of `torch.export`, those from there to the first result less one call, and the labels."""
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     workload = WORKLOADS[model]()
+    start = time.perf_counter()
     source = Source(workload.model, workload.export(), folder)
+    export_seconds = time.perf_counter() - start
     example = next(iter(workload.calls.values()))
     start = time.perf_counter()
     run = CONTENDERS[contender](source)
@@ -47,7 +49,7 @@ def prepare(model: str, contender: str, folder: Path) -> tuple[float, list[str]]
             typical = float(expected.square().mean().sqrt())
             torch.testing.assert_close(torch.as_tensor(actual), expected, rtol=2e-4, atol=2e-4 * typical)
         calls_of_this_process[label] = partial(run, **call)
-    return seconds, list(workload.calls)
+    return export_seconds, seconds, list(workload.calls)
 
 
 def time_prepared_call(label: str) -> float:
@@ -60,11 +62,11 @@ def time_in_worker(worker: ProcessPoolExecutor, label: str) -> float:
 
 def print_rows(model: str, contenders: list[str], stack: ExitStack) -> None:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    workers, compiling = {}, {}
+    workers, exporting, compiling = {}, {}, {}
     for name in contenders:
         worker = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
         try:
-            compiling[name], labels = worker.submit(prepare, model, name, folder).result()
+            exporting[name], compiling[name], labels = worker.submit(prepare, model, name, folder).result()
             workers[name] = worker
         except Exception as error:
             if name == "lowbeam":
@@ -80,7 +82,7 @@ def print_rows(model: str, contenders: list[str], stack: ExitStack) -> None:
         )
         cells = [f"{1e3 * timings.seconds(name):.1f}" if name in workers else "fails" for name in contenders]
         speedup = min(timings.ratio(name, "lowbeam") for name in peers)
-        compile_times = f"{compiling['lowbeam']:.2f} / {quickest:.0f}"
+        compile_times = f"{exporting['lowbeam']:.1f} | {compiling['lowbeam']:.2f} | {quickest:.0f}"
         print("|", " | ".join([model, label, *cells, f"{speedup:.2f}x", compile_times]), "|", flush=True)
 
 
@@ -93,8 +95,8 @@ def main() -> None:
     arguments = parser.parse_args()
     contenders = [name for name in CONTENDERS if name not in arguments.without]
 
-    print("| Model | Input |", " | ".join(contenders), "| Speed-up | Compile |")
-    print("|---|---|" + "--:|" * (len(contenders) + 2))
+    print("| Model | Input |", " | ".join(contenders), "| Speed-up | Export | Compile | Peer's compile |")
+    print("|---|---|" + "--:|" * (len(contenders) + 4))
     for model in WORKLOADS:
         if any(part in model for part in arguments.models):
             with ExitStack() as stack:
