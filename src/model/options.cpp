@@ -144,6 +144,7 @@ void CompileOptions::set(std::string_view name, std::string_view value) {
   const auto* option = std::ranges::find(kOptionTable, name, &Option::name);
   if (option == kOptionTable.end()) {
     std::vector<std::string> names;
+    names.reserve(kOptionTable.size());
     for (const Option& known : kOptionTable) names.emplace_back(known.name);
     fail("there is no option named {}; did you mean {}?", in_quotes(name), in_quotes(nearest_word(name, names)));
   }

@@ -3,6 +3,8 @@
 
 #include <cuda.h>
 
+#include <exception>
+
 #include "backends/cuda/nvidia/library.h"
 #include "backends/cuda/nvidia/stream.h"
 
@@ -23,10 +25,19 @@ inline CUstream native(Stream stream) {
   return reinterpret_cast<CUstream>(stream);  // NOLINT(performance-no-int-to-ptr)
 }
 
+/// Even finding the driver's function may throw, which a destructor must not.
+void ignoring_errors(const auto& call) noexcept {
+  try {
+    static_cast<void>(call());
+  } catch (const std::exception&) {
+    return;
+  }
+}
+
 }  // namespace lowbeam::cuda
 
 #define LOWBEAM_DRIVER(name, ...) check(LOWBEAM_FROM(driver(), name)(__VA_ARGS__), #name)
 
 /// For destructors, which ignore errors. A release fails only after a GPU failure, which the next call reports, or
 /// while the process exits.
-#define LOWBEAM_RELEASE(name, ...) static_cast<void>(LOWBEAM_FROM(driver(), name)(__VA_ARGS__))
+#define LOWBEAM_RELEASE(name, ...) ignoring_errors([&] { return LOWBEAM_FROM(driver(), name)(__VA_ARGS__); })
