@@ -91,7 +91,7 @@ typedef struct lowbeam_options {
   /* Whether lowbeam_save stores the values of the model's example, and not only its shapes. */
   int32_t keep_example;
   /* Any option of docs/options.md, as strings such as "quantize=int8", followed by a null pointer. A flag is "true" or
-   * "false", and an option that is a list takes one string for each item. These override the fields above. */
+   * "false", and an option that is a list takes one string for each item. They are applied after the fields above. */
   const char* const* settings;
 } lowbeam_options;
 

@@ -42,6 +42,7 @@ std::string header(const std::vector<PendingTensor>& tensors, const Metadata& me
   int64_t offset = 0;
   for (const PendingTensor& tensor : tensors) {
     const int64_t end = checked_add(offset, checked_mul(element_count(tensor.shape), size_of(tensor.dtype)));
+    if (tensor.name == kMetadataKey) fail("safetensors reserves the name {}; write an .npz file", kMetadataKey);
     const bool is_complex = tensor.is_complex;
     if (is_complex && tensor.dtype != DType::kF32) {
       fail("{} is complex, and safetensors has complex64 only; cast it in the model, or write an .npz file",

@@ -56,7 +56,8 @@ ir::Graph Compilation::optimized() const { return passes::optimize(model.graph, 
 // only if there is sure to be room for the results.
 passes::PreparedGraph Compilation::prepared() const {
   const bool folds_all = target->kind != kCudaEngine && !options.memory_limit;
-  return passes::prepare_weights(optimized(), folds_all ? passes::Folding::kAll : passes::Folding::kLight);
+  return passes::optimize_and_prepare(model.graph, legal_set(),
+                                      folds_all ? passes::Folding::kAll : passes::Folding::kLight);
 }
 
 PrecisionNotes Compilation::write(const std::string& path) const {

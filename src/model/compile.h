@@ -16,6 +16,8 @@ struct Compilation {
   CompileOptions options;
   const Target* target;
 
+  /// What the passes are told: which nodes the target accepts, and which optional passes run. Engines, writers,
+  /// `inspect` and `check` all get it from here, so this is where an option reaches a pass.
   passes::Target legal_set() const { return target->legal_set(model.graph, options); }
   /// The graph after all the passes. Throws `ir::Obstructed`, with every obstacle, if the target cannot express it.
   ir::Graph optimized() const;

@@ -72,7 +72,7 @@ Costs Costs::of(const ir::Graph& imported) {
 
   passes::Target target = cpu::target();
   target.skips_padding = false;
-  const ir::Graph main = passes::prepare_weights(passes::optimize(model, target), passes::Folding::kAll).main;
+  const ir::Graph main = passes::optimize_and_prepare(model, target, passes::Folding::kAll).main;
   const std::vector<Expr> in_use = bytes_in_use(plan::schedule(main, plan::Epilogues::kAny));
   // Which step is the fullest depends on the sizes, so it is sought with each of them large in turn, and with all.
   std::vector<const sym::Atom*> large_ones = ir::symbols_of(imported);

@@ -2,14 +2,13 @@
 
 #include "backends/cpu/integer_layers.h"
 #include "backends/cpu/plan.h"
-#include "backends/cpu/target.h"
 #include "backends/cpu/weights/streamed_weights.h"
 #include "passes/pipeline.h"
 
 namespace lowbeam {
 
-std::vector<KernelTiming> kernels_on_cpu(const ir::Graph& graph) {
-  const Compilation compiled = compile({graph, {}, "", {}}, {}, target_named("cpu"));
+std::vector<KernelTiming> kernels_on_cpu(const ir::Graph& graph, const CompileOptions& options) {
+  const Compilation compiled{{graph, {}, "", {}}, options, &target_named("cpu")};
   const cpu::Plan plan = cpu::make_plan(compiled.prepared().main);
   std::vector<KernelTiming> kernels;
   kernels.reserve(plan.infos.size());
@@ -18,11 +17,11 @@ std::vector<KernelTiming> kernels_on_cpu(const ir::Graph& graph) {
   return kernels;
 }
 
-std::vector<passes::Layer> layers_on_cpu(const Model& model) {
+std::vector<passes::Layer> layers_on_cpu(const Compilation& compiled) {
   std::vector<passes::Layer> layers;
-  passes::Target target = cpu::target();
+  passes::Target target = compiled.legal_set();
   target.absorptions = {cpu::fuse_quantized_operands(&layers)};
-  passes::optimize(model.graph, target);
+  passes::optimize(compiled.model.graph, target);
   return layers;
 }
 

@@ -80,14 +80,26 @@ void require_whole(const GivenWeights& given, const WeightNames& names, const st
   if (!given.must_be_whole) return;
   const std::string prefix = missing_prefix(given.tensors, names);
   std::set<std::string> accounted_for = {""};  // by their names in the graph, of which an unused weight has none
+  std::vector<std::string> unexpected;
   for (const NamedTensor& weight : given.tensors) {
-    if (const auto name = names.find(prefix + weight.name); name != names.end()) accounted_for.insert(name->second);
+    const auto name = names.find(prefix + weight.name);
+    if (name == names.end()) {
+      unexpected.push_back(weight.name);
+    } else {
+      accounted_for.insert(name->second);
+    }
   }
   std::vector<std::string> missing;
   for (const auto& [name, in_graph] : names) {
     if (state_dict_names.contains(name) && accounted_for.insert(in_graph).second) missing.push_back(name);
   }
   if (missing.empty()) return;
+  if (missing.size() > 1 && unexpected.size() >= missing.size()) {
+    fail(
+        "the checkpoint lacks {} of the model, such as {}, and has {} under other names, such as {}; if a library "
+        "renames weights as it loads them, give the loaded model's state_dict()",
+        counted(std::ssize(missing), "weight"), in_quotes(missing[0]), unexpected.size(), in_quotes(unexpected[0]));
+  }
   constexpr size_t kListed = 50;
   fail(
       "the checkpoint lacks {} of the model: {}{}; give all its files, or keep the model's own values for these with "

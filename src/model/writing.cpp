@@ -14,7 +14,7 @@
 namespace lowbeam {
 namespace {
 
-/// All of them but the names of the inputs and outputs.
+/// The writer's options, without the names of inputs and outputs, which the legal set does not depend on.
 onnx::Options onnx_options(const ir::Graph& graph, const CompileOptions& options) {
   if (options.target == "tensorrt" && options.runtime == "onnxruntime") {
     fail("the target 'tensorrt' and the runtime 'onnxruntime' contradict each other; give just one");
@@ -96,7 +96,7 @@ PrecisionNotes write_onnx(const Compilation& compiled, const std::string& path) 
   options.input_names = onnx_input_names(model, compiled.options.input_names);
   options.output_names = onnx_output_names(model, compiled.options);
   OutputFiles outputs(model.files);
-  PrecisionNotes notes = onnx::write_model(model.graph, model.weights, outputs, path, options);
+  PrecisionNotes notes = onnx::write_model(model.graph, model.weights, compiled.legal_set(), outputs, path, options);
   outputs.commit();
   return notes;
 }
@@ -104,7 +104,8 @@ PrecisionNotes write_onnx(const Compilation& compiled, const std::string& path) 
 PrecisionNotes write_linalg(const Compilation& compiled, const std::string& path) {
   const Model& model = compiled.model;
   OutputFiles outputs(model.files);
-  mlir::linalg::write_module(model.graph, model.weights, outputs, path, compiled.options.parameters);
+  mlir::linalg::write_module(model.graph, model.weights, compiled.legal_set(), outputs, path,
+                             compiled.options.parameters);
   outputs.commit();
   return {};
 }

@@ -64,4 +64,8 @@ ir::Graph optimize(const ir::Graph& imported, const Target& target) {
   return graph;
 }
 
+PreparedGraph optimize_and_prepare(const ir::Graph& imported, const Target& target, Folding folding) {
+  return prepare_weights(optimize(imported, target), folding);
+}
+
 }  // namespace lowbeam::passes

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "passes/lower/legalize.h"
+#include "passes/lower/prepare_weights.h"
 
 namespace lowbeam::passes {
 
@@ -20,5 +21,8 @@ std::vector<Pass> pipeline(const Target& target);
 
 /// Optimizes an imported graph, and lowers it to operations that the target can run.
 ir::Graph optimize(const ir::Graph& imported, const Target& target);
+
+/// Optimizes the graph, and then splits off what depends only on weights. A plan or a file is made from the result.
+PreparedGraph optimize_and_prepare(const ir::Graph& imported, const Target& target, Folding folding = Folding::kLight);
 
 }  // namespace lowbeam::passes

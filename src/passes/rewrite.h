@@ -13,7 +13,8 @@ using ir::Value;
 /// Builds the graph that a rewrite produces.
 class Rewriter : public ir::Builder {
  public:
-  /// Whether the current node is the value's only user. It shows if a rewrite is profitable, never if it is valid.
+  /// Whether the current node is the value's only user. Use it to decide whether a rewrite pays, but a rewrite
+  /// must be correct either way.
   bool is_sole_use(Value value) const {
     return static_cast<size_t>(value.id()) >= uses_.size() || uses_[value.id()] <= 1;
   }

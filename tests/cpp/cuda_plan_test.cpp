@@ -15,7 +15,7 @@ using ir::Array;
 const CompileOptions kGpu = {.device = "cuda"};
 
 cuda::Plan plan_of(const Graph& graph) {
-  return cuda::make_plan(passes::prepare_weights(passes::optimize(graph, cuda::target())).main);
+  return cuda::make_plan(passes::optimize_and_prepare(graph, cuda::target()).main);
 }
 
 void expect_steps(const Graph& graph, const std::string& steps, double tolerance = 2e-2) {

@@ -106,7 +106,8 @@ TEST_P(QuantizedGraphs, MatMulsAndConvolutionsAgreeWithTheReference) {
   for (int seed = 0; seed < 250; ++seed) {
     const Graph graph = Generator(seed).matmul_or_convolution();
     ASSERT_TRUE(engine_agrees(graph, {{2, 9}, {1, 1}, {0, 3}}, 1e-4, 1 + seed % 3)) << ir::print(graph);
-    for (const passes::Layer& layer : layers_on_cpu({graph, {}, "", {}})) ++counts[layer.arithmetic];
+    const Compilation compiled = compile({graph, {}, "", {}}, {}, target_named("cpu"));
+    for (const passes::Layer& layer : layers_on_cpu(compiled)) ++counts[layer.arithmetic];
   }
   for (const char* arithmetic : {"int8", "int8-weights", "int4-weights", "float"})
     EXPECT_GT(counts[arithmetic], 5) << arithmetic;

@@ -103,7 +103,7 @@ void define_ranges(Operators& ops) {
   };
   ops.define("eye.m(n, m, dtype=None)", eye);
   ops.define("eye(n, dtype=None)", [=](Builder& b, Expr side, MaybeDType dtype) { return eye(b, side, side, dtype); });
-  for (const bool is_lower : {true, false}) {
+  for (const bool is_lower : {true, false}) {  // 4 is how a schema spells the dtype int64
     ops.define(fmt::format("tri{}_indices(row, col, offset=0, dtype=4)", is_lower ? 'l' : 'u'),
                [=](Site& site, Expr rows, Expr columns, Expr offset, Ignored) {
                  const ir::Type type = site.result_types().at(0);

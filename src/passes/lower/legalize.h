@@ -17,7 +17,7 @@ struct Target {
   std::vector<Rule> adjustments{};
   /// Rewrites that fuse quantized operands into matmuls. They are applied once to each node, after the adjustments.
   std::vector<Rule> absorptions{};
-  /// Engines also get the passes that restructure a graph to save work, even if its author would not recognise it.
+  /// Enables the passes under prune/. Written files go without them, so that their graphs still resemble the model.
   bool is_engine = false;
   /// Enables `skip_padding`. Its data-dependent sizes pay off only where the host need not wait for a device.
   bool skips_padding = false;

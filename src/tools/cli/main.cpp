@@ -44,12 +44,17 @@ void add_compile_options(CLI::App& command, CompileOptions& options, unsigned ki
       }
     };
     const std::string help(option.help);
-    CLI::Option* added =
-        option.type == Option::Type::kFlag
-            ? command.add_flag_callback(
-                  flag, [set] { set({"true"}); }, help)
-            : command.add_option_function<std::vector<std::string>>(flag, set, help)->allow_extra_args(false);
-    if (option.type == Option::Type::kNames) added->delimiter(',');
+    CLI::Option* added = nullptr;
+    if (option.type == Option::Type::kFlag) {
+      added = command.add_flag_callback(
+          flag, [set] { set({"true"}); }, help);
+    } else if (option.type == Option::Type::kNames || option.type == Option::Type::kPaths) {
+      added = command.add_option_function<std::vector<std::string>>(flag, set, help)->allow_extra_args(false);
+      if (option.type == Option::Type::kNames) added->delimiter(',');  // a path may have a comma in it
+    } else {
+      added = command.add_option_function<std::string>(
+          flag, [set](const std::string& value) { set({value}); }, help);
+    }
     added->group("Options of the compilation");
   }
 }

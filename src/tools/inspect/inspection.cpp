@@ -33,13 +33,14 @@ void add_graph(Inspection& inspection, const ir::Graph& graph, const passes::Tar
 Inspection Inspection::of(const Compilation& compiled) {
   const Model& model = compiled.model;
   Inspection inspection{.target = std::string(compiled.target->name)};
+  inspection.options = compiled.options;
   add_graph(inspection, model.graph, compiled.legal_set());
   const std::vector<std::string> names = model.output_names();
   for (size_t i = 0; i < names.size(); ++i) inspection.outputs.push_back({names[i], model.graph.outputs[i].type()});
   inspection.costs = Costs::of(model.graph);
   if ((compiled.target->kind & (kCpuEngine | kEngineFile)) == 0) return inspection;
 
-  if (passes::has_bytes(model.graph)) inspection.layers = layers_on_cpu(model);
+  if (passes::has_bytes(model.graph)) inspection.layers = layers_on_cpu(compiled);
   if (compiled.options.memory_limit && inspection.obstacles.empty()) require_room_for_weights(compiled);
   return inspection;
 }

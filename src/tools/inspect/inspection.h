@@ -31,6 +31,7 @@ struct Inspection {
 
   std::string target;
   std::vector<ir::Obstacle> obstacles{};
+  CompileOptions options{};
 
   /// The graph before the passes. If the import met obstacles, it is the part that could be imported, if any.
   std::optional<ir::Graph> graph{};

@@ -64,7 +64,7 @@ std::string for_script_element(std::string_view json) {
 
 std::string Inspection::html(std::string_view title, std::span<const KernelTiming> profile) const {
   std::vector<KernelTiming> kernels(profile.begin(), profile.end());
-  if (kernels.empty() && optimized && target == "cpu") kernels = kernels_on_cpu(graph.value());
+  if (kernels.empty() && optimized && target == "cpu") kernels = kernels_on_cpu(graph.value(), options);
   const JsonText data = JsonText::object()
                             .set("title", title)
                             .set("summary", json())

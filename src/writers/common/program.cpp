@@ -16,7 +16,7 @@ std::string UniqueNames::take(const std::string& wanted) {
 }
 
 Program::Program(const ir::Graph& imported, const ir::Weights& weights, const passes::Target& target)
-    : Program(passes::prepare_weights(passes::optimize(with_checks(imported, weights), target)), weights) {}
+    : Program(passes::optimize_and_prepare(with_checks(imported, weights), target), weights) {}
 
 Program::Program(passes::PreparedGraph parts, const ir::Weights& weights)
     : graph_(std::move(parts.main)),

@@ -8,7 +8,6 @@
 #include "ir/signature.h"
 #include "writers/onnx/emitter.h"
 #include "writers/onnx/quantization.h"
-#include "writers/onnx/target.h"
 
 namespace lowbeam::onnx {
 namespace {
@@ -39,9 +38,10 @@ int default_opset(const ir::Graph& imported) {
   return std::ranges::any_of(imported.nodes, has_blocks) ? kOpsetOfBlocks : Options().opset;
 }
 
-std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights, OutputFiles& files,
-                                     const std::string& path, const Options& options) {
-  const writers::Program program(imported, weights, target(options));
+std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights,
+                                     const passes::Target& legal_set, OutputFiles& files, const std::string& path,
+                                     const Options& options) {
+  const writers::Program program(imported, weights, legal_set);
   const ir::Graph& source = program.graph();
   const std::vector<std::string> inputs = with_given_names(input_names(source), options.input_names, "input");
   const std::vector<std::string> outputs = with_given_names(ir::output_names(source), options.output_names, "output");

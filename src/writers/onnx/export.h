@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "passes/lower/legalize.h"
 #include "writers/common/decompositions.h"
 
 namespace lowbeam {
@@ -33,7 +34,8 @@ struct Options {
 int default_opset(const ir::Graph& imported);
 
 /// Returns a note for each way in which the file is less precise than the model.
-std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights, OutputFiles& files,
-                                     const std::string& path, const Options& options);
+std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights,
+                                     const passes::Target& legal_set, OutputFiles& files, const std::string& path,
+                                     const Options& options);
 
 }  // namespace lowbeam::onnx

@@ -10,7 +10,7 @@
 namespace lowbeam::testing {
 
 inline cpu::Plan plan_of(const Graph& graph) {
-  return cpu::make_plan(passes::prepare_weights(passes::optimize(graph, cpu::target())).main);
+  return cpu::make_plan(passes::optimize_and_prepare(graph, cpu::target()).main);
 }
 
 /// The names of the engine's kernels, each of which is one pass over memory.

@@ -151,3 +151,11 @@ def test_archives_that_were_zipped_again_there(sources, tmp_path):
         rezipped(as_bytes(lambda weights, file: np.savez(file, **weights), model.state_dict()))
     )
     assert_same(lowbeam.compile(tmp_path / "M.PT2", weights=tmp_path / "W.NPZ")(X), model(X))
+
+
+def test_a_checkpoint_with_other_names_says_so(tmp_path):
+    model = Mixed()
+    renamed = {name.replace("norm.", "old_norm."): weight for name, weight in model.state_dict().items()}
+    save_file({name: weight.clone() for name, weight in renamed.items()}, tmp_path / "w.safetensors")
+    with pytest.raises(lowbeam.Error, match=r"under other names, such as 'old_norm\..*the loaded model's state_dict"):
+        lowbeam.compile(model, (X,), weights=tmp_path / "w.safetensors")

@@ -70,9 +70,9 @@ passes::Target target() {
           {writers::long_dot_as_sum}};
 }
 
-void write_module(const ir::Graph& imported, const ir::Weights& weights, OutputFiles& outputs, const std::string& path,
-                  const std::string& parameters) {
-  const writers::Program program(imported, weights, target());
+void write_module(const ir::Graph& imported, const ir::Weights& weights, const passes::Target& legal_set,
+                  OutputFiles& outputs, const std::string& path, const std::string& parameters) {
+  const writers::Program program(imported, weights, legal_set);
   const Module module = emit_module(program, !parameters.empty());
   OutputFile& file = outputs.add(path);
   file.write(module.text);
