@@ -14,6 +14,7 @@ from lowbeam._options import ENGINES, Options, options_help
 from lowbeam._progress import debugging, step
 from lowbeam._runtime.devices import make_engine
 from lowbeam._sources import Examples, Path, Request, Source
+from lowbeam._spellings import as_torch_onnx_calls_it
 
 if TYPE_CHECKING:
     import torch
@@ -46,8 +47,9 @@ def compile(
             string or a `Dim`.
         examples: For a module, further calls, each a tuple of arguments or a dict of keywords. Any size that differs
             between the calls may vary."""
-    is_split = any(map(options.get, ("torch_executed_ops", "torch_executed_modules", "dryrun", "min_block_size")))
-    options = {"require_full_compilation": not is_split} | options
+    if options.get("require_full_compilation") is None:
+        lists_something = any(map(options.get, ("torch_executed_ops", "torch_executed_modules", "dryrun")))
+        options["require_full_compilation"] = not lists_something and options.get("min_block_size") is None
     request = Request.parse(source, args, kwargs, dynamic_shapes, examples, options)
     chosen = request.options
     chosen.target_among(ENGINES)
@@ -58,7 +60,7 @@ def compile(
         elif chosen.dryrun or not chosen.require_full_compilation:
             from lowbeam._partition.engine import partitioned
 
-            engine_or_program = partitioned(opened, chosen)
+            engine_or_program = partitioned(opened, chosen, source)
             if isinstance(engine_or_program, Engine):
                 return engine_or_program
             opened = engine_or_program
@@ -105,7 +107,7 @@ def register_decomposition(op: Any, function: Callable[..., Any] | None = None) 
 
 
 def export(
-    source: Source,
+    source: Source | Any = None,
     path: Path | Any = None,
     args: Sequence[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
@@ -117,6 +119,7 @@ def export(
     """Writes ONNX, MLIR Linalg or an engine file. A warning says where the file is less precise than the model.
 
     The arguments may also come as for `torch.onnx.export`: the example first, and then the path, which it calls `f`.
+    A module is then exported in eval mode, as it is there.
 
     Raises:
         Error: If the target cannot express the model. The message lists every obstacle, and nothing is written.
@@ -124,8 +127,14 @@ def export(
     Args:
         source: With `args`, `kwargs`, `dynamic_shapes` and `examples`, as for `compile`.
         path: Its extension chooses the target: `.onnx`, `.mlir` or `.lbe`."""
-    path, args = _path_and_args(path, args, options.pop("f", None))
-    request = Request.parse(source, args, kwargs, dynamic_shapes, examples, options, ("path",))
+    if isinstance(path, str | bytes | os.PathLike) and "f" not in options:
+        _write(os.fsdecode(path), Request.parse(source, args, kwargs, dynamic_shapes, examples, options, ("path",)))
+        return
+    with as_torch_onnx_calls_it(source, path, args, kwargs, options) as (model, file, example, keywords):
+        _write(file, Request.parse(model, example, keywords, dynamic_shapes, examples, options, ("path",)))
+
+
+def _write(path: Path, request: Request) -> None:
     request.refuse_partitioning("a file cannot hold operators that run in PyTorch")
     target = request.options.native().choose_target_for_file(os.fsencode(path))
     with debugging(request.options.debug):
@@ -133,17 +142,7 @@ def export(
         with step(f"writing {os.fsdecode(path)!r}"):
             notes = request.compiled(opened, target).write(os.fsencode(path))
     for note in notes:
-        warnings.warn(note, stacklevel=2)
-
-
-def _path_and_args(second: Any, third: Any, f: Any) -> tuple[Path, Any]:
-    """Takes lowbeam's order, or `torch.onnx.export`'s, in which one tensor alone will also do as the example."""
-    if isinstance(second, str | bytes | os.PathLike) and f is None:
-        return os.fsdecode(second), third
-    path, args = (third, second) if f is None else (f, third if second is None else second)
-    if not isinstance(path, str | os.PathLike):
-        raise Error("export needs the path of the file to write, as in export(model, 'model.onnx', args)")
-    return path, args if isinstance(args, tuple | list) else (args,)
+        warnings.warn(note, stacklevel=3)
 
 
 def decompose(

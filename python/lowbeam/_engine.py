@@ -82,7 +82,7 @@ class Engine:
 
         It has `engine` and `device`, and the given attributes, such as the `config` and `dtype` that a pipeline reads.
         """
-        from lowbeam._runtime.module import EngineModule
+        from lowbeam._module import EngineModule
 
         return EngineModule(self, attributes)
 

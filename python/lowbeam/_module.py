@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from lowbeam import _torch_private
-from lowbeam._native import Error
 from lowbeam._runtime.gradients import Barrier
+from lowbeam._tracing.effects import Effect, SideEffect
 
 
 class EngineModule(torch.nn.Module):
@@ -26,7 +26,7 @@ class EngineModule(torch.nn.Module):
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         tensors = [leaf for leaf in _torch_private.leaves_of((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         if any(map(_torch_private.is_fake, tensors)):
-            raise Error("an engine cannot be exported again as part of a model; export the module that it came from")
+            raise SideEffect(Effect("calls a compiled engine"))  # so `optimize` compiles what is around this module
         if not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
             return self.engine(*args, **kwargs)
         barrier, result = Barrier(tensors), self.engine(*args, **kwargs)

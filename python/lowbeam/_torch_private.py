@@ -350,15 +350,24 @@ def make_dynamo_guard_hooks() -> None:
 
 
 def use_plain_module_paths(graph: torch.fx.Graph) -> None:
-    """Dynamo names a module by an expression, such as `L['self'].layers[0]`. This makes that the path `layers.0`."""
+    """Dynamo names a module by an expression, such as `L['self'].layers[0]`. This makes that the path `layers.0`.
 
-    def plain(expression: str) -> str:
-        dotted = re.sub(r"(?:\._modules)?\['?([^]']*)'?\]|, '([^']*)'\)", r".\1\2", expression.replace("getattr(", ""))
-        return re.sub(r"^[LG]\.[^.]*\.?", "", dotted)
+    A module that is reached from another variable, such as a global, counts as part of the module that calls it.
+    """
+
+    def root_and_path(expression: str) -> tuple[str, str]:
+        expression = expression.replace("getattr(", "")
+        rest = re.sub(r"^[LG](\[[^]]*\])+", "", expression)
+        path = re.sub(r"(?:\._modules)?\['?([^]']*)'?\]|, '([^']*)'\)", r".\1\2", rest)
+        return expression.removesuffix(rest), path.lstrip(".")
 
     for node in graph.nodes:
-        if stack := node.meta.get("nn_module_stack"):
-            node.meta["nn_module_stack"] = {key: (plain(path), cls) for key, (path, cls) in stack.items()}
+        stack = node.meta.get("nn_module_stack") or {}
+        entries = [(key, *root_and_path(expression), cls) for key, (expression, cls) in stack.items()]
+        if entries:
+            node.meta["nn_module_stack"] = {
+                key: (path, cls) for key, root, path, cls in entries if root == entries[0][1]
+            }
 
 
 def dynamo_example(node: torch.fx.Node) -> Any:

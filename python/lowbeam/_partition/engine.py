@@ -21,13 +21,21 @@ from lowbeam._partition.weights import WeightMatcher
 from lowbeam._runtime.arrays import Weights, weight_sources
 from lowbeam._runtime.devices import on_its_device
 from lowbeam._tracing.capture import Captured
+from lowbeam._tracing.operators import all_nodes
 from lowbeam._tracing.pieces import Cutter
 
 
-def partitioned(source: Captured, options: Options) -> PartitionedEngine | Captured:
-    """If nothing stays in PyTorch after all, this returns the program to compile whole, without the given weights."""
-    nodes = source.program.graph.nodes
-    modules.require_matched_names((each for node in nodes for each in modules.modules_around(node)), options)
+def partitioned(source: Captured, options: Options, origin: object) -> PartitionedEngine | Captured:
+    """If nothing stays in PyTorch after all, this returns the program to compile whole, without the given weights.
+
+    `origin` is what the user gave: the module that was exported, or the program itself.
+    """
+    nodes = list(all_nodes(source.program.graph_module))
+    if isinstance(origin, torch.nn.Module):
+        modules.require_matched_names(modules.modules_of(origin), options)
+        options = modules.for_submodule(options, origin, origin)
+    else:
+        modules.require_matched_names((each for node in nodes for each in modules.modules_around(node)), options)
     if given := options.weight_sources():
         used = [name for node, name in Cutter(source).weight_names.items() if node.users]
         source = replace(source, given_weights=WeightMatcher(source, used).match(given, is_strict=False))

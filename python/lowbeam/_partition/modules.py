@@ -25,9 +25,14 @@ def modules_around(node: fx.Node) -> list[ModuleName]:
 
 
 def is_listed(module: ModuleName, listed: Collection[Any]) -> bool:
-    """An entry is a class, its name with or without the package, or a path or pattern as for `keep_float32`."""
-    names = map(_class_name, listed)
-    return any(f".{module.class_name}".endswith(f".{name}") or _native.is_within(module.path, name) for name in names)
+    """An entry is a class, its name with any of its packages, or a path or pattern as for `keep_float32`."""
+    return any(_is_class(module, name) or _native.is_within(module.path, name) for name in map(_class_name, listed))
+
+
+def _is_class(module: ModuleName, name: str) -> bool:
+    """Libraries export classes from a parent package, as with `torch.nn.Tanh`, so the middle may be left out."""
+    (package, _, own), (given_package, _, given) = module.class_name.rpartition("."), name.rpartition(".")
+    return own == given and (not given_package or f".{given_package}." in f".{package}.")
 
 
 def unmatched_name(modules: Iterable[ModuleName], options: Options) -> str | None:
@@ -53,21 +58,24 @@ def modules_of(root: torch.nn.Module) -> list[ModuleName]:
 
 
 def for_submodule(options: Options, root: torch.nn.Module, submodule: torch.nn.Module) -> Options:
-    """The options for compiling a submodule on its own, in whose graph the paths start from that submodule."""
+    """Resolves both options to the paths that a graph of the submodule, or of the root itself, has.
+
+    A graph does not show containers, or the root's class, and has only one of the paths of a shared module.
+    """
     patterns = options.get("keep_float32") or ()
-    if submodule is root or not (patterns or options.torch_executed_modules):
+    if not (patterns or options.torch_executed_modules):
         return options
-    prefix = next(path for path, each in root.named_modules() if each is submodule)
-    modules = modules_of(root)
+    tree = dict(root.named_modules(remove_duplicate=False))
+    listed = [name.path for name in modules_of(root) if is_listed(name, options.torch_executed_modules)]
+    in_pytorch = {id(part) for path in listed for part in tree[path].modules()}
+    kept = {id(part) for path, part in tree.items() if any(_native.is_within(path, each) for each in patterns)}
 
-    def paths_within(outer: Collection[str]) -> list[str]:
-        inside = (path for path, _ in modules if _native.is_within(path, prefix))
-        chosen = (path for path in inside if any(_native.is_within(path, pattern) for pattern in outer))
-        return [path.removeprefix(prefix).lstrip(".") for path in chosen]
+    def outermost_paths(chosen: set[int]) -> list[str]:
+        paths = {path for path, part in submodule.named_modules(remove_duplicate=False) if id(part) in chosen}
+        return sorted(path for path in paths if "." not in path or path.rpartition(".")[0] not in paths)
 
-    in_pytorch = [module.path or "*" for module in modules if is_listed(module, options.torch_executed_modules)]
-    options = replace(options, torch_executed_modules=paths_within(in_pytorch))
-    return options.with_settings(keep_float32=paths_within(patterns))
+    options = replace(options, torch_executed_modules=outermost_paths(in_pytorch))
+    return options.with_settings(keep_float32=outermost_paths(kept))
 
 
 def _class_name(cls: Any) -> str:

@@ -218,24 +218,21 @@ def _checks_of(source: Captured) -> list[fx.Node]:
 
 
 def _why_listed(node: fx.Node, operators: list[str], options: Options) -> str | None:
-    """Says which option leaves the node to PyTorch, if one does."""
-    if _is_listed(node, operators):
+    """Says which option leaves the node, or any node in its subgraphs, to PyTorch, if one does."""
+    if any(is_named(node.target, name) or _stands_for(str(node.target), name) for name in operators):
         return "torch_executed_ops lists it"
     if options.torch_executed_modules and node.op == "call_function":
-        around = modules.modules_around(node)
-        innermost = around[-1].path if around else ""
-        if any(modules.is_listed(each._replace(path=innermost), options.torch_executed_modules) for each in around):
+        around = modules.modules_around(node) or [modules.ModuleName("", "")]
+        if any(
+            modules.is_listed(each._replace(path=around[-1].path), options.torch_executed_modules) for each in around
+        ):
             return "torch_executed_modules lists its module"
-    return None
-
-
-def _is_listed(node: fx.Node, names: list[str]) -> bool:
-    """A node with a subgraph counts if any node in that does."""
-    for operand in node.all_input_nodes if names else ():
+    for operand in node.all_input_nodes if options.lists_for_pytorch() else ():
         body = getattr(node.graph.owning_module, str(operand.target), None) if operand.op == "get_attr" else None
-        if isinstance(body, fx.GraphModule) and any(_is_listed(inner, names) for inner in body.graph.nodes):
-            return True
-    return any(is_named(node.target, name) or _stands_for(str(node.target), name) for name in names)
+        for inner in body.graph.nodes if isinstance(body, fx.GraphModule) else ():
+            if reason := _why_listed(inner, operators, options):
+                return reason
+    return None
 
 
 def _stands_for(target: str, name: str) -> bool:

@@ -17,7 +17,7 @@ from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.decompositions import with_registered
 from lowbeam._tracing.dynamic_shapes import Axes, Size, shape_of
 from lowbeam._tracing.eagerly import depends_on_earlier_calls, run_eagerly
-from lowbeam._tracing.effects import not_exportable
+from lowbeam._tracing.effects import SideEffect, not_exportable
 from lowbeam._tracing.example import Example, LeafAxis, resized
 from lowbeam._tracing.recorder import Recorder
 from lowbeam._tracing.recurrent import any_number_of_steps
@@ -56,6 +56,7 @@ class _Export:
             module = self._tracee.as_module()
             program = self._trace(module)
             self._check_ranges(program)
+            self._check_independence()
             self._check_effects(module)
             eager = partial(self._run_eagerly, module)
             with self._tracee.undoing():  # the program too may write to the module's own tensors
@@ -138,7 +139,8 @@ class _Export:
                     prefer_deferred_runtime_asserts_over_guards=has_dims,
                 )
         except Exception as error:
-            if self._recorder and (effect := self._recorder.refusal):
+            raised = self._tracee.error.effect if isinstance(self._tracee.error, SideEffect) else None
+            if self._recorder and (effect := self._recorder.refusal or raised):
                 raise self._recorder.error_for(effect) from None
             remedy = "give an example whose dynamic sizes are all 2 or more"
             is_padded = small_sizes(self._example, self._sizes) > 0
@@ -159,9 +161,23 @@ class _Export:
                 continue
             if size.min and size.min <= 2 and not size.dim:
                 self._guards.append(f"{self._guard_source(leaf_axis)} >= {min(size.min, self._length(leaf_axis))}")
+            if _traced_max(size) != size.max:
+                self._guards.append(f"{self._guard_source(leaf_axis)} <= {size.max}")
             found = program.range_constraints.get(traced)
             if size.max is not None and found is not None and found.upper < size.max:
                 self._notes.append(f"the model takes {self._describe(leaf_axis)} up to {found.upper}, not {size.max}")
+
+    def _check_independence(self) -> None:
+        """Sizes with different names were meant to vary independently, which a test in the model may not allow."""
+        first_with: dict[Any, tuple[LeafAxis, Size]] = {}
+        for leaf_axis, size in self._dynamic_sizes():
+            if size.name and leaf_axis in self._observations.sizes and self._traced(leaf_axis).is_symbol:
+                first, its_size = first_with.setdefault(self._traced(leaf_axis), (leaf_axis, size))
+                if its_size.name != size.name:
+                    self._notes.append(
+                        f"the model needs {self._describe(leaf_axis)} to equal {self._describe(first)}, "
+                        "or else takes another path; lowbeam.inspect lists all that the sizes must satisfy"
+                    )
 
     def _rule_out(self, branch: Branch) -> None:
         cause = f"the model takes another path when {' and '.join(map(self._describe, branch.leaf_axes))} is 1"
@@ -194,7 +210,12 @@ def _placeholder(leaf: Any, axes: Axes) -> Any:
     return leaf.new_empty_strided(leaf.shape, leaf.stride()) if leaf.layout == torch.strided else leaf
 
 
+def _traced_max(size: Size) -> int | None:
+    """PyTorch takes any dynamic size to be at least 2, so it would fix one that ends there. A guard keeps that end."""
+    return 3 if size.max == 2 and (size.min or 0) < 2 and not size.dim else size.max
+
+
 def _dynamic_shapes_entry(leaf: Any, axes: Axes) -> Any:
     hint: Any = Dim.AUTO
-    dims = {axis: size.dim or hint(min=size.min, max=size.max) for axis, size in axes.items()}
+    dims = {axis: size.dim or hint(min=size.min, max=_traced_max(size)) for axis, size in axes.items()}
     return dims if torch.is_tensor(leaf) else dims.get(0) if type(leaf) is int else None

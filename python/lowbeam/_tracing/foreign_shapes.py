@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -50,7 +51,11 @@ def from_dynamic_axes(example: Example, given: DynamicAxes) -> list[Axes]:
     if not isinstance(given.axes, Mapping):
         raise Error(f"dynamic_axes must map names to axes, as in {{'input': {{0: 'batch'}}}}, not {given.axes!r}")
     tensors = [index for index, leaf in enumerate(example.leaves) if isinstance(leaf, torch.Tensor)]
-    index_of = {example.paths[index]: index for index in tensors} | dict(zip(given.input_names, tensors, strict=False))
+    index_of = {example.paths[index]: index for index in tensors}
+    # The file's inputs keep their own names if those are all that is given, and the keywords are in another order.
+    is_in_order = list(example.arguments) == sorted(example.arguments, key=_position_in(example))
+    if is_in_order or not index_of.keys() >= set(given.input_names):
+        index_of |= dict(zip(given.input_names, tensors, strict=False))
     sizes: list[Axes] = [{} for _ in example.leaves]
     for name, axes in given.axes.items():
         if name in index_of:
@@ -61,12 +66,18 @@ def from_dynamic_axes(example: Example, given: DynamicAxes) -> list[Axes]:
     return sizes
 
 
+def _position_in(example: Example) -> Callable[[str], int]:
+    """Where `forward` has an argument. Those of `*args` and `**kwargs` come last."""
+    positions = {name: index for index, name in enumerate(example.signature.parameters)}
+    return lambda name: positions.get(name, len(positions))
+
+
 def _named_axes(name: str, axes: Any, tensor: torch.Tensor) -> Axes:
+    if not isinstance(axes, Mapping | list | tuple):
+        raise Error(f"dynamic_axes must give {name!r} a list of axes, or a dict such as {{0: 'batch'}}, not {axes!r}")
     labels = axes if isinstance(axes, Mapping) else dict.fromkeys(axes)
     if odd := [axis for axis in labels if not isinstance(axis, int) or not -tensor.dim() <= axis < tensor.dim()]:
         raise Error(f"dynamic_axes names axis {odd[0]!r} of {name!r}, whose shape is {list(tensor.shape)}")
-    # A label may be any text, such as "past + new", but a size's name is an identifier.
-    return {
-        axis % tensor.dim(): Size(label if isinstance(label, str) and label.isidentifier() else None)
-        for axis, label in labels.items()
-    }
+    # A label may be any text, such as "batch size", but a size's name is an identifier.
+    names = {axis: label and re.sub(r"\W+|^(?=\d)", "_", str(label)) for axis, label in labels.items()}
+    return {axis % tensor.dim(): Size(name or None) for axis, name in names.items()}

@@ -219,3 +219,14 @@ def test_a_length_that_a_size_of_one_would_make_negative():
     model = hf.Wav2Vec2ForCTC(hf.Wav2Vec2Config(num_hidden_layers=1, **sizes)).eval()
     engine = lowbeam.compile(model, (x := torch.randn(1, 16000),), dynamic_shapes={1: "n"})
     assert_same(engine(x[:, :9000]).logits, model(x[:, :9000]).logits)
+
+
+def test_sizes_that_the_model_makes_equal_get_a_warning():
+    model = Function(lambda x: x if x.shape[0] == x.shape[1] else -x)
+    with pytest.warns(UserWarning, match=r"needs 'width' \(axis 1 of args_0\) to equal 'height'"):
+        lowbeam.compile(model, (torch.ones(4, 4),), dynamic_shapes={0: "height", 1: "width"})
+
+
+def test_an_error_inside_numpy_cites_the_models_line():
+    with pytest.raises(lowbeam.Error, match=r"at test_tracing\.py:\d+, in <lambda>"):
+        lowbeam.compile(Function(lambda x: x * np.linalg.norm(x)), (torch.ones(4),))
