@@ -25,6 +25,7 @@ INSTALL = python -m pip install --quiet --no-build-isolation --no-deps --editabl
 
 build: packages $(VENV)/has-develop
 	$(INSTALL)
+	cmake --build $(BUILD)
 
 wheel: packages $(VENV)/has-develop
 	python -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir $(DIST) . -Cbuild-dir=build/wheel
@@ -35,7 +36,6 @@ demo: packages $(VENV)/has-demo
 
 test: build
 	tools/install_packages.sh chromium mlir-19-tools
-	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
 	python -m pytest -m "not slow" --numprocesses auto --maxprocesses 4 --dist worksteal
 

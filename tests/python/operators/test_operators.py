@@ -321,6 +321,12 @@ CASES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _without_help_from_pytorch(monkeypatch):
+    """Otherwise PyTorch would decompose an operator that the importer lacks, and its row would still pass."""
+    monkeypatch.setattr("lowbeam._tracing.capture.without_unknown_operators", lambda program: None)
+
+
 @functools.cache
 def exported(name, dtype):
     """The model, its program and some calls. bfloat16 goes in and out as float32, since NumPy lacks it."""
