@@ -33,23 +33,22 @@ def prepare(model: str, contender: str, folder: Path) -> tuple[float, float, lis
     torch.set_grad_enabled(False)
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     workload = WORKLOADS[model]()
-    start = time.perf_counter()
-    source = Source(workload.model, workload.export(), folder)
-    export_seconds = time.perf_counter() - start
+    workload.model.eval()
+    source = Source(workload, folder)
     example = next(iter(workload.calls.values()))
     start = time.perf_counter()
     run = CONTENDERS[contender](source)
     run(**example)
     warm = time.perf_counter()
     run(**example)
-    seconds = (warm - start) - (time.perf_counter() - warm) + source.saved_seconds
+    seconds = (warm - start) - (time.perf_counter() - warm) - source.export_seconds + source.saved_seconds
 
     for label, call in workload.calls.items():
         for actual, expected in zip(tree_leaves(run(**call)), tree_leaves(workload.model(**call)), strict=True):
             typical = float(expected.square().mean().sqrt())
             torch.testing.assert_close(torch.as_tensor(actual), expected, rtol=2e-4, atol=2e-4 * typical)
         calls_of_this_process[label] = partial(run, **call)
-    return export_seconds, seconds, list(workload.calls)
+    return source.export_seconds, seconds, list(workload.calls)
 
 
 def time_prepared_call(label: str) -> float:
@@ -64,7 +63,7 @@ def print_rows(model: str, contenders: list[str], stack: ExitStack) -> None:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     workers, exporting, compiling = {}, {}, {}
     for name in contenders:
-        worker = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+        worker = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")))
         try:
             exporting[name], compiling[name], labels = worker.submit(prepare, model, name, folder).result()
             workers[name] = worker
@@ -93,6 +92,7 @@ def main() -> None:
         "--without", action="append", default=[], choices=list(CONTENDERS)[1:-1], help="a peer to leave out"
     )
     arguments = parser.parse_args()
+    multiprocessing.set_forkserver_preload(["contenders", "transformers.modeling_utils"])  # importing takes seconds
     contenders = [name for name in CONTENDERS if name not in arguments.without]
 
     print("| Model | Input |", " | ".join(contenders), "| Speed-up | Export | Compile | Peer's compile |")

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import lowbeam
 import torch
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
+from workloads import Workload
 
 Runner = Callable[..., Any]
 
@@ -21,19 +23,27 @@ Runner = Callable[..., Any]
 class Source:
     """What a contender starts from. The contenders for one model share the folder."""
 
-    model: torch.nn.Module
-    program: ExportedProgram
+    workload: Workload
     folder: Path
+    export_seconds: float = 0
     saved_seconds: float = 0
     """The time saved by reusing files that another contender made. It counts towards this one's compile time."""
+
+    @cached_property
+    def program(self) -> ExportedProgram:
+        start = time.perf_counter()
+        program = self.workload.export()
+        self.export_seconds = time.perf_counter() - start
+        return program
 
     def onnx_file(self) -> str:
         path, cost = self.folder / "model.onnx", self.folder / "seconds"
         if cost.exists():
             self.saved_seconds = float(cost.read_text())
         else:
+            program = self.program
             start = time.perf_counter()
-            torch.onnx.export(self.program, (), path, dynamo=True, verbose=False)
+            torch.onnx.export(program, (), path, dynamo=True, verbose=False)
             cost.write_text(str(time.perf_counter() - start))
         return str(path)
 
@@ -93,5 +103,5 @@ CONTENDERS: dict[str, Callable[[Source], Runner]] = {
     "ONNX Runtime, fused": onnx_runtime_fused,
     "OpenVINO": open_vino,
     "AOTInductor": aot_inductor,
-    "Eager": lambda source: source.model,
+    "Eager": lambda source: source.workload.model,
 }

@@ -143,7 +143,7 @@ MODELS = {"DistilBERT SST-2": distilbert, "SmolLM2-135M": smollm, "GPT-2": gpt2}
 
 def print_rows(model: str, contenders: list[str], folder: Path) -> None:
     workload, score = MODELS[model]()
-    source = Source(workload.model, workload.export(), folder)
+    source = Source(workload, folder)
     built = {name: CONTENDERS[name](source) for name in contenders}
     label, call = list(workload.calls.items())[-1]
     timings = InterleavedTimings(
