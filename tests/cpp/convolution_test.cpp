@@ -54,6 +54,49 @@ TEST_P(Convolution, NarrowAndWideGroups) {
   }
 }
 
+TEST_P(Convolution, SeveralGroupsInEachVector) {
+  for (const int width : {2, 4, 8, 16}) {
+    const ir::Sliding window{{1, width == 4 ? 2 : 1}, {1, 1}, {1, 1}, {1, 1}};
+    const Graph graph = convolution({batch(), 32, 5, length() + 1}, {32, width, 3, 3}, window, 32 / width);
+    EXPECT_TRUE(engine_agrees(graph, {{1, 0}, {2, 6}}, 1e-5)) << width;
+  }
+}
+
+TEST_P(Convolution, ANaNStaysInItsGroup) {
+  const Graph graph = build([&](Builder& b) {
+    const ir::Array x(b, b.input("x", {kF32, {1, 32, 4, 4}}));
+    const Value filters = b.weight("w", {kF32, {32, 4, 3, 3}});
+    const ir::Convolution op{{{1, 1}, {1, 1}, {1, 1}, {1, 1}}, 8};
+    return std::vector{b.emit(op, {where(x.positions(1) == 5, ir::kNan, x), filters})};
+  });
+  EXPECT_TRUE(engine_agrees(graph, {{}}, 1e-5));
+}
+
+// A few channels are read a line at a time, and more a tap at a time. A slab is several taps, or a part of one.
+TEST_P(Convolution, PatchesAreReadInPlace) {
+  for (const int channels : {1, 3, 40, 300, 800}) {
+    for (const int dilation : {1, 2}) {
+      const ir::Sliding window{{2, 1}, {1, dilation}, {2, 3}, {0, 4}};
+      const Graph graph = convolution({batch(), channels, 3, length() + 1}, {17, channels, 2, 3}, window);
+      EXPECT_TRUE(engine_agrees(graph, {{1, 0}, {2, 5}}, 1e-5)) << channels;
+    }
+  }
+}
+
+TEST_P(Convolution, AnActivationFollowsTheChainInRegisters) {
+  for (const int groups : {1, 32}) {
+    const Graph graph = build([&](Builder& b) {
+      const ir::Convolution op{{{2, 1}, {1, 1}, {1, 1}, {1, 1}}, groups};
+      const ir::Array y(b,
+                        b.emit(op, {b.input("x", {kF32, {2, 32, 9, 9}}), b.weight("w", {kF32, {32, 32 / groups, 3, 3}}),
+                                    b.weight("bias", {kF32, {32}})}));
+      return std::vector<Value>{y * sigmoid(y) + y};
+    });
+    EXPECT_EQ(kernel_names(graph), "copy, patch_matmul+add+sigmoid+mul+add, copy");
+    EXPECT_TRUE(engine_agrees(graph, {{}}, 1e-5));
+  }
+}
+
 TEST_P(Convolution, DepthwiseWithAnyNumberOfChannels) {
   for (const int channels : {3, 24, 83}) {
     const ir::Sliding window{{1, 1 + channels % 2}, {1, 1}, {1, 2}, {1, 2}};

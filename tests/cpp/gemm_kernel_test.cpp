@@ -47,10 +47,10 @@ void check_matmul(const cpu::Kernels& kernels, const Tensor& a, const Tensor& b)
   panels.data = memory.data();
   pack(kernels, matrix_of(b), panels, columns);
   check([&](const cpu::Epilogue& epilogue) {
-    multiply(kernels, scratch, matrix_of(a), panels, rows, columns, nullptr, epilogue);
+    multiply(kernels, scratch, cpu::LeftRows::of(matrix_of(a)), panels, rows, columns, nullptr, epilogue);
   });
   check([&](const cpu::Epilogue& epilogue) {
-    multiply(kernels, scratch, matrix_of(a), matrix_of(b), rows, columns, b.shape()[0], epilogue);
+    multiply(kernels, scratch, cpu::LeftRows::of(matrix_of(a)), matrix_of(b), rows, columns, b.shape()[0], epilogue);
   });
   if (is_best_in_place(matrix_of(b), rows, b.shape()[0])) {
     check([&](const cpu::Epilogue& epilogue) {

@@ -109,7 +109,7 @@ class BlockedAttention {
 
   void compute_scores(int64_t row, int64_t rows, KeyRange keys) {
     if (packs_) {
-      kernels_.multiply[DType::kF32]({queries_.at<float>(row), queries_.row_stride,
+      kernels_.multiply[DType::kF32]({LeftRows::of(queries_.from(row, 0)),
                                       packed_keys_.from(keys.begin - block_.begin).data, head_.depth * width_,
                                       scores_.at<float>(0), scores_.row_stride, rows, keys.size(), head_.depth, false});
       return;
@@ -122,9 +122,9 @@ class BlockedAttention {
 
   void add_values(int64_t row, int64_t rows, KeyRange keys) {
     if (packs_) {
-      kernels_.multiply[DType::kF32](
-          {scores_.at<float>(0), scores_.row_stride, packed_values_.panel(0).at(keys.begin - block_.begin),
-           block_.size() * width_, sums_.at<float>(row), sums_.row_stride, rows, head_.value_depth, keys.size(), true});
+      kernels_.multiply[DType::kF32]({LeftRows::of(scores_), packed_values_.panel(0).at(keys.begin - block_.begin),
+                                      block_.size() * width_, sums_.at<float>(row), sums_.row_stride, rows,
+                                      head_.value_depth, keys.size(), true});
       return;
     }
     for (int64_t i = 0; i < rows; ++i) {

@@ -63,15 +63,16 @@ HWY_INLINE void store(const Batch<kCount>& batch, float* out) {
   for (int i = 0; i < kCount; ++i) store(batch.vectors[i], out + i * kLanes);
 }
 
-/// out[i] = function(x[i]), for a function of batches of any size. `out` may be `x`.
-template <class Function>
-HWY_INLINE void map_batches(float* out, int64_t length, Function function, const float* x) {
+/// out[i] = function(in[i]...), for a function of batches of any size. `out` may be one of the inputs.
+template <class Function, class... Inputs>
+HWY_INLINE void map_batches(float* out, int64_t length, Function function, const Inputs*... in) {
   using Wide = Batch<4>;
   int64_t i = 0;
-  for (; i + Wide::kLength <= length; i += Wide::kLength) store(function(load_batch<4>(x + i)), out + i);
+  for (; i + Wide::kLength <= length; i += Wide::kLength) store(function(load_batch<4>(in + i)...), out + i);
   if (i == length) return;
   map(
-      out + i, length - i, [&](Vector value) HWY_ATTR { return function(Batch<1>(value)).vectors[0]; }, x + i);
+      out + i, length - i, [&](auto... values) HWY_ATTR { return function(Batch<1>(values)...).vectors[0]; },
+      in + i...);
 }
 
 HWY_INLINE Vector add(Vector a, Vector b) { return hn::Add(a, b); }

@@ -54,11 +54,15 @@ Slab as_slab(const Kernels& kernels, Scratch::Scope& scope, const Slab& slab, in
 
 }  // namespace
 
-void multiply_slabs(const Kernels& kernels, Scratch& scratch, const Matrix& a, int64_t rows, int64_t columns,
+void multiply_slabs(const Kernels& kernels, Scratch& scratch, const LeftRows& a, int64_t rows, int64_t columns,
                     int64_t depth, SlabSource slab_of, const Epilogue& epilogue) {
   if (rows == 0 || columns == 0) return;
   const int64_t width = round_up(columns, kernels.panel_width);
-  const int64_t thickness = even_piece(depth, kMaxDepth, 16);
+  // A slab is a part of one run of `a`, or several whole runs.
+  const int64_t run_length = std::max<int64_t>(depth / a.runs, 1);
+  const bool splits_runs = run_length > kMaxDepth;
+  const int64_t thickness =
+      splits_runs ? even_piece(run_length, kMaxDepth, 16) : even_piece(a.runs, kMaxDepth / run_length, 1) * run_length;
   const int64_t tiles = ceil_quotient(rows, kernels.tile_rows);
   const int64_t strip_tiles = std::max<int64_t>(kStripSize / (width * kernels.tile_rows), 1);
   // With a single slab there are no partial sums to keep, so every strip reuses the same memory.
@@ -68,8 +72,10 @@ void multiply_slabs(const Kernels& kernels, Scratch& scratch, const Matrix& a, i
                     width, 1};
 
   // Even a depth of 0 gets one slab, so that the result is zeroed.
-  for (int64_t start = 0; start == 0 || start < depth; start += thickness) {
-    const int64_t length = std::min(thickness, depth - start);
+  int64_t start = 0;
+  do {
+    const int64_t length = std::min({thickness, depth - start, splits_runs ? run_length - start % run_length : depth});
+    const LeftRows part = a.runs_from(start / run_length, ceil_quotient(length, run_length));
     Scratch::Scope inner(scratch);
     const Slab slab = slab_of(start, length, inner);
     const bool is_last = start + length == depth;
@@ -80,25 +86,27 @@ void multiply_slabs(const Kernels& kernels, Scratch& scratch, const Matrix& a, i
       const int64_t count = std::min(strip_tiles, tiles - tile);
       const int64_t end = rows * (tile + count) / tiles;
       const Matrix strip = sums.from(keeps_sums ? row : 0, 0);
-      const InlineEpilogue inline_epilogue = is_inlined ? epilogue.inline_epilogue->from(row) : InlineEpilogue();
+      InlineEpilogue inline_epilogue = is_inlined ? epilogue.inline_epilogue->from(row) : InlineEpilogue();
+      if (epilogue.finish) inline_epilogue.out = strip;
       kernels.multiply[slab.first_panel.dtype](
-          {a.at<float>(row, start),
-           a.row_stride,
+          {part.from(row, start % run_length),
            slab.first_panel.data,
            slab.panel_stride,
            strip.at<float>(0),
            width,
            end - row,
            columns,
-           length,
+           length / part.runs,
            start > 0,
            {slab.ahead.start + tile * bytes_per_tile, slab.ahead.stride, count * bytes_per_tile},
-           is_last ? from_row(epilogue.prefetches, row) : EpiloguePrefetches(),
+           is_last ? epilogue.prefetches.from(row, 0) : EpiloguePrefetches(),
            is_inlined ? &inline_epilogue : nullptr});
       if (is_last && !is_inlined) epilogue.take(row, end - row, strip);
+      if (is_inlined && epilogue.finish) (*epilogue.finish)(row, end - row, strip);
       row = end;
     }
-  }
+    start += length;
+  } while (start < depth);
 }
 
 void pack(const Kernels& kernels, const Matrix& from, const Panels& to, int64_t columns) {
@@ -147,11 +155,13 @@ Blocking Blocking::of_few_rows(const Kernels& kernels, int64_t rows, int64_t col
   return {std::max<int64_t>(rows, 1), round_up(std::min(width, kWidest), kernels.panel_width)};
 }
 
-void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Panels& b, int64_t rows, int64_t columns,
-              const void* next, const Epilogue& epilogue) {
+void multiply(const Kernels& kernels, Scratch& scratch, const LeftRows& a, const Panels& b, int64_t rows,
+              int64_t columns, const void* next, const Epilogue& epilogue) {
   const auto slab_of = [&](int64_t start, int64_t length, Scratch::Scope& scope) -> Slab {
     const Matrix first = b.panel(0).from(start, 0);
     const void* following = start + length < b.depth ? first.at(length) : next;
+    // A single row of tiles reads `b` once and in order, which the processor's own prefetcher serves best.
+    if (rows <= kernels.tile_rows) following = nullptr;
     const Lookahead ahead{reinterpret_cast<uintptr_t>(following), b.size_in_bytes(1),
                           following == nullptr ? 0 : length * b.width * size_of(b.dtype)};
     return as_slab(kernels, scope, {first, b.depth * b.width, ahead}, rows, columns, length);
@@ -159,8 +169,8 @@ void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const P
   multiply_slabs(kernels, scratch, a, rows, columns, b.depth, slab_of, epilogue);
 }
 
-void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Matrix& b, int64_t rows, int64_t columns,
-              int64_t depth, const Epilogue& epilogue) {
+void multiply(const Kernels& kernels, Scratch& scratch, const LeftRows& a, const Matrix& b, int64_t rows,
+              int64_t columns, int64_t depth, const Epilogue& epilogue) {
   const int64_t width = kernels.panel_width;
   const auto slab_of = [&](int64_t start, int64_t length, Scratch::Scope& scope) -> Slab {
     // Transposing is fast only if the dtype stays the same.

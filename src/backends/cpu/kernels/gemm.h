@@ -41,17 +41,22 @@ struct Blocking {
   static Blocking of(const Kernels& kernels, int64_t rows, int64_t columns, int64_t depth, int64_t parts,
                      int64_t threads = 1);
 
-  /// Makes wide blocks that span all rows. Quantized weights stream so quickly that starting a block is a large cost.
+  /// Makes wide blocks that span all rows. The weights then stream so quickly that starting a block is a large cost.
   static Blocking of_few_rows(const Kernels& kernels, int64_t rows, int64_t columns, int64_t depth, int64_t parts);
 };
 
 /// What to do with a matmul's result.
 struct Epilogue {
-  /// Receives each float32 strip of rows as soon as it is finished, while it is still in L1.
-  FunctionRef<void(int64_t first_row, int64_t rows, const Matrix& strip)> take;
+  using Take = FunctionRef<void(int64_t first_row, int64_t rows, const Matrix& strip)>;
+
+  /// Receives each float32 strip of rows as soon as it is finished, while it is still in L1. It may overwrite the
+  /// strip.
+  Take take;
   /// If set, it is equivalent to `take`, and is used instead wherever the register tile can apply it.
   std::optional<InlineEpilogue> inline_epilogue{};
   EpiloguePrefetches prefetches{};
+  /// If set, `inline_epilogue` is only the first part of `take`. It then writes to the strip, and this does the rest.
+  std::optional<Take> finish{};
 };
 
 /// A range of rows of `b`, in panels.
@@ -61,26 +66,26 @@ struct Slab {
   Lookahead ahead{};
 };
 
-/// Returns `length` rows of `b` from `start`, which is a multiple of 16.
+/// Returns `length` rows of `b` from `start`. That is a multiple of 16, unless the rows of `a` have several runs.
 using SlabSource = FunctionRef<Slab(int64_t start, int64_t length, Scratch::Scope& scope)>;
 
-/// Computes a * b, reading a few hundred rows of `b` at a time. `a` is float32 with dense rows.
-void multiply_slabs(const Kernels& kernels, Scratch& scratch, const Matrix& a, int64_t rows, int64_t columns,
+/// Computes a * b, reading a few hundred rows of `b` at a time.
+void multiply_slabs(const Kernels& kernels, Scratch& scratch, const LeftRows& a, int64_t rows, int64_t columns,
                     int64_t depth, SlabSource slab_of, const Epilogue& epilogue);
 
 /// The same for a packed `b`. `next` is null, or the address of the panels to prefetch for the next call.
-void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Panels& b, int64_t rows, int64_t columns,
-              const void* next, const Epilogue& epilogue);
+void multiply(const Kernels& kernels, Scratch& scratch, const LeftRows& a, const Panels& b, int64_t rows,
+              int64_t columns, const void* next, const Epilogue& epilogue);
 
 /// The same for a `b` with any strides, which is packed on the fly.
-void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Matrix& b, int64_t rows, int64_t columns,
-              int64_t depth, const Epilogue& epilogue);
+void multiply(const Kernels& kernels, Scratch& scratch, const LeftRows& a, const Matrix& b, int64_t rows,
+              int64_t columns, int64_t depth, const Epilogue& epilogue);
 
 /// Whether a matmul with this many rows is faster if it reads `b` in place than if it packs it.
 bool is_best_in_place(const Matrix& b, int64_t rows, int64_t depth);
 
-/// Computes such a matmul, or any block of it. It sums in a different order than `multiply`. If `b` has dense rows, it
-/// is fastest with wide blocks.
+/// Computes such a matmul, or any block of it. `a` is float32 with dense rows. It sums in a different order than
+/// `multiply`. If `b` has dense rows, it is fastest with wide blocks.
 void multiply_in_place(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Matrix& b, int64_t rows,
                        int64_t columns, int64_t depth, const Epilogue& epilogue);
 

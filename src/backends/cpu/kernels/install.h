@@ -12,6 +12,7 @@ void install_simd_convert(Kernels& kernels);
 void install_simd_depthwise(Kernels& kernels);
 void install_simd_elementwise(Kernels& kernels);
 void install_simd_gemm(Kernels& kernels);
+void install_simd_groups(Kernels& kernels);
 void install_simd_integer_gemm(Kernels& kernels);
 void install_simd_quantized_gemm(Kernels& kernels);
 void install_simd_rows(Kernels& kernels);

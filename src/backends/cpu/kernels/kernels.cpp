@@ -15,6 +15,7 @@ Kernels Kernels::select() {
   install_simd_depthwise(kernels);
   install_simd_elementwise(kernels);
   install_simd_gemm(kernels);
+  install_simd_groups(kernels);
   install_simd_integer_gemm(kernels);
   install_simd_quantized_gemm(kernels);
   install_simd_rows(kernels);

@@ -38,15 +38,16 @@ struct Link {
   }
 };
 
-/// An epilogue that is a single chain, which a kernel applies to its accumulators while they are still in registers.
+/// A chain that is an epilogue or the start of one, which a kernel applies to its accumulators while they are still in
+/// registers.
 struct InlineEpilogue {
   std::span<const Link> links;
   /// float32 with dense rows. It must not alias an operand of the links.
   Matrix out;
-  /// The row of `out` and of the operands that corresponds to the kernel's first row.
+  /// The row of the operands that corresponds to the kernel's first row.
   int64_t first_row = 0;
 
-  InlineEpilogue from(int64_t row) const { return {links, out, first_row + row}; }
+  InlineEpilogue from(int64_t row) const { return {links, out.from(row, 0), first_row + row}; }
 };
 
 /// Memory to prefetch during one matmul for a later one: a range for each panel. The addresses need not be valid.
@@ -63,18 +64,50 @@ struct EpiloguePrefetch {
   uintptr_t start = 0;
   /// In bytes.
   int64_t row_stride = 0;
-};
-using EpiloguePrefetches = std::array<EpiloguePrefetch, 2>;
 
-inline EpiloguePrefetches from_row(EpiloguePrefetches prefetches, int64_t row) {
-  for (EpiloguePrefetch& hint : prefetches) hint.start += row * hint.row_stride;
-  return prefetches;
-}
+  EpiloguePrefetch from(int64_t row, int64_t column) const {
+    return {start == 0 ? 0 : start + row * row_stride + column * sizeof(float), row_stride};
+  }
+};
+
+struct EpiloguePrefetches {
+  EpiloguePrefetch result;
+  /// A residual, for example.
+  EpiloguePrefetch operand;
+
+  EpiloguePrefetches from(int64_t row, int64_t column) const {
+    return {result.from(row, column), operand.from(row, column)};
+  }
+};
+
+/// The rows of a matmul's left operand. They are either `stride` apart, or made of several runs of equal length that
+/// are found through a table of pointers. That is how a convolution reads its patches in place.
+struct LeftRows {
+  const float* data = nullptr;
+  /// The distance between rows, in elements or in entries of the table.
+  int64_t stride = 0;
+  const float* const* table = nullptr;
+  int64_t runs = 1;
+  /// Each run starts this many elements after its pointer.
+  int64_t offset = 0;
+
+  /// `matrix` is float32 with dense rows.
+  static LeftRows of(const Matrix& matrix) { return {matrix.at<float>(0), matrix.row_stride}; }
+
+  LeftRows runs_from(int64_t first, int64_t count) const {
+    return table == nullptr || count == 0 ? *this : LeftRows{nullptr, stride, table + first, count, offset};
+  }
+
+  /// Skips some rows, and some elements of each run.
+  LeftRows from(int64_t row, int64_t element) const {
+    if (table == nullptr) return {data + row * stride + element, stride};
+    return {nullptr, stride, table + row * stride, runs, offset + element};
+  }
+};
 
 /// c = a * b, or c += a * b. `b` is in panels: `panel_width` columns side by side, row after row.
 struct PanelMatMul {
-  const float* a;
-  int64_t a_stride;
+  LeftRows a;
   const void* b;
   /// The distance from one panel to the next, in elements.
   int64_t panel_stride;
@@ -83,15 +116,13 @@ struct PanelMatMul {
   int64_t c_stride;
   int64_t rows;
   int64_t columns;
+  /// The length of each run of `a`. `b` has rows for all the runs.
   int64_t depth;
   bool accumulate;
   Lookahead ahead{};
   EpiloguePrefetches prefetches{};
   /// If set, receives the result instead of `c`. It needs a float32 `b`, and columns that fill whole vectors.
   const InlineEpilogue* inline_epilogue = nullptr;
-  /// A row of `a` may consist of several runs of `depth` elements, `gap` elements apart. `b` has rows for every run.
-  int64_t runs = 1;
-  int64_t gap = 0;
 };
 using PanelKernel = void (*)(const PanelMatMul&);
 
@@ -213,7 +244,13 @@ struct Kernels {
 
   /// Sums the taps for each of `pixels` output pixels, whose inputs are `pixel_step` apart, into rows of `channels`.
   void (*depthwise)(std::span<const Tap> taps, int64_t pixel_step, const InlineEpilogue& inline_epilogue,
-                    int64_t pixels, int64_t channels) = nullptr;
+                    const EpiloguePrefetches& prefetches, int64_t pixels, int64_t channels) = nullptr;
+
+  /// A grouped convolution in which each group has `width` inputs and outputs, and whole groups fill the vectors. A row
+  /// of `patches` has a run of all the channels for each tap. `filters` is [vector, tap, output in its group, lane],
+  /// where a lane is an input channel.
+  void (*groups_in_lanes)(const LeftRows& patches, const float* filters, const Matrix& out, int64_t pixels,
+                          int64_t groups, int64_t width) = nullptr;
 
   /// Indexed by source and target dtype. The first takes any strides; the second needs column strides of 1, and is
   /// faster for some dtypes.

@@ -96,9 +96,10 @@ HWY_INLINE void apply_links(typename Region::Values& x, std::span<const Link> li
 }
 
 template <class Region>
-HWY_INLINE void apply(const InlineEpilogue& inline_epilogue, typename Region::Values& sums, Region region) {
-  region.row += inline_epilogue.first_row;
-  apply_links(sums, inline_epilogue.links, region);
+HWY_INLINE void apply(const InlineEpilogue& inline_epilogue, typename Region::Values& sums, const Region& region) {
+  Region in_operands = region;
+  in_operands.row += inline_epilogue.first_row;
+  apply_links(sums, inline_epilogue.links, in_operands);
   region.write(sums, inline_epilogue.out);
 }
 

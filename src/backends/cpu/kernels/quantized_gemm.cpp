@@ -45,7 +45,7 @@ void multiply_widened(const Kernels& kernels, Scratch& scratch, const Matrix& a,
     }
     return {{floats, DType::kF32, integers.width, 1}, padded * integers.width};
   };
-  multiply_slabs(kernels, scratch, a, rows, columns, integers.depth, slab_of, epilogue);
+  multiply_slabs(kernels, scratch, LeftRows::of(a), rows, columns, integers.depth, slab_of, epilogue);
 }
 
 /// Recomputes a row with dequantized weights. The faster kernels factor the zero points out of the sum or quantize the
@@ -106,15 +106,14 @@ void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Q
 
 void multiply(const Kernels& kernels, Scratch& scratch, const IntegerRows& a, const QuantizedPanels& b, int64_t rows,
               int64_t columns, const Epilogue& epilogue) {
-  in_bands(kernels, scratch, rows, kIntegerRows, columns, epilogue,
-           [&](int64_t first, int64_t count, const Matrix& out) {
-             kernels.quantized.multiply_integers(a.from(first), b, out, count, columns,
-                                                 from_row(epilogue.prefetches, first));
-             for (int64_t row = 0; row < count; ++row) {
-               float* unquantized = a.tail(first + row).unquantized;
-               if (unquantized != nullptr) recompute_row(kernels, scratch, {unquantized}, b, out.from(row, 0), columns);
-             }
-           });
+  in_bands(
+      kernels, scratch, rows, kIntegerRows, columns, epilogue, [&](int64_t first, int64_t count, const Matrix& out) {
+        kernels.quantized.multiply_integers(a.from(first), b, out, count, columns, epilogue.prefetches.from(first, 0));
+        for (int64_t row = 0; row < count; ++row) {
+          float* unquantized = a.tail(first + row).unquantized;
+          if (unquantized != nullptr) recompute_row(kernels, scratch, {unquantized}, b, out.from(row, 0), columns);
+        }
+      });
 }
 
 }  // namespace lowbeam::cpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -27,6 +28,12 @@ class alignas(64) Scratch {
       const int64_t size = checked_mul(count, sizeof(T));
       if (block.data() == nullptr || block.size() < size) block = Bytes::allocate(size);
       return reinterpret_cast<T*>(block.data());
+    }
+
+    float* zeros(int64_t count) {
+      auto* floats = take<float>(count);
+      std::fill_n(floats, count, 0.0F);
+      return floats;
     }
 
    private:

@@ -7,6 +7,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/kernels/links-inl.h"
+#include "backends/cpu/kernels/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lowbeam::cpu::HWY_NAMESPACE {
@@ -17,6 +18,7 @@ struct Pixels {
   std::span<const Tap> taps;
   int64_t step;
   InlineEpilogue inline_epilogue;
+  EpiloguePrefetches prefetches;
   int64_t channels;
 };
 
@@ -25,6 +27,7 @@ template <int kPixels, int kVectors>
 HWY_INLINE void sum_vectors(const Pixels& pixels, int64_t first) {
   for (int64_t next = 0; next < pixels.channels; next += kVectors * kLanes) {
     const int64_t channel = std::min(next, pixels.channels - kVectors * kLanes);  // the last may overlap
+    prefetch_tile(pixels.prefetches, first, kPixels, channel, kVectors * kLanes);
     Batch<kPixels* kVectors> sums = splat_batch<kPixels * kVectors>(0);
     for (const Tap& tap : pixels.taps) {
       const Batch<kVectors> weights = load_batch<kVectors>(tap.weights + channel);
@@ -49,10 +52,10 @@ HWY_INLINE int64_t sum_pixels(const Pixels& pixels, int64_t first, int64_t end) 
   return first;
 }
 
-void depthwise(std::span<const Tap> taps, int64_t pixel_step, const InlineEpilogue& inline_epilogue, int64_t count,
-               int64_t channels) {
+void depthwise(std::span<const Tap> taps, int64_t pixel_step, const InlineEpilogue& inline_epilogue,
+               const EpiloguePrefetches& prefetches, int64_t count, int64_t channels) {
   if (channels >= kLanes) {
-    const Pixels pixels{taps, pixel_step, inline_epilogue, channels};
+    const Pixels pixels{taps, pixel_step, inline_epilogue, prefetches, channels};
     sum_pixels<1, 4>(pixels, sum_pixels<2, 4>(pixels, sum_pixels<4, 2>(pixels, 0, count), count), count);
     return;
   }

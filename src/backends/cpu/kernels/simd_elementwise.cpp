@@ -74,23 +74,26 @@ struct Silu {
 };
 
 /// x times the normal distribution function at x, given the distribution's tail probability beyond |x|.
-HWY_INLINE Vector gate(Vector x, Vector distance, Vector tail) {
+HWY_INLINE Vector gate(Vector x, Vector tail) {
   constexpr float kFitted = 5.5F;
-  tail = hn::IfThenElseZero(hn::Lt(distance, splat(kFitted)), tail);
-  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
+  tail = hn::IfThenElseZero(hn::Lt(hn::Abs(x), splat(kFitted)), tail);
+  return hn::Mul(x, hn::IfNegativeThenElse(x, tail, hn::Sub(splat(1), tail)));
 }
 
-/// The logarithm of the tail is a minimax polynomial, fitted so that the error in the result is 5e-8.
-struct Gelu {
-  template <int kCount>
-  HWY_INLINE Batch<kCount> operator()(const Batch<kCount>& x) const {
-    const Batch<kCount> distance = each<abs>(x);
-    return each<gate>(
-        x, distance,
-        exp_in_range(polynomial(distance, 3.83102853e-06F, -1.83535838e-05F, -0.000358781043F, 0.00523268721F,
-                                -0.0366110395F, -0.318230785F, -0.797892018F, -std::numbers::ln2_v<float>)));
-  }
-};
+/// The logarithm of the tail is a minimax polynomial, fitted so that the error in the result is 5e-8. It gets a pass of
+/// its own, because together with the exponential it is too long a dependency chain for iterations to overlap.
+void gelu(const Row& row) {
+  auto* out = static_cast<float*>(row.out);
+  const auto* in = static_cast<const float*>(row.in[0]);
+  const auto log_tail = [](const auto& x) HWY_ATTR {
+    return polynomial(each<abs>(x), 3.83102853e-06F, -1.83535838e-05F, -0.000358781043F, 0.00523268721F, -0.0366110395F,
+                      -0.318230785F, -0.797892018F, -std::numbers::ln2_v<float>);
+  };
+  const auto gated = [](const auto& x, const auto& logarithm)
+                         HWY_ATTR { return each<gate>(x, exp_in_range(logarithm)); };
+  map_batches(out, row.length, log_tail, in);
+  map_batches(out, row.length, gated, in, out);
+}
 
 /// (1 + tanh(u)) / 2 is sigmoid(2u).
 struct GeluTanh {
@@ -127,7 +130,7 @@ void install(Kernels& kernels) {
   unaries[UnaryKind::kErf] = unary<erf>;
   unaries[UnaryKind::kSigmoid] = in_batches<Sigmoid>;
   kernels.silu = in_batches<Silu>;
-  kernels.gelu = in_batches<Gelu>;
+  kernels.gelu = gelu;
   kernels.gelu_tanh = in_batches<GeluTanh>;
 }
 

@@ -26,67 +26,86 @@ constexpr int64_t kUnroll = kRegisters == 32 ? 4 : 8;
 
 constexpr int max_vectors(int64_t rows) { return 4 * rows + 5 <= kRegisters ? 4 : 2; }
 
-/// A tile's position in the result, and what it prefetches. Here `ahead.length` counts bytes per loop iteration.
-struct TilePosition {
+/// Tiles that lie side by side in the result, and what they prefetch. Here `ahead.length` counts bytes per iteration.
+struct TileRow {
   int64_t row;
-  int64_t column;
+  int64_t first_column;
+  int64_t end_column;
   Lookahead ahead;
 };
 
 template <int kRows, int kVectors, class Stored>
 class Tile {
  public:
-  static void multiply(const PanelMatMul& matmul, const TilePosition& position) {
-    Tile tile(matmul, position);
-    for (int64_t run = 1;; ++run) {
-      tile.add_products(matmul.depth, position.ahead);
-      if (run == matmul.runs) break;
-      for (const float*& a : tile.a_) a += matmul.gap;
+  static void multiply(const PanelMatMul& matmul, const TileRow& tiles) {
+    Lookahead ahead = tiles.ahead;
+    ahead.start += tiles.first_column / kPanelWidth * ahead.stride;
+    for (int64_t column = tiles.first_column; column < tiles.end_column; column += kVectors * kLanes) {
+      prefetch_tile(matmul.prefetches, tiles.row, kRows, column, kVectors * kLanes);
+      Tile tile(matmul, column, ahead);
+      for (int64_t run = 0; run < matmul.a.runs; ++run) {
+        tile.find_rows(matmul.a, tiles.row, run);
+        tile.add_products(matmul.depth);
+      }
+      tile.store(matmul, {tiles.row, column});
+      ahead.start += kPanels * ahead.stride;
     }
-    tile.store(matmul, {position.row, position.column});
   }
 
  private:
   static constexpr int kPanels = (kVectors + 1) / 2;
-  /// One base address serves three rows, with an index scaled by 0, 1 or 2.
-  static constexpr int kTriples = (kRows + 2) / 3;
 
-  HWY_INLINE Tile(const PanelMatMul& matmul, const TilePosition& position)
-      : sums_(splat_batch<kRows * kVectors>(0)), a_stride_(opaque(matmul.a_stride * int64_t{sizeof(float)})) {
-    for (int64_t i = 0; i < kTriples; ++i) a_[i] = matmul.a + (position.row + 3 * i) * matmul.a_stride;
+  HWY_INLINE Tile(const PanelMatMul& matmul, int64_t column, const Lookahead& ahead)
+      : sums_(splat_batch<kRows * kVectors>(0)), ahead_(ahead) {
     for (int64_t i = 0; i < kPanels; ++i) {
-      b_[i] = static_cast<const Stored*>(matmul.b) + (position.column / kPanelWidth + i) * matmul.panel_stride;
+      b_[i] = static_cast<const Stored*>(matmul.b) + (column / kPanelWidth + i) * matmul.panel_stride;
     }
   }
 
-  HWY_INLINE void add_products(int64_t depth, Lookahead ahead) {
-    for (int64_t iterations = depth / kUnroll; iterations > 0; --iterations, ahead.start += ahead.length) {
-#pragma GCC unroll 1
-      for (int64_t offset = 0; offset < ahead.length; offset += kCacheLine) {
-        for (int i = 0; i < kPanels; ++i) prefetch(ahead.start + offset + i * ahead.stride);
-      }
+  HWY_INLINE void find_rows(const LeftRows& a, int64_t first, int64_t run) {
+    if (a.table == nullptr) {
+#pragma GCC unroll 6
+      for (int i = 0; i < kRows; ++i) a_[i] = a.data + (first + i) * a.stride;
+    } else {
+#pragma GCC unroll 6
+      for (int i = 0; i < kRows; ++i) a_[i] = a.table[(first + i) * a.stride + run] + a.offset;
+    }
+  }
+
+  HWY_INLINE void add_products(int64_t depth) {
+    int64_t k = 0;
+    for (; k + kUnroll <= depth; advance(k, kUnroll)) {
+      prefetch_share();
 #pragma GCC unroll 8
-      for (int64_t k = 0; k < kUnroll; ++k) add_outer_product(k);
-      advance(kUnroll);
+      for (int64_t step = 0; step < kUnroll; ++step) add_outer_product(k, step);
     }
 #pragma GCC unroll 1
-    for (int64_t left = depth % kUnroll; left > 0; --left, advance(1)) add_outer_product(0);
+    for (; k < depth; advance(k, 1)) add_outer_product(k, 0);
   }
 
-  HWY_INLINE void add_outer_product(int64_t k) {
+  HWY_INLINE void prefetch_share() {
+    uintptr_t line = ahead_.start;
+    ahead_.start += ahead_.length;
+#pragma GCC unroll 1
+    for (; line < ahead_.start; line += kCacheLine) {
+      for (int i = 0; i < kPanels; ++i) prefetch(line + i * ahead_.stride);
+    }
+  }
+
+  HWY_INLINE void add_outer_product(int64_t k, int64_t step) {
     Batch<kVectors> b;
 #pragma GCC unroll 4
-    for (int i = 0; i < kVectors; ++i) b.vectors[i] = load(b_[i / 2] + k * kPanelWidth + i % 2 * kLanes);
-#pragma GCC unroll 32
-    for (int i = 0; i < kRows * kVectors; ++i) {
-      const int row = i / kVectors;
-      const auto* a = reinterpret_cast<const float*>(reinterpret_cast<const char*>(a_[row / 3]) + row % 3 * a_stride_);
-      sums_.vectors[i] = hn::MulAdd(b.vectors[i % kVectors], splat(a[k]), sums_.vectors[i]);
+    for (int i = 0; i < kVectors; ++i) b.vectors[i] = load(b_[i / 2] + step * kPanelWidth + i % 2 * kLanes);
+#pragma GCC unroll 6
+    for (int row = 0; row < kRows; ++row) {
+      const Vector a = splat(a_[row][k + step]);
+#pragma GCC unroll 4
+      for (int i = 0; i < kVectors; ++i) accumulate(sums_.vectors[row * kVectors + i], a, b.vectors[i]);
     }
   }
 
-  HWY_INLINE void advance(int64_t steps) {
-    for (const float*& a : a_) a = opaque(a + steps);
+  HWY_INLINE void advance(int64_t& k, int64_t steps) {
+    k = opaque(k + steps);
     for (const Stored*& b : b_) b = opaque(b + steps * kPanelWidth);
   }
 
@@ -100,10 +119,9 @@ class Tile {
   }
 
   Batch<kRows * kVectors> sums_;
-  const float* a_[kTriples];
+  const float* a_[kRows];
   const Stored* b_[kPanels];
-  /// In bytes.
-  int64_t a_stride_;
+  Lookahead ahead_;
 };
 
 /// Indexed by [rows - 1][vectors - 1]. For half-precision weights, half-panel tiles are not worth their code size.
@@ -122,24 +140,21 @@ void multiply(const PanelMatMul& matmul) {
   static constexpr auto kTiles = tiles_by_size<Stored>(std::make_integer_sequence<int, kTileRows>());
   const int64_t tiles = ceil_quotient(matmul.rows, kTileRows);
   if (tiles == 0) return;
-  const Lookahead& ahead = matmul.ahead;
-  const int64_t iterations = std::max<int64_t>(matmul.depth / kUnroll, 1);
-  TilePosition position{
-      0, 0, {0, ahead.stride, ahead.length == 0 ? 0 : ceil_quotient(ahead.length, tiles * iterations)}};
+  const int64_t iterations = std::max<int64_t>(matmul.depth / kUnroll * matmul.a.runs, 1);
+  Lookahead ahead = matmul.ahead;
+  if (ahead.length != 0) ahead.length = ceil_quotient(ahead.length, tiles * iterations);
   // Heights are evened out, as a tile of one or two rows cannot keep the multipliers busy.
   const int64_t min_height = matmul.rows / tiles;
   const int64_t taller = matmul.rows % tiles;
-  for (int64_t index = 0; index < tiles; ++index) {
+  const int64_t vectors = ceil_quotient(matmul.columns, kLanes);
+  for (int64_t index = 0, row = 0; index < tiles; ++index, ahead.start += iterations * ahead.length) {
     const int64_t height = min_height + (index < taller ? 1 : 0);
-    const int64_t widest = max_vectors(height) * kLanes;
-    for (position.column = 0; position.column < matmul.columns; position.column += widest) {
-      const int64_t width = std::min(widest, matmul.columns - position.column);
-      position.ahead.start =
-          ahead.start + position.column / kPanelWidth * ahead.stride + index * iterations * position.ahead.length;
-      prefetch_tile(matmul.prefetches, position.row, kTileRows, position.column, width);
-      kTiles[height - 1][(width - 1) / kLanes](matmul, position);
-    }
-    position.row += height;
+    const int64_t widest = max_vectors(height);
+    const int64_t rest = vectors & (widest - 1);
+    const int64_t whole = (vectors - rest) * kLanes;
+    if (whole > 0) kTiles[height - 1][widest - 1](matmul, {row, 0, whole, ahead});
+    if (rest > 0) kTiles[height - 1][rest - 1](matmul, {row, whole, matmul.columns, ahead});
+    row += height;
   }
 }
 

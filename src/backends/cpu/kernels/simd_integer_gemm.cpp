@@ -116,11 +116,6 @@ HWY_INLINE void spread(const uint32_t* words, int64_t steps, uint32_t* out, Colu
   }
 }
 
-EpiloguePrefetches from_column(EpiloguePrefetches prefetches, int64_t column) {
-  for (EpiloguePrefetch& hint : prefetches) hint.start += hint.start == 0 ? 0 : column * sizeof(float);
-  return prefetches;
-}
-
 /// Prefetches `next` a little for each tile, which hides the memory latency behind the arithmetic.
 template <class Dot>
 void multiply_slab(const WordMatMul& matmul, int64_t rows, Lookahead next, const EpiloguePrefetches& prefetches) {
@@ -181,7 +176,7 @@ void multiply_integers(const IntegerRows& a, const QuantizedPanels& b, const Mat
                           out.row_stride,
                           start > 0},
                          rows, {reinterpret_cast<uintptr_t>(words) + bytes, 0, bytes},
-                         start + length < steps ? EpiloguePrefetches() : from_column(prefetches, column));
+                         start + length < steps ? EpiloguePrefetches() : prefetches.from(0, column));
     }
     dequantize_sums(a, panel, terms, out.from(0, column), rows);
   }

@@ -23,22 +23,42 @@ HWY_INLINE T opaque(T value) {
   return value;
 }
 
+/// sum += a * b, in place. Left to itself, GCC reorders an unrolled loop of these until it runs out of registers, and
+/// spills the sums.
+HWY_INLINE void accumulate(Vector& sum, Vector a, Vector b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 /// Prefetches into L2.
 HWY_INLINE void prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(*-int-to-ptr)
+}
+
+/// A store must own its cache line, which another core may hold even if a plain prefetch has brought a copy.
+HWY_INLINE void prefetch_for_writing(uintptr_t address) {
+#if HWY_ARCH_X86
+  asm volatile("prefetchw (%0)" : : "r"(address));
+#else
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 1);  // NOLINT(*-int-to-ptr)
+#endif
 }
 
 /// Prefetches one tile of each matrix. That is few enough cache lines to be in flight while the tile is computed.
 HWY_INLINE void prefetch_tile(const EpiloguePrefetches& prefetches, int64_t first_row, int64_t rows,
                               int64_t first_column, int64_t columns) {
   constexpr int64_t kFloatBytes = sizeof(float);
-  for (const auto& [start, row_stride] : prefetches) {
-    if (start == 0) return;
-    for (int64_t offset = 0; offset < columns * kFloatBytes; offset += kCacheLine) {
-      const uintptr_t top = start + first_row * row_stride + first_column * kFloatBytes + offset;
-      for (int64_t row = 0; row < rows; ++row) prefetch(top + row * row_stride);
+  const auto each_line = [&](const EpiloguePrefetch& matrix, auto fetch) HWY_ATTR {
+    for (int64_t offset = 0; matrix.start != 0 && offset < columns * kFloatBytes; offset += kCacheLine) {
+      const uintptr_t top = matrix.start + first_row * matrix.row_stride + first_column * kFloatBytes + offset;
+      for (int64_t row = 0; row < rows; ++row) fetch(top + row * matrix.row_stride);
     }
-  }
+  };
+  each_line(prefetches.result, prefetch_for_writing);
+  each_line(prefetches.operand, prefetch);
 }
 
 }  // namespace lowbeam::cpu::HWY_NAMESPACE

@@ -45,8 +45,15 @@ void multiply_planes(const Kernels& kernels, const Square& inputs, const Winogra
     const Panels b = filters.plane(first, plane);
     const Lookahead ahead{reinterpret_cast<uintptr_t>(b.data) + std::max(b.size_in_bytes(kBand), kMinPrefetchDistance),
                           b.size_in_bytes(1), b.size_in_bytes(1)};
-    kernels.multiply[DType::kF32]({inputs.data + plane * inputs.column_stride, channels, b.data, channels * b.width,
-                                   products.data + plane * products.column_stride, kBand, tiles, kBand, channels, false,
+    kernels.multiply[DType::kF32]({{inputs.data + plane * inputs.column_stride, channels},
+                                   b.data,
+                                   channels * b.width,
+                                   products.data + plane * products.column_stride,
+                                   kBand,
+                                   tiles,
+                                   kBand,
+                                   channels,
+                                   false,
                                    ahead});
   }
 }

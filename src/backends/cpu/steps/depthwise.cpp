@@ -23,7 +23,10 @@ class DepthwiseStep : public Step {
       Scratch& scratch = frame.scratch[thread];
       Scratch::Scope scope(scratch);
       const Matrix sums{scope.take<float>(rows * channels), DType::kF32, channels, 1};
-      const std::optional<InlineEpilogue> inline_epilogue = epilogue_.as_inline_epilogue(frame, scope, block);
+      const std::optional<InlineEpilogue> chain = epilogue_.as_inline_epilogue(frame, scope, block);
+      InlineEpilogue inline_epilogue = chain.value_or(InlineEpilogue());
+      if (!chain || !epilogue_.is_one_chain()) inline_epilogue.out = sums;
+      const EpiloguePrefetches prefetches = epilogue_.prefetches(frame, block);
       Tap* taps = scope.take<Tap>(patches_.taps());
       patches_.for_each_run(frame, scratch, block.first_row, block.rows, [&](const Patches::Run& run) {
         size_t count = 0;
@@ -33,11 +36,14 @@ class DepthwiseStep : public Step {
                              filters.at<float>(line * patches_.width() + run.first_tap + tap)};
           }
         }
-        frame.kernels.depthwise({taps, count}, patches_.pixel_step(frame),
-                                inline_epilogue.value_or(InlineEpilogue{{}, sums}).from(run.first), run.pixels,
-                                channels);
+        frame.kernels.depthwise({taps, count}, patches_.pixel_step(frame), inline_epilogue.from(run.first),
+                                prefetches.from(run.first, 0), run.pixels, channels);
       });
-      if (!inline_epilogue) epilogue_.run(frame, scratch, block, sums);
+      if (!chain) {
+        epilogue_.run(frame, scratch, block, sums);
+      } else if (!epilogue_.is_one_chain()) {
+        epilogue_.finish(frame, scratch, block, sums);
+      }
     });
   }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "backends/cpu/steps/fused_program.h"
 #include "base/error.h"
@@ -55,8 +56,8 @@ class FusedProgram::Assembler {
     store(task.group.members.empty() ? 1 : slot_of_.at(task.group.root().id()));
     join_silus();
     join_chains();
+    find_first_chain();
     share_registers();
-    program.is_one_chain_ = is_one_chain();
   }
 
  private:
@@ -165,6 +166,22 @@ class FusedProgram::Assembler {
     program_.instructions_ = std::move(joined);
   }
 
+  /// Sees whether the program starts with a chain that is the only reader of the matmul's result, and whose other
+  /// operands lie in memory that the result does not alias. Such a chain works in place.
+  void find_first_chain() {
+    Instruction& first = program_.instructions_.front();
+    const int sums = program_.matmul_slot();
+    const auto lies_elsewhere = [&](int slot) {
+      return slot < sums && program_.memory_[slot].buffer != program_.memory_[0].buffer;
+    };
+    program_.starts_with_chain_ = first.kernel == nullptr && first.dtype == DType::kF32 && first.in[0] == sums &&
+                                  count_reads()[sums] == 1 && slots_[first.out].has_dense_rows &&
+                                  std::all_of(first.in.begin() + 1, first.in.end(), lies_elsewhere);
+    if (!program_.starts_with_chain_ || first.out == 0) return;
+    const int result = std::exchange(first.out, sums);
+    for (Instruction& instruction : program_.instructions_) std::ranges::replace(instruction.in, result, sums);
+  }
+
   /// Register allocation: each instruction starts with its own register, and this reuses registers once they are dead.
   void share_registers() {
     const int first_register = program_.matmul_slot() + 1;
@@ -183,17 +200,6 @@ class FusedProgram::Assembler {
         slot = shared[slot];
       }
     }
-  }
-
-  /// Whether the program is one chain from the matmul to the result, whose other operands do not alias the result.
-  bool is_one_chain() const {
-    const Instruction& only = program_.instructions_.front();
-    const auto lies_elsewhere = [&](int slot) {
-      return slot < program_.matmul_slot() && program_.memory_[slot].buffer != program_.memory_[0].buffer;
-    };
-    return program_.instructions_.size() == 1 && only.kernel == nullptr && only.dtype == DType::kF32 &&
-           slots_[0].has_dense_rows && only.in[0] == program_.matmul_slot() &&
-           std::all_of(only.in.begin() + 1, only.in.end(), lies_elsewhere);
   }
 
   FusedProgram& program_;

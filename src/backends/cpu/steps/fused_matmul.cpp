@@ -24,9 +24,13 @@ Panels FusedMatMul::panels(const Frame& frame, Columns columns) const {
   return all.after(columns.matrix, frame[columns_]).from(columns.first);
 }
 
+Matrix FusedMatMul::unpacked(const Frame& frame, Columns columns) const {
+  return unpacked_.at(frame, columns.matrix).from(0, columns.first);
+}
+
 bool FusedMatMul::wants_wide_blocks(const Frame& frame, int64_t rows) const {
   if (quantized_) return rows <= kMaxDirectRows;
-  if (packed_buffer_) return false;
+  if (packed_buffer_) return rows <= frame.kernels.tile_rows;
   const Matrix b = unpacked_.at(frame, 0);
   return b.row_stride != 1 && is_best_in_place(b, rows, frame[depth_]);
 }
@@ -35,37 +39,59 @@ const void* FusedMatMul::address_of(const Frame& frame, Columns columns) const {
   return packed_buffer_ && columns.first < frame[columns_] ? panels(frame, columns).data : nullptr;
 }
 
-void FusedMatMul::compute(const Frame& frame, Scratch& scratch, const Matrix& left, Columns right, const Block& block,
-                          const void* next, int64_t all_rows) const {
+void FusedMatMul::with_epilogue(const Frame& frame, Scratch& scratch, const Block& block, const auto& multiply) const {
   if (block.rows == 0) return;
+  const auto part = [&](int64_t row, int64_t rows) {
+    return Block{block.first_row + row, rows, block.first_column, block.columns};
+  };
   const auto take = [&](int64_t row, int64_t rows, const Matrix& strip) {
-    epilogue_.run(frame, scratch, {block.first_row + row, rows, block.first_column, block.columns}, strip);
+    epilogue_.run(frame, scratch, part(row, rows), strip);
+  };
+  const auto finish = [&](int64_t row, int64_t rows, const Matrix& strip) {
+    epilogue_.finish(frame, scratch, part(row, rows), strip);
   };
   Scratch::Scope scope(scratch);
-  const Epilogue epilogue{take, epilogue_.as_inline_epilogue(frame, scope, block), epilogue_.prefetches(frame, block)};
+  Epilogue epilogue{take, epilogue_.as_inline_epilogue(frame, scope, block), epilogue_.prefetches(frame, block)};
+  if (!epilogue_.is_one_chain()) epilogue.finish.emplace(finish);
+  multiply(epilogue, scope);
+}
+
+void FusedMatMul::compute(const Frame& frame, Scratch& scratch, const Matrix& left, Columns right, const Block& block,
+                          const void* next, int64_t all_rows) const {
   if (quantized_) {
-    multiply(frame.kernels, scratch, left, quantized_->panels(frame, scope, right.matrix, right.first, block.columns),
-             block.rows, block.columns, epilogue);
-  } else if (packed_buffer_) {
-    multiply(frame.kernels, scratch, left, panels(frame, right), block.rows, block.columns, next, epilogue);
-  } else if (const Matrix b = unpacked_.at(frame, right.matrix).from(0, right.first);
-             is_best_in_place(b, all_rows, frame[depth_])) {
-    multiply_in_place(frame.kernels, scratch, left, b, block.rows, block.columns, frame[depth_], epilogue);
+    with_epilogue(frame, scratch, block, [&](const Epilogue& epilogue, Scratch::Scope& scope) {
+      multiply(frame.kernels, scratch, left, quantized_->panels(frame, scope, right.matrix, right.first, block.columns),
+               block.rows, block.columns, epilogue);
+    });
+  } else if (!packed_buffer_ && is_best_in_place(unpacked(frame, right), all_rows, frame[depth_])) {
+    with_epilogue(frame, scratch, block, [&](const Epilogue& epilogue, Scratch::Scope& /*scope*/) {
+      multiply_in_place(frame.kernels, scratch, left, unpacked(frame, right), block.rows, block.columns, frame[depth_],
+                        epilogue);
+    });
   } else {
-    multiply(frame.kernels, scratch, left, b, block.rows, block.columns, frame[depth_], epilogue);
+    compute(frame, scratch, LeftRows::of(left), right, block, next);
   }
+}
+
+void FusedMatMul::compute(const Frame& frame, Scratch& scratch, const LeftRows& left, Columns right, const Block& block,
+                          const void* next) const {
+  with_epilogue(frame, scratch, block, [&](const Epilogue& epilogue, Scratch::Scope& /*scope*/) {
+    if (packed_buffer_) {
+      multiply(frame.kernels, scratch, left, panels(frame, right), block.rows, block.columns, next, epilogue);
+    } else {
+      multiply(frame.kernels, scratch, left, unpacked(frame, right), block.rows, block.columns, frame[depth_],
+               epilogue);
+    }
+  });
 }
 
 void FusedMatMul::compute(const Frame& frame, Scratch& scratch, const IntegerRows& left, Columns right,
                           const Block& block) const {
-  if (block.rows == 0) return;
-  const auto take = [&](int64_t row, int64_t rows, const Matrix& strip) {
-    epilogue_.run(frame, scratch, {block.first_row + row, rows, block.first_column, block.columns}, strip);
-  };
-  Scratch::Scope scope(scratch);
-  multiply(frame.kernels, scratch, left,
-           quantized_.value().panels(frame, scope, right.matrix, right.first, block.columns), block.rows, block.columns,
-           {take, std::nullopt, epilogue_.prefetches(frame, block)});
+  with_epilogue(frame, scratch, block, [&](const Epilogue& epilogue, Scratch::Scope& scope) {
+    multiply(frame.kernels, scratch, left,
+             quantized_.value().panels(frame, scope, right.matrix, right.first, block.columns), block.rows,
+             block.columns, {epilogue.take, std::nullopt, epilogue.prefetches});
+  });
 }
 
 plan::View with_float_rows(Lowering& lowering, const plan::Task& task, ir::Value operand) {

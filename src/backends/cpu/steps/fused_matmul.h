@@ -1,7 +1,5 @@
 #pragma once
 
-#include <limits>
-
 #include "backends/cpu/steps/fused_program.h"
 #include "backends/cpu/steps/quantized_operand.h"
 
@@ -16,9 +14,6 @@ class FusedMatMul {
     int64_t matrix;
     int64_t first;
   };
-
-  /// Pass this as `all_rows` to never read the right operand in place, however few rows there are.
-  static constexpr int64_t kAlwaysPack = std::numeric_limits<int64_t>::max();
 
   FusedMatMul(Lowering& lowering, const plan::Task& task);
 
@@ -39,11 +34,17 @@ class FusedMatMul {
   /// rows are divided among threads.
   void compute(const Frame& frame, Scratch& scratch, const Matrix& left, Columns right, const Block& block,
                const void* next, int64_t all_rows) const;
+  /// The same for rows in any form. The right operand must not be quantized.
+  void compute(const Frame& frame, Scratch& scratch, const LeftRows& left, Columns right, const Block& block,
+               const void* next) const;
   /// The same when both operands are quantized.
   void compute(const Frame& frame, Scratch& scratch, const IntegerRows& left, Columns right, const Block& block) const;
 
  private:
+  /// Calls `multiply(epilogue, scope)`, unless the block is empty.
+  void with_epilogue(const Frame& frame, Scratch& scratch, const Block& block, const auto& multiply) const;
   Panels panels(const Frame& frame, Columns columns) const;
+  Matrix unpacked(const Frame& frame, Columns columns) const;
 
   DType dtype_;
   Size depth_;

@@ -8,10 +8,10 @@
 namespace lowbeam::cpu {
 
 void FusedProgram::execute(const Kernels& kernels, const Instruction& instruction, Matrix* slots, Link* links,
-                           int64_t rows, int64_t columns) {
+                           int64_t rows, int64_t columns) const {
   const std::vector<int>& in = instruction.in;
   Matrix& out = slots[instruction.out];
-  if (instruction.out != 0) {
+  if (instruction.out > matmul_slot()) {
     // If all rows are the same, as for a bias or a constant, only one is computed.
     const bool rows_repeat = std::ranges::all_of(in, [&](int slot) { return slots[slot].row_stride == 0; });
     out = {out.data, instruction.dtype, rows_repeat ? 0 : columns, 1};
@@ -42,7 +42,7 @@ std::optional<InlineEpilogue> FusedProgram::as_inline_epilogue(const Frame& fram
                                                                const Block& block) const {
   const int64_t matrix_rows = frame[memory_[0].rows.size];
   const int64_t row = block.first_row % matrix_rows;
-  if (!is_one_chain_ || row + block.rows > matrix_rows) return std::nullopt;
+  if (!starts_with_chain_ || row + block.rows > matrix_rows) return std::nullopt;
   const auto corner_of = [&](int slot) {
     return memory_[slot].at(frame, block.first_row / matrix_rows).from(row, block.first_column);
   };
@@ -55,18 +55,19 @@ std::optional<InlineEpilogue> FusedProgram::as_inline_epilogue(const Frame& fram
 EpiloguePrefetches FusedProgram::prefetches(const Frame& frame, const Block& block) const {
   const int64_t matrix_rows = frame[memory_[0].rows.size];
   EpiloguePrefetches found;
-  size_t count = 0;
   for (const Matrices& matrices : memory_) {
+    EpiloguePrefetch& hint = &matrices == memory_.data() ? found.result : found.operand;
     const bool is_whole = frame[matrices.rows.stride] != 0 && frame[matrices.columns.stride] == 1;
-    if (!is_whole || matrices.dtype != DType::kF32 || count == found.size()) continue;
+    if (!is_whole || matrices.dtype != DType::kF32 || hint.start != 0) continue;
     const Matrix matrix = matrices.at(frame, block.first_row / matrix_rows);
-    found[count++] = {reinterpret_cast<uintptr_t>(matrix.at(block.first_row % matrix_rows, block.first_column)),
-                      matrix.row_stride * size_of(matrix.dtype)};
+    hint = {reinterpret_cast<uintptr_t>(matrix.at(block.first_row % matrix_rows, block.first_column)),
+            matrix.row_stride * size_of(matrix.dtype)};
   }
   return found;
 }
 
-void FusedProgram::run(const Frame& frame, Scratch& scratch, const Block& block, const Matrix& matmul_result) const {
+void FusedProgram::run(std::span<const Instruction> instructions, const Frame& frame, Scratch& scratch,
+                       const Block& block, const Matrix& matmul_result) const {
   const int64_t tile_rows = std::clamp<int64_t>(kTileSize / std::max<int64_t>(block.columns, 1), 1, block.rows);
   const int64_t register_size = round_up(tile_rows * block.columns * widest_element_, 64);
   Scratch::Scope scope(scratch);
@@ -82,7 +83,7 @@ void FusedProgram::run(const Frame& frame, Scratch& scratch, const Block& block,
     const int64_t rows = std::min({tile_rows, block.rows - done, matrix_rows - row});
     for (size_t i = 0; i < memory_.size(); ++i) slots[i] = memory_[i].at(frame, matrix).from(row, block.first_column);
     slots[matmul_slot()] = matmul_result.from(done, 0);
-    for (const Instruction& instruction : instructions_) {
+    for (const Instruction& instruction : instructions) {
       execute(frame.kernels, instruction, slots, links, rows, block.columns);
     }
     done += rows;

@@ -30,12 +30,22 @@ class FusedProgram {
   /// The addresses of this block in the result and in any operand of the same size, such as a residual.
   EpiloguePrefetches prefetches(const Frame& frame, const Block& block) const;
 
-  /// The equivalent of `run` on this block of a matmul's result, if the program is a single chain.
+  /// If the program starts with a chain that a kernel can apply to this block of a matmul's result, returns that chain.
+  /// Unless it is the whole program, the caller must redirect its `out` to a buffer, and pass that to `finish`.
   std::optional<InlineEpilogue> as_inline_epilogue(const Frame& frame, Scratch::Scope& scope, const Block& block) const;
 
-  /// If the task has a matmul, `matmul_result` holds this block of its result in float32. If the task has row-wise
-  /// nodes, the block must consist of whole rows.
-  void run(const Frame& frame, Scratch& scratch, const Block& block, const Matrix& matmul_result = {}) const;
+  bool is_one_chain() const { return starts_with_chain_ && instructions_.size() == 1; }
+
+  /// If the task has a matmul, `matmul_result` holds this block of its result in float32, and is overwritten. If the
+  /// task has row-wise nodes, the block must consist of whole rows.
+  void run(const Frame& frame, Scratch& scratch, const Block& block, const Matrix& matmul_result = {}) const {
+    run(instructions_, frame, scratch, block, matmul_result);
+  }
+
+  /// Runs what follows the inline epilogue.
+  void finish(const Frame& frame, Scratch& scratch, const Block& block, const Matrix& chain_result) const {
+    run(std::span(instructions_).subspan(1), frame, scratch, block, chain_result);
+  }
 
  private:
   class Assembler;
@@ -56,13 +66,16 @@ class FusedProgram {
   };
 
   int matmul_slot() const { return static_cast<int>(memory_.size()); }
-  static void execute(const Kernels& kernels, const Instruction& instruction, Matrix* slots, Link* links, int64_t rows,
-                      int64_t columns);
+  void run(std::span<const Instruction> instructions, const Frame& frame, Scratch& scratch, const Block& block,
+           const Matrix& matmul_result) const;
+  void execute(const Kernels& kernels, const Instruction& instruction, Matrix* slots, Link* links, int64_t rows,
+               int64_t columns) const;
 
   std::vector<Matrices> memory_;
   Size columns_{};
   std::vector<Instruction> instructions_;
-  bool is_one_chain_ = false;
+  /// Whether the first instruction is a chain from the matmul's result, which it replaces or stores.
+  bool starts_with_chain_ = false;
   int registers_ = 0;
   int64_t longest_chain_ = 0;
   int64_t widest_element_ = 1;

@@ -40,19 +40,14 @@ class GroupedGemmStep : public Step {
                           matmul_.address_of(frame, {group, column + blocking.columns}), end - start_of(group));
         } else {
           Scratch::Scope scope(scratch);
-          matmul_.epilogue().run(frame, scratch, block, zeros(scope, block.columns));
+          const Matrix zeros{scope.zeros(block.rows * block.columns), DType::kF32, block.columns, 1};
+          matmul_.epilogue().run(frame, scratch, block, zeros);
         }
       }
     });
   }
 
  private:
-  static Matrix zeros(Scratch::Scope& scope, int64_t columns) {
-    auto* row = scope.take<float>(columns);
-    std::fill_n(row, columns, 0.0F);
-    return {row, DType::kF32, 0, 1};
-  }
-
   Matrices left_;
   Matrices ends_;
   FusedMatMul matmul_;

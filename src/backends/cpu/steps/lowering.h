@@ -61,6 +61,7 @@ void lower_sort(Lowering& lowering, const plan::Task& task);
 // Special cases of convolution. Each returns false, and does nothing, if it does not apply.
 bool lower_depthwise(Lowering& lowering, const plan::Task& task);
 bool lower_narrow_groups(Lowering& lowering, const plan::Task& task);
+bool lower_quantized_convolution(Lowering& lowering, const plan::Task& task);
 bool lower_winograd(Lowering& lowering, const plan::Task& task);
 
 }  // namespace lowbeam::cpu

@@ -48,6 +48,45 @@ void Patches::write_out(const Frame& frame, Scratch& scratch, const Block& block
   });
 }
 
+void Patches::find_taps(const Frame& frame, Scratch& scratch, int64_t first, int64_t pixels, const float* zeros,
+                        const float** table) const {
+  const int64_t stride = taps();
+  const int64_t between_pixels = pixel_step(frame);
+  const int64_t between_taps = tap_step(frame);
+  for_each_run(frame, scratch, first, pixels, [&](const Run& run) {
+    const float** column = table + run.first * stride;
+    for (const void* line : run.lines) {
+      for (int64_t tap = -run.first_tap; tap < width_ - run.first_tap; ++tap, ++column) {
+        const bool is_inside = line != nullptr && tap >= 0 && tap < run.taps;
+        const float* start = is_inside ? static_cast<const float*>(line) + tap * between_taps : zeros;
+        const int64_t step = is_inside ? between_pixels : 0;
+        for (int64_t pixel = 0; pixel < run.pixels; ++pixel) column[pixel * stride] = start + pixel * step;
+      }
+    }
+  });
+}
+
+void Patches::find_lines(const Frame& frame, Scratch& scratch, int64_t first, int64_t pixels, const float* zeros,
+                         float* edges, const float** table) const {
+  const int64_t stride = lines();
+  const int64_t channels = tap_step(frame);
+  const int64_t line_length = width_ * channels;
+  for_each_run(frame, scratch, first, pixels, [&](const Run& run) {
+    const float** column = table + run.first * stride;
+    if (run.taps < width_) {
+      write_out(frame, scratch, {first + run.first, run.pixels, 0, channels}, edges);
+      for (int64_t i = 0; i < run.pixels * stride; ++i, edges += line_length) column[i] = edges;
+      return;
+    }
+    for (const void* line : run.lines) {
+      const float* start = line != nullptr ? static_cast<const float*>(line) : zeros;
+      const int64_t step = line != nullptr ? pixel_step(frame) : 0;
+      for (int64_t pixel = 0; pixel < run.pixels; ++pixel) column[pixel * stride] = start + pixel * step;
+      ++column;
+    }
+  });
+}
+
 Patches::Run Patches::run_from(const Frame& frame, int64_t pixel, std::span<void*> lines) const {
   const size_t last = axes_.size() - 1;
   std::array<int64_t, kMaxRank> coordinates{};

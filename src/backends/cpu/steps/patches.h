@@ -27,7 +27,8 @@ class Patches {
   int64_t count(const Frame& frame) const { return frame[count_]; }
   int64_t pixels_per_image(const Frame& frame) const { return count(frame) / frame[images_.columns.size]; }
   int64_t width() const { return width_; }
-  int64_t taps() const { return width_ * std::ssize(lines_); }
+  int64_t lines() const { return std::ssize(lines_); }
+  int64_t taps() const { return width_ * lines(); }
   /// The distances, in elements, between the inputs of adjacent pixels and between adjacent taps of a line.
   int64_t pixel_step(const Frame& frame) const { return frame[axes_.back().step] * window_.stride.back(); }
   int64_t tap_step(const Frame& frame) const { return frame[axes_.back().step] * window_.dilation.back(); }
@@ -48,6 +49,16 @@ class Patches {
   /// im2col: writes the patches of a block, whose rows are pixels and whose columns are channels, as [pixel, tap,
   /// channel]. They have the input's dtype, and each byte of the padding is `fill`.
   void write_out(const Frame& frame, Scratch& scratch, const Block& block, void* patches, uint8_t fill = 0) const;
+
+  /// Finds the patches of some pixels of a float32 input, to be read in place. `table` gets a pointer to the channels
+  /// under each tap of each pixel. Taps in the padding get `zeros`.
+  void find_taps(const Frame& frame, Scratch& scratch, int64_t first, int64_t pixels, const float* zeros,
+                 const float** table) const;
+
+  /// The same with a pointer for each line, whose taps must be adjacent in memory. The patches of pixels at the ends of
+  /// a row are copied into `edges`, which has room for those of all the pixels.
+  void find_lines(const Frame& frame, Scratch& scratch, int64_t first, int64_t pixels, const float* zeros, float* edges,
+                  const float** table) const;
 
  private:
   struct Axis {

@@ -130,7 +130,8 @@ class WinogradStep : public Step {
     const auto take = [&](int64_t first, int64_t rows, const Matrix& strip) {
       for (int64_t i = 0; i < rows; ++i) std::copy_n(strip.at<float>(i), columns, pixels[first + i].result);
     };
-    multiply(frame.kernels, scratch, patches, filters.from(column), std::ssize(pixels), columns, nullptr, {take});
+    multiply(frame.kernels, scratch, LeftRows::of(patches), filters.from(column), std::ssize(pixels), columns, nullptr,
+             {take});
   }
 
   /// Finishes `count` tiles that lie side by side, for the band of filters that starts at `column`.

@@ -30,6 +30,15 @@ WinogradFilters winograd_filters(const Plan& plan, const WeightBuffer& buffer, s
           plan.kernels.panel_width};
 }
 
+/// Views filters in `Layout::kGroupsInLanes` in their original order: [vector, group in it, tap, input, output].
+Tensor groups_in_lanes(const Plan& plan, const ir::Type& type, const Bytes& memory) {
+  const Extents stack = as_stack(type);
+  const int64_t width = stack[2];
+  const int64_t groups = plan.kernels.lanes / width;
+  const Tensor stored(type.dtype, {stack[0] / groups, stack[1] / width, width, groups, width}, memory);
+  return stored.permuted(ir::Axes{0, 3, 1, 4, 2});
+}
+
 Matrix as_matrix(const Tensor& tensor) {
   return {tensor.data<void>(), tensor.dtype(), tensor.strides().end()[-2], tensor.strides().back()};
 }
@@ -91,7 +100,8 @@ void transform_in_bands(const Kernels& kernels, const Tensor& source, const Wino
 int64_t stored_size(const Plan& plan, const WeightBuffer& buffer) {
   const ir::Type& type = buffer.weight.type;
   switch (buffer.layout) {
-    case Layout::kDense: return round_up(type.size_in_bytes().constant_term(), 64);
+    case Layout::kDense:
+    case Layout::kGroupsInLanes: return round_up(type.size_in_bytes().constant_term(), 64);
     case Layout::kPanels:
       return round_up(as_stack(type)[0] * panels_of(plan, type).size_in_bytes(as_stack(type)[2]), 64);
     case Layout::kBytes:
@@ -112,6 +122,11 @@ void store(const Plan& plan, const WeightBuffer& buffer, const Tensor& elements,
     case Layout::kNibbles:
       pack_in_pieces(plan.kernels, elements, integer_panels_of(plan, buffer, memory.data()), pool);
       break;
+    case Layout::kGroupsInLanes: {
+      const Tensor target = groups_in_lanes(plan, buffer.weight.type, memory);
+      target.copy_from(elements.reshaped(target.shape()));
+      break;
+    }
     default: transform_in_bands(plan.kernels, elements, winograd_filters(plan, buffer, memory.data()), pool);
   }
 }
@@ -120,6 +135,7 @@ Tensor read_stored(const Plan& plan, const WeightBuffer& buffer, const Bytes& me
   const ir::Type& type = buffer.weight.type;
   const Extents shape = ir::static_sizes(type.shape);
   if (buffer.layout == Layout::kDense) return {type.dtype, shape, memory};
+  if (buffer.layout == Layout::kGroupsInLanes) return groups_in_lanes(plan, type, memory).reshaped(shape);
   // Most weights were transposed before packing, and this order makes the original dense again.
   const int last = static_cast<int>(shape.size()) - 1;
   const ir::Axes order = ir::moving_order(last + 1, last, last - 1);
