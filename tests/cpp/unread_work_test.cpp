@@ -82,6 +82,22 @@ TEST(SkipPadding, PacksTokensForAClassifierAndForAMaskedSum) {
 
 TEST(SkipPadding, ATokenWithASmallPenaltyStillCounts) { EXPECT_EQ(packed_layers(encoder(first_token, -1.0)), 8); }
 
+/// The number of tokens in the first packed matmul, for a batch of which one sequence is all padding.
+int64_t live_tokens(const Graph& graph) {
+  Random random(0);
+  Engine engine(Model{graph, random_weights(random, graph), "", {}});
+  const std::vector inputs = {random_tensor(random, kF32, {2, 4, 12}),
+                              tensor_of(kBool, {0, 1, 1, 0, 0, 0, 0, 0}, {2, 4})};
+  const std::vector<KernelTiming> kernels = engine.profile(inputs);
+  return std::ranges::find_if(kernels, [](const KernelTiming& kernel) { return kernel.flops > 0; })->shape[0];
+}
+
+// The first token of each sequence is always live.
+TEST(SkipPadding, AFullyMaskedRowReadsNoKeysIfItGivesZeros) {
+  EXPECT_EQ(live_tokens(encoder(masked_sum)), 3 + 1);
+  EXPECT_EQ(live_tokens(encoder(masked_sum, kLowest)), 3 + 4);
+}
+
 TEST(SkipPadding, KeepsPaddingThatReachesAnOutput) {
   EXPECT_EQ(packed_layers(encoder(every_token)), 0);
   EXPECT_EQ(packed_layers(encoder([](Array x, Array /*keep*/) { return x.sum({1}); })), 0);

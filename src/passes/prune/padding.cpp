@@ -115,11 +115,16 @@ class PaddingFinder {
   Padding padding_;
 };
 
-/// A fully masked row may attend to all keys uniformly, so in that case every key counts as read.
-Array keys_seen(Array mask) {
-  const Array is_visible = mask.dtype() == DType::kBool ? mask : ~(mask.widened() <= ir::Attention::kHiddenBelow);
-  const Array rows = is_visible.merge(1, mask.rank() - 2);
-  return (rows | ~rows.max({2})).max({1}).squeeze({1});
+/// A fully masked row may attend to all keys uniformly, so in that case every key counts as read. The exception is a
+/// row that gives zeros, such as that of a decoder's left padding.
+Array keys_seen(const ir::Attention& attention, Array mask) {
+  const bool is_bool = mask.dtype() == DType::kBool;
+  const Array rows = mask.merge(1, mask.rank() - 2);
+  const Array is_visible = is_bool ? rows : ~(rows.widened() <= ir::Attention::kHiddenBelow);
+  Array sees_all = ~is_visible.max({2});
+  if (attention.masked_row_gives_zero && !is_bool) sees_all = sees_all & (rows != -ir::kInfinity).max({2});
+  const bool gives_zero = is_bool && attention.masked_row_gives_zero && attention.hidden_score == -ir::kInfinity;
+  return (gives_zero ? is_visible : is_visible | sees_all).max({1}).squeeze({1});
 }
 
 }  // namespace
@@ -127,7 +132,7 @@ Array keys_seen(Array mask) {
 std::optional<Padding> find_padding(const ir::Graph& graph) { return PaddingFinder(graph).run(); }
 
 Array tokens_read(ir::Builder& b, const Padding& padding, const TokenReader& reader, Value mask) {
-  if (reader.node.is<ir::Attention>()) return keys_seen({b, mask});
+  if (const auto* attention = reader.node.as<ir::Attention>()) return keys_seen(*attention, {b, mask});
   if (mask) return Array(b, mask).reshape(padding.tokens) != 0;
   const ir::Slice& slice = *reader.node.as<ir::Slice>();
   const Array position = arange(b, padding.tokens[1]);
