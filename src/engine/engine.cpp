@@ -142,7 +142,7 @@ std::vector<Tensor> Engine::run(std::span<const Tensor> inputs, const CallOption
 }
 
 std::vector<Tensor> Engine::run_on(ExecutionContext& context, std::span<const Tensor> inputs,
-                                   const CallOptions& options, std::span<double> step_seconds) {
+                                   const CallOptions& options, std::span<plan::StepTime> step_times) {
   compiled_->require_whole_weights();
   const bool uses_own_state = !state_.empty() && inputs.size() == signature().caller_count();
   std::vector<Tensor> with_state;
@@ -152,7 +152,7 @@ std::vector<Tensor> Engine::run_on(ExecutionContext& context, std::span<const Te
     for (const NamedTensor& buffer : state_) with_state.push_back(buffer.tensor);
     inputs = with_state;
   }
-  const plan::Call call{inputs, signature().bind(inputs), &options.placer, step_seconds};
+  const plan::Call call{inputs, signature().bind(inputs), &options.placer, step_times};
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (const std::optional<int> place = inputs[i].bytes().gpu(); place && place != gpu()) {
       mismatch("input {} is on {}, but the engine runs on {}; move it there", in_quotes(signature().inputs()[i].name),
@@ -175,18 +175,18 @@ std::vector<Tensor> Engine::run_on(ExecutionContext& context, std::span<const Te
 std::vector<KernelTiming> Engine::profile(std::span<const Tensor> inputs) {
   EngineLock::Guard guard = compiled_->lock.shared(exclusive_state());
   const std::vector<plan::StepInfo>& steps = compiled_->backend->outline().infos;
-  std::vector<double> seconds(steps.size());
-  run_on(guard.context(), inputs, {}, seconds);
+  std::vector<plan::StepTime> times(steps.size());
+  run_on(guard.context(), inputs, {}, times);
   const sym::Bindings& sizes = guard.context().bindings();
   std::vector<KernelTiming> timings;
   for (size_t i = 0; i < steps.size(); ++i) {
     const auto& [kernel, origin, result, flops, covers] = steps[i];
-    if (seconds[i] == 0) {  // it is in a branch that was not taken, where its sizes may be unknown
+    if (times[i].runs == 0) {  // it is in a branch that was not taken, where its sizes may be unknown
       timings.push_back({kernel, origin, result.dtype, {}, 0, 0, covers});
       continue;
     }
-    timings.push_back({kernel, origin, result.dtype, sizes.evaluate(result.shape), seconds[i],
-                       static_cast<double>(sizes.evaluate(flops)), covers});
+    timings.push_back({kernel, origin, result.dtype, sizes.evaluate(result.shape), times[i].seconds,
+                       static_cast<double>(sizes.evaluate(flops)) * static_cast<double>(times[i].runs), covers});
   }
   return timings;
 }

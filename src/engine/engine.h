@@ -11,6 +11,7 @@
 #include "ir/signature.h"
 #include "model/compile.h"
 #include "model/kernel_timing.h"
+#include "plan/call.h"
 
 namespace lowbeam {
 
@@ -76,7 +77,7 @@ class Engine {
   /// Identifies the state that a call needs to itself. It is null for a model without state.
   const void* exclusive_state() const;
   std::vector<Tensor> run_on(ExecutionContext& context, std::span<const Tensor> inputs, const CallOptions& options,
-                             std::span<double> step_seconds = {});
+                             std::span<plan::StepTime> step_times = {});
   /// Resets each buffer whose weight has been updated since the last call, by any session. Throws if the state is torn.
   void bring_state_up_to_date();
 

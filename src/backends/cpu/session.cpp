@@ -47,19 +47,19 @@ void Session::resize(int segment, WeightSupply& weights) {
   arena.laid_out_for = bindings_;
 }
 
-void Session::run_steps(int index, WeightSupply& weights, PoolHandle& pool, std::span<double> step_seconds) {
+void Session::run_steps(int index, WeightSupply& weights, PoolHandle& pool, std::span<plan::StepTime> step_times) {
   using Clock = std::chrono::steady_clock;
   const plan::Segment& segment = plan_.segments[index];
   const Frame frame{plan_.kernels, sizes_, buffers_, pool, scratch_};
   for (size_t i = segment.first_step; i < segment.end_step; ++i) {
-    const Clock::time_point start = step_seconds.empty() ? Clock::time_point() : Clock::now();
+    const Clock::time_point start = step_times.empty() ? Clock::time_point() : Clock::now();
     weights.fetch(plan_.weights_of_steps[i], buffers_, pool);
     try {
       plan_.steps[i]->run(frame);
     } catch (const Error& error) {
       fail("{}: {}", plan_.infos[i].origin.str(), error.what());
     }
-    if (!step_seconds.empty()) step_seconds[i] += std::chrono::duration<double>(Clock::now() - start).count();
+    if (!step_times.empty()) step_times[i].add(std::chrono::duration<double>(Clock::now() - start).count());
   }
   pool.check_interruption();  // a loop may have no step that does
   weights.fetch(plan_.weights_of_steps[plan_.steps.size() + index], buffers_, pool);
@@ -81,7 +81,7 @@ std::vector<Tensor> Session::run(WeightSupply& weights, PoolHandle& pool, const 
     std::optional<Tensor> given = call.place_for(output, dtype, shape);
     return given ? std::move(*given) : outputs_[output].uninitialized(dtype, shape);
   };
-  const auto run_segment = [&](int segment) { run_steps(segment, weights, pool, call.step_seconds); };
+  const auto run_segment = [&](int segment) { run_steps(segment, weights, pool, call.step_times); };
   const auto copy_to_host = [](void* to, const std::byte* from, int64_t bytes) { std::memcpy(to, from, bytes); };
   const auto write_back = [](const Tensor& input, const Tensor& staged) { input.copy_from(staged); };
   return plan::run_segments(plan_, call.inputs, bindings_, buffers_,

@@ -32,7 +32,7 @@ class Session {
   };
 
   void resize(int segment, WeightSupply& weights);
-  void run_steps(int index, WeightSupply& weights, PoolHandle& pool, std::span<double> step_seconds);
+  void run_steps(int index, WeightSupply& weights, PoolHandle& pool, std::span<plan::StepTime> step_times);
 
   const Plan& plan_;
   std::vector<Scratch> scratch_;

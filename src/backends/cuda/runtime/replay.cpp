@@ -33,7 +33,7 @@ void Replay::start(const Frame& frame, Stream capture_stream) {
   finished_.record(frame.stream);
 }
 
-void Replay::profile(const Frame& frame, std::span<double> step_seconds) {
+void Replay::profile(const Frame& frame, std::span<plan::StepTime> step_times) {
   const Event before(/*is_timed=*/true);
   const Event after(/*is_timed=*/true);
   for (const StepRange& range : ranges_) {
@@ -42,7 +42,7 @@ void Replay::profile(const Frame& frame, std::span<double> step_seconds) {
       program_.start(step, step + 1, frame);
       after.record(frame.stream);
       after.wait();
-      step_seconds[step] += after.seconds_since(before);
+      step_times[step].add(after.seconds_since(before));
     }
   }
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/cuda/runtime/program.h"
+#include "plan/call.h"
 
 namespace lowbeam::cuda {
 
@@ -24,8 +25,8 @@ class Replay {
 
   /// `capture_stream` must be idle.
   void start(const Frame& frame, Stream capture_stream);
-  /// Launches one step at a time, waits for it, and adds its time to `step_seconds`.
-  void profile(const Frame& frame, std::span<double> step_seconds);
+  /// Launches one step at a time, waits for it, and adds its time to `step_times`.
+  void profile(const Frame& frame, std::span<plan::StepTime> step_times);
 
   /// Waits until every step that may report a fault has run. In a transformer that is only the first step.
   void wait_for_faults() const { checked_.wait(); }

@@ -21,14 +21,14 @@ Session::Session(const Plan& plan, const Weights& weights, Gpu& gpu, bool allows
 }
 
 std::vector<Tensor> Session::run(std::span<const Tensor> inputs, const sym::Bindings& sizes, Stream stream,
-                                 std::span<double> step_seconds) {
+                                 std::span<plan::StepTime> step_times) {
   if (is_being_captured(stream)) {
     fail("an engine cannot run inside a CUDA graph that is being captured; it replays graphs of its own");
   }
   finished_.hold_up(stream);
   bindings_ = sizes;
   try {
-    std::vector<Tensor> outputs = run_segments(inputs, stream, step_seconds);
+    std::vector<Tensor> outputs = run_segments(inputs, stream, step_times);
     finished_.record(stream);
     return outputs;
   } catch (const std::exception&) {
@@ -39,7 +39,7 @@ std::vector<Tensor> Session::run(std::span<const Tensor> inputs, const sym::Bind
 }
 
 std::vector<Tensor> Session::run_segments(std::span<const Tensor> inputs, Stream stream,
-                                          std::span<double> step_seconds) {
+                                          std::span<plan::StepTime> step_times) {
   Gpu& gpu = context_.gpu();
   Replay* replay = nullptr;
   const auto stage_input = [&](size_t i) -> std::optional<Tensor> {
@@ -55,7 +55,7 @@ std::vector<Tensor> Session::run_segments(std::span<const Tensor> inputs, Stream
   const auto run_steps = [&](int segment) {
     std::byte* workspace = replay->program().place(parts_[segment].arena.data(), buffers_);
     const Frame frame{stream, buffers_, workspace, faults().data()};
-    step_seconds.empty() ? replay->start(frame, recorder_.get()) : replay->profile(frame, step_seconds);
+    step_times.empty() ? replay->start(frame, recorder_.get()) : replay->profile(frame, step_times);
     replay->wait_for_faults();
     report_faults();
   };

@@ -7,6 +7,7 @@
 #include "backends/cuda/runtime/replay.h"
 #include "backends/cuda/runtime/weights.h"
 #include "base/tensor.h"
+#include "plan/call.h"
 
 namespace lowbeam::cuda {
 
@@ -24,9 +25,9 @@ class Session {
   const sym::Bindings& bindings() const { return bindings_; }
 
   /// `inputs` are on that GPU or on the host, and have been checked against `sizes`. The outputs are on the GPU, and
-  /// complete once the stream has come this far. If `step_seconds` is not empty, each step's time is added to it.
+  /// complete once the stream has come this far. If `step_times` is not empty, each step's time is added to it.
   std::vector<Tensor> run(std::span<const Tensor> inputs, const sym::Bindings& sizes, Stream stream,
-                          std::span<double> step_seconds = {});
+                          std::span<plan::StepTime> step_times = {});
 
   /// Blocks until the GPU has finished the last call.
   void wait() const { finished_.wait(); }
@@ -39,7 +40,7 @@ class Session {
     std::list<Replay> replays;
   };
 
-  std::vector<Tensor> run_segments(std::span<const Tensor> inputs, Stream stream, std::span<double> step_seconds);
+  std::vector<Tensor> run_segments(std::span<const Tensor> inputs, Stream stream, std::span<plan::StepTime> step_times);
   Replay& prepared(int segment, Stream stream);
   void grow(Bytes& arena, int64_t needed, Stream stream);
   std::span<Fault> faults() const { return {reinterpret_cast<Fault*>(faults_.data()), plan_.faults.size()}; }
