@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "ir/verify.h"
 #include "passes/prune/drop_unread_rows.h"
+#include "passes/prune/extend_concats.h"
 #include "passes/prune/share_heads.h"
 #include "passes/prune/skip_padding.h"
 #include "passes/quantize/dequantized.h"
@@ -52,6 +53,7 @@ std::vector<Pass> pipeline(const Target& target) {
     passes.push_back({"drop_unread_rows", drop_unread_rows});
     if (target.skips_padding) passes.push_back({"skip_padding", skip_padding});
     passes.push_back({"share_heads", share_heads});
+    passes.push_back({"extend_concats", extend_concats});
   }
   passes.push_back({"legalize", [target](const ir::Graph& raised) { return legalize(raised, target); }});
   passes.push_back({"simplify", simplify});

@@ -137,13 +137,23 @@ class Scheduler {
     }
   }
 
+  /// Whether a part that has other users may lie in the concat's buffer. Only parts are written there, and those of a
+  /// concat of channels keep their dense rows.
+  bool can_share_with_concat(Value part, Value node) const {
+    /// The whole buffer is live from the first part on, which would waste memory on a long skip connection.
+    constexpr int kMaxNodesApart = 64;
+    return node.op() == ir::Op(ir::Concat{node.rank() - 1}) && concat_buffers_.contains(placements_[node]->buffer) &&
+           node.id() - part.id() <= kMaxNodesApart;
+  }
+
   /// Asks the node's operands to write their results where the node needs no copy. This is only a request: an operand
   /// that is not computed, such as an input, stays where it is.
   void place_operands(Value node) {
     // Other users may read an updated cache in place, because nothing writes there afterwards.
     const bool may_share = is_update_.contains(node.id()) && ir::is_view(node.op());
     const auto place = [&](Value operand, const std::optional<View>& view) {
-      const bool is_free = uses_[operand] == 1 || (may_share && !placements_[operand]);
+      const bool is_shareable = may_share || can_share_with_concat(operand, node);
+      const bool is_free = uses_[operand] == 1 || (is_shareable && !placements_[operand]);
       if (is_free && stages_[operand] == stages_[node]) placements_[operand] = view;
     };
     if (node.is<ir::Loop>()) {
@@ -151,6 +161,7 @@ class Scheduler {
     } else if (node.is<ir::Scatter>()) {
       place(node.input(0), destination(node));
     } else if (node.is<ir::Concat>()) {
+      if (!placements_[node]) concat_buffers_.insert(destination(node).buffer);
       for_each_part(node, place);
     } else if (const auto* permute = node.as<ir::Permute>();
                permute != nullptr && permute->order.back() == node.rank() - 1) {
@@ -224,6 +235,8 @@ class Scheduler {
   /// The buffer in which the next value of a mutated input or a loop-carried value is computed.
   ir::PerValue<View> next_buffers_;
   std::unordered_set<int> is_update_;
+  /// The buffers that were allocated for the result of a concat.
+  std::unordered_set<int> concat_buffers_;
   Schedule schedule_;
 };
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "engine/engine.h"
 #include "ir/indexing.h"
 #include "support/plans.h"
 
@@ -31,6 +32,41 @@ TEST(Schedule, EveryKindOfEpilogueRunsInTheTile) {
     return std::vector<Value>{minimum(maximum(y, each_row), x)};
   });
   EXPECT_TRUE(engine_agrees(graph, {{2, 70}, {1, 1}}, 1e-5));
+}
+
+TEST(Schedule, GrowingConcatsShareOneBuffer) {
+  const Graph graph = build([](Builder& b) {
+    std::vector parts = {linear(b, tokens(b), "first")};
+    for (const char* name : {"a", "b", "c"}) parts.push_back(linear(b, b.concat(parts, 2), name, 5));
+    return std::vector{linear(b, b.concat(parts, 2), "last")};
+  });
+  EXPECT_EQ(kernels_of(graph), "matmul+add, matmul+add, matmul+add, matmul+add, matmul+add");
+}
+
+TEST(Schedule, APartWithOtherUsersStaysOutOfAConcatThatIsOverwritten) {
+  const Graph graph = build([](Builder& b) {
+    const ir::Array part(b, linear(b, b.input("x", {kF32, {3, 12}}), "w"));
+    const ir::Array row(b, b.constant({kI64, 1}));
+    const ir::Array changed = scatter(ir::concat({part, -part}, 1), {row}, part.at(0, 0).at(0, 0));
+    return std::vector<Value>{changed.slice(1, 0, 12) * part};
+  });
+  EXPECT_TRUE(engine_agrees(graph, {{}}, 1e-5));
+}
+
+TEST(Schedule, AProfileCountsEveryIterationOfALoop) {
+  const Graph graph = build([](Builder& b) {
+    const std::vector initial = {b.constant({kBool, true}), b.constant({kI64, 0}), b.input("x", {kF32, {1, 12}})};
+    return std::vector{b.loop(initial, [&](const std::vector<Value>& now) {
+      const ir::Array count = ir::Array(b, now[1]) + 1;
+      return std::vector<Value>{count < 5, count, linear(b, now[2], "w")};
+    })[2]};
+  });
+  Random random(0);
+  Engine engine(Model{graph, random_weights(random, graph), "", {}});
+  double flops = 0;
+  for (const KernelTiming& kernel : engine.profile(std::vector{random_tensor(random, kF32, {1, 12})}))
+    flops += kernel.flops;
+  EXPECT_EQ(flops, 5 * 2 * 12 * 12);
 }
 
 TEST(Schedule, HeadsAreSplitAndMergedWithoutCopies) {
