@@ -78,6 +78,14 @@ TEST_P(Gemm, EveryTileHeightWithOddWidthsAndDepths) {
   }
 }
 
+TEST_P(Gemm, ASingleRowTakesSeveralPanelsAtOnce) {
+  Random random(0);
+  for (int64_t vectors = 4; vectors <= 17; ++vectors) {
+    const Tensor b = random_tensor(random, vectors % 3 == 0 ? kBF16 : kF32, {11, vectors * kernels().lanes});
+    check_matmul(kernels(), random_tensor(random, kF32, {1, 11}), b);
+  }
+}
+
 TEST_P(Gemm, RightOperandsOfEitherLayoutAreReadInPlaceOrPackedOnTheFly) {
   Random random(0);
   for (const int64_t rows : {1, 2, 3, 5, 23, 50}) {

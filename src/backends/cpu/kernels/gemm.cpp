@@ -8,10 +8,8 @@
 namespace lowbeam::cpu {
 namespace {
 
-// A tile's rows of `a` take 18 kB at this depth, and stay in L1. The part of `b` in use and the part being fetched
-// take 200 kB each, and stay in L2.
+/// A tile's rows of `a` take 18 kB at this depth, and stay in L1.
 constexpr int64_t kMaxDepth = 768;
-constexpr int64_t kMaxColumns = 64;
 /// Each block of rows reads all of `b` from memory again.
 constexpr int64_t kMaxRows = 384;
 /// The number of result elements that the epilogue gets at once.
@@ -19,7 +17,7 @@ constexpr int64_t kStripSize = 2048;
 /// From this many rows, it is cheaper to upcast a half-precision `b` once than in every tile.
 constexpr int64_t kManyRows = 48;
 /// A thread with its own rows reads all of `b`, and needs this many rows to hide those loads behind arithmetic.
-constexpr int64_t kOwnRows = 48;
+constexpr int64_t kOwnRows = 72;
 /// With fewer rows than this, a piece is not worth reading a block of `b` from another core's cache.
 constexpr int64_t kPieceRows = 24;
 /// Below this many multiplications, handing a block to another thread costs more than it saves.
@@ -34,6 +32,15 @@ constexpr int64_t kMaxUnpackedDepth = 1 << 15;
 /// Splits `total` into the fewest equal pieces of at most `limit`, and returns their size rounded up to `multiple`.
 int64_t even_piece(int64_t total, int64_t limit, int64_t multiple) {
   return total == 0 ? multiple : round_up(ceil_quotient(total, ceil_quotient(total, limit)), multiple);
+}
+
+/// The part of `b` in use and the part being prefetched must both stay in L2, beside the rows of `a` that pass through.
+int64_t max_columns(const Kernels& kernels, int64_t depth) {
+  constexpr int64_t kWidest = 128;
+  const int64_t fitting = std::min(kernels.l2_bytes / 3 / (kMaxDepth * int64_t{sizeof(float)}), kWidest);
+  // A matmul with little depth gets wider blocks, so that its epilogue has longer rows to work on.
+  const int64_t columns = fitting * std::clamp<int64_t>(kMaxDepth / std::max<int64_t>(depth, 1), 1, 5);
+  return std::max<int64_t>(columns / kernels.tile_columns, 1) * kernels.tile_columns;
 }
 
 Panels float_panels(const Kernels& kernels, Scratch::Scope& scope, int64_t depth, int64_t columns) {
@@ -126,12 +133,10 @@ void unpack(const Kernels& kernels, const Panels& from, const Matrix& to, int64_
 
 Blocking Blocking::of(const Kernels& kernels, int64_t rows, int64_t columns, int64_t depth, int64_t parts,
                       int64_t threads) {
-  // A matmul with little depth gets wider blocks, so that its epilogue has longer rows to work on.
-  const int64_t widest = kMaxColumns * std::clamp<int64_t>(kMaxDepth / std::max<int64_t>(depth, 1), 1, 4);
   const int64_t down =
       round_up(ceil_quotient(std::max<int64_t>(rows, 1), kMaxRows), rows >= threads * kOwnRows ? threads : 1);
   Blocking block{round_up(ceil_quotient(std::max<int64_t>(rows, 1), down), kernels.tile_rows),
-                 even_piece(columns, widest, kernels.panel_width)};
+                 even_piece(columns, max_columns(kernels, depth), kernels.panel_width)};
   const auto pieces = [&] {
     return std::max<int64_t>(std::min(block.rows / kPieceRows, block.rows * block.columns * depth / (4 * kMinWork)), 1);
   };

@@ -1,6 +1,7 @@
 #include "backends/cpu/kernels/kernels.h"
 
 #include <hwy/targets.h>
+#include <unistd.h>
 
 #include "backends/cpu/kernels/install.h"
 
@@ -8,6 +9,9 @@ namespace lowbeam::cpu {
 
 Kernels Kernels::select() {
   Kernels kernels;
+  constexpr int64_t kTypicalL2 = 512 << 10;
+  const int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);  // 0 on Arm
+  kernels.l2_bytes = reported > 0 ? reported : kTypicalL2;
   install_portable(kernels);
   install_simd_attention(kernels);
   install_simd_chain(kernels);

@@ -268,7 +268,11 @@ struct Kernels {
   /// Floats in a vector.
   int64_t lanes = 0;
   int64_t panel_width = 0;
+  /// The size of the GEMM's register tile.
   int64_t tile_rows = 0;
+  int64_t tile_columns = 0;
+  /// The size of one core's second-level cache, from which block sizes are derived.
+  int64_t l2_bytes = 0;
 };
 
 /// The instruction sets that both this build and the processor have, best first.

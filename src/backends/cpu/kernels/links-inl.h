@@ -10,6 +10,7 @@
 
 #include "backends/cpu/kernels/batch-inl.h"
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/kernels/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lowbeam::cpu::HWY_NAMESPACE {
@@ -31,22 +32,33 @@ struct Patch {
     const float* y = start_in(operand);
     const int64_t stride = operand.row_stride;
     if (operand.column_stride == 0) {
-#pragma GCC unroll 32
-      for (int i = 0; i < kRows * kVectors; ++i)
-        x.vectors[i] = kFunction(x.vectors[i], splat(y[i / kVectors * stride]));
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i, y = opaque(y + stride)) combine_row<kFunction>(x, i, splat_batch<kVectors>(*y));
+    } else if (stride == 0) {
+      const Batch<kVectors> values = load_batch<kVectors>(y);
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i) combine_row<kFunction>(x, i, values);
     } else {
-#pragma GCC unroll 32
-      for (int i = 0; i < kRows * kVectors; ++i) {
-        x.vectors[i] = kFunction(x.vectors[i], load(y + i / kVectors * stride + i % kVectors * kLanes));
-      }
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i, y = opaque(y + stride)) combine_row<kFunction>(x, i, load_batch<kVectors>(y));
     }
+  }
+
+  template <auto kFunction>
+  static HWY_INLINE void combine_row(Values& x, int index, const Batch<kVectors>& y) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kVectors; ++i)
+      x.vectors[index * kVectors + i] = kFunction(x.vectors[index * kVectors + i], y.vectors[i]);
   }
 
   HWY_INLINE void write(const Values& x, const Matrix& matrix) const {
     float* out = start_in(matrix);
     const int64_t stride = matrix.row_stride;
-#pragma GCC unroll 32
-    for (int i = 0; i < kRows * kVectors; ++i) store(x.vectors[i], out + i / kVectors * stride + i % kVectors * kLanes);
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i, out = opaque(out + stride)) {
+#pragma GCC unroll 8
+      for (int j = 0; j < kVectors; ++j) store(x.vectors[i * kVectors + j], out + j * kLanes);
+    }
   }
 };
 

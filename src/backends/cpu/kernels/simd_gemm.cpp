@@ -24,7 +24,8 @@ constexpr int kTileRows = 6;
 /// Steps along the depth per loop iteration, which gives an iteration 96 multiply-adds.
 constexpr int64_t kUnroll = kRegisters == 32 ? 4 : 8;
 
-constexpr int max_vectors(int64_t rows) { return 4 * rows + 5 <= kRegisters ? 4 : 2; }
+/// A single row takes four panels, to have as many sums as there can be multiply-adds in flight.
+constexpr int max_vectors(int64_t rows) { return rows == 1 ? 8 : 4 * rows + 5 <= kRegisters ? 4 : 2; }
 
 /// Tiles that lie side by side in the result, and what they prefetch. Here `ahead.length` counts bytes per iteration.
 struct TileRow {
@@ -94,12 +95,12 @@ class Tile {
 
   HWY_INLINE void add_outer_product(int64_t k, int64_t step) {
     Batch<kVectors> b;
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int i = 0; i < kVectors; ++i) b.vectors[i] = load(b_[i / 2] + step * kPanelWidth + i % 2 * kLanes);
 #pragma GCC unroll 6
     for (int row = 0; row < kRows; ++row) {
       const Vector a = splat(a_[row][k + step]);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int i = 0; i < kVectors; ++i) accumulate(sums_.vectors[row * kVectors + i], a, b.vectors[i]);
     }
   }
@@ -124,13 +125,20 @@ class Tile {
   Lookahead ahead_;
 };
 
-/// Indexed by [rows - 1][vectors - 1]. For half-precision weights, half-panel tiles are not worth their code size.
+/// Indexed by vectors - 1, with the widest tile last. For half-precision weights, half-panel tiles are not worth their
+/// code size.
+template <int kRows, class Stored>
+constexpr auto tiles_by_width() {
+  constexpr int kHalf = std::is_same_v<Stored, float> ? 1 : 0;
+  constexpr int kWide = std::min(max_vectors(kRows), 4);
+  return std::array{&Tile<kRows, 2 - kHalf, Stored>::multiply, &Tile<kRows, 2, Stored>::multiply,
+                    &Tile<kRows, kWide - kHalf, Stored>::multiply, &Tile<kRows, kWide, Stored>::multiply,
+                    &Tile<kRows, max_vectors(kRows), Stored>::multiply};
+}
+
 template <class Stored, int... kIndex>
 constexpr auto tiles_by_size(std::integer_sequence<int, kIndex...> /*heights*/) {
-  constexpr int kHalf = std::is_same_v<Stored, float> ? 1 : 0;
-  return std::array{std::array{&Tile<kIndex + 1, 2 - kHalf, Stored>::multiply, &Tile<kIndex + 1, 2, Stored>::multiply,
-                               &Tile<kIndex + 1, max_vectors(kIndex + 1) - kHalf, Stored>::multiply,
-                               &Tile<kIndex + 1, max_vectors(kIndex + 1), Stored>::multiply}...};
+  return std::array{tiles_by_width<kIndex + 1, Stored>()...};
 }
 
 // A tile's rows of `a` stay in L1 while the panels stream from L2. Each tile also prefetches its share of the next `b`,
@@ -150,10 +158,12 @@ void multiply(const PanelMatMul& matmul) {
   for (int64_t index = 0, row = 0; index < tiles; ++index, ahead.start += iterations * ahead.length) {
     const int64_t height = min_height + (index < taller ? 1 : 0);
     const int64_t widest = max_vectors(height);
-    const int64_t rest = vectors & (widest - 1);
-    const int64_t whole = (vectors - rest) * kLanes;
-    if (whole > 0) kTiles[height - 1][widest - 1](matmul, {row, 0, whole, ahead});
-    if (rest > 0) kTiles[height - 1][rest - 1](matmul, {row, whole, matmul.columns, ahead});
+    const int64_t whole = vectors & -widest;
+    if (whole > 0) kTiles[height - 1].back()(matmul, {row, 0, whole * kLanes, ahead});
+    for (int64_t first = whole; first < vectors; first += 4) {
+      const int64_t count = std::min<int64_t>(vectors - first, 4);
+      kTiles[height - 1][count - 1](matmul, {row, first * kLanes, (first + count) * kLanes, ahead});
+    }
     row += height;
   }
 }
@@ -166,6 +176,7 @@ void install(Kernels& kernels) {
   kernels.lanes = kLanes;
   kernels.panel_width = kPanelWidth;
   kernels.tile_rows = kTileRows;
+  kernels.tile_columns = max_vectors(kTileRows) * kLanes;
 }
 
 }  // namespace

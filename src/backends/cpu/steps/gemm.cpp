@@ -71,7 +71,9 @@ class GemmStep : public Step {
     if (first.wants_wide_blocks(frame, rows)) {
       int64_t columns = 0;
       for (const Band& band : bands_) columns += band[0].columns(frame);
-      return Blocking::of_few_rows(frame.kernels, rows, columns, depth, ceil_quotient(2 * frame.pool.size(), batches));
+      // Panels of floats are read several at a time, which works best with one block for each thread.
+      const int64_t parts = (first.is_packed() && !first.is_quantized() ? 1 : 2) * int64_t{frame.pool.size()};
+      return Blocking::of_few_rows(frame.kernels, rows, columns, depth, ceil_quotient(parts, batches));
     }
     Blocking blocking = Blocking::of(frame.kernels, rows, first.columns(frame), depth,
                                      ceil_quotient(frame.tasks_wanted(), batches * std::ssize(bands_)),

@@ -19,12 +19,13 @@ class MapStep : public Step {
     // Rows with no columns still have a sum.
     const int64_t pieces = needs_whole_rows_ ? 1 : ceil_quotient(columns, FusedProgram::kTileSize);
     const int64_t width = needs_whole_rows_ ? columns : std::min(columns, FusedProgram::kTileSize);
-    const int64_t row_pieces_per_task = std::max<int64_t>(kGrain / std::max<int64_t>(width, 1), 1);
     const int64_t row_pieces = rows * pieces;
+    const int64_t tasks = ceil_quotient(row_pieces, std::max<int64_t>(kGrain / std::max<int64_t>(width, 1), 1));
 
-    frame.pool.run(ceil_quotient(row_pieces, row_pieces_per_task), [&](int64_t task, int thread) {
-      const int64_t first = task * row_pieces_per_task;
-      const int64_t count = std::min(row_pieces_per_task, row_pieces - first);
+    frame.pool.run(tasks, [&](int64_t task, int thread) {
+      const int64_t share = ceil_quotient(row_pieces, tasks);
+      const int64_t first = task * share;
+      const int64_t count = std::min(share, row_pieces - first);
       if (pieces == 1) {
         program_.run(frame, frame.scratch[thread], {first, count, 0, columns});
         return;
