@@ -47,7 +47,7 @@ void check_matmul(const cpu::Kernels& kernels, const Tensor& a, const Tensor& b)
   panels.data = memory.data();
   pack(kernels, matrix_of(b), panels, columns);
   check([&](const cpu::Epilogue& epilogue) {
-    multiply(kernels, scratch, cpu::LeftRows::of(matrix_of(a)), panels, rows, columns, nullptr, epilogue);
+    multiply(kernels, scratch, cpu::LeftRows::of(matrix_of(a)), panels, rows, columns, {}, epilogue);
   });
   check([&](const cpu::Epilogue& epilogue) {
     multiply(kernels, scratch, cpu::LeftRows::of(matrix_of(a)), matrix_of(b), rows, columns, b.shape()[0], epilogue);

@@ -50,10 +50,11 @@ void Session::resize(int segment, WeightSupply& weights) {
 void Session::run_steps(int index, WeightSupply& weights, PoolHandle& pool, std::span<plan::StepTime> step_times) {
   using Clock = std::chrono::steady_clock;
   const plan::Segment& segment = plan_.segments[index];
-  const Frame frame{plan_.kernels, sizes_, buffers_, pool, scratch_};
+  Frame frame{plan_.kernels, sizes_, buffers_, pool, scratch_};
   for (size_t i = segment.first_step; i < segment.end_step; ++i) {
     const Clock::time_point start = step_times.empty() ? Clock::time_point() : Clock::now();
     weights.fetch(plan_.weights_of_steps[i], buffers_, pool);
+    frame.later_steps = std::span(plan_.steps).subspan(i + 1, segment.end_step - i - 1);
     try {
       plan_.steps[i]->run(frame);
     } catch (const Error& error) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -15,6 +16,8 @@ namespace lowbeam::cpu {
 /// An index into the plan's table of sizes. Each entry is evaluated once for each new set of input sizes.
 enum class Size : int {};
 
+class Step;
+
 /// The state of one call of a plan.
 struct Frame {
   const Kernels& kernels;
@@ -23,6 +26,8 @@ struct Frame {
   PoolHandle& pool;
   /// One for each thread of the pool.
   std::span<Scratch> scratch;
+  /// The steps that run after the current one, as far as their sizes are known.
+  std::span<const std::unique_ptr<const Step>> later_steps{};
 
   int64_t operator[](Size size) const { return sizes[static_cast<size_t>(size)]; }
 
@@ -75,6 +80,9 @@ class Step {
  public:
   virtual ~Step() = default;
   virtual void run(const Frame& frame) const = 0;
+
+  /// The weights that this thread is likely to read first, which an earlier step can prefetch.
+  virtual Lookahead first_weights(const Frame& /*frame*/, int /*thread*/) const { return {}; }
 };
 
 }  // namespace lowbeam::cpu

@@ -116,6 +116,11 @@ void multiply_slabs(const Kernels& kernels, Scratch& scratch, const LeftRows& a,
   } while (start < depth);
 }
 
+Lookahead Panels::first_slab() const {
+  return {reinterpret_cast<uintptr_t>(data), size_in_bytes(1),
+          even_piece(depth, kMaxDepth, 16) * width * size_of(dtype)};
+}
+
 void pack(const Kernels& kernels, const Matrix& from, const Panels& to, int64_t columns) {
   for (int64_t column = 0; column < columns; column += to.width) {
     const int64_t width = std::min(to.width, columns - column);
@@ -161,14 +166,15 @@ Blocking Blocking::of_few_rows(const Kernels& kernels, int64_t rows, int64_t col
 }
 
 void multiply(const Kernels& kernels, Scratch& scratch, const LeftRows& a, const Panels& b, int64_t rows,
-              int64_t columns, const void* next, const Epilogue& epilogue) {
+              int64_t columns, const Lookahead& next, const Epilogue& epilogue) {
   const auto slab_of = [&](int64_t start, int64_t length, Scratch::Scope& scope) -> Slab {
     const Matrix first = b.panel(0).from(start, 0);
-    const void* following = start + length < b.depth ? first.at(length) : next;
+    Lookahead ahead = next;
+    if (start + length < b.depth) {
+      ahead = {reinterpret_cast<uintptr_t>(first.at(length)), b.size_in_bytes(1), length * b.width * size_of(b.dtype)};
+    }
     // A single row of tiles reads `b` once and in order, which the processor's own prefetcher serves best.
-    if (rows <= kernels.tile_rows) following = nullptr;
-    const Lookahead ahead{reinterpret_cast<uintptr_t>(following), b.size_in_bytes(1),
-                          following == nullptr ? 0 : length * b.width * size_of(b.dtype)};
+    if (rows <= kernels.tile_rows) ahead = {};
     return as_slab(kernels, scope, {first, b.depth * b.width, ahead}, rows, columns, length);
   };
   multiply_slabs(kernels, scratch, a, rows, columns, b.depth, slab_of, epilogue);

@@ -24,6 +24,8 @@ struct Panels {
   /// Skips this many matrices of a stack, each with `columns` columns.
   Panels after(int64_t matrices, int64_t columns) const { return from(matrices * round_up(columns, width)); }
   int64_t size_in_bytes(int64_t columns) const { return round_up(columns, width) * depth * size_of(dtype); }
+  /// The part of each panel that a matmul reads first.
+  Lookahead first_slab() const;
 };
 
 void pack(const Kernels& kernels, const Matrix& from, const Panels& to, int64_t columns);
@@ -73,9 +75,9 @@ using SlabSource = FunctionRef<Slab(int64_t start, int64_t length, Scratch::Scop
 void multiply_slabs(const Kernels& kernels, Scratch& scratch, const LeftRows& a, int64_t rows, int64_t columns,
                     int64_t depth, SlabSource slab_of, const Epilogue& epilogue);
 
-/// The same for a packed `b`. `next` is null, or the address of the panels to prefetch for the next call.
+/// The same for a packed `b`. It prefetches `next` during its last slab.
 void multiply(const Kernels& kernels, Scratch& scratch, const LeftRows& a, const Panels& b, int64_t rows,
-              int64_t columns, const void* next, const Epilogue& epilogue);
+              int64_t columns, const Lookahead& next, const Epilogue& epilogue);
 
 /// The same for a `b` with any strides, which is packed on the fly.
 void multiply(const Kernels& kernels, Scratch& scratch, const LeftRows& a, const Matrix& b, int64_t rows,

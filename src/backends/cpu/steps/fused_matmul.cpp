@@ -35,8 +35,8 @@ bool FusedMatMul::wants_wide_blocks(const Frame& frame, int64_t rows) const {
   return b.row_stride != 1 && is_best_in_place(b, rows, frame[depth_]);
 }
 
-const void* FusedMatMul::address_of(const Frame& frame, Columns columns) const {
-  return packed_buffer_ && columns.first < frame[columns_] ? panels(frame, columns).data : nullptr;
+Lookahead FusedMatMul::first_slab(const Frame& frame, Columns columns) const {
+  return packed_buffer_ && columns.first < frame[columns_] ? panels(frame, columns).first_slab() : Lookahead();
 }
 
 void FusedMatMul::with_epilogue(const Frame& frame, Scratch& scratch, const Block& block, const auto& multiply) const {
@@ -57,7 +57,7 @@ void FusedMatMul::with_epilogue(const Frame& frame, Scratch& scratch, const Bloc
 }
 
 void FusedMatMul::compute(const Frame& frame, Scratch& scratch, const Matrix& left, Columns right, const Block& block,
-                          const void* next, int64_t all_rows) const {
+                          const Lookahead& next, int64_t all_rows) const {
   if (quantized_) {
     with_epilogue(frame, scratch, block, [&](const Epilogue& epilogue, Scratch::Scope& scope) {
       multiply(frame.kernels, scratch, left, quantized_->panels(frame, scope, right.matrix, right.first, block.columns),
@@ -74,7 +74,7 @@ void FusedMatMul::compute(const Frame& frame, Scratch& scratch, const Matrix& le
 }
 
 void FusedMatMul::compute(const Frame& frame, Scratch& scratch, const LeftRows& left, Columns right, const Block& block,
-                          const void* next) const {
+                          const Lookahead& next) const {
   with_epilogue(frame, scratch, block, [&](const Epilogue& epilogue, Scratch::Scope& /*scope*/) {
     if (packed_buffer_) {
       multiply(frame.kernels, scratch, left, panels(frame, right), block.rows, block.columns, next, epilogue);

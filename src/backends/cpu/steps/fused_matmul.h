@@ -26,17 +26,17 @@ class FusedMatMul {
   bool wants_wide_blocks(const Frame& frame, int64_t rows) const;
   const FusedProgram& epilogue() const { return epilogue_; }
 
-  /// The address of these packed columns, for prefetching. Null if they are not packed, or lie past the end.
-  const void* address_of(const Frame& frame, Columns columns) const;
+  /// What to prefetch for these columns. It is empty if they are not packed, or lie past the end.
+  Lookahead first_slab(const Frame& frame, Columns columns) const;
 
-  /// Computes and stores a block of the result from the rows at `left`. `next` is an `address_of` to prefetch.
+  /// Computes and stores a block of the result from the rows at `left`. It prefetches `next`.
   /// `all_rows` is the row count of the whole matmul. It selects the kernel, so that results do not depend on how the
   /// rows are divided among threads.
   void compute(const Frame& frame, Scratch& scratch, const Matrix& left, Columns right, const Block& block,
-               const void* next, int64_t all_rows) const;
+               const Lookahead& next, int64_t all_rows) const;
   /// The same for rows in any form. The right operand must not be quantized.
   void compute(const Frame& frame, Scratch& scratch, const LeftRows& left, Columns right, const Block& block,
-               const void* next) const;
+               const Lookahead& next) const;
   /// The same when both operands are quantized.
   void compute(const Frame& frame, Scratch& scratch, const IntegerRows& left, Columns right, const Block& block) const;
 

@@ -1,4 +1,6 @@
 // Matmuls that share a left operand. Each one's epilogue is applied while its result is still in the cache.
+#include <ranges>
+
 #include "backends/cpu/steps/fused_matmul.h"
 #include "backends/cpu/steps/left_operand.h"
 
@@ -16,50 +18,97 @@ class GemmStep : public Step {
 
   void run(const Frame& frame) const override {
     const Matrices& left = left_.elements();
-    const int64_t batches = left.count(frame);
+    const Grid grid = grid_of(frame);
+    if (grid.tasks == 0) return;
+    const Blocking& blocking = grid.blocking;
     const int64_t rows = frame[left.rows.size];
-    if (batches == 0) return;
-    const Blocking blocking = choose_blocking(frame, batches, rows);
-    const auto blocks_across = [&](const Band& band) {
-      return ceil_quotient(band[0].columns(frame), blocking.columns);
-    };
-    int64_t across = 0;
-    for (const Band& band : bands_) across += blocks_across(band);
-    const int64_t down = ceil_quotient(rows, blocking.rows);
     Scratch::Scope scope(frame.scratch[0]);
     const IntegerRows integers = left_.is_quantized() ? left_.prepare(frame, scope) : IntegerRows();
 
-    frame.pool.run(batches * down * across, blocking.pieces, [&](const Portion& portion, int thread) {
-      const int64_t task = portion.task;
-      const int64_t batch = task / across / down;
-      const int64_t top = task / across % down * blocking.rows;
+    frame.pool.run(grid.tasks, blocking.pieces, [&](const Portion& portion, int thread) {
+      const auto [band, right, top] = locate(frame, grid, portion.task);
       const auto [skipped, height] = portion.of(std::min(blocking.rows, rows - top), tile_rows(frame));
       const int64_t row = top + skipped;
-      int64_t index = task % across;
-      auto band = bands_.begin();
-      while (index >= blocks_across(*band)) index -= blocks_across(*band++);
-      const int64_t column = index * blocking.columns;
-      const Block block{batch * rows + row, height, column,
-                        std::min(blocking.columns, band->front().columns(frame) - column)};
-      const void* next_task = nullptr;
-      if (portion.first == 0 && task % across + 1 < across) {
-        next_task = index + 1 < blocks_across(*band) ? band[0][0].address_of(frame, {batch, column + blocking.columns})
-                                                     : band[1][0].address_of(frame, {batch, 0});
-      }
-      for (auto matmul = band->begin(); matmul != band->end(); ++matmul) {
+      const Block block{right.matrix * rows + row, height, right.first,
+                        std::min(blocking.columns, band.front().columns(frame) - right.first)};
+      for (auto matmul = band.begin(); matmul != band.end(); ++matmul) {
         if (left_.is_quantized()) {
-          matmul->compute(frame, frame.scratch[thread], integers.from(block.first_row), {batch, column}, block);
+          matmul->compute(frame, frame.scratch[thread], integers.from(block.first_row), right, block);
           continue;
         }
-        const void* next = matmul + 1 == band->end() ? next_task : matmul[1].address_of(frame, {batch, column});
-        matmul->compute(frame, frame.scratch[thread], left.at(frame, batch).from(row, 0), {batch, column}, block, next,
+        Lookahead next;
+        if (matmul + 1 != band.end()) {
+          next = matmul[1].first_slab(frame, right);
+        } else if (portion.first == 0 && rows > frame.kernels.tile_rows) {
+          next = weights_after(frame, grid, portion.task, thread);
+        }
+        matmul->compute(frame, frame.scratch[thread], left.at(frame, right.matrix).from(row, 0), right, block, next,
                         rows);
       }
     });
   }
 
+  Lookahead first_weights(const Frame& frame, int thread) const override {
+    const Grid grid = grid_of(frame);
+    return grid.tasks == 0 ? Lookahead() : weights_of(frame, grid, frame.pool.first_task(thread, grid.tasks));
+  }
+
  private:
   using Band = std::vector<FusedMatMul>;
+
+  /// There is a task for each block. They are numbered across all bands first, then down, and then by matrix.
+  struct Grid {
+    Blocking blocking{};
+    int64_t across = 0;
+    int64_t down = 0;
+    int64_t tasks = 0;
+
+    int64_t blocks_in(const Frame& frame, const Band& band) const {
+      return ceil_quotient(band[0].columns(frame), blocking.columns);
+    }
+  };
+
+  struct Location {
+    const Band& band;
+    FusedMatMul::Columns right;
+    int64_t top;
+  };
+
+  Grid grid_of(const Frame& frame) const {
+    const int64_t batches = left_.elements().count(frame);
+    const int64_t rows = frame[left_.elements().rows.size];
+    if (batches == 0) return {};
+    Grid grid{choose_blocking(frame, batches, rows)};
+    for (const Band& band : bands_) grid.across += grid.blocks_in(frame, band);
+    grid.down = ceil_quotient(rows, grid.blocking.rows);
+    grid.tasks = batches * grid.down * grid.across;
+    return grid;
+  }
+
+  Location locate(const Frame& frame, const Grid& grid, int64_t task) const {
+    int64_t index = task % grid.across;
+    auto band = bands_.begin();
+    while (index >= grid.blocks_in(frame, *band)) index -= grid.blocks_in(frame, *band++);
+    const int64_t line = task / grid.across;
+    return {*band, {line / grid.down, index * grid.blocking.columns}, line % grid.down * grid.blocking.rows};
+  }
+
+  Lookahead weights_of(const Frame& frame, const Grid& grid, int64_t task) const {
+    const Location location = locate(frame, grid, task);
+    return location.band[0].first_slab(frame, location.right);
+  }
+
+  /// A thread goes on to the next task, or after the last of its own range, to a later step.
+  Lookahead weights_after(const Frame& frame, const Grid& grid, int64_t task, int thread) const {
+    constexpr int64_t kStepsAhead = 4;
+    if (task + 1 < grid.tasks && task + 1 != frame.pool.first_task(thread + 1, grid.tasks)) {
+      return grid.across == 1 ? Lookahead() : weights_of(frame, grid, task + 1);
+    }
+    for (const auto& step : frame.later_steps | std::views::take(kStepsAhead)) {
+      if (const Lookahead weights = step->first_weights(frame, thread); weights.length > 0) return weights;
+    }
+    return {};
+  }
 
   int64_t tile_rows(const Frame& frame) const {
     return left_.is_quantized() ? frame.kernels.quantized.tile_rows : frame.kernels.tile_rows;

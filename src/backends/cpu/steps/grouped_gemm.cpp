@@ -37,7 +37,7 @@ class GroupedGemmStep : public Step {
                           std::min(blocking.columns, columns - column)};
         if (group < groups) {
           matmul_.compute(frame, scratch, left_.at(frame, 0).from(row, 0), {group, column}, block,
-                          matmul_.address_of(frame, {group, column + blocking.columns}), end - start_of(group));
+                          matmul_.first_slab(frame, {group, column + blocking.columns}), end - start_of(group));
         } else {
           Scratch::Scope scope(scratch);
           const Matrix zeros{scope.zeros(block.rows * block.columns), DType::kF32, block.columns, 1};

@@ -130,7 +130,7 @@ class WinogradStep : public Step {
     const auto take = [&](int64_t first, int64_t rows, const Matrix& strip) {
       for (int64_t i = 0; i < rows; ++i) std::copy_n(strip.at<float>(i), columns, pixels[first + i].result);
     };
-    multiply(frame.kernels, scratch, LeftRows::of(patches), filters.from(column), std::ssize(pixels), columns, nullptr,
+    multiply(frame.kernels, scratch, LeftRows::of(patches), filters.from(column), std::ssize(pixels), columns, {},
              {take});
   }
 

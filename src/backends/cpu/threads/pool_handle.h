@@ -58,6 +58,9 @@ class PoolHandle {
     }
   }
 
+  /// Each thread starts on its own range of a loop's `count` tasks. This is the first task of that range.
+  int64_t first_task(int thread, int64_t count) const { return count * thread / size_; }
+
   /// For thread 0 only.
   void check_interruption();
 
