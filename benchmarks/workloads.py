@@ -137,6 +137,19 @@ def vae() -> Workload:
     return Workload(net.decoder, {"to 128x128": {"sample": torch.randn(1, 4, 32, 32)}})
 
 
+def lstm() -> Workload:
+    net = nn.LSTM(256, 256, 2, batch_first=True, bidirectional=True)
+    return Workload(net, {"100 steps": {"input": torch.randn(1, 100, 256)}})
+
+
+def dcgan() -> Workload:
+    net = nn.Sequential(nn.ConvTranspose2d(100, 512, 4), nn.ReLU())
+    for channels in 256, 128, 64:
+        net.extend([nn.ConvTranspose2d(2 * channels, channels, 4, 2, 1), nn.BatchNorm2d(channels), nn.ReLU()])
+    net.extend([nn.ConvTranspose2d(64, 3, 4, 2, 1), nn.Tanh()])
+    return Workload(net, {"4 of 64x64": {"input": torch.randn(4, 100, 1, 1)}})
+
+
 def on_images(name: str, batch: int = 1) -> Workload:
     net = timm.create_model(name)
     for layer in net.modules():
@@ -159,5 +172,8 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "T5-small encoder": t5,
     "ViT-S": partial(on_images, "vit_small_patch16_224", 4),
     "MobileNetV3": partial(on_images, "mobilenetv3_large_100"),
+    "ResNeXt-50": partial(on_images, "resnext50_32x4d"),
     "VAE decoder": vae,
+    "DCGAN generator": dcgan,
+    "Bidirectional LSTM": lstm,
 }
