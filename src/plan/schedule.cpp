@@ -137,8 +137,8 @@ class Scheduler {
     }
   }
 
-  /// Whether a part that has other users may lie in the concat's buffer. Only parts are written there, and those of a
-  /// concat of channels keep their dense rows.
+  /// Whether a part that has other users may lie in the concat's buffer. Nothing overwrites it there, and the parts of
+  /// a concat of channels keep their dense rows.
   bool can_share_with_concat(Value part, Value node) const {
     /// The whole buffer is live from the first part on, which would waste memory on a long skip connection.
     constexpr int kMaxNodesApart = 64;
@@ -159,6 +159,7 @@ class Scheduler {
     if (node.is<ir::Loop>()) {
       place_updates(ir::carried_by(node), ir::next_of(node));
     } else if (node.is<ir::Scatter>()) {
+      concat_buffers_.erase(destination(node).buffer);  // it overwrites whatever is placed there from now on
       place(node.input(0), destination(node));
     } else if (node.is<ir::Concat>()) {
       if (!placements_[node]) concat_buffers_.insert(destination(node).buffer);
@@ -235,7 +236,7 @@ class Scheduler {
   /// The buffer in which the next value of a mutated input or a loop-carried value is computed.
   ir::PerValue<View> next_buffers_;
   std::unordered_set<int> is_update_;
-  /// The buffers that were allocated for the result of a concat.
+  /// The buffers that were allocated for the result of a concat, and in which no scatter works.
   std::unordered_set<int> concat_buffers_;
   Schedule schedule_;
 };

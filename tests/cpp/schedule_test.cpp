@@ -44,13 +44,16 @@ TEST(Schedule, GrowingConcatsShareOneBuffer) {
 }
 
 TEST(Schedule, APartWithOtherUsersStaysOutOfAConcatThatIsOverwritten) {
-  const Graph graph = build([](Builder& b) {
-    const ir::Array part(b, linear(b, b.input("x", {kF32, {3, 12}}), "w"));
-    const ir::Array row(b, b.constant({kI64, 1}));
-    const ir::Array changed = scatter(ir::concat({part, -part}, 1), {row}, part.at(0, 0).at(0, 0));
-    return std::vector<Value>{changed.slice(1, 0, 12) * part};
-  });
-  EXPECT_TRUE(engine_agrees(graph, {{}}, 1e-5));
+  for (const bool is_nested : {false, true}) {
+    const Graph graph = build([&](Builder& b) {
+      const ir::Array part(b, linear(b, b.input("x", {kF32, {3, 12}}), "w"));
+      const ir::Array row(b, b.constant({kI64, 1}));
+      const ir::Array changed = scatter(ir::concat({part, -part}, 1), {row}, row.cast(kF32));
+      const ir::Array joined = is_nested ? ir::concat({changed, part * 2}, 1) : changed.slice(1, 0, 12) * part;
+      return std::vector{linear(b, joined, "last")};
+    });
+    EXPECT_TRUE(engine_agrees(graph, {{}}, 1e-5));
+  }
 }
 
 TEST(Schedule, AProfileCountsEveryIterationOfALoop) {
