@@ -115,16 +115,19 @@ class PaddingFinder {
   Padding padding_;
 };
 
-/// A fully masked row may attend to all keys uniformly, so in that case every key counts as read. The exception is a
-/// row that gives zeros, such as that of a decoder's left padding.
+/// A fully masked row attends to all keys uniformly, and so reads them. But it reads none if all its scores are minus
+/// infinity and it gives zeros, as the rows of a decoder's left padding do.
 Array keys_seen(const ir::Attention& attention, Array mask) {
-  const bool is_bool = mask.dtype() == DType::kBool;
   const Array rows = mask.merge(1, mask.rank() - 2);
+  const bool is_bool = mask.dtype() == DType::kBool;
   const Array is_visible = is_bool ? rows : ~(rows.widened() <= ir::Attention::kHiddenBelow);
-  Array sees_all = ~is_visible.max({2});
-  if (attention.masked_row_gives_zero && !is_bool) sees_all = sees_all & (rows != -ir::kInfinity).max({2});
-  const bool gives_zero = is_bool && attention.masked_row_gives_zero && attention.hidden_score == -ir::kInfinity;
-  return (gives_zero ? is_visible : is_visible | sees_all).max({1}).squeeze({1});
+  Array is_uniform = ~is_visible.max({2});
+  if (attention.masked_row_gives_zero) {
+    const Array has_finite_score = is_bool ? is_uniform.filled(attention.hidden_score != -ir::kInfinity ? 1 : 0)
+                                           : (rows != -ir::kInfinity).max({2});
+    is_uniform = is_uniform & has_finite_score;
+  }
+  return (is_visible | is_uniform).max({1}).squeeze({1});
 }
 
 }  // namespace

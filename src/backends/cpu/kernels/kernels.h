@@ -246,9 +246,9 @@ struct Kernels {
   void (*depthwise)(std::span<const Tap> taps, int64_t pixel_step, const InlineEpilogue& inline_epilogue,
                     const EpiloguePrefetches& prefetches, int64_t pixels, int64_t channels) = nullptr;
 
-  /// A grouped convolution in which each group has `width` inputs and outputs, and whole groups fill the vectors. A row
-  /// of `patches` has a run of all the channels for each tap. `filters` is [vector, tap, output in its group, lane],
-  /// where a lane is an input channel.
+  /// A grouped convolution in which each group has `width` inputs and outputs, and whole groups fill the vectors.
+  /// `patches` is a table without an offset, with a run of all the channels for each tap. `filters` is [vector, tap,
+  /// output in its group, lane], where a lane is an input channel.
   void (*groups_in_lanes)(const LeftRows& patches, const float* filters, const Matrix& out, int64_t pixels,
                           int64_t groups, int64_t width) = nullptr;
 

@@ -167,7 +167,8 @@ class FusedProgram::Assembler {
   }
 
   /// Sees whether the program starts with a chain that is the only reader of the matmul's result, and whose other
-  /// operands lie in memory that the result does not alias. Such a chain works in place.
+  /// operands lie in memory that the result does not alias. Such a chain works in place. A copy counts as an empty
+  /// chain.
   void find_first_chain() {
     Instruction& first = program_.instructions_.front();
     const int sums = program_.matmul_slot();
