@@ -28,6 +28,7 @@ void check_attention(const cpu::Kernels& kernels, const ir::Attention& op, const
                                 .value = matrix_of(in[2]),
                                 .mask = in.size() > 3 ? std::optional(matrix_of(in[3])) : std::nullopt,
                                 .result = matrix_of(result),
+                                .queries = in[0].shape()[0],
                                 .keys = in[1].shape()[0],
                                 .depth = in[1].shape()[1],
                                 .value_depth = in[2].shape()[1],

@@ -42,7 +42,11 @@ class PackedRhs {
     const auto store = [&](int64_t row, int64_t count, const cpu::Matrix& strip) {
       convert(kernels_, strip, matrix_of(result).from(row, 0), count, columns_);
     };
-    multiply(kernels_, scratch_, left, panels_, rows, columns_, {store});
+    if constexpr (std::is_same_v<decltype(left), const cpu::Matrix&>) {
+      multiply(kernels_, scratch_, left, panels_, rows, columns_, rows, {store});
+    } else {
+      multiply(kernels_, scratch_, left, panels_, rows, columns_, {store});
+    }
     return result;
   }
 

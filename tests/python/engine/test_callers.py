@@ -188,3 +188,24 @@ def test_state_that_an_interruption_may_have_torn_must_be_reset():
     assert is_refused(engine.state)
     engine.reset_state()
     assert (engine(torch.tensor(1)), engine.state()["calls"]) == (2, 1)
+
+
+class LeftPadded(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.project = nn.Linear(1100, 64)
+
+    def forward(self, x, padding):
+        positions = torch.arange(x.shape[1])
+        mask = (positions >= padding[:, None, None]) & (positions <= positions[:, None])
+        heads = self.project(x).unflatten(2, (2, 32)).transpose(1, 2)
+        return nn.functional.scaled_dot_product_attention(heads, heads, heads, mask[:, None])
+
+
+@pytest.mark.parametrize("quantize", [None, "int8-weights"])
+@pytest.mark.parametrize("length", [13, 195, 600])
+def test_how_threads_share_the_work_changes_no_bit(quantize, length):
+    model, call = LeftPadded(), (torch.randn(1, length, 1100), torch.tensor([length // 3]))
+    program = torch.export.export(model, call)
+    alone, *shared = (lowbeam.compile(program, quantize=quantize, threads=count)(*call) for count in (1, 2, 3, 7))
+    assert all(torch.equal(result, alone) for result in shared)

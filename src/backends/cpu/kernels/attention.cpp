@@ -26,8 +26,8 @@ class BlockedAttention {
         first_(first),
         count_(count),
         width_(kernels.panel_width),
-        query_block_(kScores / std::clamp<int64_t>(head.keys, 128, kKeyBlock) / kernels.tile_rows * kernels.tile_rows),
-        packs_(count > kFewQueries || !has_whole_panels(head.key, head.depth) ||
+        query_block_(query_block(kernels, head.keys)),
+        packs_(head.queries > kFewQueries || !has_whole_panels(head.key, head.depth) ||
                !has_whole_panels(head.value, head.value_depth)),
         scope_(scratch),
         queries_(dense(count, head.depth)),
@@ -50,12 +50,14 @@ class BlockedAttention {
       all = all |
             (visible_[row / query_block_] = visible_keys(head_, first_ + row, std::min(query_block_, count_ - row)));
     }
-    for (int64_t key = all.begin; key < all.end; key += kKeyBlock) {
-      load_keys({key, std::min(key + kKeyBlock, all.end)});
+    // Blocks and panels of keys start at fixed positions, so that no result depends on the other queries of this call.
+    all.begin -= all.begin % width_;
+    for (int64_t key = all.begin - all.begin % kKeyBlock; key < all.end; key += kKeyBlock) {
+      load_keys(all & KeyRange{key, key + kKeyBlock});
       for (int64_t row = 0; row < count_; row += query_block_) {
         KeyRange keys = visible_[row / query_block_] & block_;
         if (keys.empty()) continue;
-        keys.begin -= (keys.begin - key) % width_;
+        keys.begin -= keys.begin % width_;
         attend_block(row, std::min(query_block_, count_ - row), keys);
       }
     }
@@ -184,6 +186,10 @@ class BlockedAttention {
 };
 
 }  // namespace
+
+int64_t query_block(const Kernels& kernels, int64_t keys) {
+  return kScores / std::clamp<int64_t>(keys, 128, kKeyBlock) / kernels.tile_rows * kernels.tile_rows;
+}
 
 void attend(const Kernels& kernels, const AttentionHead& head, int64_t first, int64_t count, Scratch& scratch) {
   BlockedAttention(kernels, head, first, count, scratch).run();

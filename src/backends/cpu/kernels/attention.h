@@ -16,6 +16,7 @@ struct AttentionHead {
   Matrix value;
   std::optional<Matrix> mask;
   Matrix result;
+  int64_t queries = 0;
   int64_t keys = 0;
   int64_t depth = 0;
   int64_t value_depth = 0;
@@ -27,6 +28,9 @@ struct AttentionHead {
   /// Keys whose mask is at most this are skipped if they lie at the start or the end of a query block's keys.
   float hidden_below = -std::numeric_limits<float>::infinity();
 };
+
+/// How many queries go through the keys together. Splitting queries at multiples of this changes no bit of a result.
+int64_t query_block(const Kernels& kernels, int64_t keys);
 
 /// Computes `count` rows of the result, starting at `first`. As in flash attention, scores are computed one small block
 /// at a time, so working memory grows with `count` but not with the number of keys.

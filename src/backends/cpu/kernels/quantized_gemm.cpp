@@ -87,8 +87,8 @@ void round_rows(const Kernels& kernels, Scratch& scratch, const Matrix& floats, 
 }
 
 void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const QuantizedPanels& b, int64_t rows,
-              int64_t columns, const Epilogue& epilogue) {
-  if (rows > kMaxDirectRows) {
+              int64_t columns, int64_t all_rows, const Epilogue& epilogue) {
+  if (all_rows > kMaxDirectRows) {
     multiply_widened(kernels, scratch, a, b, rows, columns, epilogue);
     return;
   }

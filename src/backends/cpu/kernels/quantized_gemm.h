@@ -52,9 +52,9 @@ void round_rows(const Kernels& kernels, Scratch& scratch, const Matrix& floats, 
 /// Up to this many rows, it is cheaper to dequantize `b` in registers, once every few rows, than once into memory.
 inline constexpr int64_t kMaxDirectRows = 12;
 
-/// Computes a * b in float32, where `a` has dense rows.
+/// Computes a * b in float32, where `a` has dense rows. They are a part of `all_rows`, which selects the kernel.
 void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const QuantizedPanels& b, int64_t rows,
-              int64_t columns, const Epilogue& epilogue);
+              int64_t columns, int64_t all_rows, const Epilogue& epilogue);
 
 /// Computes (a - its zero points) * b. The sums are exact in int32, and are then scaled. `b` must have one quantization
 /// group and integer zero points.

@@ -27,9 +27,10 @@ class AttentionStep : public Step {
     constexpr int64_t kMinQueries = 64;
     const int64_t parts = ceil_quotient(queries, kMaxQueries);
     const int64_t share = ceil_quotient(queries, parts);
+    const int64_t block = query_block(frame.kernels, frame[key_.rows.size]);
     frame.pool.run(heads * parts, ceil_quotient(share, kMinQueries), [&](const Portion& portion, int thread) {
       const int64_t first = portion.task % parts * share;
-      const auto [skipped, count] = portion.of(std::min(share, queries - first), frame.kernels.tile_rows);
+      const auto [skipped, count] = portion.of(std::min(share, queries - first), block);
       if (count > 0)
         attend(frame.kernels, head(frame, portion.task / parts), first + skipped, count, frame.scratch[thread]);
     });
@@ -42,6 +43,7 @@ class AttentionStep : public Step {
             .value = value_.at(frame, index),
             .mask = mask_ ? std::optional(mask_->at(frame, index)) : std::nullopt,
             .result = result_.at(frame, index),
+            .queries = frame[query_.rows.size],
             .keys = frame[key_.rows.size],
             .depth = frame[key_.columns.size],
             .value_depth = frame[value_.columns.size],

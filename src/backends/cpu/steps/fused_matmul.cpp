@@ -61,7 +61,7 @@ void FusedMatMul::compute(const Frame& frame, Scratch& scratch, const Matrix& le
   if (quantized_) {
     with_epilogue(frame, scratch, block, [&](const Epilogue& epilogue, Scratch::Scope& scope) {
       multiply(frame.kernels, scratch, left, quantized_->panels(frame, scope, right.matrix, right.first, block.columns),
-               block.rows, block.columns, epilogue);
+               block.rows, block.columns, all_rows, epilogue);
     });
   } else if (!packed_buffer_ && is_best_in_place(unpacked(frame, right), all_rows, frame[depth_])) {
     with_epilogue(frame, scratch, block, [&](const Epilogue& epilogue, Scratch::Scope& /*scope*/) {

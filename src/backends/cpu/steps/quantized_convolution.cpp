@@ -70,7 +70,7 @@ class QuantizedConvolutionStep : public Step {
       float* patches = memos.get(thread, task / across, [&](float* floats) {
         patches_.write_out(frame, scratch, {row, block.rows, group * frame[channels_], frame[channels_]}, floats);
       });
-      filters_.compute(frame, scratch, {patches, DType::kF32, depth, 1}, {group, column}, block, {}, block.rows);
+      filters_.compute(frame, scratch, {patches, DType::kF32, depth, 1}, {group, column}, block, {}, pixels);
     });
   }
 
@@ -103,7 +103,8 @@ class QuantizedConvolutionStep : public Step {
       } else {
         auto* patches = scope.take<float>(count * depth);
         float_patches_.value().write_out(frame, scratch, inputs, patches);
-        filters_.compute(frame, scratch, {patches, DType::kF32, depth, 1}, {0, block.first_column}, results, {}, count);
+        filters_.compute(frame, scratch, {patches, DType::kF32, depth, 1}, {0, block.first_column}, results, {},
+                         patches_.count(frame));
       }
     }
   }
