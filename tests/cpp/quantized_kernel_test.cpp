@@ -58,6 +58,14 @@ class PackedRhs {
     return by_kernels(prepared, rows);
   }
 
+  Tensor by_block_kernels(const Tensor& floats, int64_t block) {
+    const auto [rows, depth] = std::pair(floats.shape()[0], floats.shape()[1]);
+    const int64_t stride = cpu::IntegerRows::stride_for(kernels_, depth, block);
+    const cpu::IntegerRows rounded{scope_.take<uint32_t>(rows * stride), stride, block};
+    round_rows(kernels_, scratch_, matrix_of(floats), rounded, rows, depth);
+    return by_kernels(rounded, rows);
+  }
+
   Tensor in_doubles(const Tensor& left, const Tensor& left_zeros) const {
     const auto [rows, depth] = std::pair(left.shape()[0], left.shape()[1]);
     const auto [a, a_zero, b, scale, zero] =
@@ -121,6 +129,62 @@ TEST_P(QuantizedGemm, TheLargestSumsNeitherSaturateNorOverflow) {
     PackedRhs rhs(kernels(), all(kI8, weight, {kDepth, 1}), 8, all(kF32, 1, {1, 1}), all(kI8, zero, {1, 1}));
     const Tensor sum = rhs.by_integer_kernels(all(kU8, 255, {1, kDepth}), all(kU8, 0, {1, 1}));
     EXPECT_EQ(sum.at(0).to_double(), 255.0 * (weight - zero) * kDepth);
+  }
+}
+
+/// Floats that blocks of this length hold exactly: each is whole steps of a power of two, and spans all of its
+/// integers.
+Tensor whole_steps(Random& random, int64_t rows, int64_t depth, int64_t block) {
+  const bool is_symmetric = block == cpu::IntegerRows::kNibbleBlock;
+  std::vector<double> values(rows * depth);
+  double step = 1;
+  double low = 0;
+  for (int64_t i = 0; i < rows * depth; ++i) {
+    const int64_t place = i % depth % block;
+    if (place == 0) step = std::ldexp(1, static_cast<int>(random() % 5) - 10);
+    if (place == 0) low = is_symmetric ? -127 : -static_cast<double>(random() % 256);
+    const uint32_t top = is_symmetric ? 254 : 255;
+    values[i] = step * (low + static_cast<double>(place == 0 ? 0 : place == 1 ? top : random() % (top + 1)));
+  }
+  return tensor_of(kF32, values, {rows, depth});
+}
+
+TEST_P(QuantizedGemm, BlocksAreScaledAtEveryHeightAndWidth) {
+  Random random(0);
+  for (const int64_t rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 24, 101}) {
+    for (const int bits : {4, 5, 8}) {
+      const int64_t block = bits == 8 ? cpu::IntegerRows::kByteBlock : cpu::IntegerRows::kNibbleBlock;
+      const auto [depth, groups] =
+          bits == 8 ? std::array<std::pair<int, int>, 5>{{{2, 1}, {64, 1}, {75, 1}, {256, 2}, {3200, 50}}}[rows % 5]
+                    : std::array<std::pair<int, int>, 3>{{{32, 1}, {192, 3}, {3200, 100}}}[rows % 3];
+      const int64_t columns = std::array{1, 48, 16, 33}[rows % 4];
+      const DType dtype = bits == 8 || (bits == 4 && rows % 2 == 0) ? kI8 : kU8;
+      const Tensor b = random_integers(random, dtype, bits, {depth, columns});
+      PackedRhs rhs(kernels(), b, bits, random_tensor(random, kBF16, {groups, columns}),
+                    bits == 8 ? Tensor::filled({kI8, 0}, {groups, columns})
+                              : random_integers(random, dtype, bits, {groups, columns}));
+      const Tensor a = whole_steps(random, rows, depth, block);
+      EXPECT_TRUE(
+          is_close(rhs.by_block_kernels(a, block), rhs.in_doubles(a, Tensor::filled({kF32, 0}, {rows, 1})), 1e-5))
+          << rows << " rows, " << bits << " bits";
+      EXPECT_EQ(values_of(rhs.unpacked()), values_of(b));
+    }
+  }
+}
+
+TEST_P(QuantizedGemm, TheLargestSumsOfABlockFit) {
+  for (const auto& [dtype, bits, weight, zero] :
+       {std::tuple(kI8, 8, 127, 0), {kI8, 8, -128, 0}, {kU8, 5, 31, 0}, {kU8, 5, 0, 31}, {kU8, 4, 15, 0}}) {
+    PackedRhs rhs(kernels(), Tensor::filled({dtype, weight}, {64, 1}), bits, Tensor::filled({kF32, 1}, {1, 1}),
+                  Tensor::filled({dtype, zero}, {1, 1}));
+    for (const int64_t rows : {1, 12}) {
+      for (const int value : {-1, 1}) {
+        const Tensor sums =
+            rhs.by_block_kernels(Tensor::filled({kF32, value}, {rows, 64}).copy(),
+                                 bits == 8 ? cpu::IntegerRows::kByteBlock : cpu::IntegerRows::kNibbleBlock);
+        EXPECT_NEAR(sums.at(0).to_double(), 64 * value * (weight - zero), 0.01) << bits;
+      }
+    }
   }
 }
 

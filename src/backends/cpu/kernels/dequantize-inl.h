@@ -13,6 +13,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace lowbeam::cpu::HWY_NAMESPACE {
 
+HWY_INLINE Vector minus_product(Vector x, Vector a, Vector b) { return hn::NegMulAdd(a, b, x); }
+
 /// The scales and zero points of one quantization group of a panel. Like the packed fields, the zero points are offset
 /// so that `lowest` is 0.
 struct GroupParameters {

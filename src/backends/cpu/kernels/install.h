@@ -7,11 +7,13 @@ namespace lowbeam::cpu {
 
 void install_portable(Kernels& kernels);
 void install_simd_attention(Kernels& kernels);
+void install_simd_block_gemm(Kernels& kernels);
 void install_simd_chain(Kernels& kernels);
 void install_simd_convert(Kernels& kernels);
 void install_simd_depthwise(Kernels& kernels);
 void install_simd_elementwise(Kernels& kernels);
 void install_simd_gemm(Kernels& kernels);
+void install_simd_group_search(Kernels& kernels);
 void install_simd_groups(Kernels& kernels);
 void install_simd_integer_gemm(Kernels& kernels);
 void install_simd_quantized_gemm(Kernels& kernels);

@@ -51,7 +51,7 @@ void pack_panel(const uint8_t* source, auto row_stride, auto column_stride, cons
 }
 
 template <int kBits>
-void pack_panel(const Matrix& from, const IntegerPanels& to, int64_t columns) {
+void pack_any_panel(const Matrix& from, const IntegerPanels& to, int64_t columns) {
   const auto* source = from.at<const uint8_t>(0);
   if (from.row_stride == 1) {
     pack_panel<kBits>(source, One(), from.column_stride, to, columns);
@@ -62,26 +62,57 @@ void pack_panel(const Matrix& from, const IntegerPanels& to, int64_t columns) {
   }
 }
 
+/// Where a 5-bit element lies, as the rows and the shifts of its nibble and of its top bit.
+struct FiveBits {
+  int64_t nibble_row, nibble_shift, top_row, top_shift;
+
+  explicit FiveBits(int64_t index)
+      : nibble_row(index / 32 * 5 + index % 32 / 8),
+        nibble_shift(IntegerPanels::shift_of(index, 4)),
+        top_row(index / 32 * 5 + 4),
+        top_shift(index % 4 * 8 + index % 32 / 4) {}
+};
+
+void pack_five_bits(const Matrix& from, const IntegerPanels& to, int64_t columns) {
+  std::fill(to.words, to.sums() + to.width, 0);
+  for (int64_t row = 0; row < to.depth; ++row) {
+    const FiveBits place(row);
+    const auto* source = from.at<const uint8_t>(row);
+    uint32_t* __restrict nibbles = to.words + place.nibble_row * to.width;
+    uint32_t* __restrict tops = to.words + place.top_row * to.width;
+    for (int64_t column = 0; column < columns; ++column) {
+      const uint32_t field = source[column * from.column_stride];
+      nibbles[column] |= (field & 15) << place.nibble_shift;
+      tops[column] |= (field >> 4 & 1) << place.top_shift;
+    }
+  }
+}
+
 }  // namespace
+
+uint32_t IntegerPanels::field(int64_t row, int64_t column) const {
+  if (bits == 8) return words[row / 4 * width + column] >> shift_of(row, 8) & 255;
+  if (bits == 4) return words[row / 8 * width + column] >> shift_of(row, 4) & 15;
+  const FiveBits place(row);
+  return (words[place.nibble_row * width + column] >> place.nibble_shift & 15) |
+         (words[place.top_row * width + column] >> place.top_shift & 1) << 4;
+}
 
 void pack(const Kernels& /*kernels*/, const Matrix& from, const IntegerPanels& to, int64_t columns) {
   for (int64_t column = 0; column < columns; column += to.width) {
     const int64_t width = std::min(to.width, columns - column);
-    to.bits == 4 ? pack_panel<4>(from.from(0, column), to.from(column), width)
-                 : pack_panel<8>(from.from(0, column), to.from(column), width);
+    const auto pack_one = to.bits == 4 ? pack_any_panel<4> : to.bits == 5 ? pack_five_bits : pack_any_panel<8>;
+    pack_one(from.from(0, column), to.from(column), width);
   }
 }
 
 void unpack(const Kernels& /*kernels*/, const IntegerPanels& from, const Matrix& to, int64_t columns) {
-  const int log_fields = from.bits == 4 ? 3 : 2;
-  const uint32_t field = (1U << from.bits) - 1;
   for (int64_t column = 0; column < columns; ++column) {
-    const uint32_t* words = from.from(column / from.width * from.width).words + column % from.width;
+    const IntegerPanels panel = from.from(column / from.width * from.width);
+    const int64_t within = column % from.width;
     auto* target = to.at<uint8_t>(0, column);
     for (int64_t row = 0; row < from.depth; ++row) {
-      const int shift = from.bits == 4 ? IntegerPanels::shift_of(row, 4) : IntegerPanels::shift_of(row, 8);
-      const uint32_t word = words[(row >> log_fields) * from.width];
-      target[row * to.row_stride] = static_cast<uint8_t>((word >> shift & field) + from.lowest());
+      target[row * to.row_stride] = static_cast<uint8_t>(panel.field(row, within) + panel.lowest());
     }
   }
 }

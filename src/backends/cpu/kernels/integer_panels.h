@@ -8,11 +8,14 @@
 
 namespace lowbeam::cpu {
 
-/// A right operand of int8 or uint8, packed at 8 or 4 bits per element into panels as wide as float panels.
+/// A right operand of int8 or uint8, packed at 8, 5 or 4 bits per element into panels as wide as float panels.
 ///
 /// A panel consists of rows of 32-bit words. A word holds 4 or 8 consecutive elements of one column as unsigned fields,
 /// offset so that `lowest()` is 0. With 8 fields, the first four are the low nibbles of the word's bytes. An extra last
 /// row holds the sum of each column's fields.
+///
+/// With 5 bits, every 32 elements are four words of nibbles, and then a word whose bit 8 * (i % 4) + i / 4 is the top
+/// bit of element i. That needs uint8 and a depth that is a multiple of 32, and leaves the last row unused.
 struct IntegerPanels {
   /// The depth is padded to a multiple of this with zero fields. The last panel is padded to full width likewise.
   static constexpr int64_t kGranule = 8;
@@ -32,6 +35,9 @@ struct IntegerPanels {
   int64_t padded_depth() const { return round_up(depth, kGranule); }
   int64_t word_rows() const { return padded_depth() * bits / 32; }
   uint32_t* sums() const { return words + word_rows() * width; }
+
+  /// An element of the first panel.
+  uint32_t field(int64_t row, int64_t column) const;
 
   IntegerPanels from(int64_t column) const { return {words + column * (word_rows() + 1), dtype, bits, depth, width}; }
   /// Skips this many matrices of a stack, each with `columns` columns.

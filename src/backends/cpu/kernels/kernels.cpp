@@ -14,11 +14,13 @@ Kernels Kernels::select() {
   kernels.l2_bytes = reported > 0 ? reported : kTypicalL2;
   install_portable(kernels);
   install_simd_attention(kernels);
+  install_simd_block_gemm(kernels);
   install_simd_chain(kernels);
   install_simd_convert(kernels);
   install_simd_depthwise(kernels);
   install_simd_elementwise(kernels);
   install_simd_gemm(kernels);
+  install_simd_group_search(kernels);
   install_simd_groups(kernels);
   install_simd_integer_gemm(kernels);
   install_simd_quantized_gemm(kernels);

@@ -171,6 +171,19 @@ struct WinogradKernels {
 struct QuantizedPanels;
 struct IntegerRows;
 
+using IntegerKernel = void (*)(const IntegerRows& a, const QuantizedPanels& b, const Matrix& out, int64_t rows,
+                               int64_t columns, const EpiloguePrefetches& prefetches);
+
+/// Kernels for a left operand that is quantized in blocks of one length.
+struct BlockKernels {
+  /// The words that a block takes, with its scale.
+  int64_t block_words = 0;
+  int64_t tile_rows = 0;
+  /// Quantizes and packs one row. Returns whether it is finite.
+  bool (*round_row)(const float* row, int64_t depth, uint32_t* words) = nullptr;
+  IntegerKernel multiply = nullptr;
+};
+
 /// Kernels for a quantized right operand (`quantized_gemm.h`). Each `out` is float32, and has room for whole panels.
 struct QuantizedKernels {
   /// The most rows that `multiply_floats` takes.
@@ -184,13 +197,25 @@ struct QuantizedKernels {
 
   /// How many integers of the left operand a 32-bit word holds.
   int64_t integers_per_word = 0;
+  /// About how fast 8-bit integers are multiplied, as a multiple of float32's speed.
+  double speed = 0;
   int64_t tile_rows = 0;
   /// Packs a quantized left operand. `bytes` has dense rows, and `zeros` is a column of zero points of the same dtype.
   void (*prepare_rows)(const Matrix& bytes, const Matrix& zeros, const IntegerRows& to, int64_t rows,
                        int64_t depth) = nullptr;
   /// `b` must have a single quantization group.
-  void (*multiply_integers)(const IntegerRows& a, const QuantizedPanels& b, const Matrix& out, int64_t rows,
-                            int64_t columns, const EpiloguePrefetches& prefetches) = nullptr;
+  IntegerKernel multiply_integers = nullptr;
+
+  /// `b` must be int8, with zero points of 0, and one group or groups that are whole blocks.
+  BlockKernels byte_blocks;
+  /// `b` must have 4 or 5 bits, and groups that are whole blocks.
+  BlockKernels nibble_blocks;
+
+  /// Each column of `weights` is a group of `IntegerRows::kNibbleBlock`. Finds the scale and zero point that minimize
+  /// its squared errors, each times the `importance` of its row. Without that, large weights count for more. The
+  /// columns must fill whole vectors.
+  void (*search_groups)(const Matrix& weights, const float* importance, int bits, int64_t columns, float* scales,
+                        float* zeros) = nullptr;
 };
 
 /// An array that is indexed by an enumeration.

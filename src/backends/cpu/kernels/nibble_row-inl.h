@@ -58,8 +58,6 @@ class NibbleRow {
   static constexpr int64_t kChunk = 32;
   static constexpr int kDigits = 3;
 
-  HWY_INLINE static Vector minus_product(Vector x, Vector a, Vector b) { return hn::NegMulAdd(a, b, x); }
-
 #if HWY_TARGET <= HWY_AVX3
   HWY_INLINE static hn::Vec<Shorts> pair_sums(Ints a, Ints b) { return {_mm512_maddubs_epi16(a.raw, b.raw)}; }
   HWY_INLINE static Ints widened(hn::Vec<Shorts> x, int16_t by) {

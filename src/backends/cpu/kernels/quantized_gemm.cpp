@@ -10,9 +10,6 @@
 namespace lowbeam::cpu {
 namespace {
 
-/// This many rows of integers, and their sums, stay in L2 while the panels stream past.
-constexpr int64_t kIntegerRows = 96;
-
 /// Calls `compute(first, count, out)` for bands of about equal height, and passes each result to the epilogue.
 void in_bands(const Kernels& kernels, Scratch& scratch, int64_t rows, int64_t max_rows, int64_t columns,
               const Epilogue& epilogue, const auto& compute) {
@@ -62,6 +59,14 @@ void recompute_row(const Kernels& kernels, Scratch& scratch, const Matrix& row, 
 
 void round_rows(const Kernels& kernels, Scratch& scratch, const Matrix& floats, const IntegerRows& to, int64_t rows,
                 int64_t depth) {
+  if (to.block != 0) {
+    const auto round_row = IntegerRows::block_kernels(kernels, to.block).round_row;
+    for (int64_t row = 0; row < rows; ++row) {
+      auto* source = floats.at<float>(row);
+      to.tail(row).unquantized = round_row(source, depth, to.from(row).words) ? nullptr : source;
+    }
+    return;
+  }
   /// Adding this rounds to an integer.
   constexpr float kRounder = 0x1.8p23F;
   Scratch::Scope scope(scratch);
@@ -106,14 +111,16 @@ void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Q
 
 void multiply(const Kernels& kernels, Scratch& scratch, const IntegerRows& a, const QuantizedPanels& b, int64_t rows,
               int64_t columns, const Epilogue& epilogue) {
-  in_bands(
-      kernels, scratch, rows, kIntegerRows, columns, epilogue, [&](int64_t first, int64_t count, const Matrix& out) {
-        kernels.quantized.multiply_integers(a.from(first), b, out, count, columns, epilogue.prefetches.from(first, 0));
-        for (int64_t row = 0; row < count; ++row) {
-          float* unquantized = a.tail(first + row).unquantized;
-          if (unquantized != nullptr) recompute_row(kernels, scratch, {unquantized}, b, out.from(row, 0), columns);
-        }
-      });
+  const IntegerKernel kernel =
+      a.block == 0 ? kernels.quantized.multiply_integers : IntegerRows::block_kernels(kernels, a.block).multiply;
+  in_bands(kernels, scratch, rows, IntegerRows::kMaxBand, columns, epilogue,
+           [&](int64_t first, int64_t count, const Matrix& out) {
+             kernel(a.from(first), b, out, count, columns, epilogue.prefetches.from(first, 0));
+             for (int64_t row = 0; row < count; ++row) {
+               float* unquantized = a.tail(first + row).unquantized;
+               if (unquantized != nullptr) recompute_row(kernels, scratch, {unquantized}, b, out.from(row, 0), columns);
+             }
+           });
 }
 
 }  // namespace lowbeam::cpu

@@ -18,7 +18,7 @@ struct QuantizedPanels {
   QuantizedPanels from(int64_t column) const { return {integers.from(column), scale.from(column), zero.from(column)}; }
 };
 
-/// A quantized left operand, as `prepare_rows` packs it. Each row's words are followed by its `Tail`.
+/// A quantized left operand, as `prepare_rows` or `round_row` packs it. Each row's words are followed by its `Tail`.
 struct IntegerRows {
   struct Tail {
     uint32_t sum;
@@ -32,20 +32,33 @@ struct IntegerRows {
 
   static constexpr int64_t kTailWords = sizeof(Tail) / sizeof(uint32_t);
 
+  /// The lengths of the blocks that there are kernels for, with weights of 8 and of 4 bits.
+  static constexpr int64_t kByteBlock = 64;
+  static constexpr int64_t kNibbleBlock = 32;
+  /// The most rows that a kernel gets at once. They stay in L2, with their sums, while the panels stream past.
+  static constexpr int64_t kMaxBand = 96;
+
   uint32_t* words;
   int64_t stride;
+  /// How many elements share a scale, or 0 if a whole row does. With blocks, only `unquantized` of the tail is used.
+  int64_t block = 0;
 
-  /// An odd number of cache lines, so that the rows of a tile do not compete for one set of the cache.
-  static int64_t stride_for(const Kernels& kernels, int64_t depth) {
-    return round_up(round_up(depth, IntegerPanels::kGranule) / kernels.quantized.integers_per_word + kTailWords, 16) |
-           16;
+  static const BlockKernels& block_kernels(const Kernels& kernels, int64_t block) {
+    return block == kNibbleBlock ? kernels.quantized.nibble_blocks : kernels.quantized.byte_blocks;
   }
 
-  IntegerRows from(int64_t row) const { return {words + row * stride, stride}; }
+  /// An odd number of cache lines, so that the rows of a tile do not compete for one set of the cache.
+  static int64_t stride_for(const Kernels& kernels, int64_t depth, int64_t block = 0) {
+    const int64_t words = block == 0 ? round_up(depth, IntegerPanels::kGranule) / kernels.quantized.integers_per_word
+                                     : ceil_quotient(depth, block) * block_kernels(kernels, block).block_words;
+    return round_up(words + kTailWords, 16) | 16;
+  }
+
+  IntegerRows from(int64_t row) const { return {words + row * stride, stride, block}; }
   Tail& tail(int64_t row) const { return *reinterpret_cast<Tail*>(from(row + 1).words - kTailWords); }
 };
 
-/// Like `prepare_rows`, but first quantizes floats with dense rows, dynamically and per row, as `ir::RoundRows` does.
+/// Quantizes floats with dense rows, by row or by block as `ir::RoundRows` does, and packs them.
 void round_rows(const Kernels& kernels, Scratch& scratch, const Matrix& floats, const IntegerRows& to, int64_t rows,
                 int64_t depth);
 
@@ -56,8 +69,8 @@ inline constexpr int64_t kMaxDirectRows = 12;
 void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const QuantizedPanels& b, int64_t rows,
               int64_t columns, int64_t all_rows, const Epilogue& epilogue);
 
-/// Computes (a - its zero points) * b. The sums are exact in int32, and are then scaled. `b` must have one quantization
-/// group and integer zero points.
+/// Computes (a - its zero points) * b. The sums are exact in int32, and are then scaled. Unless `a` has blocks, `b`
+/// must have one quantization group and integer zero points.
 void multiply(const Kernels& kernels, Scratch& scratch, const IntegerRows& a, const QuantizedPanels& b, int64_t rows,
               int64_t columns, const Epilogue& epilogue);
 

@@ -14,25 +14,11 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/simd_integer_gemm.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/kernels/dot-inl.h"
-#include "backends/cpu/kernels/tile-inl.h"
+#include "backends/cpu/kernels/integer_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lowbeam::cpu::HWY_NAMESPACE {
 namespace {
-
-/// With two integers per word, the tile processes two words at a time with `add_crossed`.
-template <class Dot>
-constexpr bool kIsCrossed = Dot::kPerWord == 2;
-/// Two accumulators for each row, plus the operands of a step, fill the registers.
-template <class Dot>
-constexpr int kTileRows = kRegisters == 32  ? 12
-                          : kIsCrossed<Dot> ? 4
-                                            : 6;
-/// The size of the part of a panel that stays in L1 while all rows are multiplied by it.
-constexpr int64_t kSlabWords = 6144;
-constexpr int64_t kSlabSteps = kSlabWords / kPanelWidth;
-constexpr uint32_t kEvenBytes = 0x00FF00FF;
 
 /// c = a * b, or c += a * b, for one panel.
 struct WordMatMul {
@@ -46,42 +32,22 @@ struct WordMatMul {
 
 template <class Dot, int kRows>
 void multiply_tile(const WordMatMul& matmul, int64_t first_row) {
-  constexpr int kTriples = (kRows + 2) / 3;
-  /// The depth is padded to this many steps.
-  constexpr int kUnroll = IntegerPanels::kGranule / Dot::kPerWord;
   int32_t* c = matmul.c + first_row * matmul.c_stride;
-  Ints sums[2 * kRows];
+  IntegerTile<Dot, kRows> tile(matmul.a.from(first_row));
 #pragma GCC unroll 24
   for (int i = 0; i < 2 * kRows; ++i) {
-    sums[i] =
+    tile.sums[i] =
         matmul.accumulate ? hn::LoadU(kIntegers, c + i / 2 * matmul.c_stride + i % 2 * kLanes) : hn::Zero(kIntegers);
   }
-  const int64_t stride = opaque(matmul.a.stride * int64_t{sizeof(uint32_t)});
-  const char* a[kTriples];
-  for (int i = 0; i < kTriples; ++i) a[i] = reinterpret_cast<const char*>(matmul.a.from(first_row + 3 * i).words);
-
-  const auto* b = reinterpret_cast<const int32_t*>(matmul.b);
+  const uint32_t* b = matmul.b;
 #pragma GCC unroll 1
-  for (const int32_t* end = b + matmul.steps * kPanelWidth; b < end; b = opaque(b + kUnroll * kPanelWidth)) {
-#pragma GCC unroll 2
-    for (int step = 0; step < kUnroll; step += kIsCrossed<Dot> ? 2 : 1) {
-      const auto right = [&](int index)
-                             HWY_ATTR { return hn::LoadU(kIntegers, b + step * kPanelWidth + index * kLanes); };
-#pragma GCC unroll 24
-      for (int i = 0; i < 2 * kRows; ++i) {
-        const auto* left = reinterpret_cast<const int32_t*>(a[i / 6] + i / 2 % 3 * stride) + step;
-        if constexpr (kIsCrossed<Dot>) {
-          sums[i] = Dot::add_crossed(sums[i], right(i % 2), right(2 + i % 2), hn::Set(kIntegers, left[0]),
-                                     hn::Set(kIntegers, left[1]));
-        } else {
-          sums[i] = Dot::add(sums[i], right(i % 2), hn::Set(kIntegers, left[0]));
-        }
-      }
-    }
-    for (const char*& triple : a) triple = opaque(triple + kUnroll * sizeof(uint32_t));
+  for (const uint32_t* end = b + matmul.steps * kPanelWidth; b < end;
+       b = opaque(b + kGranuleSteps<Dot> * kPanelWidth)) {
+    tile.add_spread(b);
+    tile.advance(kGranuleSteps<Dot>);
   }
 #pragma GCC unroll 24
-  for (int i = 0; i < 2 * kRows; ++i) hn::StoreU(sums[i], kIntegers, c + i / 2 * matmul.c_stride + i % 2 * kLanes);
+  for (int i = 0; i < 2 * kRows; ++i) hn::StoreU(tile.sums[i], kIntegers, c + i / 2 * matmul.c_stride + i % 2 * kLanes);
 }
 
 template <class Dot, int... kIndex>
@@ -89,58 +55,21 @@ constexpr auto tiles_by_height(std::integer_sequence<int, kIndex...> /*heights*/
   return std::array{&multiply_tile<Dot, kIndex + 1>...};
 }
 
-/// For each column of a panel, the term in `b` alone that `add_crossed` adds.
-struct ColumnTerms {
-  Ints halves[2];
-
-  HWY_INLINE ColumnTerms() : halves{hn::Zero(kIntegers), hn::Zero(kIntegers)} {}
-};
-
-/// Unpacks fields into the words that the tile reads. If a word becomes two pairs, the even bytes come first.
-template <class Dot, int kBits>
-HWY_INLINE void spread(const uint32_t* words, int64_t steps, uint32_t* out, ColumnTerms& terms) {
-  constexpr int kParts = 32 / kBits / Dot::kPerWord;
-  constexpr uint32_t kMask = (kBits == 4 ? 0x0F0F0F0FU : ~0U) & (Dot::kPerWord == 2 ? kEvenBytes : ~0U);
-  for (int64_t step = 0; step < steps; step += kParts, words += kPanelWidth, out += kParts * kPanelWidth) {
-    __builtin_prefetch(words + 8 * kCacheLine);
-    Ints parts[2 * kParts];
-#pragma GCC unroll 8
-    for (int i = 0; i < 2 * kParts; ++i) {
-      const int shift = Dot::kPerWord == 2 ? i / 2 % 2 * 8 + i / 4 * 4 : i / 2 * 4;
-      const auto shifted = hn::ShiftRightSame(hn::LoadU(kWords, words + i % 2 * kLanes), shift);
-      parts[i] = hn::BitCast(kIntegers, hn::And(shifted, hn::Set(kWords, kMask)));
-      hn::StoreU(hn::BitCast(kWords, parts[i]), kWords, out + i * kLanes);
-      if (kIsCrossed<Dot> && i / 2 % 2 == 1)
-        terms.halves[i % 2] = Dot::add(terms.halves[i % 2], parts[i & ~2], parts[i]);
-    }
-  }
-}
-
-/// Prefetches `next` a little for each tile, which hides the memory latency behind the arithmetic.
 template <class Dot>
 void multiply_slab(const WordMatMul& matmul, int64_t rows, Lookahead next, const EpiloguePrefetches& prefetches) {
-  constexpr int64_t kMaxPrefetchBytes = 32 * kCacheLine;
-  static constexpr auto kTiles = tiles_by_height<Dot>(std::make_integer_sequence<int, kTileRows<Dot>>());
-  const int64_t tiles = ceil_quotient(rows, kTileRows<Dot>);
-  const int64_t share = std::min(round_up(next.length / tiles, kCacheLine), kMaxPrefetchBytes);
-  for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
-    for (int64_t offset = 0; offset < share; offset += kCacheLine) prefetch(next.start + tile * share + offset);
-    const int64_t height = rows / tiles + (tile < rows % tiles ? 1 : 0);
-    prefetch_tile(prefetches, row, height, 0, kPanelWidth);
-    kTiles[height - 1](matmul, row);
-    row += height;
-  }
+  static constexpr auto kTiles = tiles_by_height<Dot>(std::make_integer_sequence<int, kIntegerTileRows<Dot>>());
+  for_each_tile(rows, kIntegerTileRows<Dot>, next, prefetches,
+                [&](int64_t row, int64_t height) { kTiles[height - 1](matmul, row); });
 }
 
 /// Converts a panel's int32 sums to floats in place, applying the zero points and the scales.
-void dequantize_sums(const IntegerRows a, const QuantizedPanels& b, const ColumnTerms& terms, const Matrix c,
-                     int64_t rows) {
+void dequantize_sums(const IntegerRows a, const QuantizedPanels& b, const Ints* crossed, const Matrix c, int64_t rows) {
   const auto word = [](int64_t value) HWY_ATTR { return hn::Set(kWords, static_cast<uint32_t>(value)); };
   for (int64_t column = 0; column < kPanelWidth; column += kLanes) {
     const Vector scale = load(b.scale.panel(0), 0, column);
     const auto given_zero = hn::BitCast(kWords, hn::ConvertTo(kIntegers, load(b.zero.panel(0), 0, column)));
     const auto zero = hn::Sub(given_zero, word(b.integers.lowest()));
-    const auto term = hn::BitCast(kWords, terms.halves[column / kLanes]);
+    const auto term = hn::BitCast(kWords, crossed[column / kLanes]);
     const auto surplus = hn::Sub(hn::LoadU(kWords, b.integers.sums() + column), hn::Mul(zero, word(b.integers.depth)));
     for (int64_t row = 0; row < rows; ++row) {
       const IntegerRows::Tail& tail = a.tail(row);
@@ -161,7 +90,7 @@ void multiply_integers(const IntegerRows& a, const QuantizedPanels& b, const Mat
   const int64_t thickness = round_up(ceil_quotient(steps, std::max<int64_t>(ceil_quotient(steps, kSlabSteps), 1)), 4);
   for (int64_t column = 0; column < columns; column += kPanelWidth) {
     const QuantizedPanels panel = b.from(column);
-    ColumnTerms terms;
+    ColumnTerms<Dot> terms;
     // Even a depth of 0 gets one slab, so that the sums are zeroed.
     for (int64_t start = 0; start == 0 || start < steps; start += std::max<int64_t>(thickness, 1)) {
       const int64_t length = std::min(thickness, steps - start);
@@ -178,7 +107,7 @@ void multiply_integers(const IntegerRows& a, const QuantizedPanels& b, const Mat
                          rows, {reinterpret_cast<uintptr_t>(words) + bytes, 0, bytes},
                          start + length < steps ? EpiloguePrefetches() : prefetches.from(0, column));
     }
-    dequantize_sums(a, panel, terms, out.from(0, column), rows);
+    dequantize_sums(a, panel, terms.crossed, out.from(0, column), rows);
   }
 }
 
@@ -224,13 +153,17 @@ void prepare_rows(const Matrix& bytes, const Matrix& zeros, const IntegerRows& t
 template <class Dot>
 void install_with(QuantizedKernels& kernels) {
   kernels.integers_per_word = Dot::kPerWord;
-  kernels.tile_rows = kTileRows<Dot>;
+  kernels.speed = Dot::kSpeed;
+  kernels.tile_rows = kIntegerTileRows<Dot>;
   kernels.prepare_rows = prepare_rows<Dot>;
   kernels.multiply_integers = multiply_integers<Dot>;
 }
 
 void install(Kernels& kernels) {
-  NativeDot::is_available() ? install_with<NativeDot>(kernels.quantized) : install_with<BaselineDot>(kernels.quantized);
+  install_with<BaselineDot>(kernels.quantized);
+#if LOWBEAM_MAY_HAVE_NATIVE_DOT
+  if (NativeDot::is_available()) install_with<NativeDot>(kernels.quantized);
+#endif
 }
 
 }  // namespace

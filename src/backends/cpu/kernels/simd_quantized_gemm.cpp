@@ -55,7 +55,18 @@ void widen_fields(const QuantizedPanels& b, int64_t start, int64_t length, float
   }
 }
 
+/// 5-bit weights meet floats only in the rare rows that are not finite.
+void widen_slowly(const QuantizedPanels& b, int64_t start, int64_t length, float* out) {
+  for (int64_t row = start; row < start + length; ++row, out += kPanelWidth) {
+    for (int64_t column = 0; column < kPanelWidth; ++column)
+      out[column] = static_cast<float>(b.integers.field(row, column));
+    const GroupParameters parameters(b.scale.panel(0), b.zero.panel(0), row / b.group_size(), 0);
+    store(each<mul>(each<sub>(load_batch<2>(out), parameters.zero), parameters.scale), out);
+  }
+}
+
 void widen(const QuantizedPanels& b, int64_t start, int64_t length, float* out) {
+  if (b.integers.bits == 5) return widen_slowly(b, start, length, out);
   b.integers.bits == 4 ? widen_fields<4>(b, start, length, out) : widen_fields<8>(b, start, length, out);
 }
 
