@@ -60,6 +60,7 @@ def compile(
         elif chosen.dryrun or not chosen.require_full_compilation:
             from lowbeam._partition.engine import partitioned
 
+            chosen.require_no_calibration("the model may run in parts")
             engine_or_program = partitioned(opened, chosen, source)
             if isinstance(engine_or_program, Engine):
                 return engine_or_program

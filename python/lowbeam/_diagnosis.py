@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lowbeam import _native
@@ -13,7 +14,8 @@ from lowbeam._checking.inspection import Inspection
 from lowbeam._checking.report import CheckReport
 from lowbeam._native import Error
 from lowbeam._options import ENGINES, Options
-from lowbeam._progress import debugging, step
+from lowbeam._progress import debugging, show, step
+from lowbeam._runtime.calls import flat_calls, listed
 from lowbeam._runtime.devices import on_its_device
 from lowbeam._sources import Examples, Request, Source
 
@@ -36,6 +38,9 @@ def check(
 
     A module is also compared with its exported program. A file, or a model that is given `weights` or is quantized, is
     compared with lowbeam's reference evaluator.
+
+    With `quantize`, the report's `loss` compares the results with the float model's, on `examples` or else on the one
+    example. Then a file or a program may have `examples` too.
 
     Args:
         source: With `args`, `kwargs`, `dynamic_shapes` and `examples`, as for `compile`.
@@ -62,22 +67,32 @@ def _check(request: Request, options: Options, target: _native.Target, memory_bu
     consumer = consumer_of(target, options.get("parameters"))
 
     def checker_of(model: _native.Model, example: list[Any] | None) -> _native.Checker:
-        return _native.Checker(model, _native.compile(model, options.native(), target), consumer, example)
+        return _native.Checker(model, options.applied_to(model, target), consumer, example)
 
+    def by_evaluator(checker: _native.Checker, model: _native.Model) -> CheckReport:
+        calls = flat_calls("examples", typical, model)
+        for inputs in checker.calls(memory_budget, _FLOPS_FOR_EVALUATOR):
+            checker.check(inputs)
+        checker.measure_loss(model, calls, show)
+        return CheckReport(checker.report())
+
+    typical = listed("examples", request.examples) if options.get("quantize") else []
+    if typical:  # only a module takes its sizes from them
+        request = replace(request, examples=typical if request.is_module else ())
     opened = request.opened(is_guarded=False)
     with step("checking"):
         if isinstance(opened, _native.Model):
-            return _by_evaluator(checker_of(opened, None), memory_budget)
+            return by_evaluator(checker_of(opened, None), opened)
         from lowbeam._checking.against_pytorch import PyTorchReference, example_arrays
 
         captured, model = opened.imported(request.weights)
         checker = checker_of(model, arrays := example_arrays(captured))
         if arrays is None:  # a program that has lost its example
-            return _by_evaluator(checker, memory_budget)
+            return by_evaluator(checker, model)
         reference = PyTorchReference(captured, checker)
         if reason := _why_not_pytorch(options, model) or reference.refusal_of_example():
             checker.set_reference(f"the reference evaluator, and not PyTorch: {reason}")
-            return _by_evaluator(checker, memory_budget)
+            return by_evaluator(checker, model)
         checker.set_reference(reference.name)
         for inputs in checker.calls(memory_budget, _FLOPS_FOR_PYTORCH):
             reference.check(inputs)
@@ -90,12 +105,6 @@ def _why_not_pytorch(options: Options, model: _native.Model) -> str | None:
     if options.get("quantize"):
         return "its model is not quantized"
     return "it draws other random numbers" if "random_seed" in model.state_names else None
-
-
-def _by_evaluator(checker: _native.Checker, memory_budget: int) -> CheckReport:
-    for inputs in checker.calls(memory_budget, _FLOPS_FOR_EVALUATOR):
-        checker.check(inputs)
-    return CheckReport(checker.report())
 
 
 def inspect(

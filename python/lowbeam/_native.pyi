@@ -143,7 +143,25 @@ class Trial:
     outcome: str
     detail: str
 
+class OutputLoss:
+    name: str
+    error: float
+    agreement: float | None
+
+class LayerLoss:
+    module: str
+    weight: str
+    error: float
+
+class Loss:
+    error: float
+    outputs: list[OutputLoss]
+    layers: list[LayerLoss]
+    keep_float32: list[str]
+    error_if_kept: float
+
 class Report:
+    loss: Loss | None
     trials: list[Trial]
     findings: list[Finding]
     passed: bool
@@ -156,6 +174,7 @@ class Checker:
     def check_against(self, inputs: Inputs, expected: list[Any], /) -> str | None: ...
     def add_trial(self, inputs: Inputs, outcome: str, detail: str, /) -> None: ...
     def add_finding(self, stage: str, place: list[str], error: str, remedy: str, nodes: int, /) -> None: ...
+    def measure_loss(self, model: Model, calls: list[list[Any]], on_progress: Callable[[str], None], /) -> None: ...
     def set_reference(self, reference: str, /) -> None: ...
     def report(self) -> Report: ...
 
@@ -165,7 +184,14 @@ def evaluate(model: Model, inputs: list[Any], /) -> list[Any]: ...
 def origin_of(target: str, modules: str, trace: str, /) -> list[str]: ...
 def option_table() -> list[Option]: ...
 def target_table() -> list[Target]: ...
-def compile(model: Model, options: CompileOptions, target: Target, /) -> Compilation: ...
+def compile(
+    model: Model,
+    options: CompileOptions,
+    target: Target,
+    calibration: list[list[Any]],
+    on_progress: Callable[[str], None],
+    /,
+) -> Compilation: ...
 def is_within(module: str, pattern: str, /) -> bool: ...
 def look_for_cuda(folders: list[bytes], /) -> None: ...
 def matched_weights(

@@ -10,7 +10,9 @@ from typing import Any
 
 from lowbeam import _native, _spellings
 from lowbeam._native import Error, OptionType
+from lowbeam._progress import show
 from lowbeam._runtime.arrays import WeightSources, weight_sources
+from lowbeam._runtime.calls import flat_calls, listed
 
 OPTIONS = {option.name: option for option in _native.option_table()}
 TARGETS = {target.name: target for target in _native.target_table()}
@@ -30,6 +32,8 @@ class Options:
     min_block_size: int = 1
     dryrun: bool | str | os.PathLike[str] = False
     debug: bool = False
+    calibration_calls: Collection[Any] = ()
+    """Those that are in memory. The `calibration` among the settings has the others' files."""
 
     @staticmethod
     def parse(given: Mapping[str, Any], other_names: Collection[str] = ()) -> Options:
@@ -42,10 +46,12 @@ class Options:
             known = [*OPTIONS, *PARTITIONING, "debug", *_spellings.OPTION_NAMES, *other_names]
             (nearest,) = difflib.get_close_matches(str(unknown[0]), known, 1, cutoff=0)
             raise Error(f"there is no option named {unknown[0]!r}; did you mean {nearest!r}?")
+        if "calibration" in given:
+            given["calibration"], own["calibration_calls"] = _files_and_calls(given["calibration"])
         options = Options(given, **own)
         options.native()
-        if options.require_full_compilation and (listed := options.lists_for_pytorch()):
-            raise Error(f"{listed} leaves work to PyTorch, which require_full_compilation forbids")
+        if options.require_full_compilation and (name_of_list := options.lists_for_pytorch()):
+            raise Error(f"{name_of_list} leaves work to PyTorch, which require_full_compilation forbids")
         return options
 
     def get(self, name: str) -> Any:
@@ -74,6 +80,20 @@ class Options:
                     native.set(name, os.fsencode(text))
         return native
 
+    def applied_to(
+        self, model: _native.Model, target: _native.Target, embedding: tuple[bytes, bool] | None = None
+    ) -> _native.Compilation:
+        """For a model that is one part of a PyTorch model, `embedding` has the arguments of `CompileOptions.embed`."""
+        native = self.native()
+        if embedding:
+            native.embed(*embedding)
+        calls = flat_calls("calibration", self.calibration_calls, model) if self.calibration_calls else []
+        return _native.compile(model, native, target, calls, show)
+
+    def require_no_calibration(self, because: str) -> None:
+        if self.get("calibration") is not None:
+            raise Error(f"calibration has no meaning here, as {because}; compile the whole model, or export it")
+
     def target_among(self, names: Collection[str] = TARGETS) -> _native.Target:
         """The target that the options ask for. Raises unless it is one of these, and takes every option given."""
         return self.native().choose_target(sum({TARGETS[name].kind for name in names}))
@@ -81,6 +101,7 @@ class Options:
     def require_live_weights(self) -> Options:
         """For `optimize` and `torch.compile`, whose engines follow the module's own weights."""
         self.target_among(ENGINES)
+        self.require_no_calibration("the engines follow a module")
         if name := next((name for name in ("weights", "partial_weights") if self.get(name)), None):
             raise Error(f"{name} has no meaning for an engine that follows a module; load the weights into the module")
         return self
@@ -90,6 +111,14 @@ def options_help(*targets: str) -> str:
     """The options that these targets take, as lines for a docstring."""
     kinds = sum({TARGETS[name].kind for name in targets})
     return "".join(f"\n        {option.name}: {option.help}." for option in OPTIONS.values() if option.targets & kinds)
+
+
+def _files_and_calls(calibration: object) -> tuple[list[Any], list[Any]]:
+    items = [calibration] if isinstance(calibration, str | os.PathLike) else listed("calibration", calibration)
+    if not items:
+        raise Error("calibration has no calls; give some, or leave it out")
+    files = [item for item in items if isinstance(item, str | os.PathLike)]
+    return files, [item for item in items if not isinstance(item, str | os.PathLike)]
 
 
 def _as_texts(option: _native.Option, value: Any) -> list[Any]:

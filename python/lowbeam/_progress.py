@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import itertools
 import logging
 import sys
@@ -14,6 +15,7 @@ from typing import TextIO
 logger = logging.getLogger("lowbeam")
 
 _CLEAR_LINE = "\r\033[K"
+_shown: contextvars.ContextVar[list[str]] = contextvars.ContextVar("what the ticker shows")
 
 
 class FallbackWarning(UserWarning):
@@ -23,25 +25,33 @@ class FallbackWarning(UserWarning):
 @contextlib.contextmanager
 def step(activity: str) -> Iterator[None]:
     start, is_done = time.perf_counter(), threading.Event()
-    ticker = None
+    shown, ticker = [activity], None
+    token = _shown.set(shown)
     if sys.stderr is not None and sys.stderr.isatty():
-        ticker = threading.Thread(target=_tick, args=(activity, is_done, sys.stderr), daemon=True)
+        ticker = threading.Thread(target=_tick, args=(shown, is_done, sys.stderr), daemon=True)
         ticker.start()
     try:
         yield
     finally:
+        _shown.reset(token)
         is_done.set()
         if ticker:
             ticker.join()
     logger.info("%s took %.2f s", activity, time.perf_counter() - start)
 
 
-def _tick(activity: str, is_done: threading.Event, terminal: TextIO) -> None:
+def show(part: str) -> None:
+    """Says how far the present step has come."""
+    _shown.get([""])[0] = part
+    logger.debug("%s", part)
+
+
+def _tick(shown: list[str], is_done: threading.Event, terminal: TextIO) -> None:
     for seconds in itertools.count():
         if is_done.wait(1):
             print(_CLEAR_LINE if seconds else "", end="", file=terminal, flush=True)
             return
-        print(f"{_CLEAR_LINE}lowbeam: {activity} ({seconds + 1} s)", end="", file=terminal, flush=True)
+        print(f"{_CLEAR_LINE}lowbeam: {shown[0]} ({seconds + 1} s)", end="", file=terminal, flush=True)
 
 
 @contextlib.contextmanager

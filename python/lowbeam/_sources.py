@@ -59,6 +59,10 @@ class Request:
             dynamic_shapes = _only_one(dynamic_shapes=dynamic_shapes, dynamic_axes=axes)
         return Request(source, args, kwargs, dynamic_shapes, examples, options)
 
+    @property
+    def is_module(self) -> bool:
+        return _is_module(self.source)
+
     def refuse_partitioning(self, because: str) -> None:
         if name := self.options.lists_for_pytorch() or (self.options.dryrun and "dryrun"):
             raise Error(f"{name} has no meaning here, as {because}")
@@ -86,7 +90,7 @@ class Request:
         return opened if isinstance(opened, _native.Model) else opened.imported(self.weights)[1]
 
     def compiled(self, opened: _native.Model | Captured, target: _native.Target) -> _native.Compilation:
-        return _native.compile(self.imported(opened), self.options.native(), target)
+        return self.options.applied_to(self.imported(opened), target)
 
 
 def _is_module(source: object) -> bool:

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/conversion.h"
 #include "base/error.h"
 
 namespace lowbeam::python {
@@ -61,8 +62,16 @@ nb::object to_torch(const Tensor& tensor) {
 }
 
 nb::object to_numpy(const Tensor& tensor) {
-  if (tensor.dtype() == DType::kBF16) fail("an output is bfloat16, which NumPy lacks; pass torch tensors instead");
-  return to_array<nb::numpy>(tensor);
+  return to_array<nb::numpy>(tensor.dtype() == DType::kBF16 ? checked_cast(tensor, DType::kF32) : tensor);
+}
+
+Calls calls_from(nb::handle lists) {
+  Calls calls;
+  for (const nb::handle arrays : lists) {
+    std::vector<Tensor>& inputs = calls.emplace_back();
+    for (const nb::handle array : arrays) inputs.push_back(tensor_from(array));
+  }
+  return calls;
 }
 
 }  // namespace lowbeam::python

@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 
 #include "base/tensor.h"
+#include "model/options.h"
 
 namespace lowbeam::python {
 
@@ -14,6 +15,10 @@ Tensor tensor_anywhere_from(nanobind::handle object);
 
 /// The array keeps the tensor, a dense one, alive.
 nanobind::object to_torch(const Tensor& tensor);
+/// NumPy has no bfloat16, so that becomes float32.
 nanobind::object to_numpy(const Tensor& tensor);
+
+/// From a list with a list of arrays for each call.
+Calls calls_from(nanobind::handle lists);
 
 }  // namespace lowbeam::python

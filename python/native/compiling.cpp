@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "arrays.h"
 #include "graphs.h"
 #include "model/compile.h"
 #include "passes/quantize/precision.h"
@@ -20,6 +21,18 @@ void embed(CompileOptions& options, const nb::bytes& library, bool shares_weight
   options.embedding = {.is_part = true,
                        .shares_weights = shares_weights,
                        .borrowed_threads = cpu::open_mp_threads_of(string_of(library))};
+}
+
+/// `on_progress` is Python code, so Ctrl-C raises in it.
+Compilation compile_model(const Model& model, CompileOptions options, const Target& target, const nb::list& calibration,
+                          const nb::callable& on_progress) {
+  options.calibration_calls = calls_from(calibration);
+  options.on_progress = [&](const std::string& step) {
+    const nb::gil_scoped_acquire acquire;
+    on_progress(step);
+  };
+  const nb::gil_scoped_release release;
+  return compile(model, options, target_named(target.name));  // Python holds a copy, which may not last
 }
 
 void define_tables(nb::module_& module) {
@@ -69,10 +82,7 @@ void define_compiling(nb::module_& module) {
         const nb::gil_scoped_release release;
         return compiled.write(name);
       });
-  module.def("compile", [](const Model& model, const CompileOptions& options, const Target& target) {
-    const nb::gil_scoped_release release;
-    return compile(model, options, target_named(target.name));  // Python holds a copy, which may not last
-  });
+  module.def("compile", compile_model);
   module.def("is_within", passes::is_within);
 }
 

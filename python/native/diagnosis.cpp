@@ -9,6 +9,7 @@
 #include "aten/origin.h"
 #include "base/output_file.h"
 #include "ir/signature.h"
+#include "model/given_inputs.h"
 #include "reference/evaluate.h"
 #include "tools/check/checker.h"
 #include "tools/check/made_up_inputs.h"
@@ -95,6 +96,30 @@ std::vector<std::string> origin_of(const std::string& target, const std::string&
   return {origin.op, origin.module, origin.line};
 }
 
+void measure_loss(Checker& checker, const Model& model, const nb::list& calls, const nb::callable& on_progress) {
+  checker.measure_loss(read_calls(model, {}, calls_from(calls), "examples"),
+                       [&](const std::string& step) { on_progress(step); });
+}
+
+void define_loss(nb::module_& module) {
+  using check::Loss;
+  nb::class_<Loss::Output>(module, "OutputLoss")
+      .def_ro("name", &Loss::Output::name)
+      .def_ro("error", &Loss::Output::error)
+      .def_ro("agreement", &Loss::Output::agreement);
+  nb::class_<Loss::Layer>(module, "LayerLoss")
+      .def_ro("module", &Loss::Layer::module)
+      .def_ro("weight", &Loss::Layer::weight)
+      .def_ro("error", &Loss::Layer::error);
+  nb::class_<Loss>(module, "Loss")
+      .def_ro("error", &Loss::error)
+      .def_ro("outputs", &Loss::outputs)
+      .def_ro("layers", &Loss::layers)
+      .def_ro("keep_float32", &Loss::keep_float32)
+      .def_ro("error_if_kept", &Loss::error_if_kept)
+      .def("__repr__", &Loss::str);
+}
+
 void define_check(nb::module_& module) {
   nb::class_<Inputs>(module, "Inputs").def("tensors", [](const Inputs& inputs) {
     return arrays_from(inputs.tensors, to_torch);
@@ -116,9 +141,12 @@ void define_check(nb::module_& module) {
       .def_ro("sizes", &check::Trial::sizes)
       .def_ro("outcome", &check::Trial::outcome)
       .def_ro("detail", &check::Trial::detail);
+  define_loss(module);
   nb::class_<check::Report>(module, "Report")
       .def_ro("trials", &check::Report::trials)
       .def_ro("findings", &check::Report::findings)
+      .def_prop_ro(
+          "loss", [](const check::Report& report) { return report.loss; }, nb::rv_policy::copy)
       .def_prop_ro("passed", &check::Report::passed)
       .def("__str__", &check::Report::str);
   nb::class_<Checker>(module, "Checker")
@@ -133,6 +161,7 @@ void define_check(nb::module_& module) {
               const std::string& error, const std::string& remedy, int64_t nodes) {
              checker.add({stage, {place.at(0), place.at(1), place.at(2)}, "", error, remedy, {}, std::nullopt, nodes});
            })
+      .def("measure_loss", measure_loss)
       .def("set_reference", [](Checker& checker, const std::string& name) { checker.report.reference = name; })
       .def_prop_ro("tolerance", &Checker::tolerance)
       .def("report", [](const Checker& checker) { return checker.report; });

@@ -11,6 +11,7 @@
 #include <exception>
 
 #include "arrays.h"
+#include "base/conversion.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "engine/engine.h"
@@ -49,14 +50,23 @@ std::unique_ptr<Engine> make_engine(const Compilation& compiled) {
   return without_gil([&] { return std::make_unique<Engine>(compiled); });
 }
 
+/// NumPy has no bfloat16. A converted copy would not do for an input that is written to.
+bool stands_for_bfloat16(const Tensor& given, const ir::Input& input) {
+  return given.dtype() == DType::kF32 && input.type.dtype == DType::kBF16 && !input.written && !given.bytes().gpu();
+}
+
 /// Only the main thread handles signals, so no other has reason to come back for the GIL.
 nb::list run(Engine& engine, const nb::list& arrays, bool gives_torch, uintptr_t stream, bool is_main_thread) {
   std::vector<Tensor> inputs;
   for (const nb::handle array : arrays) {
+    const size_t index = inputs.size();
     try {
-      inputs.push_back(tensor_anywhere_from(array));
+      Tensor& given = inputs.emplace_back(tensor_anywhere_from(array));
+      if (!gives_torch && stands_for_bfloat16(given, engine.signature().inputs().at(index))) {
+        given = checked_cast(given, DType::kBF16);
+      }
     } catch (const Error& error) {
-      fail("input {}: {}", in_quotes(engine.signature().inputs().at(inputs.size()).name), error.what());
+      fail("input {}: {}", in_quotes(engine.signature().inputs().at(index).name), error.what());
     }
   }
   const auto is_on_gpu = [](const Tensor& input) { return input.bytes().gpu().has_value(); };

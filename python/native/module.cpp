@@ -21,6 +21,7 @@
 #include "following.h"
 #include "ir/obstacles.h"
 #include "model/gpu.h"
+#include "model/quantized_checkpoint.h"
 #include "sources.h"
 
 namespace lowbeam::python {
@@ -38,6 +39,7 @@ nb::dict matched_weights(const nb::list& sources, const std::map<std::string, st
     if (dtype) known.emplace(name, ir::Type{*dtype, {type.second.begin(), type.second.end()}});
   }
   const GivenWeights given = weights_from(sources);
+  QuantizedCheckpoint(given, {}).refuse_others(names);
   require_whole(given, names, state_dict_names);
   nb::dict weights;
   for (const auto& [name, tensor] :

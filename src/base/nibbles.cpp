@@ -1,5 +1,7 @@
 #include "base/nibbles.h"
 
+#include <algorithm>
+
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -43,6 +45,30 @@ Tensor unpacked_nibbles(const Tensor& packed, DType dtype, const Extents& shape)
     to[2 * i + 1] = widened(from[i] >> 4);
   }
   if (count % 2 != 0) to[count - 1] = widened(from[count / 2] & 15);
+  return tensor;
+}
+
+Tensor packed_five_bits(const Tensor& tensor) {
+  const Tensor dense = tensor.dense();
+  const int64_t count = dense.count();
+  const Tensor nibbles = packed_nibbles(dense);
+  Tensor packed = Tensor::filled({DType::kU8, 0}, {nibbles.count() + ceil_quotient(count, 8)}).copy();
+  uint8_t* tops = std::copy_n(nibbles.data<uint8_t>(), nibbles.count(), packed.data<uint8_t>());
+  const auto* from = dense.data<uint8_t>();
+  for (int64_t i = 0; i < count; ++i) tops[i >> 3] |= static_cast<uint8_t>((from[i] >> 4 & 1) << (i & 7));
+  return packed;
+}
+
+Tensor unpacked_five_bits(const Tensor& packed, const Extents& shape) {
+  const int64_t count = element_count(shape);
+  const int64_t nibbles = ceil_quotient(count, 2);
+  if (packed.shape() != Extents{nibbles + ceil_quotient(count, 8)}) {
+    fail("{} cannot hold five bits for each of {}", packed.type_str(), bracketed(shape));
+  }
+  Tensor tensor = unpacked_nibbles(packed.sliced(0, 0, nibbles), DType::kU8, shape);
+  const uint8_t* tops = packed.data<uint8_t>() + nibbles;
+  auto* to = tensor.data<uint8_t>();
+  for (int64_t i = 0; i < count; ++i) to[i] |= static_cast<uint8_t>((tops[i >> 3] >> (i & 7) & 1) << 4);
   return tensor;
 }
 

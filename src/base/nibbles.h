@@ -17,6 +17,10 @@ bool fits_nibbles(const Tensor& tensor);
 /// Packs a tensor into a uint8 vector. The tensor must satisfy `fits_nibbles`.
 Tensor packed_nibbles(const Tensor& tensor);
 
+/// The same for uint8 of 5 bits: their nibbles, and then their top bits, eight to a byte with the first lowest.
+Tensor packed_five_bits(const Tensor& tensor);
+Tensor unpacked_five_bits(const Tensor& packed, const Extents& shape);
+
 /// Throws if the sizes do not agree.
 Tensor unpacked_nibbles(const Tensor& packed, DType dtype, const Extents& shape);
 

@@ -10,6 +10,7 @@
 #include "engine/backend.h"
 #include "engine/engine_lock.h"
 #include "model/gpu.h"
+#include "model/quantized_checkpoint.h"
 
 namespace lowbeam {
 namespace {
@@ -62,6 +63,7 @@ struct Engine::Compiled {
 
   /// Returns the backend's weights that change with these. Throws if they are refused.
   ir::Weights match(const GivenWeights& given, UnexpectedKeys unexpected) const {
+    QuantizedCheckpoint(given, {}).refuse_others(model.weight_names);
     require_whole(given, model.weight_names, model.state_dict_names);
     const auto stored = [&](const std::string& name) {
       return weight_types.contains(name) ? std::optional(backend->original(name)) : std::nullopt;

@@ -14,8 +14,8 @@
 namespace lowbeam::formats {
 namespace {
 
-/// Version 2 added quantization, version 3 references, and version 4 the example's shapes and the state dict's names.
-constexpr int kVersion = 4;
+/// docs/files.md lists what each version added.
+constexpr int kVersion = 5;
 constexpr const char* kVersionKey = "lowbeam.version";
 constexpr const char* kGraphKey = "lowbeam.graph";
 constexpr const char* kConventionKey = "lowbeam.calling_convention";
@@ -57,43 +57,57 @@ std::map<std::string, std::string> read_weight_names(Metadata& metadata, std::sp
   return names;
 }
 
-/// Also packs the 4-bit weights, two elements to a byte.
+/// Also packs the narrow weights.
 JsonText write_quantization(const QuantizationRecord& record, std::vector<PendingTensor>& weights) {
   JsonText nibbles = JsonText::object();
   for (PendingTensor& weight : weights) {
-    if (!record.nibbles.contains(weight.name)) continue;
-    nibbles.set(weight.name,
-                JsonText::object().set("dtype", name_of(weight.dtype)).set("shape", JsonText::array(weight.shape)));
-    weight = {weight.name, DType::kU8, {ceil_quotient(element_count(weight.shape), 2)}, [make = weight.make] {
-                return packed_nibbles(make());
-              }};
+    if (!record.narrow.contains(weight.name)) continue;
+    const int bits = record.narrow.at(weight.name);
+    const int64_t count = element_count(weight.shape);
+    nibbles.set(weight.name, JsonText::object()
+                                 .set("dtype", name_of(weight.dtype))
+                                 .set("shape", JsonText::array(weight.shape))
+                                 .set("bits", bits));
+    weight = {weight.name,
+              DType::kU8,
+              {ceil_quotient(count, 2) + (bits == 5 ? ceil_quotient(count, 8) : 0)},
+              [make = weight.make, bits] { return bits == 5 ? packed_five_bits(make()) : packed_nibbles(make()); }};
   }
-  const auto recipe_json = [](const auto& recipe) {
-    return JsonText::object().set("graph", recipe.first).set("names", JsonText::array(recipe.second));
+  const auto recipe_json = [](const QuantizationRecord::Recipe& recipe) {
+    return JsonText::object()
+        .set("graph", recipe.graph)
+        .set("names", JsonText::array(recipe.names))
+        .set("searched_bits", recipe.searched_bits);
   };
   return JsonText::object()
       .set("recipes", JsonText::array(record.recipes, recipe_json))
       .set("frozen", JsonText::array(record.frozen))
-      .set("nibbles", nibbles);
+      .set("nibbles", nibbles)
+      .set("sealed", JsonText::array(record.sealed));
 }
 
-/// Also unpacks the 4-bit weights.
+/// Also unpacks the narrow weights.
 QuantizationRecord read_quantization(Metadata& metadata, std::vector<NamedTensor>& weights) {
   const JsonDocument document = checked_json(metadata, kQuantizationKey);
+  const auto bits_in = [](const Json& field, int otherwise) {
+    return field.is_null() ? otherwise : static_cast<int>(field.integer());
+  };
   QuantizationRecord record;
   for (const Json recipe : document.root()["recipes"].items()) {
-    std::vector<std::string>& names = record.recipes.emplace_back(recipe["graph"].string(), 0).second;
-    for (const Json name : recipe["names"].items()) names.push_back(name.string());
+    record.recipes.push_back({recipe["graph"].string(), {}, bits_in(recipe["searched_bits"], 0)});
+    for (const Json name : recipe["names"].items()) record.recipes.back().names.push_back(name.string());
   }
+  for (const Json name : document.root()["sealed"].items()) record.sealed.insert(name.string());
   for (const Json name : document.root()["frozen"].items()) record.frozen.insert(name.string());
   for (NamedTensor& weight : weights) {
     const Json type = document.root()["nibbles"][weight.name];
     if (type.is_null()) continue;
     const Tensor packed = weight.tensor;
     const DType dtype = dtype_named(type["dtype"].string()).value_or(DType::kBool);
-    weight.tensor = unpacked_nibbles(packed, dtype, type["shape"].integers());
+    const Extents shape = type["shape"].integers();
+    weight.tensor =
+        bits_in(type["bits"], 4) == 5 ? unpacked_five_bits(packed, shape) : unpacked_nibbles(packed, dtype, shape);
     packed.bytes().give_back_pages();
-    record.nibbles.insert(weight.name);
   }
   return record;
 }

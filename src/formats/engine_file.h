@@ -14,12 +14,20 @@
 namespace lowbeam::formats {
 
 struct QuantizationRecord {
-  /// How the derived weights were computed. Each recipe is a graph in text form, and the names of its outputs.
-  std::vector<std::pair<std::string, std::vector<std::string>>> recipes;
+  /// How some derived weights were computed: a `passes::Recipe`, with its graph in text form.
+  struct Recipe {
+    std::string graph;
+    std::vector<std::string> names;
+    int searched_bits = 0;
+  };
+
+  std::vector<Recipe> recipes;
   /// The weights whose values the graph relies on.
   std::set<std::string> frozen;
-  /// The 4-bit weights, which the file packs two elements to a byte.
-  std::set<std::string> nibbles;
+  /// The weights of 4 or 5 bits, which the file packs, with their widths.
+  std::map<std::string, int> narrow;
+  /// The float weights whose quantization cannot be repeated, because it needed calibration or came with a checkpoint.
+  std::set<std::string> sealed{};
 };
 
 struct EngineDescription {

@@ -130,8 +130,15 @@ Value define(Builder& b, const Dequantize& op, Inputs in) {
   return (scaled * operands[1]).cast(op.dtype).reshape(in[0].shape());
 }
 
-Value define(Builder& b, const RoundRows& /*op*/, Inputs in) {
-  return fake_quantize_if_finite({b, in[0]}, {in[0].rank() - 1});
+Value define(Builder& b, const RoundRows& op, Inputs in) {
+  const Array x(b, in[0]);
+  const int last = x.rank() - 1;
+  if (op.block == 0) return fake_quantize_if_finite(x, {last});
+  const Expr count = sym::floor_div(x.size(last) + op.block - 1, op.block);
+  const Array blocks = pad(x.widened(), last, 0, count * op.block - x.size(last)).regroup(last, 1, {count, op.block});
+  const Array scale = maximum(abs(blocks).max({-1}) / 127, kMinScale);
+  const Array rounded = op.is_symmetric ? round(blocks * (1 / scale)) * scale : fake_quantize_uint8(blocks, {last + 1});
+  return where(abs(x).max({last}) < kInfinity, rounded.merge(last, 2).slice(last, 0, x.size(last)), x.widened());
 }
 
 }  // namespace

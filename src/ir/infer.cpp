@@ -192,9 +192,14 @@ class Rules {
     return in_[0].type();
   }
 
-  template <OneOf<Softmax, RoundRows> T>
-  Type operator()(const T& /*op*/) {
+  Type operator()(const Softmax& /*op*/) {
     check_count(1, 1);
+    return rows_of_floats();
+  }
+
+  Type operator()(const RoundRows& op) {
+    check_count(1, 1);
+    if (op.block < 0) fail("the length of a block cannot be {}", op.block);
     return rows_of_floats();
   }
 

@@ -416,21 +416,31 @@ struct Dequantize {
   /// Set in an engine's graph when the node is never materialized. Only matmuls read it, and they read its operands
   /// directly.
   bool is_fused_operand = false;
+  /// For a weight: an engine may multiply it as floats where that is faster, though the sums are then not exact.
+  bool may_be_widened = false;
 
   static void fields(auto& self, auto visit) {
     visit("min", self.min), visit("max", self.max), visit("dtype", self.dtype);
+    visit("may_be_widened", self.may_be_widened);
     visit("is_factor", self.is_fused_operand);  // as engine files spell it
   }
   bool operator==(const Dequantize&) const = default;
 };
 
-/// Dynamic per-row fake quantization: quantizes each row to uint8 over that row's own range, and dequantizes it.
+/// Dynamic fake quantization: quantizes each row to 8 bits by its own range, and dequantizes it. A row that holds an
+/// infinity or a NaN stays as it is.
 struct RoundRows {
   static constexpr std::string_view kName = "round_rows";
   /// See `Dequantize::is_fused_operand`.
   bool is_fused_operand = false;
+  /// Unless this is 0, each block of this length has a range of its own. The last block may be shorter.
+  int block = 0;
+  /// For blocks: int8 with a zero point of 0, in place of uint8 with any.
+  bool is_symmetric = false;
 
-  static void fields(auto& self, auto visit) { visit("is_factor", self.is_fused_operand); }
+  static void fields(auto& self, auto visit) {
+    visit("is_factor", self.is_fused_operand), visit("block", self.block), visit("is_symmetric", self.is_symmetric);
+  }
   bool operator==(const RoundRows&) const = default;
 };
 

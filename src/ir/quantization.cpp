@@ -3,12 +3,16 @@
 #include "base/nibbles.h"
 
 namespace lowbeam::ir {
+namespace {
 
-Arrays choose_qparams(Array x, const Axes& axes, int max, DType scale_dtype) {
+/// Returns the scale and zero point of min-max quantization to uint8. The range covers 0 and the elements along `axes`.
+Arrays choose_qparams(Array x, const Axes& axes) {
   const Array low = minimum(x.min(axes), 0);
-  const Array scale = maximum((maximum(x.max(axes), 0) - low) / max, kMinScale).cast(scale_dtype);
-  return {scale, round(-low / scale.widened()).cast(DType::kU8)};
+  const Array scale = maximum((maximum(x.max(axes), 0) - low) / 255, kMinScale);
+  return {scale, round(-low / scale).cast(DType::kU8)};
 }
+
+}  // namespace
 
 Array round_trip(Array x, const Quantize& op, Array scale, Array zero, DType dtype) {
   Builder& b = x.builder();
@@ -16,12 +20,12 @@ Array round_trip(Array x, const Quantize& op, Array scale, Array zero, DType dty
 }
 
 Array fake_quantize_uint8(Array x, const Axes& axes) {
-  const Arrays qparams = choose_qparams(x.widened(), axes, 255, DType::kF32);
+  const Arrays qparams = choose_qparams(x.widened(), axes);
   return round_trip(x.widened(), {0, 255, DType::kU8, /*by_reciprocal=*/true}, qparams[0], qparams[1], x.dtype());
 }
 
 Array fake_quantize_if_finite(Array x, const Axes& axes) {
-  const Array scale = choose_qparams(x.widened(), axes, 255, DType::kF32)[0];
+  const Array scale = choose_qparams(x.widened(), axes)[0];
   return where(scale < kInfinity, fake_quantize_uint8(x, axes), x);
 }
 
@@ -38,6 +42,15 @@ Value weight_beneath(Value value) {
 bool reads_nibbles(Value node) {
   const auto* op = node.as<Dequantize>();
   return op != nullptr && fits_nibbles(node.input().dtype(), op->min, op->max) && weight_beneath(node.input());
+}
+
+bool has_nibble_groups(Value operand) {
+  const int depth = operand.rank() - 2;
+  const Dequantize& op = *operand.as<Dequantize>();
+  const bool has_five_bits =
+      operand.input().dtype() == DType::kU8 && op.min >= 0 && op.max < 32 && weight_beneath(operand.input());
+  return (reads_nibbles(operand) || has_five_bits) && operand.input(2).dtype() == operand.input(0).dtype() &&
+         sym::mod(operand.size(depth), block_count(operand.inputs(), depth) * kNibbleBlock) == 0;
 }
 
 std::set<std::string> nibble_weights(const Graph& graph) {

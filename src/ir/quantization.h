@@ -13,9 +13,12 @@ namespace lowbeam::ir {
 /// The smallest scale, which an all-zero row gets. Its reciprocal is finite.
 inline constexpr float kMinScale = std::numeric_limits<float>::min();
 
-/// Returns the scale and uint8 zero point of asymmetric min-max quantization to [0, max]. The range covers 0 and the
-/// elements along `axes`.
-Arrays choose_qparams(Array x, const Axes& axes, int max, DType scale_dtype);
+/// The blocks in which activations are quantized, for weights of 8 bits and for narrower ones. They are also the groups
+/// of weights that share a scale.
+inline constexpr int kByteBlock = 64;
+inline constexpr int kNibbleBlock = 32;
+inline constexpr RoundRows kRoundForBytes{.block = kByteBlock};
+inline constexpr RoundRows kRoundForNibbles{.block = kNibbleBlock, .is_symmetric = true};
 
 /// `x` quantized, and then dequantized to `dtype`.
 Array round_trip(Array x, const Quantize& op, Array scale, Array zero, DType dtype);
@@ -45,7 +48,7 @@ inline bool is_per_tensor(Value node) { return is_single(node.input(1)) && is_si
 inline bool is_fused_operand(Value node) {
   if (node.is<Select>()) return is_fused_operand(node.input(1));
   return node.is<Dequantize>() ? node.as<Dequantize>()->is_fused_operand
-                               : node.op() == Op(RoundRows{/*is_fused_operand=*/true});
+                               : node.is<RoundRows>() && node.as<RoundRows>()->is_fused_operand;
 }
 
 /// Looks through views to a `Weight`. Returns a null value if there is none.
@@ -53,6 +56,10 @@ Value weight_beneath(Value value);
 
 /// Whether the node is a `Dequantize` of a 4-bit weight: int8 in [-8, 7], or uint8 in [0, 15].
 bool reads_nibbles(Value node);
+
+/// Whether a matmul's right operand is a `Dequantize` of a 4-bit or 5-bit weight, whose groups are whole
+/// `kNibbleBlock`s.
+bool has_nibble_groups(Value operand);
 
 /// The names of the graph's 4-bit weights.
 std::set<std::string> nibble_weights(const Graph& graph);

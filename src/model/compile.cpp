@@ -4,9 +4,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "model/given_inputs.h"
+#include "model/post_training.h"
 #include "passes/pipeline.h"
 #include "passes/quantize/precision.h"
-#include "passes/quantize/quantize.h"
 
 namespace lowbeam {
 namespace {
@@ -35,18 +36,25 @@ void apply_precision(Model& model, const CompileOptions& options) {
   }
 }
 
-void apply_quantization(Model& model, const CompileOptions& options) {
-  if (options.quantize.empty()) return;
-  model.quantized_weights.use_threads(options.thread_count());
-  model.replace_graph(passes::quantize(model.graph, passes::scheme_named(options.quantize)));
+void require_use_of_calibration(const CompileOptions& options) {
+  if (options.embedding.is_part) {
+    fail("calibration has no meaning for a model that runs in parts or follows a module; compile the whole of it");
+  }
+  if (options.quantize.empty() || options.quantize == "int8-weights") {
+    fail("calibration has no meaning unless quantize is 'int8', 'int4' or 'int4-weights'");
+  }
 }
 
 }  // namespace
 
 Compilation compile(const Model& imported, const CompileOptions& options, const Target& target) {
   Compilation compiled{imported, options, &target};
+  if (options.calibrates()) require_use_of_calibration(options);
+  for (const std::string& path : files_of_calls(options.calibration)) compiled.model.files.protect(path);
   apply_precision(compiled.model, options);
-  apply_quantization(compiled.model, options);
+  if (!options.quantize.empty()) compiled.quantization = quantize_model(compiled.model, options, target);
+  compiled.options.calibration_calls.clear();
+  compiled.options.on_progress = nullptr;
   return compiled;
 }
 

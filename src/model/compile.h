@@ -7,6 +7,7 @@
 #include "model/options.h"
 #include "model/targets.h"
 #include "passes/lower/prepare_weights.h"
+#include "passes/quantize/quantize.h"
 
 namespace lowbeam {
 
@@ -15,6 +16,8 @@ struct Compilation {
   Model model;
   CompileOptions options;
   const Target* target;
+  /// How the model was quantized, if the options asked for that.
+  std::optional<passes::Quantization> quantization{};
 
   /// What the passes are told: which nodes the target accepts, and which optional passes run. Engines, writers,
   /// `inspect` and `check` all get it from here, so this is where an option reaches a pass.

@@ -72,7 +72,9 @@ GivenWeights GivenWeights::from(const CompileOptions& options) {
 }
 
 void GivenWeights::add_checkpoint(const std::string& path, bool may_be_partial) {
-  std::ranges::move(formats::read_checkpoint(path, files), std::back_inserter(tensors));
+  std::vector<NamedTensor> read = formats::read_checkpoint(path, files);
+  if (!formats::quantized_modules(read).empty()) quantizer_config = formats::QuantizerConfig::beside(path, files);
+  std::ranges::move(read, std::back_inserter(tensors));
   must_be_whole |= !may_be_partial;
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/input_files.h"
 #include "formats/exported_program.h"
+#include "formats/quantized_checkpoint.h"
 #include "ir/graph.h"
 #include "model/options.h"
 
@@ -32,6 +33,7 @@ struct GivenWeights {
   InputFiles files{};
   /// Weights in memory were picked by the caller, but a file that lacks some is probably a shard, or another model's.
   bool must_be_whole = false;
+  formats::QuantizerConfig quantizer_config{};
 
   /// Reads the checkpoints that the options name.
   static GivenWeights from(const CompileOptions& options);

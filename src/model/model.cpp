@@ -15,6 +15,7 @@
 #include "ir/obstacles.h"
 #include "ir/signature.h"
 #include "ir/text.h"
+#include "model/quantized_checkpoint.h"
 #include "passes/raise/quantizers.h"
 
 namespace lowbeam {
@@ -32,8 +33,8 @@ void follow_references(const formats::EngineDescription& description, const std:
   }
 }
 
-Model from_engine_file(const formats::EngineFile& file, const std::string& path, const GivenWeights& given,
-                       int threads) {
+Model from_engine_file(const formats::EngineFile& file, const std::string& path, const GivenWeights& all_given,
+                       const FileVersion& version, int threads) {
   const formats::EngineDescription& description = file.description;
   Model model{.graph = ir::parse(description.graph),
               .weights = {},
@@ -43,6 +44,8 @@ Model from_engine_file(const formats::EngineFile& file, const std::string& path,
               .example_shapes = description.example_shapes,
               .state_dict_names = description.state_dict_names};
   for (const NamedTensor& weight : file.weights) model.weights.emplace(weight.name, weight.tensor);
+  const QuantizedCheckpoint checkpoint(all_given, weight_types_in(model.graph));
+  const GivenWeights& given = checkpoint.floats();
   if (!description.references.empty()) follow_references(description, path, given.tensors, model);
   for (const ir::Value node : model.graph.nodes) {
     const std::string name = ir::weight_name(node);
@@ -55,6 +58,7 @@ Model from_engine_file(const formats::EngineFile& file, const std::string& path,
   model.quantized_weights = QuantizedWeights(description.quantization, model.weights);
   model.quantized_weights.use_threads(threads);
   for (const std::string& name : model.quantized_weights.source_names()) model.weight_names.emplace(name, name);
+  checkpoint.refuse_others(model.weight_names);
   require_whole(given, model.weight_names, model.state_dict_names);
   const auto stored = [&](const std::string& name) {
     return model.weights.contains(name) ? std::optional(model.weights.at(name)) : std::nullopt;
@@ -63,6 +67,8 @@ Model from_engine_file(const formats::EngineFile& file, const std::string& path,
        model.quantized_weights.match(given.tensors, model.graph, model.weight_names, UnexpectedKeys::kIgnore, stored)) {
     if (model.weights.contains(name)) model.weights[name] = tensor;
   }
+  model.engine_file = version;
+  checkpoint.apply(model);
   return model;
 }
 
@@ -71,9 +77,7 @@ Model from_file(const Bytes& file, const std::string& path, const GivenWeights& 
   if (kind == formats::FileKind::kZip) return Model::import(formats::read_pt2(file), given);
   if (kind == formats::FileKind::kSafetensors) {
     if (const std::optional<formats::EngineFile> engine = formats::read_engine_file(file)) {
-      Model model = from_engine_file(*engine, path, given, threads);
-      model.engine_file = MappedFile::holding(file)->version();
-      return model;
+      return from_engine_file(*engine, path, given, MappedFile::holding(file)->version(), threads);
     }
   }
   fail("this is {}; lowbeam takes a .pt2 file from torch.export.save, or an engine file of its own",
@@ -95,6 +99,19 @@ std::set<std::string> state_dict_names_of(const formats::ExportedProgram& progra
     for (const std::string& part : program.wrapped_in(port.name)) names.insert(port.name + "." + part);
   }
   return names;
+}
+
+/// Those of the matrices that a quantized checkpoint could replace, and the names of the other weights.
+WeightTypes weight_types_of(const formats::ExportedProgram& program) {
+  WeightTypes types;
+  for (const formats::Port& port : program.inputs) {
+    const auto tensor = program.tensors.find(port.argument.text);
+    if (!port.is_weight() || tensor == program.tensors.end()) continue;
+    ir::Type& type = types[port.name];
+    if (tensor->second.sizes.size() != 2 || !port.name.ends_with(".weight")) continue;
+    type = {tensor->second.dtype.dtype(), {tensor->second.sizes[0].value, tensor->second.sizes[1].value}};
+  }
+  return types;
 }
 
 /// A program records the example's shapes even where its example has no values that lowbeam can read, as on the meta
@@ -131,7 +148,9 @@ formats::EngineDescription engine_description(const Model& model, bool keeps_exa
 
 }  // namespace
 
-Model Model::import(const formats::ExportedProgram& program, const GivenWeights& given) {
+Model Model::import(const formats::ExportedProgram& program, const GivenWeights& all_given) {
+  const QuantizedCheckpoint checkpoint(all_given, all_given.tensors.empty() ? WeightTypes() : weight_types_of(program));
+  const GivenWeights& given = checkpoint.floats();
   const WeightNames ties = aten::find_ties(program);
   auto [graph, weights, contiguity] = given.tensors.empty()
                                           ? aten::import_program(program)
@@ -150,6 +169,7 @@ Model Model::import(const formats::ExportedProgram& program, const GivenWeights&
   model.files = given.files;
   require_whole(given, model.weight_names, model.state_dict_names);
   model.replace_graph(raised.graph, raised.frozen);
+  checkpoint.apply(model);
   return model;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "backends/cpu/threads/borrowed_threads.h"
+#include "base/tensor.h"
 
 namespace lowbeam {
 
@@ -24,6 +26,9 @@ struct Embedding {
   cpu::BorrowedThreads borrowed_threads{};
 };
 
+/// For each of some calls of a model, its inputs.
+using Calls = std::vector<std::vector<Tensor>>;
+
 /// Each field is described by its row of `option_table`. An empty string means that the option is not set.
 struct CompileOptions {
   std::vector<std::string> weights{};
@@ -31,6 +36,7 @@ struct CompileOptions {
   std::string precision{};
   std::vector<std::string> keep_float32{};
   std::string quantize{};
+  std::vector<std::string> calibration{};
 
   std::string target{};
   std::string device{};
@@ -48,7 +54,12 @@ struct CompileOptions {
   bool external_data = false;
   std::string parameters{};
 
+  // The rest has no row, as only a binding can set it.
   Embedding embedding{};
+  /// Calls to calibrate with, beside those in the files of `calibration`.
+  Calls calibration_calls{};
+  /// Is told of each small step of long work, on the thread that compiles. It may throw to stop the work.
+  std::function<void(const std::string& step)> on_progress{};
 
   /// Sets the named option from text, or appends to it if it is a list. Throws at an unknown name or a bad value.
   void set(std::string_view name, std::string_view value);
@@ -57,6 +68,10 @@ struct CompileOptions {
   std::optional<int> gpu() const;
   /// `threads`, or else the number of processors that the process may use.
   int thread_count() const;
+  bool calibrates() const { return !calibration.empty() || !calibration_calls.empty(); }
+  void report(const std::string& step) const {
+    if (on_progress) on_progress(step);
+  }
 };
 
 /// What a target produces. These are bits, so that one value can stand for several kinds.

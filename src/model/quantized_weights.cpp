@@ -1,10 +1,11 @@
 #include "model/quantized_weights.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "backends/cpu/threads/processors.h"
+#include "backends/cpu/threads/thread_pool.h"
 #include "backends/cpu/weights/preparation.h"
+#include "backends/cpu/weights/rounding.h"
 #include "base/error.h"
 #include "base/nibbles.h"
 #include "base/text.h"
@@ -24,24 +25,37 @@ ir::Value float_weight_of(const passes::Recipe& recipe) {
 }
 
 void require_finite(const Tensor& made, const std::string& source) {
-  for (int64_t i = 0; is_float(made.dtype()) && i < made.count(); ++i) {
-    if (!std::isfinite(made.at(i).to_double())) {
-      fail("the weight {} holds an infinity or a NaN, and so cannot be quantized", in_quotes(source));
-    }
+  if (!passes::is_finite(made)) {
+    fail("the weight {} holds an infinity or a NaN, and so cannot be quantized", in_quotes(source));
   }
 }
 
-void run_recipe(const passes::Recipe& recipe, FunctionRef<Tensor(const std::string&)> find, int threads,
-                ir::Weights& made) {
+/// The moments of the inputs once they are multiplied by `spread`, as they are for a standardized weight.
+void rescale(const Tensor& moments, const Tensor& spread) {
+  const std::span factors(spread.data<float>(), spread.count());
+  auto* element = moments.data<float>();
+  for (const float row : factors) {
+    for (const float column : factors) *element++ *= row * column;
+  }
+}
+
+void run_recipe(const passes::Recipe& recipe, FunctionRef<Tensor(const std::string&)> find,
+                const std::optional<Tensor>& moments, int threads, ir::Weights& made) {
   std::vector<Tensor> inputs;
   inputs.reserve(recipe.graph.inputs.size());
   for (const ir::Value input : recipe.graph.inputs) inputs.push_back(find(name_of_input(input)));
-  const std::vector<Tensor> outputs = cpu::compute(recipe.graph, inputs, threads);
+  std::vector<Tensor> outputs = cpu::compute(recipe.graph, inputs, threads);
   for (const Tensor& input : inputs) input.bytes().give_back_pages();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    require_finite(outputs[i], name_of_input(float_weight_of(recipe)));
-    made[recipe.names[i]] = outputs[i];
+  for (const Tensor& output : outputs) require_finite(output, name_of_input(float_weight_of(recipe)));
+  if (recipe.searched_bits != 0) {
+    if (moments && outputs.size() > 1) rescale(*moments, outputs[1]);
+    cpu::ThreadPool thread_pool(threads);
+    cpu::PoolHandle pool(thread_pool);
+    const cpu::RoundedWeight rounded = cpu::round_in_groups(outputs[0], recipe.searched_bits, moments, pool);
+    outputs[0] = rounded.integers;
+    outputs.insert(outputs.begin() + 1, {rounded.scale, rounded.zero});
   }
+  for (size_t i = 0; i < outputs.size(); ++i) made[recipe.names[i]] = outputs[i];
 }
 
 /// The graph's NaN masks were derived for the weights that it was compiled with, so new weights must have no NaN.
@@ -68,41 +82,48 @@ void check_nibbles(const ir::Graph& graph, const ir::Weights& weights) {
 }  // namespace
 
 QuantizedWeights::QuantizedWeights(const formats::QuantizationRecord& record, const ir::Weights& stored)
-    : frozen_(record.frozen) {
-  const auto is_stored = [&](const std::string& name, ir::Value value) {
-    return stored.contains(name) && stored.at(name).type_str() == value.type().str();
+    : frozen_(record.frozen), sealed_(record.sealed) {
+  const auto is_stored = [&](const std::string& name, const ir::Type& type) {
+    return stored.contains(name) && stored.at(name).type_str() == type.str();
   };
-  for (const auto& [text, names] : record.recipes) {
-    const passes::Recipe& recipe = recipes_.emplace_back(passes::Recipe{ir::parse(text), names});
+  for (const auto& [text, names, searched_bits] : record.recipes) {
+    const passes::Recipe& recipe = recipes_.emplace_back(passes::Recipe{ir::parse(text), names, searched_bits});
     const auto is_at_odds = [&](ir::Value input) {
       return !ir::is_static(input.shape()) ||
-             (stored.contains(name_of_input(input)) && !is_stored(name_of_input(input), input));
+             (stored.contains(name_of_input(input)) && !is_stored(name_of_input(input), input.type()));
     };
     if (recipe.graph.inputs.empty() || std::ranges::any_of(recipe.graph.inputs, is_at_odds) ||
-        !std::ranges::equal(names, recipe.graph.outputs, is_stored)) {
+        !std::ranges::equal(names, recipe.types(), is_stored)) {
       fail("the engine file is damaged: its record of quantization does not fit its weights");
     }
   }
 }
 
 formats::QuantizationRecord QuantizedWeights::record(const ir::Graph& graph) const {
-  formats::QuantizationRecord record{{}, frozen_, ir::nibble_weights(graph)};
-  for (const passes::Recipe& recipe : recipes_) record.recipes.emplace_back(ir::print(recipe.graph), recipe.names);
+  formats::QuantizationRecord record{{}, frozen_, {}, sealed_};
+  for (const std::string& name : ir::nibble_weights(graph)) record.narrow[name] = 4;
+  for (const passes::Recipe& recipe : recipes_) {
+    record.recipes.push_back({ir::print(recipe.graph), recipe.names, recipe.searched_bits});
+    if (recipe.searched_bits != 0)
+      record.narrow[recipe.names[0]] = record.narrow[recipe.names[2]] = recipe.searched_bits;
+  }
   return record;
 }
 
 void QuantizedWeights::use_threads(int threads) { threads_ = std::min(threads, cpu::usable_processors()); }
+
+void QuantizedWeights::add(passes::Recipe recipe, const std::optional<Tensor>& moments, ir::Weights& weights) {
+  run_recipe(
+      recipe, [&](const std::string& name) { return weights.at(name); }, moments, threads_, weights);
+  recipes_.push_back(std::move(recipe));
+}
 
 void QuantizedWeights::quantize(ir::Graph& graph, ir::Weights& weights, const std::set<std::string>& frozen) {
   frozen_.insert(frozen.begin(), frozen.end());
   if (std::ranges::any_of(graph.nodes, &ir::Value::is<ir::Quantize>)) {
     passes::SplitQuantizers split = passes::split_quantizers(graph, weights);
     graph = std::move(split.graph);
-    for (passes::Recipe& recipe : split.recipes) {
-      run_recipe(
-          recipe, [&](const std::string& name) { return weights.at(name); }, threads_, weights);
-      recipes_.push_back(std::move(recipe));
-    }
+    for (passes::Recipe& recipe : split.recipes) add(std::move(recipe), std::nullopt, weights);
   }
   check_nibbles(graph, weights);
 
@@ -118,7 +139,7 @@ void QuantizedWeights::quantize(ir::Graph& graph, ir::Weights& weights, const st
 }
 
 std::vector<std::string> QuantizedWeights::source_names() const {
-  std::vector<std::string> names;
+  std::vector<std::string> names(sealed_.begin(), sealed_.end());
   for (const passes::Recipe& recipe : recipes_) {
     for (const ir::Value input : recipe.graph.inputs) names.push_back(name_of_input(input));
   }
@@ -129,6 +150,13 @@ ir::Weights QuantizedWeights::match(std::span<const NamedTensor> given, const ir
                                     const WeightNames& names, UnexpectedKeys unexpected,
                                     FunctionRef<std::optional<Tensor>(const std::string&)> stored) const {
   ir::Weights fresh = match_weights(given, weight_types_in(graph), names, unexpected);
+  for (const std::string& name : sealed_) {
+    if (!fresh.contains(name)) continue;
+    fail(
+        "the weight {} was quantized with calibration, or came quantized, and cannot be replaced; compile the float "
+        "model again, with weights=",
+        in_quotes(name));
+  }
   refuse_nans(graph, fresh);
   for (const std::string& name : frozen_) {
     const std::optional<Tensor> own = fresh.contains(name) ? stored(name) : std::nullopt;
@@ -158,7 +186,7 @@ ir::Weights QuantizedWeights::match(std::span<const NamedTensor> given, const ir
       }
       return *tensor;
     };
-    if (!cause.empty()) run_recipe(recipe, find, threads_, fresh);
+    if (!cause.empty()) run_recipe(recipe, find, std::nullopt, threads_, fresh);
   }
   check_nibbles(graph, fresh);
   return fresh;

@@ -17,6 +17,8 @@ class CheckReport:
         """One for each call, with `sizes`, `outcome` and `detail`."""
         self.finding = next(iter(native.findings), None)
         """With `stage`, `operator`, `module`, `line`, `sizes`, `error`, `remedy` and `keep_float32`; or None."""
+        self.loss = native.loss
+        """What `quantize` loses, with `error`, `outputs`, `layers`, `keep_float32` and `error_if_kept`; or None."""
 
     def save_reproducer(self, path: str | os.PathLike[str]) -> None:
         """Writes a few operations that show the fault, with their inputs, for `check` or `lowbeam check` to take.

@@ -15,6 +15,7 @@ from lowbeam._fx.ir import Graph
 from lowbeam._fx.module import device_of, refuse_objects
 from lowbeam._native import Error
 from lowbeam._options import TARGETS, Options
+from lowbeam._progress import show
 from lowbeam._tracing.capture import Captured, tensor_inputs
 from lowbeam._tracing.operators import all_nodes, is_named, operator_names
 from lowbeam._tracing.pieces import Cutter
@@ -81,7 +82,7 @@ class _Splicer:
         results = {user.args[1]: user for user in original.users if user.users} if has_several else {None: original}
         cut = self._cutter.piece([original], list(inputs), list(results.values()))
         options = Options({"decompose": self._composites}).native()
-        piece = Graph(_native.compile(cut.model({}), options, TARGETS["fx"]).optimized_graph())
+        piece = Graph(_native.compile(cut.model({}), options, TARGETS["fx"], [], show).optimized_graph())
 
         is_complex = any(
             n.meta["val"].is_complex()

@@ -33,12 +33,9 @@ def on_its_device(options: Options) -> Options:
 
 
 def make_engine(model: _native.Model, options: Options, embedding: tuple[bytes, bool] | None = None) -> _native.Engine:
-    """For an engine that is one part of a PyTorch model, `embedding` has the arguments of `CompileOptions.embed`."""
+    """`embedding` is as for `Options.applied_to`."""
     options = on_its_device(options)
-    native = options.native()
-    if embedding:
-        native.embed(*embedding)
-    return _native.Engine.of(_native.compile(model, native, options.target_among(ENGINES)))
+    return _native.Engine.of(options.applied_to(model, options.target_among(ENGINES), embedding))
 
 
 def _pytorchs_cuda() -> Any:

@@ -1,7 +1,9 @@
 #include "backends/cpu/integer_layers.h"
 
-#include "backends/cpu/kernels/integer_panels.h"
+#include "backends/cpu/kernels/quantized_gemm.h"
+#include "backends/cpu/steps/winograd_choice.h"
 #include "ir/quantization.h"
+#include "passes/quantize/dequantized.h"
 
 namespace lowbeam::cpu {
 namespace {
@@ -54,21 +56,45 @@ Value absorb_rounded_images(Rewriter& b, Value node) {
                                 [&](Array sums) { return sums * scale; });
 }
 
+static_assert(ir::kByteBlock == IntegerRows::kByteBlock && ir::kNibbleBlock == IntegerRows::kNibbleBlock);
+
+/// Whether the left operand is quantized in blocks, and a kernel multiplies those by these weights.
+bool has_block_kernel(Value node, Value right) {
+  const auto* rows = node.input().as<ir::RoundRows>();
+  if (rows == nullptr || (!node.is<ir::MatMul>() && !node.is<ir::Linear>())) return false;
+  if (!obstacle_to_dequantizing(right).empty()) return false;
+  if (*rows == ir::kRoundForNibbles) return ir::has_nibble_groups(right);
+  const ir::Expr groups = ir::block_count(right.inputs(), right.rank() - 2);
+  return *rows == ir::kRoundForBytes && right.input().dtype() == DType::kI8 && !ir::reads_nibbles(right) &&
+         right.input(2).number() == 0 && (groups == 1 || sym::mod(right.size(-2), groups * ir::kByteBlock) == 0);
+}
+
 /// Returns the matmul's replacement, which may be null, and the reason if it does not multiply integers.
-std::pair<Value, std::string_view> absorb(Rewriter& b, Value node) {
+std::pair<Value, std::string_view> absorb(Rewriter& b, Value node, const Kernels& kernels) {
   if (node.is<ir::PatchMatMul>() && node.as<ir::PatchMatMul>()->groups > 1) {
     return {{}, "grouped convolutions have float kernels only"};
   }
-  if (const Value replacement = absorb_rounded_images(b, node)) return {replacement, ""};
+  const Value given = passes::as_dequantized(b, node.input(1));
+  const bool may_choose = given && given.as<ir::Dequantize>()->may_be_widened;
+  if (may_choose && node.is<ir::PatchMatMul>() &&
+      choose_winograd(node, kernels.panel_width).speed > std::max(kernels.quantized.speed, 1.0)) {
+    return {{}, "Winograd's method in floats is faster on this processor"};
+  }
+  const bool are_integers_slow = may_choose && kernels.quantized.speed < 1;
+  if (const Value replacement = are_integers_slow ? Value() : absorb_rounded_images(b, node)) return {replacement, ""};
   const passes::QuantizedOperands operands = passes::QuantizedOperands::of(b, node);
   std::string_view reason = operands.obstacle(node);
   const auto [left, right] = operands;
   if (!right) return {{}, reason};
+  if (has_block_kernel(node, right)) reason = "";
   if (reason.empty() && node.is<ir::GroupedMatMul>()) reason = "a mixture of experts takes float inputs only";
+  if (reason.empty() && are_integers_slow) reason = "floats are faster on this processor";
 
   const Value weights = as_fused_operand(b, right, right.input(1));
   if (reason.empty() && node.input().is<ir::RoundRows>()) {
-    const Value rows = b.emit(ir::RoundRows{/*is_fused_operand=*/true}, {b.widen(node.input().input())});
+    ir::RoundRows op = *node.input().as<ir::RoundRows>();
+    op.is_fused_operand = true;
+    const Value rows = b.emit(op, {b.widen(node.input().input())});
     return {passes::rebuild_matmul(b, node, rows, weights, [](Array sums) { return sums; }), ""};
   }
   if (reason.empty()) {
@@ -87,7 +113,7 @@ passes::Rule fuse_quantized_operands(std::vector<passes::Layer>* log) {
     if (log != nullptr && node.is<ir::Attention>())
       log->push_back({node.origin(), "float", "attention has float kernels only"});
     if (!ir::is_matmul(node.op())) return {};
-    const auto [replacement, reason] = absorb(b, node);
+    const auto [replacement, reason] = absorb(b, node, Kernels::select());
     if (log != nullptr) {
       Value matmul = replacement;
       while (matmul && !ir::is_matmul(matmul.op())) matmul = matmul.input();
@@ -97,8 +123,14 @@ passes::Rule fuse_quantized_operands(std::vector<passes::Layer>* log) {
   };
 }
 
+bool reads_nibble_blocks(Value matmul) {
+  const auto* rows = matmul.input().as<ir::RoundRows>();
+  return rows != nullptr && rows->is_fused_operand && rows->block == ir::kNibbleBlock;
+}
+
 std::string_view arithmetic_of(Value matmul) {
   if (!ir::is_fused_operand(matmul.input(1))) return "float";
+  if (reads_nibble_blocks(matmul)) return "int4";
   if (ir::is_fused_operand(matmul.input(0))) return "int8";
   return ir::reads_nibbles(matmul.input(1)) ? "int4-weights" : "int8-weights";
 }

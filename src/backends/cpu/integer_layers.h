@@ -13,6 +13,9 @@ namespace lowbeam::cpu {
 /// entry to it for each matmul and attention.
 passes::Rule fuse_quantized_operands(std::vector<passes::Layer>* log = nullptr);
 
+/// Whether such a matmul multiplies blocks of activations by weights of 4 or 5 bits.
+bool reads_nibble_blocks(ir::Value matmul);
+
 /// The `Layer::arithmetic` of a matmul that the rule has been applied to.
 std::string_view arithmetic_of(ir::Value matmul);
 

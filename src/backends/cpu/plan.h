@@ -8,12 +8,12 @@
 
 namespace lowbeam::cpu {
 
-/// How a weight is stored: unchanged, in GEMM panels, in 8-bit or 4-bit integer panels, as `Kernels::groups_in_lanes`
-/// reads it, or transformed for Winograd tiles of 2x2 or 4x4.
-enum class Layout : uint8_t { kDense, kPanels, kBytes, kNibbles, kGroupsInLanes, kWinograd2, kWinograd4 };
+/// How a weight is stored: unchanged, in GEMM panels, in 8-bit, 5-bit or 4-bit integer panels, as
+/// `Kernels::groups_in_lanes` reads it, or transformed for Winograd tiles of 2x2 or 4x4.
+enum class Layout : uint8_t { kDense, kPanels, kBytes, kFiveBits, kNibbles, kGroupsInLanes, kWinograd2, kWinograd4 };
 
 constexpr int quantized_bits(Layout layout) {
-  return layout == Layout::kBytes ? 8 : layout == Layout::kNibbles ? 4 : 0;
+  return layout == Layout::kBytes ? 8 : layout == Layout::kFiveBits ? 5 : layout == Layout::kNibbles ? 4 : 0;
 }
 
 constexpr int winograd_tile(Layout layout) {

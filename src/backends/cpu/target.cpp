@@ -43,14 +43,38 @@ Value sum_columns(Rewriter& b, Value node) {
   return is_column_sum(sums) ? sums.reshape(node.shape()).cast(node.dtype()).value() : Value();
 }
 
+// Adding and subtracting a large number rounds as `round` does, and lets the whole quantizer be one chain.
+Value quantize_in_one_chain(Rewriter& b, Value node) {
+  constexpr double kRounder = 0x1.8p23;
+  const auto* op = node.as<ir::Quantize>();
+  if (op == nullptr || !op->by_reciprocal || op->adds_zero_first || !is_byte(op->dtype)) return {};
+  if (node.input().dtype() != DType::kF32 || !ir::is_per_tensor(node) || !is_byte(node.input(2).dtype())) return {};
+  const ir::Array scaled = ir::Array(b, node.input()) * (1 / ir::Array(b, node.input(1))).cast(DType::kF32);
+  const ir::Array shifted = scaled + kRounder - (kRounder - ir::Array(b, node.input(2)).cast(DType::kF32));
+  return clamp(shifted, op->min, op->max).cast(op->dtype);
+}
+
+// quantize(max_pool(dequantize(q))) -> max_pool(q), if the two have the same parameters.
+Value pool_integers(Rewriter& b, Value node) {
+  if (!node.is<ir::Quantize>() || node.as<ir::Quantize>()->min != 0 || node.as<ir::Quantize>()->max != 255) return {};
+  const Value pool = node.input();
+  if (!pool.is<ir::Pool>() || pool.as<ir::Pool>()->kind != ReduceKind::kMax || pool.dtype() != DType::kF32) return {};
+  const Value source = pool.input();
+  if (!source.is<ir::Dequantize>() || source.input().dtype() != DType::kU8 || node.dtype() != DType::kU8) return {};
+  const bool are_alike = source.input(1) == node.input(1) && source.input(2) == node.input(2);
+  return are_alike && node.input(1).number() > 0 && node.input(2).number() ? b.emit(pool.op(), {source.input()})
+                                                                           : Value();
+}
+
 }  // namespace
 
 const passes::Target& target() {
   static const passes::Target cpu{
       .name = "cpu",
       .is_legal = is_legal,
-      .lowerings = {passes::in_compute_type, sum_columns, passes::reduce_rows, passes::multiply_and_sum},
-      .adjustments = {passes::convolve_channels_last(/*is_rounded=*/false), passes::stay_channels_last},
+      .lowerings = {passes::in_compute_type, sum_columns, passes::reduce_rows, passes::multiply_and_sum,
+                    quantize_in_one_chain},
+      .adjustments = {pool_integers, passes::convolve_channels_last(/*is_rounded=*/false), passes::stay_channels_last},
       .absorptions = {fuse_quantized_operands()},
       .is_engine = true,
       .skips_padding = true};

@@ -21,9 +21,22 @@ bool can_fold(Value node, Folding folding) {
          (folding == Folding::kAll || !is_heavy(node));
 }
 
+/// Marks what the filters of convolutions are computed from. A target that did not keep quantized filters as integers
+/// has chosen floats for their speed, so they are dequantized once however large they are.
+ir::PerValue<bool> find_filters(const ir::Graph& graph) {
+  ir::PerValue<bool> is_filter(graph);
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (node->is<ir::PatchMatMul>()) is_filter[node->input(1)] = true;
+    if (!is_filter[*node] || node->is<ir::Dequantize>()) continue;
+    for (const Value input : node->inputs()) is_filter[input] = true;
+  }
+  return is_filter;
+}
+
 /// For each foldable value, roughly how many bytes of weights it is computed from.
 ir::PerValue<std::optional<int64_t>> find_foldable(const ir::Graph& graph, Folding folding) {
   ir::PerValue<std::optional<int64_t>> foldable(graph);
+  const ir::PerValue<bool> may_grow = folding == Folding::kAll ? find_filters(graph) : ir::PerValue<bool>(graph);
   for (const Value node : graph.nodes) {
     if (!std::ranges::all_of(node.inputs(), [&](Value input) { return foldable[input].has_value(); }) ||
         !can_fold(node, folding))
@@ -31,7 +44,8 @@ ir::PerValue<std::optional<int64_t>> find_foldable(const ir::Graph& graph, Foldi
     const int64_t own = node.type().size_in_bytes().constant_term();
     int64_t beneath = node.is<ir::Weight>() ? own : 0;
     for (const Value input : node.inputs()) beneath += foldable[input].value_or(0);
-    if (is_free(node) || own <= std::max(beneath, kSmallBytes)) foldable[node] = std::min(own, beneath);
+    if (is_free(node) || own <= std::max(beneath * (may_grow[node] ? 4 : 1), kSmallBytes))
+      foldable[node] = std::min(own, beneath);
   }
   return foldable;
 }

@@ -128,7 +128,9 @@ bool has_bytes(const ir::Graph& graph) { return std::ranges::any_of(graph.nodes,
 Value as_dequantized(ir::Builder& b, Value value) {
   if (compute_type(value.dtype()) != DType::kF32) return {};
   if (value.is<ir::Dequantize>()) return is_byte(value.input().dtype()) ? value : Value();
-  if (value.is<ir::RoundRows>()) return ir::fake_quantize_uint8({b, value.input()}, {value.rank() - 1});
+  if (const auto* rows = value.as<ir::RoundRows>()) {
+    return rows->block == 0 ? ir::fake_quantize_uint8({b, value.input()}, {value.rank() - 1}) : Value();
+  }
   if (value.is<ir::Cast>() && is_byte(value.input().dtype()))
     return dequantized_with_unit_scale(b, value.input(), value.dtype());
 

@@ -4,7 +4,7 @@
 
 #include "ir/quantization.h"
 #include "passes/quantize/dequantized.h"
-#include "passes/quantize/quantize.h"
+#include "passes/quantize/roles.h"
 
 namespace lowbeam::passes {
 namespace {

@@ -11,7 +11,7 @@ namespace lowbeam::passes {
 /// Reports how a target runs one matmul, convolution or attention.
 struct Layer {
   ir::Origin origin;
-  /// "int8", "int8-weights", "int4-weights" or "float".
+  /// "int8", "int4", "int8-weights", "int4-weights" or "float".
   std::string_view arithmetic;
   /// Why the layer does not use an integer matmul; empty if it does.
   std::string_view reason;

@@ -58,9 +58,7 @@ class NanDeferrer {
 
   /// Whether the node depends only on sizes, finite constants and finite weights.
   bool is_fixed(Value node) const {
-    if (const auto* weight = node.as<ir::Weight>()) {
-      return !any_element(weights_.at(weight->name), [](double element) { return !std::isfinite(element); });
-    }
+    if (const auto* weight = node.as<ir::Weight>()) return is_finite(weights_.at(weight->name));
     if (const std::optional<double> number = node.number()) return std::isfinite(*number);
     if (is_masked_quantizer(node)) return is_fixed_[node.input(2)];
     return !node.is<ir::Input>() && !ir::is_control(node.op()) &&
@@ -114,7 +112,8 @@ class NanDeferrer {
   bool keeps_finite(Value node) const {
     using enum BinaryKind;
     if (node.is(kDiv)) return is_fixed_[node.input(1)];
-    return node.is(kAdd) || node.is(kSub) || node.is(kMul) || node.is(kMin) || node.is(kMax) || node.is<ir::Cast>();
+    return node.is(kAdd) || node.is(kSub) || node.is(kMul) || node.is(kMin) || node.is(kMax) || node.is<ir::Cast>() ||
+           node.is(UnaryKind::kSigmoid) || node.is(UnaryKind::kTanh) || node.is<ir::Gelu>();
   }
 
   Value mask_of_matmul(Value node) {
@@ -189,6 +188,10 @@ class NanDeferrer {
 }  // namespace
 
 ir::Graph defer_nans(const ir::Graph& graph, const ir::Weights& weights) { return NanDeferrer(graph, weights).run(); }
+
+bool is_finite(const Tensor& tensor) {
+  return !any_element(tensor, [](double element) { return !std::isfinite(element); });
+}
 
 bool has_nan(const Tensor& tensor) {
   return any_element(tensor, [](double element) { return std::isnan(element); });

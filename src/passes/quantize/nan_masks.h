@@ -16,5 +16,7 @@ ir::Graph defer_nans(const ir::Graph& graph, const ir::Weights& weights);
 
 /// Whether a tensor holds a NaN.
 bool has_nan(const Tensor& tensor);
+/// Whether a tensor holds neither an infinity nor a NaN.
+bool is_finite(const Tensor& tensor);
 
 }  // namespace lowbeam::passes

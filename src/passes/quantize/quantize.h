@@ -1,22 +1,67 @@
-// Post-training quantization of a float model. It needs only the weights, and no calibration data.
+// Post-training quantization of a float model.
 #pragma once
 
+#include <map>
+#include <set>
+#include <string>
 #include <string_view>
+#include <vector>
 
-#include "ir/graph.h"
+#include "ir/array.h"
+#include "passes/quantize/split_quantizers.h"
 
 namespace lowbeam::passes {
 
-enum class Scheme : uint8_t { kInt8, kInt8Weights, kInt4Weights };
+/// The width of the weights, and whether the activations that they multiply are quantized too.
+struct Scheme {
+  int bits = 8;
+  bool rounds_activations = false;
 
-/// Parses "int8", "int8-weights" or "int4-weights". Throws for any other name.
-Scheme scheme_named(std::string_view name);
+  /// Parses "int8", "int4", "int8-weights" or "int4-weights". Throws for any other name.
+  static Scheme named(std::string_view name);
+};
 
-/// Smaller weights stay float: quantizing them saves almost nothing, and the result is often sensitive to them.
-inline constexpr int64_t kMinQuantizedElements = 4096;
+/// The values that a statically quantized activation can hold.
+struct Range {
+  float low = 0;
+  float high = 0;
+};
 
-/// Inserts a `Quantize` and a `Dequantize` after each large float weight of a matmul, a convolution or an embedding
-/// lookup. `kInt8` also quantizes the activations that those weights multiply, dynamically, per token or per image.
-ir::Graph quantize(const ir::Graph& graph, Scheme scheme);
+/// A float graph, and all the decisions about how to quantize it.
+struct Quantization {
+  /// It has been simplified, since a decomposed matmul hides its weight behind a broadcast.
+  ir::Graph graph;
+  Scheme scheme{};
+  /// ONNX's runtimes take no blocks of activations, and run a convolution in integers only if its result is quantized.
+  bool is_for_onnx = false;
+  /// The names of the weights that stay float, and of those that get 5 bits in place of 4.
+  std::set<std::string> exempt{};
+  std::set<std::string> sensitive{};
+  /// If there are any, convolutions are quantized statically. They are keyed by the ids of `static_activations`.
+  std::map<int, Range> ranges{};
+};
+
+/// A weight that gets quantized, and the nodes that read it.
+struct QuantizedLayer {
+  std::string weight;
+  std::vector<ir::Value> readers;
+};
+
+/// In the order of the graph, with the exempt ones.
+std::vector<QuantizedLayer> quantized_layers(const Quantization& quantization);
+
+struct QuantizedGraph {
+  /// An 8-bit weight has a `Quantize` and a `Dequantize` after it. A 4-bit weight is replaced by new weights.
+  ir::Graph graph;
+  /// How those are made.
+  std::vector<Recipe> recipes;
+};
+
+/// Quantizes each large float weight of a matmul, a convolution or an embedding lookup, and if the scheme says so, the
+/// activations that those weights multiply.
+QuantizedGraph quantize(const Quantization& quantization, const ir::Weights& weights);
+
+/// Symmetric, with one scale for all the elements along `depth`. The result is dequantized to `dtype`.
+ir::Array fake_quantize_int8_weight(ir::Array weight, const ir::Axes& depth, DType dtype);
 
 }  // namespace lowbeam::passes

@@ -3,8 +3,9 @@
 #include <fmt/core.h>
 
 #include <map>
-#include <set>
 
+#include "base/error.h"
+#include "ir/quantization.h"
 #include "passes/rewrite.h"
 
 namespace lowbeam::passes {
@@ -59,6 +60,28 @@ class RecipeBuilder {
 
 }  // namespace
 
+std::vector<ir::Type> Recipe::types() const {
+  std::vector<ir::Type> types;
+  types.reserve(names.size());
+  for (const Value output : graph.outputs) types.push_back(output.type());
+  if (searched_bits == 0) return types;
+  const ir::Shape shape = types.empty() ? ir::Shape() : types[0].shape;
+  if ((searched_bits != 4 && searched_bits != 5) || shape.empty() || !ir::is_static(shape) ||
+      types[0].dtype != DType::kF32 || shape.back() == 0 || sym::mod(shape.back(), ir::kNibbleBlock) != 0) {
+    fail("a weight cannot be rounded to {} bits in groups of {}", searched_bits, ir::kNibbleBlock);
+  }
+  const ir::Shape by_group = ir::joined(ir::leading(shape, 1), {sym::floor_div(shape.back(), ir::kNibbleBlock)});
+  types[0].dtype = DType::kU8;
+  types.insert(types.begin() + 1, {{DType::kBF16, by_group}, {DType::kU8, by_group}});
+  return types;
+}
+
+std::string unused_name(const std::string& source, std::string_view part, const ir::Weights& taken) {
+  std::string name = fmt::format("{}.{}", source, part);
+  for (int number = 1; taken.contains(name); ++number) name = fmt::format("{}.{}_{}", source, part, number);
+  return name;
+}
+
 SplitQuantizers split_quantizers(const ir::Graph& graph, const ir::Weights& taken) {
   const ir::PerValue<std::optional<Value>> largest = find_largest_weights(graph);
   const auto source_of = [&](Value node) { return largest[node].value_or(Value()); };
@@ -84,7 +107,7 @@ SplitQuantizers split_quantizers(const ir::Graph& graph, const ir::Weights& take
   copy_requirements(graph, b);
   ir::PerValue<Value> rebuilt(graph);
   std::map<std::string, RecipeBuilder> recipes;
-  std::set<std::string> names;
+  ir::Weights named = taken;
   for (const Value node : graph.nodes) {
     if (roles[node].empty() && !ir::is_always_kept(node.op())) continue;
     b.set_origin_like(node);
@@ -93,10 +116,8 @@ SplitQuantizers split_quantizers(const ir::Graph& graph, const ir::Weights& take
       continue;
     }
     const std::string source = ir::weight_name(source_of(node));
-    std::string name = fmt::format("{}.{}", source, roles[node]);
-    for (int number = 1; taken.contains(name) || !names.insert(name).second; ++number) {
-      name = fmt::format("{}.{}_{}", source, roles[node], number);
-    }
+    const std::string name = unused_name(source, roles[node], named);
+    named.emplace(name, Tensor());
     recipes[source].add(node, name);
     rebuilt[node] = b.weight(name, node.type());
   }

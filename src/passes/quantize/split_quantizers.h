@@ -11,9 +11,19 @@ namespace lowbeam::passes {
 struct Recipe {
   /// Each input is named after the weight that it takes.
   ir::Graph graph;
-  /// The name of the new weight that each output becomes.
+  /// The names of the new weights.
   std::vector<std::string> names;
+  /// Unless this is 0, the first output is a float weight, which a search rounds to so many bits in groups of its last
+  /// axis. That gives three new weights: the integers, the scales and the zero points. Any other output is a new weight
+  /// itself.
+  int searched_bits = 0;
+
+  /// The types of the new weights. Throws if the graph does not suit a search.
+  std::vector<ir::Type> types() const;
 };
+
+/// "source.part", with a number after it if that is taken.
+std::string unused_name(const std::string& source, std::string_view part, const ir::Weights& taken);
 
 struct SplitQuantizers {
   ir::Graph graph;

@@ -31,13 +31,13 @@ Checker::Checker(Model imported, const Compilation& compiled, BackendUnderTest b
       imported_(std::move(imported)),
       options_(compiled.options),
       model_(compiled.model),
+      quantization_(compiled.quantization),
       backend_(std::move(backend)),
       examples_(examples.begin(), examples.end()),
       tolerance_(std::max(tolerance_of(imported_.graph), tolerance_of(model_.graph))),
       run_(backend_.build(model_)) {
   if (std::ranges::count(model_.graph.nodes, DType::kF16, &ir::Value::dtype) != 0) {
-    const Compilation wide =
-        compile(imported_, {.keep_float32 = {"*"}, .quantize = options_.quantize}, target_named("cpu"));
+    const Compilation wide = compile(quantization_ ? model_ : imported_, {.keep_float32 = {"*"}}, target_named("cpu"));
     run_wide_ = BackendUnderTest::engine(wide).build(wide.model);
   }
 }
@@ -110,6 +110,12 @@ std::optional<Difference> Checker::check(std::span<const Tensor> inputs, std::sp
                     of_backend, of_reference));
   }
   return std::nullopt;
+}
+
+void Checker::measure_loss(const Calls& calls, const std::function<void(const std::string&)>& on_progress) {
+  if (!quantization_ || !report.passed()) return;
+  report.loss = check::measure_loss(imported_, {model_, options_, nullptr, quantization_}, run_,
+                                    calls.empty() ? Calls{examples_} : calls, on_progress);
 }
 
 void Checker::add(std::span<const Tensor> inputs, std::string outcome, std::string detail) {

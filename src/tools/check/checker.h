@@ -29,6 +29,9 @@ class Checker {
   /// backend, the fault is in the export or the import. Then this returns the difference, and the caller locates it.
   std::optional<Difference> check(std::span<const Tensor> inputs, std::span<const Tensor> expected);
 
+  /// If the model is quantized, adds its loss on these calls to the report, or without any, its loss on the example.
+  void measure_loss(const Calls& calls, const std::function<void(const std::string&)>& on_progress);
+
   /// Records a trial.
   void add(std::span<const Tensor> inputs, std::string outcome, std::string detail);
   /// Records a finding, with the sizes of the last trial, unless there is one already.
@@ -46,6 +49,7 @@ class Checker {
   Model imported_;
   CompileOptions options_;
   Model model_;
+  std::optional<passes::Quantization> quantization_;
   BackendUnderTest backend_;
   std::vector<Tensor> examples_;
   double tolerance_;

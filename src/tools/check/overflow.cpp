@@ -90,6 +90,8 @@ Survey survey(const Model& model, std::span<const Tensor> inputs) {
 }  // namespace
 
 std::optional<Finding> find_overflow(const Model& imported, CompileOptions options, std::span<const Tensor> inputs) {
+  options.quantize.clear();  // it has no part in an overflow, and would be slow to repeat
+  options.calibration.clear();
   std::vector<std::string>& kept = options.keep_float32;
   const auto survey_compiled = [&] { return survey(compile(imported, options, target_named("cpu")).model, inputs); };
   Survey found = survey_compiled();

@@ -25,9 +25,10 @@ bool Report::passed() const {
 std::string Report::str() const {
   Table rows;
   for (const auto& [sizes, outcome, detail] : trials) rows.push_back({sizes, outcome, detail});
-  return format_table(fmt::format("{}: {} against {}", passed() ? "Passed" : "Failed", target, reference), rows,
-                      "<<<") +
-         join(findings, std::mem_fn(&Finding::str), "");
+  const std::string title =
+      fmt::format("{}: {} against {}{}", passed() ? "Passed" : "Failed", target, reference,
+                  loss ? fmt::format("; quantizing changes the result by {:.3g}%", 100 * loss->error) : "");
+  return format_table(title, rows, "<<<") + join(findings, std::mem_fn(&Finding::str), "") + (loss ? loss->str() : "");
 }
 
 }  // namespace lowbeam::check

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "model/model.h"
+#include "tools/check/loss.h"
 
 namespace lowbeam::check {
 
@@ -41,6 +41,8 @@ struct Report {
   std::string reference;
   std::vector<Trial> trials{};
   std::vector<Finding> findings{};
+  /// For a model that the options quantize. It has no part in passing, as only the user knows how much is too much.
+  std::optional<Loss> loss{};
 
   /// A report in which nothing could be run has not passed.
   bool passed() const;

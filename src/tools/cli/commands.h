@@ -30,6 +30,7 @@ struct Arguments {
   bool profiles = false;
   std::string trace;
 
+  std::vector<std::string> examples;
   std::string reproducer;
   double gigaflops = 4;
 };

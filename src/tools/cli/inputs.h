@@ -12,6 +12,8 @@ GivenWeights given_weights(const Arguments& arguments);
 
 Model imported_model(const Arguments& arguments, const GivenWeights& weights);
 
+Compilation with_options(const Model& model, const Arguments& arguments, const Target& target);
+
 /// Reads the model, and applies the options.
 Compilation compiled_model(const Arguments& arguments, const Target& target);
 

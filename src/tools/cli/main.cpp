@@ -133,6 +133,12 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
   CLI::App* checking =
       command("check", "Compare an engine with the reference evaluator, at many sizes", check_model, kAnyEngine);
   add_inputs(checking);
+  checking
+      ->add_option(
+          "--examples", arguments.examples,
+          "With --quantize: a file of inputs, or a folder of those, to measure the loss on (default: the inputs)")
+      ->allow_extra_args(false)
+      ->needs("--quantize");
   checking->add_option("--reproducer", arguments.reproducer, "An engine file for a few operations that show a fault");
   checking
       ->add_option("--gflop", arguments.gigaflops,

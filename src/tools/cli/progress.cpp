@@ -10,19 +10,23 @@
 
 namespace lowbeam::cli {
 
-Progress::Progress(std::string activity) {
+Progress::Progress(std::string activity) : activity_(std::move(activity)) {
   if (isatty(STDERR_FILENO) == 0) return;
-  ticker_ = std::jthread([activity = std::move(activity)](const std::stop_token& stop) {
+  ticker_ = std::jthread([this](const std::stop_token& stop) {
     constexpr const char* kClearLine = "\r\033[K";
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
+    std::unique_lock lock(mutex_);
     std::condition_variable_any stopping;
     int seconds = 0;
     while (!stopping.wait_for(lock, stop, std::chrono::seconds(1), [&] { return stop.stop_requested(); })) {
-      std::fputs(fmt::format("{}lowbeam: {} ({} s)", kClearLine, activity, ++seconds).c_str(), stderr);
+      std::fputs(fmt::format("{}lowbeam: {} ({} s)", kClearLine, activity_, ++seconds).c_str(), stderr);
     }
     if (seconds > 0) std::fputs(kClearLine, stderr);
   });
+}
+
+void Progress::show(std::string step) {
+  const std::scoped_lock lock(mutex_);
+  activity_ = std::move(step);
 }
 
 }  // namespace lowbeam::cli

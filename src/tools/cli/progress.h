@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <string>
 #include <thread>
 
@@ -11,7 +12,12 @@ class Progress {
  public:
   explicit Progress(std::string activity);
 
+  /// Shows this in place of the activity.
+  void show(std::string step);
+
  private:
+  std::mutex mutex_;
+  std::string activity_;
   std::jthread ticker_;
 };
 

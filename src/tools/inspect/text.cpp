@@ -73,7 +73,7 @@ std::string layers_table(const std::vector<passes::Layer>& layers) {
         {origin.module.empty() ? origin.line : origin.module, origin.op, std::string(arithmetic), std::string(reason)});
   }
   return format_table(fmt::format("Layers on the CPU: {} of {} multiply integers",
-                                  std::ranges::count(layers, "int8", &passes::Layer::arithmetic), layers.size()),
+                                  std::ranges::count(layers, "", &passes::Layer::reason), layers.size()),
                       rows, "<<<<");
 }
 

@@ -1,6 +1,7 @@
 """`precision=` and `keep_float32=`."""
 
 import lowbeam
+import ml_dtypes
 import pytest
 import torch
 import transformers
@@ -58,3 +59,10 @@ def test_keeping_all_in_float32_rounds_only_the_result():
 def test_bad_options(options, message):
     with pytest.raises(lowbeam.Error, match=message):
         lowbeam.compile(nn.Sequential(nn.Linear(2, 2)), (torch.ones(2),), **options)
+
+
+def test_a_bfloat16_engine_takes_and_gives_numpy_arrays():
+    model, x = nn.Linear(8, 4).bfloat16(), torch.randn(3, 8).bfloat16()
+    engine = lowbeam.compile(model, (x,))
+    for array in (x.float().numpy(), x.float().numpy().astype(ml_dtypes.bfloat16)):
+        assert torch.equal(torch.from_numpy(engine(array)), engine(x).float())

@@ -5,48 +5,96 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file
 from support import DATA, assert_same, consumers, gpu
-from support.quantized_models import fused_operators, layers_of
+from support.quantized_models import fused_operators, layers_of, relative_error
 from torch import nn
 from torch.export import Dim
 
-SCHEMES = ["int8", "int8-weights", "int4-weights"]
+SCHEMES = ["int8", "int4", "int8-weights", "int4-weights"]
 # Of one layer's result: rounding to n levels that span about six deviations leaves 6 / n / sqrt(12) of one.
-ERROR = {"int8": 0.02, "int8-weights": 0.015, "int4-weights": 0.12}
+ERROR = {"int8": 0.02, "int4": 0.12, "int8-weights": 0.015, "int4-weights": 0.12}
 
 
-def relative_error(actual, expected):
-    return float((torch.as_tensor(actual).float() - expected.float()).norm() / expected.float().norm())
-
-
-def spanned(x, levels, scale_dtype=torch.float32):
-    """The scheme as the manual gives it, along the last axis."""
+def spanned(x, levels):
+    """Asymmetric min-max quantization along the last axis."""
     low, high = x.amin(-1, True).clamp(max=0), x.amax(-1, True).clamp(min=0)
-    scale = ((high - low) / levels).to(scale_dtype).float()
+    scale = (high - low) / levels
     zero = (-low / scale).round()
-    steps = x * (1 / scale) if levels == 255 else x / scale
-    return ((steps.round() + zero).clamp(0, levels) - zero) * scale
+    return (((x * (1 / scale)).round() + zero).clamp(0, levels) - zero) * scale
 
 
-def symmetric(weight):
-    scale = weight.abs().amax(-1, True) / 127
-    return (weight / scale).round() * scale
+def symmetric(weight, scale_dtype=torch.float32):
+    scale = (weight.abs().amax(-1, True) / 127).to(scale_dtype).float()
+    return (weight / scale).round().clamp(-127, 127) * scale
 
 
+def by_block(x, length, quantize, *arguments):
+    return torch.cat([quantize(block, *arguments) for block in x.split(length, -1)], -1)
+
+
+def weight_of(engine, inputs):
+    """A one-hot row is rounded exactly, so the results show the weight that an engine multiplies by."""
+    rows = torch.eye(inputs)[None]
+    return (engine(rows) - engine(0 * rows))[0].T
+
+
+@pytest.mark.parametrize("inputs", [96, 128])
 @pytest.mark.parametrize("scheme", SCHEMES)
-def test_a_linear_layer_computes_what_the_manual_says(scheme, tmp_path):
-    model, x = nn.Linear(96, 67), torch.randn(3, 21, 96)
-    in_groups = spanned(model.weight.view(67, 3, 32), 15, torch.bfloat16).view(67, 96)
-    weight = in_groups if scheme == "int4-weights" else symmetric(model.weight)
+def test_a_linear_layer_computes_what_the_manual_says(scheme, inputs, tmp_path):
+    model, x = nn.Linear(inputs, 67), torch.randn(3, 21, inputs)
     lowbeam.export(model, tmp_path / "m.lbe", (x,), dynamic_shapes=({0: "batch", 1: "length"},), quantize=scheme)
     engine, definition = lowbeam.load(tmp_path / "m.lbe"), lowbeam.decompose(tmp_path / "m.lbe")
+    if "4" in scheme:
+        weight = weight_of(engine, inputs)
+        assert max(len(group.mul(1e3).round().unique()) for group in weight.reshape(-1, 32)) <= 20  # 16, and near ties
+    else:
+        has_groups = scheme == "int8" and inputs % 64 == 0
+        weight = by_block(model.weight, 64, symmetric, torch.bfloat16) if has_groups else symmetric(model.weight)
+    rounding = {"int8": (64, spanned, 255), "int4": (32, symmetric)}.get(scheme, (1, torch.clone))
     for other in (x, x[:1, :1], x[:2, :3]):
-        expected = nn.functional.linear(spanned(other, 255) if scheme == "int8" else other, weight, model.bias)
+        expected = nn.functional.linear(by_block(other, *rounding), weight, model.bias)
         assert_same(engine(other), expected)
         assert_same(definition(other), expected)
     assert engine(x[:0]).shape == (0, 21, 67)
     x[0, 0, 5] = torch.nan
     assert engine(x).isnan().all(-1).flatten().tolist() == [True] + [False] * 62
+
+
+@pytest.mark.parametrize("size", [1e-20, 1, 1e20])
+def test_the_search_of_scales_beats_their_ranges(size):
+    model = nn.Linear(256, 64, bias=False)
+    model.weight.normal_(0, size)[5, :32] = 0
+    engine = lowbeam.compile(model, (torch.eye(256)[None],), quantize="int4-weights")
+    weight = model.weight / size
+    by_range = relative_error(by_block(weight, 32, spanned, 15).nan_to_num(), weight)
+    assert relative_error(weight_of(engine, 256) / size, weight) < 0.97 * by_range
+
+
+def test_small_layers_get_a_fifth_bit(tmp_path):
+    model, x = nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 256)), torch.randn(9, 64)
+    engine = lowbeam.compile(model, (x,), quantize="int4")
+    engine.save(tmp_path / "m.lbe")
+    sizes = {name: tensor.nbytes for name, tensor in load_file(tmp_path / "m.lbe").items()}
+    assert (sizes["0.weight.integers"], sizes["1.weight.integers"]) == (64 * 64 * 5 // 8, 64 * 256 // 2)
+    assert torch.equal(lowbeam.load(tmp_path / "m.lbe")(x), engine(x))
+    x[2, 3] = torch.inf
+    torch.testing.assert_close(engine(x), lowbeam.decompose(tmp_path / "m.lbe")(x), rtol=0, atol=5e-3, equal_nan=True)
+
+
+def test_an_outlier_costs_only_its_own_block():
+    model, x = nn.Linear(1024, 64), torch.randn(8, 1024)
+    model.weight[:, 0], x[:, 0] = 0, 300
+    assert relative_error(lowbeam.compile(model, (x,), quantize="int8")(x), model(x)) < 0.12
+    assert relative_error(model(spanned(x, 255)), model(x)) > 0.3
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_kept_modules_are_not_quantized(scheme, command, tmp_path):
+    model, x = nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 64)), torch.randn(3, 64)
+    layers = layers_of(model, command, tmp_path, (x,), quantize=scheme, keep_float32=["1"])
+    assert [arithmetic for arithmetic, _ in layers] == [scheme, "float"]
+    assert_same(lowbeam.compile(model, (x,), quantize=scheme, keep_float32=["*"])(x), model(x))
 
 
 def test_each_image_of_a_convolution_has_its_own_levels():
@@ -104,7 +152,7 @@ def classifier(tmp_path_factory):
     return model, call, path
 
 
-@pytest.mark.parametrize(("scheme", "share"), list(zip(SCHEMES, (0.3, 0.3, 0.26), strict=True)))
+@pytest.mark.parametrize(("scheme", "share"), list(zip(SCHEMES, (0.3, 0.26, 0.3, 0.26), strict=True)))
 def test_files_are_small_and_every_target_agrees(scheme, share, classifier, command, tmp_path):
     model, call, path = classifier
     for name in ("m.lbe", "m.onnx"):
@@ -114,8 +162,11 @@ def test_files_are_small_and_every_target_agrees(scheme, share, classifier, comm
     assert relative_error(expected, model(*call)) < 2 * ERROR[scheme]
     assert torch.equal(lowbeam.load(tmp_path / "m.lbe")(*call), expected)
     # An activation that rounds the other way costs as much as any other rounding does.
-    assert_same(lowbeam.decompose(tmp_path / "m.lbe")(*call), expected, 0.02 if scheme == "int8" else None)
-    assert_same(consumers.onnx_runtime(tmp_path / "m.onnx")(*call), [expected], 0.03)
+    assert_same(lowbeam.decompose(tmp_path / "m.lbe")(*call), expected, None if "weights" in scheme else 0.02)
+    (of_onnx,) = consumers.onnx_runtime(tmp_path / "m.onnx")(*call)
+    if scheme == "int4":  # ONNX has no fifth bit
+        expected = lowbeam.compile(path, quantize="int4-weights")(*call)
+    assert_same(of_onnx, expected, 0.03)
     fused = fused_operators(tmp_path / "m.onnx")
     assert sum(fused[name] for name in ("MatMulNBits", "MatMulIntegerToFloat")) >= 12, fused
 
@@ -164,7 +215,7 @@ def test_a_mixture_of_experts(scheme, command, tmp_path):
     )
     model, ids = transformers.MixtralModel(config).eval(), torch.randint(90, (1, 9))
     arithmetic = [layer[0] for layer in layers_of(model, command, tmp_path, (ids,), quantize=scheme)]
-    assert arithmetic[-2:] == [scheme if scheme != "int8" else "int8-weights"] * 2
+    assert arithmetic[-2:] == [f"{scheme[:4]}-weights"] * 2
     assert relative_error(lowbeam.load(tmp_path / "layers.lbe")(ids)[0], model(ids)[0]) < ERROR[scheme]
 
 
@@ -189,7 +240,7 @@ def test_the_backend_and_optimize_take_the_option():
 
 def test_bad_schemes_and_weights_are_refused(command):
     model, x = nn.Linear(64, 64), torch.randn(2, 64)
-    with pytest.raises(lowbeam.Error, match="quantize must be 'int8', 'int8-weights' or 'int4-weights', not"):
+    with pytest.raises(lowbeam.Error, match="quantize must be 'int8', 'int4', 'int8-weights' or 'int4-weights', not"):
         lowbeam.compile(model, (x,), quantize="int2")
     assert command.run("run", "m.pt2", "--quantize", "int2").returncode == 2
     model.weight[3, 3] = torch.inf
@@ -197,9 +248,10 @@ def test_bad_schemes_and_weights_are_refused(command):
         lowbeam.compile(model, (x,), quantize="int8")
 
 
-def test_an_engine_file_of_version_2_still_runs():
-    inputs, expected = (np.load(DATA / f"engines/version_2.{part}.npz") for part in ("inputs", "expected"))
-    assert_same(lowbeam.load(DATA / "engines/version_2.lbe")(inputs["ids"]), expected["output_0"])
+@pytest.mark.parametrize("version", [2, 5])
+def test_a_quantized_engine_file_of_an_earlier_release_still_runs(version):
+    inputs, expected = (np.load(DATA / f"engines/version_{version}.{part}.npz") for part in ("inputs", "expected"))
+    assert_same(lowbeam.load(DATA / f"engines/version_{version}.lbe")(inputs["ids"]), expected["output_0"])
 
 
 def test_quantizing_keeps_to_the_threads_that_it_is_given(command, tmp_path):

@@ -128,11 +128,13 @@ class Entry(NamedTuple):
     adds: tuple[str, ...] = ()
 
 
-LIVE = ("weights", "partial_weights")  # the module's own weights are followed
+LIVE = ("weights", "partial_weights", "calibration")  # the module's own weights are followed
 FILES = ("lbe", "onnx", "linalg")
 ENTRIES = {
     "compile": Entry("cpu", lambda **options: lowbeam.compile(program(), **options)(X)),
-    "partitioned": Entry("cpu", lambda **options: lowbeam.compile(program(), **IN_PYTORCH, **options)(X)),
+    "partitioned": Entry(
+        "cpu", lambda **options: lowbeam.compile(program(), **IN_PYTORCH, **options)(X), lacks=("calibration",)
+    ),
     "load": Entry("cpu", lambda **options: lowbeam.load("m.pt2", **options)(X)),
     "optimize": Entry("cpu", lambda **options: lowbeam.optimize(Net().eval(), **options)(X), lacks=LIVE),
     "torch.compile": Entry("cpu", through_torch_compile, lacks=LIVE),

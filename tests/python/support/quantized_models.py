@@ -99,7 +99,7 @@ def layers_of(source, command, folder, *args, **options):
     table = (
         command.output("inspect", folder / "layers.lbe").partition("multiply integers\n")[2].partition("Weights:")[0]
     )
-    return re.findall(r"  (int8|int\d-weights|float)(?:  +(.*?))? *$", table, re.MULTILINE)
+    return re.findall(r"  (int\d|int\d-weights|float)(?:  +(.*?))? *$", table, re.MULTILINE)
 
 
 def fused_operators(path):
@@ -110,3 +110,7 @@ def fused_operators(path):
     options.log_severity_level = 4
     onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return collections.Counter(node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node)
+
+
+def relative_error(actual, expected):
+    return float((torch.as_tensor(actual).float() - expected.float()).norm() / expected.float().norm())

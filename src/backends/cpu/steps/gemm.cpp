@@ -27,7 +27,7 @@ class GemmStep : public Step {
 
     frame.pool.run(grid.tasks, blocking.pieces, [&](const Portion& portion, int thread) {
       const auto [band, right, top] = locate(frame, grid, portion.task);
-      const auto [skipped, height] = portion.of(std::min(blocking.rows, rows - top), tile_rows(frame));
+      const auto [skipped, height] = portion.of(std::min(blocking.rows, rows - top), left_.tile_rows(frame.kernels));
       const int64_t row = top + skipped;
       const Block block{right.matrix * rows + row, height, right.first,
                         std::min(blocking.columns, band.front().columns(frame) - right.first)};
@@ -110,10 +110,6 @@ class GemmStep : public Step {
     return {};
   }
 
-  int64_t tile_rows(const Frame& frame) const {
-    return left_.is_quantized() ? frame.kernels.quantized.tile_rows : frame.kernels.tile_rows;
-  }
-
   Blocking choose_blocking(const Frame& frame, int64_t batches, int64_t rows) const {
     const FusedMatMul& first = bands_[0][0];
     const int64_t depth = frame[left_.elements().columns.size];
@@ -128,7 +124,7 @@ class GemmStep : public Step {
                                      ceil_quotient(frame.tasks_wanted(), batches * std::ssize(bands_)),
                                      batches == 1 && first.is_packed() ? frame.pool.size() : 1);
     if (left_.is_quantized()) {
-      blocking.rows = round_up(ceil_quotient(rows, ceil_quotient(rows, blocking.rows)), tile_rows(frame));
+      blocking.rows = round_up(ceil_quotient(rows, ceil_quotient(rows, blocking.rows)), left_.tile_rows(frame.kernels));
     }
     return blocking;
   }

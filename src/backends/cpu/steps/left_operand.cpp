@@ -33,14 +33,20 @@ LeftOperand::LeftOperand(Lowering& lowering, const plan::Task& task)
     zeros_ = lowering.matrices(as_matrices(lowering, left.input(2), for_each_row, dtype, is_batched));
   }
   elements_ = lowering.matrices(view);
+  if (is_quantized_ && !is_bytes) block_ = left.as<ir::RoundRows>()->block;
+}
+
+int64_t LeftOperand::tile_rows(const Kernels& kernels) const {
+  if (block_ != 0) return IntegerRows::block_kernels(kernels, block_).tile_rows;
+  return is_quantized_ ? kernels.quantized.tile_rows : kernels.tile_rows;
 }
 
 IntegerRows LeftOperand::prepare(const Frame& frame, Scratch::Scope& scope) const {
   constexpr int64_t kGrain = 1 << 13;
   const int64_t rows = frame[elements_.rows.size];
   const int64_t depth = frame[elements_.columns.size];
-  const int64_t stride = IntegerRows::stride_for(frame.kernels, depth);
-  const IntegerRows prepared{scope.take<uint32_t>(elements_.count(frame) * rows * stride), stride};
+  const int64_t stride = IntegerRows::stride_for(frame.kernels, depth, block_);
+  const IntegerRows prepared{scope.take<uint32_t>(elements_.count(frame) * rows * stride), stride, block_};
   const int64_t height = ceil_quotient(kGrain, depth + 1);
   const int64_t down = ceil_quotient(rows, height);
   frame.pool.run(elements_.count(frame) * down, [&](int64_t task, int thread) {

@@ -16,12 +16,16 @@ class LeftOperand {
   /// The operand's floats, or its 8-bit integers if it is already quantized.
   const Matrices& elements() const { return elements_; }
   bool is_quantized() const { return is_quantized_; }
+  /// The height of the register tile that multiplies it.
+  int64_t tile_rows(const Kernels& kernels) const;
 
   /// For a quantized operand: packs the rows of all matrices for the integer tile, in parallel.
   IntegerRows prepare(const Frame& frame, Scratch::Scope& scope) const;
 
  private:
   bool is_quantized_;
+  /// As in `IntegerRows`.
+  int64_t block_ = 0;
   Matrices elements_;
   /// For 8-bit elements, a column with each row's zero point.
   std::optional<Matrices> zeros_;

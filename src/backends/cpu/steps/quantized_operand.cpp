@@ -1,5 +1,6 @@
 #include "backends/cpu/steps/quantized_operand.h"
 
+#include "backends/cpu/integer_layers.h"
 #include "ir/quantization.h"
 #include "ir/shapes.h"
 
@@ -15,10 +16,12 @@ QuantizedOperand::QuantizedOperand(Lowering& lowering, const plan::Task& task) {
     }
     plan::View view = task.view_of(operand);
     view.shape = shape;  // an axis of size 1 has stride 0
-    return {operand.dtype(), std::nullopt, lowering.matrices(view)};
+    return {operand.dtype(), std::nullopt, lowering.matrices(view), operand.number()};
   };
   const ir::Shape by_group = ir::with_size(right.shape(), right.rank() - 2, groups);
-  layout_ = ir::reads_nibbles(right) ? Layout::kNibbles : Layout::kBytes;
+  layout_ = ir::reads_nibbles(right)                 ? Layout::kNibbles
+            : reads_nibble_blocks(task.group.matmul) ? Layout::kFiveBits
+                                                     : Layout::kBytes;
   depth_ = lowering.size(right.size(-2));
   groups_ = lowering.size(groups);
   columns_ = lowering.size(right.size(-1));
@@ -43,6 +46,10 @@ QuantizedPanels QuantizedOperand::panels(const Frame& frame, Scratch::Scope& sco
       return all.after(matrix, frame[columns_]).from(first);
     }
     const Panels floats{scope.take<float>(round_up(count, width) * frame[groups_]), DType::kF32, frame[groups_], width};
+    if (part.constant) {
+      std::fill_n(static_cast<float*>(floats.data), round_up(count, width) * floats.depth, *part.constant);
+      return floats;
+    }
     pack(frame.kernels, part.unpacked.at(frame, matrix).from(0, first), floats, count);
     return floats;
   };

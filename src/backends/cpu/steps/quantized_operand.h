@@ -21,6 +21,7 @@ class QuantizedOperand {
     DType dtype;
     std::optional<int> packed_buffer;
     Matrices unpacked;
+    std::optional<float> constant{};
   };
 
   Layout layout_;

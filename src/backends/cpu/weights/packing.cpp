@@ -105,6 +105,7 @@ int64_t stored_size(const Plan& plan, const WeightBuffer& buffer) {
     case Layout::kPanels:
       return round_up(as_stack(type)[0] * panels_of(plan, type).size_in_bytes(as_stack(type)[2]), 64);
     case Layout::kBytes:
+    case Layout::kFiveBits:
     case Layout::kNibbles:
       return round_up(as_stack(type)[0] * integer_panels_of(plan, buffer).word_count(as_stack(type)[2]) * 4, 64);
     default: return winograd_filters(plan, buffer).size_in_bytes(as_stack(type)[2]);
@@ -119,6 +120,7 @@ void store(const Plan& plan, const WeightBuffer& buffer, const Tensor& elements,
       pack_in_pieces(plan.kernels, elements, panels_of(plan, buffer.weight.type, memory.data()), pool);
       break;
     case Layout::kBytes:
+    case Layout::kFiveBits:
     case Layout::kNibbles:
       pack_in_pieces(plan.kernels, elements, integer_panels_of(plan, buffer, memory.data()), pool);
       break;

@@ -6,6 +6,7 @@
 #include "backends/cpu/target.h"
 #include "backends/cpu/threads/thread_pool.h"
 #include "backends/cpu/weights/packed_weights.h"
+#include "ir/signature.h"
 #include "passes/lower/prepare_weights.h"
 #include "passes/pipeline.h"
 #include "reference/evaluate.h"
@@ -16,8 +17,8 @@ namespace {
 using ir::Value;
 using passes::with_outputs_where;
 
-std::vector<Tensor> run_once(const ir::Graph& graph, const ir::Weights& originals, std::span<const Tensor> inputs,
-                             int threads) {
+void run_legal(const ir::Graph& graph, const ir::Weights& originals, std::span<const std::vector<Tensor>> calls,
+               int threads, FunctionRef<void(std::span<const Tensor>)> take) {
   const passes::PreparedGraph parts = passes::prepare_weights(graph, passes::Folding::kLight);
   const std::vector<Tensor> prepared = reference::evaluate(parts.preparation, {}, originals);
   const Plan plan = make_plan(parts.main);
@@ -25,7 +26,18 @@ std::vector<Tensor> run_once(const ir::Graph& graph, const ir::Weights& original
   PoolHandle pool(thread_pool);
   Weights weights(
       plan, [&](const ir::Weight& weight) { return prepared[passes::prepared_index(weight)]; }, pool);
-  return Session(plan).run(weights, pool, {inputs});
+  const ir::Signature signature(graph);
+  Session session(plan);
+  for (const std::vector<Tensor>& inputs : calls) take(session.run(weights, pool, {inputs, signature.bind(inputs)}));
+}
+
+std::vector<Tensor> run_once(const ir::Graph& graph, const ir::Weights& originals, std::span<const Tensor> inputs,
+                             int threads) {
+  const std::vector<Tensor> call(inputs.begin(), inputs.end());
+  std::vector<Tensor> results;
+  run_legal(graph, originals, {&call, 1}, threads,
+            [&](std::span<const Tensor> outputs) { results.assign(outputs.begin(), outputs.end()); });
+  return results;
 }
 
 }  // namespace
@@ -52,6 +64,11 @@ std::vector<Tensor> run_preparation(const ir::Graph& preparation, const ir::Weig
 
 std::vector<Tensor> compute(const ir::Graph& graph, std::span<const Tensor> inputs, int threads) {
   return run_once(passes::optimize(graph, target()), {}, inputs, threads);
+}
+
+void compute_each(const ir::Graph& graph, const ir::Weights& weights, std::span<const std::vector<Tensor>> calls,
+                  int threads, FunctionRef<void(std::span<const Tensor>)> take) {
+  run_legal(passes::optimize(graph, target()), weights, calls, threads, take);
 }
 
 }  // namespace lowbeam::cpu

@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "ir/graph.h"
 
 namespace lowbeam::cpu {
@@ -13,5 +14,9 @@ std::vector<Tensor> run_preparation(const ir::Graph& preparation, const ir::Weig
 
 /// Compiles any graph that has no weights and no symbolic sizes, and runs it once.
 std::vector<Tensor> compute(const ir::Graph& graph, std::span<const Tensor> inputs, int threads);
+
+/// Compiles any graph that writes to no input, and passes its outputs for each call to `take`.
+void compute_each(const ir::Graph& graph, const ir::Weights& weights, std::span<const std::vector<Tensor>> calls,
+                  int threads, FunctionRef<void(std::span<const Tensor>)> take);
 
 }  // namespace lowbeam::cpu
