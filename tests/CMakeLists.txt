@@ -29,7 +29,7 @@ target_link_libraries(lowbeam_tests PRIVATE test_support lowbeam_check GTest::gt
 
 # These two stand apart so that they can be built alone: for Arm, and with ThreadSanitizer.
 add_executable(lowbeam_kernel_tests cpp/attention_kernel_test.cpp cpp/elementwise_kernel_test.cpp
-  cpp/gemm_kernel_test.cpp cpp/half_test.cpp cpp/quantized_kernel_test.cpp)
+  cpp/gemm_kernel_test.cpp cpp/half_test.cpp cpp/matrix_unit_test.cpp cpp/quantized_kernel_test.cpp)
 target_link_libraries(lowbeam_kernel_tests PRIVATE test_tensors lowbeam_kernels lowbeam_reference GTest::gtest_main)
 add_executable(lowbeam_thread_tests cpp/callers_test.cpp cpp/runtime_test.cpp)
 target_link_libraries(lowbeam_thread_tests PRIVATE test_support GTest::gtest_main)

@@ -113,7 +113,7 @@ passes::Rule fuse_quantized_operands(std::vector<passes::Layer>* log) {
     if (log != nullptr && node.is<ir::Attention>())
       log->push_back({node.origin(), "float", "attention has float kernels only"});
     if (!ir::is_matmul(node.op())) return {};
-    const auto [replacement, reason] = absorb(b, node, Kernels::select());
+    const auto [replacement, reason] = absorb(b, node, Kernels::select(/*for_integers=*/true));
     if (log != nullptr) {
       Value matmul = replacement;
       while (matmul && !ir::is_matmul(matmul.op())) matmul = matmul.input();

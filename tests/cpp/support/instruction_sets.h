@@ -14,7 +14,7 @@ class EachInstructionSet : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     cpu::restrict_instruction_set(GetParam());
-    kernels_ = cpu::Kernels::select();
+    kernels_ = cpu::Kernels::select(/*for_integers=*/true);
     ASSERT_EQ(kernels_.instruction_set, GetParam());
   }
   void TearDown() override { cpu::restrict_instruction_set(""); }

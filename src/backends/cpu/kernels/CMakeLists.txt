@@ -4,7 +4,7 @@ lowbeam_library(kernels
 
 # Highway compiles each of these once for each instruction set, by including it again.
 file(GLOB simd_sources CONFIGURE_DEPENDS simd_*.cpp)
-set_source_files_properties(${simd_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(${simd_sources} matrix_units.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # SSSE3 without SSE4 is not worth its build time. The GEMM tile is an array of vectors, which sizeless types forbid.
 target_compile_definitions(lowbeam_kernels PRIVATE

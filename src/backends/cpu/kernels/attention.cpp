@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cpu/kernels/bfloat16_gemm.h"
 #include "backends/cpu/kernels/convert.h"
 #include "backends/cpu/kernels/gemm.h"
 #include "backends/cpu/kernels/visible_keys.h"
@@ -37,7 +38,13 @@ class BlockedAttention {
         packed_values_{dense(scores_.row_stride, sums_.row_stride).data, DType::kF32, 0, width_},
         staged_mask_(dense(query_block_, scores_.row_stride)),
         softmax_{scope_.take<float>(count), scope_.take<float>(count), scope_.take<float>(count)},
-        visible_(scope_.take<KeyRange>(ceil_quotient(count, query_block_))) {}
+        visible_(scope_.take<KeyRange>(ceil_quotient(count, query_block_))) {
+    const bool is_bfloat16 =
+        head.query.dtype == DType::kBF16 && head.key.dtype == DType::kBF16 && head.value.dtype == DType::kBF16;
+    if (!kernels.bfloat16 || !is_bfloat16 || head.queries < kMinBFloat16Rows || head.depth == 0) return;
+    folded_keys_.emplace(kernels, scope_, query_block_, scores_.row_stride, head.depth);
+    folded_values_.emplace(kernels, scope_, query_block_, head.value_depth, scores_.row_stride);
+  }
 
   void run() {
     load_queries();
@@ -83,12 +90,17 @@ class BlockedAttention {
   void load_queries() {
     const Matrix given = head_.query.from(first_, 0);
     if (!has_float_rows(given)) convert(kernels_, given, queries_, count_, head_.depth);
-    float scale = head_.scale;
+    float scale = folded_keys_ ? 1 : head_.scale;  // scaled queries would not be exact in bfloat16
     scale_rows(has_float_rows(given) ? given : queries_, &scale, 0, queries_, count_, head_.depth);
   }
 
   void load_keys(KeyRange keys) {
     block_ = keys;
+    if (folded_keys_ && folded_values_) {
+      folded_keys_->load_right(head_.key.from(keys.begin, 0).transposed(), keys.size(), head_.depth);
+      folded_values_->load_right(head_.value.from(keys.begin, 0), head_.value_depth, keys.size());
+      return;
+    }
     if (!packs_) return;
     packed_values_.depth = keys.size();
     pack(kernels_, head_.key.from(keys.begin, 0).transposed(), packed_keys_, keys.size());
@@ -110,6 +122,14 @@ class BlockedAttention {
   }
 
   void compute_scores(int64_t row, int64_t rows, KeyRange keys) {
+    if (folded_keys_) {
+      std::fill_n(scores_.at<float>(0), rows * scores_.row_stride, 0.0F);
+      folded_keys_->load_left(LeftRows::of(queries_.from(row, 0)), head_.depth, rows, 0, head_.depth);
+      folded_keys_->multiply(0, keys.begin - block_.begin, keys.size(), scores_);
+      float scale = head_.scale;
+      scale_rows(scores_, &scale, 0, scores_, rows, keys.size());
+      return;
+    }
     if (packs_) {
       kernels_.multiply[DType::kF32]({LeftRows::of(queries_.from(row, 0)),
                                       packed_keys_.from(keys.begin - block_.begin).data, head_.depth * width_,
@@ -123,6 +143,11 @@ class BlockedAttention {
   }
 
   void add_values(int64_t row, int64_t rows, KeyRange keys) {
+    if (folded_values_) {  // this rounds the weights to bfloat16, as PyTorch's own kernel does
+      folded_values_->load_left(LeftRows::of(scores_), keys.size(), rows, 0, keys.size());
+      folded_values_->multiply(keys.begin - block_.begin, 0, head_.value_depth, sums_.from(row, 0));
+      return;
+    }
     if (packs_) {
       kernels_.multiply[DType::kF32]({LeftRows::of(scores_), packed_values_.panel(0).at(keys.begin - block_.begin),
                                       block_.size() * width_, sums_.at<float>(row), sums_.row_stride, rows,
@@ -183,6 +208,9 @@ class BlockedAttention {
   KeyRange* visible_;
   /// The current block of keys.
   KeyRange block_;
+  /// These take the place of the packed keys and values on a processor that multiplies bfloat16.
+  std::optional<FoldedOperands> folded_keys_;
+  std::optional<FoldedOperands> folded_values_;
 };
 
 }  // namespace

@@ -21,4 +21,8 @@ void install_simd_rows(Kernels& kernels);
 void install_simd_unpacked_gemm(Kernels& kernels);
 void install_simd_winograd(Kernels& kernels);
 
+/// These switch to the processor's dot product of four bytes, and return whether it has one.
+bool install_native_block_gemm(Kernels& kernels);
+bool install_native_integer_gemm(Kernels& kernels);
+
 }  // namespace lowbeam::cpu

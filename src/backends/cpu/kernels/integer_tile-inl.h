@@ -163,8 +163,8 @@ class IntegerTile {
 };
 
 /// Calls `multiply(row, height)` for tiles of about equal height. It prefetches `next` a little for each tile, which
-/// hides the memory latency behind the arithmetic.
-HWY_INLINE void for_each_tile(int64_t rows, int64_t max_height, const Lookahead& next,
+/// hides the memory latency behind the arithmetic. With `fills_tiles`, all but the last have the full height.
+HWY_INLINE void for_each_tile(int64_t rows, int64_t max_height, bool fills_tiles, const Lookahead& next,
                               const EpiloguePrefetches& prefetches, const auto& multiply) {
   constexpr int64_t kMaxPrefetchBytes = 32 * kCacheLine;
   const int64_t tiles = ceil_quotient(rows, max_height);
@@ -173,7 +173,7 @@ HWY_INLINE void for_each_tile(int64_t rows, int64_t max_height, const Lookahead&
   const int64_t taller = rows % tiles;
   for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
     for (int64_t offset = 0; offset < share; offset += kCacheLine) prefetch(next.start + tile * share + offset);
-    const int64_t height = min_height + (tile < taller ? 1 : 0);
+    const int64_t height = fills_tiles ? std::min(max_height, rows - row) : min_height + (tile < taller ? 1 : 0);
     prefetch_tile(prefetches, row, height, 0, kPanelWidth);
     multiply(row, height);
     row += height;

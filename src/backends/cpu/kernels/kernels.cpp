@@ -4,10 +4,11 @@
 #include <unistd.h>
 
 #include "backends/cpu/kernels/install.h"
+#include "backends/cpu/kernels/self_test.h"
 
 namespace lowbeam::cpu {
 
-Kernels Kernels::select() {
+Kernels Kernels::select(bool for_integers, bool for_bfloat16) {
   Kernels kernels;
   constexpr int64_t kTypicalL2 = 512 << 10;
   const int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);  // 0 on Arm
@@ -27,6 +28,8 @@ Kernels Kernels::select() {
   install_simd_rows(kernels);
   install_simd_unpacked_gemm(kernels);
   install_simd_winograd(kernels);
+  if (for_integers) adopt_integer_instructions(kernels);
+  if (for_bfloat16) adopt_bfloat16_instructions(kernels);
   return kernels;
 }
 

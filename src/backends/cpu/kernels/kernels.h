@@ -5,11 +5,13 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "backends/cpu/kernels/matrix.h"
+#include "backends/cpu/kernels/matrix_units.h"
 #include "base/elementwise.h"
 
 namespace lowbeam::cpu {
@@ -171,8 +173,9 @@ struct WinogradKernels {
 struct QuantizedPanels;
 struct IntegerRows;
 
+/// `unit` may be null.
 using IntegerKernel = void (*)(const IntegerRows& a, const QuantizedPanels& b, const Matrix& out, int64_t rows,
-                               int64_t columns, const EpiloguePrefetches& prefetches);
+                               int64_t columns, const EpiloguePrefetches& prefetches, IntegerUnit::Multiply unit);
 
 /// Kernels for a left operand that is quantized in blocks of one length.
 struct BlockKernels {
@@ -182,6 +185,7 @@ struct BlockKernels {
   /// Quantizes and packs one row. Returns whether it is finite.
   bool (*round_row)(const float* row, int64_t depth, uint32_t* words) = nullptr;
   IntegerKernel multiply = nullptr;
+  IntegerUnit::Multiply unit = nullptr;
 };
 
 /// Kernels for a quantized right operand (`quantized_gemm.h`). Each `out` is float32, and has room for whole panels.
@@ -205,6 +209,7 @@ struct QuantizedKernels {
                        int64_t depth) = nullptr;
   /// `b` must have a single quantization group.
   IntegerKernel multiply_integers = nullptr;
+  IntegerUnit::Multiply unit_for_rows = nullptr;
 
   /// `b` must be int8, with zero points of 0, and one group or groups that are whole blocks.
   BlockKernels byte_blocks;
@@ -232,8 +237,9 @@ template <class Kind>
 using ByKind = EnumTable<RowKernel, Kind, names_of(Kind{}).size()>;
 
 struct Kernels {
-  /// The table for the best instruction set that the processor has.
-  static Kernels select();
+  /// The table for the best instruction set that the processor has. Optional instructions for narrow types are
+  /// tested before their first use, so ask only for those that will be used.
+  static Kernels select(bool for_integers = false, bool for_bfloat16 = false);
 
   std::string instruction_set;
 
@@ -290,6 +296,8 @@ struct Kernels {
   ByDType<UnpackedKernel> multiply_dense_columns;
   ByDType<UnpackedKernel> multiply_dense_rows;
   QuantizedKernels quantized;
+  /// Its tile is as wide as a panel, or a whole part of one.
+  std::optional<BFloat16Unit> bfloat16;
   /// Floats in a vector.
   int64_t lanes = 0;
   int64_t panel_width = 0;

@@ -111,11 +111,12 @@ void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Q
 
 void multiply(const Kernels& kernels, Scratch& scratch, const IntegerRows& a, const QuantizedPanels& b, int64_t rows,
               int64_t columns, const Epilogue& epilogue) {
-  const IntegerKernel kernel =
-      a.block == 0 ? kernels.quantized.multiply_integers : IntegerRows::block_kernels(kernels, a.block).multiply;
+  const BlockKernels& blocks = IntegerRows::block_kernels(kernels, a.block);
+  const IntegerKernel kernel = a.block == 0 ? kernels.quantized.multiply_integers : blocks.multiply;
+  const IntegerUnit::Multiply unit = a.block == 0 ? kernels.quantized.unit_for_rows : blocks.unit;
   in_bands(kernels, scratch, rows, IntegerRows::kMaxBand, columns, epilogue,
            [&](int64_t first, int64_t count, const Matrix& out) {
-             kernel(a.from(first), b, out, count, columns, epilogue.prefetches.from(first, 0));
+             kernel(a.from(first), b, out, count, columns, epilogue.prefetches.from(first, 0), unit);
              for (int64_t row = 0; row < count; ++row) {
                float* unquantized = a.tail(first + row).unquantized;
                if (unquantized != nullptr) recompute_row(kernels, scratch, {unquantized}, b, out.from(row, 0), columns);

@@ -159,10 +159,10 @@ template <class Dot, int kBits>
 class BlockGemm {
  public:
   static void multiply(const IntegerRows& a, const QuantizedPanels& b, const Matrix& out, int64_t rows, int64_t columns,
-                       const EpiloguePrefetches& prefetches) {
+                       const EpiloguePrefetches& prefetches, IntegerUnit::Multiply unit) {
     HWY_ALIGN float totals[IntegerRows::kMaxBand * kPanelWidth];
     for (int64_t column = 0; column < columns; column += kPanelWidth) {
-      multiply_panel(a, b.from(column), rows, totals, prefetches.from(0, column));
+      multiply_panel(a, b.from(column), rows, totals, prefetches.from(0, column), unit);
       float* target = out.at<float>(0, column);
       for (int64_t row = 0; row < rows; ++row, target += out.row_stride)
         store(load_batch<2>(totals + row * kPanelWidth), target);
@@ -212,6 +212,14 @@ class BlockGemm {
     return hn::ConvertTo(kFloats, sum);
   }
 
+  /// Adds one row's sums of one block to its totals.
+  HWY_INLINE static void add_scaled(Ints low, Ints high, const int32_t* header, const Batch<2>& noted,
+                                    const Batch<2>& scales, float* totals) {
+    const Batch<2> steps =
+        each<minus_product>(Batch<2>(as_floats(low), as_floats(high)), noted, float_at(header + kFactor));
+    store(each<mul_add>(each<mul>(steps, scales), float_at(header + kScale), load_batch<2>(totals)), totals);
+  }
+
   static constexpr int centre() { return kBits == 5 ? NibbleBlocks<Dot>::kCentre : 0; }
 
   template <int kRows, bool kIsSpread>
@@ -233,13 +241,32 @@ class BlockGemm {
                                                       : load_batch<2>(notes->notes);
 #pragma GCC unroll 12
       for (int row = 0; row < kRows; ++row) {
-        const Batch<2> sums(as_floats(tile.sums[2 * row]), as_floats(tile.sums[2 * row + 1]));
-        const Batch<2> steps = each<minus_product>(sums, noted, float_at(tile.left(row) + kFactor));
-        float* total = totals + row * kPanelWidth;
-        store(each<mul_add>(each<mul>(steps, scales), float_at(tile.left(row) + kScale), load_batch<2>(total)), total);
+        add_scaled(tile.sums[2 * row], tile.sums[2 * row + 1], tile.left(row), noted, scales,
+                   totals + row * kPanelWidth);
       }
       tile.advance(kHeaderWords + kSteps);
       totals = opaque(totals);  // or GCC keeps the totals in registers that it does not have
+    }
+  }
+
+  /// The unit gets all the blocks at once, since it is slow to answer.
+  static void multiply_on_unit(const BlockMatMul& matmul, int64_t first_row, IntegerUnit::Multiply unit) {
+    constexpr int kRows = kIntegerTileRows<Dot>;
+    constexpr int64_t kBlockWords = kHeaderWords + kSteps;
+    HWY_ALIGN int32_t products[kSlabBlocks * kRows * kPanelWidth];
+    const IntegerRows a = matmul.a.from(first_row);
+    unit({a.words + kHeaderWords, a.stride, matmul.b, matmul.granules * kGranuleSteps<Dot>, kSteps, kBlockWords,
+          products});
+    for (int64_t block = 0; block * kGranules < matmul.granules; ++block) {
+      const Batch<2> scales = load_batch<2>(matmul.notes[block].scales);
+      const Batch<2> noted = load_batch<2>(matmul.notes[block].notes);
+      for (int row = 0; row < kRows; ++row) {
+        const auto* header = reinterpret_cast<const int32_t*>(a.from(row).words + block * kBlockWords);
+        const int32_t* own = products + (block * kRows + row) * kPanelWidth;
+        const Ints first = hn::Set(kIntegers, header[kFirstSum]);
+        add_scaled(hn::Add(first, hn::Load(kIntegers, own)), hn::Add(first, hn::Load(kIntegers, own + kLanes)), header,
+                   noted, scales, matmul.totals + (first_row + row) * kPanelWidth);
+      }
     }
   }
 
@@ -277,7 +304,7 @@ class BlockGemm {
 
   /// totals = a * the first panel of `b`
   static void multiply_panel(const IntegerRows& a, const QuantizedPanels& b, int64_t rows, float* totals,
-                             const EpiloguePrefetches& prefetches) {
+                             const EpiloguePrefetches& prefetches, IntegerUnit::Multiply unit) {
     static constexpr auto kSpreadTiles =
         tiles_by_height<true>(std::make_integer_sequence<int, kIntegerTileRows<Dot>>());
     static constexpr auto kPackedTiles = tiles_by_height<false>(std::make_integer_sequence<int, kMaxPackedRows>());
@@ -303,18 +330,21 @@ class BlockGemm {
       spread_blocks(words, matmul.granules, slab, notes);
       if (kParts < Dot, kBits >> 1) matmul.b = slab;
       const int64_t bytes = count * kPackedWords * int64_t{sizeof(uint32_t)};
-      for_each_tile(rows, kIntegerTileRows<Dot>, {reinterpret_cast<uintptr_t>(words) + bytes, 0, bytes},
-                    first + count < blocks ? EpiloguePrefetches() : prefetches,
-                    [&](int64_t row, int64_t height) { kSpreadTiles[height - 1](matmul, row); });
+      for_each_tile(rows, kIntegerTileRows<Dot>, unit != nullptr,
+                    {reinterpret_cast<uintptr_t>(words) + bytes, 0, bytes},
+                    first + count < blocks ? EpiloguePrefetches() : prefetches, [&](int64_t row, int64_t height) {
+                      unit != nullptr&& height == kIntegerTileRows<Dot> ? multiply_on_unit(matmul, row, unit)
+                                                                        : kSpreadTiles[height - 1](matmul, row);
+                    });
     }
   }
 };
 
 template <class Dot>
 void multiply_narrow(const IntegerRows& a, const QuantizedPanels& b, const Matrix& out, int64_t rows, int64_t columns,
-                     const EpiloguePrefetches& prefetches) {
+                     const EpiloguePrefetches& prefetches, IntegerUnit::Multiply /*unit*/) {
   (b.integers.bits == 4 ? BlockGemm<Dot, 4>::multiply : BlockGemm<Dot, 5>::multiply)(a, b, out, rows, columns,
-                                                                                     prefetches);
+                                                                                     prefetches, nullptr);
 }
 
 template <class Dot, class Blocks>
@@ -328,11 +358,16 @@ void install_with(QuantizedKernels& kernels) {
   kernels.nibble_blocks = kernels_for<ForNibbles, NibbleBlocks<ForNibbles>>(multiply_narrow<ForNibbles>);
 }
 
-void install(Kernels& kernels) {
-  install_with<ShiftedDot, NibbleDot>(kernels.quantized);
+void install(Kernels& kernels) { install_with<ShiftedDot, NibbleDot>(kernels.quantized); }
+
+bool install_native([[maybe_unused]] Kernels& kernels) {
 #if LOWBEAM_MAY_HAVE_NATIVE_DOT
-  if (NativeDot::is_available()) install_with<NativeSignedDot, NativeSignedDot>(kernels.quantized);
+  if (NativeDot::is_available()) {
+    install_with<NativeSignedDot, NativeSignedDot>(kernels.quantized);
+    return true;
+  }
 #endif
+  return false;
 }
 
 }  // namespace
@@ -342,6 +377,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace lowbeam::cpu {
 HWY_EXPORT(install);
+HWY_EXPORT(install_native);
+bool install_native_block_gemm(Kernels& kernels) { return HWY_DYNAMIC_DISPATCH(install_native)(kernels); }
 void install_simd_block_gemm(Kernels& kernels) { HWY_DYNAMIC_DISPATCH(install)(kernels); }
 }  // namespace lowbeam::cpu
 #endif

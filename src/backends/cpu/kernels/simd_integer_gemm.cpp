@@ -28,6 +28,7 @@ struct WordMatMul {
   int32_t* c;
   int64_t c_stride;
   bool accumulate;
+  IntegerUnit::Multiply unit;
 };
 
 template <class Dot, int kRows>
@@ -58,8 +59,18 @@ constexpr auto tiles_by_height(std::integer_sequence<int, kIndex...> /*heights*/
 template <class Dot>
 void multiply_slab(const WordMatMul& matmul, int64_t rows, Lookahead next, const EpiloguePrefetches& prefetches) {
   static constexpr auto kTiles = tiles_by_height<Dot>(std::make_integer_sequence<int, kIntegerTileRows<Dot>>());
-  for_each_tile(rows, kIntegerTileRows<Dot>, next, prefetches,
-                [&](int64_t row, int64_t height) { kTiles[height - 1](matmul, row); });
+  constexpr int kRows = kIntegerTileRows<Dot>;
+  const bool has_unit = matmul.unit != nullptr && matmul.steps > 0;
+  for_each_tile(rows, kRows, has_unit, next, prefetches, [&](int64_t row, int64_t height) HWY_ATTR {
+    if (!has_unit || height < kRows) return kTiles[height - 1](matmul, row);
+    HWY_ALIGN int32_t sums[kRows * kPanelWidth];
+    matmul.unit({matmul.a.from(row).words, matmul.a.stride, matmul.b, matmul.steps, matmul.steps, 0, sums});
+    for (int i = 0; i < 2 * kRows; ++i) {
+      int32_t* c = matmul.c + (row + i / 2) * matmul.c_stride + i % 2 * kLanes;
+      const Ints earlier = matmul.accumulate ? hn::LoadU(kIntegers, c) : hn::Zero(kIntegers);
+      hn::StoreU(hn::Add(earlier, hn::Load(kIntegers, sums + i * kLanes)), kIntegers, c);
+    }
+  });
 }
 
 /// Converts a panel's int32 sums to floats in place, applying the zero points and the scales.
@@ -83,7 +94,7 @@ void dequantize_sums(const IntegerRows a, const QuantizedPanels& b, const Ints* 
 
 template <class Dot>
 void multiply_integers(const IntegerRows& a, const QuantizedPanels& b, const Matrix& out, int64_t rows, int64_t columns,
-                       const EpiloguePrefetches& prefetches) {
+                       const EpiloguePrefetches& prefetches, IntegerUnit::Multiply unit) {
   HWY_ALIGN uint32_t slab[kSlabWords];
   const int64_t steps = b.integers.padded_depth() / Dot::kPerWord;
   const int64_t parts = 32 / b.integers.bits / Dot::kPerWord;
@@ -103,7 +114,8 @@ void multiply_integers(const IntegerRows& a, const QuantizedPanels& b, const Mat
                           length,
                           out.at<int32_t>(0, column),
                           out.row_stride,
-                          start > 0},
+                          start > 0,
+                          unit},
                          rows, {reinterpret_cast<uintptr_t>(words) + bytes, 0, bytes},
                          start + length < steps ? EpiloguePrefetches() : prefetches.from(0, column));
     }
@@ -159,11 +171,16 @@ void install_with(QuantizedKernels& kernels) {
   kernels.multiply_integers = multiply_integers<Dot>;
 }
 
-void install(Kernels& kernels) {
-  install_with<BaselineDot>(kernels.quantized);
+void install(Kernels& kernels) { install_with<BaselineDot>(kernels.quantized); }
+
+bool install_native([[maybe_unused]] Kernels& kernels) {
 #if LOWBEAM_MAY_HAVE_NATIVE_DOT
-  if (NativeDot::is_available()) install_with<NativeDot>(kernels.quantized);
+  if (NativeDot::is_available()) {
+    install_with<NativeDot>(kernels.quantized);
+    return true;
+  }
 #endif
+  return false;
 }
 
 }  // namespace
@@ -173,6 +190,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace lowbeam::cpu {
 HWY_EXPORT(install);
+HWY_EXPORT(install_native);
+bool install_native_integer_gemm(Kernels& kernels) { return HWY_DYNAMIC_DISPATCH(install_native)(kernels); }
 void install_simd_integer_gemm(Kernels& kernels) { HWY_DYNAMIC_DISPATCH(install)(kernels); }
 }  // namespace lowbeam::cpu
 #endif

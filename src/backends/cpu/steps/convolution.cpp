@@ -56,7 +56,7 @@ class ConvolutionStep : public Step {
                                             ? FusedMatMul::Columns{group, column + block.columns}
                                             : FusedMatMul::Columns{(group + 1) % groups_, 0};
       filters_.compute(frame, scratch, left.from(skipped, group * channels), {group, column}, block,
-                       filters_.first_slab(frame, next));
+                       filters_.first_slab(frame, next), pixels);
     });
   }
 

@@ -1,11 +1,13 @@
 #include "backends/cpu/steps/fused_matmul.h"
 
+#include "backends/cpu/kernels/bfloat16_gemm.h"
 #include "ir/quantization.h"
 
 namespace lowbeam::cpu {
 
 FusedMatMul::FusedMatMul(Lowering& lowering, const plan::Task& task)
     : dtype_(task.group.matmul.input(1).dtype()),
+      uses_bfloat16_unit_(lowering.kernels().bfloat16 && dtype_ == DType::kBF16),
       depth_(lowering.size(task.group.matmul.input(1).size(-2))),
       columns_(lowering.size(task.group.matmul.input(1).size(-1))),
       epilogue_(lowering, task) {
@@ -69,14 +71,20 @@ void FusedMatMul::compute(const Frame& frame, Scratch& scratch, const Matrix& le
                         epilogue);
     });
   } else {
-    compute(frame, scratch, LeftRows::of(left), right, block, next);
+    compute(frame, scratch, LeftRows::of(left), right, block, next, all_rows);
   }
 }
 
 void FusedMatMul::compute(const Frame& frame, Scratch& scratch, const LeftRows& left, Columns right, const Block& block,
-                          const Lookahead& next) const {
+                          const Lookahead& next, int64_t all_rows) const {
   with_epilogue(frame, scratch, block, [&](const Epilogue& epilogue, Scratch::Scope& /*scope*/) {
-    if (packed_buffer_) {
+    const bool is_on_unit = uses_bfloat16_unit_ && all_rows >= kMinBFloat16Rows;
+    if (is_on_unit && packed_buffer_) {
+      multiply_bfloat16(frame.kernels, scratch, left, panels(frame, right), block.rows, block.columns, next, epilogue);
+    } else if (is_on_unit) {
+      multiply_bfloat16(frame.kernels, scratch, left, unpacked(frame, right), block.rows, block.columns, frame[depth_],
+                        epilogue);
+    } else if (packed_buffer_) {
       multiply(frame.kernels, scratch, left, panels(frame, right), block.rows, block.columns, next, epilogue);
     } else {
       multiply(frame.kernels, scratch, left, unpacked(frame, right), block.rows, block.columns, frame[depth_],

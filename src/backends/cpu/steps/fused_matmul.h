@@ -36,7 +36,7 @@ class FusedMatMul {
                const Lookahead& next, int64_t all_rows) const;
   /// The same for rows in any form. The right operand must not be quantized.
   void compute(const Frame& frame, Scratch& scratch, const LeftRows& left, Columns right, const Block& block,
-               const Lookahead& next) const;
+               const Lookahead& next, int64_t all_rows) const;
   /// The same when both operands are quantized.
   void compute(const Frame& frame, Scratch& scratch, const IntegerRows& left, Columns right, const Block& block) const;
 
@@ -47,6 +47,7 @@ class FusedMatMul {
   Matrix unpacked(const Frame& frame, Columns columns) const;
 
   DType dtype_;
+  bool uses_bfloat16_unit_;
   Size depth_;
   Size columns_;
   std::optional<int> packed_buffer_;

@@ -1,7 +1,10 @@
 #include "backends/cpu/steps/lowering.h"
 
+#include <algorithm>
+
 #include "backends/cpu/integer_layers.h"
 #include "base/text.h"
+#include "passes/quantize/dequantized.h"
 
 namespace lowbeam::cpu {
 
@@ -17,7 +20,8 @@ std::string prefix_of(const plan::Task& task) {
 }  // namespace
 
 Lowering::Lowering(const ir::Graph& graph, std::vector<plan::Buffer> buffers) : outliner_(graph, std::move(buffers)) {
-  plan_.kernels = Kernels::select();
+  plan_.kernels =
+      Kernels::select(passes::has_bytes(graph), std::ranges::count(graph.nodes, DType::kBF16, &ir::Value::dtype) != 0);
 }
 
 Size Lowering::size(sym::Expr expr) {
