@@ -73,18 +73,26 @@ void Calibration::observe(const std::vector<Value>& values, Measure measure, siz
                     });
 }
 
-std::map<int, passes::Range> Calibration::ranges_of(const std::vector<Value>& activations) const {
-  std::map<int, passes::Range> ranges;
-  const auto extremes = [](Array x) {
-    const ir::Axes all = ir::all_axes(x.rank());
-    return ir::concat({x.min(all).flatten(), x.max(all).flatten()}, 0);
+std::map<int, passes::ChannelStatistics> Calibration::statistics_of(const std::vector<Value>& activations) const {
+  std::map<int, passes::ChannelStatistics> statistics;
+  const auto by_channel = [](Array x) {
+    ir::Axes others = ir::all_axes(x.rank());
+    others.erase(others.begin() + 1);
+    return ir::stack({x.min(others).flatten(), x.max(others).flatten(), x.mean(others).flatten()}, 0);
   };
-  if (activations.empty()) return ranges;
-  observe(activations, extremes, calls_.size(), [&](size_t index, const Tensor& found) {
-    passes::Range& range = ranges[activations[index].id()];
-    range = {std::min(range.low, found.data<float>()[0]), std::max(range.high, found.data<float>()[1])};
+  if (activations.empty()) return statistics;
+  observe(activations, by_channel, calls_.size(), [&](size_t index, const Tensor& found) {
+    const int64_t channels = found.shape()[1];
+    auto& [low, high, mean] = statistics[activations[index].id()];
+    low.resize(channels), high.resize(channels), mean.resize(channels);
+    const auto* numbers = found.data<float>();
+    for (int64_t i = 0; i < channels && std::isfinite(numbers[2 * channels + i]); ++i) {  // an empty batch has no mean
+      low[i] = std::min(low[i], numbers[i]);
+      high[i] = std::max(high[i], numbers[channels + i]);
+      mean[i] += numbers[2 * channels + i] / static_cast<float>(calls_.size());
+    }
   });
-  return ranges;
+  return statistics;
 }
 
 std::map<std::string, double> Calibration::relative_noise() const {

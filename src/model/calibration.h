@@ -17,8 +17,8 @@ class Calibration {
   /// `graph` is the model's, or computes the same.
   Calibration(const Model& model, ir::Graph graph, const CompileOptions& options);
 
-  /// The least and the greatest finite value of each activation, by its id. Each range includes 0.
-  std::map<int, passes::Range> ranges_of(const std::vector<ir::Value>& activations) const;
+  /// Keyed by the activations' ids. Their second axis is the channels.
+  std::map<int, passes::ChannelStatistics> statistics_of(const std::vector<ir::Value>& activations) const;
 
   /// For each weight that `moments_for` knows, how large its rounding errors are beside its results, in the square and
   /// up to a common factor. That is large where a layer's terms mostly cancel.

@@ -48,6 +48,21 @@ std::set<std::string> sensitive_weights(const passes::Quantization& quantization
   return chosen;
 }
 
+/// The first layers of an image model have channels of very different sizes, and lose far more than all the others do.
+/// Those that hold next to none of its filters stay float.
+void exempt_first_convolutions(passes::Quantization& quantization, const ir::Weights& weights) {
+  constexpr int64_t kOneIn = 200;
+  std::vector<passes::QuantizedLayer> layers = passes::quantized_layers(quantization);
+  std::erase_if(layers,
+                [](const passes::QuantizedLayer& layer) { return !layer.readers.front().is<ir::Convolution>(); });
+  int64_t budget = 0;
+  for (const passes::QuantizedLayer& layer : layers) budget += weights.at(layer.weight).count();
+  for (const passes::QuantizedLayer& layer : layers) {
+    budget -= kOneIn * weights.at(layer.weight).count();
+    if (budget >= 0) quantization.exempt.insert(layer.weight);
+  }
+}
+
 }  // namespace
 
 void exempt_modules(passes::Quantization& quantization, const std::vector<std::string>& patterns) {
@@ -69,9 +84,10 @@ passes::Quantization quantize_model(Model& model, const CompileOptions& options,
     const bool is_static = quantization.scheme.rounds_activations;
     if (is_static) quantization.graph = passes::fold_into_convolutions(quantization.graph);
     calibration.emplace(model, quantization.graph, options);
-    if (is_static) quantization.ranges = calibration->ranges_of(passes::static_activations(quantization));
+    if (is_static) quantization.statistics = calibration->statistics_of(passes::static_activations(quantization));
   }
   exempt_modules(quantization, options.keep_float32);
+  exempt_first_convolutions(quantization, model.weights);
   if (options.quantize == "int4" && !quantization.is_for_onnx) {  // ONNX has no 5-bit integers
     quantization.sensitive =
         sensitive_weights(quantization, calibration ? calibration->relative_noise() : std::map<std::string, double>());
@@ -79,7 +95,7 @@ passes::Quantization quantize_model(Model& model, const CompileOptions& options,
 
   passes::QuantizedGraph quantized = passes::quantize(quantization, model.weights);
   model.quantized_weights.use_threads(options.thread_count());
-  if (!quantization.ranges.empty()) {  // any weight may change the activations' ranges
+  if (!quantization.statistics.empty()) {  // any weight may change the activations' ranges
     for (const auto& [name, tensor] : model.weights) model.quantized_weights.seal({name});
   }
   for (size_t done = 0; done < quantized.recipes.size(); ++done) {
@@ -90,17 +106,23 @@ passes::Quantization quantize_model(Model& model, const CompileOptions& options,
     options.report(fmt::format("rounding weight {} of {}", done + 1, quantized.recipes.size()));
     model.quantized_weights.add(recipe, moments, model.weights);
   }
+  model.weights.merge(quantized.measured);
   model.replace_graph(std::move(quantized.graph));
   return quantization;
 }
 
 Model partly_quantized(const Model& floats, const Model& quantized, const passes::Quantization& quantization) {
   Model model = floats;
-  model.graph = passes::split_quantizers(passes::quantize(quantization, floats.weights).graph, floats.weights).graph;
+  passes::QuantizedGraph part = passes::quantize(quantization, floats.weights);
+  model.graph = passes::split_quantizers(part.graph, floats.weights).graph;
+  // The measured weights are numbered anew, so they go first.
+  ir::Weights& known = part.measured;
+  known.insert(floats.weights.begin(), floats.weights.end());
+  known.insert(quantized.weights.begin(), quantized.weights.end());
   model.weights.clear();
   for (const ir::Value node : model.graph.nodes) {
     const std::string name = ir::weight_name(node);
-    if (!name.empty()) model.weights[name] = (floats.weights.contains(name) ? floats : quantized).weights.at(name);
+    if (!name.empty()) model.weights[name] = known.at(name);
   }
   return model;
 }

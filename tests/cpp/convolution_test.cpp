@@ -1,3 +1,7 @@
+#include <atomic>
+#include <bit>
+#include <tuple>
+
 #include "ir/array.h"
 #include "support/instruction_sets.h"
 #include "support/plans.h"
@@ -38,6 +42,34 @@ TEST_P(Convolution, WinogradDoesNotSpreadANaNBeyondItsWindows) {
     EXPECT_NE(kernel_names(graph).find("winograd:"), std::string::npos);
     EXPECT_TRUE(engine_agrees(graph, {{}}, 3e-5));
   }
+}
+
+TEST(BFloat16Unit, TakesAnEnginesConvolutionsAndMatMuls) {
+  static std::atomic<int64_t> calls;
+  const auto multiply = [](const uint16_t* a, int64_t a_stride, const uint16_t* b, int64_t depth, float* c,
+                           int64_t c_stride) {
+    const auto widened = [](uint32_t bits) { return std::bit_cast<float>(bits << 16); };
+    for (int64_t i = 0; i < 4 * depth; ++i) {
+      const auto [row, column, k] = std::tuple(i % 2, i / 2 % 2, i / 4);
+      c[row * c_stride + column] += widened(a[row * a_stride + k]) * widened(b[k / 2 * 4 + column * 2 + k % 2]);
+    }
+    ++calls;
+  };
+  cpu::impose_bfloat16_unit(cpu::BFloat16Unit{"a plain loop", 2, 2, 2, 2, multiply});
+  for (const DType dtype : {kF32, kBF16}) {
+    for (const int groups : {0, 1, 2}) {
+      const Graph graph = build([&](Builder& b) {
+        const Value x = b.input("x", {dtype, {2, 6, 7, 9}});
+        if (groups == 0) return std::vector{b.matmul(x, b.weight("w", {dtype, {9, 5}}))};
+        const Value filters = b.weight("w", {dtype, {10, 6 / groups, 3, 2}});
+        return std::vector{b.emit(ir::Convolution{{{1, 2}, {1, 1}, {1, 1}, {1, 0}}, groups}, {x, filters})};
+      });
+      calls = 0;
+      EXPECT_TRUE(engine_agrees(graph, {{}}, tolerance_for(dtype)));
+      EXPECT_EQ(calls > 0, dtype == kBF16);
+    }
+  }
+  cpu::impose_bfloat16_unit(std::nullopt);
 }
 
 TEST_P(Convolution, StridesRuleWinogradOut) {

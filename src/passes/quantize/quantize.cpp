@@ -180,7 +180,7 @@ std::vector<QuantizedLayer> quantized_layers(const Quantization& quantization) {
     own.insert(own.end(), role.lookups.begin(), role.lookups.end());
   }
   for (const Value node :
-       quantization.ranges.empty() ? std::vector<Value>() : static_convolutions(quantization.graph)) {
+       quantization.statistics.empty() ? std::vector<Value>() : static_convolutions(quantization.graph)) {
     readers[filters_name(node)].push_back(node);
   }
   std::vector<QuantizedLayer> layers;
@@ -191,8 +191,11 @@ std::vector<QuantizedLayer> quantized_layers(const Quantization& quantization) {
 }
 
 QuantizedGraph quantize(const Quantization& quantization, const ir::Weights& weights) {
-  const ir::Graph graph = quantization.ranges.empty() ? quantization.graph : quantize_statically(quantization, weights);
-  return Quantizer(graph, quantization, weights).run();
+  if (quantization.statistics.empty()) return Quantizer(quantization.graph, quantization, weights).run();
+  const QuantizedGraph convolutions = quantize_statically(quantization, weights);
+  QuantizedGraph all = Quantizer(convolutions.graph, quantization, weights).run();
+  all.measured = convolutions.measured;
+  return all;
 }
 
 }  // namespace lowbeam::passes

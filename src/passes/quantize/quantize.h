@@ -21,10 +21,11 @@ struct Scheme {
   static Scheme named(std::string_view name);
 };
 
-/// The values that a statically quantized activation can hold.
-struct Range {
-  float low = 0;
-  float high = 0;
+/// What calibration has seen of an activation, with a number for each channel. Each range includes 0.
+struct ChannelStatistics {
+  std::vector<float> low;
+  std::vector<float> high;
+  std::vector<float> mean;
 };
 
 /// A float graph, and all the decisions about how to quantize it.
@@ -38,7 +39,7 @@ struct Quantization {
   std::set<std::string> exempt{};
   std::set<std::string> sensitive{};
   /// If there are any, convolutions are quantized statically. They are keyed by the ids of `static_activations`.
-  std::map<int, Range> ranges{};
+  std::map<int, ChannelStatistics> statistics{};
 };
 
 /// A weight that gets quantized, and the nodes that read it.
@@ -55,6 +56,8 @@ struct QuantizedGraph {
   ir::Graph graph;
   /// How those are made.
   std::vector<Recipe> recipes;
+  /// The new weights that come from the statistics.
+  ir::Weights measured{};
 };
 
 /// Quantizes each large float weight of a matmul, a convolution or an embedding lookup, and if the scheme says so, the

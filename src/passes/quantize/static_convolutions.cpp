@@ -1,5 +1,7 @@
 #include "passes/quantize/static_convolutions.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -69,7 +71,9 @@ struct Network {
       if (loops.home(node) != ir::Loops::kOutside || compute_type(node.dtype()) != DType::kF32) continue;
       if (const auto* convolution = node.as<ir::Convolution>()) {
         // The scale of a single pixel, as in squeeze-and-excite, is as cheap to find in each call.
-        contains[node] = weight_of_filters(node) && sym::product(ir::trailing(node.shape(), node.rank() - 2)) != 1 &&
+        contains[node] = weight_of_filters(node) && node.input(1).size(1) != 0 && node.size(1) != 0 &&
+                         node.input().size(1).is_constant() &&
+                         sym::product(ir::trailing(node.shape(), node.rank() - 2)) != 1 &&
                          (convolution->groups == 1 || contains[node.input()]);
         if (contains[node]) convolutions.push_back(node);
       } else if (ir::is_elementwise(node.op()) || node.is<ir::Gelu>() || node.is<ir::Pool>() || node.is<ir::Concat>() ||
@@ -105,14 +109,132 @@ ir::PerValue<Value> choose_activations(const Quantization& quantization, const N
   return sources;
 }
 
-Array fake_quantize(Array x, const Range& range) {
-  const float scale = std::max((range.high - range.low) / 255, ir::kMinScale);
+/// One scale serves a whole activation, though its channels may differ fiftyfold. So each channel is first divided by
+/// the square root of its size, and the filters that read it are multiplied by that, as in SmoothQuant.
+std::vector<float> smoothing_factors(const ChannelStatistics& seen) {
+  /// A channel that was quiet in calibration keeps some room.
+  constexpr float kLeastShare = 0.02F;
+  std::vector<float> factors(seen.high.size());
+  std::ranges::transform(seen.high, seen.low, factors.begin(),
+                         [](float high, float low) { return std::max(high, -low); });
+  const float largest = std::max(std::ranges::max(factors), ir::kMinScale);
+  for (float& factor : factors) factor = std::sqrt(std::max(factor / largest, kLeastShare));
+  return factors;
+}
+
+Array fake_quantize(Array x, float low, float high) {
+  const float scale = std::max((high - low) / 255, ir::kMinScale);
   const auto single = [&](Scalar value) { return x.sibling(x.builder().constant(value, ir::Shape(x.rank(), 1))); };
   const Array rounded =
       round_trip(x.widened(), {0, 255, DType::kU8, /*by_reciprocal=*/true}, single({DType::kF32, scale}),
-                 single({DType::kU8, std::lround(-range.low / scale)}), x.dtype());
+                 single({DType::kU8, std::lround(-low / scale)}), x.dtype());
   return with_nans(is_nan(x), rounded);
 }
+
+class StaticQuantizer {
+ public:
+  StaticQuantizer(const Quantization& quantization, ir::Weights weights)
+      : quantization_(quantization),
+        graph_(quantization.graph),
+        network_(graph_),
+        convolutions_(network_.convolutions),
+        weights_(std::move(weights)),
+        exact_(graph_),
+        rounded_(graph_) {
+    std::erase_if(convolutions_, [&](Value node) { return quantization.exempt.contains(filters_name(node)); });
+  }
+
+  QuantizedGraph run() && {
+    const ir::PerValue<Value> sources = choose_activations(quantization_, network_, convolutions_);
+    ir::PerValue<bool> is_pooled(graph_);
+    for (const Value node : graph_.nodes) {
+      if (sources[node] && sources[node] != node) is_pooled[node] = is_pooled[sources[node]] = true;
+    }
+    copy_requirements(graph_, b_);
+    for (const Value node : graph_.nodes) {
+      b_.set_origin_like(node);
+      const bool is_quantized = std::ranges::binary_search(convolutions_, node.id(), {}, &Value::id);
+      exact_[node] = is_quantized ? quantized_convolution(node) : b_.emit(node.op(), operands_of(node));
+      // A multiplication would keep a pool, or a runtime's convolution, from passing its bytes on.
+      const bool smooths = !quantization_.is_for_onnx && !is_pooled[node] && node.dtype() == DType::kF32;
+      if (sources[node]) rounded_[node] = round(node, quantization_.statistics.at(sources[node].id()), smooths);
+    }
+    return {defer_nans(std::move(b_).finish(exact_.of(graph_.outputs)), weights_), {}, std::move(measured_)};
+  }
+
+ private:
+  /// The activation is about `values * factors`.
+  struct Rounded {
+    Value values;
+    std::optional<Array> factors{};
+  };
+
+  Array measured(std::string_view part, const std::vector<float>& numbers) {
+    const Tensor tensor = Tensor::uninitialized(DType::kF32, {std::ssize(numbers)});
+    std::ranges::copy(numbers, tensor.data<float>());
+    const std::string name = unused_name("calibration", fmt::format("{}_{}", part, measured_.size()), weights_);
+    return {b_, b_.weight(name, ir::type_of(weights_[name] = measured_[name] = tensor))};
+  }
+
+  Rounded round(Value node, const ChannelStatistics& seen, bool smooths) {
+    const std::vector<float> factors = smooths ? smoothing_factors(seen) : std::vector(seen.low.size(), 1.0F);
+    float low = 0;
+    float high = 0;
+    for (size_t i = 0; i < factors.size(); ++i) {
+      low = std::min(low, seen.low[i] / factors[i]);
+      high = std::max(high, seen.high[i] / factors[i]);
+    }
+    const Array x(b_, exact_[node]);
+    if (!smooths) return {fake_quantize(x, low, high)};
+    const Array divisors = measured("smoothing", factors);
+    return {fake_quantize(x * (1 / divisors).with_trailing_axes(node.rank() - 2), low, high), divisors};
+  }
+
+  /// Within the network, whatever reads a quantized activation reads its bytes.
+  std::vector<Value> operands_of(Value node) {
+    std::vector<Value> operands = exact_.of(node.inputs());
+    if (node.is<ir::Convolution>() || !network_.contains[node]) return operands;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const auto& [values, factors] = rounded_[node.input(i)];
+      if (!values || !network_.contains[node.input(i)]) continue;
+      operands[i] = factors ? (Array(b_, values) * factors->with_trailing_axes(node.rank() - 2)).value() : values;
+    }
+    return operands;
+  }
+
+  Value quantized_convolution(Value node) {
+    const auto& [input, factors] = rounded_[node.input()];
+    const ir::Axes depth = ir::axes_between(1, node.rank());
+    const int groups = node.as<ir::Convolution>()->groups;
+    const auto for_each_filter = [&](Array channels) {
+      const ir::Shape shape = {groups, sym::floor_div(node.size(1), groups), node.input(1).size(1)};
+      return channels.reshape(ir::with_size(shape, 1, 1))
+          .broadcast(shape)
+          .merge(0, 2)
+          .with_trailing_axes(node.rank() - 2);
+    };
+    Array filters = Array(b_, exact_[node.input(1)]).widened();
+    Array mean = measured("mean", quantization_.statistics.at(node.input().id()).mean);
+    if (factors) filters = filters * for_each_filter(*factors), mean = mean / *factors;
+    const Value rounded = fake_quantize_int8_weight(filters, depth, node.dtype());
+
+    // After a ReLU the inputs have a large mean, so the filters' errors shift each result. The bias takes that back.
+    const Array errors = filters - Array(b_, rounded.input(0)).cast(DType::kF32) * Array(b_, rounded.input(1));
+    Array bias = (errors * for_each_filter(mean)).sum(depth).flatten();
+    if (node.inputs().size() > 2) bias = bias + Array(b_, exact_[node.input(2)]).widened();
+    return b_.emit(node.op(), {input, rounded, bias.cast(node.dtype())});
+  }
+
+  const Quantization& quantization_;
+  const ir::Graph& graph_;
+  Network network_;
+  std::vector<Value> convolutions_;
+  ir::Weights weights_;
+  ir::Weights measured_;
+  ir::Builder b_;
+  ir::PerValue<Value> exact_;
+  ir::PerValue<Rounded> rounded_;
+};
 
 }  // namespace
 
@@ -126,37 +248,12 @@ std::vector<Value> static_activations(const Quantization& quantization) {
   const Network network(quantization.graph);
   const ir::PerValue<Value> sources = choose_activations(quantization, network, network.convolutions);
   std::vector<Value> activations = quantization.graph.nodes;
-  std::erase_if(activations, [&](Value node) { return sources[node] != node; });
+  std::erase_if(activations, [&](Value node) { return !sources[node]; });
   return activations;
 }
 
-ir::Graph quantize_statically(const Quantization& quantization, const ir::Weights& weights) {
-  const ir::Graph& graph = quantization.graph;
-  const Network network(graph);
-  std::vector<Value> convolutions = network.convolutions;
-  std::erase_if(convolutions, [&](Value node) { return quantization.exempt.contains(filters_name(node)); });
-  const ir::PerValue<Value> sources = choose_activations(quantization, network, convolutions);
-
-  ir::Builder b;
-  copy_requirements(graph, b);
-  ir::PerValue<Value> exact(graph);
-  ir::PerValue<Value> rounded(graph);
-  for (const Value node : graph.nodes) {
-    b.set_origin_like(node);
-    std::vector<Value> operands = exact.of(node.inputs());
-    if (std::ranges::binary_search(convolutions, node.id(), {}, &Value::id)) {
-      operands[0] = rounded[node.input()];
-      const Array filters = Array(b, operands[1]).widened();
-      operands[1] = fake_quantize_int8_weight(filters, ir::axes_between(1, node.rank()), node.dtype());
-    } else if (!node.is<ir::Convolution>() && network.contains[node]) {
-      for (size_t i = 0; i < operands.size(); ++i) {
-        if (rounded[node.input(i)] && network.contains[node.input(i)]) operands[i] = rounded[node.input(i)];
-      }
-    }
-    exact[node] = b.emit(node.op(), operands);
-    if (sources[node]) rounded[node] = fake_quantize({b, exact[node]}, quantization.ranges.at(sources[node].id()));
-  }
-  return defer_nans(std::move(b).finish(exact.of(graph.outputs)), weights);
+QuantizedGraph quantize_statically(const Quantization& quantization, const ir::Weights& weights) {
+  return StaticQuantizer(quantization, weights).run();
 }
 
 }  // namespace lowbeam::passes

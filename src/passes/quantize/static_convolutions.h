@@ -16,10 +16,10 @@ ir::Graph fold_into_convolutions(const ir::Graph& graph);
 std::vector<ir::Value> static_convolutions(const ir::Graph& graph);
 std::string filters_name(ir::Value convolution);
 
-/// The activations that need a `Range`.
+/// The activations that need statistics.
 std::vector<ir::Value> static_activations(const Quantization& quantization);
 
 /// Quantizes those convolutions and activations, and nothing else. A NaN still reaches the results that it would have.
-ir::Graph quantize_statically(const Quantization& quantization, const ir::Weights& weights);
+QuantizedGraph quantize_statically(const Quantization& quantization, const ir::Weights& weights);
 
 }  // namespace lowbeam::passes

@@ -204,7 +204,7 @@ Loss measure_loss(const Model& imported, const Compilation& compiled, const Runn
   exempt_modules(mended, kept);
   loss.error_if_kept = std::sqrt(
       mean_square(tally_all(runner_of(partly_quantized(floats.model, compiled.model, mended)), "trying the remedy")));
-  if (loss.error_if_kept < loss.error) loss.keep_float32 = kept;
+  if (loss.error_if_kept < 0.9 * loss.error) loss.keep_float32 = kept;  // less is not worth the memory
   return loss;
 }
 

@@ -142,6 +142,20 @@ def test_a_static_network_passes_bytes_between_its_dense_layers_and_pools(comman
         assert any("matmul" in step and "uint8[" in step and step.endswith(module) for step in steps), module
 
 
+def test_channels_of_unlike_sizes_share_a_scale_well():
+    model, x = nn.Sequential(nn.Conv2d(8, 32, 1), nn.ReLU(), nn.Conv2d(32, 32, 1)), torch.randn(4, 8, 20, 20)
+    sizes = torch.tensor([40.0] + [1.0] * 31)
+    model[0].weight *= sizes.view(-1, 1, 1, 1)
+    model[2].weight /= sizes.view(1, -1, 1, 1)
+    assert relative_error(lowbeam.compile(model, (x,), quantize="int8", calibration=[x])(x), model(x)) < 0.04
+
+
+def test_the_first_layer_of_a_large_network_stays_float(command, tmp_path):
+    model, x = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Conv2d(8, 256, 1), nn.Conv2d(256, 256, 1)), torch.randn(1, 3, 8, 8)
+    layers = layers_of(model, command, tmp_path, (x,), quantize="int8", calibration=[x])
+    assert [arithmetic for arithmetic, _ in layers] == ["float", "int8", "int8"]
+
+
 def test_a_kept_convolution_is_exact():
     model, x = Network(), torch.randn(2, 3, 40, 24)
     errors = [

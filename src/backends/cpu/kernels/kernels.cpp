@@ -7,6 +7,13 @@
 #include "backends/cpu/kernels/self_test.h"
 
 namespace lowbeam::cpu {
+namespace {
+
+std::optional<BFloat16Unit> imposed_unit;
+
+}  // namespace
+
+void impose_bfloat16_unit(const std::optional<BFloat16Unit>& unit) { imposed_unit = unit; }
 
 Kernels Kernels::select(bool for_integers, bool for_bfloat16) {
   Kernels kernels;
@@ -30,6 +37,8 @@ Kernels Kernels::select(bool for_integers, bool for_bfloat16) {
   install_simd_winograd(kernels);
   if (for_integers) adopt_integer_instructions(kernels);
   if (for_bfloat16) adopt_bfloat16_instructions(kernels);
+  if (for_bfloat16 && imposed_unit) kernels.bfloat16 = imposed_unit;
+  if (kernels.bfloat16) kernels.instruction_set += " and " + std::string(kernels.bfloat16->name);
   return kernels;
 }
 

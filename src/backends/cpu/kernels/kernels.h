@@ -313,5 +313,7 @@ std::vector<std::string> available_instruction_sets();
 
 /// For tests: makes `Kernels::select` choose this one. An empty name lifts the restriction.
 void restrict_instruction_set(const std::string& name);
+/// For tests: makes it choose this unit, such as a software model, whatever its speed. `nullopt` lifts the choice.
+void impose_bfloat16_unit(const std::optional<BFloat16Unit>& unit);
 
 }  // namespace lowbeam::cpu
