@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from pathlib import Path
 from pydoc_data.topics import topics
 
 _SUBJECTS = (
@@ -43,5 +44,9 @@ def reviews(count: int) -> list[str]:
 
 def prose() -> str:
     """Chapters of the Python language reference, which every Python comes with."""
-    chapters = ("objects", "exceptions", "execmodel", "debugger", "import", "types")
-    return " ".join(" ".join(topics[chapter] for chapter in chapters).split())
+    return "\n".join(chapter for _, chapter in sorted(topics.items()))[:60_000]
+
+
+def licences() -> str:
+    """Text of another kind, to calibrate on. Debian keeps these."""
+    return "".join(path.read_text() for path in sorted(Path("/usr/share/common-licenses").glob("[AM]*")))

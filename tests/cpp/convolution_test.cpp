@@ -61,7 +61,7 @@ TEST(BFloat16Unit, TakesAnEnginesConvolutionsAndMatMuls) {
       const Graph graph = build([&](Builder& b) {
         const Value x = b.input("x", {dtype, {2, 6, 7, 9}});
         if (groups == 0) return std::vector{b.matmul(x, b.weight("w", {dtype, {9, 5}}))};
-        const Value filters = b.weight("w", {dtype, {10, 6 / groups, 3, 2}});
+        const Value filters = b.weight("w", {dtype, {70, 6 / groups, 3, 2}});
         return std::vector{b.emit(ir::Convolution{{{1, 2}, {1, 1}, {1, 1}, {1, 0}}, groups}, {x, filters})};
       });
       calls = 0;

@@ -74,8 +74,8 @@ const passes::Target& target() {
       .is_legal = is_legal,
       .lowerings = {passes::in_compute_type, sum_columns, passes::reduce_rows, passes::multiply_and_sum,
                     quantize_in_one_chain},
-      .adjustments = {pool_integers, passes::convolve_channels_last(/*is_rounded=*/false), passes::stay_channels_last},
-      .absorptions = {fuse_quantized_operands()},
+      .adjustments = {passes::convolve_channels_last(/*is_rounded=*/false), passes::stay_channels_last},
+      .absorptions = {pool_integers, fuse_quantized_operands()},
       .is_engine = true,
       .skips_padding = true};
   return cpu;
