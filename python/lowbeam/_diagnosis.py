@@ -15,7 +15,7 @@ from lowbeam._checking.report import CheckReport
 from lowbeam._native import Error
 from lowbeam._options import ENGINES, Options
 from lowbeam._progress import debugging, show, step
-from lowbeam._runtime.calls import flat_calls, listed
+from lowbeam._runtime.calls import files_and_calls, flat_calls
 from lowbeam._runtime.devices import on_its_device
 from lowbeam._sources import Examples, Request, Source
 
@@ -73,11 +73,11 @@ def _check(request: Request, options: Options, target: _native.Target, memory_bu
         calls = flat_calls("examples", typical, model)
         for inputs in checker.calls(memory_budget, _FLOPS_FOR_EVALUATOR):
             checker.check(inputs)
-        checker.measure_loss(model, calls, show)
+        checker.measure_loss(model, list(map(os.fsencode, files)), calls, show)
         return CheckReport(checker.report())
 
-    typical = listed("examples", request.examples) if options.get("quantize") else []
-    if typical:  # only a module takes its sizes from them
+    files, typical = files_and_calls("examples", request.examples) if options.get("quantize") else ([], [])
+    if files or typical:  # only a module takes its sizes from them
         request = replace(request, examples=typical if request.is_module else ())
     opened = request.opened(is_guarded=False)
     with step("checking"):

@@ -12,7 +12,7 @@ from lowbeam import _native, _spellings
 from lowbeam._native import Error, OptionType
 from lowbeam._progress import show
 from lowbeam._runtime.arrays import WeightSources, weight_sources
-from lowbeam._runtime.calls import flat_calls, listed
+from lowbeam._runtime.calls import files_and_calls, flat_calls
 
 OPTIONS = {option.name: option for option in _native.option_table()}
 TARGETS = {target.name: target for target in _native.target_table()}
@@ -47,11 +47,13 @@ class Options:
             (nearest,) = difflib.get_close_matches(str(unknown[0]), known, 1, cutoff=0)
             raise Error(f"there is no option named {unknown[0]!r}; did you mean {nearest!r}?")
         if "calibration" in given:
-            given["calibration"], own["calibration_calls"] = _files_and_calls(given["calibration"])
+            given["calibration"], own["calibration_calls"] = files_and_calls("calibration", given["calibration"])
+            if not given["calibration"] and not own["calibration_calls"]:
+                raise Error("calibration has no calls; give some, or leave it out")
         options = Options(given, **own)
         options.native()
-        if options.require_full_compilation and (name_of_list := options.lists_for_pytorch()):
-            raise Error(f"{name_of_list} leaves work to PyTorch, which require_full_compilation forbids")
+        if options.require_full_compilation and (listed := options.lists_for_pytorch()):
+            raise Error(f"{listed} leaves work to PyTorch, which require_full_compilation forbids")
         return options
 
     def get(self, name: str) -> Any:
@@ -111,14 +113,6 @@ def options_help(*targets: str) -> str:
     """The options that these targets take, as lines for a docstring."""
     kinds = sum({TARGETS[name].kind for name in targets})
     return "".join(f"\n        {option.name}: {option.help}." for option in OPTIONS.values() if option.targets & kinds)
-
-
-def _files_and_calls(calibration: object) -> tuple[list[Any], list[Any]]:
-    items = [calibration] if isinstance(calibration, str | os.PathLike) else listed("calibration", calibration)
-    if not items:
-        raise Error("calibration has no calls; give some, or leave it out")
-    files = [item for item in items if isinstance(item, str | os.PathLike)]
-    return files, [item for item in items if not isinstance(item, str | os.PathLike)]
 
 
 def _as_texts(option: _native.Option, value: Any) -> list[Any]:

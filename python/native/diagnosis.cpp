@@ -11,6 +11,7 @@
 #include "ir/signature.h"
 #include "model/given_inputs.h"
 #include "reference/evaluate.h"
+#include "sources.h"
 #include "tools/check/checker.h"
 #include "tools/check/made_up_inputs.h"
 #include "tools/inspect/inspection.h"
@@ -96,8 +97,11 @@ std::vector<std::string> origin_of(const std::string& target, const std::string&
   return {origin.op, origin.module, origin.line};
 }
 
-void measure_loss(Checker& checker, const Model& model, const nb::list& calls, const nb::callable& on_progress) {
-  checker.measure_loss(read_calls(model, {}, calls_from(calls), "examples"),
+void measure_loss(Checker& checker, const Model& model, const nb::list& files, const nb::list& calls,
+                  const nb::callable& on_progress) {
+  std::vector<std::string> paths;
+  for (const nb::handle file : files) paths.push_back(string_of(nb::cast<nb::bytes>(file)));
+  checker.measure_loss(read_calls(model, paths, calls_from(calls), "examples"),
                        [&](const std::string& step) { on_progress(step); });
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cmath>
 #include <filesystem>
 #include <numeric>
 
@@ -51,6 +53,28 @@ double mean_of(const Tensor& bytes) {
   return static_cast<double>(total) / static_cast<double>(dense.count());
 }
 
+/// Symmetric zero points are exactly half the range. Any others have the mean of their integers, since weights have a
+/// mean of about 0. Where there is too little data to tell, it is the first format, which nearly all files have.
+bool look_exact(std::span<QuantizedMatrix* const> matrices) {
+  const auto are_all = [&](int offset) {
+    return std::ranges::all_of(matrices, [&](const QuantizedMatrix* matrix) {
+      const Tensor zero = matrix->zero.value().dense();
+      return std::count(zero.data<uint8_t>(), zero.data<uint8_t>() + zero.count(),
+                        (1 << (matrix->bits - 1)) - offset) == zero.count();
+    });
+  };
+  if (are_all(0) || are_all(1)) return are_all(0);
+  double excess = 0;
+  double count = 0;
+  for (const QuantizedMatrix* matrix : matrices) {
+    const auto own = static_cast<double>(matrix->integers.count());
+    excess += own * (mean_of(matrix->integers) - mean_of(matrix->zero.value()));
+    count += own;
+  }
+  const double standard_error = (1 << matrices[0]->bits) / 4.0 / std::sqrt(count);
+  return standard_error < 0.12 && std::abs(excess / count) < 0.25;
+}
+
 /// The tensors of one module.
 class Layer {
  public:
@@ -61,8 +85,10 @@ class Layer {
     if (find("qweight") == nullptr) return with_groups(compressed_tensors(), find("weight_g_idx"));
     const Tensor scale = transposed(floats("scales"));
     set_outputs(scale.shape()[0]);
-    return with_groups(matrix("qweight", DType::kI32).shape()[1] == outputs_ ? gptq(scale, config) : awq(scale),
-                       find("g_idx"));
+    if (matrix("qweight", DType::kI32).shape()[1] != outputs_) return with_groups(awq(scale), nullptr);
+    const Tensor indices =
+        find("g_idx") != nullptr ? *find("g_idx") : groups_in_order(scale.shape()[1], config.group_size);
+    return with_groups(gptq(scale), &indices);
   }
 
  private:
@@ -107,17 +133,24 @@ class Layer {
     return fields_of_rows(words, bits, length);
   }
 
-  QuantizedMatrix gptq(const Tensor& scale, const QuantizerConfig& config) const {
+  /// GPTQ lets the last group be short, so their number alone does not always tell their size.
+  Tensor groups_in_order(int64_t groups, int64_t size) const {
+    if (size <= 0) size = groups == 1 || std::has_single_bit<uint64_t>(inputs_ / groups) ? inputs_ / groups : 0;
+    if (size == 0 || ceil_quotient(inputs_, size) != groups) {
+      fail("the quantized layer {} has {} groups for {} inputs, and no g_idx; keep its quantize_config.json beside it",
+           in_quotes(module_), groups, inputs_);
+    }
+    Tensor indices = Tensor::uninitialized(DType::kI64, {inputs_});
+    for (int64_t i = 0; i < inputs_; ++i) indices.data<int64_t>()[i] = i / size;
+    return indices;
+  }
+
+  QuantizedMatrix gptq(const Tensor& scale) const {
     const Tensor words = transposed(matrix("qweight", DType::kI32));
     const int bits = bits_for("qweight", words.shape()[1], inputs_);
     const Tensor integers = unpacked("qweight", words, bits, outputs_, inputs_);
     const Tensor zero = unpacked("qzeros", matrix("qzeros", DType::kI32), bits, scale.shape()[1], outputs_);
-    // Without a configuration the data tells: weights have a mean of about 0, so integers have that of their zero
-    // points.
-    if (!(config.has_exact_zeros ? *config.has_exact_zeros : std::abs(mean_of(integers) - mean_of(zero)) < 0.25)) {
-      for (uint8_t& point : std::span(zero.data<uint8_t>(), zero.count())) point = (point + 1) & ((1 << bits) - 1);
-    }
-    return {bits, integers, scale, transposed(zero)};
+    return {.bits = bits, .integers = integers, .scale = scale, .zero = transposed(zero), .is_gptq = true};
   }
 
   QuantizedMatrix awq(const Tensor& scale) const {
@@ -222,6 +255,7 @@ QuantizerConfig QuantizerConfig::beside(const std::string& checkpoint, InputFile
     const Json settings = name == "config.json" ? document.root()["quantization_config"] : document.root();
     if (settings.is_null()) continue;
     refuse_online_transforms(settings, path);
+    if (!settings["group_size"].is_null()) config.group_size = settings["group_size"].integer();
     config.has_exact_zeros = config.has_exact_zeros.value_or(false) ||
                              settings["checkpoint_format"].string_or_empty() == "gptq_v2" ||
                              settings["format"].string_or_empty() == "gptq_v2";
@@ -244,6 +278,16 @@ std::vector<std::string> quantized_modules(std::span<const NamedTensor> tensors)
 QuantizedMatrix read_quantized_matrix(std::span<const NamedTensor> tensors, const std::string& module, int64_t count,
                                       const QuantizerConfig& config) {
   return Layer(tensors, module, count).read(config);
+}
+
+void correct_zero_points(std::vector<QuantizedMatrix*> matrices, const QuantizerConfig& config) {
+  std::erase_if(matrices, [](const QuantizedMatrix* matrix) { return !matrix->is_gptq; });
+  if (matrices.empty() || (config.has_exact_zeros ? *config.has_exact_zeros : look_exact(matrices))) return;
+  for (QuantizedMatrix* matrix : matrices) {
+    const Tensor& zero = matrix->zero.emplace(matrix->zero.value().copy());
+    for (uint8_t& point : std::span(zero.data<uint8_t>(), zero.count()))
+      point = (point + 1) & ((1 << matrix->bits) - 1);
+  }
 }
 
 }  // namespace lowbeam::formats

@@ -16,6 +16,8 @@ namespace lowbeam::formats {
 struct QuantizerConfig {
   /// GPTQ's first format stores each zero point less one, and its second does not.
   std::optional<bool> has_exact_zeros;
+  /// It is needed only for a GPTQ layer that does not list its groups. 0 means unknown.
+  int64_t group_size = 0;
 
   /// Reads the configuration that lies in or beside a checkpoint, if there is one. Throws if it describes a model
   /// that needs more than other weights.
@@ -32,6 +34,8 @@ struct QuantizedMatrix {
   std::optional<Tensor> zero;
   /// If the inputs had to be sorted by group: for each column of `integers`, the input that it is for, in int64.
   std::optional<Tensor> order{};
+  /// The zero points are as a GPTQ file has them, until `correct_zero_points` has seen them.
+  bool is_gptq = false;
 };
 
 /// The paths of the modules whose weights are quantized.
@@ -40,5 +44,8 @@ std::vector<std::string> quantized_modules(std::span<const NamedTensor> tensors)
 /// `count` is the number of elements in the module's weight. Throws if the tensors are no format that is known.
 QuantizedMatrix read_quantized_matrix(std::span<const NamedTensor> tensors, const std::string& module, int64_t count,
                                       const QuantizerConfig& config);
+
+/// Takes all the matrices of a checkpoint, since without a configuration only their data tells which format it is.
+void correct_zero_points(std::vector<QuantizedMatrix*> matrices, const QuantizerConfig& config);
 
 }  // namespace lowbeam::formats

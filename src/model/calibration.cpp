@@ -92,6 +92,12 @@ std::map<int, passes::ChannelStatistics> Calibration::statistics_of(const std::v
       mean[i] += numbers[2 * channels + i] / static_cast<float>(calls_.size());
     }
   });
+  const passes::ChannelStatistics& first = statistics.begin()->second;
+  if (first.low == first.high) {
+    fail(
+        "calibration gives the first convolution nothing but zeros or NaNs; use calls like those that the model will "
+        "get");
+  }
   return statistics;
 }
 

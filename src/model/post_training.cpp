@@ -6,7 +6,6 @@
 
 #include "ir/quantization.h"
 #include "model/calibration.h"
-#include "passes/quantize/precision.h"
 #include "passes/quantize/roles.h"
 #include "passes/quantize/static_convolutions.h"
 #include "passes/simplify/simplify.h"
@@ -15,7 +14,8 @@ namespace lowbeam {
 namespace {
 
 /// Chooses the weights that get a fifth bit, which removes three quarters of a layer's squared error. It costs least
-/// in small layers. An output projection comes first, because no later layer averages its errors out.
+/// in small layers. An output projection comes first, because no later layer averages its errors out. Exempt weights
+/// take part too, so that keeping one module in float32 changes no other.
 std::set<std::string> sensitive_weights(const passes::Quantization& quantization,
                                         const std::map<std::string, double>& noise) {
   constexpr double kShare = 0.6;
@@ -31,7 +31,7 @@ std::set<std::string> sensitive_weights(const passes::Quantization& quantization
     const std::string name = ir::weight_name(role.weight);
     const bool is_expert =
         std::ranges::any_of(role.matmuls, &ir::Value::is<ir::GroupedMatMul>);  // it gets float inputs
-    if (!role.takes_groups(ir::kNibbleBlock) || is_expert || quantization.exempt.contains(name)) continue;
+    if (!role.takes_groups(ir::kNibbleBlock) || is_expert) continue;
     const auto size = static_cast<double>(sym::product(role.weight.shape()).constant_term());
     const double error = noise.contains(name) && std::isfinite(noise.at(name)) ? noise.at(name) : 1;
     candidates.push_back(
@@ -66,10 +66,8 @@ void exempt_first_convolutions(passes::Quantization& quantization, const ir::Wei
 }  // namespace
 
 void exempt_modules(passes::Quantization& quantization, const std::vector<std::string>& patterns) {
-  const auto is_kept = [&](ir::Value reader) {
-    return std::ranges::any_of(
-        patterns, [&](const std::string& pattern) { return passes::is_within(reader.origin().module, pattern); });
-  };
+  quantization.kept_modules = patterns;
+  const auto is_kept = [&](ir::Value reader) { return quantization.keeps(reader); };
   for (const passes::QuantizedLayer& layer : passes::quantized_layers(quantization)) {
     if (std::ranges::any_of(layer.readers, is_kept)) quantization.exempt.insert(layer.weight);
   }

@@ -65,6 +65,10 @@ QuantizedCheckpoint::QuantizedCheckpoint(const GivenWeights& given, const Weight
     }
     floats_.tensors.push_back({module + ".weight", Tensor::filled({type.dtype, 0}, shape)});
   }
+  std::vector<formats::QuantizedMatrix*> all;
+  all.reserve(matrices_.size());
+  for (auto& [name, matrix] : matrices_) all.push_back(&matrix);
+  formats::correct_zero_points(all, given.quantizer_config);
   for (const NamedTensor& tensor : given.tensors) {
     if (matrices_.empty() || !tensor.name.ends_with(".scales") || find_name(types, tensor.name) != types.end())
       continue;

@@ -153,8 +153,8 @@ ir::Weights QuantizedWeights::match(std::span<const NamedTensor> given, const ir
   for (const std::string& name : sealed_) {
     if (!fresh.contains(name)) continue;
     fail(
-        "the weight {} was quantized with calibration, or came quantized, and cannot be replaced; compile the float "
-        "model again, with weights=",
+        "the weight {} cannot be replaced, since the model was calibrated for it, or got it from a quantized "
+        "checkpoint; compile the float model again, with weights=",
         in_quotes(name));
   }
   refuse_nans(graph, fresh);

@@ -12,20 +12,29 @@ from lowbeam._runtime.arrays import as_array
 from lowbeam._runtime.convention import CallingConvention
 
 
-def listed(name: str, calls: object) -> list[Any]:
-    """Makes each call a tuple or a dict, and leaves paths as they are. A call may also be the only argument."""
-    if not isinstance(calls, Iterable) or isinstance(calls, str | bytes | Mapping) or hasattr(calls, "shape"):
-        raise Error(f"{name} must be a list of calls, not {type(calls).__name__}; put a single call in a list")
-    as_they_are = tuple | Mapping | str | os.PathLike
-    return [c if isinstance(c, as_they_are) else tuple(c) if isinstance(c, list) else (c,) for c in calls]
+def files_and_calls(name: str, given: object) -> tuple[list[Any], list[Any]]:
+    """Separates the paths from the calls, and makes each call a tuple or a dict. One may also be the only argument."""
+    if isinstance(given, str | os.PathLike):
+        return [given], []
+    if not isinstance(given, Iterable) or isinstance(given, bytes | Mapping) or hasattr(given, "shape"):
+        raise Error(f"{name} must be a list of calls, not {type(given).__name__}; put a single call in a list")
+    files, calls = [], []
+    for item in given:
+        if isinstance(item, str | os.PathLike):
+            files.append(item)
+        else:
+            calls.append(
+                item if isinstance(item, Mapping) else tuple(item) if isinstance(item, tuple | list) else (item,)
+            )
+    return files, calls
 
 
 def flat_calls(name: str, calls: Iterable[Any], model: Model) -> list[list[Any]]:
-    """The graph's inputs for each call that `listed` gave."""
+    """The graph's inputs for each call that `files_and_calls` gave."""
     convention, torch = CallingConvention(model.calling_convention), sys.modules.get("torch")
     flat: list[list[Any]] = []
     for call in calls:
-        args = () if isinstance(call, Mapping) else call if isinstance(call, tuple) else (call,)
+        args = () if isinstance(call, Mapping) else call
         try:
             leaves, _ = convention.leaves(args, dict(call) if isinstance(call, Mapping) else {})
             on_host = [leaf.cpu() if getattr(leaf, "is_cuda", False) else leaf for leaf in leaves]

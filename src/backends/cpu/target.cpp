@@ -1,8 +1,10 @@
 #include "backends/cpu/target.h"
 
+#include <algorithm>
+
 #include "backends/cpu/integer_layers.h"
 #include "backends/cpu/steps/column_sum.h"
-#include "ir/array.h"
+#include "ir/indexing.h"
 #include "ir/quantization.h"
 #include "passes/lower/channels_last.h"
 #include "passes/lower/row_forms.h"
@@ -54,16 +56,35 @@ Value quantize_in_one_chain(Rewriter& b, Value node) {
   return clamp(shifted, op->min, op->max).cast(op->dtype);
 }
 
+/// The definition of a pool would store the bytes as int64. This widens them only inside each axis's kernel.
+Value max_pool_of_bytes(const ir::Pool& op, ir::Array bytes) {
+  for (int axis = 0; axis < bytes.rank(); ++axis) {
+    const ir::Expr count = op.window.count(axis, bytes.size(axis), op.size[axis]);
+    if (op.size[axis] == 1 && op.window.stride[axis] == 1 && count == bytes.size(axis)) continue;
+    const ir::Array padded = pad(bytes, axis, op.window.before[axis], op.window.after[axis]);
+    const auto tap = [&](int64_t index) {
+      return padded.slice(axis, index * op.window.dilation[axis], count, op.window.stride[axis]).cast(DType::kF32);
+    };
+    ir::Array largest = tap(0);
+    for (int64_t index = 1; index < op.size[axis]; ++index) largest = maximum(largest, tap(index));
+    bytes = largest.cast(DType::kU8);
+  }
+  return bytes;
+}
+
 // quantize(max_pool(dequantize(q))) -> max_pool(q), if the two have the same parameters.
 Value pool_integers(Rewriter& b, Value node) {
   if (!node.is<ir::Quantize>() || node.as<ir::Quantize>()->min != 0 || node.as<ir::Quantize>()->max != 255) return {};
   const Value pool = node.input();
   if (!pool.is<ir::Pool>() || pool.as<ir::Pool>()->kind != ReduceKind::kMax || pool.dtype() != DType::kF32) return {};
+  constexpr int kMaxTaps = 16;
+  if (std::ranges::max(pool.as<ir::Pool>()->size) > kMaxTaps) return {};
   const Value source = pool.input();
   if (!source.is<ir::Dequantize>() || source.input().dtype() != DType::kU8 || node.dtype() != DType::kU8) return {};
   const bool are_alike = source.input(1) == node.input(1) && source.input(2) == node.input(2);
-  return are_alike && node.input(1).number() > 0 && node.input(2).number() ? b.emit(pool.op(), {source.input()})
-                                                                           : Value();
+  return are_alike && node.input(1).number() > 0 && node.input(2).number()
+             ? max_pool_of_bytes(*pool.as<ir::Pool>(), {b, source.input()})
+             : Value();
 }
 
 }  // namespace

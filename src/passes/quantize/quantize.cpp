@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "ir/quantization.h"
 #include "passes/quantize/dequantized.h"
+#include "passes/quantize/precision.h"
 #include "passes/quantize/roles.h"
 #include "passes/quantize/static_convolutions.h"
 #include "passes/rewrite.h"
@@ -167,6 +168,11 @@ Scheme Scheme::named(std::string_view name) {
   if (name == "int8" || name == "int8-weights") return {8, name == "int8"};
   if (name == "int4" || name == "int4-weights") return {4, name == "int4"};
   fail("quantize must be 'int8', 'int4', 'int8-weights' or 'int4-weights', not {}", in_quotes(name));
+}
+
+bool Quantization::keeps(Value node) const {
+  return std::ranges::any_of(kept_modules,
+                             [&](const std::string& pattern) { return is_within(node.origin().module, pattern); });
 }
 
 Array fake_quantize_int8_weight(Array weight, const ir::Axes& depth, DType dtype) {

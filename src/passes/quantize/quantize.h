@@ -40,6 +40,10 @@ struct Quantization {
   std::set<std::string> sensitive{};
   /// If there are any, convolutions are quantized statically. They are keyed by the ids of `static_activations`.
   std::map<int, ChannelStatistics> statistics{};
+  /// The patterns of `keep_float32`.
+  std::vector<std::string> kept_modules{};
+
+  bool keeps(ir::Value node) const;
 };
 
 /// A weight that gets quantized, and the nodes that read it.

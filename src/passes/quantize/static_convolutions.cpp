@@ -190,13 +190,17 @@ class StaticQuantizer {
     return {fake_quantize(x * (1 / divisors).with_trailing_axes(node.rank() - 2), low, high), divisors};
   }
 
-  /// Within the network, whatever reads a quantized activation reads its bytes.
+  /// Residual additions, pools and concats read an activation's bytes, so that its floats need not be stored. Anything
+  /// else could magnify the rounding without limit, as a logarithm does.
   std::vector<Value> operands_of(Value node) {
     std::vector<Value> operands = exact_.of(node.inputs());
-    if (node.is<ir::Convolution>() || !network_.contains[node]) return operands;
+    const auto is_inside = [&](Value input) -> bool { return network_.contains[input]; };
+    const bool takes_bytes = node.is(BinaryKind::kAdd) || node.is<ir::Pool>() || node.is<ir::Concat>();
+    if (!takes_bytes || !is_inside(node) || !std::ranges::all_of(node.inputs(), is_inside) || quantization_.keeps(node))
+      return operands;
     for (size_t i = 0; i < operands.size(); ++i) {
       const auto& [values, factors] = rounded_[node.input(i)];
-      if (!values || !network_.contains[node.input(i)]) continue;
+      if (!values) continue;
       operands[i] = factors ? (Array(b_, values) * factors->with_trailing_axes(node.rank() - 2)).value() : values;
     }
     return operands;

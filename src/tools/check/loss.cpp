@@ -50,15 +50,13 @@ class Tally {
   }
 
   void add(double got, double wanted, bool is_alike) {
-    /// A larger number is a mask's, and would hide every difference.
-    constexpr double kHuge = 1e30;
     const bool is_same = is_alike && (got == wanted || (std::isnan(got) && std::isnan(wanted)));
     if (!is_float_) {
       difference_ += is_same ? 0 : 1, norm_ += 1;
-    } else if (std::abs(wanted) < kHuge && std::isfinite(got)) {
-      difference_ += (got - wanted) * (got - wanted), norm_ += wanted * wanted;
-    } else if (!is_same && !(std::abs(got / wanted - 1) < 0.01)) {
-      difference_ = ir::kInfinity;
+    } else if (!is_same) {  // what quantizing cannot touch, such as a mask's huge number, would hide every difference
+      const bool are_finite = std::isfinite(got) && std::isfinite(wanted);
+      difference_ += are_finite ? (got - wanted) * (got - wanted) : ir::kInfinity;
+      norm_ += are_finite ? wanted * wanted : 0;
     }
   }
 
@@ -135,13 +133,14 @@ std::string Loss::str() const {
     rows.push_back({output.name, percent(output.error), output.agreement ? percent(*output.agreement) : ""});
   }
   if (outputs.size() > kListed) rows.push_back({fmt::format("and {} more", outputs.size() - kListed), "", ""});
-  std::string text = format_table("Against the float model, on " + counted(calls, "call"), rows, "<>>");
+  std::string text = format_table("Against the model without quantize, on " + counted(calls, "call"), rows, "<>>");
   if (layers.empty()) return text;
   rows.clear();
   for (const Layer& layer : layers)
     rows.push_back({layer.module.empty() ? layer.weight : layer.module, percent(layer.error)});
   text += format_table("The layers that lose most, each quantized alone", rows, "<>");
-  if (keep_float32.empty()) return text + "No few layers are to blame; more bits, or calibration, would lose less\n";
+  if (keep_float32.empty())
+    return text + "The loss is spread over many layers, so keeping a few in float32 would not help\n";
   return text + fmt::format("keep_float32=[{}] takes the error from {} to {}\n", join(keep_float32, json_string),
                             percent(error), percent(error_if_kept));
 }

@@ -31,7 +31,7 @@ struct Loss {
   double error = 0;
   /// The worst first.
   std::vector<Layer> layers{};
-  /// The modules to keep in float32, with those that are kept already. It is empty if no few layers are to blame.
+  /// The modules to keep in float32, with those that are kept already. It is empty if the loss is spread widely.
   std::vector<std::string> keep_float32{};
   double error_if_kept = 0;
 

@@ -128,6 +128,19 @@ def test_the_configuration_says_which_gptq_it_is(tmp_path):
     assert_same(lowbeam.compile(model, (X,), weights=tmp_path)(X), exact(X))
 
 
+def test_a_short_last_group_needs_its_indices_or_the_configuration(tmp_path):
+    def without_indices(weight):
+        tensors, exact = gptq(weight, size=64)
+        return {part: x for part, x in tensors.items() if part != "g_idx"}, exact
+
+    model = nn.Sequential(nn.Linear(96, 32))
+    exact = checkpoint(model, without_indices, tmp_path / "model.safetensors")
+    with pytest.raises(lowbeam.Error, match="has 2 groups for 96 inputs, and no g_idx"):
+        lowbeam.compile(model, (X,), weights=tmp_path)
+    (tmp_path / "quantize_config.json").write_text(json.dumps({"bits": 4, "group_size": 64}))
+    assert_same(lowbeam.compile(model, (X,), weights=tmp_path)(X), exact(X))
+
+
 def test_what_cannot_be_taken_is_refused():
     model = nn.Sequential(nn.Linear(96, 32))
     whole = {f"0.{part}": x for part, x in gptq(model[0].weight)[0].items()}
@@ -141,5 +154,5 @@ def test_what_cannot_be_taken_is_refused():
             lowbeam.compile(model, (X,), weights=whole | change)
     with pytest.raises(lowbeam.Error, match="'0' is given in a quantized form"):
         lowbeam.compile(model, (X,)).update_weights(whole, strict=False)
-    with pytest.raises(lowbeam.Error, match=r"'0\.weight' was quantized with calibration, or came quantized"):
+    with pytest.raises(lowbeam.Error, match=r"'0\.weight' cannot be replaced"):
         lowbeam.compile(model, (X,), weights=whole).update_weights(model.state_dict())

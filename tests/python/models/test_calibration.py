@@ -34,7 +34,7 @@ def test_calibrated_weights_lose_less_on_other_inputs_of_the_kind(scheme, tmp_pa
     engine.save(tmp_path / "m.lbe")
     assert torch.equal(lowbeam.load(tmp_path / "m.lbe")(x), engine(x))
     for calibrated in (engine, lowbeam.load(tmp_path / "m.lbe")):
-        with pytest.raises(lowbeam.Error, match=r"'0\.weight' was quantized with calibration"):
+        with pytest.raises(lowbeam.Error, match=r"'0\.weight' cannot be replaced, since the model was calibrated"):
             calibrated.update_weights(mlp().state_dict())
 
 
@@ -129,7 +129,7 @@ def test_a_static_network_keeps_its_answers_and_its_nans(activation, tmp_path):
     assert torch.equal(engine(x[:1]), engine(x)[:1])
     x[1, 2, 0, 0] = torch.nan
     assert torch.equal(engine(x).isnan(), model(x).isnan())
-    with pytest.raises(lowbeam.Error, match="was quantized with calibration"):
+    with pytest.raises(lowbeam.Error, match="was calibrated for it"):
         engine.update_weights({"last.0.weight": model.last[0].weight})
 
 
@@ -154,6 +154,28 @@ def test_the_first_layer_of_a_large_network_stays_float(command, tmp_path):
     model, x = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Conv2d(8, 256, 1), nn.Conv2d(256, 256, 1)), torch.randn(1, 3, 8, 8)
     layers = layers_of(model, command, tmp_path, (x,), quantize="int8", calibration=[x])
     assert [arithmetic for arithmetic, _ in layers] == ["float", "int8", "int8"]
+
+
+def test_only_convolutions_additions_and_pools_read_the_bytes():
+    class Branches(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = nn.Conv2d(3, 8, 1), nn.Conv2d(8, 8, 1)
+
+        def forward(self, x):
+            shared = (8 * self.first(x)).sigmoid()
+            return self.second(shared), shared.log()
+
+    model, x = Branches(), torch.randn(2, 3, 9, 9)
+    engine = lowbeam.compile(model, (x,), quantize="int8", calibration=[x], keep_float32=["first"])
+    assert_same(engine(x)[1], model(x)[1])
+
+
+@pytest.mark.parametrize("value", [0, torch.nan])
+def test_calls_that_give_no_range_are_refused(value):
+    x = torch.full((2, 3, 40, 24), float(value))
+    with pytest.raises(lowbeam.Error, match="nothing but zeros or NaNs"):
+        lowbeam.compile(Network(), (x,), quantize="int8", calibration=[x])
 
 
 def test_a_kept_convolution_is_exact():

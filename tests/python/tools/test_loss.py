@@ -1,5 +1,7 @@
 """What `check` says of the loss from quantizing."""
 
+import math
+
 import lowbeam
 import numpy as np
 import pytest
@@ -39,7 +41,19 @@ def test_the_figures_are_true_and_the_remedy_works(scheme):
     assert "layers.7" in report.loss.keep_float32
     mended = lowbeam.compile(model, (x,), keep_float32=report.loss.keep_float32, **options)(x)
     assert relative_error(mended["scores"], want["scores"]) < scores.error / 2
-    assert report.loss.error_if_kept < report.loss.error
+    errors = (
+        relative_error(mended["scores"], want["scores"]),
+        float((mended["labels"] != want["labels"]).float().mean()),
+    )
+    assert report.loss.error_if_kept == pytest.approx(math.hypot(*errors) / math.sqrt(2), 1e-3)
+
+
+def test_a_mask_does_not_hide_the_loss():
+    class Masked(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).masked_fill(x > 1, -1e4)
+
+    assert lowbeam.check(Masked(64, 64), (torch.randn(9, 64),), quantize="int4").loss.error > 0.03
 
 
 def test_a_program_and_the_command_take_examples(command, tmp_path):
@@ -53,8 +67,9 @@ def test_a_program_and_the_command_take_examples(command, tmp_path):
 
     torch.export.save(program, tmp_path / "m.pt2")
     np.save(tmp_path / "x.npy", x.numpy())
+    assert lowbeam.check(program, examples=[tmp_path / "x.npy"], quantize="int8").loss.error > 0
     text = command.output("check", tmp_path / "m.pt2", "--quantize", "int4", *["--examples", tmp_path / "x.npy"] * 3)
     error = relative_error(lowbeam.compile(program, quantize="int4")(x), model(x))
     assert f"quantizing changes the result by {100 * error:.3g}%" in text
-    assert "Against the float model, on 3 calls" in text
+    assert "Against the model without quantize, on 3 calls" in text
     assert "The layers that lose most" in text

@@ -33,7 +33,8 @@ struct IntegerTileMatMul {
   int32_t* sums;
 };
 
-/// Each function reads the bytes' signs as the processor's dot product does in that kernel.
+/// There is a function for rows with one scale, and one for rows in blocks. Each replaces the processor's dot product
+/// in that kernel, so it must take the same bytes as signed or unsigned.
 struct IntegerUnit {
   using Multiply = void (*)(const IntegerTileMatMul&);
 
