@@ -81,7 +81,7 @@ def matmul_n_bits(bits: int, source: str, target: str) -> None:
     quantizer.model.save_model_to_file(target, use_external_data_format=True)
 
 
-PEERS = {
+PEERS: dict[str, Callable[[str, str], None]] = {
     "ONNX Runtime, dynamic int8": dynamic_int8,
     "ONNX Runtime, 4-bit MatMulNBits": partial(matmul_n_bits, 4),
 }

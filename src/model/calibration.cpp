@@ -154,7 +154,7 @@ std::optional<Tensor> Calibration::moments_for(const std::string& weight) {
   if (!std::ranges::all_of(matmuls, [&](Value matmul) { return moments_.contains(matmul.input().id()); })) {
     measure_moments_from(layer - layers_.begin());
   }
-  const Tensor total = moments_.at(matmuls[0].input().id()).copy();
+  Tensor total = moments_.at(matmuls[0].input().id()).copy();
   for (const Value matmul : std::span(matmuls).subspan(1)) add_to(total, moments_.at(matmul.input().id()));
   if (!std::all_of(total.data<float>(), total.data<float>() + total.count(),
                    [](float x) { return std::isfinite(x); })) {

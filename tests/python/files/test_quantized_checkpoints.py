@@ -27,7 +27,7 @@ def packed(integers, bits):
 
 
 def quantized(weight, bits, groups):
-    """`groups` has each input's. Returns the integers, the scales and zero points, and the weight that they stand for."""
+    """`groups` has each input's. Returns the integers, scales and zero points, and the weight that they stand for."""
     parts = [weight[:, groups == group] for group in range(int(groups.max()) + 1)]
     low, high = (torch.stack([end(part, 1) for part in parts], 1) for end in (torch.amin, torch.amax))
     low = low.clamp(max=0)

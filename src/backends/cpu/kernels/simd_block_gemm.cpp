@@ -99,7 +99,7 @@ struct ByteBlocks {
         store_bytes(integers, header + kHeaderWords, i);
       }
     }
-    const int64_t zero = static_cast<int8_t>(hn::GetLane(zeros));
+    const int64_t zero = std::clamp(hn::GetLane(zeros), -128, 127);  // a block that is not finite gives any
     const auto total_of = [](Vector terms) HWY_ATTR { return static_cast<int64_t>(sum_of_lanes(terms)); };
     const int64_t first_sum = kUnit * (Dot::kRightBias - 128) * (total_of(sum) - kLength * zero);
     put(scale / kUnit, header + kScale);
