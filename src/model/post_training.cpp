@@ -51,7 +51,7 @@ std::set<std::string> sensitive_weights(const passes::Quantization& quantization
 /// The first layers of an image model have channels of very different sizes, and lose far more than all the others do.
 /// Those that hold next to none of its filters stay float.
 void exempt_first_convolutions(passes::Quantization& quantization, const ir::Weights& weights) {
-  constexpr int64_t kOneIn = 200;
+  constexpr int64_t kOneIn = 100;
   std::vector<passes::QuantizedLayer> layers = passes::quantized_layers(quantization);
   std::erase_if(layers,
                 [](const passes::QuantizedLayer& layer) { return !layer.readers.front().is<ir::Convolution>(); });
