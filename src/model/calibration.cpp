@@ -8,6 +8,7 @@
 #include "ir/loops.h"
 #include "ir/quantization.h"
 #include "model/given_inputs.h"
+#include "passes/quantize/nan_masks.h"
 #include "passes/quantize/roles.h"
 #include "passes/rewrite.h"
 
@@ -156,8 +157,7 @@ std::optional<Tensor> Calibration::moments_for(const std::string& weight) {
   }
   Tensor total = moments_.at(matmuls[0].input().id()).copy();
   for (const Value matmul : std::span(matmuls).subspan(1)) add_to(total, moments_.at(matmul.input().id()));
-  if (!std::all_of(total.data<float>(), total.data<float>() + total.count(),
-                   [](float x) { return std::isfinite(x); })) {
+  if (!passes::is_finite(total)) {
     fail("calibration gives the layer {} inputs whose squares overflow; use calls like those that the model will get",
          layer->second[0].origin().str());
   }
