@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "base/error.h"
+#include "ir/decoding.h"
 #include "ir/indexing.h"
 #include "ir/quantization.h"
 #include "ir/sliding.h"
@@ -82,6 +83,18 @@ Value define(Builder& b, const Attention& op, Inputs in) {
     weights = b.select(is_fully_masked, b.constant_like(weights, 0), weights);
   }
   return b.matmul(weights, b.widen(in[2]));
+}
+
+Value define(Builder& b, const CausalAttention& op, Inputs in) {
+  return attend_causally(op, arrays_of(b, {in.begin(), in.end()}));
+}
+
+Value define(Builder& b, const WriteCache& op, Inputs in) {
+  return write_pages(op.layout, arrays_of(b, {in.begin(), in.end()}));
+}
+
+Value define(Builder& b, const PagedAttention& op, Inputs in) {
+  return attend_to_pages(op, arrays_of(b, {in.begin(), in.end()}));
 }
 
 Value define(Builder& b, const Convolution& op, Inputs in) {

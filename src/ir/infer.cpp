@@ -238,6 +238,41 @@ class Rules {
     return batched(query.size(-2), value.size(-1));
   }
 
+  Type operator()(const CausalAttention& op) {
+    check_count(3, 4);
+    check(in_[1].rank() == 3 && in_[2].rank() == 3, "keys and values must be [tokens, heads, depth]");
+    Type result = attended(op, in_[1].size(1), in_[2].size(2), in_.subspan(3));
+    check(in_[1].type() == Type{result.dtype, {result.shape[0], in_[1].size(1), in_[0].size(2)}},
+          "the keys do not match the queries");
+    check(in_[2].type() == Type{result.dtype, {result.shape[0], in_[1].size(1), result.shape[2]}},
+          "the values do not match the keys");
+    return result;
+  }
+
+  Type operator()(const WriteCache& op) {
+    check_count(4, 4);
+    check_cache(in_[0], op.layout);
+    check(in_[3].dtype() == DType::kI64 && in_[3].rank() == 1, "the slots must be a vector of int64");
+    const auto has_depth = [&](Value x, int depth) {
+      return is_float(x.dtype()) && x.shape() == Shape{in_[3].size(0), op.layout.heads, depth};
+    };
+    check(has_depth(in_[1], op.layout.depth) && has_depth(in_[2], op.layout.value_depth),
+          "the keys and values do not match the layout");
+    return in_[0].type();
+  }
+
+  Type operator()(const PagedAttention& op) {
+    check_count(5, 6);
+    check_cache(in_[1], op.layout);
+    Type result = attended(op.attention, op.layout.heads, op.layout.value_depth, in_.subspan(5));
+    check(in_[0].size(2) == op.layout.depth, "the queries do not match the layout");
+    check(in_[2].dtype() == DType::kI64 && in_[2].rank() == 2, "the page tables must be a matrix of int64");
+    const Type for_each_token{DType::kI64, {result.shape[0]}};
+    check(in_[3].type() == for_each_token && in_[4].type() == for_each_token,
+          "each token needs a sequence and a position, in int64");
+    return result;
+  }
+
   Type operator()(const Convolution& op) {
     check_count(2, 3);
     const Value x = in_[0];
@@ -343,6 +378,28 @@ class Rules {
     }
     const int kept = in_[0].rank() - static_cast<int>(indices.size());
     return {in_[0].dtype(), joined(indices[0].shape(), trailing(in_[0].shape(), kept))};
+  }
+
+  /// The result of a decoder's attention, whose queries are the first operand. `sinks` has at most one value.
+  Type attended(const CausalAttention& op, Expr key_heads, Expr value_depth, std::span<const Value> sinks) const {
+    const Type& query = rows_of_floats();
+    check(query.shape.size() == 3, "the queries must be [tokens, heads, depth]");
+    for (const Expr size : {query.shape[1], query.shape[2], key_heads, value_depth}) {
+      check(size.is_constant() && size.constant_term() > 0, "heads and depths must be static, and at least 1");
+    }
+    check(sym::mod(query.shape[1], key_heads) == 0, "the key heads must divide the query heads");
+    check(op.soft_cap >= 0 && op.window >= 0 && op.chunk >= 0, "a cap, a window or a chunk is negative");
+    check(sinks.empty() || (is_float(sinks[0].dtype()) && sinks[0].shape() == Shape{query.shape[1]}),
+          "each query head needs one sink");
+    return {query.dtype, {query.shape[0], query.shape[1], value_depth}};
+  }
+
+  void check_cache(Value cache, const PageLayout& layout) const {
+    check(cache.rank() == 2 && cache.size(1).is_constant() && compute_type(cache.dtype()) == DType::kF32,
+          "the cache must be a matrix of floats, with rows of a static length");
+    check(layout.offset >= 0 && layout.heads > 0 && layout.depth > 0 && layout.value_depth > 0 &&
+              layout.heads <= (cache.size(1).constant_term() - layout.offset) / layout.head_size(),
+          "the layout does not fit in a page");
   }
 
   void check_quantized_range(DType dtype, int min, int max) const {

@@ -43,6 +43,10 @@ bool is_quantize_or_dequantize(const Op& op) { return holds<Quantize, Dequantize
 
 bool is_quantization(const Op& op) { return holds<Quantize, Dequantize, RoundRows>(op); }
 
+bool is_update(const Op& op) { return holds<Scatter, WriteCache>(op); }
+
+bool is_for_decoders(const Op& op) { return holds<CausalAttention, WriteCache, PagedAttention>(op); }
+
 bool is_matmul(const Op& op) { return holds<MatMul, Linear, PatchMatMul, GroupedMatMul>(op); }
 
 std::string_view name_of(const Op& op) {

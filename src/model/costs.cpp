@@ -21,6 +21,9 @@ Expr flops_of(ir::Value node) {
     return 2 * sym::product(ir::leading(node.shape(), 1)) * node.input(1).size(-2) *
            (node.input().size(-1) + node.size(-1));
   }
+  if (node.is<ir::CausalAttention>()) {  // a token sees half of the others, on average
+    return node.size(0) * node.size(0) * node.size(1) * (node.input().size(-1) + node.size(-1));
+  }
   return ir::is_matmul(node.op()) ? 2 * results * node.input(1).size(-2) : 0;
 }
 

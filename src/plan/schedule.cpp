@@ -146,6 +146,14 @@ class Scheduler {
            node.id() - part.id() <= kMaxNodesApart;
   }
 
+  /// Whether all else that reads the cache which this node updates is attention, and has run by then.
+  bool is_last_use_of_cache(Value write) const {
+    const Value cache = write.input();
+    const auto position = [&](Value node) { return std::ranges::lower_bound(graph_.nodes, node.id(), {}, &Value::id); };
+    const auto reads_it = [&](Value node) { return node.is<ir::PagedAttention>() && node.input(1) == cache; };
+    return uses_[cache] == 1 + std::count_if(position(cache), position(write), reads_it);
+  }
+
   /// Asks the node's operands to write their results where the node needs no copy. This is only a request: an operand
   /// that is not computed, such as an input, stays where it is.
   void place_operands(Value node) {
@@ -161,6 +169,9 @@ class Scheduler {
     } else if (node.is<ir::Scatter>()) {
       concat_buffers_.erase(destination(node).buffer);  // it overwrites whatever is placed there from now on
       place(node.input(0), destination(node));
+    } else if (node.is<ir::WriteCache>()) {
+      const Value older = node.input();
+      if (is_last_use_of_cache(node) && stages_[older] == stages_[node]) placements_[older] = destination(node);
     } else if (node.is<ir::Concat>()) {
       if (!placements_[node]) concat_buffers_.insert(destination(node).buffer);
       for_each_part(node, place);
@@ -176,8 +187,8 @@ class Scheduler {
   void compute(Group group) {
     Task task{std::move(group), {}, {}};
     for (const Value member : task.group.members) {
-      if (member.is<ir::Scatter>()) copy(member.input(0), destination(member));
-      for (const Value input : std::span(member.inputs()).subspan(member.is<ir::Scatter>() ? 1 : 0)) {
+      if (ir::is_update(member.op())) copy(member.input(0), destination(member));
+      for (const Value input : std::span(member.inputs()).subspan(ir::is_update(member.op()) ? 1 : 0)) {
         add_operand(task, input);
       }
     }

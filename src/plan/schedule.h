@@ -29,7 +29,7 @@ struct Task {
   Group group;
   /// The values that the members read from memory.
   std::vector<std::pair<Value, View>> operands;
-  /// For a scatter, the result already holds the base tensor when the task starts.
+  /// For an `ir::is_update`, the result already holds the first operand when the task starts.
   View result;
   Role role = Role::kWork;
 

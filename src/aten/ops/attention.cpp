@@ -1,4 +1,5 @@
 #include <cmath>
+#include <utility>
 
 #include "aten/dims.h"
 #include "aten/ops/families.h"
@@ -171,6 +172,16 @@ void define_attention(Operators& ops) {
         if (mask && mask->dtype() == DType::kBool) mask = b.cast(*mask, q.dtype());
         return attention(b, q, k, v, mask, dropout, causal, scale, grouped);
       });
+  // What `compile_generator` puts in place of a model's attention.
+  ops.define("lowbeam.causal_attention.default(query, key, value, sinks, scale, soft_cap, window, chunk)",
+             [](Builder& b, Value q, Value k, Value v, std::optional<Value> sinks, double scale, double soft_cap,
+                int64_t window, int64_t chunk) {
+               if (!std::in_range<int>(window) || !std::in_range<int>(chunk)) fail("the window is too long");
+               std::vector<Value> operands = {q, k, v};
+               if (sinks) operands.push_back(*sinks);
+               return b.emit(ir::CausalAttention{scale, soft_cap, static_cast<int>(window), static_cast<int>(chunk)},
+                             operands);
+             });
   define_layers(ops);
 }
 

@@ -33,7 +33,7 @@ bool is_legal(Value node, Libraries libraries) {
   if (node.is<ir::PatchMatMul>()) return has_all && node.rank() <= 5;
   if (node.is<ir::Norm>()) return node.inputs().size() == 1;
   return passes::has_row_form(node) && !node.is<ir::Convolution>() && !node.is<ir::Pool>() &&
-         !node.is<ir::GroupedMatMul>() && !ir::is_quantization(node.op());
+         !node.is<ir::GroupedMatMul>() && !ir::is_quantization(node.op()) && !ir::is_for_decoders(node.op());
 }
 
 passes::Target target_with(Libraries libraries) {

@@ -298,7 +298,9 @@ class Emitter : private Arithmetic {
     return quantization_node("DequantizeLinear", integers, node, in_nibbles);
   }
 
-  template <ir::OneOf<ir::RotateHalf, ir::PatchMatMul, ir::GroupedMatMul, ir::RoundRows> T>
+  template <ir::OneOf<ir::RotateHalf, ir::PatchMatMul, ir::GroupedMatMul, ir::RoundRows, ir::CausalAttention,
+                      ir::WriteCache, ir::PagedAttention>
+                T>
   Id operator()(const T& /*op*/, Value /*node*/) {
     bug("{} was not expanded", T::kName);
   }

@@ -59,6 +59,7 @@ bool is_legal_composite(Value node, const Options& options) {
   if (node.is<ir::Convolution>()) return is_float(node.dtype());
   if (node.is<ir::Pool>()) return is_float(node.dtype()) && has_native_pool(node);
   if (node.is<ir::RotateHalf>() || node.is<ir::PatchMatMul>() || node.is<ir::GroupedMatMul>()) return false;
+  if (ir::is_for_decoders(node.op())) return false;
   if (node.is<ir::Norm>()) return has_native_norm(node, options);
   return node.is<ir::Gelu>() ? options.opset >= 20 : options.opset >= 23 && has_native_attention(node);
 }
