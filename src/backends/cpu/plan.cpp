@@ -18,6 +18,8 @@ void lower_work(Lowering& lowering, const plan::HorizontalGroup& group) {
     if (node.is<ir::GroupedMatMul>()) lower = lower_grouped_gemm;
     if (node.is<ir::PatchMatMul>()) lower = lower_convolution;
     if (node.is<ir::Attention>()) lower = lower_attention;
+    if (node.is<ir::PagedAttention>()) lower = lower_paged_attention;
+    if (node.is<ir::WriteCache>()) lower = lower_write_cache;
     if (node.is<ir::Gather>()) lower = lower_gather;
     if (node.is<ir::Scatter>()) lower = lower_scatter;
     if (is_column_sum(node)) lower = lower_column_sum;

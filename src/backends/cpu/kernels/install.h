@@ -16,6 +16,7 @@ void install_simd_gemm(Kernels& kernels);
 void install_simd_group_search(Kernels& kernels);
 void install_simd_groups(Kernels& kernels);
 void install_simd_integer_gemm(Kernels& kernels);
+void install_simd_paged_attention(Kernels& kernels);
 void install_simd_quantized_gemm(Kernels& kernels);
 void install_simd_rows(Kernels& kernels);
 void install_simd_unpacked_gemm(Kernels& kernels);

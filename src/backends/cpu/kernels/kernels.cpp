@@ -31,6 +31,7 @@ Kernels Kernels::select(bool for_integers, bool for_bfloat16) {
   install_simd_group_search(kernels);
   install_simd_groups(kernels);
   install_simd_integer_gemm(kernels);
+  install_simd_paged_attention(kernels);
   install_simd_quantized_gemm(kernels);
   install_simd_rows(kernels);
   install_simd_unpacked_gemm(kernels);

@@ -170,6 +170,7 @@ struct WinogradKernels {
   uint32_t (*find_inaccurate)(const float* const* products, const Square& outputs, int64_t channels) = nullptr;
 };
 
+struct SpanAttention;
 struct QuantizedPanels;
 struct IntegerRows;
 
@@ -195,9 +196,10 @@ struct QuantizedKernels {
 
   /// Dequantizes some rows of the first panel. `start` and `length` are multiples of 8.
   void (*widen)(const QuantizedPanels& b, int64_t start, int64_t length, float* out) = nullptr;
-  /// `work` has room for twice the floats of `a`, at the padded depth.
+  /// `work` has room for twice the floats of `a`, at the padded depth. The rows are a part of `all_rows`, which
+  /// selects the method.
   void (*multiply_floats)(const Matrix& a, const QuantizedPanels& b, const Matrix& out, int64_t rows, int64_t columns,
-                          float* work) = nullptr;
+                          int64_t all_rows, float* work) = nullptr;
 
   /// How many integers of the left operand a 32-bit word holds.
   int64_t integers_per_word = 0;
@@ -269,6 +271,8 @@ struct Kernels {
   /// Indexed by the matrix's dtype. They compute out = matrix * vector and out += vector * matrix respectively.
   ByDType<VectorKernel> dot_rows;
   ByDType<VectorKernel> add_rows;
+  /// Indexed by the cache's dtype. See `paged_attention.h`.
+  ByDType<void (*)(const SpanAttention&)> attend_to_span;
 
   /// Indexed by the side of an output tile: 2 or 4.
   std::array<WinogradKernels, 5> winograd;

@@ -101,7 +101,7 @@ void multiply(const Kernels& kernels, Scratch& scratch, const Matrix& a, const Q
   auto* work = scope.take<float>(2 * QuantizedKernels::kFewRows * b.integers.padded_depth());
   in_bands(kernels, scratch, rows, QuantizedKernels::kFewRows, columns, epilogue,
            [&](int64_t first, int64_t count, const Matrix& out) {
-             kernels.quantized.multiply_floats(a.from(first, 0), b, out, count, columns, work);
+             kernels.quantized.multiply_floats(a.from(first, 0), b, out, count, columns, all_rows, work);
              for (int64_t row = 0; row < count; ++row) {
                if (std::isfinite(reduced(kernels, ReduceKind::kSum, out.at<float>(row), columns))) continue;
                recompute_row(kernels, scratch, a.from(first + row, 0), b, out.from(row, 0), columns);

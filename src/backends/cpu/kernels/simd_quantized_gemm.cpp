@@ -86,7 +86,10 @@ class FewRows {
   using Sums = Batch<2 * kRows>;
   static constexpr int64_t kLongestChunk = 128;
   /// Independent sets of accumulators. A multiply-add takes four cycles, so one row's set cannot keep two units busy.
-  static constexpr int kSets = kRows > 2 ? 1 : kRows == 1 && kBits == 8 ? 4 : 2;
+  /// Every height has as many, so that a row's sum does not depend on its neighbours.
+  static constexpr int kSets = 2;
+  /// How many of a panel's two vectors there are registers for at once.
+  static constexpr int kWidth = 2 * kSets * kRows <= kRegisters / 2 ? 2 : 1;
 
   /// Copies `a`, dividing each element by the `excess` of the field that it multiplies, and sums each chunk.
   HWY_INLINE FewRows(const Matrix& a, const QuantizedPanels& b, float* work)
@@ -143,27 +146,29 @@ class FewRows {
   }
 
   HWY_INLINE Sums sum_products(const uint32_t* panel, int64_t start, int64_t end) const {
-    Batch<2 * kRows* kSets> sets = splat_batch<2 * kRows * kSets>(0);
-    const uint32_t* words = panel + start / Word::kCount * kPanelWidth;
+    Sums sums;
+#pragma GCC unroll 2
+    for (int half = 0; half < 2; half += kWidth) {
+      Batch<kSets* kRows* kWidth> sets = splat_batch<kSets * kRows * kWidth>(0);
+      const uint32_t* words = panel + start / Word::kCount * kPanelWidth + half * kLanes;
 #pragma GCC unroll 1
-    for (const float* a = scaled_a_ + start; a < scaled_a_ + end; a += Word::kCount, words += kPanelWidth) {
-      prefetch_ahead(words);
-      const hn::Vec<Words> both[] = {hn::LoadU(kWords, words), hn::LoadU(kWords, words + kLanes)};
+      for (const float* a = scaled_a_ + start; a < scaled_a_ + end; a += Word::kCount, words += kPanelWidth) {
+        if (half == 0) prefetch_ahead(words);
 #pragma GCC unroll 16
-      for (int i = 0; i < 2 * Word::kCount; ++i) {
-        const Vector field = Word::in_excess(both[i % 2], i / 2);
+        for (int i = 0; i < kWidth * Word::kCount; ++i) {
+          const int index = i / kWidth;
+          const Vector field = Word::in_excess(hn::LoadU(kWords, words + i % kWidth * kLanes), index);
 #pragma GCC unroll 4
-        for (int row = 0; row < kRows; ++row) {
-          Vector& sum = sets.vectors[(i / 2 % kSets * kRows + row) * 2 + i % 2];
-          sum = hn::MulAdd(field, splat(a[row * depth_ + i / 2]), sum);
+          for (int row = 0; row < kRows; ++row) {
+            Vector& sum = sets.vectors[(index % kSets * kRows + row) * kWidth + i % kWidth];
+            sum = hn::MulAdd(field, splat(a[row * depth_ + index]), sum);
+          }
         }
       }
-    }
-    Sums sums;
-#pragma GCC unroll 16
-    for (int i = 0; i < 2 * kRows * kSets; ++i) {
-      Vector& sum = sums.vectors[i % (2 * kRows)];
-      sum = i < 2 * kRows ? sets.vectors[i] : hn::Add(sum, sets.vectors[i]);
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows * kWidth; ++i) {
+        sums.vectors[i / kWidth * 2 + half + i % kWidth] = hn::Add(sets.vectors[i], sets.vectors[kRows * kWidth + i]);
+      }
     }
     return sums;
   }
@@ -181,9 +186,9 @@ constexpr std::array kByRows = {&FewRows<kBits, 1>::run, &FewRows<kBits, 2>::run
 static_assert(kByRows<8>.size() == QuantizedKernels::kFewRows);
 
 void multiply_floats(const Matrix& a, const QuantizedPanels& b, const Matrix& out, int64_t rows, int64_t columns,
-                     float* work) {
+                     [[maybe_unused]] int64_t all_rows, float* work) {
 #if LOWBEAM_HAS_NIBBLE_ROW
-  if (rows <= 2 && NibbleRow::suits(b)) {
+  if (all_rows <= 2 && NibbleRow::suits(b)) {
     for (int64_t row = 0; row < rows; ++row) {
       const NibbleRow digits(a.at<float>(row), b.integers.depth, work);
       for (int64_t column = 0; column < columns; column += kPanelWidth)

@@ -8,6 +8,7 @@ namespace lowbeam::cpu {
 FusedMatMul::FusedMatMul(Lowering& lowering, const plan::Task& task)
     : dtype_(task.group.matmul.input(1).dtype()),
       uses_bfloat16_unit_(lowering.kernels().bfloat16 && dtype_ == DType::kBF16),
+      is_batch_invariant_(lowering.is_batch_invariant()),
       depth_(lowering.size(task.group.matmul.input(1).size(-2))),
       columns_(lowering.size(task.group.matmul.input(1).size(-1))),
       epilogue_(lowering, task) {
@@ -60,6 +61,7 @@ void FusedMatMul::with_epilogue(const Frame& frame, Scratch& scratch, const Bloc
 
 void FusedMatMul::compute(const Frame& frame, Scratch& scratch, const Matrix& left, Columns right, const Block& block,
                           const Lookahead& next, int64_t all_rows) const {
+  if (is_batch_invariant_) all_rows = 1;
   if (quantized_) {
     with_epilogue(frame, scratch, block, [&](const Epilogue& epilogue, Scratch::Scope& scope) {
       multiply(frame.kernels, scratch, left, quantized_->panels(frame, scope, right.matrix, right.first, block.columns),

@@ -48,6 +48,8 @@ class FusedMatMul {
 
   DType dtype_;
   bool uses_bfloat16_unit_;
+  /// Kernels sum in different orders, so any number of rows then gets the kernel for a single one.
+  bool is_batch_invariant_;
   Size depth_;
   Size columns_;
   std::optional<int> packed_buffer_;

@@ -19,7 +19,9 @@ std::string prefix_of(const plan::Task& task) {
 
 }  // namespace
 
-Lowering::Lowering(const ir::Graph& graph, std::vector<plan::Buffer> buffers) : outliner_(graph, std::move(buffers)) {
+Lowering::Lowering(const ir::Graph& graph, std::vector<plan::Buffer> buffers)
+    : outliner_(graph, std::move(buffers)),
+      is_batch_invariant_(std::ranges::any_of(graph.nodes, &ir::Value::is<ir::PagedAttention>)) {
   plan_.kernels =
       Kernels::select(passes::has_bytes(graph), std::ranges::count(graph.nodes, DType::kBF16, &ir::Value::dtype) != 0);
 }

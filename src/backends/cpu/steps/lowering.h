@@ -17,6 +17,8 @@ class Lowering {
   Lowering(const ir::Graph& graph, std::vector<plan::Buffer> buffers);
 
   const Kernels& kernels() const { return plan_.kernels; }
+  /// Whether no bit of a row's result may depend on the other rows, as they belong to unrelated requests.
+  bool is_batch_invariant() const { return is_batch_invariant_; }
   Size size(sym::Expr expr);
   /// A view of rank less than 2 gets leading axes of size 1.
   Matrices matrices(const plan::View& view);
@@ -40,6 +42,7 @@ class Lowering {
 
   Plan plan_;
   plan::Outliner outliner_;
+  bool is_batch_invariant_;
   std::unordered_map<sym::Expr, Size> sizes_;
   std::map<std::pair<int, Layout>, int> packed_by_value_;
   /// The buffers that each step uses. The last entry is for the step being built.
@@ -54,9 +57,11 @@ void lower_gemm(Lowering& lowering, const plan::HorizontalGroup& group);
 void lower_grouped_gemm(Lowering& lowering, const plan::Task& task);
 void lower_iota(Lowering& lowering, const plan::Task& task);
 void lower_map(Lowering& lowering, const plan::Task& task);
+void lower_paged_attention(Lowering& lowering, const plan::Task& task);
 void lower_scan(Lowering& lowering, const plan::Task& task);
 void lower_scatter(Lowering& lowering, const plan::Task& task);
 void lower_sort(Lowering& lowering, const plan::Task& task);
+void lower_write_cache(Lowering& lowering, const plan::Task& task);
 
 // Special cases of convolution. Each returns false, and does nothing, if it does not apply.
 bool lower_depthwise(Lowering& lowering, const plan::Task& task);

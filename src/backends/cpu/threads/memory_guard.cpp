@@ -30,11 +30,15 @@ int64_t usable_memory(int64_t ram, int64_t swap, const std::string& root) {
   return std::min(both, ram + swap);
 }
 
-void check_fits_in_memory(int64_t bytes) {
+int64_t usable_memory() {
   struct sysinfo machine {};
-  if (sysinfo(&machine) != 0) return;
-  const int64_t memory = usable_memory(static_cast<int64_t>(machine.totalram * machine.mem_unit),
-                                       static_cast<int64_t>(machine.totalswap * machine.mem_unit));
+  sysinfo(&machine);
+  return usable_memory(static_cast<int64_t>(machine.totalram * machine.mem_unit),
+                       static_cast<int64_t>(machine.totalswap * machine.mem_unit));
+}
+
+void check_fits_in_memory(int64_t bytes) {
+  const int64_t memory = usable_memory();
   if (bytes <= memory - memory / 10) return;  // a tenth is left for everything else
   fail("the weights take {}, and this process may use {} of memory; give a memory limit, to read them as they are used",
        in_byte_units(bytes), in_byte_units(memory));

@@ -11,5 +11,7 @@ void check_fits_in_memory(int64_t bytes);
 
 /// How much of a machine's memory and swap the process's cgroups let it use. Tests prefix every path with `root`.
 int64_t usable_memory(int64_t ram, int64_t swap, const std::string& root = "");
+/// The same for this machine.
+int64_t usable_memory();
 
 }  // namespace lowbeam::cpu
