@@ -15,7 +15,7 @@ namespace lowbeam::formats {
 namespace {
 
 /// docs/files.md lists what each version added.
-constexpr int kVersion = 5;
+constexpr int kVersion = 6;
 constexpr const char* kVersionKey = "lowbeam.version";
 constexpr const char* kGraphKey = "lowbeam.graph";
 constexpr const char* kConventionKey = "lowbeam.calling_convention";
@@ -25,6 +25,7 @@ constexpr const char* kReferencesKey = "lowbeam.references";
 constexpr const char* kShapesKey = "lowbeam.example_shapes";
 constexpr const char* kStateDictKey = "lowbeam.state_dict_names";
 constexpr std::string_view kSamplePrefix = "lowbeam.sample.";
+constexpr std::string_view kAttachmentPrefix = "lowbeam.attachment.";
 
 std::string sample_name(size_t index) { return fmt::format("{}{}", kSamplePrefix, index); }
 
@@ -139,6 +140,17 @@ void read_shapes_and_state_dict(Metadata& metadata, EngineDescription& descripti
   for (const Json name : names.root().items()) description.state_dict_names.insert(name.string());
 }
 
+/// Removes them from the tensors.
+Attachments take_attachments(std::vector<NamedTensor>& tensors) {
+  Attachments attachments;
+  std::erase_if(tensors, [&](const NamedTensor& stored) {
+    if (!stored.name.starts_with(kAttachmentPrefix)) return false;
+    attachments.emplace(stored.name.substr(kAttachmentPrefix.size()), stored.tensor.bytes().text());
+    return true;
+  });
+  return attachments;
+}
+
 /// Before version 4 a file does not tell parameters from constants, so the names that torch.nn gives them must do.
 void guess_state_dict(EngineDescription& description) {
   for (const auto& [name, stored_as] : description.weight_names) {
@@ -180,6 +192,7 @@ std::optional<EngineFile> read_engine_file(const Bytes& file) {
   std::vector<Tensor>& samples = engine.description.sample_inputs;
   while (const Tensor* sample = find_tensor(tensors, sample_name(samples.size()))) samples.push_back(*sample);
   std::erase_if(tensors, [](const NamedTensor& tensor) { return tensor.name.starts_with(kSamplePrefix); });
+  if (version >= 6) engine.description.attachments = take_attachments(tensors);
   engine.description.weight_names = read_weight_names(metadata, tensors);
   if (version >= 2) engine.description.quantization = read_quantization(metadata, tensors);
   if (version >= 3) read_references(metadata, engine.description);
@@ -201,12 +214,17 @@ void write_engine_file(OutputFile& file, const EngineDescription& description, s
 
   std::vector<PendingTensor> tensors = std::move(weights);
   for (const PendingTensor& weight : tensors) {
-    if (weight.name.starts_with(kSamplePrefix) || metadata.contains(weight.name)) {
+    if (weight.name.starts_with(kSamplePrefix) || weight.name.starts_with(kAttachmentPrefix) ||
+        metadata.contains(weight.name)) {
       fail("engine files reserve the name {}; rename that weight", in_quotes(weight.name));
     }
   }
   for (size_t i = 0; i < description.sample_inputs.size(); ++i) {
     tensors.push_back(PendingTensor::of({sample_name(i), description.sample_inputs[i]}));
+  }
+  for (const auto& [name, text] : description.attachments) {
+    const Tensor bytes(DType::kU8, {std::ssize(text)}, Bytes::copy_of(text));
+    tensors.push_back(PendingTensor::of({std::string(kAttachmentPrefix) + name, bytes}));
   }
   for (PendingTensor& tensor : tensors) {
     std::string& recorded = metadata[checksum_key(tensor.name)] = checksum({});  // holds the place of the real one

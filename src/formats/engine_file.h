@@ -30,6 +30,8 @@ struct QuantizationRecord {
   std::set<std::string> sealed{};
 };
 
+using Attachments = std::map<std::string, std::string>;
+
 struct EngineDescription {
   /// The graph as it was imported, in its text form.
   std::string graph;
@@ -43,6 +45,7 @@ struct EngineDescription {
   /// The names that are in the model's state dict: its parameters and persistent buffers.
   std::set<std::string> state_dict_names;
   QuantizationRecord quantization{};
+  Attachments attachments{};
   /// The weights that are in other files.
   std::map<std::string, WeightReference> references{};
 };

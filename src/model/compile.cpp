@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "model/given_inputs.h"
 #include "model/post_training.h"
+#include "passes/decode/paging.h"
 #include "passes/pipeline.h"
 #include "passes/quantize/precision.h"
 
@@ -27,9 +28,14 @@ void require_named_modules(const ir::Graph& graph, const std::vector<std::string
 void apply_precision(Model& model, const CompileOptions& options) {
   if (options.precision.empty() && options.keep_float32.empty()) return;
   if (!options.embedding.is_part) require_named_modules(model.graph, options.keep_float32);
-  const std::optional<DType> half = dtype_named(options.precision);
-  model.replace_graph(half ? passes::downcast_floats(model.graph, *half, options.keep_float32)
-                           : passes::keep_float32(model.graph, options.keep_float32));
+  const std::optional<DType> dtype = dtype_named(options.precision);
+  if (!dtype) {
+    model.replace_graph(passes::keep_float32(model.graph, options.keep_float32));
+  } else if (dtype == DType::kF32) {
+    model.replace_graph(passes::upcast_floats(model.graph));
+  } else {
+    model.replace_graph(passes::downcast_floats(model.graph, *dtype, options.keep_float32));
+  }
   for (const ir::Value node : model.graph.nodes) {
     const std::string name = ir::weight_name(node);
     if (!name.empty()) model.weights.at(name) = as_given(name, model.weights.at(name), node.type());
@@ -64,8 +70,8 @@ ir::Graph Compilation::optimized() const { return passes::optimize(model.graph, 
 // only if there is sure to be room for the results.
 passes::PreparedGraph Compilation::prepared() const {
   const bool folds_all = target->kind != kCudaEngine && !options.memory_limit;
-  return passes::optimize_and_prepare(model.graph, legal_set(),
-                                      folds_all ? passes::Folding::kAll : passes::Folding::kLight);
+  return passes::optimize_and_prepare(cache_dtype ? passes::with_paged_cache(model.graph, *cache_dtype) : model.graph,
+                                      legal_set(), folds_all ? passes::Folding::kAll : passes::Folding::kLight);
 }
 
 PrecisionNotes Compilation::write(const std::string& path) const {

@@ -18,6 +18,8 @@ struct Compilation {
   const Target* target;
   /// How the model was quantized, if the options asked for that.
   std::optional<passes::Quantization> quantization{};
+  /// If this is set, the model is a decoder, and its engine runs steps over a paged cache of this dtype.
+  std::optional<DType> cache_dtype{};
 
   /// What the passes are told: which nodes the target accepts, and which optional passes run. Engines, writers,
   /// `inspect` and `check` all get it from here, so this is where an option reaches a pass.

@@ -9,7 +9,6 @@
 #include "base/error.h"
 #include "base/mapped_file.h"
 #include "base/text.h"
-#include "formats/engine_file.h"
 #include "formats/file_kind.h"
 #include "formats/pt2.h"
 #include "ir/obstacles.h"
@@ -42,7 +41,8 @@ Model from_engine_file(const formats::EngineFile& file, const std::string& path,
               .sample_inputs = description.sample_inputs,
               .weight_names = description.weight_names,
               .example_shapes = description.example_shapes,
-              .state_dict_names = description.state_dict_names};
+              .state_dict_names = description.state_dict_names,
+              .attachments = description.attachments};
   for (const NamedTensor& weight : file.weights) model.weights.emplace(weight.name, weight.tensor);
   const QuantizedCheckpoint checkpoint(all_given, weight_types_in(model.graph));
   const GivenWeights& given = checkpoint.floats();
@@ -143,7 +143,8 @@ formats::EngineDescription engine_description(const Model& model, bool keeps_exa
           shapes,
           model.weight_names,
           model.state_dict_names,
-          model.quantized_weights.record(model.graph)};
+          model.quantized_weights.record(model.graph),
+          model.attachments};
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "base/function_ref.h"
 #include "base/output_file.h"
+#include "formats/engine_file.h"
 #include "formats/exported_program.h"
 #include "ir/graph.h"
 #include "model/options.h"
@@ -37,6 +38,8 @@ struct Model {
   std::vector<Extents> example_shapes{};
   /// The weights that a complete checkpoint has: parameters and persistent buffers, but no constants.
   std::set<std::string> state_dict_names{};
+  /// Text that goes into the engine file with it, such as a generator's tokenizer.
+  formats::Attachments attachments{};
   /// The files that it was read from. Code that reads its weights must afterwards check that these are unchanged.
   InputFiles files{};
   /// The engine file that it came from, as long as saving over that file would lose no precision.

@@ -45,6 +45,10 @@ struct CompileOptions {
   std::optional<int64_t> memory_limit{};
   bool keep_example = false;
 
+  std::optional<int64_t> cache_limit{};
+  std::string cache_dtype{};
+  bool no_prefix_reuse = false;
+
   std::vector<std::string> decompose{};
   std::optional<int64_t> opset{};
   std::string runtime{};
@@ -82,6 +86,8 @@ enum TargetKinds : uint8_t {
   kOnnxFile = 1 << 3,
   kMlirFile = 1 << 4,
   kFxGraph = 1 << 5,
+  /// Not a target, but a use of an engine that has options of its own.
+  kGenerator = 1 << 6,
   kAnyEngine = kCpuEngine | kCudaEngine,
   kAnyFile = kEngineFile | kOnnxFile | kMlirFile,
   kAnyTarget = kAnyEngine | kAnyFile | kFxGraph,

@@ -29,7 +29,7 @@ passes::Target fx_legal_set(const ir::Graph& /*graph*/, const CompileOptions& op
     if (node.is<ir::Scatter>()) return writers::scatters_rows(node);
     if (node.is<ir::Scan>()) return node.as<ir::Scan>()->kind == ReduceKind::kSum;
     if (node.is<ir::Attention>() || node.is<ir::Pool>() || node.is<ir::RotateHalf>() || node.is<ir::PatchMatMul>() ||
-        node.is<ir::GroupedMatMul>() || ir::is_quantization(node.op())) {
+        node.is<ir::GroupedMatMul>() || ir::is_quantization(node.op()) || ir::is_for_decoders(node.op())) {
       return false;
     }
     return !decompositions.contains(node) && (norm == nullptr || norm->centered);
@@ -60,6 +60,8 @@ std::string names_of_targets(unsigned kinds) {
 void require_applicable(const CompileOptions& options, const Target& target) {
   for (const Option& option : option_table()) {
     if ((option.targets & target.kind) != 0 || !option.is_set(options)) continue;
+    if (option.targets == kGenerator)
+      fail("the option {} has no meaning here; it goes with a running generator", option.name);
     fail("the option {} has no meaning for the target {}; it goes with {}", option.name, in_quotes(target.name),
          names_of_targets(option.targets));
   }

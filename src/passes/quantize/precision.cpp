@@ -22,7 +22,7 @@ Value converted(ir::Builder& b, Value value, DType dtype) {
 }
 
 /// `retyping` gives the dtype that a node uses in place of each float dtype. Operands are cast to match their users.
-ir::Graph retype(const ir::Graph& graph, const Retyping& retyping, bool keeps_outputs) {
+ir::Graph retype(const ir::Graph& graph, const Retyping& retyping, bool keeps_outputs, bool widens_weights = false) {
   ir::Builder b;
   copy_requirements(graph, b);
   ir::PerValue<Value> rebuilt(graph);
@@ -43,7 +43,8 @@ ir::Graph retype(const ir::Graph& graph, const Retyping& retyping, bool keeps_ou
           });
         },
         op);
-    if (auto* weight = std::get_if<ir::Weight>(&op); weight != nullptr && is_half(own(node.dtype()))) {
+    if (auto* weight = std::get_if<ir::Weight>(&op);
+        weight != nullptr && (widens_weights || is_half(own(node.dtype())))) {
       weight->type.dtype = own(node.dtype());
     }
     rebuilt[node] = b.emit(op, operands);
@@ -108,6 +109,11 @@ bool is_within(const std::string& module, const std::string& pattern) {
 ir::Graph keep_float32(const ir::Graph& graph, const std::vector<std::string>& patterns) {
   return retype(
       graph, [&](Value node, DType dtype) { return is_kept(node, patterns) ? compute_type(dtype) : dtype; }, true);
+}
+
+ir::Graph upcast_floats(const ir::Graph& graph) {
+  return retype(
+      graph, [](Value /*node*/, DType dtype) { return compute_type(dtype); }, true, /*widens_weights=*/true);
 }
 
 ir::Graph downcast_floats(const ir::Graph& graph, DType half, const std::vector<std::string>& kept) {

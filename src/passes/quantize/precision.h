@@ -20,6 +20,9 @@ ir::Graph keep_float32(const ir::Graph& graph, const std::vector<std::string>& p
 /// its users were downcast.
 ir::Graph downcast_floats(const ir::Graph& graph, DType half, const std::vector<std::string>& kept);
 
+/// Computes in float32 wherever the graph has half precision. Its weights become float32 too.
+ir::Graph upcast_floats(const ir::Graph& graph);
+
 /// Computes everything in float64, including the outputs. This is the most accurate result that a graph can give.
 ir::Graph in_float64(const ir::Graph& graph);
 

@@ -42,13 +42,15 @@ def test_keeping_all_in_float32_rounds_only_the_result():
         torch.randn(3, 8).bfloat16(),
     )
     actual = lowbeam.compile(model, (x,), keep_float32=["*"])(x)
+    upcast = lowbeam.compile(model, (x,), precision="float32")(x)
     assert torch.equal(actual, model.float()(x.float()).bfloat16())
+    assert torch.equal(upcast, actual)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"precision": "int8"}, "precision must be 'float16' or 'bfloat16', not 'int8'"),
+        ({"precision": "int8"}, "precision must be 'float16' or 'bfloat16' or 'float32', not 'int8'"),
         (
             {"keep_float32": ["head"]},
             "keep_float32 has 'head', which names no module that computes anything; one that does is '0'",
