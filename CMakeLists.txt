@@ -35,7 +35,7 @@ include(cmake/library.cmake)
 # Lowest layer first: a folder may use those before it.
 foreach(folder
     base sym ir reference formats aten passes plan backends/cpu backends/cuda writers/common writers/onnx writers/mlir
-    model engine c_api tools/check tools/inspect tools/cli)
+    model engine generate c_api tools/check tools/inspect tools/cli)
   if(LOWBEAM_CUDA OR NOT folder STREQUAL backends/cuda)
     add_subdirectory(src/${folder})
   endif()

@@ -1,0 +1,2 @@
+lowbeam_library(generate
+  PUBLIC lowbeam_engine lowbeam_cpu)

@@ -1,0 +1,67 @@
+#include "generate/decoder.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "formats/json.h"
+#include "formats/json_text.h"
+#include "ir/signature.h"
+#include "passes/decode/token_mixing.h"
+#include "passes/raise/experts.h"
+
+namespace lowbeam::generate {
+namespace {
+
+constexpr const char* kAttachment = "generator";
+
+bool has_form_of_decoder(const ir::Graph& graph) {
+  if (graph.inputs.size() != 2 || graph.outputs.size() != 1 || !ir::written_inputs(graph).empty()) return false;
+  const ir::Value tokens = graph.inputs[0];
+  const ir::Value logits = graph.outputs[0];
+  return tokens.dtype() == DType::kI64 && tokens.rank() == 1 && tokens.type() == graph.inputs[1].type() &&
+         is_float(logits.dtype()) && logits.rank() == 2 && logits.size(0) == tokens.size(0) &&
+         logits.size(1).is_constant() && logits.size(1) != 0 &&
+         std::ranges::any_of(graph.nodes, &ir::Value::is<ir::CausalAttention>);
+}
+
+}  // namespace
+
+DecoderDescription DecoderDescription::of(const Model& model) {
+  if (!model.attachments.contains(kAttachment)) {
+    fail("this model is not a generator; make one from a language model with compile_generator");
+  }
+  const formats::JsonDocument document(model.attachments.at(kAttachment), "the generator's description");
+  DecoderDescription description{document.root()["context_length"].integer(), {}};
+  for (const auto& [name, value] : document.root()["defaults"].members())
+    description.defaults.emplace(name, value.string());
+  if (!has_form_of_decoder(model.graph) || description.context_length < 1) {
+    fail("the generator is damaged: its graph is no decoder's, or it has no context; compile it again");
+  }
+  return description;
+}
+
+Model as_decoder(Model imported, const DecoderDescription& description) {
+  const ir::Graph& graph = imported.graph;
+  if (const std::vector<ir::Value> written = ir::written_inputs(graph); !written.empty()) {
+    fail("it writes to its buffer {}, which all requests would share", in_quotes(ir::weight_name(written[0])));
+  }
+  if (!has_form_of_decoder(graph)) fail("it does not compute a row of logits for each token by causal attention");
+  if (const ir::Value node = passes::find_token_mixing(graph)) {
+    fail("outside attention, {} may make one token's result depend on the other tokens of a call", node.origin().str());
+  }
+  const Tensor one_token = Tensor::filled({DType::kI64, 0}, {1});
+  try {
+    ir::Signature(graph).sizes_of(std::array{one_token, one_token});
+  } catch (const Error& error) {
+    fail("it treats a single token differently from several: {}", error.what());
+  }
+  imported.replace_graph(passes::raise_experts(graph));
+  imported.attachments[kAttachment] = formats::JsonText::object()
+                                          .set("context_length", description.context_length)
+                                          .set("defaults", formats::JsonText::object(description.defaults))
+                                          .str();
+  return imported;
+}
+
+}  // namespace lowbeam::generate
