@@ -5,8 +5,8 @@ add_library(test_tensors STATIC cpp/support/tensors.cpp)
 target_include_directories(test_tensors PUBLIC cpp)
 target_link_libraries(test_tensors PUBLIC lowbeam_base GTest::gtest)
 
-add_library(test_support STATIC cpp/support/graphs.cpp cpp/support/random_graph.cpp)
-target_link_libraries(test_support PUBLIC test_tensors lowbeam_engine lowbeam_cpu lowbeam_reference)
+add_library(test_support STATIC cpp/support/decoders.cpp cpp/support/graphs.cpp cpp/support/random_graph.cpp)
+target_link_libraries(test_support PUBLIC test_tensors lowbeam_generate lowbeam_cpu lowbeam_reference)
 
 add_executable(lowbeam_random_graphs cpp/write_random_graphs.cpp)
 target_link_libraries(lowbeam_random_graphs PRIVATE test_support lowbeam_aten)
@@ -14,6 +14,7 @@ target_link_libraries(lowbeam_random_graphs PRIVATE test_support lowbeam_aten)
 add_executable(lowbeam_tests
   cpp/check_test.cpp
   cpp/convolution_test.cpp
+  cpp/decoding_test.cpp
   cpp/engine_test.cpp
   cpp/ir_test.cpp
   cpp/limits_test.cpp
@@ -31,7 +32,7 @@ target_link_libraries(lowbeam_tests PRIVATE test_support lowbeam_check GTest::gt
 add_executable(lowbeam_kernel_tests cpp/attention_kernel_test.cpp cpp/elementwise_kernel_test.cpp
   cpp/gemm_kernel_test.cpp cpp/half_test.cpp cpp/matrix_unit_test.cpp cpp/quantized_kernel_test.cpp)
 target_link_libraries(lowbeam_kernel_tests PRIVATE test_tensors lowbeam_kernels lowbeam_reference GTest::gtest_main)
-add_executable(lowbeam_thread_tests cpp/callers_test.cpp cpp/runtime_test.cpp)
+add_executable(lowbeam_thread_tests cpp/callers_test.cpp cpp/generator_test.cpp cpp/runtime_test.cpp)
 target_link_libraries(lowbeam_thread_tests PRIVATE test_support GTest::gtest_main)
 
 # For clang-tidy. A test builds it against the installed library.
