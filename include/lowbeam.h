@@ -1,4 +1,5 @@
-/* lowbeam's C interface: it loads a .pt2 or an engine file, and runs it. docs/command-and-c-api.md is the guide.
+/* lowbeam's C interface: it loads a .pt2 or an engine file, and runs it or generates with it. docs/command-and-c-api.md
+ * is the guide.
  *
  * A function that can fail gives a status, and leaves a message for lowbeam_last_error. No exception leaves any.
  * Any threads may use an engine at once, except to free it. */
@@ -142,6 +143,55 @@ LOWBEAM_API lowbeam_status lowbeam_reset_state(lowbeam_engine* engine);
 LOWBEAM_API lowbeam_status lowbeam_update_weights(lowbeam_engine* engine, const char* path);
 /* Writes an engine file. It may replace the one that was loaded, but no other file that the engine was made from. */
 LOWBEAM_API lowbeam_status lowbeam_save(const lowbeam_engine* engine, const char* path);
+
+/* A language model with a paged cache, from a file that `lowbeam compile NAME` or Generator.save wrote. */
+typedef struct lowbeam_generator lowbeam_generator;
+
+typedef enum lowbeam_finish_reason {
+  LOWBEAM_NOT_FINISHED = 0,
+  LOWBEAM_FINISHED_AT_STOP_TOKEN = 1,
+  LOWBEAM_FINISHED_AT_LENGTH = 2
+} lowbeam_finish_reason;
+
+typedef struct lowbeam_scored_token {
+  int64_t id;
+  float logprob;
+} lowbeam_scored_token;
+
+/* A generated token. It lasts until the callback returns. */
+typedef struct lowbeam_token {
+  int64_t id;
+  /* This and `likeliest` are set only under the setting "logprobs=N". */
+  float logprob;
+  /* A lowbeam_finish_reason. */
+  int32_t finish_reason;
+  const lowbeam_scored_token* likeliest;
+  size_t likeliest_count;
+} lowbeam_token;
+
+/* Returns 0 to go on, and anything else to end the request. It may use the generator, but not free it. */
+typedef int (*lowbeam_token_callback)(void* context, const lowbeam_token* token);
+
+/* `options` may be null. After a failure `*generator` is null. */
+LOWBEAM_API lowbeam_status lowbeam_load_generator(const char* path, const lowbeam_options* options,
+                                                  lowbeam_generator** generator);
+/* Null is ignored. */
+LOWBEAM_API void lowbeam_free_generator(lowbeam_generator* generator);
+LOWBEAM_API int64_t lowbeam_context_length(const lowbeam_generator* generator);
+LOWBEAM_API int64_t lowbeam_vocabulary_size(const lowbeam_generator* generator);
+
+/* Continues a prompt, and calls `callback` on this thread with each new token. Calls from several threads are batched.
+ *
+ * `settings` may be null, or has options of docs/generation.md, each with its value as JSON, and then a null pointer:
+ * {"do_sample=true", "top_p=0.9", "eos_token_id=[0, 2]", NULL}. The model's defaults fill in for the others. */
+LOWBEAM_API lowbeam_status lowbeam_generate(lowbeam_generator* generator, const int64_t* tokens, size_t count,
+                                            const char* const* settings, lowbeam_token_callback callback,
+                                            void* context);
+/* Writes `count - 1` numbers: the log-probability of each token after the first. */
+LOWBEAM_API lowbeam_status lowbeam_score(lowbeam_generator* generator, const int64_t* tokens, size_t count,
+                                         float* logprobs);
+/* As lowbeam_interrupt. */
+LOWBEAM_API void lowbeam_interrupt_generator(lowbeam_generator* generator);
 
 #ifdef __cplusplus
 }

@@ -1,9 +1,9 @@
 include(CMakePackageConfigHelpers)
 
-add_library(lowbeam_c SHARED lowbeam.cpp tensors.cpp)
+add_library(lowbeam_c SHARED errors.cpp generator.cpp lowbeam.cpp options.cpp tensors.cpp)
 target_include_directories(lowbeam_c PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(lowbeam_c PRIVATE lowbeam_engine)
+target_link_libraries(lowbeam_c PRIVATE lowbeam_generate)
 target_compile_definitions(lowbeam_c PRIVATE LOWBEAM_VERSION="${PROJECT_VERSION}")
 target_link_options(lowbeam_c PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(lowbeam_c PROPERTIES

@@ -1,16 +1,15 @@
 #include <lowbeam.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
-#include <cstring>
 #include <deque>
-#include <new>
 #include <utility>
 
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "c_api/errors.h"
+#include "c_api/options.h"
 #include "c_api/tensors.h"
 #include "engine/engine.h"
 
@@ -27,35 +26,6 @@ struct lowbeam_engine {  // NOLINT(readability-identifier-naming)
 
 namespace lowbeam::c_api {
 namespace {
-
-/// It has a fixed size, so that reporting a lack of memory needs none. Only a long list of obstacles is cut.
-thread_local std::array<char, 16384> last_error{};
-
-lowbeam_status failed(lowbeam_status status, std::string_view message) {
-  last_error[message.copy(last_error.data(), last_error.size() - 1)] = '\0';
-  return status;
-}
-
-lowbeam_status guarded(const auto& work) {
-  try {
-    work();
-    return LOWBEAM_OK;
-  } catch (const Interrupted& error) {
-    return failed(LOWBEAM_INTERRUPTED, error.what());
-  } catch (const Mismatch& error) {
-    return failed(LOWBEAM_MISMATCH, error.what());
-  } catch (const std::bad_alloc&) {
-    return failed(LOWBEAM_ERROR, "out of memory");
-  } catch (const std::exception& error) {
-    return failed(LOWBEAM_ERROR, error.what());
-  }
-}
-
-template <class T>
-T* required(T* pointer, const char* name) {
-  if (pointer == nullptr) fail("the argument {} is null", in_quotes(name));
-  return pointer;
-}
 
 /// Says which tensor an error is about.
 auto about(const char* role, const lowbeam_port& port, const auto& work) {
@@ -111,39 +81,6 @@ lowbeam_engine* handle_for(std::unique_ptr<Engine> engine, bool takes_partial_we
   return handle.release();
 }
 
-/// A caller that was compiled against an earlier header has fewer fields, and one against a later header more.
-lowbeam_options complete(const lowbeam_options* given) {
-  lowbeam_options options{};
-  if (given == nullptr) return options;
-  constexpr size_t kLargest = 4096;
-  if (given->size < sizeof(given->size) || given->size > kLargest) {
-    fail("the options have the size {}; set it to sizeof(lowbeam_options)", given->size);
-  }
-  const std::string_view bytes(reinterpret_cast<const char*>(given), given->size);
-  if (bytes.find_first_not_of('\0', sizeof(options)) != std::string_view::npos) {
-    fail("an option is set that lowbeam {} does not have; upgrade the library", LOWBEAM_VERSION);
-  }
-  std::memcpy(&options, given, std::min(bytes.size(), sizeof(options)));
-  return options;
-}
-
-CompileOptions compile_options(const lowbeam_options& given) {
-  CompileOptions options{.partial_weights = given.partial_weights != 0,
-                         .tf32 = given.allows_tf32 != 0,
-                         .keep_example = given.keep_example != 0};
-  if (given.device != nullptr) options.set("device", given.device);
-  if (given.weights != nullptr) options.set("weights", given.weights);
-  if (given.memory_limit != 0) options.set("memory_limit", std::to_string(given.memory_limit));
-  if (given.threads != 0) options.set("threads", std::to_string(given.threads));
-  for (const char* const* setting = given.settings; setting != nullptr && *setting != nullptr; ++setting) {
-    const std::string_view text = *setting;
-    const size_t equals = text.find('=');
-    if (equals == std::string_view::npos) fail("a setting has the form NAME=VALUE, unlike {}", in_quotes(text));
-    options.set(text.substr(0, equals), text.substr(equals + 1));
-  }
-  return options;
-}
-
 lowbeam_engine* load(const char* path, CompileOptions options) {
   const bool keeps_example = std::exchange(options.keep_example, false);  // it is for the file that lowbeam_save writes
   const Target& target = choose_target(options, kAnyEngine);
@@ -190,12 +127,10 @@ using namespace lowbeam::c_api;  // NOLINT(google-build-using-namespace)
 
 const char* lowbeam_version() { return LOWBEAM_VERSION; }
 
-const char* lowbeam_last_error() { return last_error.data(); }
-
 lowbeam_status lowbeam_load(const char* path, const lowbeam_options* options, lowbeam_engine** engine) {
   return guarded([&] {
     *required(engine, "engine") = nullptr;
-    *engine = load(required(path, "path"), compile_options(complete(options)));
+    *engine = load(required(path, "path"), compile_options(options));
   });
 }
 
