@@ -7,7 +7,7 @@ file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${sources})
 target_compile_options(nanobind-static PRIVATE -w)
 set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)
-target_link_libraries(_native PRIVATE lowbeam_aten lowbeam_check lowbeam_cpu lowbeam_inspect lowbeam_reference)
+target_link_libraries(_native PRIVATE lowbeam_aten lowbeam_check lowbeam_cpu lowbeam_generate lowbeam_inspect lowbeam_reference)
 target_compile_definitions(_native PRIVATE LOWBEAM_VERSION="${PROJECT_VERSION}")
 install(TARGETS _native LIBRARY DESTINATION lowbeam)
 

@@ -8,6 +8,8 @@ from lowbeam._checking.inspection import Inspection
 from lowbeam._checking.report import CheckReport
 from lowbeam._diagnosis import check, inspect
 from lowbeam._engine import Engine
+from lowbeam._generation.api import compile_generator, load_generator
+from lowbeam._generation.generator import Generation, Generator, Piece
 from lowbeam._native import Error, __version__
 from lowbeam._progress import FallbackWarning
 from lowbeam._spellings import Input
@@ -17,15 +19,20 @@ __all__ = [
     "Engine",
     "Error",
     "FallbackWarning",
+    "Generation",
+    "Generator",
     "Input",
     "Inspection",
+    "Piece",
     "__version__",
     "check",
     "compile",
+    "compile_generator",
     "decompose",
     "export",
     "inspect",
     "load",
+    "load_generator",
     "optimize",
     "register_decomposition",
 ]

@@ -109,9 +109,9 @@ class Options:
         return self
 
 
-def options_help(*targets: str) -> str:
-    """The options that these targets take, as lines for a docstring."""
-    kinds = sum({TARGETS[name].kind for name in targets})
+def options_help(*targets: str, also: int = 0) -> str:
+    """The options that these targets take, and those of the kinds `also`, as lines for a docstring."""
+    kinds = sum({TARGETS[name].kind for name in targets}) | also
     return "".join(f"\n        {option.name}: {option.help}." for option in OPTIONS.values() if option.targets & kinds)
 
 

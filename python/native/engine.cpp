@@ -8,7 +8,6 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <exception>
 
 #include "arrays.h"
 #include "base/conversion.h"
@@ -16,6 +15,7 @@
 #include "base/text.h"
 #include "engine/engine.h"
 #include "formats/tensor_file.h"
+#include "gil.h"
 #include "model/input_dtypes.h"
 #include "sources.h"
 
@@ -23,28 +23,6 @@ namespace lowbeam::python {
 namespace {
 
 namespace nb = nanobind;
-
-auto without_gil(const auto& work) {
-  const nb::gil_scoped_release release;
-  return work();
-}
-
-/// Runs Python's signal handlers during a call, and keeps what one raises, as Ctrl-C's does.
-class Signals {
- public:
-  bool have_raised() {
-    const nb::gil_scoped_acquire acquire;
-    if (PyErr_CheckSignals() != 0) raised_ = std::make_exception_ptr(nb::python_error());
-    return raised_ != nullptr;
-  }
-
-  void pass_on() const {
-    if (raised_) std::rethrow_exception(raised_);
-  }
-
- private:
-  std::exception_ptr raised_;
-};
 
 std::unique_ptr<Engine> make_engine(const Compilation& compiled) {
   return without_gil([&] { return std::make_unique<Engine>(compiled); });
@@ -55,7 +33,6 @@ bool stands_for_bfloat16(const Tensor& given, const ir::Input& input) {
   return given.dtype() == DType::kF32 && input.type.dtype == DType::kBF16 && !input.written && !given.bytes().gpu();
 }
 
-/// Only the main thread handles signals, so no other has reason to come back for the GIL.
 nb::list run(Engine& engine, const nb::list& arrays, bool gives_torch, uintptr_t stream, bool is_main_thread) {
   std::vector<Tensor> inputs;
   for (const nb::handle array : arrays) {
@@ -70,16 +47,9 @@ nb::list run(Engine& engine, const nb::list& arrays, bool gives_torch, uintptr_t
     }
   }
   const auto is_on_gpu = [](const Tensor& input) { return input.bytes().gpu().has_value(); };
-  CallOptions options{stream, std::ranges::any_of(inputs, is_on_gpu)};
-  Signals signals;
-  if (is_main_thread) options.should_stop = [&signals] { return signals.have_raised(); };
-  std::vector<Tensor> outputs;
-  try {
-    outputs = without_gil([&] { return engine.run(inputs, options); });
-  } catch (...) {
-    signals.pass_on();
-    throw;
-  }
+  const std::vector<Tensor> outputs = interruptibly(is_main_thread, [&](const std::function<bool()>& should_stop) {
+    return engine.run(inputs, {stream, std::ranges::any_of(inputs, is_on_gpu), {}, should_stop});
+  });
   nb::list results;
   for (const Tensor& output : outputs) results.append(gives_torch ? to_torch(output) : to_numpy(output));
   return results;

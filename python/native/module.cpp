@@ -19,6 +19,7 @@
 #include "diagnosis.h"
 #include "engine.h"
 #include "following.h"
+#include "generator.h"
 #include "ir/obstacles.h"
 #include "model/gpu.h"
 #include "model/quantized_checkpoint.h"
@@ -91,6 +92,12 @@ nb::object copy_of_weight(const Model& model, const std::string& name) {
   const Tensor copy = model.weights.at(name).copy();
   model.files.require_unchanged();
   return to_torch(copy);
+}
+
+std::optional<nb::bytes> attachment(const Model& model, const std::string& name) {
+  const auto found = model.attachments.find(name);
+  if (found == model.attachments.end()) return std::nullopt;
+  return nb::bytes(found->second.data(), found->second.size());
 }
 
 void look_for_cuda(const nb::list& folders) {
@@ -182,12 +189,14 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
       .def_static("from_program", import_model)
       .def("save_with_example",
            [](const Model& model, const nb::bytes& path) { model.save(string_of(path), {.keeps_example = true}); })
+      .def("attachment", attachment)
       .def("copy_of_weight", copy_of_weight)
       .def_prop_ro("files", [](const Model& model) { return closed(model.files); })
       .def_prop_ro("state_names", state_names)
       .def_ro("calling_convention", &Model::calling_convention);
   define_following(module);
   define_diagnosis(module);
+  define_generator(module);
   module.def("look_for_cuda", look_for_cuda);
   module.def("matched_weights", matched_weights);
   module.def("calling_convention", calling_convention);

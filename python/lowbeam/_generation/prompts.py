@@ -1,0 +1,70 @@
+"""From what users give as a prompt, or as text to calibrate with, to token ids."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from lowbeam._native import Error
+
+if TYPE_CHECKING:
+    from lowbeam._text.tokenizer import Tokenizer
+
+Prompt: TypeAlias = "str | Sequence[int] | Sequence[Mapping[str, Any]]"
+
+_CALIBRATION_LENGTH = 512
+
+
+def as_prompts(given: Any) -> tuple[list[Any], bool]:
+    """Returns the prompts, and whether `given` was a single one."""
+    given = _plain(given)
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+        return [given], True
+    items = [_plain(item) for item in given]
+    is_single = bool(items) and isinstance(items[0], int | Mapping)
+    return [items] if is_single else items, is_single
+
+
+def tokens_of(prompt: Any, tokenizer: Tokenizer | None, template_variables: Mapping[str, Any]) -> list[int]:
+    prompt = _plain(prompt)
+    is_list = isinstance(prompt, list | tuple | range)
+    if isinstance(prompt, str) or (is_list and prompt and isinstance(prompt[0], Mapping)):
+        if tokenizer is None:
+            raise Error("this generator has no tokenizer, so it takes token ids; give compile_generator a tokenizer")
+        return tokenizer.encode_chat(prompt, template_variables) if is_list else tokenizer.encode(prompt)
+    try:
+        if is_list and all(abs(operator.index(token)) < 2**63 for token in prompt):
+            return list(map(operator.index, prompt))
+    except TypeError:
+        pass
+    raise Error(f"a prompt is a string, a list of token ids or a list of messages, not {prompt!r:.80}")
+
+
+def calibration_calls(given: Any, tokenizer: Tokenizer | None, context_length: int) -> list[list[Any]]:
+    """Cuts prompts, or the text files that paths name, into calls of a decoder."""
+    calls, length = [], min(_CALIBRATION_LENGTH, context_length)
+    for item in as_prompts(given)[0]:
+        for text in _read(Path(item)) if isinstance(item, os.PathLike) else [item]:
+            tokens = np.array(tokens_of(text, tokenizer, {}), np.int64)
+            passages = (tokens[start : start + length] for start in range(0, len(tokens), length))
+            calls += [[passage, np.arange(len(passage))] for passage in passages]
+    if not calls:
+        raise Error("calibration has no text; give some, or leave it out")
+    return calls
+
+
+def _read(path: Path) -> list[str]:
+    try:
+        files = sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]
+        return [file.read_text("utf-8-sig") for file in files]
+    except (OSError, UnicodeError) as error:
+        raise Error(f"calibration: cannot read {os.fspath(path)!r} as UTF-8 text: {error}") from error
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
