@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <string>
 
 int main(int /*argc*/, char** argv) {
@@ -10,6 +11,9 @@ int main(int /*argc*/, char** argv) {
   const ssize_t length = readlink("/proc/self/exe", path.data(), path.size());
   path.resize(length < 0 ? 0 : length);
   const std::string above = path.substr(0, path.rfind('/')) + "/../";
+  const std::string python = above + "bin/" LOWBEAM_PYTHON;  // the command hands language models to it
+  setenv("LOWBEAM_PYTHON", access(python.c_str(), X_OK) == 0 ? python.c_str() : LOWBEAM_PYTHON,
+         /*replace=*/0);  // NOLINT(concurrency-mt-unsafe)
   // An environment or a user's site; the same on Fedora; Debian's own Python; and `pip install --target`.
   for (const char* packages : {"lib/" LOWBEAM_PYTHON "/site-packages", "lib64/" LOWBEAM_PYTHON "/site-packages",
                                "lib/" LOWBEAM_PYTHON "/dist-packages", "."}) {

@@ -13,6 +13,8 @@ namespace lowbeam::cli {
 struct Arguments {
   std::string model;
   CompileOptions options;
+  /// The flags of the options and of language models, each as "NAME=VALUE", for the part that is written in Python.
+  std::vector<std::string> for_python;
   std::string inputs;
   std::string output;
   bool names_outputs = false;
@@ -36,6 +38,7 @@ struct Arguments {
 };
 
 void compile_model(const Arguments& arguments);
+void generate_text(const Arguments& arguments);
 void precompile(const Arguments& arguments);
 void run(const Arguments& arguments);
 void inspect_model(const Arguments& arguments);

@@ -4,11 +4,13 @@
 #include "model/gpu.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/inputs.h"
+#include "tools/cli/language_models.h"
 #include "tools/cli/progress.h"
 
 namespace lowbeam::cli {
 
 void compile_model(const Arguments& arguments) {
+  if (names_language_model(arguments)) hand_to_python("compile", arguments);
   const Compilation compiled = compiled_model(arguments, choose_target_for_file(arguments.options, arguments.output));
   const PrecisionNotes notes = with_progress("compiling", [&] { return compiled.write(arguments.output); });
   for (const std::string& note : notes) fmt::print(stderr, "lowbeam: note: {}\n", note);

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/tensor_file.h"
+#include "generate/generation_options.h"
 #include "model/targets.h"
 #include "tools/cli/commands.h"
 
@@ -30,15 +31,21 @@ void add_size(Arguments& arguments, const std::string& assignment) {
   arguments.sizes[assignment.substr(0, equals)] = value;
 }
 
+std::string flag_for(std::string_view name) {
+  std::string flag = fmt::format("--{}", name);
+  std::ranges::replace(flag, '_', '-');
+  return flag;
+}
+
 /// Adds a flag for each row of the table of options that has a meaning for one of these kinds of target.
-void add_compile_options(CLI::App& command, CompileOptions& options, unsigned kinds) {
+void add_compile_options(CLI::App& command, Arguments& arguments, unsigned kinds) {
   for (const Option& option : option_table()) {
     if ((option.targets & kinds) == 0) continue;
-    std::string flag = fmt::format("--{}", option.name);
-    std::ranges::replace(flag, '_', '-');
-    const auto set = [&options, &option, flag](const std::vector<std::string>& values) {
+    const std::string flag = flag_for(option.name);
+    const auto set = [&arguments, &option, flag](const std::vector<std::string>& values) {
+      for (const std::string& value : values) arguments.for_python.push_back(fmt::format("{}={}", option.name, value));
       try {
-        for (const std::string& value : values) options.set(option.name, value);
+        for (const std::string& value : values) arguments.options.set(option.name, value);
       } catch (const Error& error) {
         throw CLI::ValidationError(flag, error.what());
       }
@@ -59,12 +66,43 @@ void add_compile_options(CLI::App& command, CompileOptions& options, unsigned ki
   }
 }
 
+/// Adds an argument that only the Python part of the command reads.
+CLI::Option* add_text(CLI::App& command, Arguments& arguments, const std::string& flag, const std::string& name,
+                      const std::string& help) {
+  const auto note = [&arguments, name](const std::string& value) {
+    arguments.for_python.push_back(name + "=" + value);
+  };
+  return command.add_option(flag, help)->each(note)->type_name("TEXT");
+}
+
+CLI::Option* add_switch(CLI::App& command, Arguments& arguments, const std::string& name, const std::string& help) {
+  return command.add_flag_callback(
+      flag_for(name), [&arguments, name] { arguments.for_python.push_back(name + "=true"); }, help);
+}
+
+void add_generation_options(CLI::App& command, Arguments& arguments) {
+  constexpr const char* kGroup = "Options of generation, with values as in JSON; null switches one off";
+  for (const generate::GenerationOption& option : generate::generation_option_table()) {
+    const std::string name(option.name);
+    if (name == "logprobs") continue;  // the command prints only text
+    CLI::Option* added = add_text(command, arguments, flag_for(name), name, std::string(option.help));
+    added->group(kGroup)->type_name("VALUE")->check([name](const std::string& value) -> std::string {
+      try {
+        generate::GenerationOptions::parse({{name, value}});
+        return "";
+      } catch (const Error& error) {
+        return error.what();
+      }
+    });
+  }
+}
+
 void describe_commands(CLI::App& app, Arguments& arguments) {
   const auto command = [&](const char* name, const char* description, void (*action)(const Arguments&),
                            unsigned kinds) {
     CLI::App* subcommand = app.add_subcommand(name, description);
     subcommand->add_option("model", arguments.model, "A .pt2 file or an engine file")->required();
-    add_compile_options(*subcommand, arguments.options, kinds);
+    add_compile_options(*subcommand, arguments, kinds);
     subcommand->callback([&arguments, action] { action(arguments); });
     return subcommand;
   };
@@ -84,6 +122,24 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
           return error.what();
         }
       });
+
+  compiling->get_option("model")->description("A .pt2 file, an engine file, or the name or folder of a language model");
+  add_text(*compiling, arguments, "--tokenizer", "tokenizer",
+           "For a language model: the name or folder of another tokenizer");
+  const char* trust = "Run the Python code that comes with a language model's files";
+  add_switch(*compiling, arguments, "trust_remote_code", trust);
+
+  CLI::App* generating = command("generate", "Answer a prompt, or chat", generate_text, kCpuEngine | kGenerator);
+  generating->get_option("model")->description(
+      "A file from lowbeam compile NAME, or the name or folder of a language model");
+  add_text(*generating, arguments, "prompt", "prompt",
+           "The text to answer (default: each line of the input, as a chat)");
+  CLI::Option* system = add_text(*generating, arguments, "--system", "system", "A system message for the chat");
+  add_switch(*generating, arguments, "raw", "Continue the text as it is, without the chat template")->excludes(system);
+  add_text(*generating, arguments, "--stop", "stop", "Stop after this string. It may be given several times")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  add_switch(*generating, arguments, "trust_remote_code", trust);
+  add_generation_options(*generating, arguments);
 
   CLI::App* precompiling =
       command("precompile", "Put a model's CUDA kernels into the cache, without a GPU", precompile, kCudaEngine);
