@@ -4,8 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import lowbeam
 import pytest
 import torch
+from support import language_models
 
 # Importing openvino would otherwise report to Intel's analytics.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
@@ -57,3 +59,24 @@ class Command:
 @pytest.fixture
 def command():
     return Command()
+
+
+@pytest.fixture(scope="session")
+def chat_model():
+    return language_models.chat_model()
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    return language_models.byte_tokenizer()
+
+
+@pytest.fixture(scope="session")
+def generator(chat_model, tokenizer):
+    return lowbeam.compile_generator(chat_model, tokenizer)
+
+
+@pytest.fixture(scope="session")
+def chat_file(generator, tmp_path_factory):
+    generator.save(path := tmp_path_factory.mktemp("generator") / "chat.lbe")
+    return path
