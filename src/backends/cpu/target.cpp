@@ -8,6 +8,7 @@
 #include "ir/quantization.h"
 #include "passes/lower/channels_last.h"
 #include "passes/lower/row_forms.h"
+#include "passes/raise/rotate_half.h"
 
 namespace lowbeam::cpu {
 namespace {
@@ -25,7 +26,7 @@ bool has_kernel(const ir::PatchMatMul& op, Value node) {
 bool is_legal(Value node) {
   if (!passes::has_row_form(node)) return is_column_sum(node);
   if (ir::is_quantization(node.op())) return ir::is_fused_operand(node);
-  if (node.is<ir::Convolution>() || node.is<ir::Pool>() || node.is<ir::RotateHalf>()) return false;
+  if (node.is<ir::Convolution>() || node.is<ir::Pool>()) return false;
   if (node.is<ir::CausalAttention>()) return false;  // a generator has given it a cache by now
   if (const auto* matmul = node.as<ir::PatchMatMul>(); matmul != nullptr && !has_kernel(*matmul, node)) return false;
   if (node.is<ir::Linear>()) return false;  // its bias becomes the start of an epilogue
@@ -91,15 +92,15 @@ Value pool_integers(Rewriter& b, Value node) {
 }  // namespace
 
 const passes::Target& target() {
-  static const passes::Target cpu{
-      .name = "cpu",
-      .is_legal = is_legal,
-      .lowerings = {passes::in_compute_type, sum_columns, passes::reduce_rows, passes::multiply_and_sum,
-                    quantize_in_one_chain},
-      .adjustments = {passes::convolve_channels_last(/*is_rounded=*/false), passes::stay_channels_last},
-      .absorptions = {pool_integers, fuse_quantized_operands()},
-      .is_engine = true,
-      .skips_padding = true};
+  static const passes::Target cpu{.name = "cpu",
+                                  .is_legal = is_legal,
+                                  .lowerings = {passes::in_compute_type, sum_columns, passes::reduce_rows,
+                                                passes::multiply_and_sum, quantize_in_one_chain},
+                                  .adjustments = {passes::convolve_channels_last(/*is_rounded=*/false),
+                                                  passes::stay_channels_last, passes::raise_rotate_half},
+                                  .absorptions = {pool_integers, fuse_quantized_operands()},
+                                  .is_engine = true,
+                                  .skips_padding = true};
   return cpu;
 }
 

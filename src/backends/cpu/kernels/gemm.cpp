@@ -59,6 +59,20 @@ Slab as_slab(const Kernels& kernels, Scratch::Scope& scope, const Slab& slab, in
   return {wide.panel(0), run, slab.ahead};
 }
 
+/// It cuts the depth where `multiply_slabs` does, so that the two agree to the bit.
+void multiply_few_rows(const Kernels& kernels, Scratch& scratch, const LeftRows& a, const Panels& b, int64_t rows,
+                       int64_t columns, const Epilogue& epilogue) {
+  const int64_t width = round_up(columns, kernels.panel_width);
+  const int64_t thickness = b.depth > kMaxDepth ? even_piece(b.depth, kMaxDepth, 16) : b.depth;
+  Scratch::Scope scope(scratch);
+  const Matrix sums{scope.take<float>(rows * width), DType::kF32, width, 1};
+  for (int64_t start = 0; start < b.depth; start += thickness) {
+    kernels.multiply_few_rows[b.dtype]({a.from(0, start), b.panel(0).at(start), b.depth * b.width, sums.at<float>(0),
+                                        width, rows, columns, std::min(thickness, b.depth - start), start > 0});
+  }
+  epilogue.take(0, rows, sums);
+}
+
 }  // namespace
 
 void multiply_slabs(const Kernels& kernels, Scratch& scratch, const LeftRows& a, int64_t rows, int64_t columns,
@@ -167,6 +181,10 @@ Blocking Blocking::of_few_rows(const Kernels& kernels, int64_t rows, int64_t col
 
 void multiply(const Kernels& kernels, Scratch& scratch, const LeftRows& a, const Panels& b, int64_t rows,
               int64_t columns, const Lookahead& next, const Epilogue& epilogue) {
+  if (a.table == nullptr && rows <= kMaxStreamedRows && rows > 0 && b.depth > 0) {
+    multiply_few_rows(kernels, scratch, a, b, rows, columns, epilogue);
+    return;
+  }
   const auto slab_of = [&](int64_t start, int64_t length, Scratch::Scope& scope) -> Slab {
     const Matrix first = b.panel(0).from(start, 0);
     Lookahead ahead = next;

@@ -23,6 +23,8 @@ struct Row {
   std::array<const void*, 3> in{};
   int64_t length = 0;
   float epsilon = 0;
+  /// As in `ir::RotateHalf`.
+  int64_t span = 0;
 };
 using RowKernel = void (*)(const Row&);
 
@@ -127,6 +129,7 @@ struct PanelMatMul {
   const InlineEpilogue* inline_epilogue = nullptr;
 };
 using PanelKernel = void (*)(const PanelMatMul&);
+inline constexpr int kMaxStreamedRows = 12;
 
 /// c = a * b, with `b` read in place. `a` and `c` are float32 with dense rows, and `c` has room for whole panels.
 using UnpackedKernel = void (*)(const Matrix& a, const Matrix& b, const Matrix& c, int64_t rows, int64_t columns,
@@ -258,6 +261,7 @@ struct Kernels {
   RowKernel softmax = nullptr;
   RowKernel layer_norm = nullptr;
   RowKernel rms_norm = nullptr;
+  RowKernel rotate_half = nullptr;
   /// Applies the links to each element of `first`, which is laid out like a link's operand. `out` has dense rows, and
   /// may alias `first`.
   void (*chain)(const Matrix& first, std::span<const Link> links, const Matrix& out, int64_t rows,
@@ -296,7 +300,10 @@ struct Kernels {
 
   /// Indexed by the dtype of `b`: float32, float16 or bfloat16.
   ByDType<PanelKernel> multiply;
-  /// The same for an unpacked `b`, with a row stride of 1 and a column stride of 1 respectively.
+  /// The same for a `b` that comes from memory, and 1 to `kMaxStreamedRows` rows of `a` that have no table. It uses
+  /// neither the prefetches nor the epilogue.
+  ByDType<PanelKernel> multiply_few_rows;
+  /// The same as `multiply` for an unpacked `b`, with a row stride of 1 and a column stride of 1 respectively.
   ByDType<UnpackedKernel> multiply_dense_columns;
   ByDType<UnpackedKernel> multiply_dense_rows;
   QuantizedKernels quantized;

@@ -39,8 +39,10 @@ struct SpanAttention {
   Matrix queries;
   /// For each query, the keys that it sees, counted from the start of the span. Neither end ever decreases.
   std::span<const KeyRange> visible;
-  /// Where the head starts in each page of this span and of the next. Pages that no query sees may be null.
-  const std::byte* const* pages;
+  /// Where the head starts in each page of the span, up to the last that a query sees.
+  std::span<const std::byte* const> pages;
+  /// The same for the span that this thread is likely to read next, which is prefetched.
+  std::span<const std::byte* const> next_pages;
   int64_t depth;
   int64_t value_depth;
   /// 0 if there is none.

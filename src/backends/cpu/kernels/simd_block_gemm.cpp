@@ -21,7 +21,7 @@ namespace lowbeam::cpu::HWY_NAMESPACE {
 namespace {
 
 /// Up to this many rows, it is cheaper to unpack the weights in registers than to spread them into memory first.
-constexpr int kMaxPackedRows = 3;
+constexpr int kMaxPackedRows = 4;
 
 /// The words before each block of a row. A block's result is (sum - factor * a column's note) * scale * the column's
 /// scale. Both terms of the difference are exact floats, and so is the difference.
@@ -160,6 +160,12 @@ class BlockGemm {
  public:
   static void multiply(const IntegerRows& a, const QuantizedPanels& b, const Matrix& out, int64_t rows, int64_t columns,
                        const EpiloguePrefetches& prefetches, IntegerUnit::Multiply unit) {
+    static constexpr auto kByHeight = packed_by_height(std::make_integer_sequence<int, kMaxPackedRows>());
+    if (rows <= kMaxPackedRows) return kByHeight[rows - 1](a, b, out, columns);
+    if (rows <= (kBits < 8 ? 2 * kMaxPackedRows : 6)) {  // unpacking twice still costs less
+      kByHeight[rows / 2 - 1](a, b, out, columns);
+      return kByHeight[rows - rows / 2 - 1](a.from(rows / 2), b, out.from(rows / 2, 0), columns);
+    }
     HWY_ALIGN float totals[IntegerRows::kMaxBand * kPanelWidth];
     for (int64_t column = 0; column < columns; column += kPanelWidth) {
       multiply_panel(a, b.from(column), rows, totals, prefetches.from(0, column), unit);
@@ -182,7 +188,7 @@ class BlockGemm {
   HWY_INLINE static void add_block(IntegerTile<Dot, kRows>& tile, const uint32_t* b, int64_t granules,
                                    ColumnTerms<Dot>& terms) {
     if constexpr (kBits < 8) {  // its blocks are short, and never cut
-      for (int64_t row = 0; !kIsSpread && row < kPackedWords; row += kPanelWidth) prefetch_ahead(b + row);
+      for (int64_t row = 0; !kIsSpread && row < kPackedWords; row += kPanelWidth) prefetch_in_stream(b + row);
 #pragma GCC unroll 4
       for (int i = 0; i < kGranules; ++i) {
         const int first = kHeaderWords + i * kGranuleSteps<Dot>;
@@ -193,7 +199,7 @@ class BlockGemm {
       constexpr int64_t kWordsOfGranule = (kIsSpread ? kSpreadWords : kPackedWords) / kGranules;
 #pragma GCC unroll 1
       for (const uint32_t* end = b + granules * kWordsOfGranule; b < end; b = opaque(b + kWordsOfGranule)) {
-        if (!kIsSpread) prefetch_ahead(b), prefetch_ahead(b + kPanelWidth);
+        if (!kIsSpread) prefetch_in_stream(b), prefetch_in_stream(b + kPanelWidth);
         kIsSpread ? tile.add_spread(b, kHeaderWords) : tile.template add_packed<kBits>(b, 0, kHeaderWords, terms);
         tile.advance(kGranuleSteps<Dot>);
       }
@@ -202,8 +208,10 @@ class BlockGemm {
   }
 
   template <bool kIsSpread>
-  HWY_INLINE static Ints first_sum(const int32_t* header, const uint32_t* crossed) {
-    if (kIsSpread && kIsCrossed<Dot>) return hn::Sub(hn::Set(kIntegers, header[kFirstCrossedSum]), load_words(crossed));
+  HWY_INLINE static Ints first_sum(const int32_t* header, const uint32_t* crossed, int half) {
+    if (kIsSpread && kIsCrossed<Dot>) {
+      return hn::Sub(hn::Set(kIntegers, header[kFirstCrossedSum]), load_words(crossed + half * kLanes));
+    }
     return kBits == 8 || centre() != 0 ? hn::Set(kIntegers, header[kFirstSum]) : hn::Zero(kIntegers);
   }
 
@@ -222,31 +230,97 @@ class BlockGemm {
 
   static constexpr int centre() { return kBits == 5 ? NibbleBlocks<Dot>::kCentre : 0; }
 
+  /// Multiplies the tile's next block, and adds it to its rows of `totals`.
   template <int kRows, bool kIsSpread>
+  HWY_INLINE static void multiply_block(IntegerTile<Dot, kRows>& tile, const uint32_t* b, int64_t granules,
+                                        const uint32_t* crossed, const auto& scales_and_notes, float* totals,
+                                        int64_t stride) {
+#pragma GCC unroll 24
+    for (int i = 0; i < 2 * kRows; ++i) tile.sums[i] = first_sum<kIsSpread>(tile.left(i / 2), crossed, i % 2);
+    ColumnTerms<Dot> terms;
+    add_block<kRows, kIsSpread>(tile, b, std::min<int64_t>(granules, kGranules), terms);
+    Batch<2> scales;
+    Batch<2> noted;
+    scales_and_notes(scales, noted);
+    if (kBits == 8 && !kIsSpread) noted = {terms.sum_of_fields(0), terms.sum_of_fields(1)};
+#pragma GCC unroll 12
+    for (int row = 0; row < kRows; ++row) {
+      add_scaled(tile.sums[2 * row], tile.sums[2 * row + 1], tile.left(row), noted, scales, totals + row * stride);
+    }
+  }
+
+  template <int kRows>
   static void multiply_tile(const BlockMatMul& matmul, int64_t first_row) {
     IntegerTile<Dot, kRows> tile(matmul.a.from(first_row));
     float* totals = matmul.totals + first_row * kPanelWidth;
     const uint32_t* b = matmul.b;
     const ColumnNotes* notes = matmul.notes;
+    const auto from_notes = [&](Batch<2>& scales, Batch<2>& noted) HWY_ATTR {
+      scales = load_batch<2>(notes->scales), noted = load_batch<2>(notes->notes);
+    };
 #pragma GCC unroll 1
-    for (int64_t left = matmul.granules; left > 0;
-         left -= kGranules, ++notes, b += kIsSpread ? kSpreadWords : kPackedWords) {
-#pragma GCC unroll 24
-      for (int i = 0; i < 2 * kRows; ++i)
-        tile.sums[i] = first_sum<kIsSpread>(tile.left(i / 2), notes->crossed + i % 2 * kLanes);
-      ColumnTerms<Dot> terms;
-      add_block<kRows, kIsSpread>(tile, b, std::min<int64_t>(left, kGranules), terms);
-      const Batch<2> scales = load_batch<2>(notes->scales);
-      const Batch<2> noted = kBits == 8 && !kIsSpread ? Batch<2>(terms.sum_of_fields(0), terms.sum_of_fields(1))
-                                                      : load_batch<2>(notes->notes);
-#pragma GCC unroll 12
-      for (int row = 0; row < kRows; ++row) {
-        add_scaled(tile.sums[2 * row], tile.sums[2 * row + 1], tile.left(row), noted, scales,
-                   totals + row * kPanelWidth);
-      }
+    for (int64_t left = matmul.granules; left > 0; left -= kGranules, ++notes, b += kSpreadWords) {
+      multiply_block<kRows, true>(tile, b, left, notes->crossed, from_notes, totals, kPanelWidth);
       tile.advance(kHeaderWords + kSteps);
       totals = opaque(totals);  // or GCC keeps the totals in registers that it does not have
     }
+  }
+
+  /// For few rows, which read each weight once, as it comes from memory. The panels take turns in `kStreams`.
+  template <int kRows, class Scale, class Zero>
+  static void multiply_streams(const IntegerRows& a, const QuantizedPanels& b, const Matrix& out, int64_t columns) {
+    const int64_t stride = stream_columns(columns);
+    const int64_t granules = b.integers.padded_depth() / IntegerPanels::kGranule;
+    const int64_t granules_per_group = b.group_size() / IntegerPanels::kGranule;
+    const int64_t words_per_column = b.integers.word_rows() + 1;
+    const auto lowest = static_cast<float>(b.integers.lowest() + Dot::kRightBias + centre());
+    const int64_t groups = b.scale.depth;
+    const Matrix all_scales = b.scale.panel(0);
+    const Matrix all_zeros = b.zero.panel(0);
+    auto* const totals = out.at<float>(0);
+    const int64_t row_stride = out.row_stride;
+    for (int64_t column = 0; column < columns; column += stride) {
+      start_stream(b.integers.words + column * words_per_column);
+      start_stream(all_scales.at(0, column * groups), kCacheLine * 4);
+      if (kBits < 8) start_stream(all_zeros.at(0, column * groups), kCacheLine * 2);
+    }
+    for (int row = 0; row < kRows; ++row) std::fill_n(out.at<float>(row), round_up(columns, kPanelWidth), 0.0F);
+    for (int64_t first = 0; first < stride; first += kPanelWidth) {
+      IntegerTile<Dot, kRows> tile(a);
+      const uint32_t* words = b.integers.words;
+      for (int64_t done = 0, group = 0; done < granules; done += kGranules, words += kPackedWords) {
+        if (done == (group + 1) * granules_per_group) ++group;
+#pragma GCC unroll 1
+        for (int64_t column = first; column < columns; column += stride) {
+          const auto from_panels = [&](Batch<2>& scales, Batch<2>& noted) HWY_ATTR {
+            scales = parameters_at<Scale>(all_scales, column * groups + group * kPanelWidth);
+            if (kBits < 8)
+              noted = each<sub>(parameters_at<Zero>(all_zeros, column * groups + group * kPanelWidth), lowest);
+          };
+          multiply_block<kRows, false>(tile, words + column * words_per_column, granules - done, nullptr, from_panels,
+                                       totals + column, row_stride);
+        }
+        tile.advance(kHeaderWords + kSteps);
+      }
+    }
+  }
+
+  /// `Stored` is void if the dtype is known only at run time.
+  template <class Stored>
+  HWY_INLINE static Batch<2> parameters_at(const Matrix& all, int64_t index) {
+    if constexpr (std::is_void_v<Stored>) {
+      return {load(all, 0, index), load(all, 0, index + kLanes)};
+    } else {
+      __builtin_prefetch(static_cast<const Stored*>(all.data) + index + 8 * kPanelWidth);
+      return load_batch<2>(static_cast<const Stored*>(all.data) + index);
+    }
+  }
+
+  /// The dtypes that `quantize` gives have code of their own.
+  template <int kRows>
+  static void multiply_packed(const IntegerRows& a, const QuantizedPanels& b, const Matrix& out, int64_t columns) {
+    const bool is_usual = b.scale.dtype == DType::kBF16 && (kBits == 8 || b.zero.dtype == DType::kU8);
+    (is_usual ? multiply_streams<kRows, BFloat16, uint8_t> : multiply_streams<kRows, void, void>)(a, b, out, columns);
   }
 
   /// The unit gets all the blocks at once, since it is slow to answer.
@@ -270,9 +344,14 @@ class BlockGemm {
     }
   }
 
-  template <bool kIsSpread, int... kIndex>
+  template <int... kIndex>
   static constexpr auto tiles_by_height(std::integer_sequence<int, kIndex...> /*heights*/) {
-    return std::array{&multiply_tile<kIndex + 1, kIsSpread>...};
+    return std::array{&multiply_tile<kIndex + 1>...};
+  }
+
+  template <int... kIndex>
+  static constexpr auto packed_by_height(std::integer_sequence<int, kIndex...> /*heights*/) {
+    return std::array{&multiply_packed<kIndex + 1>...};
   }
 
   /// Fills in the scales, and for narrow weights the zero points, of some blocks.
@@ -305,9 +384,7 @@ class BlockGemm {
   /// totals = a * the first panel of `b`
   static void multiply_panel(const IntegerRows& a, const QuantizedPanels& b, int64_t rows, float* totals,
                              const EpiloguePrefetches& prefetches, IntegerUnit::Multiply unit) {
-    static constexpr auto kSpreadTiles =
-        tiles_by_height<true>(std::make_integer_sequence<int, kIntegerTileRows<Dot>>());
-    static constexpr auto kPackedTiles = tiles_by_height<false>(std::make_integer_sequence<int, kMaxPackedRows>());
+    static constexpr auto kSpreadTiles = tiles_by_height(std::make_integer_sequence<int, kIntegerTileRows<Dot>>());
     HWY_ALIGN uint32_t slab[kSlabWords];
     HWY_ALIGN ColumnNotes notes[kSlabBlocks];
     const int64_t granules = b.integers.padded_depth() / IntegerPanels::kGranule;
@@ -323,10 +400,6 @@ class BlockGemm {
                          std::min(count * kGranules, granules - first * kGranules),
                          totals};
       take_notes(b, first, count, notes);
-      if (rows <= kMaxPackedRows) {
-        kPackedTiles[rows - 1](matmul, 0);
-        continue;
-      }
       spread_blocks(words, matmul.granules, slab, notes);
       if (kParts < Dot, kBits >> 1) matmul.b = slab;
       const int64_t bytes = count * kPackedWords * int64_t{sizeof(uint32_t)};

@@ -125,6 +125,83 @@ class Tile {
   Lookahead ahead_;
 };
 
+/// For few rows, which read each weight once, as it comes from memory. The panels take turns in `kStreams`, a few rows
+/// at a time, and their sums wait in L1 meanwhile. The sums are those of `Tile`, to the bit.
+template <class Stored>
+class Streams {
+ public:
+  static void multiply(const PanelMatMul& matmul) {
+    static constexpr auto kByHeight = by_height(std::make_integer_sequence<int, kMaxStreamedRows>());
+    kByHeight[matmul.rows - 1](matmul);
+  }
+
+ private:
+  static constexpr int64_t kRowBytes = kPanelWidth * sizeof(Stored);
+
+  template <int... kIndex>
+  static constexpr auto by_height(std::integer_sequence<int, kIndex...> /*heights*/) {
+    return std::array{&multiply_rows<kIndex + 1>...};
+  }
+
+  template <int kRows, bool kPrefetches>
+  HWY_INLINE static void add_products(const float* a, int64_t stride, const Stored* b, int64_t depth, float* totals) {
+    Batch<2 * kRows> sums = load_batch<2 * kRows>(totals);
+#pragma GCC unroll 8
+    for (int64_t k = 0; k < depth; ++k) {
+      if (kPrefetches && k * kRowBytes % kCacheLine == 0) prefetch_in_stream(b + k * kPanelWidth, kRowBytes);
+      const Batch<2> right = load_batch<2>(b + k * kPanelWidth);
+#pragma GCC unroll 6
+      for (int row = 0; row < kRows; ++row) {
+        const Vector left = splat(a[row * stride + k]);
+        accumulate(sums.vectors[2 * row], left, right.vectors[0]);
+        accumulate(sums.vectors[2 * row + 1], left, right.vectors[1]);
+      }
+    }
+    store(sums, totals);
+  }
+
+  /// Gives each stream one turn, of `depth` rows from `k` on. Its panel starts at `first` plus a multiple of `stride`.
+  template <int kRows>
+  HWY_INLINE static void take_turns(const PanelMatMul& matmul, int64_t first, int64_t stride, int64_t k, int64_t depth,
+                                    float* sums) {
+    constexpr int kUpper = kRows <= kTileRows ? kRows : (kRows + 1) / 2;
+    const int64_t per_column = matmul.panel_stride / kPanelWidth;
+    const Stored* b = static_cast<const Stored*>(matmul.b) + first * per_column + k * kPanelWidth;
+    const float* a = matmul.a.data + k;
+    const int64_t a_stride = matmul.a.stride;
+#pragma GCC unroll 1
+    for (int64_t left = matmul.columns - first; left > 0; left -= stride) {
+      add_products<kUpper, true>(a, a_stride, b, depth, sums);
+      if constexpr (kRows > kUpper) {
+        add_products<kRows - kUpper, false>(a + kUpper * a_stride, a_stride, b, depth, sums + kUpper * kPanelWidth);
+      }
+      b += stride * per_column, sums += kRows * kPanelWidth;
+    }
+  }
+
+  template <int kRows>
+  static void multiply_rows(const PanelMatMul& given) {
+    // Short turns are best for memory, and long ones for arithmetic.
+    constexpr int64_t kTurn = kRows > 4 ? 16 : std::clamp<int64_t>(4 * kCacheLine / kRowBytes, 4, 16);
+    const PanelMatMul matmul = given;  // no store can change a copy
+    const int64_t stride = stream_columns(matmul.columns);
+    for (int64_t first = 0; first < stride; first += kPanelWidth) {
+      HWY_ALIGN float sums[kStreams * kRows * kPanelWidth] = {};
+      int64_t k = 0;
+      for (; k + kTurn <= matmul.depth; k += kTurn) take_turns<kRows>(matmul, first, stride, k, kTurn, sums);
+#pragma GCC unroll 1
+      for (; k < matmul.depth; ++k) take_turns<kRows>(matmul, first, stride, k, 1, sums);
+      for (int64_t column = first, stream = 0; column < matmul.columns; column += stride, ++stream) {
+        for (int row = 0; row < kRows; ++row) {
+          float* c = matmul.c + row * matmul.c_stride + column;
+          const Batch<2> own = load_batch<2>(sums + (stream * kRows + row) * kPanelWidth);
+          store(matmul.accumulate ? each<add>(own, load_batch<2>(c)) : own, c);
+        }
+      }
+    }
+  }
+};
+
 /// Indexed by vectors - 1, with the widest tile last. For half-precision weights, half-panel tiles are not worth their
 /// code size.
 template <int kRows, class Stored>
@@ -173,6 +250,9 @@ void install(Kernels& kernels) {
   kernels.multiply[DType::kF32] = multiply<float>;
   kernels.multiply[DType::kF16] = multiply<Float16>;
   kernels.multiply[DType::kBF16] = multiply<BFloat16>;
+  kernels.multiply_few_rows[DType::kF32] = Streams<float>::multiply;
+  kernels.multiply_few_rows[DType::kF16] = Streams<Float16>::multiply;
+  kernels.multiply_few_rows[DType::kBF16] = Streams<BFloat16>::multiply;
   kernels.lanes = kLanes;
   kernels.panel_width = kPanelWidth;
   kernels.tile_rows = kTileRows;

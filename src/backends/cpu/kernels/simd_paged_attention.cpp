@@ -1,6 +1,7 @@
 // Attention against one span of a paged cache. Every sum runs in the order of the keys, whatever the tile's shape.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <limits>
 #include <utility>
 
@@ -22,23 +23,69 @@ constexpr float kHidden = -std::numeric_limits<float>::infinity();
 constexpr int kMaxRows = 6;
 constexpr int kPageVectors = kPageTokens / kLanes;
 
-/// A register tile. As it reads its right operand, it prefetches as many bytes from `ahead` on.
+/// Prefetches a line of each stream in turn. It has no branch, so that a register tile can afford it.
+struct Prefetches {
+  std::array<uintptr_t, kStreams> next;
+  int64_t step;
+
+  HWY_INLINE void fetch() {
+    prefetch(next[0]);
+    next = {next[1], next[2], next[3], next[0] + step};
+  }
+};
+
+/// Hands out the prefetching of one head's part of some pages.
+class Prefetcher {
+ public:
+  HWY_INLINE Prefetcher(std::span<const std::byte* const> pages, int64_t head_bytes)
+      : pages_(pages), head_bytes_(head_bytes) {}
+
+  /// Once the pages are done, it gives an address that is in the cache.
+  HWY_INLINE Prefetches take(int64_t lines) {
+    if (offset_ >= length_ && !pages_.empty()) take_pages();
+    const auto own = reinterpret_cast<uintptr_t>(this);
+    if (offset_ >= length_) return {{own, own, own, own}, 0};
+    Prefetches taken{streams_, kCacheLine};
+    for (uintptr_t& address : taken.next) address += offset_;
+    offset_ += lines / kStreams * kCacheLine;
+    return taken;
+  }
+
+ private:
+  /// Where there are too few pages, each is split.
+  HWY_INLINE void take_pages() {
+    const int64_t count = std::min<int64_t>(std::bit_floor(pages_.size()), kStreams);
+    const int64_t parts = kStreams / count;
+    offset_ = 0, length_ = head_bytes_ / parts;
+    for (int64_t i = 0; i < kStreams; ++i)
+      streams_[i] = reinterpret_cast<uintptr_t>(pages_[i / parts]) + i % parts * length_;
+    pages_ = pages_.subspan(count);
+  }
+
+  std::span<const std::byte* const> pages_;
+  int64_t head_bytes_;
+  std::array<uintptr_t, kStreams> streams_{};
+  int64_t offset_ = 0;
+  int64_t length_ = 0;
+};
+
+/// A register tile.
 template <int kRows, int kVectors>
 struct Sums {
   Batch<kRows * kVectors> all;
 
   HWY_INLINE Sums() : all(splat_batch<kRows * kVectors>(0)) {}
 
+  /// It prefetches as many bytes as it reads of `b`.
   template <class Stored>
   HWY_INLINE void add_products(const float* a, int64_t a_stride, const Stored* b, int64_t b_stride, int64_t depth,
-                               uintptr_t ahead) {
-    constexpr int64_t kBytes = kVectors * kLanes * sizeof(Stored);
-    const int64_t step = ahead == 0 ? 0 : kBytes;
-    if (ahead == 0) ahead = reinterpret_cast<uintptr_t>(a);
-#pragma GCC unroll 2
-    for (int64_t k = 0; k < depth; ++k, b += b_stride, ahead += step) {
-      for (int64_t line = 0; line < kBytes; line += kCacheLine) prefetch(ahead + line);
-      add_outer_product(a + k, a_stride, b);
+                               Prefetcher& ahead) {
+    constexpr int kLines = std::max<int>(kVectors * kLanes * sizeof(Stored) / kCacheLine, 1);
+    Prefetches prefetches = ahead.take(depth * kLines);
+#pragma GCC unroll 1
+    for (const float* end = a + depth; a < end; a = opaque(a + 1), b = opaque(b + b_stride)) {
+      for (int line = 0; line < kLines; ++line) prefetches.fetch();
+      add_outer_product(a, a_stride, b);
     }
   }
 
@@ -103,18 +150,18 @@ void to_weights(float* scores, KeyRange all, KeyRange visible, float soft_cap, c
   *result.sum = sum_of_lanes(sum);
 }
 
-/// The first tile of a span finds it in memory. So it prefetches the values while it reads the keys, and the next
-/// span's keys while it reads the values.
 template <int kRows, class Stored>
 class Tile {
  public:
-  static void attend(const SpanAttention& span, int64_t first_row) { Tile(span, first_row).run(); }
+  static void attend(const SpanAttention& span, int64_t first_row, Prefetcher& ahead) {
+    Tile(span, first_row, ahead).run();
+  }
 
  private:
   static constexpr int kWidest = 4 * kRows + std::min(kRows, 4) < kRegisters ? 4 : 2;
 
-  HWY_INLINE Tile(const SpanAttention& span, int64_t first_row)  // NOLINT(*-member-init)
-      : span_(span), first_row_(first_row), result_(span.result.from(first_row)) {
+  HWY_INLINE Tile(const SpanAttention& span, int64_t first_row, Prefetcher& ahead)  // NOLINT(*-member-init)
+      : span_(span), ahead_(ahead), first_row_(first_row), result_(span.result.from(first_row)) {
     for (const KeyRange& own : span.visible.subspan(first_row, kRows)) keys_ = keys_ | own;
   }
 
@@ -143,10 +190,9 @@ class Tile {
     constexpr int kVectors = std::min(kWidest, kPageVectors);
     for (int64_t slot = 0; slot < kPageTokens; slot += kVectors * kLanes) {
       if (page * kPageTokens + slot >= keys_.end) break;
-      const uintptr_t ahead = reinterpret_cast<uintptr_t>(values_in(page)) + slot * span_.depth * sizeof(Stored);
       Sums<kRows, kVectors> sums;
       sums.add_products(span_.queries.at<float>(first_row_), span_.queries.row_stride, keys_in(page) + slot,
-                        kPageTokens, span_.depth, first_row_ == 0 ? ahead : 0);
+                        kPageTokens, span_.depth, ahead_);
       sums.write(scores_ + page * kPageTokens + slot, kSpanTokens);
     }
   }
@@ -157,18 +203,15 @@ class Tile {
     for (int64_t page = pages.begin; page < pages.end; ++page) {
       // Slots that no query sees may hold anything, even a NaN, so they are not multiplied by a weight of 0.
       const KeyRange keys = keys_ & KeyRange{page * kPageTokens, (page + 1) * kPageTokens};
-      const bool looks_ahead = first_row_ == 0 && span_.pages[page + kSpanPages] != nullptr;
-      const uintptr_t ahead =
-          looks_ahead ? reinterpret_cast<uintptr_t>(keys_in(page + kSpanPages)) + column * kPageTokens * sizeof(Stored)
-                      : 0;
       sums.add_products(scores_ + keys.begin, kSpanTokens,
                         values_in(page) + keys.begin % kPageTokens * span_.value_depth + column, span_.value_depth,
-                        keys.size(), ahead);
+                        keys.size(), ahead_);
     }
     sums.write(result_.weighted.at<float>(0, column), result_.weighted.row_stride);
   }
 
   const SpanAttention& span_;
+  Prefetcher& ahead_;
   int64_t first_row_;
   PartialAttention result_;
   /// Those that any of the tile's queries sees.
@@ -186,9 +229,10 @@ void attend_to_span(const SpanAttention& span) {
   static constexpr auto kTiles = tiles_by_height<Stored>(std::make_integer_sequence<int, kMaxRows>());
   const int64_t rows = std::ssize(span.visible);
   const int64_t tiles = ceil_quotient(rows, kMaxRows);
+  Prefetcher ahead(span.next_pages, kPageTokens * (span.depth + span.value_depth) * int64_t{sizeof(Stored)});
   for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
     const int64_t end = rows * (tile + 1) / tiles;
-    kTiles[end - row - 1](span, row);
+    kTiles[end - row - 1](span, row, ahead);
     row = end;
   }
 }

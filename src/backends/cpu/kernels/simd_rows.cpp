@@ -115,7 +115,20 @@ void softmax(const Row& row) {
       out, row.length, [factor](Vector weight) HWY_ATTR { return hn::Mul(weight, splat(factor)); }, out);
 }
 
+void rotate_half(const Row& row) {
+  const auto* __restrict x = static_cast<const float*>(row.in[0]);
+  auto* __restrict out = static_cast<float*>(row.out);
+  const int64_t span = row.span;
+  for (int64_t pair = 0; pair < row.length; pair += 2 * span) {
+    int64_t i = pair;
+    for (; i + kLanes <= pair + span; i += kLanes)
+      store(hn::Neg(load(x + i + span)), out + i), store(load(x + i), out + i + span);
+    for (; i < pair + span; ++i) out[i] = -x[i + span], out[i + span] = x[i];
+  }
+}
+
 void install(Kernels& kernels) {
+  kernels.rotate_half = rotate_half;
   kernels.reduce[DType::kF32][ReduceKind::kSum] = sum;
   kernels.reduce[DType::kF32][ReduceKind::kMin] = extremum<false>;
   kernels.reduce[DType::kF32][ReduceKind::kMax] = extremum<true>;

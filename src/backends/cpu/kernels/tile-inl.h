@@ -8,6 +8,7 @@
 
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/vector-inl.h"
+#include "base/checked.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lowbeam::cpu::HWY_NAMESPACE {
@@ -36,6 +37,28 @@ HWY_INLINE void accumulate(Vector& sum, Vector a, Vector b) {
 /// Prefetches into L2.
 HWY_INLINE void prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(*-int-to-ptr)
+}
+
+/// A core that reads one stream of addresses gets little more than half of what memory can give it. With this many long
+/// streams, read a few cache lines at a time in turn, it gets all.
+constexpr int64_t kStreams = 4;
+
+/// How many of these columns go into each stream. Panels follow each other in memory, so each is one long run.
+HWY_INLINE int64_t stream_columns(int64_t columns) { return round_up(ceil_quotient(columns, kStreams), kPanelWidth); }
+
+constexpr int64_t kStreamDistance = 512;
+
+/// Prefetches what `prefetch_in_stream` will not, so that all the streams' first misses overlap.
+HWY_INLINE void start_stream(const void* start, int64_t bytes = kStreamDistance) {
+  for (int64_t offset = 0; offset < bytes; offset += kCacheLine)
+    __builtin_prefetch(static_cast<const char*>(start) + offset);
+}
+
+/// Call for each row of a panel in one of `kStreams`.
+HWY_INLINE void prefetch_in_stream(const void* row, int64_t bytes = kPanelWidth * sizeof(float)) {
+  for (int64_t offset = 0; offset < bytes; offset += kCacheLine) {
+    __builtin_prefetch(static_cast<const char*>(row) + kStreamDistance + offset);
+  }
 }
 
 /// A store must own its cache line, which another core may hold even if a plain prefetch has brought a copy.

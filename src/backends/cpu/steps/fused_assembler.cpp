@@ -20,6 +20,7 @@ RowKernel kernel_for(const Kernels& kernels, Value node) {
   if (const auto* gelu = node.as<ir::Gelu>()) return gelu->tanh_approximation ? kernels.gelu_tanh : kernels.gelu;
   if (const auto* norm = node.as<ir::Norm>()) return norm->centered ? kernels.layer_norm : kernels.rms_norm;
   if (node.is<ir::Softmax>()) return kernels.softmax;
+  if (node.is<ir::RotateHalf>()) return kernels.rotate_half;
   if (node.is<ir::Select>()) return kernels.choose[dtype];
   bug("{} cannot be part of a fused program", ir::name_of(node.op()));
 }
@@ -100,6 +101,7 @@ class FusedProgram::Assembler {
     }
     instruction.needs_rows_apart = !ir::is_elementwise(node.op());
     if (const auto* norm = node.as<ir::Norm>()) instruction.epsilon = static_cast<float>(norm->epsilon);
+    if (const auto* rotation = node.as<ir::RotateHalf>()) instruction.span = rotation->span;
     return converted(emit(instruction), node.dtype());
   }
 

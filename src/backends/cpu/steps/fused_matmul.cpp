@@ -33,7 +33,7 @@ Matrix FusedMatMul::unpacked(const Frame& frame, Columns columns) const {
 
 bool FusedMatMul::wants_wide_blocks(const Frame& frame, int64_t rows) const {
   if (quantized_) return rows <= kMaxDirectRows;
-  if (packed_buffer_) return rows <= frame.kernels.tile_rows;
+  if (packed_buffer_) return rows <= kMaxStreamedRows;
   const Matrix b = unpacked_.at(frame, 0);
   return b.row_stride != 1 && is_best_in_place(b, rows, frame[depth_]);
 }

@@ -30,7 +30,7 @@ void FusedProgram::execute(const Kernels& kernels, const Instruction& instructio
     kernels.chain(slots[in[0]], {links, in.size() - 1}, out, rows, columns);
     return;
   }
-  Row row{.length = columns, .epsilon = instruction.epsilon};
+  Row row{.length = columns, .epsilon = instruction.epsilon, .span = instruction.span};
   for (int64_t index = 0; index < rows; ++index) {
     row.out = out.at(index);
     for (size_t i = 0; i < in.size(); ++i) row.in[i] = slots[in[i]].at(index);

@@ -61,6 +61,7 @@ class FusedProgram {
     std::vector<BinaryKind> links{};
     bool needs_rows_apart = false;
     float epsilon = 0;
+    int64_t span = 0;
 
     bool is_conversion() const { return kernel == nullptr && links.empty(); }
   };

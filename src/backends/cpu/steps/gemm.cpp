@@ -1,4 +1,5 @@
 // Matmuls that share a left operand. Each one's epilogue is applied while its result is still in the cache.
+#include <algorithm>
 #include <ranges>
 
 #include "backends/cpu/steps/fused_matmul.h"
@@ -18,6 +19,7 @@ class GemmStep : public Step {
 
   void run(const Frame& frame) const override {
     const Matrices& left = left_.elements();
+    if (streams_weights(frame)) return run_few_rows(frame);
     const Grid grid = grid_of(frame);
     if (grid.tasks == 0) return;
     const Blocking& blocking = grid.blocking;
@@ -73,6 +75,42 @@ class GemmStep : public Step {
     FusedMatMul::Columns right;
     int64_t top;
   };
+
+  bool streams_weights(const Frame& frame) const {
+    const int64_t rows = frame[left_.elements().rows.size];
+    const auto suits = [&](const Band& band) { return band[0].is_packed() && band[0].wants_wide_blocks(frame, rows); };
+    return rows > 0 && left_.elements().count(frame) == 1 && std::ranges::all_of(bands_, suits);
+  }
+
+  /// The time goes into reading weights. So each thread gets an equal share of all the bands' columns, in long runs.
+  void run_few_rows(const Frame& frame) const {
+    const int64_t rows = frame[left_.elements().rows.size];
+    const int64_t width = frame.kernels.panel_width;
+    int64_t panels = 0;
+    for (const Band& band : bands_) panels += ceil_quotient(band[0].columns(frame), width);
+    const Blocking widest = Blocking::of_few_rows(frame.kernels, rows, panels * width,
+                                                  frame[left_.elements().columns.size], frame.pool.size());
+    int64_t tasks = ceil_quotient(panels * width, widest.columns);
+    if (tasks > frame.pool.size()) tasks = round_up(tasks, frame.pool.size());
+    Scratch::Scope scope(frame.scratch[0]);
+    const IntegerRows integers = left_.is_quantized() ? left_.prepare(frame, scope) : IntegerRows();
+
+    frame.pool.run(tasks, [&](int64_t task, int thread) {
+      int64_t begin = panels * task / tasks * width;
+      int64_t end = panels * (task + 1) / tasks * width;
+      for (const Band& band : bands_) {
+        const int64_t columns = band[0].columns(frame);
+        const FusedMatMul::Columns right{0, std::max<int64_t>(begin, 0)};
+        const Block block{0, rows, right.first, std::min(end, columns) - right.first};
+        for (auto matmul = band.begin(); matmul != band.end() && block.columns > 0; ++matmul) {
+          left_.is_quantized()
+              ? matmul->compute(frame, frame.scratch[thread], integers, right, block)
+              : matmul->compute(frame, frame.scratch[thread], left_.elements().at(frame, 0), right, block, {}, rows);
+        }
+        begin -= round_up(columns, width), end -= round_up(columns, width);
+      }
+    });
+  }
 
   Grid grid_of(const Frame& frame) const {
     const int64_t batches = left_.elements().count(frame);

@@ -3,7 +3,6 @@
 #include "backends/cpu/kernels/paged_attention.h"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <optional>
 
@@ -44,8 +43,12 @@ class PagedAttentionStep : public Step {
       return;
     }
     // A prompt's last tokens see the most keys, so they go first, and the threads finish together.
+    const auto first_span_of = [&](int64_t task) {
+      const Run& run = runs.rbegin()[task % std::ssize(runs)];
+      return Span{run, task / std::ssize(runs), run.spans.begin};
+    };
     frame.pool.run(layout_.heads * std::ssize(runs), [&](int64_t task, int thread) {
-      attend(frame, runs.rbegin()[task % std::ssize(runs)], task / std::ssize(runs), frame.scratch[thread]);
+      attend(frame, first_span_of(task), first_span_of(task + 1), frame.scratch[thread]);
     });
   }
 
@@ -58,6 +61,13 @@ class PagedAttentionStep : public Step {
     int64_t position;
     /// Those that any of its tokens sees.
     KeyRange spans;
+  };
+
+  /// One span of one head, as a run's tokens see it. It is empty if the head or the index is past the last.
+  struct Span {
+    const Run& run;
+    int64_t head;
+    int64_t index;
   };
 
   KeyRange keys_seen_at(int64_t position) const {
@@ -85,13 +95,16 @@ class PagedAttentionStep : public Step {
     return {runs, end};
   }
 
-  void attend(const Frame& frame, const Run& run, int64_t head, Scratch& scratch) const {
+  void attend(const Frame& frame, const Span& first, const Span& next_task, Scratch& scratch) const {
+    const Run& run = first.run;
+    const int64_t head = first.head;
     Scratch::Scope scope(scratch);
     const Matrix queries = scaled_queries(frame, run, head, scope);
     const PartialAttention total = before_any_key(frame, run, head, scope);
     const PartialAttention part = PartialAttention::take(frame.kernels, scope, run.count * group_, layout_.value_depth);
     for (int64_t span = run.spans.begin; span < run.spans.end; ++span) {
-      attend_to_span(frame, run, head, span, queries, part, scratch);
+      attend_to_span(frame, {run, head, span}, span + 1 < run.spans.end ? Span{run, head, span + 1} : next_task,
+                     queries, part, scratch);
       total.merge(part, run.count * group_);
     }
     store(frame, run, head, total);
@@ -108,22 +121,26 @@ class PagedAttentionStep : public Step {
     const int64_t heads = std::ssize(runs) * layout_.heads;
     Scratch::Scope shared(frame.scratch[0]);
     const auto parts = PartialAttention::take(frame.kernels, shared, heads * spans * stride, layout_.value_depth);
+    const auto span_of = [&](int64_t task) {
+      const Run& run = runs[task / spans % std::ssize(runs)];
+      return Span{run, task / spans / std::ssize(runs), run.spans.begin + task % spans};
+    };
     frame.pool.run(heads * spans, [&](int64_t task, int thread) {
-      const Run& run = runs[task / spans / layout_.heads];
-      const int64_t head = task / spans % layout_.heads;
-      if (task % spans >= run.spans.size()) return;
+      const Span span = span_of(task);
+      if (span.index >= span.run.spans.end) return;
       Scratch::Scope scope(frame.scratch[thread]);
-      attend_to_span(frame, run, head, run.spans.begin + task % spans, scaled_queries(frame, run, head, scope),
+      attend_to_span(frame, span, span_of(task + 1), scaled_queries(frame, span.run, span.head, scope),
                      parts.from(task * stride), frame.scratch[thread]);
     });
     frame.pool.run(heads, [&](int64_t task, int thread) {
-      const Run& run = runs[task / layout_.heads];
+      const Span first = span_of(task * spans);
+      const Run& run = first.run;
       Scratch::Scope scope(frame.scratch[thread]);
-      const PartialAttention total = before_any_key(frame, run, task % layout_.heads, scope);
+      const PartialAttention total = before_any_key(frame, run, first.head, scope);
       for (int64_t span = 0; span < run.spans.size(); ++span) {
         total.merge(parts.from((task * spans + span) * stride), run.count * group_);
       }
-      store(frame, run, task % layout_.heads, total);
+      store(frame, run, first.head, total);
     });
   }
 
@@ -153,23 +170,33 @@ class PagedAttentionStep : public Step {
     return state;
   }
 
-  void attend_to_span(const Frame& frame, const Run& run, int64_t head, int64_t span, const Matrix& queries,
+  /// Where the head starts in each page that the run sees, or that comes before those.
+  std::span<const std::byte*> pages_of(const Frame& frame, const Span& span, Scratch::Scope& scope) const {
+    if (span.head >= layout_.heads || span.index >= span.run.spans.end) return {};
+    const int64_t first = span.index * kSpanPages;
+    const int64_t count = std::min(ceil_quotient(span.run.position + span.run.count, kPageTokens) - first, kSpanPages);
+    const Matrix table = tables_.at(frame, 0).from(span.run.sequence, first);
+    const Matrix cache = cache_.at(frame, 0).from(0, layout_.offset + span.head * layout_.head_size());
+    const std::span pages(scope.take<const std::byte*>(kSpanPages), count);
+    for (int64_t i = 0; i < count; ++i) {
+      pages[i] = cache.at<std::byte>(checked_index(*table.at<int64_t>(0, i), frame[cache_.rows.size], false));
+    }
+    return pages;
+  }
+
+  void attend_to_span(const Frame& frame, const Span& span, const Span& next, const Matrix& queries,
                       const PartialAttention& result, Scratch& scratch) const {
-    const int64_t start = span * kSpanTokens;
+    const Run& run = span.run;
+    const int64_t start = span.index * kSpanTokens;
     Scratch::Scope scope(scratch);
     const std::span visible(scope.take<KeyRange>(run.count * group_), run.count * group_);
     for (int64_t i = 0; i < run.count; ++i) {
       const KeyRange keys = keys_seen_at(run.position + i) & KeyRange{start, start + kSpanTokens};
       std::ranges::fill(visible.subspan(i * group_, group_), KeyRange{keys.begin - start, keys.end - start});
     }
-    const Matrix table = tables_.at(frame, 0).from(run.sequence, span * kSpanPages);
-    const Matrix cache = cache_.at(frame, 0).from(0, layout_.offset + head * layout_.head_size());
-    std::array<const std::byte*, 2 * kSpanPages> pages{};
-    for (int64_t i = 0; i < std::ssize(pages) && start + i * kPageTokens < run.position + run.count; ++i) {
-      pages[i] = cache.at<std::byte>(checked_index(*table.at<int64_t>(0, i), frame[cache_.rows.size], false));
-    }
-    frame.kernels.attend_to_span[cache.dtype]({queries, visible, pages.data(), layout_.depth, layout_.value_depth,
-                                               static_cast<float>(attention_.soft_cap), result});
+    frame.kernels.attend_to_span[cache_.dtype]({queries, visible, pages_of(frame, span, scope),
+                                                pages_of(frame, next, scope), layout_.depth, layout_.value_depth,
+                                                static_cast<float>(attention_.soft_cap), result});
   }
 
   void store(const Frame& frame, const Run& run, int64_t head, const PartialAttention& total) const {

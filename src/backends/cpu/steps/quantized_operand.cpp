@@ -1,5 +1,7 @@
 #include "backends/cpu/steps/quantized_operand.h"
 
+#include <cstring>
+
 #include "backends/cpu/integer_layers.h"
 #include "ir/quantization.h"
 #include "ir/shapes.h"
@@ -44,6 +46,12 @@ QuantizedPanels QuantizedOperand::panels(const Frame& frame, Scratch::Scope& sco
     if (part.packed_buffer) {
       const Panels all{frame.buffers[*part.packed_buffer], part.dtype, frame[groups_], width};
       return all.after(matrix, frame[columns_]).from(first);
+    }
+    if (part.constant == 0) {  // as zero points often are, and bytes are the quickest to fill
+      const Panels bytes{scope.take<int8_t>(round_up(count, width) * frame[groups_]), DType::kI8, frame[groups_],
+                         width};
+      std::memset(bytes.data, 0, bytes.size_in_bytes(count));
+      return bytes;
     }
     const Panels floats{scope.take<float>(round_up(count, width) * frame[groups_]), DType::kF32, frame[groups_], width};
     if (part.constant) {
