@@ -26,6 +26,11 @@ Model as_decoder(const Model& imported, int64_t context_length, const generate::
   return decoder;
 }
 
+Model load_decoder(const nb::bytes& path, const nb::list& sources, const CompileOptions& options) {
+  const GivenWeights given = weights_from(sources);
+  return without_gil([&, name = string_of(path)] { return Model::load_for_engine(name, given, options); });
+}
+
 /// `on_progress` is Python code, so Ctrl-C raises in it.
 std::unique_ptr<Generator> make_generator(const Model& decoder, CompileOptions options, const nb::list& calibration,
                                           const nb::callable& on_progress) {
@@ -96,6 +101,7 @@ void define_generator(nb::module_& module) {
       .def_prop_ro("vocabulary_size", &Generator::vocabulary_size)
       .def_prop_ro("threads", [](const Generator& generator) { return generator.engine().threads(); });
   module.def("as_decoder", as_decoder);
+  module.def("load_decoder", load_decoder);
   module.def("context_length_of",
              [](const Model& model) { return generate::DecoderDescription::of(model).context_length; });
   module.attr("FOR_GENERATORS") = unsigned{kGenerator};

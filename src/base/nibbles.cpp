@@ -1,6 +1,7 @@
 #include "base/nibbles.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/checked.h"
 #include "base/error.h"
@@ -68,7 +69,20 @@ Tensor unpacked_five_bits(const Tensor& packed, const Extents& shape) {
   Tensor tensor = unpacked_nibbles(packed.sliced(0, 0, nibbles), DType::kU8, shape);
   const uint8_t* tops = packed.data<uint8_t>() + nibbles;
   auto* to = tensor.data<uint8_t>();
-  for (int64_t i = 0; i < count; ++i) to[i] |= static_cast<uint8_t>((tops[i >> 3] >> (i & 7) & 1) << 4);
+  int64_t i = 0;
+  for (uint64_t eight = 0; i + 8 <= count; i += 8) {
+    const uint64_t own_bit = tops[i >> 3] * 0x0101010101010101U & 0x8040201008040201U;
+    std::memcpy(&eight, to + i, 8);
+    eight |= (own_bit + 0x7F7F7F7F7F7F7F7FU) >> 3 & 0x1010101010101010U;
+    std::memcpy(to + i, &eight, 8);
+  }
+  for (; i < count; ++i) to[i] |= static_cast<uint8_t>((tops[i >> 3] >> (i & 7) & 1) << 4);
+  return tensor;
+}
+
+Tensor NarrowTensor::unpacked() const {
+  Tensor tensor = bits == 5 ? unpacked_five_bits(packed, shape) : unpacked_nibbles(packed, dtype, shape);
+  packed.bytes().give_back_pages();
   return tensor;
 }
 

@@ -1,6 +1,9 @@
 // 4-bit integers. A tensor holds one per byte. Files pack two per byte, with the first in the low half.
 #pragma once
 
+#include <map>
+#include <string>
+
 #include "base/tensor.h"
 
 namespace lowbeam {
@@ -23,5 +26,18 @@ Tensor unpacked_five_bits(const Tensor& packed, const Extents& shape);
 
 /// Throws if the sizes do not agree.
 Tensor unpacked_nibbles(const Tensor& packed, DType dtype, const Extents& shape);
+
+/// A tensor of 4 or 5 bits, as `packed_nibbles` or `packed_five_bits` stores it. Unpacked, it takes a byte for each.
+struct NarrowTensor {
+  Tensor packed;
+  int bits = 4;
+  DType dtype = DType::kU8;
+  Extents shape;
+
+  /// It also releases the pages of a mapped file.
+  Tensor unpacked() const;
+};
+
+using NarrowWeights = std::map<std::string, NarrowTensor, std::less<>>;
 
 }  // namespace lowbeam

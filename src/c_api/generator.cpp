@@ -54,7 +54,7 @@ lowbeam_status lowbeam_load_generator(const char* path, const lowbeam_options* o
   return guarded([&] {
     *required(generator, "generator") = nullptr;
     const CompileOptions chosen = compile_options(options);
-    const Model model = Model::load(required(path, "path"), GivenWeights::from(chosen), chosen);
+    const Model model = Model::load_for_engine(required(path, "path"), GivenWeights::from(chosen), chosen);
     *generator = new lowbeam_generator{{model, chosen}};  // NOLINT(bugprone-unhandled-exception-at-new)
   });
 }

@@ -84,7 +84,7 @@ lowbeam_engine* handle_for(std::unique_ptr<Engine> engine, bool takes_partial_we
 lowbeam_engine* load(const char* path, CompileOptions options) {
   const bool keeps_example = std::exchange(options.keep_example, false);  // it is for the file that lowbeam_save writes
   const Target& target = choose_target(options, kAnyEngine);
-  const Model model = Model::load(path, GivenWeights::from(options), options);
+  const Model model = Model::load_for_engine(path, GivenWeights::from(options), options);
   return handle_for(std::make_unique<Engine>(compile(model, options, target)), options.partial_weights, keeps_example);
 }
 

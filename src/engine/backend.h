@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/nibbles.h"
 #include "engine/call_options.h"
 #include "model/options.h"
 #include "passes/lower/prepare_weights.h"
@@ -54,7 +55,7 @@ class Backend {
 
 /// The graph comes from `Compilation::prepared`, for the target "cpu" or "cuda".
 std::unique_ptr<Backend> make_cpu_backend(const passes::PreparedGraph& graph, const ir::Weights& originals,
-                                          const CompileOptions& options);
+                                          const NarrowWeights& narrow, const CompileOptions& options);
 std::unique_ptr<Backend> make_gpu_backend(const passes::PreparedGraph& graph, const ir::Weights& originals,
                                           const CompileOptions& options);
 

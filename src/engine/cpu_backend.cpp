@@ -65,10 +65,11 @@ std::unique_ptr<ExecutionContext> CpuBackend::make_context() { return std::make_
 /// All its weights are packed once, and any number of execution contexts share them.
 class ResidentBackend : public CpuBackend, private WeightStore {
  public:
-  ResidentBackend(const passes::PreparedGraph& graph, const ir::Weights& originals, const CompileOptions& options)
+  ResidentBackend(const passes::PreparedGraph& graph, const ir::Weights& originals, const NarrowWeights& narrow,
+                  const CompileOptions& options)
       : CpuBackend(graph.main, options),
-        packed_(pack(prepared_weights(graph.preparation, originals, thread_pool().size()))),
-        originals_(*this, graph.preparation, originals, thread_pool().size()) {}
+        packed_(pack(prepared_weights(graph.preparation, originals, thread_pool().size(), narrow))),
+        originals_(*this, graph.preparation, originals, thread_pool().size(), narrow) {}
 
   size_t max_contexts() const override { return std::numeric_limits<size_t>::max(); }
   cpu::WeightSupply& supply() override { return packed_; }
@@ -178,10 +179,10 @@ class StreamingBackend : public CpuBackend {
 }  // namespace
 
 std::unique_ptr<Backend> make_cpu_backend(const passes::PreparedGraph& graph, const ir::Weights& originals,
-                                          const CompileOptions& options) {
+                                          const NarrowWeights& narrow, const CompileOptions& options) {
   if (options.memory_limit) return std::make_unique<StreamingBackend>(graph, originals, options);
   if (options.embedding.shares_weights) return std::make_unique<SharingBackend>(graph, originals, options);
-  return std::make_unique<ResidentBackend>(graph, originals, options);
+  return std::make_unique<ResidentBackend>(graph, originals, narrow, options);
 }
 
 }  // namespace lowbeam

@@ -42,7 +42,8 @@ struct Engine::Compiled {
         signature(prepared.main),
         model(source.model),
         weight_types(model.weight_types()),
-        backend((gpu ? make_gpu_backend : make_cpu_backend)(prepared, model.weights, source.options)),
+        backend(gpu ? make_gpu_backend(prepared, model.weights, source.options)
+                    : make_cpu_backend(prepared, model.weights, model.narrow_weights, source.options)),
         lock(*backend) {
     const plan::Outline& outline = backend->outline();
     for (const plan::Buffer& buffer :
@@ -50,6 +51,7 @@ struct Engine::Compiled {
       output_types.push_back(buffer.type);
     }
     model.weights.clear();
+    model.narrow_weights.clear();
     for (Tensor& sample : model.sample_inputs) sample = sample.copy();
     model.files.require_unchanged();
     model.files.close();

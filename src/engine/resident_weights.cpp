@@ -7,13 +7,34 @@
 
 namespace lowbeam {
 
-WeightSource prepared_weights(const ir::Graph& preparation, const ir::Weights& originals, int threads) {
-  return [elements = cpu::run_preparation(preparation, originals, threads)](const ir::Weight& weight) {
-    return elements[passes::prepared_index(weight)];
+WeightSource prepared_weights(const ir::Graph& preparation, const ir::Weights& originals, int threads,
+                              const NarrowWeights& narrow) {
+  ir::PerValue<bool> is_deferred(preparation);
+  const auto deferred = [&](ir::Value node) -> bool { return is_deferred[node]; };
+  for (const ir::Value node : preparation.nodes) {
+    is_deferred[node] = narrow.contains(ir::weight_name(node)) || std::ranges::any_of(node.inputs(), deferred);
+  }
+  const std::vector<Tensor> at_once =
+      cpu::run_preparation(passes::with_outputs_where(preparation, std::not_fn(deferred)), originals, threads);
+  std::map<size_t, Tensor> ready;
+  for (size_t i = 0; i < preparation.outputs.size(); ++i) {
+    if (!deferred(preparation.outputs[i])) ready.emplace(i, at_once[ready.size()]);
+  }
+  return [&preparation, &originals, &narrow, threads, ready = std::move(ready)](const ir::Weight& weight) {
+    const size_t index = passes::prepared_index(weight);
+    if (ready.contains(index)) return ready.at(index);
+    const ir::Graph part = passes::extract_subgraph({preparation.outputs[index]});
+    ir::Weights needed;
+    for (const ir::Value node : part.nodes) {
+      const std::string name = ir::weight_name(node);
+      if (!name.empty()) needed.emplace(name, narrow.contains(name) ? narrow.at(name).unpacked() : originals.at(name));
+    }
+    return cpu::run_preparation(part, needed, threads)[0];
   };
 }
 
-ResidentWeights::ResidentWeights(WeightStore& store, ir::Graph preparation, const ir::Weights& originals, int threads)
+ResidentWeights::ResidentWeights(WeightStore& store, ir::Graph preparation, const ir::Weights& originals, int threads,
+                                 const NarrowWeights& narrow)
     : store_(store), preparation_(std::move(preparation)), threads_(threads) {
   for (size_t i = 0; i < store.size(); ++i) {
     const std::optional<std::string> name = passes::rearranged_weight(preparation_of(i));
@@ -21,6 +42,9 @@ ResidentWeights::ResidentWeights(WeightStore& store, ir::Graph preparation, cons
   }
   for (const auto& [name, tensor] : originals) {
     if (!recoverable_.contains(name)) kept_.emplace(name, store.kept_copy(tensor));
+  }
+  for (const auto& [name, tensor] : narrow) {
+    if (!recoverable_.contains(name)) kept_.emplace(name, store.kept_copy(tensor.unpacked()));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/nibbles.h"
 #include "ir/graph.h"
 
 namespace lowbeam {
@@ -25,15 +26,18 @@ class WeightStore {
 
 using WeightSource = std::function<Tensor(const ir::Weight&)>;
 
-/// Runs a preparation graph, and returns a function that looks up its results.
-WeightSource prepared_weights(const ir::Graph& preparation, const ir::Weights& originals, int threads);
+/// Runs a preparation graph, and returns a function that looks up its results. What depends on a narrow weight is
+/// computed only when it is asked for, so that those are never all unpacked at once. The arguments must outlive it.
+WeightSource prepared_weights(const ir::Graph& preparation, const ir::Weights& originals, int threads,
+                              const NarrowWeights& narrow = {});
 
 /// The original weights behind a store. One that the store holds merely rearranged is recovered from there, and
 /// any other is kept as a copy.
 class ResidentWeights {
  public:
   /// The store has been filled from these, and must outlive this.
-  ResidentWeights(WeightStore& store, ir::Graph preparation, const ir::Weights& originals, int threads);
+  ResidentWeights(WeightStore& store, ir::Graph preparation, const ir::Weights& originals, int threads,
+                  const NarrowWeights& narrow = {});
 
   Tensor original(const std::string& name) const;
   void replace(const ir::Weights& fresh);

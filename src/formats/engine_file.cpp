@@ -87,8 +87,8 @@ JsonText write_quantization(const QuantizationRecord& record, std::vector<Pendin
       .set("sealed", JsonText::array(record.sealed));
 }
 
-/// Also unpacks the narrow weights.
-QuantizationRecord read_quantization(Metadata& metadata, std::vector<NamedTensor>& weights) {
+/// Also moves the elements of the narrow weights to `narrow`.
+QuantizationRecord read_quantization(Metadata& metadata, std::vector<NamedTensor>& weights, NarrowWeights& narrow) {
   const JsonDocument document = checked_json(metadata, kQuantizationKey);
   const auto bits_in = [](const Json& field, int otherwise) {
     return field.is_null() ? otherwise : static_cast<int>(field.integer());
@@ -103,12 +103,10 @@ QuantizationRecord read_quantization(Metadata& metadata, std::vector<NamedTensor
   for (NamedTensor& weight : weights) {
     const Json type = document.root()["nibbles"][weight.name];
     if (type.is_null()) continue;
-    const Tensor packed = weight.tensor;
-    const DType dtype = dtype_named(type["dtype"].string()).value_or(DType::kBool);
-    const Extents shape = type["shape"].integers();
-    weight.tensor =
-        bits_in(type["bits"], 4) == 5 ? unpacked_five_bits(packed, shape) : unpacked_nibbles(packed, dtype, shape);
-    packed.bytes().give_back_pages();
+    const int bits = bits_in(type["bits"], 4);
+    const DType dtype = bits == 5 ? DType::kU8 : dtype_named(type["dtype"].string()).value_or(DType::kBool);
+    const NarrowTensor& own = narrow[weight.name] = {weight.tensor, bits, dtype, type["shape"].integers()};
+    weight.tensor = Tensor::filled({dtype, 0}, own.shape);
   }
   return record;
 }
@@ -194,7 +192,7 @@ std::optional<EngineFile> read_engine_file(const Bytes& file) {
   std::erase_if(tensors, [](const NamedTensor& tensor) { return tensor.name.starts_with(kSamplePrefix); });
   if (version >= 6) engine.description.attachments = take_attachments(tensors);
   engine.description.weight_names = read_weight_names(metadata, tensors);
-  if (version >= 2) engine.description.quantization = read_quantization(metadata, tensors);
+  if (version >= 2) engine.description.quantization = read_quantization(metadata, tensors, engine.narrow_weights);
   if (version >= 3) read_references(metadata, engine.description);
   version >= 4 ? read_shapes_and_state_dict(metadata, engine.description) : guess_state_dict(engine.description);
   engine.weights = std::move(tensors);

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/nibbles.h"
 #include "base/tensor.h"
 #include "formats/safetensors.h"
 #include "formats/weight_reference.h"
@@ -52,7 +53,9 @@ struct EngineDescription {
 
 struct EngineFile {
   EngineDescription description;
+  /// A narrow one has only its type here, and every element 0.
   std::vector<NamedTensor> weights;
+  NarrowWeights narrow_weights{};
 };
 
 /// Verifies every checksum. Returns nothing for a safetensors file that is not an engine file.

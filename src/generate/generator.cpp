@@ -1,5 +1,7 @@
 #include "generate/generator.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <array>
 #include <random>
@@ -14,11 +16,19 @@
 namespace lowbeam::generate {
 namespace {
 
+/// Reading a tokenizer and compiling leave tens of megabytes of small blocks free, which the allocator would keep.
+void release_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
 Compilation compile_for_steps(const Model& decoder, const CompileOptions& options) {
   Compilation compiled = compile(decoder, Generator::options_for_engine(options), target_named("cpu"));
   const ir::Value attention = *std::ranges::find_if(compiled.model.graph.nodes, &ir::Value::is<ir::CausalAttention>);
   if (attention.dtype() == DType::kF64) fail("a generator cannot compute in float64; use precision='float32'");
   compiled.cache_dtype = dtype_named(options.cache_dtype).value_or(attention.dtype());
+  release_free_memory();
   return compiled;
 }
 
@@ -75,6 +85,7 @@ Generator::Generator(const Model& decoder, const CompileOptions& options)
   const int64_t pages_of_context = (description_.context_length - 1) / kPageTokens + 1;
   if (!has_cache_limit_ && pages_ / kMaxContexts > pages_of_context) pages_ = kMaxContexts * pages_of_context;
   batcher_ = make_batcher().release();
+  release_free_memory();
 }
 
 Generator::~Generator() {

@@ -7,6 +7,7 @@
 #include "model/given_inputs.h"
 #include "model/post_training.h"
 #include "passes/decode/paging.h"
+#include "passes/lower/tied_tables.h"
 #include "passes/pipeline.h"
 #include "passes/quantize/precision.h"
 
@@ -55,6 +56,9 @@ void require_use_of_calibration(const CompileOptions& options) {
 
 Compilation compile(const Model& imported, const CompileOptions& options, const Target& target) {
   Compilation compiled{imported, options, &target};
+  const bool only_packs = target.kind == kCpuEngine && !options.memory_limit && !options.embedding.shares_weights &&
+                          options.precision.empty() && options.keep_float32.empty() && options.quantize.empty();
+  if (!only_packs) compiled.model.unpack_weights();
   if (options.calibrates()) require_use_of_calibration(options);
   for (const std::string& path : files_of_calls(options.calibration)) compiled.model.files.protect(path);
   apply_precision(compiled.model, options);
@@ -70,8 +74,9 @@ ir::Graph Compilation::optimized() const { return passes::optimize(model.graph, 
 // only if there is sure to be room for the results.
 passes::PreparedGraph Compilation::prepared() const {
   const bool folds_all = target->kind != kCudaEngine && !options.memory_limit;
-  return passes::optimize_and_prepare(cache_dtype ? passes::with_paged_cache(model.graph, *cache_dtype) : model.graph,
-                                      legal_set(), folds_all ? passes::Folding::kAll : passes::Folding::kLight);
+  const ir::Graph graph = cache_dtype ? passes::with_paged_cache(model.graph, *cache_dtype) : model.graph;
+  if (!folds_all) return passes::optimize_and_prepare(graph, legal_set(), passes::Folding::kLight);
+  return passes::share_tied_tables(passes::optimize_and_prepare(graph, legal_set(), passes::Folding::kAll));
 }
 
 PrecisionNotes Compilation::write(const std::string& path) const {

@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "aten/calling_convention.h"
 #include "aten/import.h"
@@ -57,6 +58,9 @@ Model from_engine_file(const formats::EngineFile& file, const std::string& path,
   }
   model.quantized_weights = QuantizedWeights(description.quantization, model.weights);
   model.quantized_weights.use_threads(threads);
+  model.narrow_weights = file.narrow_weights;
+  for (const auto& [name, narrow] : model.narrow_weights) model.weights.erase(name);
+  if (!all_given.tensors.empty()) model.unpack_weights();
   for (const std::string& name : model.quantized_weights.source_names()) model.weight_names.emplace(name, name);
   checkpoint.refuse_others(model.weight_names);
   require_whole(given, model.weight_names, model.state_dict_names);
@@ -198,6 +202,9 @@ std::vector<NamedTensor> Model::initial_state() const {
 WeightTypes Model::weight_types() const {
   WeightTypes types;
   for (const auto& [name, tensor] : weights) types.emplace(name, ir::type_of(tensor));
+  for (const auto& [name, narrow] : narrow_weights) {
+    types.emplace(name, ir::Type{narrow.dtype, {narrow.shape.begin(), narrow.shape.end()}});
+  }
   return types;
 }
 
@@ -218,7 +225,22 @@ std::vector<bool> Model::complex_outputs() const {
   return flags;
 }
 
+void Model::unpack_weights() {
+  for (const auto& [name, narrow] : std::exchange(narrow_weights, {})) weights.emplace(name, narrow.unpacked());
+}
+
 Model Model::load(const std::string& path, const GivenWeights& given, const CompileOptions& options) {
+  Model model = load_for_engine(path, given, options);
+  try {
+    model.unpack_weights();
+  } catch (const Error& error) {
+    fail("{}: {}", printable(path), error.what());
+  }
+  model.files.require_unchanged();
+  return model;
+}
+
+Model Model::load_for_engine(const std::string& path, const GivenWeights& given, const CompileOptions& options) {
   InputFiles files = given.files;
   try {
     const Bytes file = files.map(path);

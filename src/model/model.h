@@ -44,6 +44,8 @@ struct Model {
   InputFiles files{};
   /// The engine file that it came from, as long as saving over that file would lose no precision.
   std::optional<FileVersion> engine_file{};
+  /// Weights that `load_for_engine` has left as the file has them. They are not among `weights`.
+  NarrowWeights narrow_weights{};
 
   /// The `given` weights replace the program's own, which then need no data.
   static Model import(const formats::ExportedProgram& program, const GivenWeights& given = {});
@@ -51,6 +53,11 @@ struct Model {
   /// given weights if the model is quantized.
   static Model load(const std::string& path, const GivenWeights& given = {}, const CompileOptions& options = {});
 
+  /// The same for a model whose weights only `compile` will see. The CPU engine then unpacks them one at a time.
+  static Model load_for_engine(const std::string& path, const GivenWeights& given, const CompileOptions& options);
+
+  /// Moves the narrow weights to `weights`.
+  void unpack_weights();
   /// Takes a rewritten graph, quantizes the weights that it quantizes, and drops those that it no longer reads.
   /// `frozen` names the weights whose values the rewrite relied on.
   void replace_graph(ir::Graph rewritten, const std::set<std::string>& frozen = {});

@@ -198,6 +198,24 @@ TEST(TokenMixing, IsFoundWhereATokensPlaceOrTheirNumberMatters) {
   EXPECT_EQ(mixing_in([&](Array x) { return x + gather(table(x), {x.positions(0).flatten()}); }), "gather");
 }
 
+TEST(TiedTables, AreHeldOnceAndLookedUpInThePanels) {
+  const Graph graph = build([](Builder& b) {
+    const Array table(b, b.weight("table", {kF32, {600, 64}}));
+    const Array ids(b, b.input("ids", {kI64, {batch(), 3}}));
+    return std::vector<Value>{matmul(tanh(gather(table, {ids * 99}, /*wraps=*/true)), table.transpose())};
+  });
+  Random random(0);
+  const Model model{graph, random_weights(random, graph), "", {}};
+  for (const char* scheme : {"", "int8", "int4", "int4-weights"}) {
+    const Compilation compiled = compile(model, {.quantize = scheme}, target_named("cpu"));
+    const cpu::Plan plan = cpu::make_plan(compiled.prepared().main);
+    const auto is_table = [](const cpu::WeightBuffer& own) { return sym::product(own.weight.type.shape) == 600 * 64; };
+    EXPECT_EQ(std::ranges::count_if(plan.weights, is_table), 1) << scheme;
+    const std::vector inputs = {integers({0, 1, 6, -1, 3, -6}, {2, 3})};
+    EXPECT_TRUE(are_close(Engine(compiled).run(inputs), reference::evaluate(compiled.model.graph, inputs, compiled.model.weights), 2e-3)) << scheme;
+  }
+}
+
 TEST(RaiseExperts, SortsRowsInsteadOfCopyingMatrices) {
   const Graph graph = build([](Builder& b) {
     const Array x(b, b.input("x", {kF32, {batch(), 6}}));

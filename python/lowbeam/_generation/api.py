@@ -56,7 +56,7 @@ def load_generator(path: str | os.PathLike[str], **options: Any) -> Generator:
     chosen, calibration = _parse(options)
     with debugging(chosen.debug):
         with step(f"reading {os.fsdecode(path)!r}"):
-            decoder = _native.Model.load(os.fsencode(path), chosen.weight_sources(), chosen.native())
+            decoder = _native.load_decoder(os.fsencode(path), chosen.weight_sources(), chosen.native())
         return _generator(decoder, chosen, calibration)
 
 

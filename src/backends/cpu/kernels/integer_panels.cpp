@@ -75,15 +75,18 @@ struct FiveBits {
 
 void pack_five_bits(const Matrix& from, const IntegerPanels& to, int64_t columns) {
   std::fill(to.words, to.sums() + to.width, 0);
-  for (int64_t row = 0; row < to.depth; ++row) {
-    const FiveBits place(row);
-    const auto* source = from.at<const uint8_t>(row);
-    uint32_t* __restrict nibbles = to.words + place.nibble_row * to.width;
-    uint32_t* __restrict tops = to.words + place.top_row * to.width;
-    for (int64_t column = 0; column < columns; ++column) {
-      const uint32_t field = source[column * from.column_stride];
-      nibbles[column] |= (field & 15) << place.nibble_shift;
-      tops[column] |= (field >> 4 & 1) << place.top_shift;
+  const int64_t stride = from.row_stride;
+  for (int64_t column = 0; column < columns; ++column) {
+    const auto* source = from.at<const uint8_t>(0, column);
+    for (uint32_t* block = to.words + column; block < to.sums(); block += 5 * to.width) {
+      uint32_t tops = 0;
+      for (int four = 0; four < 8; ++four, source += 4 * stride) {
+        const uint32_t bytes = uint32_t{source[0]} | uint32_t{source[stride]} << 8 |
+                               uint32_t{source[2 * stride]} << 16 | uint32_t{source[3 * stride]} << 24;
+        block[four / 2 * to.width] |= (bytes & 0x0F0F0F0FU) << four % 2 * 4;
+        tops |= (bytes >> 4 & 0x01010101U) << four;
+      }
+      block[4 * to.width] = tops;
     }
   }
 }

@@ -180,6 +180,7 @@ class ScatterStep : public Step {
 }  // namespace
 
 void lower_gather(Lowering& lowering, const plan::Task& task) {
+  if (lower_panel_lookup(lowering, task)) return;
   lowering.add(std::make_unique<GatherStep>(lowering, task, task.headline()), task);
 }
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "backends/cpu/integer_layers.h"
+#include "backends/cpu/steps/quantized_operand.h"
 #include "base/text.h"
+#include "ir/quantization.h"
 #include "passes/quantize/dequantized.h"
 
 namespace lowbeam::cpu {
@@ -20,7 +22,8 @@ std::string prefix_of(const plan::Task& task) {
 }  // namespace
 
 Lowering::Lowering(const ir::Graph& graph, std::vector<plan::Buffer> buffers)
-    : outliner_(graph, std::move(buffers)),
+    : graph_(graph),
+      outliner_(graph, std::move(buffers)),
       is_batch_invariant_(std::ranges::any_of(graph.nodes, &ir::Value::is<ir::PagedAttention>)) {
   plan_.kernels =
       Kernels::select(passes::has_bytes(graph), std::ranges::count(graph.nodes, DType::kBF16, &ir::Value::dtype) != 0);
@@ -55,6 +58,17 @@ int Lowering::packed(ir::Value weight, Layout layout) {
   }
   buffers_of_steps_.back().insert(entry->second);
   return entry->second;
+}
+
+std::optional<Layout> Lowering::layout_for_matmuls(ir::Value weight) const {
+  for (const ir::Value node : graph_.nodes) {
+    if (!node.is<ir::MatMul>()) continue;
+    const ir::Value right = node.input(1);
+    if (right == weight) return Layout::kPanels;
+    if (!ir::is_fused_operand(right) || std::ranges::count(right.inputs(), weight) == 0) continue;
+    return right.input() == weight ? layout_of_integers(node) : Layout::kPanels;
+  }
+  return std::nullopt;
 }
 
 void Lowering::add(std::unique_ptr<const Step> step, const plan::Task& task, sym::Expr flops,

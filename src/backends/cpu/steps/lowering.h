@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <unordered_map>
 #include <vector>
@@ -27,6 +28,8 @@ class Lowering {
   plan::View temporary(const ir::Type& type);
   /// The buffer that holds this weight, a matrix or a stack of them, in a layout other than the dense one.
   int packed(ir::Value weight, Layout layout);
+  /// The layout that some matmul of the graph, which may come later, reads this weight in.
+  std::optional<Layout> layout_for_matmuls(ir::Value weight) const;
 
   /// `method` is a prefix for the step's name in profiles.
   void add(std::unique_ptr<const Step> step, const plan::Task& task, sym::Expr flops = 0,
@@ -40,6 +43,7 @@ class Lowering {
   void add_step(std::unique_ptr<const Step> step, plan::StepInfo info);
   void list_weights_of_steps();
 
+  const ir::Graph& graph_;
   Plan plan_;
   plan::Outliner outliner_;
   bool is_batch_invariant_;
@@ -63,9 +67,10 @@ void lower_scatter(Lowering& lowering, const plan::Task& task);
 void lower_sort(Lowering& lowering, const plan::Task& task);
 void lower_write_cache(Lowering& lowering, const plan::Task& task);
 
-// Special cases of convolution. Each returns false, and does nothing, if it does not apply.
+// Special cases of gather and convolution. Each returns false, and does nothing, if it does not apply.
 bool lower_depthwise(Lowering& lowering, const plan::Task& task);
 bool lower_narrow_groups(Lowering& lowering, const plan::Task& task);
+bool lower_panel_lookup(Lowering& lowering, const plan::Task& task);
 bool lower_quantized_convolution(Lowering& lowering, const plan::Task& task);
 bool lower_winograd(Lowering& lowering, const plan::Task& task);
 

@@ -8,6 +8,11 @@
 
 namespace lowbeam::cpu {
 
+Layout layout_of_integers(ir::Value matmul) {
+  if (ir::reads_nibbles(matmul.input(1))) return Layout::kNibbles;
+  return reads_nibble_blocks(matmul) ? Layout::kFiveBits : Layout::kBytes;
+}
+
 QuantizedOperand::QuantizedOperand(Lowering& lowering, const plan::Task& task) {
   const ir::Value right = task.group.matmul.input(1);
   const ir::Expr groups = ir::block_count(right.inputs(), right.rank() - 2);
@@ -21,9 +26,7 @@ QuantizedOperand::QuantizedOperand(Lowering& lowering, const plan::Task& task) {
     return {operand.dtype(), std::nullopt, lowering.matrices(view), operand.number()};
   };
   const ir::Shape by_group = ir::with_size(right.shape(), right.rank() - 2, groups);
-  layout_ = ir::reads_nibbles(right)                 ? Layout::kNibbles
-            : reads_nibble_blocks(task.group.matmul) ? Layout::kFiveBits
-                                                     : Layout::kBytes;
+  layout_ = layout_of_integers(task.group.matmul);
   depth_ = lowering.size(right.size(-2));
   groups_ = lowering.size(groups);
   columns_ = lowering.size(right.size(-1));

@@ -7,6 +7,9 @@
 
 namespace lowbeam::cpu {
 
+/// How the integers of a matmul's quantized right operand are packed.
+Layout layout_of_integers(ir::Value matmul);
+
 /// A matmul's right operand that is a `Dequantize`. Its integers, scale and zero point are each packed ahead of time if
 /// they are a weight, and on the fly otherwise.
 class QuantizedOperand {
