@@ -99,6 +99,17 @@ class Model:
     @property
     def calling_convention(self) -> str: ...
 
+class Append:
+    input: int
+    output: int
+    axis: int
+
+class Appends:
+    def __init__(self, model: Model, candidates: list[int], /) -> None: ...
+    @property
+    def all(self) -> list[Append]: ...
+    def lengths(self, arrays: list[Any], /) -> list[int]: ...
+
 class Request:
     def cancel(self) -> None: ...
 

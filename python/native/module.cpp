@@ -10,6 +10,7 @@
 
 #include <cstring>
 
+#include "appending.h"
 #include "arrays.h"
 #include "aten/calling_convention.h"
 #include "aten/operators.h"
@@ -195,6 +196,7 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
       .def_prop_ro("state_names", state_names)
       .def_ro("calling_convention", &Model::calling_convention);
   define_following(module);
+  define_appending(module);
   define_diagnosis(module);
   define_generator(module);
   module.def("look_for_cuda", look_for_cuda);

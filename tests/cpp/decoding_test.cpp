@@ -4,6 +4,7 @@
 
 #include "engine/engine.h"
 #include "ir/indexing.h"
+#include "passes/decode/appending.h"
 #include "passes/decode/paging.h"
 #include "passes/decode/token_mixing.h"
 #include "passes/raise/experts.h"
@@ -198,6 +199,26 @@ TEST(TokenMixing, IsFoundWhereATokensPlaceOrTheirNumberMatters) {
   EXPECT_EQ(mixing_in([&](Array x) { return x + gather(table(x), {x.positions(0).flatten()}); }), "gather");
 }
 
+TEST(Appending, WritesOnlyTheNewElements) {
+  const Graph graph = build([](Builder& b) {
+    const Array past(b, b.input("past", {kF32, {2, length(), 3}}));
+    const Array all = ir::concat({past, exp(Array(b, b.input("new", {kF32, {2, batch(), 3}})))}, 1);
+    return std::vector<Value>{all * 2, all};
+  });
+  const std::vector<passes::Append> appends = passes::find_appends(graph, std::vector<size_t>{0, 1});
+  ASSERT_EQ(appends.size(), 1);
+  const Graph in_place = passes::append_in_place(graph, appends);
+  EXPECT_EQ(kernel_names(in_place), "exp, mul, copy");  // the copy is of the empty output
+
+  Random random(0);
+  const Tensor buffer = random_tensor(random, kF32, {2, 9, 3});
+  const Tensor added = random_tensor(random, kF32, {2, 2, 3});
+  const std::vector<Tensor> expected = reference::evaluate(graph, std::vector{buffer.sliced(1, 0, 4), added});
+  const Tensor doubled =
+      Engine(Model{in_place, {}, "", {}}).run(std::vector{Tensor::uninitialized(kU8, {4, 0}), buffer, added})[0];
+  EXPECT_TRUE(are_close({doubled, buffer.sliced(1, 0, 6)}, expected, 1e-6));
+}
+
 TEST(TiedTables, AreHeldOnceAndLookedUpInThePanels) {
   const Graph graph = build([](Builder& b) {
     const Array table(b, b.weight("table", {kF32, {600, 64}}));
@@ -212,7 +233,9 @@ TEST(TiedTables, AreHeldOnceAndLookedUpInThePanels) {
     const auto is_table = [](const cpu::WeightBuffer& own) { return sym::product(own.weight.type.shape) == 600 * 64; };
     EXPECT_EQ(std::ranges::count_if(plan.weights, is_table), 1) << scheme;
     const std::vector inputs = {integers({0, 1, 6, -1, 3, -6}, {2, 3})};
-    EXPECT_TRUE(are_close(Engine(compiled).run(inputs), reference::evaluate(compiled.model.graph, inputs, compiled.model.weights), 2e-3)) << scheme;
+    EXPECT_TRUE(are_close(Engine(compiled).run(inputs),
+                          reference::evaluate(compiled.model.graph, inputs, compiled.model.weights), 2e-3))
+        << scheme;
   }
 }
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import os
 import weakref
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -13,6 +14,7 @@ import torch
 from lowbeam import _native, _torch_private
 from lowbeam._native import Error, Mismatch
 from lowbeam._options import Options
+from lowbeam._partition.appending import Appender
 from lowbeam._partition.partition import Partition, Stage
 from lowbeam._progress import step
 from lowbeam._runtime.arrays import as_array, weight_sources
@@ -75,6 +77,7 @@ class _Engine:
             self._unpacked += written
             model = piece.model(weights, self._unpacked)
         self.packed = [name for name in piece.weights if name not in self._unpacked]
+        self._appender = Appender(model, stage.cached if options.native().gpu is None else [])
         self.native = make_engine(model, options, (os.fsencode(_torch_private.library_path()), shares))
         self._has_memory_limit = options.get("memory_limit") is not None
         self._gpu = self.native.gpu
@@ -83,7 +86,9 @@ class _Engine:
         self._devices = [(index, device) for index, device in devices if device is not None]
         self._is_random = _RANDOM_SEED in model.state_names
         kinds = [(name, "complex" if weights[name].is_complex() else "tensor") for name in self._unpacked]
-        self._inputs = list(zip([*stage.inputs, *kinds], self.native.written_inputs, strict=False))
+        # A model that appends in place wrote to no input before, and still changes none that the caller can see.
+        written_inputs = itertools.repeat(False) if self._appender else self.native.written_inputs
+        self._inputs = list(zip([*stage.inputs, *kinds], written_inputs, strict=False))
         self._written = [index for index, (_, is_written) in enumerate(self._inputs) if is_written]
         self._other_outputs = [(index, kind) for index, kind in enumerate(stage.outputs) if kind != "tensor"]
         self._addresses: list[int] = []
@@ -117,12 +122,15 @@ class _Engine:
         return [view or self._array(first + index, weights[index]) for index, view in enumerate(self._views)]
 
     def _run(self, values: tuple[Any, ...], weights: list[Any]) -> list[Any]:
-        arrays = [*itertools.starmap(self._array, enumerate(values)), *self._arrays_of(weights, len(values))]
+        def arrays_of(given: Sequence[Any]) -> list[Any]:
+            return [*itertools.starmap(self._array, enumerate(given)), *self._arrays_of(weights, len(given))]
+
         if self._is_random:  # so that torch.manual_seed counts, and no two engines draw the same numbers
             self.native.reset_state([{_RANDOM_SEED: torch.randint(2**40, (), device="cpu")}])
         if self._has_memory_limit:
             self._claim_memory()
-        outputs = run(self.native, arrays, True, self._gpu)
+        engine = partial(run, self.native, gives_torch=True, gpu=self._gpu)
+        outputs = self._appender.run(engine, values, arrays_of) if self._appender else engine(arrays_of(values))
         for index, device in self._devices:
             outputs[index] = outputs[index].to(device)
         for index in self._written:

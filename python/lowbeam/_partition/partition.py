@@ -32,6 +32,8 @@ class Stage:
     inputs: list[tuple[str, str]]
     outputs: list[str]
     devices: list[torch.device | None]
+    cached: list[int]
+    """The inputs that are tensors of one of transformers' caches."""
 
 
 @dataclass(frozen=True)
@@ -126,9 +128,12 @@ class _Joiner:
                 self._values[step] = self._copy(step, self._value)
         written = self._add_outputs()
         computed = kinds.depending_on(self._cutter.user_inputs, self._program.graph)
+        convention = CallingConvention(placement.convention) if placement.convention else placement.source.convention()
+        # Beside PyTorch's operators, a result must have the strides that it has in eager mode.
+        cached = [self._cutter.user_inputs[leaf] for leaf in convention.cached_leaves() if not placement.steps]
         return Partition(
-            CallingConvention(placement.convention) if placement.convention else placement.source.convention(),
-            [self._stage(call) for call in self._calls],
+            convention,
+            [self._stage(call, cached) for call in self._calls],
             fx.GraphModule(self._subgraphs, self._graph),
             frozenset(written),
             frozenset(name for node, name in self._cutter.weight_names.items() if node in self._values),
@@ -226,7 +231,7 @@ class _Joiner:
         args, kwargs = fx.map_arg((node.args, node.kwargs), value_of)
         return self._graph.create_node("call_function", node.target, args, kwargs)
 
-    def _stage(self, call: _Call) -> Stage:
+    def _stage(self, call: _Call, cached: list[fx.Node]) -> Stage:
         is_checker = call.segment is None and bool(self._placement.steps)
         if call.segment:
             piece = call.segment.piece(self._cutter, call.outputs)
@@ -236,7 +241,8 @@ class _Joiner:
         if is_checker:
             inputs = [(name, kind.replace("complex", "tensor")) for name, kind in inputs]
         devices = [getattr(kinds.example_of(node), "device", None) for node in call.outputs]
-        return Stage(piece, inputs, [_kind_of(node) for node in call.outputs], devices)
+        in_cache = [index for index, node in enumerate(call.inputs) if node in cached and _kind_of(node) == "tensor"]
+        return Stage(piece, inputs, [_kind_of(node) for node in call.outputs], devices, in_cache)
 
 
 def _kind_of(node: fx.Node) -> str:

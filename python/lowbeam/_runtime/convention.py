@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lowbeam._native import Error, Mismatch
-from lowbeam._runtime.objects import MARK, Objects, constants_among
+from lowbeam._runtime.objects import MARK, Objects, constants_among, names_cache
 from lowbeam._runtime.structure import Structure
 
 
@@ -102,6 +102,11 @@ class CallingConvention:
         for name, structure in self._parameters.items():
             arguments[name] = structure, range(start, start := start + structure.leaf_count())
         return {name: arguments[name] for name in [*self._positions, *arguments] if name in arguments}
+
+    def cached_leaves(self) -> list[int]:
+        """The indices in `inputs` of the leaves of each argument that holds one of transformers' caches."""
+        ranges = (leaves for _, leaves in self.arguments().values())
+        return [i for leaves in ranges if any(names_cache(self.inputs[j].get("value")) for j in leaves) for i in leaves]
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         if len(args) > len(self._positions):

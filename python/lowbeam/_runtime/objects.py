@@ -130,6 +130,11 @@ def constants_among(leaves: Iterable[Any]) -> list[Constant]:
     return [constant for name in names if (constant := _constant_named.get(name))]
 
 
+def names_cache(leaf: object) -> bool:
+    """Whether this leaf of a packed object says that its class is one of transformers' caches."""
+    return isinstance(leaf, str) and leaf.startswith(f"{_CLASS}{_CACHES}.")
+
+
 def is_packed_object(value: object) -> bool:
     return type(value) is dict and _CLASS_KEY in value
 

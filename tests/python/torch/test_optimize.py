@@ -107,9 +107,37 @@ def test_generate_takes_two_compiles(make):
     assert torch.equal(generate(optimized, 1, 1), generate(model, 1, 1))
 
 
-def t5():
-    config = hf.T5Config(vocab_size=97, d_model=32, d_kv=8, d_ff=48, num_layers=2, num_heads=4, initializer_factor=3.0)
+def t5(factor=3.0):
+    config = hf.T5Config(
+        vocab_size=97, d_model=32, d_kv=8, d_ff=48, num_layers=2, num_heads=4, initializer_factor=factor
+    )
     return hf.T5ForConditionalGeneration(config).eval()
+
+
+def test_an_encoder_decoders_cache_grows_in_place_and_can_still_branch():
+    optimized, prompt = lowbeam.optimize(model := t5(factor=1.0)), torch.randint(97, (2, 5))
+    encoded = model.encoder(prompt)
+
+    def step(own, cache, token):
+        return own(encoder_outputs=encoded, decoder_input_ids=torch.full((2, 1), token), past_key_values=cache)
+
+    def tensors_of(cache):
+        return [x for layer in cache.self_attention_cache.layers for x in (layer.keys, layer.values)]
+
+    ours, theirs = (step(model, None, 0).past_key_values for _ in range(2))
+    step(model, ours, 1), step(model, theirs, 1)
+    addresses = set()
+    for token in range(40):
+        assert_same(step(optimized, ours, token).logits, step(model, theirs, token).logits)
+        addresses.add(tuple(x.data_ptr() for x in tensors_of(ours)))
+    assert len(addresses) == 3  # it outgrows its buffers twice
+
+    branch, before = copy.deepcopy(ours), [x.clone() for x in tensors_of(ours)]
+    for layer, shared in zip(branch.self_attention_cache.layers, ours.self_attention_cache.layers, strict=True):
+        layer.keys, layer.values = shared.keys, shared.values
+    held, other = tensors_of(ours), copy.deepcopy(theirs)
+    step(optimized, ours, 3), step(optimized, branch, 4), step(model, theirs, 3), step(model, other, 4)
+    assert_same([tensors_of(ours), tensors_of(branch), held], [tensors_of(theirs), tensors_of(other), before])
 
 
 @pytest.mark.slow
