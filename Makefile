@@ -69,6 +69,7 @@ bench: build
 	python benchmarks/inside_pytorch.py
 	python benchmarks/against_peers.py
 	python benchmarks/quantized.py
+	python benchmarks/generation.py
 	python benchmarks/by_depth.py
 	python benchmarks/many_callers.py
 	python benchmarks/larger_than_memory.py

@@ -74,6 +74,8 @@ def names():
         "pipe": SimpleNamespace(transformer=Model().eval()),
         "classifier": language_models.distilbert(),
         "language_model": language_models.gpt2(),
+        "chat_model": language_models.chat_model(),
+        "chat_tokenizer": language_models.byte_tokenizer(),
         "tokenizer": hf.DistilBertTokenizer(vocab={word: i for i, word in enumerate(words)}),
     }
 
