@@ -7,6 +7,7 @@
 #include "formats/json.h"
 #include "formats/json_text.h"
 #include "ir/signature.h"
+#include "passes/decode/positions.h"
 #include "passes/decode/token_mixing.h"
 #include "passes/raise/experts.h"
 
@@ -42,11 +43,12 @@ DecoderDescription DecoderDescription::of(const Model& model) {
 }
 
 Model as_decoder(Model imported, const DecoderDescription& description) {
-  const ir::Graph& graph = imported.graph;
-  if (const std::vector<ir::Value> written = ir::written_inputs(graph); !written.empty()) {
+  if (const std::vector<ir::Value> written = ir::written_inputs(imported.graph); !written.empty()) {
     fail("it writes to its buffer {}, which all requests would share", in_quotes(ir::weight_name(written[0])));
   }
-  if (!has_form_of_decoder(graph)) fail("it does not compute a row of logits for each token by causal attention");
+  if (!has_form_of_decoder(imported.graph))
+    fail("it does not compute a row of logits for each token by causal attention");
+  const ir::Graph graph = passes::read_positions(imported.graph);
   if (const ir::Value node = passes::find_token_mixing(graph)) {
     fail("outside attention, {} may make one token's result depend on the other tokens of a call", node.origin().str());
   }

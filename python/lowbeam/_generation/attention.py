@@ -36,12 +36,18 @@ class Visibility:
             sees = sees & (keys > queries - self.window)
         return sees & (keys // self.chunk == queries // self.chunk) if self.chunk else sees
 
+    def __getitem__(self, index: Any) -> Visibility:
+        """A model may pick the rows of its mask that it wants logits for, which here are all of them."""
+        if any(part not in (slice(None), slice(0, None)) for part in (index if type(index) is tuple else [index])):
+            raise Error("it takes a part of its attention mask")
+        return self
+
 
 @dataclass
 class Rehearsal:
     context_length: int
-    masks: dict[int | None, Visibility | None]
-    """By the length of their window or chunk. None stands for a mask of any other kind."""
+    masks: dict[tuple[int | None, frozenset[str]], Visibility | None]
+    """By the length of their window or chunk, and the keywords that asked for them. None is for any other kind."""
     is_over: bool = False
 
 
@@ -85,13 +91,13 @@ def _(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *_: Any) -> t
     return query.new_empty(*query.shape[:2], value.size(2))
 
 
-def _mask(*, mask_function: Callable[..., Any], local_size: int | None = None, **_: Any) -> Visibility | None:
-    rehearsal = _rehearsal.get()
+def _mask(*, mask_function: Callable[..., Any], local_size: int | None = None, **others: Any) -> Visibility | None:
+    rehearsal, key = _rehearsal.get(), (local_size, frozenset(others))
     if not rehearsal.is_over:
         found = _visibility_of(mask_function, local_size or 0, rehearsal.context_length)
-        if rehearsal.masks.setdefault(local_size, found) != found:
-            rehearsal.masks[local_size] = None
-    return rehearsal.masks.get(local_size)
+        if rehearsal.masks.setdefault(key, found) != found:
+            rehearsal.masks[key] = None
+    return rehearsal.masks.get(key)
 
 
 def _visibility_of(shows: Callable[..., Any], length: int, context_length: int) -> Visibility | None:

@@ -36,6 +36,10 @@ def assert_agrees(generator, model, tolerance=1e-3):
         ("gpt_oss", {}),
         ("deepseek_v3", {}),
         ("phimoe", {}),  # its window shows only in its mask
+        (
+            "llama4_text",
+            {"attention_chunk_size": 16, "floor_scale": 4, "intermediate_size_mlp": 48},
+        ),  # it counts tokens
         *(pytest.param(name, {}, marks=pytest.mark.slow) for name in ("qwen2", "qwen3_moe", "mistral", "mixtral")),
         *(pytest.param(name, {}, marks=pytest.mark.slow) for name in ("phi3", "gpt_neox", "opt", "gemma3_text")),
     ],
