@@ -83,6 +83,7 @@ class TwoSequences {
   /// The inputs for some tokens, of which the first `kLength` are the first sequence's.
   std::vector<Tensor> inputs(int64_t first, int64_t count, const Tensor& cache) const {
     std::vector<Tensor> all;
+    all.reserve(operands_.size() + 1);
     for (const Tensor& operand : operands_) all.push_back(operand.sliced(0, first, count));
     all.push_back(cache);
     return all;

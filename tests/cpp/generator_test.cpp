@@ -84,6 +84,7 @@ TEST(Generator, AThousandRequestsFromEightThreadsEachGetWhatTheyWouldAlone) {
   Generator shared(decoder(), {.threads = 2, .cache_limit = 12 * kPageBytes});
   const auto serve = [&](std::span<const Job> some) {
     std::vector<std::jthread> threads;
+    threads.reserve(8);
     for (size_t thread = 0; thread < 8; ++thread) {
       threads.emplace_back([&, thread, some] {
         for (size_t i = thread; i < some.size(); i += 8) {
@@ -111,6 +112,7 @@ TEST(Generator, RequestsThatOutgrowTheCacheWaitAndGoOn) {
   Generator small(decoder(), {.cache_limit = 6 * kPageBytes});
   std::vector<Tokens> prompts;
   std::vector<std::unique_ptr<generate::Request>> requests;
+  requests.reserve(4);
   for (int i = 0; i < 4; ++i)
     requests.push_back(small.submit(prompts.emplace_back(random_tokens(random, 9)), new_tokens(150)));
   EXPECT_EQ(small.score(prompts[0]), alone.score(prompts[0]));

@@ -89,7 +89,7 @@ class Generator:
         return results[0] if is_single else results
 
     def stream(self, prompt: Prompt, **options: Any) -> ClosableIterator[Piece, None, None]:
-        """Yields a `Piece` for each token. Closing or dropping it cancels the request. Options are as for `generate`."""
+        """Yields a `Piece` for each token. It takes `generate`'s options. Closing or dropping it cancels it."""
         return (piece for _, piece in _pieces_of(self._submit([prompt], options)))
 
     def score(self, tokens: Prompt) -> list[float]:

@@ -17,8 +17,10 @@ _ENDLESS = 2**24
 _LEGACY_MAX_LENGTH = 20
 """Older releases of transformers wrote this default of theirs into every model's files."""
 # These say how transformers goes about its work, or what else it returns. None changes a token.
-_ABOUT_METHOD = ("_", "transformers_", "output_", "return_", "cache_", "max_cache_", "compile_", "disable_", "prefill_")
-_ABOUT_METHOD += ("assistant_", "num_assistant_", "continuous_", "decoder_start_", "renormalize_", "max_matching_")
+_ABOUT_METHOD = (
+    *("_", "transformers_", "output_", "return_", "cache_", "max_cache_", "compile_", "disable_", "prefill_"),
+    *("assistant_", "num_assistant_", "continuous_", "decoder_start_", "renormalize_", "max_matching_"),
+)
 
 
 def load(model: Any, tokenizer: Any, trust_remote_code: bool) -> tuple[Any, Any]:
@@ -51,8 +53,8 @@ def _from_pretrained(kind: Any, place: str | os.PathLike[str], trust_remote_code
     except Exception as error:  # the hub's client, the parsers and the model's own code each raise their own
         if not trust_remote_code and "trust_remote_code" in str(error):
             raise Error(
-                f"{os.fspath(place)!r} comes with Python code of its own; if you trust it, give trust_remote_code=True, "
-                "or --trust-remote-code"
+                f"{os.fspath(place)!r} comes with Python code of its own; if you trust it, "
+                "give trust_remote_code=True, or --trust-remote-code"
             ) from error
         raise Error(f"cannot load {os.fspath(place)!r}: {summary_of(error)}") from error
 
@@ -87,9 +89,7 @@ def tokenizer_files(tokenizer: Any) -> tuple[str, ...]:
         return ()
     backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
     if not isinstance(backend, tokenizers.Tokenizer):
-        raise Error(
-            f"the tokenizer must be one of the library tokenizers, or be backed by one, unlike {type(tokenizer).__name__}"
-        )
+        raise Error(f"the tokenizer must be backed by the library tokenizers, unlike {type(tokenizer).__name__}")
     templates = getattr(tokenizer, "chat_template", None) or {}
     named = {
         name: token for name, token in getattr(tokenizer, "special_tokens_map", {}).items() if isinstance(token, str)

@@ -36,7 +36,9 @@ def tokens_of(prompt: Any, tokenizer: Tokenizer | None, template_variables: Mapp
     if isinstance(prompt, str) or (is_list and prompt and isinstance(prompt[0], Mapping)):
         if tokenizer is None:
             raise Error("this generator has no tokenizer, so it takes token ids; give compile_generator a tokenizer")
-        return tokenizer.encode_chat(prompt, template_variables) if is_list else tokenizer.encode(prompt)
+        return (
+            tokenizer.encode(prompt) if isinstance(prompt, str) else tokenizer.encode_chat(prompt, template_variables)
+        )
     try:
         if is_list and all(abs(operator.index(token)) < 2**63 for token in prompt):
             return list(map(operator.index, prompt))

@@ -98,7 +98,7 @@ def _with_plain_content(message: Mapping[str, Any]) -> Mapping[str, Any]:
     content = message.get("content")
     if isinstance(content, str) or (content is None and message["role"] == "assistant"):
         return message
-    parts = content if isinstance(content, list | tuple) else [None]
+    parts: Any = content if isinstance(content, list | tuple) else [None]
     if not all(isinstance(part, Mapping) and isinstance(part.get("text"), str) for part in parts):
         raise Error(f"a message's content must be text, not {content!r:.80}")
     return {**message, "content": "".join(part["text"] for part in parts)}
