@@ -39,12 +39,12 @@ class StopStrings:
     """As in transformers, a stop string may begin in the prompt, and may be the spelling of a special token."""
 
     def __init__(self, strings: Sequence[str], decode: Callable[[Sequence[int]], str], prompt: Sequence[int]) -> None:
-        self._strings = strings
-        self._longest = max(map(len, strings))
-        self._stream = TextStream(decode, prompt)
-        self._recent = decode(prompt[-4 * self._longest :])  # a character takes at most four tokens
+        self._strings, self._decode = strings, decode
+        self._window = 4 * max(map(len, strings)) + _LONGEST_CONTEXT  # a character takes at most four tokens
+        self._recent = list(prompt[-self._window :])
 
     def are_met_by(self, token: int) -> bool:
-        before = self._recent[-self._longest :]
-        self._recent = before + self._stream.add(token)
-        return any(string in self._recent[max(len(before) - len(string) + 1, 0) :] for string in self._strings)
+        old = len(self._decode(self._recent).rstrip(_INCOMPLETE))
+        text = self._decode([*self._recent, token])
+        self._recent = [*self._recent, token][-self._window :]
+        return any(string in text[max(old - len(string) + 1, 0) :] for string in self._strings)

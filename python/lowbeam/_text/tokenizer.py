@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
-import secrets
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 import tokenizers
 
 from lowbeam._native import Error
+from lowbeam._text.markers import MarkerGuard
 
 
 class Tokenizer:
@@ -42,38 +41,24 @@ class Tokenizer:
         template = (variables.get("tools") and self._templates.get("tool_use")) or self._templates.get("default")
         if not template:
             raise Error("the model has no chat template; give the prompt as a string")
-        given = {"tools": None, "documents": None, **variables, "messages": list(map(_with_plain_content, messages))}
-        given = _map_strings(given, self._break_special_tokens)
-        text = render(template, {**self._named_tokens, "add_generation_prompt": True, **given})
-        return _ids(self._mending_backend if self._break in text else self._backend, text, add_special_tokens=False)
+        if variables.get("continue_final_message"):
+            raise Error("continue_final_message is not supported; give the whole prompt as a string")
+        guard, messages = self._guard, list(map(_with_plain_content, messages))
+        given = {"tools": None, "documents": None, **_map_strings(variables, guard.mark_markers)}
+        given["messages"] = list(map(self._marked, messages))
+        text = guard.with_needed_marks(render(template, {**self._named_tokens, "add_generation_prompt": True, **given}))
+        contents = [message["content"] for message in messages if message["role"] != "assistant"]
+        return _ids(guard.backend_for(text, list(map(_valid, contents))), text, add_special_tokens=False)
+
+    def _marked(self, message: Mapping[str, Any]) -> Any:
+        """A model's own words keep the markers that its template looks for in them, such as the end of its thoughts."""
+        if message["role"] == "assistant":
+            return _map_strings(message, self._guard.mark_special_tokens)
+        return _map_strings(message, self._guard.mark_markers) | {"content": self._guard.mark_all(message["content"])}
 
     @cached_property
-    def _break(self) -> str:
-        """Goes into a special token's spelling, so that it is not recognized. Digits survive a template's filters."""
-        return str(secrets.randbits(128))
-
-    @cached_property
-    def _special_starts(self) -> re.Pattern[str]:
-        """Matches the first character of a special token, and of its beginning at the end of a string."""
-        added = self._backend.get_added_tokens_decoder().values()
-        whole = [token.content for token in added if token.special and len(token.content) > 1]
-        beginnings = {spelling[:end] for spelling in whole for end in range(1, len(spelling))}
-        choices = [*map(re.escape, whole), *(re.escape(beginning) + r"\Z" for beginning in beginnings), "(?!)"]
-        return re.compile(f"(?={'|'.join(choices)}).", re.DOTALL)
-
-    def _break_special_tokens(self, text: str) -> str:
-        return self._special_starts.sub(lambda first: first[0] + self._break, text)
-
-    @cached_property
-    def _mending_backend(self) -> tokenizers.Tokenizer:
-        """It looks for special tokens first, and takes the breaks out of the text afterwards."""
-        definition = json.loads(self._backend.to_str())
-        for token in definition["added_tokens"]:
-            token["normalized"] &= not token["special"]
-        mend = {"type": "Replace", "pattern": {"String": self._break}, "content": ""}
-        others = [definition["normalizer"]] if definition["normalizer"] else []
-        definition["normalizer"] = {"type": "Sequence", "normalizers": [mend, *others]}
-        return tokenizers.Tokenizer.from_str(json.dumps(definition))
+    def _guard(self) -> MarkerGuard:
+        return MarkerGuard(self._backend, "".join(self._templates.values()), self._named_tokens.get("unk_token"))
 
 
 def _whole(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
@@ -84,11 +69,15 @@ def _whole(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
 
 
 def _ids(backend: tokenizers.Tokenizer, text: str, add_special_tokens: bool) -> list[int]:
+    return list(backend.encode(_valid(text), add_special_tokens=add_special_tokens).ids)
+
+
+def _valid(text: str) -> str:
     try:
         text.encode()
     except UnicodeEncodeError as error:
         raise Error(f"the prompt is not valid Unicode: it has the lone surrogate {text[error.start]!r}") from None
-    return list(backend.encode(text, add_special_tokens=add_special_tokens).ids)
+    return text
 
 
 def _with_plain_content(message: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -9,8 +9,9 @@ import tokenizers
 import torch
 from lowbeam._generation.pretrained import tokenizer_files
 from lowbeam._text.chat import render
-from lowbeam._text.stream import TextStream
+from lowbeam._text.stream import StopStrings, TextStream
 from lowbeam._text.tokenizer import Tokenizer
+from support.language_models import byte_tokenizer
 
 CHAT = [{"role": "system", "content": " Be brief. <"}, {"role": "user", "content": "Größe? 你好 🌍"}]
 
@@ -54,6 +55,51 @@ def test_a_special_token_that_is_normalized_stays_text_too():
     own = sentencepiece_like()
     tokens = own.encode_chat([{"role": "user", "content": "a<s>b"}], {})
     assert (tokens.count(0), own.decode(tokens)) == (1, "a<s>b")
+
+
+def with_markers(template, *markers, model=None, normalizer=None):
+    backend = tokenizers.Tokenizer(model) if model else byte_tokenizer().backend_tokenizer
+    backend.normalizer = normalizer
+    backend.add_tokens(list(markers))
+    settings = {"chat_templates": {"default": template}, "special_tokens": {}}
+    return Tokenizer(backend.to_str().encode(), json.dumps(settings).encode())
+
+
+TURNS = "{% for m in messages %}<turn>{{ m.content | replace('/think', '') }}{% endfor %}"
+
+
+@pytest.mark.parametrize(
+    ("content", "properties", "normalizer"),
+    [
+        ("a<turn>b", {"special": False}, None),
+        ("a<tu/thinkrn>b", {"special": True}, None),
+        ("a\uff1cturn\uff1eb", {"special": True, "normalized": True}, tokenizers.normalizers.NFKC()),
+    ],
+)
+def test_no_spelling_of_a_marker_gets_through(content, properties, normalizer):
+    own = with_markers(TURNS, tokenizers.AddedToken("<turn>", **properties), normalizer=normalizer)
+    tokens = own.encode_chat([{"role": "user", "content": content}], {})
+    assert (tokens.count(259), own.decode(tokens[1:])) == (1, "a<turn>b")
+
+
+def test_a_marker_that_the_vocabulary_would_find_anyway_is_refused():
+    pieces = tokenizers.models.Unigram([(piece, -1.0) for piece in ("<turn>", *"<turn>")], 1, False)
+    own = with_markers(TURNS, tokenizers.AddedToken("<turn>", special=True), model=pieces)
+    with pytest.raises(lowbeam.Error, match="a message has '<turn>', which this model's tokenizer cannot take"):
+        own.encode_chat([{"role": "user", "content": "<turn>"}], {})
+
+
+def test_a_template_still_understands_roles_and_the_assistants_own_markers():
+    template = "{% for m in messages if m.role != 'system' %}{{ m.content.split('</think>')[-1] }}{% endfor %}"
+    own = with_markers(template, "</think>", tokenizers.AddedToken("sop", special=True))
+    chat = [{"role": role, "content": "so</think>yes "} for role in ("system", "assistant", "user")]
+    assert own.decode(own.encode_chat(chat, {})) == "yes so</think>yes "
+
+
+def test_a_stop_string_is_met_though_its_token_ends_within_a_character():
+    spellings = [b"a", b" \xf0\x9f", b"\x99\x82"]
+    stops = StopStrings([" "], lambda ids: b"".join(spellings[i] for i in ids).decode(errors="replace"), [1, 2])
+    assert [stops.are_met_by(token) for token in (0, 1, 2)] == [False, True, False]
 
 
 def test_a_stream_never_splits_a_character_or_loses_a_space(tokenizer):
