@@ -33,14 +33,15 @@ class _Arguments:
         def value_of(name: str) -> Any:
             if OPTIONS[name].type in (OptionType.PATHS, OptionType.NAMES):
                 return list(map(Path, self.all[name])) if OPTIONS[name].type == OptionType.PATHS else self.all[name]
-            is_json = OPTIONS[name].type in (OptionType.FLAG, OptionType.INTEGER)
-            return json.loads(self.last[name]) if is_json else self.last[name]
+            convert = {OptionType.FLAG: bool, OptionType.INTEGER: int}.get(OPTIONS[name].type, str)
+            return convert(self.last[name])
 
         return {name: value_of(name) for name in self.all if name in OPTIONS}
 
     def generation_options(self) -> dict[str, Any]:
         options = {name: json.loads(value) for name, value in self.last.items() if name in HELP}
-        if options.keys() & {"temperature", "top_k", "top_p", "min_p", "seed"}:
+        options |= {name.replace("-", "_"): None for name in self.all.get("without", ())}
+        if any(options.get(name) is not None for name in ("temperature", "top_k", "top_p", "min_p", "seed")):
             options.setdefault("do_sample", True)
         return options | ({"stop_strings": self.all["stop"]} if "stop" in self.all else {})
 
@@ -51,6 +52,10 @@ def main(words: list[str]) -> int:
         {"compile": _compile, "generate": _generate}[words[0]](_Arguments(words[1:]))
     except Error as error:
         print(f"lowbeam: {error}", file=sys.stderr)
+        return 1
+    except (OSError, UnicodeError) as error:
+        print(f"lowbeam: cannot read the input or write the answer: {error}", file=sys.stderr)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again as it exits
         return 1
     except KeyboardInterrupt:
         print(file=sys.stderr)

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "formats/json.h"
 #include "formats/json_text.h"
 #include "ir/signature.h"
@@ -24,6 +25,22 @@ bool has_form_of_decoder(const ir::Graph& graph) {
          is_float(logits.dtype()) && logits.rank() == 2 && logits.size(0) == tokens.size(0) &&
          logits.size(1).is_constant() && logits.size(1) != 0 &&
          std::ranges::any_of(graph.nodes, &ir::Value::is<ir::CausalAttention>);
+}
+
+/// A trace follows one path, and holds only for the lengths that take it. A step's length says nothing of a sequence's.
+void require_any_length(const ir::Graph& graph, int64_t context_length) {
+  constexpr int64_t kMostTried = 1 << 16;
+  const ir::Signature signature(graph);
+  const auto require = [&](int64_t length) {
+    const Tensor tokens = Tensor::filled({DType::kI64, 0}, {length});
+    try {
+      signature.sizes_of(std::array{tokens, tokens});
+    } catch (const Error& error) {
+      fail("its code takes another path for {}: {}", counted(length, "token"), error.what());
+    }
+  };
+  for (int64_t length = 1; length < std::min(context_length, kMostTried); ++length) require(length);
+  require(context_length);
 }
 
 }  // namespace
@@ -52,12 +69,7 @@ Model as_decoder(Model imported, const DecoderDescription& description) {
   if (const ir::Value node = passes::find_token_mixing(graph)) {
     fail("outside attention, {} may make one token's result depend on the other tokens of a call", node.origin().str());
   }
-  const Tensor one_token = Tensor::filled({DType::kI64, 0}, {1});
-  try {
-    ir::Signature(graph).sizes_of(std::array{one_token, one_token});
-  } catch (const Error& error) {
-    fail("it treats a single token differently from several: {}", error.what());
-  }
+  require_any_length(graph, description.context_length);
   imported.replace_graph(passes::raise_experts(graph));
   imported.attachments[kAttachment] = formats::JsonText::object()
                                           .set("context_length", description.context_length)

@@ -70,8 +70,10 @@ void assign(Options& options, const GenerationOption& option, const std::string&
 
 [[noreturn]] void refuse_unknown(const std::string& name, const std::string& value, bool is_default) {
   if (is_default) {
-    fail("the model's generation_config has {}, which lowbeam does not support; set it to None or null to do without",
-         printable(name + "=" + value));
+    fail(
+        "the model's generation_config has {}, which lowbeam does not support; to do without it, give {}=None, or "
+        "--without {}",
+        printable(name + "=" + value), printable(name), printable(name));
   }
   std::vector<std::string> names(kTable.size());
   std::ranges::transform(kTable, names.begin(), [](const GenerationOption& known) { return std::string(known.name); });
@@ -91,7 +93,7 @@ GenerationOptions GenerationOptions::parse(const Settings& given, const Settings
   for (const auto& [name, value] : all) {
     const auto* option = std::ranges::find(kTable, name, &GenerationOption::name);
     if (option == kTable.end()) {
-      if (!defaults.contains(name) || value != "null") refuse_unknown(name, value, defaults.contains(name));
+      if (value != "null") refuse_unknown(name, value, !given.contains(name));
       continue;
     }
     try {

@@ -39,7 +39,7 @@ struct GenerationOptions {
   std::optional<int64_t> logprobs{};
   std::optional<int64_t> prompt_lookup_num_tokens{};
 
-  /// Throws at a bad value, and at a name that is not in the table, unless it is a default that is switched off.
+  /// Throws at a bad value, and at a name that is not in the table, unless it is switched off.
   static GenerationOptions parse(const Settings& given, const Settings& defaults = {});
 };
 

@@ -36,7 +36,7 @@ def compile_generator(
         trust_remote_code: Whether to run the Python code that comes with the model's files."""
     if isinstance(model, str | os.PathLike) and os.path.isfile(model):
         raise Error(f"{os.fsdecode(model)!r} is a file; give a model's name or folder, or open it with load_generator")
-    chosen, calibration = _parse(options)
+    chosen, calibration = _parse(options, "tokenizer", "trust_remote_code")
     precision = str(chosen.get("precision") or "").removeprefix("torch.")
     with _needing("compiling a generator needs torch and transformers; pip install them"):
         from lowbeam._generation import pretrained
@@ -52,7 +52,7 @@ def compile_generator(
 
 
 def load_generator(path: str | os.PathLike[str], **options: Any) -> Generator:
-    """Opens what `Generator.save` wrote. It needs no torch. The options are those of `compile_generator`."""
+    """Opens what `Generator.save` wrote. It needs no torch. It takes `compile_generator`'s `options`."""
     chosen, calibration = _parse(options)
     with debugging(chosen.debug):
         with step(f"reading {os.fsdecode(path)!r}"):
@@ -60,9 +60,9 @@ def load_generator(path: str | os.PathLike[str], **options: Any) -> Generator:
         return _generator(decoder, chosen, calibration)
 
 
-def _parse(given: dict[str, Any]) -> tuple[Options, Any]:
+def _parse(given: dict[str, Any], *other_names: str) -> tuple[Options, Any]:
     """Returns the calibration apart, as it is text here, and not calls."""
-    options = Options.parse(given | {"calibration": None}, ("tokenizer", "trust_remote_code"))
+    options = Options.parse(given | {"calibration": None}, other_names)
     if name := options.lists_for_pytorch() or (options.dryrun and "dryrun"):
         raise Error(f"{name} has no meaning here, as a generator runs without PyTorch")
     _native.Generator.check_options(options.native())

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lowbeam import _native
-from lowbeam._generation.prompts import Prompt, as_prompts, tokens_of
+from lowbeam._generation.prompts import Prompt, as_prompts, plain, tokens_of
 from lowbeam._generation.settings import HELP, Settings
 from lowbeam._native import Error
 from lowbeam._progress import step
@@ -98,14 +98,15 @@ class Generator:
 
     def encode(self, prompt: Prompt, chat_template_kwargs: dict[str, Any] | None = None) -> list[int]:
         """The tokens that the model gets for a prompt."""
-        return tokens_of(prompt, self._tokenizer, chat_template_kwargs or {})
+        return tokens_of(prompt, self._tokenizer, chat_template_kwargs)
 
     def decode(self, tokens: Sequence[int], skip_special_tokens: bool = True) -> str:
         if self._tokenizer is None:
             raise Error("this generator has no tokenizer; give compile_generator one")
-        ids = tokens_of(tokens, None, {})
-        if bad := [token for token in ids if not 0 <= token < self.vocabulary_size]:
-            raise Error(f"{bad[0]} is no token; the model's ids run from 0 to {self.vocabulary_size - 1}")
+        ids = ids if isinstance(ids := plain(tokens), list | tuple) else [ids]
+        for token in ids:
+            if not isinstance(plain(token), int) or not 0 <= token < self.vocabulary_size:
+                raise Error(f"{token!r:.80} is no token; the model's ids run from 0 to {self.vocabulary_size - 1}")
         return self._tokenizer.decode(ids, skip_special_tokens)
 
     def _submit(self, prompts: list[Any], options: dict[str, Any]) -> list[_Request]:
@@ -113,7 +114,7 @@ class Generator:
         requests: list[_Request] = []
         try:
             for prompt in prompts:
-                tokens = self.encode(prompt, dict(settings.template_variables))
+                tokens = self.encode(prompt, settings.template_variables)
                 requests.append(_Request(self._native, self._tokenizer, tokens, settings))
         except BaseException as error:
             for request in requests:
@@ -190,7 +191,7 @@ class _Request:
             raise Error("stop_strings needs a tokenizer, and this generator has none; use eos_token_id")
         self.native = generator.submit(prompt, settings.native)
         self.is_over = False
-        self._prompt_length, self._has_logprobs = len(prompt), settings.has_logprobs
+        self._prompt_length, self._has_logprobs = len(prompt) or 1, settings.has_logprobs
         self._text = TextStream(tokenizer.decode, prompt) if tokenizer else None
         self._stops = None
         if tokenizer and settings.stop_strings:

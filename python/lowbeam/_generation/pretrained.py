@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import warnings
 from typing import Any
 
 import tokenizers
@@ -11,7 +12,6 @@ import transformers
 
 from lowbeam._generation.settings import HELP, NEUTRAL, WITHOUT_EFFECT
 from lowbeam._native import Error
-from lowbeam._tracing.failures import summary_of
 
 _ENDLESS = 2**24
 _LEGACY_MAX_LENGTH = 20
@@ -29,7 +29,7 @@ def load(model: Any, tokenizer: Any, trust_remote_code: bool) -> tuple[Any, Any]
         _require_decoder(config)
         if tokenizer is None and _has_tokenizer(model):
             tokenizer = model
-        model = _from_pretrained(transformers.AutoModelForCausalLM, model, trust_remote_code, dtype="auto")
+        model = _whole_model(model, trust_remote_code)
     model = getattr(model, "lowbeam_original", model)
     if not isinstance(model, transformers.PreTrainedModel) or not model.can_generate():
         raise Error(
@@ -40,6 +40,17 @@ def load(model: Any, tokenizer: Any, trust_remote_code: bool) -> tuple[Any, Any]
     if isinstance(tokenizer, str | os.PathLike):
         tokenizer = _from_pretrained(transformers.AutoTokenizer, tokenizer, trust_remote_code)
     return model, tokenizer
+
+
+def _whole_model(place: str | os.PathLike[str], trust_remote_code: bool) -> Any:
+    """transformers gives random values to the weights that a checkpoint lacks."""
+    kind = transformers.AutoModelForCausalLM
+    model, report = _from_pretrained(kind, place, trust_remote_code, dtype="auto", output_loading_info=True)
+    if missing := sorted(report["missing_keys"]):
+        raise Error(
+            f"{os.fspath(place)!r} lacks {len(missing)} of a {type(model).__name__}'s weights, such as {missing[0]!r}"
+        )
+    return model
 
 
 def _has_tokenizer(place: str | os.PathLike[str]) -> bool:
@@ -56,7 +67,7 @@ def _from_pretrained(kind: Any, place: str | os.PathLike[str], trust_remote_code
                 f"{os.fspath(place)!r} comes with Python code of its own; if you trust it, "
                 "give trust_remote_code=True, or --trust-remote-code"
             ) from error
-        raise Error(f"cannot load {os.fspath(place)!r}: {summary_of(error)}") from error
+        raise Error(f"cannot load {os.fspath(place)!r}: {' '.join(str(error).split()):.400}") from error
 
 
 def _require_decoder(config: Any) -> None:
@@ -80,6 +91,8 @@ def generation_defaults(model: Any) -> dict[str, str]:
             defaults[name] = value
     if defaults.get("max_length") == _LEGACY_MAX_LENGTH:
         del defaults["max_length"]
+    if lacking := sorted(defaults.keys() - HELP.keys()):
+        warnings.warn(f"lowbeam lacks the model's {', '.join(lacking)}; a request must switch that off", stacklevel=3)
     return {name: json.dumps(value, default=repr) for name, value in defaults.items()}
 
 

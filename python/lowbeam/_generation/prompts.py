@@ -22,22 +22,26 @@ _CALIBRATION_LENGTH = 512
 
 def as_prompts(given: Any) -> tuple[list[Any], bool]:
     """Returns the prompts, and whether `given` was a single one."""
-    given = _plain(given)
+    given = plain(given)
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
         return [given], True
-    items = [_plain(item) for item in given]
+    items = [plain(item) for item in given]
     is_single = bool(items) and isinstance(items[0], int | Mapping)
     return [items] if is_single else items, is_single
 
 
-def tokens_of(prompt: Any, tokenizer: Tokenizer | None, template_variables: Mapping[str, Any]) -> list[int]:
-    prompt = _plain(prompt)
+def tokens_of(prompt: Any, tokenizer: Tokenizer | None, template_variables: Any = None) -> list[int]:
+    if not isinstance(template_variables, Mapping | None):
+        raise Error(f"chat_template_kwargs must be a dict, not {template_variables!r:.80}")
+    prompt = plain(prompt)
     is_list = isinstance(prompt, list | tuple | range)
     if isinstance(prompt, str) or (is_list and prompt and isinstance(prompt[0], Mapping)):
         if tokenizer is None:
             raise Error("this generator has no tokenizer, so it takes token ids; give compile_generator a tokenizer")
         return (
-            tokenizer.encode(prompt) if isinstance(prompt, str) else tokenizer.encode_chat(prompt, template_variables)
+            tokenizer.encode(prompt)
+            if isinstance(prompt, str)
+            else tokenizer.encode_chat(prompt, template_variables or {})
         )
     try:
         if is_list and all(abs(operator.index(token)) < 2**63 for token in prompt):
@@ -52,7 +56,7 @@ def calibration_calls(given: Any, tokenizer: Tokenizer | None, context_length: i
     calls, length = [], min(_CALIBRATION_LENGTH, context_length)
     for item in as_prompts(given)[0]:
         for text in _read(Path(item)) if isinstance(item, os.PathLike) else [item]:
-            tokens = np.array(tokens_of(text, tokenizer, {}), np.int64)
+            tokens = np.array(tokens_of(text, tokenizer), np.int64)
             passages = (tokens[start : start + length] for start in range(0, len(tokens), length))
             calls += [[passage, np.arange(len(passage))] for passage in passages]
     if not calls:
@@ -68,5 +72,6 @@ def _read(path: Path) -> list[str]:
         raise Error(f"calibration: cannot read {os.fspath(path)!r} as UTF-8 text: {error}") from error
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """An array, a tensor or one of their numbers as Python's own list or number."""
     return value.tolist() if hasattr(value, "tolist") else value

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lowbeam import _native
+from lowbeam._generation.prompts import plain
 from lowbeam._native import Error
 
 HELP = dict(_native.generation_options()) | {
@@ -27,22 +28,19 @@ _FOR_SAMPLING = ("temperature", "top_k", "top_p", "min_p")
 class Settings:
     native: dict[str, str]
     stop_strings: list[str]
-    template_variables: Mapping[str, Any]
+    template_variables: Any
     has_logprobs: bool
 
     @staticmethod
     def parse(keywords: Mapping[str, Any], defaults: Mapping[str, Any]) -> Settings:
-        given = {name: value for name, value in keywords.items() if name not in WITHOUT_EFFECT}
+        given = {name: plain(value) for name, value in keywords.items() if name not in WITHOUT_EFFECT}
         for name in given.keys() & NEUTRAL.keys():
             if given[name] not in (None, NEUTRAL[name]):
                 raise Error(f"{name} must be {NEUTRAL[name]}; for more, use lowbeam.optimize(model).generate")
-            del given[name]
-            given |= {name: None} if name in defaults else {}
-        variables = given.pop("chat_template_kwargs", None) or {}
-        if not isinstance(variables, Mapping):
-            raise Error(f"chat_template_kwargs must be a dict, not {variables!r}")
+            given[name] = None
+        variables = given.pop("chat_template_kwargs", None)
         stop_strings = _as_strings(given.pop("stop_strings", defaults.get("stop_strings")))
-        given |= {"stop_strings": None} if "stop_strings" in defaults else {}
+        given["stop_strings"] = None  # they are not for the native part, not even the model's
         samples = "do_sample" in given or defaults.get("do_sample") or given.get("temperature") == 0
         if not samples and (idle := next((name for name in _FOR_SAMPLING if given.get(name)), None)):
             warnings.warn(f"{idle} has no effect without do_sample=True", stacklevel=4)

@@ -75,8 +75,6 @@ def _rehearse(model: Any, tokens: torch.Tensor) -> Decoder:
         model.set_attn_implementation("eager")
         tokens, from_cache = _continued(model, tokens)
         expected = model(input_ids=tokens[None], use_cache=False)[0][0]
-        if from_cache is not None:
-            _require_close(from_cache, expected[-len(from_cache) - 1 : -1], model, "with its own cache")
         model.set_attn_implementation(attention.NAME)
         if model.config._attn_implementation != attention.NAME:
             raise Error("its attention does not go through transformers' AttentionInterface")
@@ -86,6 +84,8 @@ def _rehearse(model: Any, tokens: torch.Tensor) -> Decoder:
         decoder = Decoder(model).eval()
         found = decoder(tokens, torch.arange(len(tokens)))
     _require_close(found, expected, model, "given positions and lowbeam's attention")
+    if from_cache is not None:
+        _require_close(from_cache, expected[-len(from_cache) - 1 : -1], model, "with its own cache")
     return decoder
 
 

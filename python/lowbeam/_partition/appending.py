@@ -2,7 +2,7 @@
 
 Each tensor that an engine gives the cache is the start of a longer buffer. When it comes back with the next call, the
 new keys or values are written after its end. That may happen only once, so a second continuation of the same tensor
-gets a copy, as does any other tensor. No tensor that the caller holds ever changes.
+gets a copy, as does any other tensor. So a call changes no tensor that the caller holds.
 """
 
 from __future__ import annotations

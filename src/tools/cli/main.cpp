@@ -86,6 +86,7 @@ void add_generation_options(CLI::App& command, Arguments& arguments) {
     const std::string name(option.name);
     if (name == "logprobs") continue;  // the command prints only text
     CLI::Option* added = add_text(command, arguments, flag_for(name), name, std::string(option.help));
+    added->transform([](const std::string& value) { return value.starts_with('.') ? "0" + value : value; });
     added->group(kGroup)->type_name("VALUE")->check([name](const std::string& value) -> std::string {
       try {
         generate::GenerationOptions::parse({{name, value}});
@@ -139,6 +140,8 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
   add_text(*generating, arguments, "--stop", "stop", "Stop after this string. It may be given several times")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   add_switch(*generating, arguments, "trust_remote_code", trust);
+  add_text(*generating, arguments, "--without", "without", "Switch off this option of the model's generation_config")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   add_generation_options(*generating, arguments);
 
   CLI::App* precompiling =

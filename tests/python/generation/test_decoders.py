@@ -73,6 +73,19 @@ def test_attention_that_does_more_than_its_arguments_say_is_refused(monkeypatch)
         lowbeam.compile_generator(tiny("llama"))
 
 
+def test_a_model_that_changes_with_the_length_is_refused():
+    model = tiny("llama", num_hidden_layers=1)
+    model.model.norm.register_forward_hook(lambda _, __, x: 2 * x if x.size(1) > 100 else x)
+    with pytest.raises(lowbeam.Error, match="its code takes another path for 101 tokens"):
+        lowbeam.compile_generator(model)
+
+
+def test_a_checkpoint_without_a_head_is_refused(tmp_path):
+    tiny("llama").model.save_pretrained(tmp_path)
+    with pytest.raises(lowbeam.Error, match=r"lacks 1 of a LlamaForCausalLM's weights, such as 'lm_head\.weight'"):
+        lowbeam.compile_generator(tmp_path)
+
+
 def test_the_users_model_stays_as_it_was():
     model = tiny("mixtral", num_hidden_layers=1).bfloat16().train()
     before = copy.deepcopy(model)

@@ -113,9 +113,9 @@ def test_the_command_compiles_a_folder_and_chats(command, chat_model, tokenizer,
     done = generate("Hello")
     assert (done.stdout, done.returncode) == (printed(answer(CHAT)), 0)
     assert re.fullmatch(r"\[8 tokens: the first in [\d.]+ s, then \d+ a second\]\n", done.stderr)
-    assert generate("--raw", "a=b", "--seed", 3, "--threads", 1).stdout == printed(
-        answer("a=b", do_sample=True, seed=3)
-    )
+    assert generate(
+        "--raw", "a=b", "--seed", 3, "--threads", "01", "--top-p", ".99999", "--without", "typical-p"
+    ).stdout == printed(answer("a=b", do_sample=True, seed=3, top_p=0.99999))
     longer = [*CHAT, {"role": "assistant", "content": answer(CHAT)}, {"role": "user", "content": "More"}]
     assert generate(input="Hello\n\nMore\n").stdout == printed(answer(CHAT), answer(longer))
     assert "the model's context holds 128" in command.refusal("generate", tmp_path / "chat.lbe", "x" * 200)
