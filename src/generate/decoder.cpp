@@ -9,8 +9,8 @@
 #include "formats/json_text.h"
 #include "ir/signature.h"
 #include "passes/decode/positions.h"
-#include "passes/decode/token_mixing.h"
 #include "passes/raise/experts.h"
+#include "passes/row_mixing.h"
 
 namespace lowbeam::generate {
 namespace {
@@ -66,7 +66,7 @@ Model as_decoder(Model imported, const DecoderDescription& description) {
   if (!has_form_of_decoder(imported.graph))
     fail("it does not compute a row of logits for each token by causal attention");
   const ir::Graph graph = passes::read_positions(imported.graph);
-  if (const ir::Value node = passes::find_token_mixing(graph)) {
+  if (const ir::Value node = passes::find_row_mixing(graph)) {
     fail("outside attention, {} may make one token's result depend on the other tokens of a call", node.origin().str());
   }
   require_any_length(graph, description.context_length);

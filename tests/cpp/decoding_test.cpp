@@ -6,8 +6,8 @@
 #include "ir/indexing.h"
 #include "passes/decode/appending.h"
 #include "passes/decode/paging.h"
-#include "passes/decode/token_mixing.h"
 #include "passes/raise/experts.h"
+#include "passes/row_mixing.h"
 #include "reference/evaluate.h"
 #include "support/decoders.h"
 #include "support/instruction_sets.h"
@@ -163,7 +163,7 @@ std::string mixing_in(const std::function<Array(Array)>& function) {
     const Array tokens(b, b.input("tokens", {kI64, {Expr::symbol("tokens", {1, 512})}}));
     return std::vector<Value>{function(ir::gather({b, b.weight("table", {kF32, {600, 4}})}, {tokens}))};
   });
-  const Value node = passes::find_token_mixing(graph);
+  const Value node = passes::find_row_mixing(graph);
   return node ? std::string(ir::name_of(node.op())) : "";
 }
 
