@@ -3,6 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -51,6 +54,23 @@ std::string in_byte_units(int64_t bytes) {
   if (amount >= 1e6) return fmt::format("{:.1f} MB", amount / 1e6);
   if (amount >= 1e3) return fmt::format("{:.1f} kB", amount / 1e3);
   return counted(bytes, "byte");
+}
+
+std::optional<int64_t> from_byte_units(std::string_view text) {
+  double amount = 0;
+  const std::from_chars_result read = std::from_chars(text.begin(), text.end(), amount);
+  std::string unit;
+  for (const char letter : std::string_view(read.ptr, text.end())) {
+    if (letter != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  if (unit.ends_with('b')) unit.pop_back();
+  const bool is_binary = unit.size() == 2 && unit.back() == 'i';
+  if (is_binary) unit.pop_back();
+  const size_t power = std::string_view(" kmgt").find(unit);
+  const double bytes = amount * std::pow(is_binary ? 1024 : 1000, power);
+  constexpr double kMaxBytes = 1e18;
+  const bool is_valid = unit.size() <= 1 && power != std::string_view::npos && bytes >= 1 && bytes <= kMaxBytes;
+  return is_valid ? std::optional<int64_t>(std::llround(bytes)) : std::nullopt;
 }
 
 std::string counted(int64_t count, std::string_view noun) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +17,8 @@ std::string in_quotes(std::string_view text);
 
 /// "268.4 MB"
 std::string in_byte_units(int64_t bytes);
+/// Reads a positive size such as "4GB", "1.5 GiB", "512M" or "1000000".
+std::optional<int64_t> from_byte_units(std::string_view text);
 
 /// "1 input", "2 inputs"
 std::string counted(int64_t count, std::string_view noun);

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
-#include <cmath>
 
 #include "backends/cpu/threads/processors.h"
 #include "base/error.h"
@@ -109,22 +107,8 @@ std::optional<int64_t> whole_integer(std::string_view text) {
   return read.ec == std::errc() && read.ptr == text.end() ? std::optional(number) : std::nullopt;
 }
 
-/// Reads "4GB", "1.5 GiB", "512M" or "1000000".
 int64_t parse_bytes(std::string_view text) {
-  double amount = 0;
-  const std::from_chars_result read = std::from_chars(text.begin(), text.end(), amount);
-  std::string unit;
-  for (const char letter : std::string_view(read.ptr, text.end())) {
-    if (letter != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
-  if (unit.ends_with('b')) unit.pop_back();
-  const bool is_binary = unit.size() == 2 && unit.back() == 'i';
-  if (is_binary) unit.pop_back();
-  const size_t power = std::string_view(" kmgt").find(unit);
-  const double bytes = amount * std::pow(is_binary ? 1024 : 1000, power);
-  constexpr double kMaxBytes = 1e18;
-  const bool is_valid = unit.size() <= 1 && power != std::string_view::npos && bytes >= 1 && bytes <= kMaxBytes;
-  if (is_valid) return std::llround(bytes);
+  if (const std::optional<int64_t> bytes = from_byte_units(text)) return *bytes;
   fail("a memory limit is a positive number of bytes, or one with a unit, such as '4GB' or '512MiB'; not {}",
        in_quotes(text));
 }

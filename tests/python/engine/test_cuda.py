@@ -180,7 +180,7 @@ def test_the_cache_is_used_mended_and_optional(tagger_file, command, tmp_path):
     def precompile(folder):
         command.environment["LOWBEAM_CACHE"] = str(folder)
         command.output("precompile", tagger_file[1], "--sm", "90")
-        return {path: (path.stat().st_ino, path.read_bytes()) for path in folder.glob("*")}
+        return {path: (path.stat().st_ino, path.read_bytes()) for path in folder.glob("kernels/*")}
 
     first = precompile(tmp_path / "cache")
     assert precompile(tmp_path / "cache") == first

@@ -12,7 +12,7 @@ file(CONFIGURE OUTPUT device_headers.inc @ONLY CONTENT
 
 lowbeam_library(nvidia
   PUBLIC lowbeam_base
-  PRIVATE cuda_headers xxhash Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE cuda_headers lowbeam_formats Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(lowbeam_nvidia SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 # cuDNN's front end is slow to optimize, and a replayed call runs none of it.
 set_source_files_properties(dnn.cpp PROPERTIES COMPILE_OPTIONS -O0)

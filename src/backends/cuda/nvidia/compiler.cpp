@@ -8,9 +8,9 @@
 #include <thread>
 
 #include "backends/cuda/nvidia/driver.h"
-#include "backends/cuda/nvidia/kernel_cache.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/disk_cache.h"
 
 #define LOWBEAM_NVRTC(name, ...) check_nvrtc(LOWBEAM_FROM(nvrtc(), name)(__VA_ARGS__), #name)
 
@@ -51,10 +51,14 @@ class Compiler {
   }
 
   std::string binary_of(const Source& source) const {
-    const CachedKernel cached(key_prefix_ + source.text);
-    if (std::optional<std::string> binary = cached.read()) return std::move(*binary);
+    const formats::DiskCache cache("kernels");
+    const std::string name = formats::DiskCache::name_for(key_prefix_ + source.text);
+    if (std::optional<std::string> binary = cache.read(name)) {
+      cache.note_use(name);
+      return std::move(*binary);
+    }
     std::string binary = compile(source);
-    cached.write(binary);
+    cache.write(name, binary);
     return binary;
   }
 
