@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,15 @@ from lowbeam._runtime.integers import converted
 
 if TYPE_CHECKING:
     import torch
+
+
+class Port(NamedTuple):
+    """An input or an output of an engine's graph."""
+
+    name: str
+    dtype: str
+    shape: list[int]
+    """With -1 for each size that varies."""
 
 
 class Engine:
@@ -55,6 +64,36 @@ class Engine:
                 raise
             outputs = self._run(leaves)
         return self._convention.result(self._convention.outputs(outputs), objects)
+
+    @property
+    def inputs(self) -> list[Port]:
+        return [Port(*port) for port in self._native.inputs]
+
+    @property
+    def outputs(self) -> list[Port]:
+        return [Port(*port) for port in self._native.outputs]
+
+    def run(self, arrays: Sequence[Any]) -> list[Any]:
+        """Takes a NumPy array for each of `inputs`, and gives one for each of `outputs`, whatever the signature."""
+        return run(self._native, self._flat(arrays), False, self._gpu)
+
+    def check_inputs(self, arrays: Sequence[Any]) -> None:
+        """Raises if `run` would refuse these for their dtypes or shapes."""
+        self._native.check_inputs(self._flat(arrays))
+
+    def batch_limit(self) -> tuple[int, str]:
+        """The most rows that a call may have if it joins other calls along the first axis of each input.
+
+        The second item is empty if the graph proves that no row affects another, and else says why it does not.
+        """
+        return self._native.batch_limit()
+
+    def _flat(self, arrays: Sequence[Any]) -> list[Any]:
+        inputs = self._convention.graph_inputs
+        if len(arrays) != len(inputs):
+            raise _native.Error(f"the model takes {[name for _, name, _ in inputs]}, but got {len(arrays)} arrays")
+        given = zip(inputs, arrays, self._written, strict=False)
+        return [as_array(None, name, "tensor", array, is_written) for (_, name, _), array, is_written in given]
 
     def _run(self, leaves: list[Any]) -> list[Any]:
         torch = sys.modules.get("torch")

@@ -4,6 +4,8 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
@@ -16,6 +18,7 @@
 #include "engine/engine.h"
 #include "formats/tensor_file.h"
 #include "gil.h"
+#include "model/batching.h"
 #include "model/input_dtypes.h"
 #include "sources.h"
 
@@ -33,7 +36,7 @@ bool stands_for_bfloat16(const Tensor& given, const ir::Input& input) {
   return given.dtype() == DType::kF32 && input.type.dtype == DType::kBF16 && !input.written && !given.bytes().gpu();
 }
 
-nb::list run(Engine& engine, const nb::list& arrays, bool gives_torch, uintptr_t stream, bool is_main_thread) {
+std::vector<Tensor> inputs_from(const Engine& engine, const nb::list& arrays, bool gives_torch) {
   std::vector<Tensor> inputs;
   for (const nb::handle array : arrays) {
     const size_t index = inputs.size();
@@ -46,6 +49,11 @@ nb::list run(Engine& engine, const nb::list& arrays, bool gives_torch, uintptr_t
       fail("input {}: {}", in_quotes(engine.signature().inputs().at(index).name), error.what());
     }
   }
+  return inputs;
+}
+
+nb::list run(Engine& engine, const nb::list& arrays, bool gives_torch, uintptr_t stream, bool is_main_thread) {
+  const std::vector<Tensor> inputs = inputs_from(engine, arrays, gives_torch);
   const auto is_on_gpu = [](const Tensor& input) { return input.bytes().gpu().has_value(); };
   const std::vector<Tensor> outputs = interruptibly(is_main_thread, [&](const std::function<bool()>& should_stop) {
     return engine.run(inputs, {stream, std::ranges::any_of(inputs, is_on_gpu), {}, should_stop});
@@ -121,6 +129,35 @@ std::vector<std::string> input_types(const Engine& engine) {
   return types;
 }
 
+/// A name, a dtype, and a shape with -1 for each size that varies.
+using Port = std::tuple<std::string, std::string_view, Extents>;
+
+Port port_of(std::string name, const ir::Type& type) {
+  Extents shape;
+  for (const ir::Expr size : type.shape) shape.push_back(size.is_constant() ? size.constant_term() : -1);
+  return {std::move(name), name_of(type.dtype), shape};
+}
+
+std::vector<Port> input_ports(const Engine& engine) {
+  std::vector<Port> ports;
+  for (const ir::Input& input : engine.signature().inputs()) {
+    if (input.buffer.empty()) ports.push_back(port_of(input.name, input.type));
+  }
+  return ports;
+}
+
+std::vector<Port> output_ports(const Engine& engine) {
+  const std::vector<std::string> names = engine.model().output_names();
+  std::vector<Port> ports;
+  for (const ir::Type& type : engine.output_types()) ports.push_back(port_of(names.at(ports.size()), type));
+  return ports;
+}
+
+std::pair<int64_t, std::string> batch_limit(const Engine& engine) {
+  const BatchLimit limit = batch_limit_of(engine.model().graph);
+  return {limit.rows, limit.obstacle};
+}
+
 }  // namespace
 
 void define_engine(nb::module_& module) {
@@ -128,6 +165,11 @@ void define_engine(nb::module_& module) {
       .def_static("of", make_engine)
       .def_static("update_weights_together", update_weights_together)
       .def("run", run)
+      .def("check_inputs", [](const Engine& engine,
+                              const nb::list& arrays) { engine.output_shapes(inputs_from(engine, arrays, false)); })
+      .def("batch_limit", batch_limit)
+      .def_prop_ro("inputs", input_ports)
+      .def_prop_ro("outputs", output_ports)
       .def("new_session", new_session)
       .def("save", save)
       .def("release_memory", [](Engine& engine) { without_gil([&] { engine.release_memory(); }); })

@@ -16,12 +16,14 @@
 #include "aten/operators.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "cache.h"
 #include "compiling.h"
 #include "diagnosis.h"
 #include "engine.h"
 #include "following.h"
 #include "generator.h"
 #include "ir/obstacles.h"
+#include "model/batching.h"
 #include "model/gpu.h"
 #include "model/quantized_checkpoint.h"
 #include "sources.h"
@@ -191,14 +193,19 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
       .def("save_with_example",
            [](const Model& model, const nb::bytes& path) { model.save(string_of(path), {.keeps_example = true}); })
       .def("attachment", attachment)
+      .def("attach", [](Model& model, const std::string& name,
+                        const nb::bytes& content) { model.attachments[name] = string_of(content); })
+      .def("batch_obstacle", [](const Model& model) { return batch_limit_of(model.graph).obstacle; })
       .def("copy_of_weight", copy_of_weight)
       .def_prop_ro("files", [](const Model& model) { return closed(model.files); })
       .def_prop_ro("state_names", state_names)
       .def_ro("calling_convention", &Model::calling_convention);
+  define_cache(module);
   define_following(module);
   define_appending(module);
   define_diagnosis(module);
   define_generator(module);
+  module.def("attachments_of", [](const nb::bytes& path) { return formats::attachment_names(string_of(path)); });
   module.def("look_for_cuda", look_for_cuda);
   module.def("matched_weights", matched_weights);
   module.def("calling_convention", calling_convention);

@@ -199,6 +199,17 @@ std::optional<EngineFile> read_engine_file(const Bytes& file) {
   return engine;
 }
 
+std::set<std::string> attachment_names(const std::string& path) {
+  std::set<std::string> names;
+  try {
+    Safetensors stored = read_safetensors(Bytes::map_file(path));
+    for (const auto& attachment : take_attachments(stored.tensors)) names.insert(attachment.first);
+  } catch (const Error&) {
+    return {};
+  }
+  return names;
+}
+
 void write_engine_file(OutputFile& file, const EngineDescription& description, std::vector<PendingTensor> weights) {
   Metadata metadata = {{kVersionKey, std::to_string(kVersion)},
                        {kGraphKey, description.graph},

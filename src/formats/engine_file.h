@@ -61,6 +61,9 @@ struct EngineFile {
 /// Verifies every checksum. Returns nothing for a safetensors file that is not an engine file.
 std::optional<EngineFile> read_engine_file(const Bytes& file);
 
+/// Reads only the header. A file that is no sound engine file has none.
+std::set<std::string> attachment_names(const std::string& path);
+
 void write_engine_file(OutputFile& file, const EngineDescription& description, std::vector<PendingTensor> weights);
 
 }  // namespace lowbeam::formats

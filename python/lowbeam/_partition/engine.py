@@ -109,6 +109,10 @@ class PartitionedEngine(Engine):
     def threads(self) -> int:
         return self._compiled.threads
 
+    @property
+    def _native(self) -> NoReturn:  # type: ignore[override]
+        raise Error("a model that runs partly in PyTorch has no single graph; call it with its own signature")
+
     def __reduce__(self) -> NoReturn:
         raise Error("a pickle cannot hold the operators that run in PyTorch; see lowbeam.register_decomposition")
 
