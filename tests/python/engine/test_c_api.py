@@ -183,7 +183,7 @@ def test_another_thread_can_interrupt(library, load):
 def test_the_manuals_program_builds_by_pkg_config(prefix, tmp_path):
     model = torch.nn.Linear(4, 3).eval()
     torch.export.save(torch.export.export(model, (torch.ones(2, 4),)), tmp_path / "model.pt2")
-    (program,) = re.findall(r"^```c\n(.*?)^```", (ROOT / "docs/command-and-c-api.md").read_text(), re.M | re.S)
+    program = "".join(re.findall(r"^```c\n(.*?)^```", (ROOT / "docs/command-and-c-api.md").read_text(), re.M | re.S))
     (tmp_path / "main.c").write_text(program)
     folder = next(prefix.rglob("lowbeam.pc")).parent
     flags = output_of("pkg-config", "--cflags", "--libs", "lowbeam", env=os.environ | {"PKG_CONFIG_PATH": str(folder)})

@@ -86,10 +86,11 @@ def test_it_survives_a_pickle_and_a_fork(generator):
 def test_ctrl_c_cancels_a_call(generator):
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        signal.setitimer(signal.ITIMER_REAL, 0.2, 2)  # Python drops a signal that comes during a finalizer
         with pytest.raises(KeyboardInterrupt):
             generator.generate(["Hi"] * 3000)
     finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
     assert (generator.usage()["unfinished_requests"], generator.usage()["cache_in_use"]) == (0, 0)
 
