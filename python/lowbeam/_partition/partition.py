@@ -284,3 +284,7 @@ def _check_unshared(written: torch.Tensor, name: str, inputs: list[Any]) -> None
 
 def _bytes_like(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty((), dtype=torch.uint8, device="cpu").expand(tensor.shape)
+
+
+HELPERS = (_laid_out, _check_unshared)
+"""The functions of this module that the graph of a partition with one stage may call."""

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from lowbeam._native import Error, Mismatch
-from lowbeam._runtime.objects import MARK, Objects, constants_among, names_cache
-from lowbeam._runtime.structure import Structure
+from lowbeam._runtime.objects import MARK, Objects, constants_among, introduce, named, names_among, names_cache
+from lowbeam._runtime.structure import Structure, registered_class
 
 
 class CallingConvention:
     def __init__(self, text: str) -> None:
-        self.has_objects = MARK in text
+        self.text, self.has_objects = text, MARK in text
         try:
             self._read(json.loads(text))
         except (ValueError, KeyError, TypeError, RecursionError) as error:
@@ -107,6 +107,16 @@ class CallingConvention:
         """The indices in `inputs` of the leaves of each argument that holds one of transformers' caches."""
         ranges = (leaves for _, leaves in self.arguments().values())
         return [i for leaves in ranges if any(names_cache(self.inputs[j].get("value")) for j in leaves) for i in leaves]
+
+    def names_in_result(self) -> list[str]:
+        """The names by which `result` looks up classes and constants."""
+        return sorted({*names_among(leaf.get("value") for leaf in self._outputs), *self.output.class_names()})
+
+    @staticmethod
+    def meanings_of(names: list[str], classes: Iterable[type]) -> list[Any]:
+        """What those names stand for in this process, once it knows these classes."""
+        introduce(cls for cls in classes if f"{cls.__module__}.{cls.__qualname__}" in names)
+        return [(named(name), registered_class(name)) for name in names]
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         if len(args) > len(self._positions):

@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -83,7 +83,7 @@ class Objects:
             container = _map_container(value, self.unpack)
             return value if container is None else container
         name, _, number = value[_CLASS_KEY].removeprefix(_CLASS).rpartition(" ")
-        instance: Any = object.__new__(cls) if isinstance(cls := _named(name), type) else {}
+        instance: Any = object.__new__(cls) if isinstance(cls := named(name), type) else {}
         self._add(number, instance)
         attributes = instance if type(instance) is dict else vars(instance)
         attributes.update({key: self.unpack(item) for key, item in value.items() if key != _CLASS_KEY})
@@ -115,7 +115,7 @@ class Objects:
     def _named(self, name: str) -> Any:
         if constant := _constant_named.get(name):
             self.constants.append(constant)
-        return _named(name)
+        return named(name)
 
     def _add(self, number: str, value: Any) -> str:
         self._objects[number], self._numbers[id(value)] = value, number
@@ -128,6 +128,20 @@ class Objects:
 def constants_among(leaves: Iterable[Any]) -> list[Constant]:
     names = (leaf.removeprefix(_CONSTANT) for leaf in leaves if isinstance(leaf, str))
     return [constant for name in names if (constant := _constant_named.get(name))]
+
+
+def names_among(leaves: Iterable[Any]) -> Iterator[str]:
+    for leaf in leaves:
+        if isinstance(leaf, str) and leaf.startswith(_CONSTANT):
+            yield leaf.removeprefix(_CONSTANT)
+        elif isinstance(leaf, str) and leaf.startswith(_CLASS):
+            yield leaf.removeprefix(_CLASS).rpartition(" ")[0]
+
+
+def introduce(classes: Iterable[type]) -> None:
+    """Lets `named` find these classes, as if an instance of each had been packed."""
+    for cls in classes:
+        _constant_for(cls)
 
 
 def names_cache(leaf: object) -> bool:
@@ -184,7 +198,7 @@ def _constant_for(value: Any) -> Constant:
     return constant
 
 
-def _named(name: str) -> Any:
+def named(name: str) -> Any:
     """The name may come from a file, so it finds only what this process has packed, and a few harmless values."""
     if constant := _constant_named.get(name):
         return constant.value

@@ -41,6 +41,10 @@ class Structure:
     def leaf_count(self) -> int:
         return 1 if self.kind is None else sum(child.leaf_count() for child in self.children)
 
+    def class_names(self) -> set[str]:
+        own = self.context if self.kind == "collections.namedtuple" else self.kind
+        return {name for child in self.children for name in child.class_names()} | ({str(own)} if own else set())
+
     def flatten(self, value: Any, path: str, leaves: list[Any]) -> None:
         """Appends the leaves of `value` to `leaves`. Error messages refer to `value` as `path`."""
         if self.kind is None:
@@ -59,11 +63,11 @@ class Structure:
         children = [child.build(leaves) for child in self.children]
         if self.kind in _MAPPINGS:
             return _MAPPINGS[self.kind](zip(self.context, children, strict=True))
-        if self.kind == "collections.namedtuple" and (cls := _registered_class(self.context)):
+        if self.kind == "collections.namedtuple" and (cls := registered_class(self.context)):
             return cls(*children)
         if self.kind in _SEQUENCES:
             return _SEQUENCES[self.kind](children)
-        if cls := _registered_class(self.kind):
+        if cls := registered_class(self.kind):
             from lowbeam._torch_private import unflatten_node
 
             return unflatten_node(cls, children, self.context)
@@ -84,7 +88,7 @@ class Structure:
             if set(value) != set(self.context):
                 raise Mismatch(f"{path} has the keys {list(value)}, but the model was exported with {self.context}")
             return [(key, value[key]) for key in self.context]
-        if self.kind not in _SEQUENCES | _MAPPINGS and type(value) is _registered_class(self.kind):
+        if self.kind not in _SEQUENCES | _MAPPINGS and type(value) is registered_class(self.kind):
             from lowbeam._torch_private import flatten_node
 
             value, context = flatten_node(value)
@@ -97,9 +101,9 @@ class Structure:
         return list(enumerate(value))
 
 
-def _registered_class(name: str | None) -> type | None:
+def registered_class(name: str | None) -> type | None:
     if name is None or "torch" not in sys.modules:
         return None
-    from lowbeam._torch_private import registered_class
+    from lowbeam import _torch_private
 
-    return registered_class(name)
+    return _torch_private.registered_class(name)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,6 +16,7 @@ from lowbeam import _native, _torch_private
 from lowbeam._native import Error
 from lowbeam._runtime.arrays import on_host, unwrapped, wrapped_in
 from lowbeam._runtime.convention import CallingConvention
+from lowbeam._tracing import collector
 from lowbeam._tracing.decompositions import without_unknown_operators
 from lowbeam._tracing.threads import tracing_alone
 
@@ -37,6 +37,8 @@ class Captured:
     """The lines at which the model treats size 1 specially, and so computes something else than the program."""
     given_weights: dict[str, Any] = field(default_factory=dict)
     """These replace the program's own weights."""
+    original: ExportedProgram | None = None
+    """The program as it was exported, if this one is a decomposed form of it."""
 
     def weights(self) -> dict[str, Any]:
         return {**self.program.state_dict, **self.program.constants, **self.given_weights}
@@ -49,14 +51,8 @@ class Captured:
 
     @cached_property
     def _record(self) -> dict[str, Any]:
-        # So many short-lived objects would set off a sweep of all of PyTorch's, which takes longer than compiling.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
+        with collector.paused():
             record: dict[str, Any] = _torch_private.serialized(self.program)
-        finally:
-            if was_collecting:
-                gc.enable()
         return record | {"guards_code": [*record["guards_code"], *self.more_guards]}
 
     def convention(self) -> CallingConvention:
@@ -73,7 +69,7 @@ class Captured:
             program = without_unknown_operators(self.program)
             if program is None:
                 raise
-            decomposed = replace(self, program=program)
+            decomposed = replace(self, program=program, original=self.program)
             with contextlib.suppress(Error):  # the first error describes the program as the user knows it
                 return decomposed, decomposed._import(given)
             raise

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import functools
 import itertools
+import operator
+import os
 import sys
-from collections.abc import Callable, Mapping
+import traceback
+from collections.abc import Callable, Iterable, Mapping
 from types import CodeType
 from typing import Any, NamedTuple
+from unittest import mock
 
 from torch.compiler import is_dynamo_compiling
 
@@ -18,6 +23,8 @@ _MODULE_BASE = "torch.nn.modules.module"
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 # These reach attributes without naming them.
 _REFLECTION = {"__dict__", "vars", "asdict", "astuple", "attrgetter", "methodcaller", "getmembers"}
+_MODULE_OF = operator.attrgetter("__module__")
+_ANY_VARIABLE = "="  # no variable has this name
 
 
 class Code(NamedTuple):
@@ -30,6 +37,8 @@ class Code(NamedTuple):
 def is_tracked(module_name: object) -> bool:
     """Whether this Python module can hold model state. PyTorch's layers can, unlike the rest of PyTorch."""
     name = str(module_name)
+    if name.startswith("namedtuple_") and name not in sys.modules:  # Python has generated this constructor
+        return False
     return name.partition(".")[0] not in LIBRARY_PACKAGES or name.startswith(
         ("torch.nn.", "torch.ao.", "torch.distributions.")
     )
@@ -81,6 +90,19 @@ class AttributeUses:
         self._reaches_everything = False
         self._reflecting_modules: set[str] = set()
         """The Python modules in which some method goes through `self.__dict__`."""
+        self.looked_up: set[str] = set()
+        """The names that were given to `getattr` and the like."""
+        self.variables: set[str] = set()
+        """The environment's variables that were asked for, whether or not they are set."""
+
+    @staticmethod
+    def of(code: Iterable[Code], looked_up: Iterable[str], variables: Iterable[str]) -> AttributeUses:
+        uses = AttributeUses()
+        uses.looked_up.update(looked_up)
+        uses.variables.update(variables)
+        for function in code:
+            uses.add(function)
+        return uses
 
     def add(self, function: Code) -> None:
         names, module = names_in(function.code), str(function.namespace.get("__name__"))
@@ -88,20 +110,50 @@ class AttributeUses:
         self._assigned.update(names.assigned)
         if module == _MODULE_BASE:  # `nn.Module` reads `__dict__` only for its own tables
             return
-        self._reaches_everything |= "any" in names.reflected or not is_tracked(
-            module
-        )  # Dynamo reads code without running it
+        self._reaches_everything |= "any" in names.reflected
+        if not is_tracked(module):  # Dynamo reads code without running it
+            self._reaches_everything = True
+            self.variables.add(_ANY_VARIABLE)
         if "self" in names.reflected:
             self._reflecting_modules.add(module)
 
+    def names(self, name: Any) -> bool:
+        return name in self._read or name in self.looked_up
+
     def may_read(self, cls: type, name: Any) -> bool:
-        return name in self._read or name in _MODULE_TABLES or str(name).startswith("__") or self._reaches_all_of(cls)
+        return self.names(name) or name in _MODULE_TABLES or str(name).startswith("__") or self._reaches_all_of(cls)
 
     def may_assign(self, cls: type, name: Any) -> bool:
         return name in self._assigned or self._reaches_all_of(cls)
 
     def _reaches_all_of(self, cls: type) -> bool:
-        return self._reaches_everything or any(base.__module__ in self._reflecting_modules for base in cls.__mro__)
+        return self._reaches_everything or not self._reflecting_modules.isdisjoint(map(_MODULE_OF, cls.__mro__))
+
+    def environment(self) -> list[tuple[str, str | None]]:
+        """The present values of the variables that may have been read."""
+        return [
+            (name, os.environ.get(name)) for name in sorted(os.environ if self.reads_any_variable() else self.variables)
+        ]
+
+    def reads_any_variable(self) -> bool:
+        return _ANY_VARIABLE in self.variables
+
+    def recording_environment(self) -> contextlib.AbstractContextManager[Any]:
+        """All of `os.environ`'s ways to read, and `os.getenv`, go through the two methods that this replaces."""
+        cls = type(os.environ)
+        get, names = cls.__getitem__, cls.__iter__
+
+        def recording_get(environment: Any, name: Any) -> Any:
+            if not is_dynamo_compiling() and isinstance(name, str | bytes) and _is_asked_by_model():
+                self.variables.add(os.fsdecode(name))
+            return get(environment, name)
+
+        def recording_names(environment: Any) -> Any:
+            if not is_dynamo_compiling() and _is_asked_by_model():
+                self.variables.add(_ANY_VARIABLE)
+            return names(environment)
+
+        return mock.patch.multiple(cls, __getitem__=recording_get, __iter__=recording_names)
 
     def recording_builtins(self) -> dict[str, Callable[..., Any]]:
         """Replacements for `getattr`, `hasattr`, `setattr` and `delattr` that record the attribute's name."""
@@ -115,5 +167,11 @@ class AttributeUses:
 
             return call
 
-        readers = {each.__name__: recording(each, self._read) for each in (getattr, hasattr)}
-        return readers | {each.__name__: recording(each, self._read, self._assigned) for each in (setattr, delattr)}
+        readers = {each.__name__: recording(each, self.looked_up) for each in (getattr, hasattr)}
+        return readers | {each.__name__: recording(each, self.looked_up, self._assigned) for each in (setattr, delattr)}
+
+
+def _is_asked_by_model() -> bool:
+    """Whether the innermost caller outside Python's library is tracked. PyTorch reads variables too."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe(2)))
+    return is_tracked(next((name for name in modules if name.partition(".")[0] not in sys.stdlib_module_names), "os"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
+from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -22,12 +23,22 @@ from lowbeam._tracing.threads import exporting_alone
 _MAX_ROUNDS = 4
 
 _registered: dict[str, Callable[..., Any]] = {}
+_uses: Counter[Any] = Counter()
 
 
 def register(op: Any, function: Callable[..., Any]) -> None:
     if not callable(function):
         raise Error(f"a decomposition must be a function, not {type(function).__name__}")
     _registered[operator_names([op])[0]] = function
+
+
+def registered_names() -> list[str]:
+    return sorted(_registered)
+
+
+def use_count() -> int:
+    """How often this process has applied a registered decomposition."""
+    return _uses.total()
 
 
 def applying_registered() -> contextlib.AbstractContextManager[Any]:
@@ -87,7 +98,9 @@ class _Applying(TorchFunctionMode):
 def _registered_for(op: Any) -> Callable[..., Any] | None:
     if not hasattr(op, "overloadpacket"):
         return None
-    return _registered.get(str(op)) or _registered.get(str(op.overloadpacket))
+    function = _registered.get(str(op)) or _registered.get(str(op.overloadpacket))
+    _uses[function] += function is not None
+    return function
 
 
 def _listed(table: dict[Any, Any]) -> str:

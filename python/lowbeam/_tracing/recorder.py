@@ -90,7 +90,7 @@ class Recorder(abc.ABC):
             builtins |= {"isinstance": floats.is_instance} if self.conditions.has_floats() else {}
             observer = Observer(partial(self._add_code, snapshot), snapshot, self._note_effect, builtins)
             try:
-                with self.tensors:
+                with self.tensors, self.attributes.recording_environment():
                     result = observer.observe(run)
             finally:
                 changes = self._model_changes(snapshot)

@@ -46,6 +46,8 @@ _PARTS: dict[type, tuple[str, ...]] = {
 _RECORDS = {"types", "argparse", "collections", "configparser", "functools", "os"}
 # During a trace, lowbeam shadows these builtins with globals of its own.
 _SHADOWED = ("getattr", "hasattr", "setattr", "delattr", "isinstance")
+# diffusers makes this list of a config from a set, so its order differs between processes.
+_NAMES_IN_ANY_ORDER = "_use_default_values"
 _PLAIN_BASES = (object, abc.ABC, Generic, types.SimpleNamespace)
 _CACHED_FUNCTION = type(functools.cache(id))
 
@@ -56,7 +58,7 @@ class Change(NamedTuple):
     new: Any
 
 
-class _ByIdentity:
+class ByIdentity:
     """Wraps a value so that it compares by identity."""
 
     __slots__ = ("value",)
@@ -65,7 +67,7 @@ class _ByIdentity:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is _ByIdentity and other.value is self.value
+        return type(other) is ByIdentity and other.value is self.value
 
 
 class Snapshot:
@@ -86,6 +88,8 @@ class Snapshot:
         self.tensors: list[torch.Tensor] = []
         self.holders: list[Holder] = []
         self.cached_functions: list[Any] = []
+        self.decorated: list[Any] = []
+        """The functions that a decorator of PyTorch or of Python's library has made from a model's."""
         self.iterators: list[Slot] = []
 
         self._uses = uses
@@ -96,8 +100,9 @@ class Snapshot:
         self._visited: dict[int, tuple[int, Any]] = {id(value): (-1, value) for value in skipped}
         self._revisited: set[int] = set()
         self._pending: deque[tuple[Any, Slot]] = deque()
-        self._executed_code: set[int] = set()
-        self._functions_of: dict[int, list[tuple[Any, Slot]]] = defaultdict(list)
+        # Equal code objects count as one, since another process cannot tell which of them ran.
+        self._executed_code: dict[types.CodeType, set[int]] = {}
+        self._functions_of: dict[types.CodeType, list[tuple[Any, Slot]]] = defaultdict(list)
         self._names: set[tuple[int, str]] = set()
         self._follows_all_functions = False
         for name, value in roots.items():
@@ -183,7 +188,14 @@ class Snapshot:
 
     def _expand(self, value: Any, slot: Slot) -> None:
         cls = type(value)
-        if issubclass(cls, dict | list | deque):
+        if value is os.environ and self._uses and not self._uses.reads_any_variable():
+            self.holders.append(variables := holders.Value(value, slot, self._uses.environment, lambda _: None))
+            self._starts.append((len(self.description), slot))
+            self.description.append(variables.entries)
+        elif cls is list and type(slot.key) is str and slot.key == _NAMES_IN_ANY_ORDER:
+            self.holders.append(holders.Sequence(value, slot))
+            self.description.append(sorted(map(str, value)))
+        elif issubclass(cls, dict | list | deque):
             self._add_holder(holders.Dict(value, slot) if issubclass(cls, dict) else holders.Sequence(value, slot))
             if is_tracked(cls.__module__):
                 self._add_attributes(value, slot)
@@ -227,22 +239,20 @@ class Snapshot:
         elif type(value).__module__.startswith("lowbeam.") and hasattr(value, "__wrapped__"):
             self._visit(value.__wrapped__, *slot)
         else:
-            self.description.append(_ByIdentity(value))
-            if self._uses and issubclass(type(value), types.ModuleType) and self._is_config_module(value, slot):
-                names = [
-                    name for name in vars(value) if self._uses.may_read(type(value), name) and not name.startswith("__")
-                ]
-                self._add_globals(vars(value), names)
+            self.description.append(ByIdentity(value))
+            if self._uses and issubclass(type(value), types.ModuleType) and not is_installed(vars(value)):
+                self._add_users_module(value, slot, self._uses)
             if issubclass(type(value), Iterator) and not hasattr(value, "write"):
                 self.iterators.append(slot)
 
-    @staticmethod
-    def _is_config_module(module: Any, slot: Slot) -> bool:
-        """Whether a user's Python module is held like a config object. `_follow_code` covers one that is a global."""
-        return not is_installed(vars(module)) and type(slot.holder) is not holders.Globals
+    def _add_users_module(self, module: Any, slot: Slot, uses: AttributeUses) -> None:
+        """One may be held like a config object. Of one that is a global, `_follow_code` finds the names in the code."""
+        is_global = type(slot.holder) is holders.Globals
+        is_read = uses.looked_up.__contains__ if is_global else functools.partial(uses.may_read, type(module))
+        self._add_globals(vars(module), [name for name in vars(module) if is_read(name) and not name.startswith("__")])
 
     def _visit_class(self, cls: type, slot: Slot) -> None:
-        self.description.append(_ByIdentity(cls))
+        self.description.append(ByIdentity(cls))
         if cls is not torch.nn.Module and is_tracked(cls.__module__):
             belongs_to_library = is_installed(getattr(sys.modules.get(cls.__module__), "__dict__", {}))
             self._add_holder(holders.Class(cls, Slot(None, cls.__name__), belongs_to_library))
@@ -251,20 +261,21 @@ class Snapshot:
     def _visit_function(self, function: Any, slot: Slot) -> None:
         """A function's defaults and closure are traversed only once it has run."""
         code = function.__code__
-        self.description.append(_ByIdentity(code))
-        self._functions_of[id(code)].append((function, slot))
+        self.description.append(ByIdentity(code))
+        self._functions_of[code].append((function, slot))
         if (
-            id(code) in self._executed_code
+            code in self._executed_code
             or self._follows_all_functions
             or not is_tracked(function.__globals__.get("__name__"))
         ):
-            self._follow_functions(id(code))
+            self._follow_functions(code)
 
-    def _follow_functions(self, code: int) -> None:
+    def _follow_functions(self, code: types.CodeType) -> None:
         for function, slot in self._functions_of.pop(code, ()):
             if not is_tracked(function.__globals__.get("__name__")):
                 # A decorator such as `torch.no_grad()` has state of its own, but also holds the model's function.
-                self._visit(vars(function).get("__wrapped__"), *slot)
+                self._visit(wrapped := vars(function).get("__wrapped__"), *slot)
+                self.decorated += [function] if is_tracked(getattr(wrapped, "__module__", "torch")) else []
                 continue
             self._add_holder(holders.Attributes(function, slot, _FUNCTION_PARTS))
             belongs_to_library = slot.holder is not None and slot.holder.belongs_to_library
@@ -275,10 +286,11 @@ class Snapshot:
                 self._follow_code(Code(function.__code__, function.__globals__))
 
     def _follow_code(self, executed: Code) -> None:
-        if id(executed.code) in self._executed_code:
+        namespaces = self._executed_code.setdefault(executed.code, set())
+        if id(executed.namespace) in namespaces:
             return
-        self._executed_code.add(id(executed.code))
-        self._follow_functions(id(executed.code))
+        namespaces.add(id(executed.namespace))
+        self._follow_functions(executed.code)
         named, imported, attributes, *_ = names_in(executed.code)
         self._add_globals(executed.namespace, named)
         modules = [*map(executed.namespace.get, named), *map(sys.modules.get, imported)]
@@ -302,7 +314,7 @@ class Snapshot:
         # In an untracked module, only replacing a function, such as `F.gelu`, can change a model.
         holder = holders.Globals(namespace, Slot(None, module), [n for n in names if callable(namespace.get(n))], True)
         self.holders.append(holder)
-        self.description += map(_ByIdentity, holder.entries.values())
+        self.description += map(ByIdentity, holder.entries.values())
         for name in names:
             value = getattr(namespace[name], "__self__", None) if name in holder.entries else namespace.get(name)
             value = os.environ if namespace.get(name) is os.getenv else value
