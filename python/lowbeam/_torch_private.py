@@ -1,4 +1,4 @@
-"""Every use of PyTorch's private API, so that a new release can break only this module."""
+"""With `_torch_shortcuts`, every use of PyTorch's private API, so that a new release can break nothing else."""
 
 from __future__ import annotations
 
@@ -50,6 +50,14 @@ def serialized(program: ExportedProgram) -> Any:
     unlisted = {math.ceil, math.floor, round, operator.abs, torch.sym_sum} - serialize._SYM_OPS
     serialize._SYM_OPS.update(unlisted)
     vars(program.graph_module)["print_readable"] = lambda **_: ""  # PyTorch would print the graph for a log
+    print_size = serialize._print_sympy
+    printed: dict[Any, str] = {}  # a model has few different sizes, and sympy is slow to print them
+
+    def print_once(size: Any) -> str:
+        expression = size.node.expr if hasattr(size, "node") else size
+        return printed.get(expression) or printed.setdefault(expression, print_size(size))
+
+    serialize._print_sympy = print_once  # type: ignore[assignment]
     try:
         parts = {
             "graph_module": serializer.serialize(program.graph_module),
@@ -57,12 +65,29 @@ def serialized(program: ExportedProgram) -> Any:
             "guards_code": getattr(program, "_guards_code", []),
             "schema_version": dict(zip(("major", "minor"), schema.SCHEMA_VERSION, strict=True)),
         }
-        return serialize._dataclass_to_dict(parts)
+        return _as_json(parts)
     except Exception as error:
         raise Error(f"PyTorch cannot serialise the exported program: {error}") from error
     finally:
+        serialize._print_sympy = print_size
         serialize._SYM_OPS.difference_update(unlisted)
         del vars(program.graph_module)["print_readable"]
+
+
+def _as_json(value: Any) -> Any:
+    """Gives what PyTorch's `_dataclass_to_dict` does, without asking each value for its fields."""
+    cls = type(value)
+    if cls in (str, int, bool) or value is None:
+        return value
+    if hasattr(cls, "__dataclass_fields__"):
+        if hasattr(cls, "create"):  # a union
+            return {value.type: _as_json(value.value)}
+        return {name: _as_json(getattr(value, name)) for name in cls.__dataclass_fields__}
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_json, value))
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _serializable(result: Any) -> Any:
@@ -265,6 +290,10 @@ def is_tracing_on_this_thread() -> bool:
     return torch.compiler.is_dynamo_compiling() or torch._guards.TracingContext.try_get() is not None
 
 
+def has_active_modes() -> bool:
+    return torch._C._len_torch_function_stack() + torch._C._len_torch_dispatch_stack() > 0
+
+
 def untraced_module_methods() -> dict[str, Callable[..., Any]]:
     """The original versions of the `nn.Module` methods that a trace replaces."""
     from torch.fx import _symbolic_trace
@@ -458,8 +487,8 @@ def has_data(value: object) -> bool:
     """Whether it is a tensor with elements of its own: not a meta or fake one, nor a subclass that wraps others."""
     return (
         isinstance(value, torch.Tensor)
-        and not value.is_meta
         and not torch._C._dispatch_keys(value).has(torch._C.DispatchKey.Python)
+        and not value.is_meta
     )
 
 

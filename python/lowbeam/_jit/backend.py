@@ -12,7 +12,9 @@ import torch
 from torch import fx
 
 from lowbeam import _torch_private
-from lowbeam._jit.variants import ExportError, Variant, Variants
+from lowbeam._caching import dynamo
+from lowbeam._caching.store import Store
+from lowbeam._jit.variants import ExportError, Variant, Variants, placed_program
 from lowbeam._native import Error, SharedInputs
 from lowbeam._options import Options
 from lowbeam._partition import modules
@@ -104,8 +106,19 @@ class _Graph:
 
         def attempts() -> Iterator[Callable[[], Variant]]:
             example = Example.of(module := _Module(weights, self._run), inputs, {})
-            for sizes in self._variants.with_varying_numbers(example, [self._dynamic, [{} for _ in self._dynamic]]):
-                yield partial(Variant.compile, module, example, sizes, weights, self._options)
+            all_sizes = list(self._variants.with_varying_numbers(example, [self._dynamic, [{} for _ in self._dynamic]]))
+            layout = self._weights, sorted(self._floats), self._sizes, repr(self._dynamic)
+            store = Store(lambda: [dynamo.key_of(self._graph, weights), layout], example, self._options)
+            for found in store.find(lambda header: header, [variant.cache_entry for variant in self._variants]):
+                yield partial(Variant.cached, found, example, weights, self._options)
+            for sizes in all_sizes:
+                yield partial(traced, module, example, sizes, store)
+
+        def traced(module: torch.nn.Module, example: Example, sizes: list[Axes], store: Store) -> Variant:
+            placement = placed_program(module, example, sizes, None, self._options)
+            variant = Variant.of(placement, example, weights, self._options)
+            variant.keep_in(store, dict, placement)
+            return variant
 
         return self._variants.call(inputs, {}, lambda variant: variant.call(weights, inputs, {}), attempts)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,17 +11,20 @@ from typing import Any
 import torch
 
 from lowbeam import _torch_private
-from lowbeam._jit.guard import Guard
+from lowbeam._caching import modules
+from lowbeam._caching.store import Found, Store
+from lowbeam._jit.sizes import wanted_sizes
 from lowbeam._jit.variants import ExportError, Variant, Variants, form_of, placed_program
 from lowbeam._native import Error, Mismatch
 from lowbeam._options import Options
 from lowbeam._partition.placement import Placement
 from lowbeam._progress import FallbackWarning
-from lowbeam._tracing import floats
+from lowbeam._tracing import collector, floats
 from lowbeam._tracing.code import Code
-from lowbeam._tracing.dynamic_shapes import Axes, Size, declared, shape_of
+from lowbeam._tracing.dynamic_shapes import Axes, Size
 from lowbeam._tracing.effects import EffectKind, SideEffect
 from lowbeam._tracing.example import Example
+from lowbeam._tracing.guard import Guard, Places
 from lowbeam._tracing.holders import Slot
 from lowbeam._tracing.recorder import JitRecorder
 from lowbeam._tracing.snapshot import Snapshot
@@ -33,9 +36,10 @@ _MAX_DISTURBED_TRACES = 3
 
 
 class _GuardedVariant:
-    def __init__(self, variant: Variant, guard: Guard, recorder: JitRecorder) -> None:
+    def __init__(self, variant: Variant, guard: Guard, conditions: floats.Conditions) -> None:
         self.guard, self.operators_in_pytorch = guard, len(variant.partition.pytorch_operators)
-        self._variant, self._conditions, self._assigns = variant, recorder.conditions, bool(recorder.assignments)
+        self.cache_entry = variant.cache_entry
+        self._variant, self._conditions, self._assigns = variant, conditions, bool(guard.places.assignments)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         state, convention = self.guard.check(), self._variant.partition.convention
@@ -153,13 +157,40 @@ class Follower:
         return self._attempts(self._example(args, kwargs))
 
     def _attempts(self, example: Example) -> Iterator[Callable[[], _GuardedVariant]]:
-        all_sizes = list(self.variants.with_varying_numbers(example, self._wanted_sizes(example)))
+        all_sizes = list(self.variants.with_varying_numbers(example, wanted_sizes(example, self._shapes)))
+        store = Store(partial(self._key, example), example, self._options)
         if attributes := self._varying_attributes():
             for sizes in all_sizes[:2]:
-                yield partial(self._compile, example, sizes, attributes)
+                yield partial(self._compile, example, sizes, attributes, store)
             self._varying |= dict.fromkeys(attributes, False)
+        for found in store.find(partial(self._guard_for, example), [each.cache_entry for each in self.variants]):
+            yield partial(self._from_cache, example, found)
         for sizes in all_sizes:
-            yield partial(self._compile, example, sizes, set())
+            yield partial(self._compile, example, sizes, set(), store)
+
+    def _key(self, example: Example) -> list[Any]:
+        wanted = None if self._shapes is None else repr(wanted_sizes(example, self._shapes))
+        with tracing_alone():
+            return [modules.outline_of(self._module), self._forward is None, wanted]
+
+    def _roots(self, example: Example) -> dict[str, Any]:
+        constants = {constant.name: constant.value for constant in example.constants}
+        return {"self": self._module, "forward": self._call} | constants
+
+    def _guard_for(self, example: Example, header: dict[str, Any]) -> Guard | None:
+        with tracing_alone(), collector.paused():
+            return modules.guard_for(header, self._roots(example))
+
+    def _from_cache(self, example: Example, found: Found[Guard]) -> _GuardedVariant:
+        guard = found.checked
+        self._note_code(guard)
+        variant = Variant.cached(found, example, guard.traced_weights(), self._options)
+        return _GuardedVariant(variant, guard, floats.Conditions())
+
+    def _note_code(self, guard: Guard) -> None:
+        """New code may reach new floats, whose first values must be known to see them change."""
+        self._code |= {id(function.code): function for function in guard.code}
+        self._varying_attributes()
 
     def _floats(self) -> list[tuple[Slot, float]]:
         with tracing_alone():
@@ -172,19 +203,21 @@ class Follower:
                 self._varying.setdefault(slot.attribute(), True)
         return {attribute for attribute, can_vary in self._varying.items() if can_vary}
 
-    def _compile(self, example: Example, sizes: list[Axes], attributes: set[Any]) -> _GuardedVariant:
-        with tracing_alone():
+    def _compile(self, example: Example, sizes: list[Axes], attributes: set[Any], store: Store) -> _GuardedVariant:
+        with tracing_alone(), collector.paused():
             varying = [entry for entry in (self._floats() if attributes else ()) if entry[0].attribute() in attributes]
             slots, values = [slot for slot, _ in varying], tuple(value for _, value in varying)
             if varying:
                 example = replace(example, arguments={**example.arguments, floats.ARGUMENT: values})
                 sizes = [*sizes, *({0: Size(must_vary=False)} for _ in varying)]
             recorder, placement = self._trace(example, sizes, slots)
-            roots = recorder.roots() | {constant.name: constant.value for constant in example.constants}
-            guard = Guard(recorder, roots, placement.source.weights(), slots)
-            self._code |= {id(function.code): function for function in recorder.code}
-            self._varying_attributes()
-        return _GuardedVariant(Variant(placement, example, guard.check().weights, self._options), guard, recorder)
+            locate = partial(Places.of, recorder=recorder, weights=placement.source.weights(), varying=slots)
+            guard = Guard(self._roots(example), recorder.code, recorder.attributes, locate)
+            self._note_code(guard)
+            variant = Variant.of(placement, example, guard.traced_weights(), self._options)
+            if not recorder.conditions.has_floats():  # conditions on floats have no form on disk
+                variant.keep_in(store, partial(modules.header_for, guard, variant.partition.convention), placement)
+        return _GuardedVariant(variant, guard, recorder.conditions)
 
     def _trace(self, example: Example, sizes: list[Axes], varying: list[Slot]) -> tuple[JitRecorder, Placement]:
         for _ in range(_MAX_DISTURBED_TRACES):
@@ -203,29 +236,3 @@ class Follower:
         raise Error(
             f"another thread keeps changing {type(self._module).__name__} while it is exported; pause that thread"
         )
-
-    def _wanted_sizes(self, example: Example) -> list[list[Axes]]:
-        shapes = [shape_of(leaf) if torch.is_tensor(leaf) else () for leaf in example.leaves]
-        wanted = (
-            _all_sizes(shapes) if self._shapes is None else declared(example, self._shapes, allows_other_names=True)
-        )
-        without_ones = [
-            {axis: size for axis, size in axes.items() if not shape or shape[axis] > 1}
-            for axes, shape in zip(wanted, shapes, strict=True)
-        ]
-        static: list[Axes] = [{} for _ in shapes]
-        return [wanted, without_ones, static] if self._shapes is None else [wanted, without_ones]
-
-
-def _all_sizes(shapes: Sequence[Sequence[int]]) -> list[Axes]:
-    """Makes every size above 1 dynamic. A size of 1 is usually for broadcasting, unless it is the leading batch."""
-    any_size = Size(must_vary=False, min=1)
-    is_batch_of_one = next((shape[0] == 1 for shape in shapes if shape), False)
-    return [
-        {
-            axis: any_size
-            for axis, length in enumerate(shape)
-            if length > 1 or (length == 1 and axis == 0 and is_batch_of_one)
-        }
-        for shape in shapes
-    ]

@@ -12,13 +12,13 @@ from typing import Any
 import torch
 
 from lowbeam import _torch_private
-from lowbeam._jit.proofs import Checksums, Seal
 from lowbeam._native import Mismatch
 from lowbeam._options import Options
 from lowbeam._partition.compiled import CompiledPartition
 from lowbeam._partition.partition import Partition
 from lowbeam._progress import logger
 from lowbeam._runtime.arrays import unwrapped, wrapped_in
+from lowbeam._tracing.proofs import Checksums, Seal
 
 Tensors = Mapping[str, torch.Tensor]
 

@@ -9,10 +9,11 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
+from lowbeam._caching.store import Found, Store
 from lowbeam._jit.live_weights import LivePartitions
 from lowbeam._native import Error, Mismatch
 from lowbeam._options import Options
-from lowbeam._partition.partition import announced, partition, placed_quietly
+from lowbeam._partition.partition import Partition, announced, partition, placed_quietly
 from lowbeam._partition.placement import Placement
 from lowbeam._progress import debugging, logger
 from lowbeam._tracing import autocast
@@ -49,21 +50,29 @@ def placed_program(
 class Variant:
     """One exported program. It keeps none of the module's weights, which come with each call."""
 
-    def __init__(self, placement: Placement, example: Example, given: Mapping[str, Any], options: Options) -> None:
-        """`given` are the weights that calls will bring. Tracing has made any others of the code's literals."""
-        placement = announced(placement, options)
-        self.partition = partition(placement)
-        self._constants = {name: x for name, x in placement.source.weights().items() if name not in given}
+    def __init__(
+        self, parts: Partition, constants: dict[str, Any], example: Example, given: Mapping[str, Any], options: Options
+    ) -> None:
+        """`given` are the weights that calls will bring. Tracing has made the `constants` from the code's literals."""
+        self.partition, self._constants = parts, constants
+        self.cache_entry: str | None = None
         if not options.get("device") and not options.get("target"):
             options = options.with_settings(device=_device_of([*example.leaves, *given.values()]))
-        self._live = LivePartitions(self.partition, {**given, **self._constants}, options)
+        self._live = LivePartitions(parts, {**given, **constants}, options)
 
     @staticmethod
-    def compile(
-        module: torch.nn.Module, example: Example, sizes: list[Axes], given: Mapping[str, Any], options: Options
-    ) -> Variant:
-        """For a module that has no Python state."""
-        return Variant(placed_program(module, example, sizes, None, options), example, given, options)
+    def of(placement: Placement, example: Example, given: Mapping[str, Any], options: Options) -> Variant:
+        constants = {name: x for name, x in placement.source.weights().items() if name not in given}
+        return Variant(partition(announced(placement, options)), constants, example, given, options)
+
+    @staticmethod
+    def cached(found: Found[Any], example: Example, given: Mapping[str, Any], options: Options) -> Variant:
+        variant = Variant(found.partition, found.constants, example, given, options)
+        variant.cache_entry = found.name
+        return variant
+
+    def keep_in(self, store: Store, header: Callable[[], dict[str, Any]], placement: Placement) -> None:
+        self.cache_entry = store.keep(header, placement, self.partition, self._constants)
 
     def call(self, weights: Mapping[str, torch.Tensor], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A `Mismatch` means that nothing has run."""

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 from lowbeam import _torch_private
-from lowbeam._jit.proofs import Checksums
 from lowbeam._native import Mismatch
+from lowbeam._tracing.code import AttributeUses, Code
 from lowbeam._tracing.holders import Slot
+from lowbeam._tracing.proofs import Checksums
 from lowbeam._tracing.recorder import Assignment, JitRecorder
 from lowbeam._tracing.snapshot import Snapshot
 from lowbeam._tracing.tensor_uses import TensorUses
@@ -27,6 +28,29 @@ class _AssignmentTarget(NamedTuple):
     key: Any
     tensor: int
     was_read: bool
+
+
+class Places(NamedTuple):
+    """Where to find, in any matching snapshot, the values that a call reads and writes."""
+
+    weights: dict[str, int]
+    varying_floats: list[int | None]
+    assignments: list[_AssignmentTarget]
+    value_checked: list[int]
+
+    @staticmethod
+    def of(snapshot: Snapshot, recorder: JitRecorder, weights: Mapping[str, Any], varying: Sequence[Slot]) -> Places:
+        """Must run right after the trace. `weights` are the program's, and `varying` are its float inputs."""
+        indices = _tensor_indices(snapshot)
+        found = _weight_indices(weights, indices)
+        assignments = _assignment_targets(snapshot, recorder.assignments, indices)
+        value_checked = _value_checked_tensors(recorder.tensors, found, indices)
+        return Places(found, _float_indices(snapshot, varying), assignments, value_checked)
+
+    @staticmethod
+    def from_json(record: list[Any]) -> Places:
+        places = Places(*record)
+        return places._replace(assignments=[_AssignmentTarget(*target) for target in places.assignments])
 
 
 class State:
@@ -48,22 +72,16 @@ class Guard:
     """
 
     def __init__(
-        self, recorder: JitRecorder, roots: Mapping[str, Any], weights: Mapping[str, Any], varying: Sequence[Slot]
+        self, roots: Mapping[str, Any], code: list[Code], uses: AttributeUses, locate: Callable[[Snapshot], Places]
     ) -> None:
-        """Must run right after the trace. `weights` are the program's, and `varying` are its float inputs."""
-        self._take_snapshot = partial(Snapshot, roots, recorder.code, uses=recorder.attributes)
+        """Takes the present state for the traced one."""
+        self.code, self.uses = code, uses
+        self._take_snapshot = partial(Snapshot, roots, code, uses=uses)
         snapshot = self._take_snapshot()
-        tensor_indices = _tensor_indices(snapshot)
-
-        # Where to find, in any matching snapshot, the values that a call reads and writes.
-        self._weights = _weight_indices(weights, tensor_indices)
-        self._varying_floats = _float_indices(snapshot, varying)
-        self._assignments = _assignment_targets(snapshot, recorder.assignments, tensor_indices)
-
-        # Which tensors to compare, and how.
+        self.places = locate(snapshot)
+        self._weights, self._varying_floats, self._assignments, self._value_checked = self.places
         self._layout_checked = _layout_checked_tensors(snapshot, self._assignments)
-        self._value_checked = _value_checked_tensors(recorder.tensors, self._weights, tensor_indices)
-        self._reads_requires_grad = recorder.attributes.may_read(torch.Tensor, "requires_grad")
+        self._reads_requires_grad = uses.may_read(torch.Tensor, "requires_grad")
 
         # The traced state, which later snapshots must match.
         self._description = snapshot.description
@@ -71,6 +89,18 @@ class Guard:
         self._layouts = self._layouts_of(snapshot)
         self._values = self._values_of(snapshot)
         self.state: State | None = self._state_of(snapshot)
+
+    def traced_weights(self) -> dict[str, torch.Tensor]:
+        """Those of a new guard's snapshot."""
+        assert self.state is not None
+        return self.state.weights
+
+    def traced_state(self) -> tuple[Snapshot, list[Any]]:
+        """A new guard's snapshot, and all that it compares. Which tensors share memory is part of that here."""
+        assert self.state is not None
+        snapshot, first_with = self.state.snapshot, dict[Any, int]()
+        aliases = [first_with.setdefault(_memory_key(x)[0], index) for index, x in enumerate(snapshot.tensors)]
+        return snapshot, [self._description, self._constant_floats, self._layouts, self._values, aliases]
 
     def check(self) -> State:
         """Raises `Mismatch` if the program does not fit the module as it is now."""
