@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch.export import Dim, ExportedProgram
 
-from lowbeam import _torch_private
+from lowbeam import _torch_private, _torch_shortcuts
 from lowbeam._native import Error
 from lowbeam._progress import logger, step
-from lowbeam._tracing import autocast, failures
+from lowbeam._tracing import autocast, collector, failures
 from lowbeam._tracing.capture import Captured
 from lowbeam._tracing.decompositions import with_registered
 from lowbeam._tracing.dynamic_shapes import Axes, Size, shape_of
@@ -33,7 +33,7 @@ def export(
 
     If `is_guarded` is false, the program accepts a size of 1 even where it is known to be wrong for that size.
     """
-    with exporting_alone(), step(f"exporting {type(module).__name__}"):
+    with exporting_alone(), collector.paused(), step(f"exporting {type(module).__name__}"):
         return _Export(module, example, sizes, recorder).run(is_guarded)
 
 
@@ -130,7 +130,7 @@ class _Export:
         # PyTorch rejects guards only when given a `Dim`. Otherwise guards beat assertions, as they simplify sizes.
         has_dims = any(size.dim for _, size in self._dynamic_sizes())
         try:
-            with any_number_of_steps(), self._tracee.exporting():
+            with any_number_of_steps(), self._tracee.exporting(), _torch_shortcuts.taken():
                 return torch.export.export(
                     module,
                     *traced.as_call(),
