@@ -56,6 +56,19 @@ class Options:
             raise Error(f"{listed} leaves work to PyTorch, which require_full_compilation forbids")
         return options
 
+    @staticmethod
+    def parse_for_text(given: Mapping[str, Any], model: str, *other_names: str) -> Options:
+        """For a generator or an embedder. It leaves out the calibration, which is text there, and not calls."""
+        options = Options.parse({**given, "calibration": None}, other_names)
+        if name := options.lists_for_pytorch() or (options.dryrun and "dryrun"):
+            raise Error(f"{name} has no meaning here, as {model} runs without PyTorch")
+        return options
+
+    def with_calibration(self, calls: Collection[Any]) -> Options:
+        if not calls:
+            raise Error("calibration has no text; give some, or leave it out")
+        return replace(self, calibration_calls=calls).with_settings(calibration=[])
+
     def get(self, name: str) -> Any:
         return self.settings.get(name)
 

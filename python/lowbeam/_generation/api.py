@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from lowbeam import _native
+from lowbeam._extras import needing
 from lowbeam._generation.generator import Generator
 from lowbeam._generation.prompts import calibration_calls
 from lowbeam._native import Error
@@ -38,7 +37,7 @@ def compile_generator(
         raise Error(f"{os.fsdecode(model)!r} is a file; give a model's name or folder, or open it with load_generator")
     chosen, calibration = _parse(options, "tokenizer", "trust_remote_code")
     precision = str(chosen.get("precision") or "").removeprefix("torch.")
-    with _needing("compiling a generator needs torch and transformers; pip install them"):
+    with needing("compiling a generator needs torch and transformers; pip install them"):
         from lowbeam._generation import pretrained
         from lowbeam._generation.tracing import import_decoder
 
@@ -62,9 +61,7 @@ def load_generator(path: str | os.PathLike[str], **options: Any) -> Generator:
 
 def _parse(given: dict[str, Any], *other_names: str) -> tuple[Options, Any]:
     """Returns the calibration apart, as it is text here, and not calls."""
-    options = Options.parse(given | {"calibration": None}, other_names)
-    if name := options.lists_for_pytorch() or (options.dryrun and "dryrun"):
-        raise Error(f"{name} has no meaning here, as a generator runs without PyTorch")
+    options = Options.parse_for_text(given, "a generator", *other_names)
     _native.Generator.check_options(options.native())
     return options, given.get("calibration")
 
@@ -81,17 +78,9 @@ def _generator(decoder: _native.Model, options: Options, calibration: Any) -> Ge
 def _tokenizer_of(decoder: _native.Model) -> Tokenizer | None:
     if (definition := decoder.attachment(_TOKENIZER)) is None:
         return None
-    with _needing("this generator has a tokenizer, which needs an extra: pip install 'lowbeam[text]'"):
+    with needing("this generator has a tokenizer, which needs an extra: pip install 'lowbeam[text]'"):
         from lowbeam._text.tokenizer import Tokenizer
     return Tokenizer(definition, decoder.attachment(_TOKENIZER_SETTINGS) or b"")
-
-
-@contextlib.contextmanager
-def _needing(message: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise Error(f"{message} ({error})") from error
 
 
 compile_generator.__doc__ = f"{compile_generator.__doc__}{options_help('cpu', also=_native.FOR_GENERATORS)}"

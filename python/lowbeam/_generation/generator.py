@@ -7,7 +7,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Generator as ClosableIterator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -58,6 +58,24 @@ class Generation:
         return " ".join(map(str, self.tokens)) if self.text is None else self.text
 
 
+class Stream(Iterator[Piece]):
+    """The pieces of one answer, as they come."""
+
+    def __init__(self, request: _Request) -> None:
+        self.prompt_length = request.prompt_length
+        self._cancel, self._pieces, self._is_closed = request.native.cancel, _pieces_of([request]), False
+
+    def __next__(self) -> Piece:
+        if self._is_closed:
+            raise StopIteration
+        return next(self._pieces)[1]
+
+    def close(self) -> None:
+        """Cancels the request. Any thread may do so, even while another waits for a piece."""
+        self._is_closed = True
+        self._cancel()
+
+
 class Generator:
     """A language model, made by `lowbeam.compile_generator` or `lowbeam.load_generator`.
 
@@ -88,9 +106,9 @@ class Generator:
         results = [request.result(own) for request, own in zip(requests, pieces, strict=True)]
         return results[0] if is_single else results
 
-    def stream(self, prompt: Prompt, **options: Any) -> ClosableIterator[Piece, None, None]:
+    def stream(self, prompt: Prompt, **options: Any) -> Stream:
         """Yields a `Piece` for each token. It takes `generate`'s options. Closing or dropping it cancels it."""
-        return (piece for _, piece in _pieces_of(self._submit([prompt], options)))
+        return Stream(*self._submit([prompt], options))
 
     def score(self, tokens: Prompt) -> list[float]:
         """The log-probability of each token after the first, given those before it."""
@@ -191,7 +209,7 @@ class _Request:
             raise Error("stop_strings needs a tokenizer, and this generator has none; use eos_token_id")
         self.native = generator.submit(prompt, settings.native)
         self.is_over = False
-        self._prompt_length, self._has_logprobs = len(prompt) or 1, settings.has_logprobs
+        self.prompt_length, self._has_logprobs = len(prompt) or 1, settings.has_logprobs
         self._text = TextStream(tokenizer.decode, prompt) if tokenizer else None
         self._stops = None
         if tokenizer and settings.stop_strings:
@@ -219,7 +237,7 @@ class _Request:
             [piece.token for piece in pieces],
             "".join(piece.text for piece in pieces) if self._text else None,
             pieces[-1].finish_reason if pieces else "length",
-            self._prompt_length,
+            self.prompt_length,
             [piece.logprob for piece in pieces] if self._has_logprobs else None,
             [piece.top_logprobs for piece in pieces] if self._has_logprobs else None,
         )

@@ -10,6 +10,7 @@ from typing import Any
 import tokenizers
 import transformers
 
+from lowbeam import _hub
 from lowbeam._generation.settings import HELP, NEUTRAL, WITHOUT_EFFECT
 from lowbeam._native import Error
 
@@ -59,15 +60,8 @@ def _has_tokenizer(place: str | os.PathLike[str]) -> bool:
 
 
 def _from_pretrained(kind: Any, place: str | os.PathLike[str], trust_remote_code: bool, **keywords: Any) -> Any:
-    try:
+    with _hub.loading(place, trust_remote_code):
         return kind.from_pretrained(os.fspath(place), trust_remote_code=bool(trust_remote_code), **keywords)
-    except Exception as error:  # the hub's client, the parsers and the model's own code each raise their own
-        if not trust_remote_code and "trust_remote_code" in str(error):
-            raise Error(
-                f"{os.fspath(place)!r} comes with Python code of its own; if you trust it, "
-                "give trust_remote_code=True, or --trust-remote-code"
-            ) from error
-        raise Error(f"cannot load {os.fspath(place)!r}: {' '.join(str(error).split()):.400}") from error
 
 
 def _require_decoder(config: Any) -> None:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import operator
-import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from lowbeam._native import Error
+from lowbeam._text.passages import texts_in
 
 if TYPE_CHECKING:
     from lowbeam._text.tokenizer import Tokenizer
@@ -54,22 +53,13 @@ def tokens_of(prompt: Any, tokenizer: Tokenizer | None, template_variables: Any 
 def calibration_calls(given: Any, tokenizer: Tokenizer | None, context_length: int) -> list[list[Any]]:
     """Cuts prompts, or the text files that paths name, into calls of a decoder."""
     calls, length = [], min(_CALIBRATION_LENGTH, context_length)
-    for item in as_prompts(given)[0]:
-        for text in _read(Path(item)) if isinstance(item, os.PathLike) else [item]:
-            tokens = np.array(tokens_of(text, tokenizer), np.int64)
-            passages = (tokens[start : start + length] for start in range(0, len(tokens), length))
-            calls += [[passage, np.arange(len(passage))] for passage in passages]
+    for text in texts_in(as_prompts(given)[0]):
+        tokens = np.array(tokens_of(text, tokenizer), np.int64)
+        passages = (tokens[start : start + length] for start in range(0, len(tokens), length))
+        calls += [[passage, np.arange(len(passage))] for passage in passages]
     if not calls:
         raise Error("calibration has no text; give some, or leave it out")
     return calls
-
-
-def _read(path: Path) -> list[str]:
-    try:
-        files = sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]
-        return [file.read_text("utf-8-sig") for file in files]
-    except (OSError, UnicodeError) as error:
-        raise Error(f"calibration: cannot read {os.fspath(path)!r} as UTF-8 text: {error}") from error
 
 
 def plain(value: Any) -> Any:

@@ -48,7 +48,7 @@ class Tokenizer:
         given["messages"] = list(map(self._marked, messages))
         text = guard.with_needed_marks(render(template, {**self._named_tokens, "add_generation_prompt": True, **given}))
         contents = [message["content"] for message in messages if message["role"] != "assistant"]
-        return _ids(guard.backend_for(text, list(map(_valid, contents))), text, add_special_tokens=False)
+        return _ids(guard.backend_for(text, list(map(require_valid, contents))), text, add_special_tokens=False)
 
     def _marked(self, message: Mapping[str, Any]) -> Any:
         """A model's own words keep the markers that its template looks for in them, such as the end of its thoughts."""
@@ -69,14 +69,14 @@ def _whole(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
 
 
 def _ids(backend: tokenizers.Tokenizer, text: str, add_special_tokens: bool) -> list[int]:
-    return list(backend.encode(_valid(text), add_special_tokens=add_special_tokens).ids)
+    return list(backend.encode(require_valid(text), add_special_tokens=add_special_tokens).ids)
 
 
-def _valid(text: str) -> str:
+def require_valid(text: str, name: str = "the prompt") -> str:
     try:
         text.encode()
     except UnicodeEncodeError as error:
-        raise Error(f"the prompt is not valid Unicode: it has the lone surrogate {text[error.start]!r}") from None
+        raise Error(f"{name} is not valid Unicode: it has the lone surrogate {text[error.start]!r}") from None
     return text
 
 

@@ -1,0 +1,1 @@
+"""Sentence embeddings: from a model of sentence-transformers to an `Embedder`."""
