@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from lowbeam._embedding.api import compile_embedder
+from lowbeam._extras import needing
 from lowbeam._generation.api import compile_generator, load_generator
 from lowbeam._generation.generator import Generator
 from lowbeam._generation.prompts import Prompt
@@ -47,9 +49,8 @@ class _Arguments:
 
 
 def main(words: list[str]) -> int:
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as for `lowbeam generate ... | head`
     try:
-        {"compile": _compile, "generate": _generate}[words[0]](_Arguments(words[1:]))
+        {"compile": _compile, "generate": _generate, "serve": _serve}[words[0]](_Arguments(words[1:]))
     except Error as error:
         print(f"lowbeam: {error}", file=sys.stderr)
         return 1
@@ -72,14 +73,41 @@ def _compiled(arguments: _Arguments, options: dict[str, Any]) -> Generator:
 def _compile(arguments: _Arguments) -> None:
     output = arguments.last["output"]
     if not output.lower().endswith(".lbe"):
-        raise Error(f"{arguments.last['model']!r} is no file, and a language model can only become a .lbe file")
+        raise Error(f"{arguments.last['model']!r} is no file, and a pretrained model can only become a .lbe file")
     if not os.access(os.path.dirname(output) or ".", os.W_OK):  # compiling takes a while
         raise Error(f"cannot write {output!r}, as its folder is missing or read-only")
     options = arguments.compile_options()
-    _compiled(arguments, options | {"target": None} if options.get("target") == "lbe" else options).save(output)
+    options |= {"target": None} if options.get("target") == "lbe" else {}
+    with needing("compiling a model by its name needs torch and transformers; pip install them"):
+        from lowbeam._hub import is_embedder
+
+    given = arguments.last
+    if not is_embedder(given["model"]):
+        _compiled(arguments, options).save(output)
+    elif "tokenizer" in given:
+        raise Error(f"{given['model']!r} is an embedder, which takes no --tokenizer")
+    else:
+        compile_embedder(given["model"], trust_remote_code="trust_remote_code" in given, **options).save(output)
+
+
+def _serve(arguments: _Arguments) -> None:
+    from lowbeam import serve
+
+    given, paths = arguments.last, dict[str, str]()
+    for path in arguments.all["models"]:
+        if not os.path.isfile(path):
+            raise Error(f"{path!r} is no file; for a model's name or folder, run lowbeam compile first")
+        if (name := Path(path).stem) in paths:
+            raise Error(f"{paths[name]!r} and {path!r} would both be named {name!r}; rename one")
+        paths[name] = path
+    models = {name: serve.load(path, **arguments.compile_options()) for name, path in paths.items()}
+    limits = {name: int(value) for name, value in given.items() if name.startswith("max_") and name not in OPTIONS}
+    application = serve.app(models, api_key=given.get("api_key"), **limits)
+    serve.run(application, given.get("host", "127.0.0.1"), int(given.get("port", 8000)))
 
 
 def _generate(arguments: _Arguments) -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as for `lowbeam generate ... | head`
     given, options = arguments.last, arguments.generation_options()
     if given["source"] == "file":
         generator = load_generator(given["model"], **arguments.compile_options())

@@ -35,10 +35,14 @@ struct Arguments {
   std::vector<std::string> examples;
   std::string reproducer;
   double gigaflops = 4;
+
+  std::string cache_action;
 };
 
 void compile_model(const Arguments& arguments);
 void generate_text(const Arguments& arguments);
+void serve(const Arguments& arguments);
+void show_cache(const Arguments& arguments);
 void precompile(const Arguments& arguments);
 void run(const Arguments& arguments);
 void inspect_model(const Arguments& arguments);

@@ -51,10 +51,12 @@ void hand_to_python(const char* subcommand, const Arguments& arguments) {
   std::vector<char*> pointers(words.size() + 1);
   std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
   execvp(pointers[0], pointers.data());
-  fail("a language model needs Python, but {} cannot be run: {}; set LOWBEAM_PYTHON to one that has lowbeam[text]",
+  fail("{} needs Python for this, but {} cannot be run: {}; set LOWBEAM_PYTHON to one that has lowbeam", subcommand,
        in_quotes(words[0]), std::generic_category().message(errno));
 }
 
 void generate_text(const Arguments& arguments) { hand_to_python("generate", arguments); }
+
+void serve(const Arguments& arguments) { hand_to_python("serve", arguments); }
 
 }  // namespace lowbeam::cli

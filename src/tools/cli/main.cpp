@@ -98,6 +98,28 @@ void add_generation_options(CLI::App& command, Arguments& arguments) {
   }
 }
 
+void add_serve(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("serve", "Serve models over HTTP, by OpenAI's API and KServe's");
+  command.callback([&arguments] { serve(arguments); });
+  add_text(command, arguments, "models", "models", "Engine files or .pt2 files. Each is named after its file")
+      ->required()
+      ->expected(1, -1)
+      ->allow_extra_args();
+  add_text(command, arguments, "--host", "host", "The address to listen on (default: 127.0.0.1)");
+  add_text(command, arguments, "--api-key", "api_key",
+           "What clients must send. Other users can see a flag, but not LOWBEAM_API_KEY, which is the default");
+  const auto add_number = [&](const std::string& name, const std::string& help, int64_t least, int64_t most) {
+    add_text(command, arguments, flag_for(name), name, help)->type_name("INT")->check(CLI::Range(least, most));
+  };
+  constexpr int64_t kMost = int64_t{1} << 40;
+  add_number("port", "The port to listen on, or 0 for any (default: 8000)", 0, 65535);
+  add_number("max_body_bytes", "The largest request (default: 32 MiB)", 1, kMost);
+  add_number("max_requests", "How many requests may run or wait at once (default: 256)", 1, kMost);
+  add_number("max_tokens", "How many tokens a request may bring and ask for (default: 65536)", 1, kMost);
+  add_number("max_batch_size", "How many rows of several requests an engine gets at once (default: 32)", 1, kMost);
+  add_compile_options(command, arguments, kAnyEngine | kGenerator);
+}
+
 void describe_commands(CLI::App& app, Arguments& arguments) {
   const auto command = [&](const char* name, const char* description, void (*action)(const Arguments&),
                            unsigned kinds) {
@@ -124,10 +146,11 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
         }
       });
 
-  compiling->get_option("model")->description("A .pt2 file, an engine file, or the name or folder of a language model");
+  compiling->get_option("model")->description(
+      "A .pt2 file, an engine file, or the name or folder of a language model or an embedder");
   add_text(*compiling, arguments, "--tokenizer", "tokenizer",
            "For a language model: the name or folder of another tokenizer");
-  const char* trust = "Run the Python code that comes with a language model's files";
+  const char* trust = "Run the Python code that comes with a pretrained model's files";
   add_switch(*compiling, arguments, "trust_remote_code", trust);
 
   CLI::App* generating = command("generate", "Answer a prompt, or chat", generate_text, kCpuEngine | kGenerator);
@@ -143,6 +166,13 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
   add_text(*generating, arguments, "--without", "without", "Switch off this option of the model's generation_config")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   add_generation_options(*generating, arguments);
+
+  add_serve(app, arguments);
+
+  app.add_subcommand("cache", "Show the cache of graphs and kernels")
+      ->callback([&arguments] { show_cache(arguments); })
+      ->add_option("action", arguments.cache_action, "With clear, it empties the cache first")
+      ->check(CLI::IsMember({"clear"}));
 
   CLI::App* precompiling =
       command("precompile", "Put a model's CUDA kernels into the cache, without a GPU", precompile, kCudaEngine);
