@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import lowbeam
@@ -18,6 +19,17 @@ def _seeded_inference():
     torch.manual_seed(0)
     with torch.no_grad():
         yield
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """Each test exports its own graphs. All share the simulator's kernels, which take long to compile."""
+    (folder := tmp_path_factory.getbasetemp() / f"cache-{uuid.uuid4().hex}").mkdir()
+    if shared := os.environ.get("LOWBEAM_CACHE"):
+        Path(shared, "kernels").mkdir(0o700, parents=True, exist_ok=True)
+        (folder / "kernels").symlink_to(Path(shared, "kernels"))
+    monkeypatch.setenv("LOWBEAM_CACHE", str(folder))
+    return folder
 
 
 class Command:
@@ -79,4 +91,22 @@ def generator(chat_model, tokenizer):
 @pytest.fixture(scope="session")
 def chat_file(generator, tmp_path_factory):
     generator.save(path := tmp_path_factory.mktemp("generator") / "chat.lbe")
+    return path
+
+
+@pytest.fixture(scope="session")
+def embedding_model():
+    from support import embedders
+
+    return embedders.tiny()
+
+
+@pytest.fixture(scope="session")
+def embedder(embedding_model):
+    return lowbeam.compile_embedder(embedding_model)
+
+
+@pytest.fixture(scope="session")
+def embedder_file(embedder, tmp_path_factory):
+    embedder.save(path := tmp_path_factory.mktemp("embedder") / "e.lbe")
     return path
