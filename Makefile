@@ -70,6 +70,9 @@ bench: build
 	python benchmarks/against_peers.py
 	python benchmarks/quantized.py
 	python benchmarks/generation.py
+	python benchmarks/embedding.py
+	python benchmarks/serving.py
+	python benchmarks/starts.py
 	python benchmarks/by_depth.py
 	python benchmarks/many_callers.py
 	python benchmarks/larger_than_memory.py

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import ROOT, assert_same, output_of
+from support import ROOT, assert_same, output_of, servers
 from support.small_models import Tagger, export_tagger, tagger_inputs
 
 pytestmark = pytest.mark.slow
@@ -19,7 +19,7 @@ EVERYWHERE = ("ld-linux", "libc.", "libgcc_s.", "libm.", "libstdc++.", "libz.", 
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installation_needs_nothing_else(source, tmp_path):
+def test_an_installation_needs_nothing_else(source, tmp_path, chat_file, embedder_file):
     if source == "wheel":
         output_of("make", "wheel", f"VENV={sys.prefix}", f"DIST={tmp_path}", cwd=ROOT)
         (package,) = tmp_path.glob("lowbeam-*-manylinux*.whl")
@@ -49,3 +49,10 @@ def test_an_installation_needs_nothing_else(source, tmp_path):
     assert {venv / "bin/lowbeam", packages / "lowbeam/bin/lowbeam", *packages.glob("lowbeam/*.so")} <= set(binaries)
     for line in output_of("ldd", *binaries).splitlines():
         assert str(venv) in line or os.path.basename(line.split()[0]).startswith(EVERYWHERE), line
+
+    output_of(venv / "bin/pip", "install", "lowbeam[serve]")
+    assert not (packages / "torch").exists()
+    with servers.serving_by_command("lowbeam", chat_file, embedder_file, **bare) as server:
+        assert server.ask("/v1/embeddings", {"model": "e", "input": "Hello"})[0] == 200
+        chat = {"model": "chat", "messages": [{"role": "user", "content": "Hello"}]}
+        assert server.ask("/v1/chat/completions", chat)[0] == 200

@@ -11,7 +11,7 @@ import transformers as hf
 from safetensors.torch import save_file
 from torch import nn
 
-from support import language_models
+from support import embedders, language_models
 
 WIDTH = 64
 
@@ -76,6 +76,7 @@ def names():
         "language_model": language_models.gpt2(),
         "chat_model": language_models.chat_model(),
         "chat_tokenizer": language_models.byte_tokenizer(),
+        "sentence_transformer": embedders.tiny(),
         "tokenizer": hf.DistilBertTokenizer(vocab={word: i for i, word in enumerate(words)}),
     }
 

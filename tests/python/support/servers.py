@@ -35,6 +35,11 @@ class Server:
         return sum(s.value for s in samples if s.name == f"lowbeam_{name}" and labels.items() <= s.labels.items())
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 60
     while not condition():
