@@ -50,14 +50,19 @@ def serialized(program: ExportedProgram) -> Any:
     unlisted = {math.ceil, math.floor, round, operator.abs, torch.sym_sum} - serialize._SYM_OPS
     serialize._SYM_OPS.update(unlisted)
     vars(program.graph_module)["print_readable"] = lambda **_: ""  # PyTorch would print the graph for a log
-    print_size = serialize._print_sympy
-    printed: dict[Any, str] = {}  # a model has few different sizes, and sympy is slow to print them
+    serialize_type = serialize.serialize_tensor_meta
+    types: dict[Any, Any] = {}
 
-    def print_once(size: Any) -> str:
-        expression = size.node.expr if hasattr(size, "node") else size
-        return printed.get(expression) or printed.setdefault(expression, print_size(size))
+    def serialize_type_once(x: Any) -> Any:
+        """A model's many tensors have few types, and sympy is slow to print their sizes."""
+        if x.layout != torch.strided:
+            return serialize_type(x)
+        sizes = (size if type(size) is int else size.node.expr for size in (*x.shape, *x.stride(), x.storage_offset()))
+        if (key := (x.dtype, x.device, x.requires_grad, *sizes)) not in types:
+            types[key] = _Json(_as_json(serialize_type(x)))
+        return types[key]
 
-    serialize._print_sympy = print_once  # type: ignore[assignment]
+    serialize.serialize_tensor_meta = serialize_type_once  # type: ignore[assignment]
     try:
         parts = {
             "graph_module": serializer.serialize(program.graph_module),
@@ -69,15 +74,19 @@ def serialized(program: ExportedProgram) -> Any:
     except Exception as error:
         raise Error(f"PyTorch cannot serialise the exported program: {error}") from error
     finally:
-        serialize._print_sympy = print_size
+        serialize.serialize_tensor_meta = serialize_type
         serialize._SYM_OPS.difference_update(unlisted)
         del vars(program.graph_module)["print_readable"]
+
+
+class _Json(dict[str, Any]):
+    """A record that is already plain data."""
 
 
 def _as_json(value: Any) -> Any:
     """Gives what PyTorch's `_dataclass_to_dict` does, without asking each value for its fields."""
     cls = type(value)
-    if cls in (str, int, bool) or value is None:
+    if cls in (str, int, bool, _Json) or value is None:
         return value
     if hasattr(cls, "__dataclass_fields__"):
         if hasattr(cls, "create"):  # a union

@@ -89,6 +89,7 @@ class _Result(NamedTuple):
     viewed: int | None
     """The index among the flat arguments of the tensor whose memory it shares."""
     is_argument: bool
+    metadata: Any
 
     def anew(self, arguments: list[Any]) -> Any:
         like = self.like
@@ -118,7 +119,9 @@ def _reusing_result_types() -> contextlib.AbstractContextManager[Any]:
         proxies = pytree.tree_unflatten(proxy_tensor._fetch_proxies_and_all_constant_flag(flat, tracer)[1], structure)
         name = tracer.graph._target_to_str(op.overloadpacket.__name__)
         node = tracer.create_proxy("call_function", op, *proxies, name=name)
-        return proxy_tensor.track_tensor_tree(found.anew(flat), node, constant=None, tracer=tracer)
+        proxy_tensor.track_tensor(result := found.anew(flat), node, constant=None, tracer=tracer)
+        node.node.meta.update(val=_detached(result), tensor_meta=found.metadata)
+        return result
 
     return mock.patch.object(proxy_tensor, "proxy_call", call)
 
@@ -164,7 +167,12 @@ def _reusable(tracer: Any, op: Any, arguments: list[Any], result: Any) -> _Resul
     shared = [i for i, x in enumerate(arguments) if type(x) is FakeTensor and memory_of(x) == memory_of(result)]
     if len(shared) > 1 or any(arguments[index].dtype != result.dtype for index in shared):
         return None
-    with in_kernel_invocation_manager(result.fake_mode):  # the model may yet change the result's shape in place
-        meta = result.detach()
-    like = FakeTensor(result.fake_mode, meta, result.fake_device)
-    return _Result(like, shared[0] if shared else None, any(argument is result for argument in arguments))
+    metadata = proxy_tensor.get_proxy_slot(result, tracer).proxy.node.meta.get("tensor_meta")
+    return _Result(_detached(result), shared[0] if shared else None, any(x is result for x in arguments), metadata)
+
+
+def _detached(tensor: FakeTensor) -> FakeTensor:
+    """An alias that keeps its shape, if the model changes the tensor's in place."""
+    with in_kernel_invocation_manager(tensor.fake_mode):
+        meta = tensor.detach()
+    return FakeTensor(tensor.fake_mode, meta, tensor.fake_device)

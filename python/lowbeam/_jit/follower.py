@@ -19,7 +19,7 @@ from lowbeam._native import Error, Mismatch
 from lowbeam._options import Options
 from lowbeam._partition.placement import Placement
 from lowbeam._progress import FallbackWarning
-from lowbeam._tracing import collector, floats
+from lowbeam._tracing import floats
 from lowbeam._tracing.code import Code
 from lowbeam._tracing.dynamic_shapes import Axes, Size
 from lowbeam._tracing.effects import EffectKind, SideEffect
@@ -178,7 +178,7 @@ class Follower:
         return {"self": self._module, "forward": self._call} | constants
 
     def _guard_for(self, example: Example, header: dict[str, Any]) -> Guard | None:
-        with tracing_alone(), collector.paused():
+        with tracing_alone():
             return modules.guard_for(header, self._roots(example))
 
     def _from_cache(self, example: Example, found: Found[Guard]) -> _GuardedVariant:
@@ -204,7 +204,7 @@ class Follower:
         return {attribute for attribute, can_vary in self._varying.items() if can_vary}
 
     def _compile(self, example: Example, sizes: list[Axes], attributes: set[Any], store: Store) -> _GuardedVariant:
-        with tracing_alone(), collector.paused():
+        with tracing_alone():
             varying = [entry for entry in (self._floats() if attributes else ()) if entry[0].attribute() in attributes]
             slots, values = [slot for slot, _ in varying], tuple(value for _, value in varying)
             if varying:

@@ -16,7 +16,7 @@ from lowbeam._options import Options
 from lowbeam._partition.partition import Partition, announced, partition, placed_quietly
 from lowbeam._partition.placement import Placement
 from lowbeam._progress import debugging, logger
-from lowbeam._tracing import autocast
+from lowbeam._tracing import autocast, collector
 from lowbeam._tracing.dynamic_shapes import Axes, Size, is_number
 from lowbeam._tracing.effects import SideEffect
 from lowbeam._tracing.example import Example
@@ -124,7 +124,7 @@ class Variants(Generic[V]):
     def add(self, form: Any, run: Callable[[V], Any], attempts: Attempts[V], reason: str) -> Any:
         """Keeps the first attempt that `run` does not find a mismatch."""
         failure: Error | None = None
-        with debugging(self._options.debug):
+        with debugging(self._options.debug), collector.paused():  # until the exported program is garbage
             if self._variants:
                 logger.info("a call needs another compile: %s", reason)
             for attempt in attempts():

@@ -67,7 +67,10 @@ def files(tmp_path_factory):
 
 
 def slow_if_it_downloads(page):
-    downloads = any(re.search("from_pretrained|HuggingFaceTB/|sentence-transformers/", snippet.code) for snippet in snippets_of(page))
+    downloads = any(
+        re.search("from_pretrained|HuggingFaceTB/|sentence-transformers/", snippet.code)
+        for snippet in snippets_of(page)
+    )
     return pytest.param(page, marks=[pytest.mark.slow] * downloads)
 
 
