@@ -26,7 +26,7 @@ MODELS = ["sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2", "sen
 
 
 def sentences() -> list[str]:
-    """From Python's reference and some licences. Code and tables are left out, as they would make the peers pad more."""
+    """From Python's reference and some licences. Code and tables are left out, as they make the peers pad more."""
     texts = [*(chapter for _, chapter in sorted(topics.items())), licences()]
     found = re.split(r"(?<=[.?!]) ", " ".join("\n".join(texts).split()))
     return [text for text in dict.fromkeys(found) if len(re.findall("[A-Za-z ]", text)) > 0.88 * len(text)][:2000]

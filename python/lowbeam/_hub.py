@@ -17,6 +17,8 @@ Place = str | os.PathLike[str]
 
 @contextlib.contextmanager
 def loading(place: Place, trust_remote_code: bool) -> Iterator[None]:
+    if os.fspath(place).startswith((".", "/", "~")) and not os.path.isdir(place):
+        raise Error(f"there is no folder {os.fspath(place)!r}")
     try:
         yield
     except Exception as error:  # the hub's client, the parsers and the model's own code each raise their own

@@ -100,7 +100,7 @@ class _Describer:
     def _opaque(self, value: Any) -> str:
         """An object into which a snapshot does not look."""
         cls = type(value)
-        if cls in _STATELESS:
+        if cls in _STATELESS or cls.__name__ == "_tuplegetter":
             return ""
         if cls in _DESCRIPTORS:
             return str(value.__name__)

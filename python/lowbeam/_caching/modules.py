@@ -7,10 +7,13 @@ which functions ran, so an entry lists those, and is of use only where the very 
 from __future__ import annotations
 
 import contextlib
+import dis
 import gc
 import inspect
+import itertools
 import types
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,10 +23,11 @@ from lowbeam._caching.digest import Unkeyable, code_digest, digest_of, sources_d
 from lowbeam._caching.partitions import Record
 from lowbeam._progress import logger
 from lowbeam._runtime.convention import CallingConvention
-from lowbeam._tracing.code import AttributeUses, Code, is_installed
+from lowbeam._tracing.code import AttributeUses, Code, is_installed, names_in
 from lowbeam._tracing.guard import Guard, Places
 from lowbeam._tracing.snapshot import ByIdentity, Snapshot
 
+_ABOUT_FILES = {"exists", "glob", "is_dir", "is_file", "iterdir", "resolve", "rglob", "stat"}
 _PLAIN = (bool, int, float, str, type(None))
 
 
@@ -98,21 +102,51 @@ def _with_inner(code: types.CodeType) -> Iterator[types.CodeType]:
 def _digest_of_state(guard: Guard, results: list[str]) -> str:
     snapshot, traced = guard.traced_state()
     process.require_no_questions_to_the_system(guard.code)
-    for function in snapshot.cached_functions:
-        if not is_installed(getattr(function.__wrapped__, "__globals__", {})):
-            raise Unkeyable(f"{function.__qualname__} may answer from its cache, with what it read before the trace")
+    own = [function.code for function in guard.code if not is_installed(function.namespace)]
+    _require_nothing_hidden(snapshot, own, guard.code)
     sources = sources_digest({str(function.namespace.get("__name__")) for function in guard.code})
     classes = (each.value for each in snapshot.description if type(each) is ByIdentity and isinstance(each.value, type))
     meanings = CallingConvention.meanings_of(results, classes)
+    orders = [list(items) for name, items in snapshot.sets if any(_may_iterate(code, name) for code in own)]
     return digest_of(
-        [traced, list(_decorators_in(snapshot, guard.code)), sources, meanings, process.settings_read_by(guard.uses)]
+        [
+            traced,
+            list(_decorators_in(snapshot, guard.code)),
+            sources,
+            meanings,
+            orders,
+            process.settings_read_by(guard.uses),
+        ]
     )
+
+
+def _require_nothing_hidden(snapshot: Snapshot, own: list[types.CodeType], executed: list[Code]) -> None:
+    """`own` is the user's own code among what ran."""
+    for function in snapshot.cached_functions:
+        if not is_installed(getattr(function.__wrapped__, "__globals__", {})):
+            raise Unkeyable(f"{function.__qualname__} may answer from its cache, with what it read before the trace")
+    made = {inner for function in executed for inner in function.code.co_consts if type(inner) is types.CodeType}
+    for code in own:
+        if set(code.co_freevars) - {"__class__"} and code not in snapshot.reached_code and code not in made:
+            raise Unkeyable(f"the closure of {code.co_name} is held by an object that cannot be looked into")
+    has_path = any(type(each) is ByIdentity and isinstance(each.value, Path) for each in snapshot.description)
+    if has_path and (asked := _ABOUT_FILES.intersection(name for code in own for name in names_in(code).any)):
+        raise Unkeyable(f"it may call {min(asked)} on a path")
+
+
+def _may_iterate(code: types.CodeType, name: Any) -> bool:
+    """Whether it uses this attribute or global other than after `in`. The order of a set differs between processes."""
+    if name not in code.co_names:
+        return False
+    pairs = itertools.pairwise(dis.get_instructions(code))
+    return any(each.argval == name and after.opname != "CONTAINS_OP" for each, after in pairs)
 
 
 def _decorators_in(snapshot: Snapshot, code: list[Code]) -> Iterable[Any]:
     """The settings of decorators such as `torch.autocast`, which are in closures that a snapshot does not follow."""
     executed = {function.code for function in code}
     for wrapper in snapshot.decorated:
+        yield dict(vars(wrapper).get("registry", {}))  # of `functools.singledispatch`
         if hasattr(inner := inspect.unwrap(wrapper), "__code__") and inner.__code__ not in executed:
             continue
         for cell in wrapper.__closure__ or ():

@@ -7,7 +7,7 @@ import functools
 import os
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,18 +22,28 @@ from lowbeam._tracing.decompositions import registered_names
 _ABOUT_THE_SYSTEM = {"gc", "getpass", "glob", "importlib", "locale", "multiprocessing", "pathlib", "platform", "sys"}
 _ABOUT_THE_SYSTEM |= {"os", "posix", "posixpath", "genericpath", "psutil", "resource", "sysconfig"}
 _ENVIRONMENT = {"environ", "getenv", "os"}
-_READS_FILES = {"fromfile", "genfromtxt", "load", "loadtxt", "memmap"}
-# These differ from run to run, so they count only for code that names them.
-_UNSTEADY = {"get_num_threads": torch.get_num_threads, "initial_seed": torch.initial_seed}
+_UNSTEADY_BUILTINS = {"__import__", "eval", "exec", "globals", "hash", "id"}
+_ASKING = {"fromfile", "genfromtxt", "load", "loadtxt", "memmap", "getEffectiveLevel", "isEnabledFor"}
+# These count only for code that names them.
+_SETTINGS: dict[str, Callable[[], Any]] = {
+    "get_num_threads": torch.get_num_threads,
+    "initial_seed": torch.initial_seed,
+    "get_float32_matmul_precision": torch.get_float32_matmul_precision,
+    "allow_tf32": lambda: (torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32),
+}
 
 
 def settings() -> list[Any]:
     if _torch_private.has_active_modes():
         raise Unkeyable("a mode of PyTorch is active, such as a default device")
+    for name, method in vars(torch.Tensor).items():
+        if not is_installed(getattr(method, "__globals__", vars(torch))):
+            raise Unkeyable(f"torch.Tensor.{name} has been replaced")
     backends, group = torch.backends, torch.distributed
     return [
         _versions(),
         registered_names(),
+        sorted(name for name, method in vars(torch.Tensor).items() if isinstance(method, types.MethodDescriptorType)),
         autocast.settings(),
         torch.get_default_dtype(),
         torch.are_deterministic_algorithms_enabled(),
@@ -46,7 +56,7 @@ def settings() -> list[Any]:
 
 
 def settings_read_by(uses: AttributeUses) -> list[Any]:
-    return [uses.environment(), *(read() for name, read in _UNSTEADY.items() if uses.names(name))]
+    return [uses.environment(), *(read() for name, read in _SETTINGS.items() if uses.names(name))]
 
 
 def require_no_questions_to_the_system(code: Iterable[Code]) -> None:
@@ -61,7 +71,7 @@ def require_no_questions_to_the_system(code: Iterable[Code]) -> None:
             asked = asked - {"os"} | {
                 f"os.{name}" for name in names.any if name in vars(os) and name not in _ENVIRONMENT
             }
-        asked |= {"hash", "id"}.intersection(names.globals) | _READS_FILES.intersection(names.any)
+        asked |= _UNSTEADY_BUILTINS.intersection(names.globals) | _ASKING.intersection(names.any)
         if asked:
             raise Unkeyable(
                 f"{function.code.co_name} uses {min(asked)}, which may answer differently in another process"

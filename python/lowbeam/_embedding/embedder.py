@@ -49,6 +49,8 @@ class Embedder:
         normalize_embeddings: bool = False,
         truncate_dim: int | None = None,
         show_progress_bar: bool = True,
+        batch_size: int | None = None,
+        convert_to_numpy: bool = True,
     ) -> Vectors:
         """Returns a row for each text, in their order, or one vector for a single string.
 
@@ -60,7 +62,11 @@ class Embedder:
             normalize_embeddings: Scales each vector to length 1, which many models do anyway.
             truncate_dim: Keeps only this many leading components, before any scaling.
             show_progress_bar: Whether work that takes over a second shows its progress on a terminal.
+            batch_size: Has no effect, as batches are made by length. It is for calls of sentence-transformers.
+            convert_to_numpy: Must be true, and is there for the same reason.
         """
+        if not convert_to_numpy:
+            raise Error("an embedder gives only NumPy arrays; pass the result to torch.from_numpy")
         if isinstance(texts, bytes | Mapping) or not isinstance(texts, Iterable):
             raise Error(f"texts must be a string or a list of strings, not {type(texts).__name__}")
         each = [texts] if isinstance(texts, str) else list(texts)

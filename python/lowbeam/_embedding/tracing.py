@@ -116,7 +116,10 @@ def _require_same_embeddings(model: Any, encoder: Encoder, inputs: Inputs) -> No
         found = encoder(**_batch(inputs, _SAMPLES, prompt))
         error = (found[:, : expected.size(1)].float() - expected.float()).norm() / expected.float().norm()
         if not error <= (1e-4 if next(model.parameters()).dtype.itemsize > 2 else 0.05):
-            raise _refusal(f"in a padded batch, its embeddings change by {error:.2g} of their size")
+            batch = "in a padded batch" + " with the prompt masked" * (
+                bool(prompt) and "pooling_mask" in inputs.settings.inputs
+            )
+            raise _refusal(f"{batch}, its embeddings change by {error:.2g} of their size")
 
 
 def _refusal(reason: str) -> Error:

@@ -14,6 +14,7 @@ from lowbeam import _torch_private
 from lowbeam._caching import modules
 from lowbeam._caching.store import Found, Store
 from lowbeam._jit.sizes import wanted_sizes
+from lowbeam._jit.traits import Traits
 from lowbeam._jit.variants import ExportError, Variant, Variants, form_of, placed_program
 from lowbeam._native import Error, Mismatch
 from lowbeam._options import Options
@@ -22,7 +23,7 @@ from lowbeam._progress import FallbackWarning
 from lowbeam._tracing import floats
 from lowbeam._tracing.code import Code
 from lowbeam._tracing.dynamic_shapes import Axes, Size
-from lowbeam._tracing.effects import EffectKind, SideEffect
+from lowbeam._tracing.effects import Effect, EffectKind, SideEffect
 from lowbeam._tracing.example import Example
 from lowbeam._tracing.guard import Guard, Places
 from lowbeam._tracing.holders import Slot
@@ -36,9 +37,11 @@ _MAX_DISTURBED_TRACES = 3
 
 
 class _GuardedVariant:
-    def __init__(self, variant: Variant, guard: Guard, conditions: floats.Conditions) -> None:
+    def __init__(self, variant: Variant, guard: Guard, conditions: floats.Conditions, example: Example) -> None:
         self.guard, self.operators_in_pytorch = guard, len(variant.partition.pytorch_operators)
         self.cache_entry = variant.cache_entry
+        self._traits = Traits(guard.code)
+        self._traced_traits = self._traits.of(example.leaves)
         self._variant, self._conditions, self._assigns = variant, conditions, bool(guard.places.assignments)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -46,6 +49,8 @@ class _GuardedVariant:
         leaves, objects = convention.leaves(args, {**kwargs, floats.ARGUMENT: state.floats} if state.floats else kwargs)
         if not self._conditions.hold_for(leaves):
             raise Mismatch("a float has a value at which the model takes another path")
+        if self._traced_traits and self._traits.of(leaves) != self._traced_traits:
+            raise Mismatch("the model may ask for inference mode, or an argument's layout or identity, which differs")
         result = convention.result(self._variant.run(state.weights, leaves), objects)
         if self._assigns:
             result, assigned = result
@@ -179,13 +184,14 @@ class Follower:
 
     def _guard_for(self, example: Example, header: dict[str, Any]) -> Guard | None:
         with tracing_alone():
-            return modules.guard_for(header, self._roots(example))
+            guard = modules.guard_for(header, self._roots(example))
+        return guard if guard and Traits(guard.code).of(example.leaves) == header["traits"] else None
 
     def _from_cache(self, example: Example, found: Found[Guard]) -> _GuardedVariant:
         guard = found.checked
         self._note_code(guard)
         variant = Variant.cached(found, example, guard.traced_weights(), self._options)
-        return _GuardedVariant(variant, guard, floats.Conditions())
+        return _GuardedVariant(variant, guard, floats.Conditions(), example)
 
     def _note_code(self, guard: Guard) -> None:
         """New code may reach new floats, whose first values must be known to see them change."""
@@ -211,13 +217,16 @@ class Follower:
                 example = replace(example, arguments={**example.arguments, floats.ARGUMENT: values})
                 sizes = [*sizes, *({0: Size(must_vary=False)} for _ in varying)]
             recorder, placement = self._trace(example, sizes, slots)
+            if (traits := Traits(recorder.code)).sees_repeated_tensor(example.leaves):
+                raise SideEffect(Effect("may test whether two of its arguments are one tensor"))
             locate = partial(Places.of, recorder=recorder, weights=placement.source.weights(), varying=slots)
             guard = Guard(self._roots(example), recorder.code, recorder.attributes, locate)
             self._note_code(guard)
             variant = Variant.of(placement, example, guard.traced_weights(), self._options)
             if not recorder.conditions.has_floats():  # conditions on floats have no form on disk
-                variant.keep_in(store, partial(modules.header_for, guard, variant.partition.convention), placement)
-        return _GuardedVariant(variant, guard, recorder.conditions)
+                header = partial(modules.header_for, guard, variant.partition.convention)
+                variant.keep_in(store, lambda: header() | {"traits": traits.of(example.leaves)}, placement)
+        return _GuardedVariant(variant, guard, recorder.conditions, example)
 
     def _trace(self, example: Example, sizes: list[Axes], varying: list[Slot]) -> tuple[JitRecorder, Placement]:
         for _ in range(_MAX_DISTURBED_TRACES):

@@ -55,29 +55,39 @@ class Names(NamedTuple):
 
     globals: list[str]
     imported: list[str]
+    """A relative import's name starts with its dots."""
     any: list[str]
     """Every name, attributes included."""
     assigned: list[str]
     """The attributes that the code sets or deletes."""
     reflected: list[str]
     """The objects whose attributes the code reaches by reflection: "self", or "any" object."""
+    compared: list[str]
+    """The right operands of its `is` tests, other than constants and globals."""
 
 
 @functools.lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> Names:
-    instructions = list(dis.get_instructions(code))
+    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
     named = [each.argval for each in instructions if each.opname.endswith("_GLOBAL")]
     if "globals" in named:
         named += [constant for constant in code.co_consts if isinstance(constant, str)]
-    imported = [each.argval for each in instructions if each.opname == "IMPORT_NAME"]
+    triples = list(zip(instructions, instructions[1:], instructions[2:], strict=False))
+    imported = ["." * level.argval + each.argval for level, _, each in triples if each.opname == "IMPORT_NAME"]
+    compared = [
+        str(right.argval)
+        for left, right, each in triples
+        if each.opname == "IS_OP" and left.opname != "LOAD_CONST" and right.opname not in ("LOAD_CONST", "LOAD_GLOBAL")
+    ]
     assigned = [each.argval for each in instructions if each.opname in ("STORE_ATTR", "DELETE_ATTR")]
     reflected = [
         "self" if (before.argval, each.argval) == ("self", "__dict__") else "any"
         for before, each in itertools.pairwise([instructions[-1], *instructions])
         if each.opcode in dis.hasname and each.argval in _REFLECTION
     ]
+    reflected += ["any" for each in instructions if each.opname == "MATCH_CLASS"]  # a pattern may read any field
     inner = [names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
-    columns = zip((named, imported, code.co_names, assigned, reflected), *inner, strict=True)
+    columns = zip((named, imported, code.co_names, assigned, reflected, compared), *inner, strict=True)
     return Names(*(list(dict.fromkeys(itertools.chain(*lists))) for lists in columns))
 
 

@@ -11,6 +11,7 @@ import contextlib
 import enum
 import functools
 import gc
+import importlib.util
 import os
 import sys
 import threading
@@ -91,6 +92,9 @@ class Snapshot:
         self.decorated: list[Any] = []
         """The functions that a decorator of PyTorch or of Python's library has made from a model's."""
         self.iterators: list[Slot] = []
+        self.sets: list[tuple[Any, Any]] = []
+        """Each with the name that it is held under. The description leaves out their order."""
+        self.reached_code: set[types.CodeType] = set()
 
         self._uses = uses
         self._starts: list[tuple[int, Slot]] = []
@@ -143,6 +147,8 @@ class Snapshot:
 
     def _visit(self, value: Any, holder: Holder | None, key: Any) -> None:
         cls = type(value)
+        if cls is set or cls is frozenset:
+            self.sets.append((key, value))
         if cls in _ATOMS:
             self.description += (cls, value)
         elif cls is float and holder and type(holder) is not holders.Immutable:
@@ -156,6 +162,8 @@ class Snapshot:
             inside = holders.Immutable(value, Slot(holder, key))
             for name, part in parts.items():
                 self._visit(part, inside, name)
+            if cls is not tuple and cls not in _PARTS:
+                self._visit(cls, holder, key)
         elif id(value) in self._visited:
             self.description.append(self._visited[id(value)][0])
             self._revisited.add(id(value))
@@ -199,6 +207,8 @@ class Snapshot:
             self._add_holder(holders.Dict(value, slot) if issubclass(cls, dict) else holders.Sequence(value, slot))
             if is_tracked(cls.__module__):
                 self._add_attributes(value, slot)
+            if issubclass(cls, defaultdict):
+                self._add_holder(holders.Attributes(value, slot, ("default_factory",)))
         elif issubclass(cls, holders.RANDOM_GENERATORS):
             self._generators.append(holders.generator_state(value, slot))
         elif (whole := holders.value_holder(value, slot)) is not None:
@@ -242,6 +252,8 @@ class Snapshot:
             self.description.append(ByIdentity(value))
             if self._uses and issubclass(type(value), types.ModuleType) and not is_installed(vars(value)):
                 self._add_users_module(value, slot, self._uses)
+            if issubclass(type(value), enum.Enum) and not is_installed(_namespace_of(type(value))):
+                self._add_attributes(value, slot)
             if issubclass(type(value), Iterator) and not hasattr(value, "write"):
                 self.iterators.append(slot)
 
@@ -254,7 +266,7 @@ class Snapshot:
     def _visit_class(self, cls: type, slot: Slot) -> None:
         self.description.append(ByIdentity(cls))
         if cls is not torch.nn.Module and is_tracked(cls.__module__):
-            belongs_to_library = is_installed(getattr(sys.modules.get(cls.__module__), "__dict__", {}))
+            belongs_to_library = is_installed(_namespace_of(cls))
             self._add_holder(holders.Class(cls, Slot(None, cls.__name__), belongs_to_library))
             self._visit(cls.__bases__, *slot)
 
@@ -262,6 +274,7 @@ class Snapshot:
         """A function's defaults and closure are traversed only once it has run."""
         code = function.__code__
         self.description.append(ByIdentity(code))
+        self.reached_code.add(code)
         self._functions_of[code].append((function, slot))
         if (
             code in self._executed_code
@@ -293,7 +306,7 @@ class Snapshot:
         self._follow_functions(executed.code)
         named, imported, attributes, *_ = names_in(executed.code)
         self._add_globals(executed.namespace, named)
-        modules = [*map(executed.namespace.get, named), *map(sys.modules.get, imported)]
+        modules = [*map(executed.namespace.get, named), *(_imported(name, executed.namespace) for name in imported)]
         seen = set()
         for module in modules:
             if issubclass(type(module), types.ModuleType) and id(module) not in seen:
@@ -320,6 +333,15 @@ class Snapshot:
             value = os.environ if namespace.get(name) is os.getenv else value
             if value is os.environ or isinstance(value, holders.RANDOM_GENERATORS):
                 self._visit(value, None, f"{module}.{name}")
+
+
+def _namespace_of(cls: type) -> Mapping[str, Any]:
+    return getattr(sys.modules.get(cls.__module__), "__dict__", {})
+
+
+def _imported(name: str, namespace: dict[str, Any]) -> Any:
+    with contextlib.suppress(ImportError):
+        return sys.modules.get(importlib.util.resolve_name(name, namespace.get("__package__")))
 
 
 def _is_record(cls: type) -> bool:

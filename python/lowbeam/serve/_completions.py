@@ -57,13 +57,12 @@ class _Writer(abc.ABC):
     def __init__(self, served: ServedGenerator, asked: Generating, answer: Answer) -> None:
         self._generator, self._asked, self._answer = served.generator, asked, answer
         self._head = {"id": f"{self.PREFIX}-{uuid.uuid4().hex}", "created": int(time.time()), "model": served.name}
-        self._counts = [0] * answer.choices
-        """How many tokens of each choice have been written."""
+        self._generated = 0
 
     async def response(self) -> Response:
         if self._asked.stream:
             return StreamingResponse(self._events(), 200, {"Cache-Control": "no-cache"}, "text/event-stream")
-        choices: list[list[Delta]] = [[] for _ in self._counts]
+        choices: list[list[Delta]] = [[] for _ in range(self._answer.choices)]
         async for delta in self._answer.deltas:
             choices[delta.choice].append(delta)
         body = {**self._head, "object": self.WHOLE, "choices": list(map(self._choice, choices)), "usage": self._usage()}
@@ -71,6 +70,9 @@ class _Writer(abc.ABC):
 
     async def _events(self) -> AsyncIterator[str]:
         head = {**self._head, "object": self.CHUNK}
+        for index in range(self._answer.choices):  # OpenAI's client needs the choices to first appear in order
+            opening = {"index": index, **self._content("", is_first=True), "logprobs": None, "finish_reason": None}
+            yield _event({**head, "choices": [opening]})
         try:
             async for delta in self._answer.deltas:
                 yield _event({**head, "choices": [self._choice([delta])]})
@@ -82,13 +84,13 @@ class _Writer(abc.ABC):
 
     def _choice(self, deltas: list[Delta]) -> Record:
         index, has_logprobs = deltas[0].choice, deltas[0].piece.logprob is not None
-        content = self._content("".join(delta.text for delta in deltas), is_first=self._counts[index] == 0)
-        self._counts[index] += len(deltas)
+        content = self._content("".join(delta.text for delta in deltas), is_first=not self._asked.stream)
+        self._generated += len(deltas)
         logprobs = self._logprobs(deltas) if has_logprobs else None
         return {"index": index, **content, "logprobs": logprobs, "finish_reason": deltas[-1].finish_reason}
 
     def _usage(self) -> Record:
-        read, generated = self._answer.prompt_tokens, sum(self._counts)
+        read, generated = self._answer.prompt_tokens, self._generated
         return {"prompt_tokens": read, "completion_tokens": generated, "total_tokens": read + generated}
 
     def _scored(self, delta: Delta) -> list[tuple[str, float]]:

@@ -27,14 +27,16 @@ _SMALL = 1024
 
 class ServedEmbedder:
     def __init__(self, name: str, embedder: Embedder, limits: Limits, metrics: Metrics) -> None:
-        self._name, self._embedder, self._limits = name, embedder, limits
+        self._name, self._embedder, self._limits = name, embedder, limits.for_embeddings()
         self._rows, self._tokens = metrics.batch_rows.labels(name), metrics.tokens.labels(name, "prompt")
         self._batcher = Batcher(self._run, BATCH_TOKENS)
 
     async def embed(self, asked: Embedding) -> Response:
         texts = [asked.input] if isinstance(asked.input, str) else asked.input
         if not all(isinstance(text, str) for text in texts):
-            raise Refusal(400, "input must be text; token ids would be those of another model's tokenizer", "input")
+            raise Refusal(
+                400, "input must be text, not token ids; in LangChain, set check_embedding_ctx_length=False", "input"
+            )
         self._limits.check_characters(size := sum(map(len, texts)))
         with blaming_the_request():
             vectors = np.empty((len(texts), self._embedder.checked_dimension(asked.dimensions)), "<f4")

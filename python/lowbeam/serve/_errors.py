@@ -57,6 +57,11 @@ def parsed(schema: type[Schema], body: bytes | bytearray) -> Schema:
         return schema.model_validate_json(body)
     except pydantic.ValidationError as error:
         # Of a union's alternatives, the one that got furthest is what the client meant.
-        fault = max(error.errors(include_input=False, include_url=False), key=lambda each: len(each["loc"]))
+        fault = max(error.errors(include_input=False, include_url=False), key=_progress)
         path = [str(part) for part in fault["loc"] if "[" not in str(part) and part not in ("str", "constrained-str")]
-        raise Refusal(400, f"{'.'.join(path) or 'the body':.200}: {fault['msg']}", next(iter(path), None)) from None
+        complaint = "this server does not support it" if fault["type"] == "extra_forbidden" else fault["msg"]
+        raise Refusal(400, f"{'.'.join(path) or 'the body':.200}: {complaint}", next(iter(path), None)) from None
+
+
+def _progress(fault: Any) -> tuple[int, bool]:
+    return len(fault["loc"]), not fault["type"].endswith("_type")

@@ -53,10 +53,7 @@ class ServedGenerator:
         self, asked: Generating, prompts: Sequence[Any], options: dict[str, Any], cleanup: contextlib.ExitStack
     ) -> Answer:
         """Whatever is wrong with the request is refused here, before any of the answer has been sent."""
-        if (count := len(prompts) * asked.n) > self._limits.max_requests:
-            raise Refusal(
-                413, f"the request has {count:,} choices, and this server takes {self._limits.max_requests:,}"
-            )
+        self._limits.check_choices(count := len(prompts) * asked.n)
         self._limits.check_queue(self._sequences + count)
         self._count(count)
         cleanup.callback(self._count, -count)
@@ -100,7 +97,9 @@ class ServedGenerator:
         most = (self._limits.max_tokens - sum(stream.prompt_length for stream in streams)) // len(streams)
         for index, stream in enumerate(streams):
             stops = [asked.stop] if isinstance(asked.stop, str) else asked.stop
-            self._threads.submit(self._pump, _until_stopped(index, stream, stops, most), asked.stream, put, start)
+            self._threads.submit(
+                self._pump, _until_stopped(index, stream, stops, asked.min_tokens or 0, most), asked.stream, put, start
+            )
         running = len(streams)
         while running:
             if isinstance(deltas := await queue.get(), Exception):
@@ -134,13 +133,13 @@ def _sampling(asked: Generating) -> dict[str, Any]:
     return options | ({"min_new_tokens": asked.min_tokens} if asked.min_tokens else {})
 
 
-def _until_stopped(choice: int, stream: Stream, stops: list[str], most: int) -> Iterator[Delta]:
+def _until_stopped(choice: int, stream: Stream, stops: list[str], least: int, most: int) -> Iterator[Delta]:
     """In OpenAI's API, unlike in transformers, the text ends before a stop string."""
     held = ""
     for count, piece in enumerate(stream, 1):
         held += piece.text or ""
         reason = piece.finish_reason or ("length" if count == most else None)
-        if places := [place for stop in stops if (place := held.find(stop)) >= 0]:
+        if count >= least and (places := [place for stop in stops if (place := held.find(stop)) >= 0]):
             held, reason = held[: min(places)], "stop"
         if reason:
             stream.close()

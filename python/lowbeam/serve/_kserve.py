@@ -93,6 +93,15 @@ class ServedEngine:
         inputs, outputs = (list(map(_tensors.described, ports)) for ports in (self._inputs, self._outputs))
         return {"name": self.name, "versions": [_VERSION], "platform": "lowbeam", "inputs": inputs, "outputs": outputs}
 
+    def config(self) -> dict[str, Any]:
+        """What clients read of Triton's configuration. With a `max_batch_size` of 0, the shapes include the batch."""
+
+        def entry(port: dict[str, Any]) -> dict[str, Any]:
+            return {"name": port["name"], "data_type": f"TYPE_{port['datatype']}", "dims": port["shape"]}
+
+        ports = {side: list(map(entry, self.metadata()[f"{side}s"])) for side in ("input", "output")}
+        return {"name": self.name, "platform": "lowbeam", "max_batch_size": 0, **ports}
+
     async def infer(self, body: bytearray, json_length: int) -> Response:
         is_small = json_length < _SMALL
         asked, arrays = (
@@ -183,6 +192,9 @@ def routes(engines: Mapping[str, ServedEngine]) -> list[Route]:
     async def model_metadata(request: Request) -> Response:
         return JSONResponse(engine_of(request).metadata())
 
+    async def model_config(request: Request) -> Response:
+        return JSONResponse(engine_of(request).config())
+
     async def model_ready(request: Request) -> Response:
         return JSONResponse({"name": engine_of(request).name, "ready": True})
 
@@ -196,5 +208,5 @@ def routes(engines: Mapping[str, ServedEngine]) -> list[Route]:
     found = [Route("/v2", server_metadata)]
     for model in ("/v2/models/{name:path}/versions/{version}", "/v2/models/{name:path}"):
         found += [Route(f"{model}/infer", infer, methods=["POST"]), Route(f"{model}/ready", model_ready)]
-        found.append(Route(model, model_metadata))
+        found += [Route(f"{model}/config", model_config), Route(model, model_metadata)]
     return found

@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from lowbeam.serve import _completions
 from lowbeam.serve._embeddings import ServedEmbedder
-from lowbeam.serve._errors import Refusal, parsed
+from lowbeam.serve._errors import Refusal, Schema, parsed
 from lowbeam.serve._generating import ServedGenerator
 from lowbeam.serve._limits import Limits
 from lowbeam.serve._requests import Chat, Completion, Embedding
@@ -41,17 +41,17 @@ def routes(served: Mapping[str, object], limits: Limits) -> list[Route]:
         return JSONResponse(described(request.path_params["name"]))
 
     async def chat_completions(request: Request) -> Response:
-        asked = parsed(Chat, request.scope["body"])
+        asked = _read(Chat, request, limits)
         generator = named(asked.model, ServedGenerator, "generator")
         return await _completions.chat(generator, asked, limits, request.scope["cleanup"])
 
     async def completions(request: Request) -> Response:
-        asked = parsed(Completion, request.scope["body"])
+        asked = _read(Completion, request, limits)
         generator = named(asked.model, ServedGenerator, "generator")
         return await _completions.complete(generator, asked, limits, request.scope["cleanup"])
 
     async def embeddings(request: Request) -> Response:
-        asked = parsed(Embedding, request.scope["body"])
+        asked = _read(Embedding, request, limits.for_embeddings())
         return await named(asked.model, ServedEmbedder, "embedder").embed(asked)
 
     return [
@@ -61,3 +61,8 @@ def routes(served: Mapping[str, object], limits: Limits) -> list[Route]:
         Route("/v1/completions", completions, methods=["POST"]),
         Route("/v1/embeddings", embeddings, methods=["POST"]),
     ]
+
+
+def _read(schema: type[Schema], request: Request, limits: Limits) -> Schema:
+    limits.check_text_body(len(request.scope["body"]))
+    return parsed(schema, request.scope["body"])

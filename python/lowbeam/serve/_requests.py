@@ -48,7 +48,7 @@ class Generating(_Schema):
     n: Annotated[int, Field(ge=1, le=128)] = 1
     temperature: Annotated[float, Field(ge=0)] | None = None
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
-    top_k: Annotated[int, Field(ge=-1)] | None = None
+    top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
     min_p: float | None = None
     repetition_penalty: float | None = None
     seed: int | None = None
@@ -66,7 +66,7 @@ class _Message(_Schema):
     NEUTRAL: ClassVar = {"tool_calls": [[]], "annotations": [[]]}
 
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | Some[_Part]
+    content: str | Annotated[Some[_Part], Field(max_length=256)]
     name: str | None = None
 
     def as_dict(self) -> dict[str, str]:
@@ -83,7 +83,7 @@ class Chat(Generating):
         "modalities": [["text"]],
     }
 
-    messages: Some[_Message]
+    messages: Annotated[Some[_Message], Field(max_length=4096)]
     max_completion_tokens: Count | None = None
     logprobs: bool = False
     top_logprobs: Annotated[int, Field(ge=0, le=20)] = 0

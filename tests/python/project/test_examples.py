@@ -1,13 +1,21 @@
 """The examples, on tiny models. test_pretrained.py runs those that download theirs."""
 
+import contextlib
+import os
 import runpy
+import shutil
+import subprocess
 import sys
+import sysconfig
+from pathlib import Path
 
+import lowbeam
 import openai
 import pytest
 import timm
 import torch
-from support import ROOT, language_models, output_of, servers
+import tritonclient.http
+from support import ROOT, assert_same, language_models, output_of, servers
 
 
 def example(name):
@@ -57,6 +65,56 @@ def test_replicas_on_ray_serve(generator, embedder, chat_file, embedder_file, mo
     finally:
         ray.serve.shutdown()
         ray.shutdown()
+
+
+@pytest.mark.slow
+def test_the_repository_for_triton(tmp_path):
+    """The server comes from nvidia-pytriton, whose Python backend needs NumPy 1."""
+    packages, version = tmp_path / "packages", sysconfig.get_python_version()
+    output_of(
+        Path(sys.executable).with_name("uv"),
+        "pip",
+        "install",
+        "--no-deps",
+        "--target",
+        packages,
+        "--python",
+        sys.executable,
+        "nvidia-pytriton==0.7.0",
+        "numpy<2",
+    )
+    triton = packages / "pytriton/tritonserver"
+    shutil.copy(triton / f"python_backend_stubs/{version}/triton_python_backend_stub", triton / "backends/python")
+    models = shutil.copytree(ROOT / "examples/triton", tmp_path / "models")
+    model, x = timm.create_model("test_resnet").eval(), torch.randn(2, 3, 32, 32)
+    lowbeam.export(model, models / "classifier/1/model.lbe", (x,), dynamic_shapes={0: "batch"})
+
+    words = [triton / "bin/tritonserver", f"--model-repository={models}", f"--backend-directory={triton}/backends"]
+    words += ["--http-address=127.0.0.1", f"--http-port={(port := servers.free_port())}"]
+    libraries = [sysconfig.get_config_var("LIBDIR"), packages / "nvidia_pytriton.libs"]
+    environment = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}", "PYTHONPATH": str(packages)}
+    environment["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, libraries))
+
+    def is_ready():
+        assert server.poll() is None
+        with contextlib.suppress(ConnectionError):
+            return servers.Server(port).ask("/v2/models/classifier/ready")[0] == 200
+
+    with subprocess.Popen([*words, "--allow-grpc=false", "--allow-metrics=false"], env=environment) as server:
+        try:
+            servers.wait_until(is_ready)
+            with tritonclient.http.InferenceServerClient(f"127.0.0.1:{port}", concurrency=8) as client:
+                batches = [torch.randn(1 + count % 3, 3, 32, 32) for count in range(16)]
+                inputs = (
+                    tritonclient.http.InferInput("x", list(x.shape), "FP32").set_data_from_numpy(x.numpy())
+                    for x in batches
+                )
+                for answer, x in zip(
+                    [client.async_infer("classifier", [each]) for each in inputs], batches, strict=True
+                ):
+                    assert_same(answer.get_result().as_numpy("output_0").copy(), model(x))
+        finally:
+            server.terminate()
 
 
 def test_swin():

@@ -81,6 +81,7 @@ def test_the_metadata_has_the_models_names(client):
     assert (client.is_server_live(), client.is_server_ready(), client.is_model_ready("tagger", "1")) == (True,) * 3
     assert (client.is_model_ready("other"), client.is_model_ready("tagger", "2")) == (False, False)
     assert client.get_server_metadata()["extensions"] == ["binary_tensor_data"]
+    assert client.get_model_config("tagger")["input"][1] == {"name": "mask", "data_type": "TYPE_BOOL", "dims": [-1, -1]}
     metadata = client.get_model_metadata("tagger")
     assert [tuple(port.values()) for port in metadata["inputs"] + metadata["outputs"]] == [
         ("ids", "INT64", [-1, -1]),

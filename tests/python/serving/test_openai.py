@@ -64,6 +64,11 @@ def test_several_prompts_and_choices_are_each_seeded(client, generator):
     assert streamed == expected
 
 
+def test_a_streams_choices_open_in_order(client):
+    chunks = list(client.chat.completions.create(model="chat", messages=CHAT, n=5, max_tokens=3, stream=True))
+    assert [(x.choices[0].index, x.choices[0].delta.role) for x in chunks[:5]] == [(i, "assistant") for i in range(5)]
+
+
 def test_the_text_ends_before_a_stop_string(client, generator):
     whole = generator.generate("ab", max_new_tokens=60, do_sample=True, seed=1, temperature=2).text
     asked = {"model": "chat", "prompt": "ab", "max_tokens": 60, "seed": 1, "temperature": 2}
@@ -73,6 +78,7 @@ def test_the_text_ends_before_a_stop_string(client, generator):
     assert (
         "".join(c.choices[0].text for c in client.completions.create(**asked, stop=stops, stream=True)) == choice.text
     )
+    assert client.completions.create(**asked, stop=stops, extra_body={"min_tokens": 50}).usage.completion_tokens >= 50
     assert client.completions.create(**asked, stop=whole[-2:] + "never").choices[0].text == whole
 
 
@@ -90,6 +96,8 @@ def test_the_text_ends_before_a_stop_string(client, generator):
         ({"messages": [{"role": "user", "content": "a" * 200}], "stream": True}, 400, "leaves no room in the model"),
         ({"temperature": -1}, 400, "temperature: .* greater than or equal to 0"),
         ({"extra_body": {"min_p": 2}}, 400, "min_p"),
+        ({"n": 65}, 413, "65 choices, and this server takes 64"),
+        ({"messages": CHAT * 40000}, 413, "the body has"),
         ({"max_tokens": 10**6}, 413, "this server takes 65,536"),
         ({"messages": [{"role": "user", "content": "a" * 2**21}]}, 413, "characters of text"),
     ],

@@ -33,10 +33,10 @@ def test_everything_but_health_needs_the_key(embedder, monkeypatch):
 
 
 def test_the_limits_refuse_at_once(embedder, monkeypatch):
-    with serving({"e": embedder}, max_body_bytes=200, max_requests=2, max_tokens=20) as server:
+    with serving({"e": embedder}, max_body_bytes=290, max_requests=2, max_tokens=20) as server:
         assert server.ask("/v1/embeddings", b"", {"Content-Length": "999999999"})[0] == 413
         assert server.ask("/v1/embeddings", iter([b" " * 150] * 2))[0] == 413
-        assert server.ask("/v1/embeddings", EMBED | {"input": "a " * 20})[0] == 413
+        assert server.ask("/v1/embeddings", EMBED | {"input": ["a " * 40] * 2})[0] == 413
         with held(monkeypatch, embedder, "embed"):
             admitted = [server.send("/v1/embeddings", EMBED) for _ in range(2)]
             wait_until(lambda: server.metric("requests_in_flight") == 2)
@@ -85,7 +85,7 @@ def test_the_command_serves_files_and_drains(command, long_generator, embedder_f
         asked = ENDLESS | {"max_tokens": 3000, "min_tokens": 3000, "stream": True}
         response = server.send("/v1/completions", asked).getresponse()
         server.process.send_signal(signal.SIGTERM)
-        assert response.read().count(b"data: ") == 3000 + 1
+        assert response.read().count(b"data: ") == 3000 + 2
         assert (server.process.wait(60), server.process.stdout.read()) == (0, "")
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(("127.0.0.1", server.port))

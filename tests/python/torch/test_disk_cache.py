@@ -1,12 +1,16 @@
 """Graphs that come from the disk. A second wrapper of a second module finds them as a second process would."""
 
+import collections
+import enum
 import functools
+import gc
 import json
 import logging
 import os
 import runpy
 import sys
 import types
+import typing
 
 import lowbeam
 import numpy as np
@@ -173,6 +177,82 @@ def test_a_decorators_settings_count():
 
     for is_enabled in True, False:
         check(lambda on=is_enabled: Calling(torch.autocast("cpu", torch.bfloat16, on)(product)))
+
+
+def named_tuple(factor):
+    class Pair(typing.NamedTuple):
+        first: int
+
+        def scale(self):
+            return factor
+
+    return lambda x, pair=Pair(0): x * pair.scale()  # noqa: B008
+
+
+def enum_member(factor):
+    member = enum.Enum("Kind", ["ONE"], module=__name__).ONE
+    member.factor = factor
+    return lambda x: x * member.factor
+
+
+def default_factory(factor):
+    table = collections.defaultdict(lambda: factor)
+    return lambda x: x * table.default_factory()
+
+
+def matched_field(factor):
+    def function(x, settings=types.SimpleNamespace(kind=factor)):  # noqa: B008
+        match settings:
+            case types.SimpleNamespace(kind=2):
+                return x
+        return -x
+
+    return function
+
+
+def dispatched(factor):
+    choose = functools.singledispatch(lambda _: 2)
+    choose.register(int if factor == 3 else str, lambda _: 3)
+    return lambda x: x * choose(0)
+
+
+@pytest.mark.parametrize("make", [named_tuple, enum_member, default_factory, matched_field, dispatched])
+def test_state_in_odd_places_is_never_stale(make):
+    for factor in 2, 3:
+        check(functools.partial(Calling, make(factor)))
+        gc.collect()
+
+
+def test_a_relative_import_is_followed(monkeypatch):
+    monkeypatch.setitem(sys.modules, "users_package", types.ModuleType("users_package"))
+    monkeypatch.setitem(sys.modules, "users_package.settings", SETTINGS)
+    namespace = {"__name__": "users_package.model", "__package__": "users_package"}
+    exec("def function(x):\n    from .settings import gain\n    return x * gain", namespace)
+    for factor in 2, 3:
+        monkeypatch.setattr(SETTINGS, "gain", factor)
+        check(functools.partial(Calling, namespace["function"]))
+
+
+def test_a_replaced_method_and_a_file_are_not_trusted(monkeypatch, tmp_path):
+    for factor in 2, 3:
+        check(lambda: Calling(lambda x, path=tmp_path / "flag": x * path.exists()))
+        (tmp_path / "flag").touch()
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.Tensor, "abs", scaling(factor), raising=False)
+            check(lambda: Calling(lambda x: x.abs()))
+
+
+def test_what_code_asks_about_a_call_is_guarded():
+    class Asking(nn.Module):
+        def forward(self, x, y):
+            return x + y + (x is y) + 2 * x.is_contiguous() + 4 * torch.is_inference_mode_enabled()
+
+    for optimized in lowbeam.optimize(model := Asking()), lowbeam.optimize(model):
+        for x, is_inference in (X.t().contiguous().t(), False), (X + 1, True), (X + 1, False):
+            with torch.inference_mode(is_inference), torch.no_grad():
+                assert_same(optimized(x, X), model(x, X))
+        with pytest.warns(lowbeam.FallbackWarning, match="whether two of its arguments are one tensor"):
+            assert_same(optimized(X, X), model(X, X))
 
 
 def test_editing_the_source_misses(tmp_path, exports):
