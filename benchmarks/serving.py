@@ -16,6 +16,7 @@ import random
 import subprocess
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -174,6 +175,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, help="keeps the compiled models, for later runs")
     chosen = parser.parse_args()
     random.seed(0)
+    warnings.filterwarnings("ignore", ".* texts were cut")
     with tempfile.TemporaryDirectory() as temporary:
         folder = chosen.folder or Path(temporary)
         if not (folder / "resnet.lbe").exists():

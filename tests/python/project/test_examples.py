@@ -70,19 +70,11 @@ def test_replicas_on_ray_serve(generator, embedder, chat_file, embedder_file, mo
 @pytest.mark.slow
 def test_the_repository_for_triton(tmp_path):
     """The server comes from nvidia-pytriton, whose Python backend needs NumPy 1."""
-    packages, version = tmp_path / "packages", sysconfig.get_python_version()
-    output_of(
-        Path(sys.executable).with_name("uv"),
-        "pip",
-        "install",
-        "--no-deps",
-        "--target",
-        packages,
-        "--python",
-        sys.executable,
-        "nvidia-pytriton==0.7.0",
-        "numpy<2",
-    )
+    venv, version = tmp_path / "venv", sysconfig.get_python_version()
+    output_of(sys.executable, "-m", "venv", venv)
+    output_of(venv / "bin/pip", "install", "--no-deps", "nvidia-pytriton==0.7.0", "numpy<2")
+    packages = venv / f"lib/python{version}/site-packages"
+    (packages / "lowbeam.pth").write_text(f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})")
     triton = packages / "pytriton/tritonserver"
     shutil.copy(triton / f"python_backend_stubs/{version}/triton_python_backend_stub", triton / "backends/python")
     models = shutil.copytree(ROOT / "examples/triton", tmp_path / "models")
@@ -92,8 +84,7 @@ def test_the_repository_for_triton(tmp_path):
     words = [triton / "bin/tritonserver", f"--model-repository={models}", f"--backend-directory={triton}/backends"]
     words += ["--http-address=127.0.0.1", f"--http-port={(port := servers.free_port())}"]
     libraries = [sysconfig.get_config_var("LIBDIR"), packages / "nvidia_pytriton.libs"]
-    environment = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}", "PYTHONPATH": str(packages)}
-    environment["LD_LIBRARY_PATH"] = os.pathsep.join(map(str, libraries))
+    environment = {"PATH": f"{venv}/bin:{os.defpath}", "LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries))}
 
     def is_ready():
         assert server.poll() is None
