@@ -20,7 +20,6 @@ from lowbeam import _native
 from lowbeam._caching import partitions, process
 from lowbeam._caching.digest import Unkeyable, digest_of, is_users
 from lowbeam._caching.partitions import Record
-from lowbeam._native import Error
 from lowbeam._options import Options
 from lowbeam._partition.partition import Partition
 from lowbeam._partition.placement import Placement
@@ -50,8 +49,9 @@ class Store:
         """`key` gives whatever tells this code from other code, or raises `Unkeyable`."""
         self._disk, self._example, self._prefix = _native.DiskCache("graphs"), example, None
         self._decompositions_before = decompositions.use_count()
+        obstacle = self._disk.obstacle() or (options.dryrun and "this is a dry run")
         with _explained():
-            if obstacle := self._disk.obstacle() or (options.dryrun and "this is a dry run"):
+            if obstacle:
                 raise Unkeyable(obstacle)
             self._prefix = digest_of([process.settings(), repr(options), _form_of(example), key()])
 
@@ -67,7 +67,7 @@ class Store:
                 if not all(map(_fits, self._example.leaves, header["shapes"])) or (checked := check(header)) is None:
                     continue
                 found = partitions.from_record(json.loads(zlib.decompress(body)))
-            except (Error, Unkeyable, LookupError, TypeError, ValueError, zlib.error) as error:
+            except Exception as error:  # damage, or as in `_explained`
                 logger.info("the cached graph %s is of no use: %s", name, str(error))
             else:
                 logger.info("the graph comes from the cache")
@@ -100,6 +100,8 @@ def _explained() -> Iterator[None]:
         yield
     except Unkeyable as reason:
         logger.info("the graph is not cached, as %s", str(reason))  # a handler may keep its arguments
+    except Exception as error:  # a key looks into the user's objects, which may raise anything
+        logger.info("the graph is not cached, as making its key failed with %s", repr(error))
 
 
 def _form_of(example: Example) -> list[Any]:

@@ -49,7 +49,7 @@ class _GuardedVariant:
         leaves, objects = convention.leaves(args, {**kwargs, floats.ARGUMENT: state.floats} if state.floats else kwargs)
         if not self._conditions.hold_for(leaves):
             raise Mismatch("a float has a value at which the model takes another path")
-        if self._traced_traits and self._traits.of(leaves) != self._traced_traits:
+        if self._traced_traits and self._traits.differ(leaves, self._traced_traits):
             raise Mismatch("the model may ask for inference mode, or an argument's layout or identity, which differs")
         result = convention.result(self._variant.run(state.weights, leaves), objects)
         if self._assigns:

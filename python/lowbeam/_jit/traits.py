@@ -20,11 +20,15 @@ class Traits:
         self._asks_mode = not named.isdisjoint({"is_inference", "is_inference_mode_enabled"})
         self._asks_identity = any(names.compared for names in own)
 
-    def of(self, leaves: Sequence[Any]) -> list[bool]:
-        traits = [torch.is_inference_mode_enabled()] if self._asks_mode else []
+    def of(self, leaves: Sequence[Any]) -> list[bool | None]:
+        """None stands for a leaf that is no tensor. An example has tensors in the place of a call's arrays."""
+        traits: list[bool | None] = [torch.is_inference_mode_enabled()] if self._asks_mode else []
         if self._asks_layout:
-            traits += [x.layout == torch.strided and x.is_contiguous() for x in leaves if torch.is_tensor(x)]
+            traits += [x.layout == torch.strided and x.is_contiguous() if torch.is_tensor(x) else None for x in leaves]
         return [*traits, self.sees_repeated_tensor(leaves)] if self._asks_identity else traits
+
+    def differ(self, leaves: Sequence[Any], traced: list[bool | None]) -> bool:
+        return any(now not in (None, then) for now, then in zip(self.of(leaves), traced, strict=True))
 
     def sees_repeated_tensor(self, leaves: Sequence[Any]) -> bool:
         """A trace has a tensor of its own for each argument, so there `x is y` never holds."""

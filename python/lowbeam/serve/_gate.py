@@ -51,9 +51,11 @@ class Gate:
         except _ClientLeft:
             pass
         except Exception as error:
-            refusal = as_refusal(error)
+            # A variable that held the error would form a cycle with its traceback, and keep the body in memory.
+            response = as_refusal(error).response(scope["path"])
             if reply.status is None:
-                await refusal.response(scope["path"])(scope, receive, reply)
+                with contextlib.suppress(_ClientLeft):
+                    await response(scope, receive, reply)
         self._metrics.requests.labels(route, reply.status if reply.is_whole else _CLIENT_LEFT).inc()
         self._metrics.seconds.labels(route).observe(time.perf_counter() - start)
 

@@ -148,3 +148,4 @@ def _until_stopped(choice: int, stream: Stream, stops: list[str], least: int, mo
         end = next((i for i in range(len(held)) if any(stop.startswith(held[i:]) for stop in stops)), len(held))
         yield Delta(choice, piece, held[:end], None)
         held = held[end:]
+    raise Refusal(503, "the request was cancelled")

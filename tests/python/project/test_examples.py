@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from pathlib import Path
 
 import lowbeam
 import openai

@@ -255,6 +255,12 @@ def test_what_code_asks_about_a_call_is_guarded():
             assert_same(optimized(X, X), model(X, X))
 
 
+def test_an_object_that_cannot_be_described_costs_only_the_cache(caplog):
+    with caplog.at_level(logging.INFO, "lowbeam"):
+        check(lambda: Calling(lambda x, huge=10**5000: x * (huge % 7)))
+    assert "making its key failed with ValueError" in caplog.text
+
+
 def test_editing_the_source_misses(tmp_path, exports):
     source = "import torch\nclass M(torch.nn.Module):\n    def forward(self, x):\n        return x * {}\n"
     for factor in 2, 2, 3:
