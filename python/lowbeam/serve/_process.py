@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import ipaddress
 import signal
 import socket
@@ -17,6 +18,8 @@ from lowbeam._native import Error
 from lowbeam.serve._errors import Refusal
 from lowbeam.serve._gate import PATIENCE_SECONDS, Gate
 
+_M_ARENA_MAX = -8
+
 
 def run(application: Gate, host: str = "127.0.0.1", port: int = 8000) -> None:
     """Serves what `app` gave until SIGTERM or Ctrl-C, and then finishes the requests that have begun.
@@ -24,6 +27,8 @@ def run(application: Gate, host: str = "127.0.0.1", port: int = 8000) -> None:
     Args:
         port: 0 takes any free one. The address is printed either way.
     """
+    # Any waiting thread may run a generator's step. With a heap for each, every one would keep a step's memory.
+    ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     with _listening(host, port) as listener:
         address, port = listener.getsockname()[:2]
         served: ASGIApp = application
