@@ -52,7 +52,7 @@ class Inputs:
             self._tokenizer.no_padding()
             self._tokenizer.enable_truncation(self.settings.max_length, direction=self.settings.truncation_side)
         except Exception as error:  # `tokenizers` raises nothing more particular
-            raise Error(f"the embedder cannot be read ({error}); upgrade lowbeam and tokenizers") from error
+            raise Error(f"the embedder cannot be read ({error}); install the newest tokenizers before 1.0") from error
 
     def tokenize(
         self, texts: Sequence[Any], prompt_name: str | None, prompt: str | None, first_index: int = 0

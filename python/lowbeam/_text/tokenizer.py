@@ -22,7 +22,7 @@ class Tokenizer:
             self._templates: dict[str, str] = dict(parsed["chat_templates"])
             self._named_tokens: dict[str, str] = dict(parsed["special_tokens"])
         except Exception as error:  # `tokenizers` raises nothing more particular
-            raise Error(f"the tokenizer cannot be read ({error}); upgrade the package tokenizers") from error
+            raise Error(f"the tokenizer cannot be read ({error}); install the newest tokenizers before 1.0") from error
 
     @property
     def has_chat_template(self) -> bool:
