@@ -32,11 +32,8 @@ class Prover {
       rows_[node] = rows_of(node);
       if (!rows_[node]) return node;
     }
-    const auto is_misplaced = [&](Value output) {
-      const Rows own = rows_[output].value_or(Rows());
-      return own.is_index || own.axis != 0;
-    };
-    const auto found = std::ranges::find_if(graph_.outputs, is_misplaced);
+    const auto is_index = [&](Value output) { return rows_[output].value_or(Rows()).is_index; };
+    const auto found = std::ranges::find_if(graph_.outputs, is_index);
     return found == graph_.outputs.end() ? Value() : *found;
   }
 
