@@ -125,7 +125,7 @@ TEST(Check, FindsAFaultInAPass) {
 TEST(Check, FindsAFaultInAKernelAtOneOddSize) {
   static cpu::PanelKernel sound = nullptr;
   const check::BackendUnderTest backend = backend_with(passes::pipeline(cpu::target()), [](cpu::Plan& plan) {
-    sound = std::exchange(plan.kernels.multiply[kF32], [](const cpu::PanelMatMul& given) {
+    sound = std::exchange(plan.kernels.multiply_few_rows[kF32], [](const cpu::PanelMatMul& given) {
       cpu::PanelMatMul product = given;
       if (product.rows == 7 && product.depth == 13) --product.depth;
       sound(product);
