@@ -80,8 +80,9 @@ HWY_INLINE void prefetch_tile(const EpiloguePrefetches& prefetches, int64_t firs
       for (int64_t row = 0; row < rows; ++row) fetch(top + row * matrix.row_stride);
     }
   };
-  each_line(prefetches.result, prefetch_for_writing);
-  each_line(prefetches.operand, prefetch);
+  // Below -O2, GCC cannot inline these through a pointer.
+  each_line(prefetches.result, [](uintptr_t address) HWY_ATTR { prefetch_for_writing(address); });
+  each_line(prefetches.operand, [](uintptr_t address) HWY_ATTR { prefetch(address); });
 }
 
 }  // namespace lowbeam::cpu::HWY_NAMESPACE
