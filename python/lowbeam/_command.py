@@ -17,7 +17,7 @@ from lowbeam._extras import needing
 from lowbeam._generation.api import compile_generator, load_generator
 from lowbeam._generation.generator import Generator
 from lowbeam._generation.prompts import Prompt
-from lowbeam._generation.settings import HELP
+from lowbeam._generation.settings import FOR_SAMPLING, HELP
 from lowbeam._native import Error, OptionType
 from lowbeam._options import OPTIONS
 
@@ -43,7 +43,7 @@ class _Arguments:
     def generation_options(self) -> dict[str, Any]:
         options = {name: json.loads(value) for name, value in self.last.items() if name in HELP}
         options |= {name.replace("-", "_"): None for name in self.all.get("without", ())}
-        if any(options.get(name) is not None for name in ("temperature", "top_k", "top_p", "min_p", "seed")):
+        if any(options.get(name) is not None for name in (*FOR_SAMPLING, "seed")):
             options.setdefault("do_sample", True)
         return options | ({"stop_strings": self.all["stop"]} if "stop" in self.all else {})
 

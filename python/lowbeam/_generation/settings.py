@@ -21,7 +21,7 @@ WITHOUT_EFFECT = frozenset({"pad_token_id", "use_cache", "cache_implementation",
 NEUTRAL = {"num_beams": 1, "num_return_sequences": 1, "no_repeat_ngram_size": 0, "typical_p": 1}
 NEUTRAL |= {"num_beam_groups": 1, "encoder_repetition_penalty": 1, "guidance_scale": 1}
 """Options of transformers that lowbeam lacks, and the values at which they do nothing."""
-_FOR_SAMPLING = ("temperature", "top_k", "top_p", "min_p")
+FOR_SAMPLING = ("temperature", "top_k", "top_p", "min_p")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Settings:
         stop_strings = _as_strings(given.pop("stop_strings", defaults.get("stop_strings")))
         given["stop_strings"] = None  # they are not for the native part, not even the model's
         samples = "do_sample" in given or defaults.get("do_sample") or given.get("temperature") == 0
-        if not samples and (idle := next((name for name in _FOR_SAMPLING if given.get(name)), None)):
+        if not samples and (idle := next((name for name in FOR_SAMPLING if given.get(name)), None)):
             warnings.warn(f"{idle} has no effect without do_sample=True", stacklevel=4)
         if isinstance(given.get("logprobs"), bool):
             given["logprobs"] = 0 if given["logprobs"] else None

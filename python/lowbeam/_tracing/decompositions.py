@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -23,7 +22,7 @@ from lowbeam._tracing.threads import exporting_alone
 _MAX_ROUNDS = 4
 
 _registered: dict[str, Callable[..., Any]] = {}
-_uses: Counter[Any] = Counter()
+_use_count = 0
 
 
 def register(op: Any, function: Callable[..., Any]) -> None:
@@ -38,7 +37,7 @@ def registered_names() -> list[str]:
 
 def use_count() -> int:
     """How often this process has applied a registered decomposition."""
-    return _uses.total()
+    return _use_count
 
 
 def applying_registered() -> contextlib.AbstractContextManager[Any]:
@@ -96,10 +95,11 @@ class _Applying(TorchFunctionMode):
 
 
 def _registered_for(op: Any) -> Callable[..., Any] | None:
+    global _use_count
     if not hasattr(op, "overloadpacket"):
         return None
     function = _registered.get(str(op)) or _registered.get(str(op.overloadpacket))
-    _uses[function] += function is not None
+    _use_count += function is not None
     return function
 
 

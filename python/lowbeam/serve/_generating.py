@@ -13,12 +13,11 @@ from typing import Any, NamedTuple
 from starlette.concurrency import run_in_threadpool
 
 from lowbeam._generation.generator import Generator, Piece, Stream
+from lowbeam._generation.settings import FOR_SAMPLING
 from lowbeam.serve._errors import Refusal, blaming_the_request
 from lowbeam.serve._limits import Limits
 from lowbeam.serve._metrics import Metrics
 from lowbeam.serve._requests import Generating
-
-_FOR_SAMPLING = ("temperature", "top_p", "top_k", "min_p")
 
 
 class Delta(NamedTuple):
@@ -77,7 +76,7 @@ class ServedGenerator:
         wanted = options.get("max_new_tokens")
         self._limits.check_tokens(brought + count * (wanted or 1))
         options = options | _sampling(asked)
-        if wanted is None:  # unlike max_new_tokens, this need not fit in the cache
+        if wanted is None:  # the context or the server's limit ends it, and not the model's default
             options |= {"max_new_tokens": None, "max_length": None}
         streams = []
         for prompt in tokens:
@@ -95,8 +94,8 @@ class ServedGenerator:
             loop.call_soon_threadsafe(queue.put_nowait, item)
 
         most = (self._limits.max_tokens - sum(stream.prompt_length for stream in streams)) // len(streams)
+        stops = [asked.stop] if isinstance(asked.stop, str) else asked.stop
         for index, stream in enumerate(streams):
-            stops = [asked.stop] if isinstance(asked.stop, str) else asked.stop
             self._threads.submit(
                 self._pump, _until_stopped(index, stream, stops, asked.min_tokens or 0, most), asked.stream, put, start
             )
@@ -125,8 +124,8 @@ class ServedGenerator:
 
 def _sampling(asked: Generating) -> dict[str, Any]:
     """What a request leaves out is as the model's `generation_config` has it."""
-    options = asked.model_dump(include={*_FOR_SAMPLING, "repetition_penalty"}, exclude_none=True)
-    if asked.seed is not None or asked.n > 1 or not options.keys().isdisjoint(_FOR_SAMPLING):
+    options = asked.model_dump(include={*FOR_SAMPLING, "repetition_penalty"}, exclude_none=True)
+    if asked.seed is not None or asked.n > 1 or not options.keys().isdisjoint(FOR_SAMPLING):
         options["do_sample"] = True
     if options.get("top_k", 1) < 1:
         options["top_k"] = None
