@@ -37,7 +37,12 @@ typedef enum lowbeam_dtype {
   LOWBEAM_FLOAT16 = 6,
   LOWBEAM_BFLOAT16 = 7,
   LOWBEAM_FLOAT32 = 8,
-  LOWBEAM_FLOAT64 = 9
+  LOWBEAM_FLOAT64 = 9,
+  LOWBEAM_UINT16 = 10,
+  LOWBEAM_UINT32 = 11,
+  LOWBEAM_UINT64 = 12,
+  LOWBEAM_FLOAT8_E4M3FN = 13,
+  LOWBEAM_FLOAT8_E5M2 = 14
 } lowbeam_dtype;
 
 /* An array in host memory. Start from all zeros. */

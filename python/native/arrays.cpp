@@ -14,9 +14,10 @@ namespace nb = nanobind;
 using Code = nb::dlpack::dtype_code;
 
 nb::dlpack::dtype dlpack_type(DType dtype) {
-  Code code = is_float(dtype) ? Code::Float : Code::Int;
+  Code code = is_float(dtype) ? Code::Float : is_unsigned(dtype) ? Code::UInt : Code::Int;
   if (dtype == DType::kBool) code = Code::Bool;
-  if (dtype == DType::kU8) code = Code::UInt;
+  if (dtype == DType::kF8E4M3) code = Code::Float8_E4M3FN;
+  if (dtype == DType::kF8E5M2) code = Code::Float8_E5M2;
   if (dtype == DType::kBF16) code = Code::Bfloat;
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }
@@ -39,7 +40,7 @@ Tensor tensor_anywhere_from(nb::handle object) {
   const auto array = std::make_shared<Array>();
   const bool is_array = nb::try_cast(object, *array, /*convert=*/false);
   const auto* dtype = is_array ? std::ranges::find(kAllDTypes, array->dtype(), dlpack_type) : kAllDTypes.end();
-  if (dtype == kAllDTypes.end()) fail("it must be a dense tensor of floats, signed integers, uint8 or bool");
+  if (dtype == kAllDTypes.end()) fail("it must be a dense tensor of floats, integers or bools");
   const bool is_on_gpu = array->device_type() == nb::device::cuda::value;
   const bool is_on_host =
       array->device_type() == nb::device::cpu::value || array->device_type() == nb::device::cuda_host::value;
@@ -62,7 +63,7 @@ nb::object to_torch(const Tensor& tensor) {
 }
 
 nb::object to_numpy(const Tensor& tensor) {
-  return to_array<nb::numpy>(tensor.dtype() == DType::kBF16 ? checked_cast(tensor, DType::kF32) : tensor);
+  return to_array<nb::numpy>(is_in_numpy(tensor.dtype()) ? tensor : checked_cast(tensor, DType::kF32));
 }
 
 Calls calls_from(nb::handle lists) {

@@ -31,9 +31,9 @@ std::unique_ptr<Engine> make_engine(const Compilation& compiled) {
   return without_gil([&] { return std::make_unique<Engine>(compiled); });
 }
 
-/// NumPy has no bfloat16. A converted copy would not do for an input that is written to.
-bool stands_for_bfloat16(const Tensor& given, const ir::Input& input) {
-  return given.dtype() == DType::kF32 && input.type.dtype == DType::kBF16 && !input.written && !given.bytes().gpu();
+/// A converted copy would not do for an input that is written to.
+bool stands_for_missing_dtype(const Tensor& given, const ir::Input& input) {
+  return given.dtype() == DType::kF32 && !is_in_numpy(input.type.dtype) && !input.written && !given.bytes().gpu();
 }
 
 std::vector<Tensor> inputs_from(const Engine& engine, const nb::list& arrays, bool gives_torch) {
@@ -42,8 +42,8 @@ std::vector<Tensor> inputs_from(const Engine& engine, const nb::list& arrays, bo
     const size_t index = inputs.size();
     try {
       Tensor& given = inputs.emplace_back(tensor_anywhere_from(array));
-      if (!gives_torch && stands_for_bfloat16(given, engine.signature().inputs().at(index))) {
-        given = checked_cast(given, DType::kBF16);
+      if (!gives_torch && stands_for_missing_dtype(given, engine.signature().inputs().at(index))) {
+        given = checked_cast(given, engine.signature().inputs()[index].type.dtype);
       }
     } catch (const Error& error) {
       fail("input {}: {}", in_quotes(engine.signature().inputs().at(index).name), error.what());

@@ -67,7 +67,7 @@ Value Aliases::read(Value reference) {
   if (is_memory(reference)) {
     const Memory& memory = memories_[index_of(reference)];
     if (memory.is_stale) {
-      fail("it reads a complex tensor, or its real view, after the other was written to; clone first");
+      fail("it reads a tensor after a write through a view of another dtype, or inside vmap; clone that view first");
     }
     return memory.current;
   }

@@ -25,7 +25,7 @@ Item Operator::operator()(Site& site, List arguments) const {
     arguments[i] = operands.back().value;
   }
   const DType dtype = promoted_type(promotion, operands);
-  const DType wide = is_half(dtype) ? DType::kF32 : dtype;
+  const DType wide = is_float(dtype) ? compute_type(dtype) : dtype;
   for (Item& argument : arguments) {
     argument =
         map_tensors(argument, [&](Value x) { return promotion == Promotion::kWiden ? b.widen(x) : b.cast(x, wide); });

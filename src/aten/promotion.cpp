@@ -13,6 +13,7 @@ int kind_rank(DType dtype) { return static_cast<int>(dtype != DType::kBool) + st
 }  // namespace
 
 DType promote(DType first, DType second) {
+  if (kind_rank(first) != kind_rank(second)) return kind_rank(first) > kind_rank(second) ? first : second;
   const auto [low, high] = std::minmax(first, second);
   if (low == DType::kU8 && high == DType::kI8) return DType::kI16;
   if (low == DType::kF16 && high == DType::kBF16) return DType::kF32;

@@ -11,7 +11,7 @@ namespace lowbeam {
 namespace {
 
 template <class T>
-constexpr bool kIsFloat = std::is_floating_point_v<T> || kIsHalf<T>;
+constexpr bool kIsFloat = std::is_floating_point_v<T> || kIsNarrowFloat<T>;
 
 /// Returns the index of the first element that overflows, or `count` if none does.
 template <class From, class To>
@@ -19,7 +19,8 @@ int64_t convert(const From* from, To* to, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
     to[i] = cast_element<To>(from[i]);
     if constexpr (!kIsFloat<From>) {
-      if (cast_element<int64_t>(to[i]) != cast_element<int64_t>(from[i])) return i;
+      const bool keeps_sign = (cast_element<double>(to[i]) < 0) == (cast_element<double>(from[i]) < 0);
+      if (cast_element<int64_t>(to[i]) != cast_element<int64_t>(from[i]) || !keeps_sign) return i;
     } else if (std::isinf(cast_element<double>(to[i])) && !std::isinf(cast_element<double>(from[i]))) {
       return i;
     }

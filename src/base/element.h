@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "base/dtype.h"
+#include "base/float8.h"
 #include "base/half.h"
 
 namespace lowbeam {
@@ -26,15 +27,21 @@ decltype(auto) with_element_type(DType dtype, Visit&& visit) {
     case DType::kF16: return visit(Float16{});
     case DType::kBF16: return visit(BFloat16{});
     case DType::kF32: return visit(float{});
+    case DType::kU16: return visit(uint16_t{});
+    case DType::kU32: return visit(uint32_t{});
+    case DType::kU64: return visit(uint64_t{});
+    case DType::kF8E4M3: return visit(Float8E4M3{});
+    case DType::kF8E5M2: return visit(Float8E5M2{});
     case DType::kF64: break;
   }
   return visit(double{});
 }
 
+/// Whether `T` is a float that is narrower than float32, and is converted through it.
 template <class T>
-inline constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
+inline constexpr bool kIsNarrowFloat = std::is_class_v<T>;
 
-/// Casts as PyTorch does: integers wrap, and floats are truncated towards zero. A float that no int64 can hold, where
+/// Casts as PyTorch does: integers wrap, and floats are truncated towards zero. A float that no integer can hold, where
 /// PyTorch's result is unspecified, becomes the lowest int64 and then wraps.
 template <class To, class From>
 To cast_element(From value) {
@@ -42,13 +49,14 @@ To cast_element(From value) {
     return value;
   } else if constexpr (std::is_same_v<From, Bool>) {
     return cast_element<To>(static_cast<uint8_t>(value != Bool{}));
-  } else if constexpr (kIsHalf<From>) {
+  } else if constexpr (kIsNarrowFloat<From>) {
     return cast_element<To>(static_cast<float>(value));
   } else if constexpr (std::is_same_v<To, Bool>) {
     return static_cast<Bool>(value != 0);
-  } else if constexpr (kIsHalf<To>) {
+  } else if constexpr (kIsNarrowFloat<To>) {
     return To(static_cast<float>(value));
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
+    if (std::is_same_v<To, uint64_t> && value >= 0x1p63F && value < 0x1p64F) return static_cast<To>(value);
     const bool fits = value >= -0x1p63F && value < 0x1p63F;
     return static_cast<To>(fits ? static_cast<int64_t>(value) : std::numeric_limits<int64_t>::min());
   } else {

@@ -18,6 +18,8 @@ Scalar Scalar::load(DType dtype, const void* element) {
 
 Scalar Scalar::lowest(DType dtype) {
   switch (dtype) {
+    case DType::kF8E4M3: return {dtype, -448.0};
+    case DType::kF8E5M2: return {dtype, -57344.0};
     case DType::kF16: return {dtype, -65504.0};
     case DType::kBF16: return {dtype, -0x1.FEp127};
     case DType::kF32: return {dtype, double{std::numeric_limits<float>::lowest()}};
@@ -45,8 +47,8 @@ std::string Scalar::str() const {
 
 Scalar identity_element(ReduceKind kind, DType dtype) {
   return with_element_type(dtype, [&]<class T>(T /*zero*/) {
-    const auto value = identity_of<std::conditional_t<kIsHalf<T>, float, T>>(kind);
-    return Scalar::load(kIsHalf<T> ? DType::kF32 : dtype, &value).cast(dtype);
+    const auto value = identity_of<std::conditional_t<kIsNarrowFloat<T>, float, T>>(kind);
+    return Scalar::load(kIsNarrowFloat<T> ? DType::kF32 : dtype, &value).cast(dtype);
   });
 }
 

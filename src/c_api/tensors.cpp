@@ -11,7 +11,7 @@ namespace lowbeam::c_api {
 namespace {
 
 static_assert(LOWBEAM_MAX_RANK == kMaxRank);
-static_assert(kAllDTypes.size() == LOWBEAM_FLOAT64 + 1 && kAllDTypes[LOWBEAM_FLOAT32] == DType::kF32 &&
+static_assert(kAllDTypes.size() == LOWBEAM_FLOAT8_E5M2 + 1 && kAllDTypes[LOWBEAM_FLOAT32] == DType::kF32 &&
               kAllDTypes[LOWBEAM_INT64] == DType::kI64);
 
 /// A `Tensor` would copy it, and writes would be lost.

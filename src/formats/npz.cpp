@@ -17,9 +17,9 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::string_view kSuffix = ".npy";
-/// NumPy has no bfloat16.
-constexpr std::array<std::string_view, kAllDTypes.size()> kDescriptions = {"|b1", "|u1", "|i1", "<i2", "<i4",
-                                                                           "<i8", "<f2", "",    "<f4", "<f8"};
+/// NumPy has no bfloat16 and no float8.
+constexpr std::array<std::string_view, kAllDTypes.size()> kDescriptions = {
+    "|b1", "|u1", "|i1", "<i2", "<i4", "<i8", "<f2", "", "<f4", "<f8", "<u2", "<u4", "<u8", "", ""};
 
 struct Header {
   std::string description;
@@ -76,7 +76,7 @@ ElementType element_type(std::string_view description) {
       if (!known.empty() && known.substr(1) == part) return {dtype, part != code, description[0] == '>'};
     }
   }
-  fail("the array's dtype, {}, is not supported; save floats, signed integers, uint8 or bools", in_quotes(description));
+  fail("the array's dtype, {}, is not supported; save floats, integers or bools", in_quotes(description));
 }
 
 Tensor with_bytes_swapped(const Tensor& tensor) {
@@ -95,7 +95,9 @@ Bytes npy_header(const NamedTensor& named) {
     description = dtype == DType::kF32 ? "<c8" : "<c16";
     sizes.pop_back();
   }
-  if (description.empty()) fail("{} is bfloat16, which NumPy lacks; write a .safetensors file instead", named.name);
+  if (description.empty()) {
+    fail("{} is {}, which NumPy lacks; write a .safetensors file instead", named.name, name_of(dtype));
+  }
   const std::string shape = join(
       sizes, [](int64_t size) { return fmt::format("{},", size); }, " ");
   std::string text = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}", description, shape);

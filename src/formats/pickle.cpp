@@ -81,12 +81,19 @@ constexpr std::string_view kSubject = "the pickle";
 
 DType storage_dtype(std::string_view type) {
   static const std::map<std::string_view, DType> known = {
-      {"torch.BoolStorage", DType::kBool},        {"torch.ByteStorage", DType::kU8},
-      {"torch.CharStorage", DType::kI8},          {"torch.ShortStorage", DType::kI16},
-      {"torch.IntStorage", DType::kI32},          {"torch.LongStorage", DType::kI64},
-      {"torch.HalfStorage", DType::kF16},         {"torch.FloatStorage", DType::kF32},
-      {"torch.DoubleStorage", DType::kF64},       {"torch.BFloat16Storage", DType::kBF16},
-      {"torch.ComplexFloatStorage", DType::kF32}, {"torch.ComplexDoubleStorage", DType::kF64},
+      {"torch.BoolStorage", DType::kBool},
+      {"torch.ByteStorage", DType::kU8},
+      {"torch.CharStorage", DType::kI8},
+      {"torch.ShortStorage", DType::kI16},
+      {"torch.IntStorage", DType::kI32},
+      {"torch.LongStorage", DType::kI64},
+      {"torch.HalfStorage", DType::kF16},
+      {"torch.FloatStorage", DType::kF32},
+      {"torch.DoubleStorage", DType::kF64},
+      {"torch.BFloat16Storage", DType::kBF16},
+      {"torch.ComplexFloatStorage", DType::kF32},
+      {"torch.ComplexDoubleStorage", DType::kF64},
+      {"torch.storage.UntypedStorage", DType::kU8},
   };
   if (!known.contains(type)) fail("the pickle holds a {}, whose dtype lowbeam does not support", printable(type));
   return known.at(type);
@@ -105,15 +112,27 @@ Extents integers(const Object& sequence) {
   return values;
 }
 
-/// `arguments` are (storage, offset, shape, strides, requires_grad, hooks), and flags if the view changes the elements.
-Tensor rebuilt_tensor(const Object& arguments) {
-  if (arguments.items.size() > 6 && !arguments.items[6]->items.empty()) {
+/// The elements of an untyped storage, in the dtype that a global such as `torch.uint16` names.
+Tensor typed_elements(const Tensor& bytes, std::string_view global) {
+  const std::optional<DType> dtype = dtype_named(global.substr(global.find('.') + 1));
+  if (!dtype) fail("the pickle holds a tensor of {}, which lowbeam does not support", printable(global));
+  return flat_tensor(*dtype, bytes.bytes());
+}
+
+/// `arguments` are (storage, offset, shape, strides, requires_grad, hooks). The dtype follows if the storage is
+/// untyped, and then flags if the view changes the elements.
+Tensor rebuilt_tensor(const Object& arguments, bool names_dtype) {
+  const size_t flags = names_dtype ? 7 : 6;
+  if (arguments.items.size() > flags && !arguments.items[flags]->items.empty()) {
     fail("the pickle holds a conjugated or negated view; save a clone of it");
   }
   const Object& storage = item(arguments, 0, ObjectKind::kStorage);
   const int64_t offset = item(arguments, 1, ObjectKind::kInteger).integer;
   const Extents shape = integers(item(arguments, 2, ObjectKind::kSequence));
   const Extents strides = integers(item(arguments, 3, ObjectKind::kSequence));
+  if (names_dtype) {
+    return typed_elements(*storage.tensor, item(arguments, 6, ObjectKind::kGlobal).text).view(shape, strides, offset);
+  }
   return is_complex_storage(storage.text) ? complex_view(*storage.tensor, shape, strides, offset)
                                           : storage.tensor->view(shape, strides, offset);
 }
@@ -313,8 +332,8 @@ class Unpickler {
     if (function == "torch._utils._rebuild_parameter" || function == "torch._utils._rebuild_parameter_with_state") {
       return item(arguments, 0, ObjectKind::kTensor);
     }
-    if (function == "torch._utils._rebuild_tensor_v2") {
-      return make({.kind = ObjectKind::kTensor, .tensor = &keep(rebuilt_tensor(arguments))});
+    if (function == "torch._utils._rebuild_tensor_v2" || function == "torch._utils._rebuild_tensor_v3") {
+      return make({.kind = ObjectKind::kTensor, .tensor = &keep(rebuilt_tensor(arguments, function.ends_with("v3")))});
     }
     // A tensor with attributes, which torch.export leaves on its examples: (function, class, arguments, attributes).
     const bool has_attributes = function == "torch._tensor._rebuild_from_type_v2";
@@ -341,8 +360,12 @@ class Unpickler {
   Object storage(const Object& id) {
     const std::string_view type = item(id, 1, ObjectKind::kGlobal).text;
     const std::pair key(item(id, 2, ObjectKind::kString).text, storage_dtype(type));
-    // Cached, because the tensor is a copy if the bytes are misaligned.
-    if (!storages_.contains(key)) storages_[key] = flat_tensor(key.second, read_storage_(key.first));
+    // Cached, because the tensor is a copy if the bytes are misaligned. Untyped ones must suit any dtype.
+    if (!storages_.contains(key)) {
+      const Bytes bytes = read_storage_(key.first);
+      const bool is_aligned = !type.ends_with("UntypedStorage") || reinterpret_cast<uintptr_t>(bytes.data()) % 8 == 0;
+      storages_[key] = flat_tensor(key.second, is_aligned ? bytes : Bytes::copy_of(bytes.text()));
+    }
     const int64_t count = checked_mul(item(id, 4, ObjectKind::kInteger).integer, is_complex_storage(type) ? 2 : 1);
     return {.kind = ObjectKind::kStorage, .text = type, .tensor = &keep(storages_[key].view({count}, {1}))};
   }

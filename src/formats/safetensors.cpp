@@ -13,8 +13,8 @@
 namespace lowbeam::formats {
 namespace {
 
-constexpr std::array<std::string_view, kAllDTypes.size()> kDTypeNames = {"BOOL", "U8",  "I8",   "I16", "I32",
-                                                                         "I64",  "F16", "BF16", "F32", "F64"};
+constexpr std::array<std::string_view, kAllDTypes.size()> kDTypeNames = {
+    "BOOL", "U8", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64", "U16", "U32", "U64", "F8_E4M3", "F8_E5M2"};
 constexpr std::string_view kComplex = "C64";
 constexpr std::string_view kMetadataKey = "__metadata__";
 

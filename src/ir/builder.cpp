@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/limits.h"
 #include "ir/infer.h"
+#include "ir/storage.h"
 
 namespace lowbeam::ir {
 namespace {
@@ -23,6 +24,7 @@ bool changes_nothing(const Op& op) {
 Builder::Builder() : nodes_(std::make_shared<std::deque<Node>>()), origin_(std::make_shared<const Origin>()) {}
 
 Value Builder::emit(Op op, std::vector<Value> inputs) {
+  if (const Value computed = compute_on_storage_type(*this, op, inputs)) return computed;
   size_t hash = hash_of(op);
   for (const Value input : inputs) hash_into(hash, input.id());
   const auto is_same = [&](int id) { return (*nodes_)[id].inputs == inputs && (*nodes_)[id].op == op; };

@@ -27,6 +27,7 @@ class Builder {
   void set_origin_like(Value value) { origin_ = value.node_->origin; }
 
   /// Adds a node. A cast or view that changes nothing returns its operand, and a cast or view of a constant is folded.
+  /// Arithmetic on a storage type becomes several nodes (storage.h).
   Value emit(Op op, std::vector<Value> inputs = {});
 
   /// Adds a node with the operation and origin of `node`, but other operands.
@@ -66,8 +67,8 @@ class Builder {
   Value mul(Value x, double number) { return mul(x, constant_like(x, number)); }
   Value select(Value condition, Value yes, Value no) { return emit(Select{}, {condition, yes, no}); }
   Value cast(Value x, DType dtype) { return emit(Cast{dtype}, {x}); }
-  /// Casts half precision to float32, and leaves other dtypes unchanged.
-  Value widen(Value x) { return is_half(x.dtype()) ? cast(x, DType::kF32) : x; }
+  /// Casts narrower floats to float32, and leaves other dtypes unchanged.
+  Value widen(Value x) { return is_float(x.dtype()) ? cast(x, compute_type(x.dtype())) : x; }
 
   Value reshape(Value x, const Shape& shape) { return emit(Reshape{shape}, {x}); }
   Value permute(Value x, const Axes& order) { return emit(Permute{order}, {x}); }

@@ -61,6 +61,13 @@ class Rules {
 
   Type operator()(const Cast& op) { return {op.dtype, only_input().shape}; }
 
+  Type operator()(const Bitcast& op) {
+    const DType from = only_input().dtype;
+    check(size_of(from) == size_of(op.dtype) && is_float(from) == is_integer(op.dtype) && from != DType::kBool,
+          "it is between a float and an integer of one size");
+    return {op.dtype, in_[0].shape()};
+  }
+
   Type operator()(const Select& /*op*/) {
     check_count(3, 3);
     check(in_[1].type() == in_[2].type(), "the two choices must have one type");
@@ -448,7 +455,9 @@ class Rules {
   Shape matmul_shape() const {
     const Value a = in_[0];
     const Value b = in_[1];
-    check(a.dtype() == b.dtype() && a.dtype() != DType::kBool, "the operands must be numbers of one dtype");
+    const bool reads_float8 = std::holds_alternative<MatMul>(op_) && a.dtype() == DType::kF32 && is_float8(b.dtype());
+    check((a.dtype() == b.dtype() || reads_float8) && a.dtype() != DType::kBool,
+          "the operands must be numbers of one dtype");
     check(a.rank() >= 1 && b.rank() >= 2 && a.size(-1) == b.size(-2), "the inner sizes must agree");
     check(b.rank() == 2 || (a.rank() == b.rank() && leading(a.shape(), 2) == leading(b.shape(), 2)),
           "the batch sizes must agree");

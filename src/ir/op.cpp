@@ -37,7 +37,7 @@ bool is_always_kept(const Op& op) { return holds<Input, BindSize, Loop>(op); }
 
 bool is_view(const Op& op) { return holds<Reshape, Permute, Broadcast, Slice>(op); }
 
-bool is_elementwise(const Op& op) { return holds<Unary, Binary, Cast, Select, Gelu>(op); }
+bool is_elementwise(const Op& op) { return holds<Unary, Binary, Cast, Bitcast, Select, Gelu>(op); }
 
 bool is_quantize_or_dequantize(const Op& op) { return holds<Quantize, Dequantize>(op); }
 

@@ -102,6 +102,15 @@ struct Cast {
   bool operator==(const Cast&) const = default;
 };
 
+/// The same bits as another dtype of the same size. One of the two is a float, and the other an integer.
+struct Bitcast {
+  static constexpr std::string_view kName = "bitcast";
+  DType dtype{};
+
+  static void fields(auto& self, auto visit) { visit("dtype", self.dtype); }
+  bool operator==(const Bitcast&) const = default;
+};
+
 /// (condition, if true, if false)
 struct Select : NoAttributes {
   static constexpr std::string_view kName = "select";
@@ -214,7 +223,8 @@ struct Reduce {
 };
 
 /// [batch..., M, K] times [batch..., K, N], or [rows..., K] times [K, N]. It accumulates in the `compute_type` of the
-/// operands. `dtype` is either that type or the operands' own.
+/// operands. `dtype` is either that type or the operands' own. For the CPU engine, a float32 may be
+/// multiplied by a float8.
 struct MatMul {
   static constexpr std::string_view kName = "matmul";
   DType dtype{};
@@ -507,10 +517,11 @@ struct RoundRows {
   bool operator==(const RoundRows&) const = default;
 };
 
-using Op = std::variant<Input, Weight, Constant, SizeValue, Iota, Unary, Binary, Cast, Select, Reshape, Permute,
-                        Broadcast, Slice, Concat, Gather, Scatter, Scan, ArgSort, Reduce, MatMul, BindSize, Carried,
-                        Loop, Final, Linear, Gelu, Softmax, Norm, RotateHalf, Attention, Convolution, PatchMatMul, Pool,
-                        GroupedMatMul, Quantize, Dequantize, RoundRows, CausalAttention, WriteCache, PagedAttention>;
+using Op =
+    std::variant<Input, Weight, Constant, SizeValue, Iota, Unary, Binary, Cast, Bitcast, Select, Reshape, Permute,
+                 Broadcast, Slice, Concat, Gather, Scatter, Scan, ArgSort, Reduce, MatMul, BindSize, Carried, Loop,
+                 Final, Linear, Gelu, Softmax, Norm, RotateHalf, Attention, Convolution, PatchMatMul, Pool,
+                 GroupedMatMul, Quantize, Dequantize, RoundRows, CausalAttention, WriteCache, PagedAttention>;
 
 template <class T, class... Candidates>
 concept OneOf = (std::is_same_v<T, Candidates> || ...);

@@ -78,7 +78,7 @@ constexpr auto kOptionTable = std::to_array<Option>({
    .help = "Composites to write out as simpler operators, even where the target has them",
    .example = "attention", .check = [](const Options& o) { const writers::Decompositions checked(o.decompose); }},
   {.name = "opset", .field = &Options::opset, .type = kInteger, .targets = kOnnxFile,
-   .help = "The ONNX opset, from 18 to 23. By default 20, or 21 for weights that are quantized in groups",
+   .help = "The ONNX opset, from 18 to 26. By default 20, or the first that has all that the model needs",
    .example = "23"},
   {.name = "runtime", .field = &Options::runtime, .type = kText, .targets = kOnnxFile,
    .help = "The runtime that the ONNX file must suit: onnxruntime (the default) or tensorrt",

@@ -82,7 +82,10 @@ class Primitives {
     });
   }
 
+  Tensor operator()(const ir::Bitcast& /*op*/) const { return {dtype_, shape_, in_[0].strides(), in_[0].bytes()}; }
+
   Tensor operator()(const ir::Cast& /*op*/) const {
+    if (in_[0].dtype() == DType::kU64) return rounded(elements<uint64_t>(in_[0]));
     return with_exact_type(in_[0].dtype(), [&]<class T>(T /*zero*/) { return rounded(elements<T>(in_[0])); });
   }
 

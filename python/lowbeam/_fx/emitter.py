@@ -165,6 +165,9 @@ class Emitter:
     def _emit_cast(self, node: Node) -> fx.Node:
         return self._with_dtype(node.inputs[0], node.dtype)
 
+    def _emit_bitcast(self, node: Node) -> fx.Node:
+        return self.call(aten.view.dtype, *self._operands(node), getattr(torch, node.dtype))
+
     def _emit_select(self, node: Node) -> fx.Node:
         return self.call(aten.where.self, *self._unbroadcast_operands(node))
 

@@ -114,7 +114,7 @@ def _from_numpy(name: str, value: Any, is_complex: bool, is_written: bool) -> An
     if not isinstance(value, np.ndarray | np.generic):
         raise Mismatch(f"input {name!r} must be a torch tensor or a NumPy array, not {type(value).__name__}")
     array = np.asarray(value)
-    if array.dtype.name == "bfloat16":  # from ml_dtypes, which DLPack cannot carry
+    if array.dtype.name.startswith(("bfloat", "float8")):  # from ml_dtypes, which NumPy cannot hand over
         array = array.astype(np.float32)
     if is_complex != (array.dtype.kind == "c"):
         raise Error(f"input {name!r} is {array.dtype}, but must be {'complex' if is_complex else 'real'}")

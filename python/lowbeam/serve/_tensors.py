@@ -16,12 +16,13 @@ Array = NDArray[Any]
 
 _DATATYPES = {"bool": "BOOL", "uint8": "UINT8", "int8": "INT8", "int16": "INT16", "int32": "INT32", "int64": "INT64"}
 _DATATYPES |= {"float16": "FP16", "float32": "FP32", "float64": "FP64"}
+_DATATYPES |= {"uint16": "UINT16", "uint32": "UINT32", "uint64": "UINT64"}
 _JSON_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float}}
 
 
 def dtype_of(port: Port) -> np.dtype[Any]:
-    """An engine takes and gives bfloat16 as float32, since NumPy lacks it."""
-    return np.dtype(port.dtype.replace("bfloat16", "float32"))
+    """An engine takes and gives bfloat16 and float8 as float32, since NumPy lacks them."""
+    return np.dtype(port.dtype if port.dtype in _DATATYPES else "float32")
 
 
 def described(port: Port) -> dict[str, Any]:

@@ -46,6 +46,7 @@ Array shift(Array x, Array amount, bool is_left) {
   const Array shifts_all_out = (count < 0) | (count >= (is_left ? bits : std::min<int64_t>(bits, 63)));
   const Array factor = pow(2, where(shifts_all_out, 0, count));
   if (is_left) return where(shifts_all_out, 0, wide * factor).cast(x.dtype());
+  if (x.dtype() == DType::kU64) return where((count < 0) | (count >= bits), 0, x / pow(2, count & 63).cast(x.dtype()));
   const Array magnitude = where(shifts_all_out, 0, where(wide < 0, ~wide, wide) / factor);
   return where(wide < 0, ~magnitude, magnitude).cast(x.dtype());
 }

@@ -37,6 +37,14 @@ Array grouped_matmul(Array x, Array weights, const MaybeArray& ends) {
                                           conform(b, ends->cast(DType::kI64), {weights.size(0)})})};
 }
 
+/// The matmul of float8. Each operand has one scale, or one for each of its rows or columns in the result.
+Array scaled_matmul(Array x, Array y, Array x_scale, Array y_scale, MaybeArray bias, MaybeArray divisor, DType dtype) {
+  if (x_scale.at_least(2).size(1) != 1 || y_scale.at_least(2).size(0) != 1) fail("scales for blocks are not supported");
+  Array result = ir::matmul(x.widened(), y.widened()) * x_scale * y_scale;
+  if (bias) result = result + bias->cast(result.dtype());
+  return (divisor && is_float8(dtype) ? result / *divisor : result).cast(dtype);
+}
+
 }  // namespace
 
 void define_matmul(Operators& ops) {
@@ -77,6 +85,20 @@ void define_matmul(Operators& ops) {
   });
   ops.define("_int_mm(self, mat2)",
              [](Array x, Array y) { return ir::matmul(x.cast(DType::kI32), y.cast(DType::kI32)); });
+  ops.define(
+      "_scaled_mm(self, mat2, scale_a, scale_b, bias=None, scale_result=None, out_dtype=None, use_fast_accum=False)",
+      [](Array x, Array y, Array x_scale, Array y_scale, MaybeArray bias, MaybeArray divisor, MaybeDType dtype,
+         Ignored) { return scaled_matmul(x, y, x_scale, y_scale, bias, divisor, dtype.value_or(x.dtype())); });
+  ops.define(
+      "_scaled_mm_v2(self, mat2, scale_a, recipe_a, swizzle_a, scale_b, recipe_b, swizzle_b, bias, out_dtype, "
+      "contraction_dim=[], use_fast_accum=False)",
+      [](Array x, Array y, const Arrays& x_scales, const Dims& x_recipes, Ignored, const Arrays& y_scales,
+         const Dims& y_recipes, Ignored, MaybeArray bias, MaybeDType dtype, const Dims& contracted, Ignored) {
+        constexpr int64_t kRowWise = 1;
+        if (std::max(x_recipes.at(0), y_recipes.at(0)) > kRowWise) fail("scales for blocks are not supported");
+        if (!contracted.empty() && contracted != Dims{1, 0}) fail("its argument 'contraction_dim' is not supported");
+        return scaled_matmul(x, y, x_scales.at(0), y_scales.at(0), bias, {}, dtype.value_or(x.dtype()));
+      });
   ops.define("_grouped_mm(self, mat2, offs=None, bias=None, out_dtype=None)",
              [](Array x, Array weights, MaybeArray ends, MaybeArray bias, MaybeDType dtype) {
                if (bias) fail("a bias is not supported");

@@ -16,9 +16,10 @@ struct QuantRange {
 
   /// A missing limit defaults to that of the dtype.
   static QuantRange of(DType dtype, Limit min, Limit max) {
-    if (!is_integer(dtype) || dtype == DType::kI64) fail("quantizing to {} is not supported", name_of(dtype));
+    if (!is_integer(dtype) || size_of(dtype) == 8 || dtype == DType::kU32)
+      fail("quantizing to {} is not supported", name_of(dtype));
     const int64_t count = int64_t{1} << (8 * size_of(dtype));
-    const int64_t lowest = dtype == DType::kU8 ? 0 : -count / 2;
+    const int64_t lowest = is_unsigned(dtype) ? 0 : -count / 2;
     if (min.value_or(lowest) < lowest || max.value_or(lowest) >= lowest + count) {
       fail("its limits lie outside those of {}", name_of(dtype));
     }

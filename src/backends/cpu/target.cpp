@@ -7,6 +7,7 @@
 #include "ir/indexing.h"
 #include "ir/quantization.h"
 #include "passes/lower/channels_last.h"
+#include "passes/lower/float8_weights.h"
 #include "passes/lower/row_forms.h"
 #include "passes/raise/rotate_half.h"
 
@@ -92,15 +93,16 @@ Value pool_integers(Rewriter& b, Value node) {
 }  // namespace
 
 const passes::Target& target() {
-  static const passes::Target cpu{.name = "cpu",
-                                  .is_legal = is_legal,
-                                  .lowerings = {passes::in_compute_type, sum_columns, passes::reduce_rows,
-                                                passes::multiply_and_sum, quantize_in_one_chain},
-                                  .adjustments = {passes::convolve_channels_last(/*is_rounded=*/false),
-                                                  passes::stay_channels_last, passes::raise_rotate_half},
-                                  .absorptions = {pool_integers, fuse_quantized_operands()},
-                                  .is_engine = true,
-                                  .skips_padding = true};
+  static const passes::Target cpu{
+      .name = "cpu",
+      .is_legal = is_legal,
+      .lowerings = {passes::in_compute_type, sum_columns, passes::reduce_rows, passes::multiply_and_sum,
+                    quantize_in_one_chain},
+      .adjustments = {passes::convolve_channels_last(/*is_rounded=*/false), passes::stay_channels_last,
+                      passes::raise_rotate_half, passes::multiply_by_float8, passes::look_up_float8},
+      .absorptions = {pool_integers, fuse_quantized_operands()},
+      .is_engine = true,
+      .skips_padding = true};
   return cpu;
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "passes/lower/channels_last.h"
+#include "passes/lower/float8_weights.h"
 #include "passes/lower/row_forms.h"
 #include "passes/raise/rotate_half.h"
 
@@ -26,7 +27,9 @@ bool fits_cudnn(const ir::Attention& op, Value node) {
 
 bool is_legal(Value node, Libraries libraries) {
   const bool has_all = libraries == Libraries::kAll;
-  if (node.is<ir::MatMul>()) return libraries != Libraries::kNone && is_float(node.dtype());
+  if (node.is<ir::MatMul>()) {
+    return libraries != Libraries::kNone && is_float(node.dtype()) && !is_float8(node.input(1).dtype());
+  }
   if (node.is<ir::Linear>()) return has_all && compute_type(node.dtype()) == DType::kF32;
   if (node.is<ir::Attention>() && node.size(-2) == 1) return compute_type(node.dtype()) == DType::kF32;
   if (const auto* attention = node.as<ir::Attention>()) return has_all && fits_cudnn(*attention, node);
@@ -41,7 +44,7 @@ passes::Target target_with(Libraries libraries) {
           .is_legal = [libraries](Value node) { return is_legal(node, libraries); },
           .lowerings = {passes::in_compute_type, passes::reduce_rows, passes::multiply_and_sum},
           .adjustments = {passes::convolve_channels_last(/*is_rounded=*/true), passes::stay_channels_last,
-                          passes::raise_rotate_half},
+                          passes::raise_rotate_half, passes::look_up_float8},
           .is_engine = true};
 }
 

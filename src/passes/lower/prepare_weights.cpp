@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/quantization.h"
 #include "passes/rewrite.h"
 
 namespace lowbeam::passes {
@@ -17,6 +18,8 @@ bool is_free(Value node) { return node.is<ir::Constant>() || node.is<ir::Broadca
 
 bool can_fold(Value node, Folding folding) {
   if (node.is<ir::Dequantize>()) return false;  // a target that kept this node reads the integers
+  const bool widens_float8 = node.is<ir::Cast>() && is_float8(node.input().dtype()) && size_of(node.dtype()) > 1;
+  if (widens_float8 && ir::weight_beneath(node.input())) return false;
   return !node.is<ir::Input>() && !ir::is_control(node.op()) && ir::is_static(ir::sizes_in(node)) &&
          (folding == Folding::kAll || !is_heavy(node));
 }

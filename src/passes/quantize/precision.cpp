@@ -21,6 +21,10 @@ Value converted(ir::Builder& b, Value value, DType dtype) {
   return b.constant({dtype, std::clamp(*number, -limit, limit)}, value.shape());
 }
 
+bool keeps_its_dtypes(Value node) {
+  return node.is<ir::Bitcast>() || ir::is_control(node.op()) || ir::is_quantization(node.op());
+}
+
 /// `retyping` gives the dtype that a node uses in place of each float dtype. Operands are cast to match their users.
 ir::Graph retype(const ir::Graph& graph, const Retyping& retyping, bool keeps_outputs, bool widens_weights = false) {
   ir::Builder b;
@@ -28,8 +32,10 @@ ir::Graph retype(const ir::Graph& graph, const Retyping& retyping, bool keeps_ou
   ir::PerValue<Value> rebuilt(graph);
   for (const Value node : graph.nodes) {
     b.set_origin_like(node);
-    const bool is_fixed = node.is<ir::Input>() || ir::is_control(node.op()) || ir::is_quantization(node.op());
-    const auto own = [&](DType dtype) { return is_fixed || !is_float(dtype) ? dtype : retyping(node, dtype); };
+    const bool is_fixed = node.is<ir::Input>() || keeps_its_dtypes(node);
+    const auto own = [&](DType dtype) {
+      return is_fixed || !is_float(dtype) || is_float8(dtype) ? dtype : retyping(node, dtype);
+    };
     std::vector<Value> operands = rebuilt.of(node.inputs());
     for (size_t i = 0; i < operands.size(); ++i) {
       const bool takes_any_float = node.is<ir::Attention>() && i == 3 && is_half(own(node.dtype()));
@@ -131,7 +137,7 @@ ir::Graph downcast_floats(const ir::Graph& graph, DType half, const std::vector<
   }
   for (const Value output : raised.outputs) is_downcast[output] = is_downcast[output] && !ir::weight_beneath(output);
   for (auto node = raised.nodes.rbegin(); node != raised.nodes.rend(); ++node) {
-    const bool is_wide = !is_downcast[*node] || ir::is_control(node->op()) || ir::is_quantization(node->op());
+    const bool is_wide = !is_downcast[*node] || keeps_its_dtypes(*node);
     for (const Value input : node->inputs()) {
       if (is_wide && ir::weight_beneath(input)) is_downcast[input] = false;
     }

@@ -67,8 +67,17 @@ Value simplify_select(Rewriter& b, Value node) {
 Value skip_exact_cast(Rewriter& b, Value node) {
   if (!node.is<ir::Cast>() || !node.input().is<ir::Cast>()) return {};
   const Value x = node.input().input();
-  const bool is_exact = x.dtype() == DType::kBool || node.input().dtype() == compute_type(x.dtype());
+  const DType middle = node.input().dtype();
+  const bool is_exact = x.dtype() == DType::kBool || (middle == compute_type(x.dtype()) && x.dtype() != DType::kU64) ||
+                        (is_float8(x.dtype()) && is_half(middle));
   return is_exact ? b.cast(x, node.dtype()) : Value();
+}
+
+// bitcast(bitcast(x)) -> x, or a cast if both ends are integers.
+Value drop_bitcasts(Rewriter& b, Value node) {
+  if (!node.is<ir::Bitcast>() || !node.input().is<ir::Bitcast>()) return {};
+  const Value x = node.input().input();
+  return is_integer(x.dtype()) || x.dtype() == node.dtype() ? b.cast(x, node.dtype()) : Value();
 }
 
 // f(broadcast(x), broadcast(y)) -> broadcast(f(x, y)): each distinct element is computed once.
@@ -92,8 +101,9 @@ Value compute_before_broadcast(Rewriter& b, Value node) {
 }  // namespace
 
 void add_elementwise_rules(std::vector<Rule>& rules) {
-  rules.insert(rules.end(), {fold_constants, fold_self_comparison, fold_sign_of_position, drop_neutral_operand,
-                             drop_double_negation, simplify_select, skip_exact_cast, compute_before_broadcast});
+  rules.insert(rules.end(),
+               {fold_constants, fold_self_comparison, fold_sign_of_position, drop_neutral_operand, drop_double_negation,
+                simplify_select, skip_exact_cast, drop_bitcasts, compute_before_broadcast});
 }
 
 }  // namespace lowbeam::passes

@@ -8,9 +8,9 @@
 namespace lowbeam::check {
 namespace {
 
-DType plain(DType dtype) { return dtype == DType::kBF16 ? DType::kF32 : dtype; }
+DType plain(DType dtype) { return is_in_numpy(dtype) ? dtype : DType::kF32; }
 
-/// NumPy, which carries tensors to and from a file's consumer, has no bfloat16.
+/// NumPy, which carries tensors to and from a file's consumer, lacks some dtypes.
 Model with_plain_ports(Model model) {
   ir::Builder b;
   passes::copy_requirements(model.graph, b);

@@ -18,8 +18,8 @@ using ir::Value;
 bool jumps(Value node) {
   using enum UnaryKind;
   if (node.inputs().empty() || !is_float(node.input().dtype())) return false;
-  return !is_float(node.dtype()) || node.is<ir::RoundRows>() || node.is(kRound) || node.is(kFloor) || node.is(kCeil) ||
-         node.is(kTrunc) || node.is(BinaryKind::kRem);
+  return !is_float(node.dtype()) || is_float8(node.dtype()) || node.is<ir::RoundRows>() || node.is(kRound) ||
+         node.is(kFloor) || node.is(kCeil) || node.is(kTrunc) || node.is(BinaryKind::kRem);
 }
 
 class Locator {

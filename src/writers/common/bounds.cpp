@@ -36,7 +36,7 @@ Interval hull(const Interval& a, const Interval& b) { return {sym::min(a.low, b.
 Interval of_number(int64_t number) { return {std::max(number, -kUnbounded), std::max(number, -kUnbounded)}; }
 
 Interval of_dtype(DType dtype) {
-  if (is_float(dtype) || dtype == DType::kI64) return {};
+  if (is_float(dtype) || size_of(dtype) == 8) return {};
   return {identity_element(ReduceKind::kMax, dtype).to_integer(),
           identity_element(ReduceKind::kMin, dtype).to_integer()};
 }

@@ -9,8 +9,8 @@
 namespace lowbeam::mlir {
 
 std::string_view type_text(DType dtype) {
-  constexpr std::array<std::string_view, kAllDTypes.size()> kNames = {"i1",  "i8",  "i8",   "i16", "i32",
-                                                                      "i64", "f16", "bf16", "f32", "f64"};
+  constexpr std::array<std::string_view, kAllDTypes.size()> kNames = {
+      "i1", "i8", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64", "i16", "i32", "i64", "f8E4M3FN", "f8E5M2"};
   return kNames[static_cast<size_t>(dtype)];
 }
 

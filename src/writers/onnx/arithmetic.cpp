@@ -8,12 +8,19 @@ Id Arithmetic::ones(DType dtype, ir::Expr length) {
 }
 
 Id Arithmetic::expanded(Id x, DType dtype, const ir::Shape& shape) {
-  const DType wide = dtype == DType::kBF16 ? supported_type(dtype) : dtype;
+  const DType wide = is_in_numpy(dtype) ? dtype : supported_type(dtype);
   return shape.empty() ? x : cast(graph_.node("Expand", {cast(x, dtype, wide), sizes_.shape(shape)}), wide, dtype);
 }
 
 Id Arithmetic::cast(Id x, DType from, DType to) {
-  return from == to ? x : graph_.node("Cast", {x}, {{"to", element_type(to)}});
+  if (from == to) return x;
+  // Runtimes cast between float8 and float32, and only some of the other types.
+  if ((is_float8(from) && !is_float(to)) || (is_float8(to) && from != DType::kF32)) {
+    return cast(cast(x, from, DType::kF32), DType::kF32, to);
+  }
+  std::vector<Attribute> attributes = {{"to", element_type(to)}};
+  if (to == DType::kF8E5M2) attributes.push_back({"saturate", 0});
+  return graph_.node("Cast", {x}, attributes);
 }
 
 std::vector<Id> Arithmetic::cast_all(std::vector<Id> ids, DType from, DType to) {
@@ -22,7 +29,7 @@ std::vector<Id> Arithmetic::cast_all(std::vector<Id> ids, DType from, DType to) 
 }
 
 DType Arithmetic::supported_type(DType dtype) const {
-  if (dtype == DType::kBF16 && runtime_ == Runtime::kOnnxRuntime) return DType::kF32;
+  if (is_float8(dtype) || (dtype == DType::kBF16 && runtime_ == Runtime::kOnnxRuntime)) return DType::kF32;
   return dtype < DType::kI32 ? DType::kI32 : dtype;
 }
 

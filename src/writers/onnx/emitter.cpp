@@ -113,6 +113,10 @@ class Emitter : private Arithmetic {
     return cast(materialize(node.input()), node.input().dtype(), op.dtype);
   }
 
+  Id operator()(const ir::Bitcast& op, Value node) {
+    return graph_.node("BitCast", {materialize(node.input())}, {{"to", element_type(op.dtype)}});
+  }
+
   Id operator()(const ir::Select& /*op*/, Value node) {
     const std::vector<Id> in = broadcast_operands(node);
     const DType wide = supported_type(node.dtype());

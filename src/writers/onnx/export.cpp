@@ -12,6 +12,9 @@
 namespace lowbeam::onnx {
 namespace {
 
+constexpr int kOpsetOfFloat8 = 19;
+constexpr int kOpsetOfBitcast = 26;
+
 std::vector<std::string> with_given_names(std::vector<std::string> names, const std::vector<std::string>& given,
                                           std::string_view what) {
   if (given.size() > names.size()) {
@@ -28,6 +31,26 @@ std::vector<std::string> input_names(const ir::Graph& source) {
   return names;
 }
 
+bool bitcasts_at_run_time(const ir::Graph& graph) {
+  ir::PerValue<bool> varies(graph);
+  for (const ir::Value node : graph.nodes) {
+    varies[node] =
+        node.is<ir::Input>() || std::ranges::any_of(node.inputs(), [&](ir::Value x) -> bool { return varies[x]; });
+    if (node.is<ir::Bitcast>() && varies[node]) return true;
+  }
+  return false;
+}
+
+/// Throws if the opset is too old for a node that is left after constant folding.
+void require_opset(const ir::Graph& graph, int opset) {
+  for (const ir::Value node : graph.nodes) {
+    const int needed = node.is<ir::Bitcast>() ? kOpsetOfBitcast : is_float8(node.dtype()) ? kOpsetOfFloat8 : opset;
+    if (needed <= opset) continue;
+    fail("{}: ONNX has {} from opset {} on, and the opset is {}; ask for a newer one", node.origin().str(),
+         node.is<ir::Bitcast>() ? "views as another dtype" : "float8", needed, opset);
+  }
+}
+
 }  // namespace
 
 int default_opset(const ir::Graph& imported) {
@@ -35,6 +58,7 @@ int default_opset(const ir::Graph& imported) {
     return node.is<ir::Dequantize>() && ScaleLayout::of(node).value_or(ScaleLayout()).block_size != 0 &&
            ir::weight_beneath(node.input());
   };
+  if (bitcasts_at_run_time(imported)) return kOpsetOfBitcast;
   return std::ranges::any_of(imported.nodes, has_blocks) ? kOpsetOfBlocks : Options().opset;
 }
 
@@ -43,6 +67,7 @@ std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weight
                                      const Options& options) {
   const writers::Program program(imported, weights, legal_set);
   const ir::Graph& source = program.graph();
+  require_opset(source, options.opset);
   const std::vector<std::string> inputs = with_given_names(input_names(source), options.input_names, "input");
   const std::vector<std::string> outputs = with_given_names(ir::output_names(source), options.output_names, "output");
   Graph graph(inputs, outputs);

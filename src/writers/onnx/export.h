@@ -18,7 +18,7 @@ enum class Runtime : uint8_t { kOnnxRuntime, kTensorRt };
 
 struct Options {
   static constexpr int kOldestOpset = 18;
-  static constexpr int kNewestOpset = 23;
+  static constexpr int kNewestOpset = 26;
 
   int opset = 20;
   Runtime runtime = Runtime::kOnnxRuntime;

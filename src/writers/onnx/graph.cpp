@@ -29,7 +29,7 @@ std::string key_of(const Attribute& attribute) {
 }  // namespace
 
 int64_t element_type(DType dtype) {
-  constexpr std::array<int64_t, kAllDTypes.size()> kCodes = {9, 2, 3, 5, 6, 7, 10, 16, 1, 11};
+  constexpr std::array<int64_t, kAllDTypes.size()> kCodes = {9, 2, 3, 5, 6, 7, 10, 16, 1, 11, 4, 12, 13, 17, 19};
   return kCodes[static_cast<size_t>(dtype)];
 }
 

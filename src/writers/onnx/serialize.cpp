@@ -162,7 +162,7 @@ std::vector<Initializer> lay_out_initializers(const Graph& graph, const std::opt
 std::string model_header(int opset) {
   std::string bytes;
   Message message(bytes);
-  message.add_int64(model_field::kIrVersion, opset >= 23 ? 11 : 10);
+  message.add_int64(model_field::kIrVersion, opset >= 25 ? 13 : opset == 24 ? 12 : opset == 23 ? 11 : 10);
   message.add_string(model_field::kProducer, "lowbeam");
   message.add_string(model_field::kProducerVersion, LOWBEAM_VERSION);
   Message(message, model_field::kOpset).add_int64(2, opset);

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "ir/indexing.h"
+#include "ir/quantization.h"
 #include "passes/match.h"
 #include "passes/quantize/dequantized.h"
 #include "writers/common/lowerings.h"
@@ -64,7 +65,25 @@ bool is_legal_composite(Value node, const Options& options) {
   return node.is<ir::Gelu>() ? options.opset >= 20 : options.opset >= 23 && has_native_attention(node);
 }
 
+/// Runtimes only cast float8. What rearranges a weight is folded before anything is written.
+bool moves_float8(Value node) {
+  if (!is_float8(node.dtype())) return false;
+  if (!ir::is_view(node.op())) return node.is<ir::Concat>() || node.is<ir::Gather>() || node.is<ir::Scatter>();
+  return !ir::weight_beneath(node) || node.is<ir::Broadcast>() || !ir::is_static(ir::sizes_in(node));
+}
+
+Value move_float8_as_float32(Rewriter& b, Value node) {
+  if (!moves_float8(node)) return {};
+  std::vector<Value> inputs = node.inputs();
+  for (Value& input : inputs) input = b.widen(input);
+  return b.cast(b.emit(node.op(), inputs), node.dtype());
+}
+
 bool is_legal(Value node, const Options& options) {
+  if (moves_float8(node)) return false;
+  if (options.runtime == Runtime::kTensorRt) {
+    if (node.is<ir::Bitcast>() || (is_storage_type(node.dtype()) && node.dtype() != DType::kF8E4M3)) return false;
+  }
   if (ir::is_composite(node.op())) return is_legal_composite(node, options);
   if (node.is<ir::Scatter>()) return writers::scatters_rows(node);
   if (node.is<ir::Scan>()) return node.as<ir::Scan>()->kind == ReduceKind::kSum;
@@ -239,8 +258,8 @@ Value guard_fully_masked_rows(Rewriter& b, Value node) {
 passes::Target target(const Options& options) {
   return {.name = options.runtime == Runtime::kTensorRt ? "TensorRT" : "ONNX",
           .is_legal = [options](Value node) { return is_legal(node, options); },
-          .lowerings = {lower_missing_operator, writers::scatter_as_rows, writers::scan_by_doubling,
-                        dequantize_in_float32, subtract_negation},
+          .lowerings = {move_float8_as_float32, lower_missing_operator, writers::scatter_as_rows,
+                        writers::scan_by_doubling, dequantize_in_float32, subtract_negation},
           .adjustments = {keep_nan_in_extrema, keep_nan_in_windows, guard_fully_masked_rows, writers::long_dot_as_sum,
                           [options](Rewriter& b, Value node) { return center_before_norm(b, node, options); },
                           [options](Rewriter& b, Value node) { return sort_nan_last(b, node, options.runtime); }},

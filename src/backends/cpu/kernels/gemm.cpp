@@ -47,11 +47,11 @@ Panels float_panels(const Kernels& kernels, Scratch::Scope& scope, int64_t depth
   return {scope.take<float>(round_up(columns, kernels.panel_width) * depth), DType::kF32, depth, kernels.panel_width};
 }
 
-/// Upcasts half-precision panels to float32 first if there are many rows.
+/// Upcasts half-precision panels to float32 first if there are many rows, and float8 panels always.
 Slab as_slab(const Kernels& kernels, Scratch::Scope& scope, const Slab& slab, int64_t rows, int64_t columns,
              int64_t length) {
   const Matrix& first = slab.first_panel;
-  if (first.dtype == DType::kF32 || rows < kManyRows) return slab;
+  if (first.dtype == DType::kF32 || (is_half(first.dtype) && rows < kManyRows)) return slab;
   const Panels wide = float_panels(kernels, scope, length, columns);
   const int64_t run = length * wide.width;
   convert(kernels, {first.data, first.dtype, slab.panel_stride, 1}, {wide.data, DType::kF32, run, 1},

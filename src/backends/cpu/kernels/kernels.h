@@ -301,7 +301,7 @@ struct Kernels {
   /// Indexed by the dtype of `b`: float32, float16 or bfloat16.
   ByDType<PanelKernel> multiply;
   /// The same for a `b` that comes from memory, and 1 to `kMaxStreamedRows` rows of `a` that have no table. It uses
-  /// neither the prefetches nor the epilogue.
+  /// neither the prefetches nor the epilogue. It takes float8 too, as do the next two.
   ByDType<PanelKernel> multiply_few_rows;
   /// The same as `multiply` for an unpacked `b`, with a row stride of 1 and a column stride of 1 respectively.
   ByDType<UnpackedKernel> multiply_dense_columns;

@@ -1,4 +1,4 @@
-// Conversions between float32 and half precision or 8-bit integers, and transposition.
+// Conversions between float32 and narrower floats or 8-bit integers, and transposition.
 #include <bit>
 
 #include "backends/cpu/kernels/install.h"
@@ -114,6 +114,8 @@ void install(Kernels& kernels) {
   kernels.convert_dense[DType::kF32][DType::kF32] = to_float<float>;
   kernels.convert_dense[DType::kF16][DType::kF32] = to_float<Float16>;
   kernels.convert_dense[DType::kBF16][DType::kF32] = to_float<BFloat16>;
+  kernels.convert_dense[DType::kF8E4M3][DType::kF32] = to_float<Float8E4M3>;
+  kernels.convert_dense[DType::kF8E5M2][DType::kF32] = to_float<Float8E5M2>;
   kernels.convert_dense[DType::kI8][DType::kF32] = to_float<int8_t>;
   kernels.convert_dense[DType::kU8][DType::kF32] = to_float<uint8_t>;
   kernels.convert_dense[DType::kF32][DType::kI8] = from_float<int8_t>;

@@ -253,6 +253,8 @@ void install(Kernels& kernels) {
   kernels.multiply_few_rows[DType::kF32] = Streams<float>::multiply;
   kernels.multiply_few_rows[DType::kF16] = Streams<Float16>::multiply;
   kernels.multiply_few_rows[DType::kBF16] = Streams<BFloat16>::multiply;
+  kernels.multiply_few_rows[DType::kF8E4M3] = Streams<Float8E4M3>::multiply;
+  kernels.multiply_few_rows[DType::kF8E5M2] = Streams<Float8E5M2>::multiply;
   kernels.lanes = kLanes;
   kernels.panel_width = kPanelWidth;
   kernels.tile_rows = kTileRows;

@@ -126,6 +126,8 @@ void install(Kernels& kernels) {
   install_for<float>(kernels, DType::kF32);
   install_for<Float16>(kernels, DType::kF16);
   install_for<BFloat16>(kernels, DType::kBF16);
+  install_for<Float8E4M3>(kernels, DType::kF8E4M3);
+  install_for<Float8E5M2>(kernels, DType::kF8E5M2);
 }
 
 }  // namespace

@@ -15,6 +15,7 @@
 #include <type_traits>
 
 #include "backends/cpu/kernels/matrix.h"
+#include "base/float8.h"
 #include "base/half.h"
 
 // Elsewhere Highway emulates float16, and gets infinity, NaN and rounding wrong.
@@ -46,17 +47,34 @@ HWY_INLINE Vector load(const float* x) { return hn::LoadU(kFloats, x); }
 
 HWY_INLINE Vector load(const BFloat16* x) { return hn::BitCast(kFloats, hn::ShiftLeft<16>(load_bits(x))); }
 
-HWY_INLINE Vector load(const Float16* x) {
+using Shorts = hn::Rebind<uint16_t, Floats>;
+
+HWY_INLINE Vector from_float16(hn::Vec<Shorts> halves) {
 #if LOWBEAM_NATIVE_FLOAT16
-  const hn::Rebind<hwy::float16_t, Floats> halves;
-  return hn::PromoteTo(kFloats, hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(x)));
+  return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), halves));
 #else
-  const auto bits = load_bits(x);
+  const auto bits = hn::PromoteTo(kWords, halves);
   const Vector aligned = hn::BitCast(kFloats, hn::ShiftLeft<13>(hn::And(bits, hn::Set(kWords, 0x7FFFU))));
   const Vector finite = hn::Mul(aligned, splat(0x1p112F));
   const Vector magnitude = hn::IfThenElse(hn::Lt(finite, splat(65536.0F)), finite, hn::Or(aligned, hn::Inf(kFloats)));
   return hn::CopySign(magnitude, hn::BitCast(kFloats, hn::ShiftLeft<16>(bits)));
 #endif
+}
+
+HWY_INLINE Vector load(const Float16* x) { return from_float16(hn::LoadU(Shorts(), &x->bits)); }
+
+HWY_INLINE Vector load(const Float8E5M2* x) {
+  return from_float16(hn::ShiftLeft<8>(hn::PromoteTo(Shorts(), hn::LoadU(hn::Rebind<uint8_t, Floats>(), &x->bits))));
+}
+
+HWY_INLINE Vector load(const Float8E4M3* x) {
+  const auto bytes = hn::LoadU(hn::Rebind<int8_t, Floats>(), reinterpret_cast<const int8_t*>(x));
+  const auto shifted = hn::BitCast(Shorts(), hn::ShiftLeft<7>(hn::PromoteTo(hn::RebindToSigned<Shorts>(), bytes)));
+  // The sign now fills the top two bits. The lower of them must be set only for a NaN, whose seven ones carry into it.
+  const auto top_of_exponent = hn::Set(Shorts(), 0x4000);
+  const auto fields = hn::AndNot(top_of_exponent, shifted);
+  const auto carry = hn::And(hn::Add(fields, hn::Set(Shorts(), 0x80)), top_of_exponent);
+  return hn::Mul(from_float16(hn::Or(fields, carry)), splat(256));
 }
 
 template <std::integral Byte>

@@ -89,6 +89,9 @@ class FusedProgram::Assembler {
 
   int assemble(Value node) {
     if (node.is<ir::Cast>()) return converted(slot_of_.at(node.input().id()), node.dtype());
+    if (node.is<ir::Bitcast>()) {
+      return emit({.dtype = node.dtype(), .in = {slot_of_.at(node.input().id())}, .reinterprets = true});
+    }
     if (const auto* binary = node.as<ir::Binary>();
         binary != nullptr && Link::can_be(binary->kind) && compute_type(node.dtype()) == DType::kF32) {
       return converted(

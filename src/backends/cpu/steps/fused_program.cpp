@@ -22,7 +22,9 @@ void FusedProgram::execute(const Kernels& kernels, const Instruction& instructio
     columns *= std::exchange(rows, 1);
   }
   if (instruction.is_conversion()) {
-    convert(kernels, slots[in[0]], out, rows, columns);
+    Matrix from = slots[in[0]];
+    if (instruction.reinterprets) from.dtype = out.dtype;
+    convert(kernels, from, out, rows, columns);
     return;
   }
   if (instruction.kernel == nullptr) {

@@ -59,6 +59,8 @@ class FusedProgram {
     std::vector<int> in{};
     /// For a chain, the operation that applies each input after the first.
     std::vector<BinaryKind> links{};
+    /// Makes a conversion copy the bits.
+    bool reinterprets = false;
     bool needs_rows_apart = false;
     float epsilon = 0;
     int64_t span = 0;

@@ -161,8 +161,9 @@ class FusedWriter {
     if (const auto known = elements_.find({node.id(), position}); known != elements_.end()) return known->second;
     const auto operand = std::ranges::find(task_.operands, node, &std::pair<Value, View>::first);
     const std::string formula =
-        operand != task_.operands.end()
-            ? loaded(operand - task_.operands.begin() + 1, position)
+        operand != task_.operands.end() ? loaded(operand - task_.operands.begin() + 1, position)
+        : node.is<ir::Bitcast>()
+            ? fmt::format("from_bits<{}>({})", type_name(node.dtype()), element(node.input(), position))
             : fmt::format("to_storage<{}>({})", type_name(node.dtype()), computed(node, position));
     const std::string name = fmt::format("v{}", elements_.size());
     lane_lines_.push_back(fmt::format("const auto {} = {};", name, formula));

@@ -65,7 +65,8 @@ void add_kernel(Lowering& lowering, KernelWriter out, const plan::Task& task, st
 }
 
 std::string_view type_name(DType dtype) {
-  constexpr std::array kNames = {"bool8", "u8", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64"};
+  constexpr std::array kNames = {"bool8", "u8",  "i8",  "i16", "i32", "i64",    "f16",   "bf16",
+                                 "f32",   "f64", "u16", "u32", "u64", "f8e4m3", "f8e5m2"};
   return kNames[static_cast<size_t>(dtype)];
 }
 

@@ -106,6 +106,12 @@ class Emitter {
     return map(node, node.inputs(), [&](Elements x) { return scalar_cast(f_, x[0], node.input().dtype(), op.dtype); });
   }
 
+  TensorValue operator()(const ir::Bitcast& op, Value node) {
+    return map(node, node.inputs(), [&](Elements x) {
+      return f_.op("arith.bitcast {} : {} to {}", x[0], type_text(node.input().dtype()), type_text(op.dtype));
+    });
+  }
+
   TensorValue operator()(const ir::Select& /*op*/, Value node) {
     return map(node, node.inputs(), [&](Elements x) {
       return f_.op("arith.select {}, {}, {} : {}", x[0], x[1], x[2], type_text(node.dtype()));

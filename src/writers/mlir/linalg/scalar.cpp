@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/float8.h"
 #include "writers/mlir/syntax.h"
 
 namespace lowbeam::mlir::linalg {
@@ -9,8 +10,6 @@ namespace {
 
 using enum BinaryKind;
 using enum UnaryKind;
-
-bool is_unsigned(DType dtype) { return dtype == DType::kBool || dtype == DType::kU8; }
 
 std::string float_unary(Function& f, UnaryKind kind, const std::string& x, DType dtype) {
   const auto call = [&](std::string_view name) { return f.op("{} {} : {}", name, x, type_text(dtype)); };
@@ -102,12 +101,23 @@ std::string scalar_cast(Function& f, const std::string& x, DType from, DType to)
   };
   const auto through = [&](DType middle) { return scalar_cast(f, scalar_cast(f, x, from, middle), middle, to); };
   if (type_text(from) == type_text(to)) return x;
+  const auto is_narrow = [](DType dtype) { return is_half(dtype) || is_float8(dtype); };
+  if ((is_narrow(from) && to != DType::kF32) || (is_narrow(to) && from != DType::kF32)) return through(DType::kF32);
   if (to == DType::kBool) return scalar_binary(f, kNotEqual, x, scalar_constant(f, {from, 0}), from);
-  if ((is_half(from) && to != DType::kF32) || (is_half(to) && from != DType::kF32)) return through(DType::kF32);
   if (to == DType::kBF16) return round_to_bfloat16(f, x);
+  if (to == DType::kF8E4M3) {  // it saturates
+    const std::string low = scalar_binary(f, kMin, x, scalar_constant(f, {from, Float8E4M3::kLargest}), from);
+    return f.op("arith.truncf {} : f32 to {}",
+                scalar_binary(f, kMax, low, scalar_constant(f, {from, -Float8E4M3::kLargest}), from), type_text(to));
+  }
   const bool widens = from == DType::kBool || size_of(to) > size_of(from);
   if (is_float(from) && is_float(to)) return convert(widens ? "extf" : "truncf");
   if (is_float(to)) return convert(is_unsigned(from) ? "uitofp" : "sitofp");
+  if (is_float(from) && to == DType::kU32) return through(DType::kI64);
+  if (is_float(from) && to == DType::kU64) {
+    const std::string is_negative = scalar_binary(f, kLess, x, scalar_constant(f, {from, 0}), from);
+    return f.op("arith.select {}, {}, {} : i64", is_negative, convert("fptosi"), convert("fptoui"));
+  }
   if (is_float(from)) return size_of(to) < 4 ? through(DType::kI32) : convert("fptosi");  // so that it wraps
   if (!widens) return convert("trunci");
   return convert(is_unsigned(from) ? "extui" : "extsi");

@@ -7,6 +7,8 @@ using i8 = signed char;
 using i16 = short;
 using i32 = int;
 using i64 = long long;
+using u16 = unsigned short;
+using u32 = unsigned;
 using u64 = unsigned long long;
 using f32 = float;
 using f64 = double;
@@ -16,6 +18,12 @@ struct f16 {
 };
 struct bf16 {
   unsigned short bits;
+};
+struct f8e4m3 {
+  u8 bits;
+};
+struct f8e5m2 {
+  u8 bits;
 };
 /// A bool in memory. Any nonzero byte is true.
 struct bool8 {
@@ -63,12 +71,33 @@ inline unsigned short to_bfloat(f32 value) {
 // Converts a stored element to the type that arithmetic on it is done in.
 inline f32 to_compute(f16 x) { return from_half(x.bits); }
 inline f32 to_compute(bf16 x) { return from_bits<f32>(static_cast<unsigned>(x.bits) << 16); }
+inline f32 to_compute(f8e4m3 x) {
+  const u32 magnitude = x.bits & 0x7FU;
+  return from_half((magnitude == 0x7FU ? 0x7E00U : magnitude << 7) | (x.bits & 0x80U) << 8) * 256;
+}
+inline f32 to_compute(f8e5m2 x) { return from_half(x.bits << 8); }
+inline u64 to_compute(u64 x) { return x; }  // it is only ever cast
 inline f32 to_compute(f32 x) { return x; }
 inline f64 to_compute(f64 x) { return x; }
 inline bool to_compute(bool8 x) { return x.byte != 0; }
 template <class Integer>
 i64 to_compute(Integer x) {
   return x;
+}
+
+/// Rounds as base/float8.h does. `kLargest` is the encoding of everything that overflows.
+template <int kFractionBits, u32 kBias, u32 kLargest>
+u8 to_float8(f32 value) {
+  constexpr int kDropped = 23 - kFractionBits;
+  constexpr u32 kSmallestNormal = (128 - kBias) << 23;
+  constexpr u32 kRounder = kSmallestNormal + (kDropped << 23);
+  const u32 magnitude = from_bits<u32>(value) & 0x7FFFFFFFU;
+  const u32 rebiased = magnitude - ((127 - kBias) << 23);
+  const u32 rounded = magnitude < kSmallestNormal
+                          ? from_bits<u32>(from_bits<f32>(magnitude) + from_bits<f32>(kRounder)) - kRounder
+                          : (rebiased + (1U << (kDropped - 1)) - 1 + (rebiased >> kDropped & 1U)) >> kDropped;
+  const u32 encoded = value != value ? 0x7FU : rounded < kLargest ? rounded : kLargest;
+  return static_cast<u8>(encoded | (from_bits<u32>(value) >> 24 & 0x80U));
 }
 
 /// Converts from a compute type to a storage type, as `cast_element` does on the host.
@@ -80,7 +109,12 @@ To to_storage(From x) {
     return {to_half(static_cast<f32>(x))};
   } else if constexpr (kIsSame<To, bf16>) {
     return {to_bfloat(static_cast<f32>(x))};
+  } else if constexpr (kIsSame<To, f8e4m3>) {
+    return {to_float8<3, 7, 0x7E>(static_cast<f32>(x))};
+  } else if constexpr (kIsSame<To, f8e5m2>) {
+    return {to_float8<2, 15, 0x7C>(static_cast<f32>(x))};
   } else if constexpr (kIsFloat<From> && !kIsFloat<To>) {
+    if (kIsSame<To, u64> && x >= 0x1p63F && x < 0x1p64F) return static_cast<To>(x);
     return static_cast<To>(x >= -0x1p63F && x < 0x1p63F ? static_cast<i64>(x) : static_cast<i64>(1ULL << 63));
   } else {
     return static_cast<To>(x);
