@@ -1,4 +1,4 @@
-"""A graph of lowbeam's IR, as the extension describes it. `src/ir/op.h` says what each operation means."""
+"""A graph of lowbeam's IR, as the extension describes it. `src/ir/ops` says what each operation means."""
 
 from __future__ import annotations
 
