@@ -84,6 +84,12 @@ std::vector<Value> Builder::loop(std::vector<Value> initial,
   return values;
 }
 
+void Builder::reserve_loops_of(const Graph& graph) {
+  for (const Value node : graph.nodes) {
+    if (const auto* loop = node.as<Loop>()) loops_ = std::max(loops_, loop->loop);
+  }
+}
+
 Graph Builder::finish(std::vector<Value> outputs) && {
   Graph graph{{}, std::move(outputs), {}, std::move(requirements_), nodes_};
   PerValue<bool> needed(graph);

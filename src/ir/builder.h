@@ -45,6 +45,11 @@ class Builder {
   std::vector<Value> loop(std::vector<Value> initial,
                           const std::function<std::vector<Value>(const std::vector<Value>&)>& body);
 
+  /// Call this before copying a graph's loops, if new ones may be built among them.
+  void reserve_loops_of(const Graph& graph);
+
+  int node_count() const { return static_cast<int>(nodes_->size()); }
+
   Graph finish(std::vector<Value> outputs) &&;
 
   Value input(std::string name, Type type) { return emit(Input{std::move(name), std::move(type)}); }

@@ -24,6 +24,7 @@ Value apply_first(Rewriter& rewriter, Value node, std::span<const Rule> rules) {
 bool sweep(ir::Graph& graph, std::span<const Rule> rules) {
   Rewriter rewriter;
   copy_requirements(graph, rewriter);
+  rewriter.reserve_loops_of(graph);
   const ir::PerValue<int> uses = ir::count_uses(graph);
   ir::PerValue<Value> rebuilt(graph);
   bool fired = false;
