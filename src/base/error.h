@@ -25,6 +25,12 @@ class SharedInputs : public Error {
   using Error::Error;
 };
 
+/// A matrix is singular, or otherwise unfit for a factorization.
+class LinAlgError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// The caller stopped a call. This is not an `Error`, so that no handler mistakes it for a fault in the model.
 class Interrupted : public std::runtime_error {
  public:

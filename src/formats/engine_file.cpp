@@ -15,7 +15,7 @@ namespace lowbeam::formats {
 namespace {
 
 /// docs/files.md lists what each version added.
-constexpr int kVersion = 6;
+constexpr int kVersion = 7;
 constexpr const char* kVersionKey = "lowbeam.version";
 constexpr const char* kGraphKey = "lowbeam.graph";
 constexpr const char* kConventionKey = "lowbeam.calling_convention";

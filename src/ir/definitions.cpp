@@ -5,8 +5,10 @@
 #include "base/error.h"
 #include "ir/decoding.h"
 #include "ir/indexing.h"
+#include "ir/linalg.h"
 #include "ir/quantization.h"
 #include "ir/sliding.h"
+#include "ir/vision.h"
 
 namespace lowbeam::ir {
 namespace {
@@ -159,7 +161,9 @@ Value define(Builder& b, const RoundRows& op, Inputs in) {
 Value expand(Builder& builder, Value composite) {
   return std::visit(
       [&]<class T>(const T& op) -> Value {
-        if constexpr (CompositeOp<T>) {
+        if constexpr (VisionOp<T> || LinalgOp<T>) {
+          return ir::define(op, arrays_of(builder, composite.inputs()));
+        } else if constexpr (CompositeOp<T>) {
           return builder.cast(define(builder, op, composite.inputs()), composite.dtype());
         } else {
           bug("{} is a primitive, and has no definition", name_of(composite.op()));

@@ -282,15 +282,7 @@ class Rules {
 
   Type operator()(const Convolution& op) {
     check_count(2, 3);
-    const Value x = in_[0];
-    const Value weight = in_[1];
-    check(x.rank() >= 3 && x.rank() == weight.rank(), "input and weight must have one rank, of at least 3");
-    check(x.dtype() == weight.dtype() && x.dtype() != DType::kBool, "they must be numbers of one dtype");
-    check(in_.size() == 2 || in_[2].type() == Type{x.dtype(), {weight.size(0)}}, "the bias must match the filters");
-    check_groups(op.groups, x.size(1), weight.size(1), weight.size(0));
-    const int spatial = x.rank() - 2;
-    return {x.dtype(), joined({x.size(0), weight.size(0)}, output_lengths(op.window, trailing(x.shape(), spatial),
-                                                                          trailing(weight.shape(), spatial)))};
+    return convolved(op);
   }
 
   Type operator()(const PatchMatMul& op) {
@@ -335,6 +327,66 @@ class Rules {
     return {op.dtype, in_[0].shape()};
   }
 
+  Type operator()(const Bilinear& /*op*/) {
+    check_count(4, 4);
+    const Type& x = wide_floats(4);
+    const Type coordinates{x.dtype, in_[1].shape()};
+    check(x.shape.size() == 4 && in_[1].dtype() == DType::kI64 && in_[2].type() == coordinates &&
+              in_[3].type() == coordinates,
+          "it takes images, and three indices of one shape");
+    return {x.dtype, joined(coordinates.shape, {x.shape[3]})};
+  }
+
+  Type operator()(const Nms& /*op*/) {
+    check_count(1, 2);
+    const Shape each = {wide_floats(2).shape[0]};
+    check(in_[0].shape() == joined(each, {4}), "the boxes must be rows of 4");
+    check(in_.size() == 1 || in_[1].type() == Type{DType::kI64, each}, "each box needs a group, in int64");
+    return {DType::kBool, each};
+  }
+
+  Type operator()(const RoiAlign& op) {
+    check(op.samples >= 0, "the number of samples is negative");
+    return pooled_regions(op.bins);
+  }
+
+  Type operator()(const RoiPool& op) { return pooled_regions(op.bins); }
+
+  Type operator()(const DeformConv& op) {
+    check_count(4, 5);
+    check(wide_floats(4).shape.size() == 4, "it takes images");
+    check(op.offset_groups > 0 && sym::mod(in_[0].size(1), op.offset_groups) == 0,
+          "the offset groups must divide the channels");
+    Type result = convolved(op.convolution);
+    const auto for_each_tap = [&](int parts) {
+      const Expr taps = in_[1].size(2) * in_[1].size(3) * op.offset_groups;
+      return Type{result.dtype, {result.shape[0], taps * parts, result.shape[2], result.shape[3]}};
+    };
+    check(in_[3].type() == for_each_tap(2) && (in_.size() == 4 || in_[4].type() == for_each_tap(1)),
+          "each tap of each pixel needs its offsets and its factor");
+    return result;
+  }
+
+  Type operator()(const Factorize& op) {
+    check_count(1, 1);
+    const Type& x = wide_floats(2);
+    check(op.kind == FactorKind::kQr || op.kind == FactorKind::kSvd || in_[0].size(-2) == in_[0].size(-1),
+          "the matrices must be square");
+    Expr elements = 0;
+    for (const Shape& factor : op.factor_shapes(in_[0].size(-2), in_[0].size(-1)))
+      elements = elements + sym::product(factor);
+    return {x.dtype, joined(leading(x.shape, 2), {elements})};
+  }
+
+  Type operator()(const SolveTriangular& /*op*/) {
+    check_count(2, 2);
+    const Type& a = wide_floats(2);
+    check(in_[0].size(-2) == in_[0].size(-1), "the matrices must be square");
+    check(in_[1].rank() >= 2 && in_[1].type() == Type{a.dtype, joined(leading(a.shape, 1), {in_[1].size(-1)})},
+          "the right sides do not match the matrices");
+    return in_[1].type();
+  }
+
  private:
   [[noreturn]] void refuse(std::string_view why) const {
     const std::string operands = join(in_, [](Value input) { return input.type().str(); });
@@ -376,6 +428,35 @@ class Rules {
   const Type& rows_of_floats() const {
     check(is_float(in_[0].dtype()) && in_[0].rank() >= 1, "it takes floats, with at least one axis");
     return in_[0].type();
+  }
+
+  Type convolved(const Convolution& op) {
+    const Value x = in_[0];
+    const Value weight = in_[1];
+    check(x.rank() >= 3 && x.rank() == weight.rank(), "input and weight must have one rank, of at least 3");
+    check(x.dtype() == weight.dtype() && x.dtype() != DType::kBool, "they must be numbers of one dtype");
+    check(in_.size() == 2 || in_[2].type() == Type{x.dtype(), {weight.size(0)}}, "the bias must match the filters");
+    check_groups(op.groups, x.size(1), weight.size(1), weight.size(0));
+    const int spatial = x.rank() - 2;
+    return {x.dtype(), joined({x.size(0), weight.size(0)}, output_lengths(op.window, trailing(x.shape(), spatial),
+                                                                          trailing(weight.shape(), spatial)))};
+  }
+
+  /// The type of the first operand, which must have at least this rank.
+  const Type& wide_floats(int rank) const {
+    check(in_[0].dtype() == DType::kF32 || in_[0].dtype() == DType::kF64, "it takes float32 or float64");
+    check(in_[0].rank() >= rank, "its first operand has too few axes");
+    return in_[0].type();
+  }
+
+  Type pooled_regions(const Bins& bins) const {
+    check_count(3, 3);
+    const Type& x = wide_floats(4);
+    check(x.shape.size() == 4 && in_[1].dtype() == DType::kI64 && in_[1].rank() == 1,
+          "it takes images, and a vector of their numbers");
+    check(in_[2].type() == Type{x.dtype, {in_[1].size(0), 4}}, "each number needs a box");
+    check(bins.rows > 0 && bins.columns > 0, "a box needs at least one bin");
+    return {x.dtype, {in_[1].size(0), x.shape[1], bins.rows, bins.columns}};
   }
 
   Type gathered_type(std::span<const Value> indices) const {

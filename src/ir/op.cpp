@@ -29,6 +29,14 @@ bool is_composite(const Op& op) {
   return std::visit([]<class T>(const T& /*op*/) { return CompositeOp<T>; }, op);
 }
 
+bool is_vision(const Op& op) {
+  return std::visit([]<class T>(const T& /*op*/) { return VisionOp<T>; }, op);
+}
+
+bool is_linalg(const Op& op) {
+  return std::visit([]<class T>(const T& /*op*/) { return LinalgOp<T>; }, op);
+}
+
 bool is_control(const Op& op) {
   return std::visit([]<class T>(const T& /*op*/) { return ControlOp<T>; }, op);
 }

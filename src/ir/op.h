@@ -11,22 +11,30 @@
 
 #include "ir/ops/decoding.h"
 #include "ir/ops/layers.h"
+#include "ir/ops/linalg.h"
 #include "ir/ops/primitives.h"
 #include "ir/ops/quantization.h"
+#include "ir/ops/vision.h"
 
 namespace lowbeam::ir {
 
-using Op =
-    std::variant<Input, Weight, Constant, SizeValue, Iota, Unary, Binary, Cast, Bitcast, Select, Reshape, Permute,
-                 Broadcast, Slice, Concat, Gather, Scatter, Scan, ArgSort, Reduce, MatMul, BindSize, Carried, Loop,
-                 Final, Linear, Gelu, Softmax, Norm, RotateHalf, Attention, Convolution, PatchMatMul, Pool,
-                 GroupedMatMul, Quantize, Dequantize, RoundRows, CausalAttention, WriteCache, PagedAttention>;
+using Op = std::variant<Input, Weight, Constant, SizeValue, Iota, Unary, Binary, Cast, Bitcast, Select, Reshape,
+                        Permute, Broadcast, Slice, Concat, Gather, Scatter, Scan, ArgSort, Reduce, MatMul, BindSize,
+                        Carried, Loop, Final, Linear, Gelu, Softmax, Norm, RotateHalf, Attention, Convolution,
+                        PatchMatMul, Pool, GroupedMatMul, Quantize, Dequantize, RoundRows, CausalAttention, WriteCache,
+                        PagedAttention, Bilinear, Nms, RoiAlign, RoiPool, DeformConv, Factorize, SolveTriangular>;
 
 template <class T, class... Candidates>
 concept OneOf = (std::is_same_v<T, Candidates> || ...);
 
 template <class T>
-concept CompositeOp =
+concept VisionOp = OneOf<T, Bilinear, Nms, RoiAlign, RoiPool, DeformConv>;
+
+template <class T>
+concept LinalgOp = OneOf<T, Factorize, SolveTriangular>;
+
+template <class T>
+concept CompositeOp = VisionOp<T> || LinalgOp<T> ||
     OneOf<T, Linear, Gelu, Softmax, Norm, RotateHalf, Attention, Convolution, PatchMatMul, Pool, GroupedMatMul,
           Quantize, Dequantize, RoundRows, CausalAttention, WriteCache, PagedAttention>;
 
@@ -34,6 +42,8 @@ template <class T>
 concept ControlOp = OneOf<T, BindSize, Carried, Loop, Final>;
 
 bool is_composite(const Op& op);
+bool is_vision(const Op& op);
+bool is_linalg(const Op& op);
 bool is_control(const Op& op);
 bool is_view(const Op& op);
 /// Whether a graph keeps the node even if no output needs its result.

@@ -37,6 +37,12 @@ std::vector<Requirement> requirements_after(const Graph& graph, Value binder) { 
 void check(std::span<const Requirement> requirements, const sym::Bindings& sizes) {
   for (const auto& [condition, origin, reason] : requirements) {
     if (sizes.evaluate(condition) != 0) continue;
+    // An assertion on a tensor's values fails the same however the model is exported.
+    if (!reason.empty() && condition.as_atom() != nullptr && condition.as_atom()->is_symbol()) {
+      const std::string message = fmt::format("{}: {}", origin.str(), printable(reason));
+      if (reason.starts_with("linalg.") || reason.starts_with("torch.linalg.")) throw LinAlgError(message);
+      throw Error(message);
+    }
     mismatch("{} needs {}, but the inputs have {}{}", origin.str(), in_words(condition), sizes.describe(condition),
              reason.empty() ? "" : ": " + printable(reason));
   }

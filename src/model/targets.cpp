@@ -28,11 +28,9 @@ passes::Target fx_legal_set(const ir::Graph& /*graph*/, const CompileOptions& op
     const auto* norm = node.as<ir::Norm>();
     if (node.is<ir::Scatter>()) return writers::scatters_rows(node);
     if (node.is<ir::Scan>()) return node.as<ir::Scan>()->kind == ReduceKind::kSum;
-    if (node.is<ir::Attention>() || node.is<ir::Pool>() || node.is<ir::RotateHalf>() || node.is<ir::PatchMatMul>() ||
-        node.is<ir::GroupedMatMul>() || ir::is_quantization(node.op()) || ir::is_for_decoders(node.op())) {
-      return false;
-    }
-    return !decompositions.contains(node) && (norm == nullptr || norm->centered);
+    const bool has_operator = node.is<ir::Linear>() || node.is<ir::Gelu>() || node.is<ir::Softmax>() ||
+                              node.is<ir::Convolution>() || (norm != nullptr && norm->centered);
+    return !ir::is_composite(node.op()) || (has_operator && !decompositions.contains(node));
   };
   return {"FX", is_legal, {writers::scatter_as_rows, writers::scan_by_doubling}};
 }

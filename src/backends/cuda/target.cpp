@@ -35,6 +35,7 @@ bool is_legal(Value node, Libraries libraries) {
   if (const auto* attention = node.as<ir::Attention>()) return has_all && fits_cudnn(*attention, node);
   if (node.is<ir::PatchMatMul>()) return has_all && node.rank() <= 5;
   if (node.is<ir::Norm>()) return node.inputs().size() == 1;
+  if (ir::is_vision(node.op()) || ir::is_linalg(node.op())) return false;
   return passes::has_row_form(node) && !node.is<ir::Convolution>() && !node.is<ir::Pool>() &&
          !node.is<ir::GroupedMatMul>() && !ir::is_quantization(node.op()) && !ir::is_for_decoders(node.op());
 }

@@ -60,7 +60,7 @@ bool is_heavy(Value node) {
     return (sym::product(node.shape()) * node.input().size(-1)).constant_term() > kMaxMultiplications;
   }
   return node.is<ir::Attention>() || node.is<ir::Convolution>() || node.is<ir::PatchMatMul>() ||
-         node.is<ir::GroupedMatMul>();
+         node.is<ir::GroupedMatMul>() || ir::is_linalg(node.op()) || ir::is_vision(node.op());
 }
 
 PreparedGraph prepare_weights(const ir::Graph& graph, Folding folding) {

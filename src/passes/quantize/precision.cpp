@@ -22,7 +22,8 @@ Value converted(ir::Builder& b, Value value, DType dtype) {
 }
 
 bool keeps_its_dtypes(Value node) {
-  return node.is<ir::Bitcast>() || ir::is_control(node.op()) || ir::is_quantization(node.op());
+  return node.is<ir::Bitcast>() || ir::is_vision(node.op()) || ir::is_linalg(node.op()) || ir::is_control(node.op()) ||
+         ir::is_quantization(node.op());
 }
 
 /// `retyping` gives the dtype that a node uses in place of each float dtype. Operands are cast to match their users.
@@ -127,6 +128,7 @@ ir::Graph downcast_floats(const ir::Graph& graph, DType half, const std::vector<
   ir::PerValue<bool> follows_layer(raised);
   ir::PerValue<bool> is_downcast(raised);
   for (const Value node : raised.nodes) {
+    if (ir::is_linalg(node.op())) continue;  // its factors hold indices too
     follows_layer[node] =
         is_layer(node) || std::ranges::any_of(node.inputs(), [&](Value x) -> bool { return follows_layer[x]; });
   }

@@ -21,6 +21,7 @@ struct Mask {
   /// For a bool mask: the value that keeps a score, and the number that replaces the other scores.
   bool keeps_where = true;
   double hidden_score = 0;
+  bool is_subtracted = false;
 };
 
 /// The input of a softmax: `scale * matmul`, with the masks then applied in order.
@@ -58,6 +59,7 @@ std::optional<Scores> match_scores(const Rewriter& b, Value node, int steps_left
     const std::optional<Scores> scores = masked(node.input(0), {node.input(1)});
     return scores ? scores : masked(node.input(1), {node.input(0)});
   }
+  if (node.is(kSub)) return masked(node.input(0), {.values = node.input(1), .is_subtracted = true});
   for (const int kept : {1, 2}) {
     const std::optional<double> hidden = node.is<ir::Select>() ? node.input(3 - kept).number() : std::nullopt;
     if (hidden && !std::isnan(*hidden)) return masked(node.input(kept), {node.input(0), kept == 1, *hidden});
@@ -73,10 +75,11 @@ Value as_term(Rewriter& b, const Mask& mask, DType dtype) {
     const Value hidden = b.constant_like(zero, mask.hidden_score);
     return mask.keeps_where ? b.select(mask.values, zero, hidden) : b.select(mask.values, hidden, zero);
   }
-  const Value term = b.cast(mask.values, dtype);
-  if (mask.values.dtype() != DType::kF16) return term;
+  const Value added = mask.is_subtracted ? b.unary(UnaryKind::kNeg, mask.values) : mask.values;
+  const Value term = b.cast(added, dtype);
+  if (added.dtype() != DType::kF16) return term;
   // In float16, adding the lowest number absorbs the scores, so a fully masked row is uniform. Keep that in float32.
-  const Value is_lowest = b.binary(kEqual, mask.values, b.constant(Scalar::lowest(DType::kF16), term.shape()));
+  const Value is_lowest = b.binary(kEqual, added, b.constant(Scalar::lowest(DType::kF16), term.shape()));
   return b.select(is_lowest, b.constant(Scalar::lowest(dtype), term.shape()), term);
 }
 

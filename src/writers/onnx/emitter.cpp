@@ -13,6 +13,7 @@
 #include "writers/onnx/arithmetic.h"
 #include "writers/onnx/quantization.h"
 #include "writers/onnx/reductions.h"
+#include "writers/onnx/vision.h"
 
 namespace lowbeam::onnx {
 namespace {
@@ -26,18 +27,6 @@ std::vector<int64_t> unit_axes(const ir::Shape& shape) {
     if (shape[axis] == 1) axes.push_back(axis);
   }
   return axes;
-}
-
-/// The strides, pads and dilations for the axes from `first` on.
-Attributes sliding_attributes(const ir::Sliding& window, int first) {
-  const auto rest = [&](const ir::Axes& numbers) {
-    return std::vector<int64_t>(numbers.begin() + first, numbers.end());
-  };
-  std::vector<int64_t> pads = rest(window.before);
-  pads.insert(pads.end(), window.after.begin() + first, window.after.end());
-  Attributes attributes = {{"strides", rest(window.stride)}, {"pads", pads}};
-  if (std::ranges::max(window.dilation) > 1) attributes.push_back({"dilations", rest(window.dilation)});
-  return attributes;
 }
 
 /// Has one call operator for each kind of node. Views, constants and weights are emitted only when something needs them
@@ -302,8 +291,13 @@ class Emitter : private Arithmetic {
     return quantization_node("DequantizeLinear", integers, node, in_nibbles);
   }
 
-  template <ir::OneOf<ir::RotateHalf, ir::PatchMatMul, ir::GroupedMatMul, ir::RoundRows, ir::CausalAttention,
-                      ir::WriteCache, ir::PagedAttention>
+  template <ir::OneOf<ir::Nms, ir::RoiAlign, ir::RoiPool, ir::DeformConv> T>
+  Id operator()(const T& op, Value node) {
+    return Vision(graph_, sizes_, *this)(op, node, materialize(node.inputs()));
+  }
+
+  template <ir::OneOf<ir::Bilinear, ir::Factorize, ir::SolveTriangular, ir::RotateHalf, ir::PatchMatMul,
+                      ir::GroupedMatMul, ir::RoundRows, ir::CausalAttention, ir::WriteCache, ir::PagedAttention>
                 T>
   Id operator()(const T& /*op*/, Value /*node*/) {
     bug("{} was not expanded", T::kName);

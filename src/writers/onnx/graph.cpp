@@ -40,6 +40,17 @@ std::string operator_for(BinaryKind kind) {
   return kind == BinaryKind::kLessEqual ? "LessOrEqual" : capitalized(name_of(kind));
 }
 
+std::vector<Attribute> sliding_attributes(const ir::Sliding& window, int first) {
+  const auto rest = [&](const ir::Axes& numbers) {
+    return std::vector<int64_t>(numbers.begin() + first, numbers.end());
+  };
+  std::vector<int64_t> pads = rest(window.before);
+  pads.insert(pads.end(), window.after.begin() + first, window.after.end());
+  std::vector<Attribute> attributes = {{"strides", rest(window.stride)}, {"pads", pads}};
+  if (std::ranges::max(window.dilation) > 1) attributes.push_back({"dilations", rest(window.dilation)});
+  return attributes;
+}
+
 Graph::Graph(const std::vector<std::string>& input_names, const std::vector<std::string>& output_names) {
   for (const auto* names : {&input_names, &output_names}) {
     for (const std::string& name : *names) {

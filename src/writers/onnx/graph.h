@@ -59,6 +59,9 @@ int64_t element_type(DType dtype);
 std::string operator_for(UnaryKind kind);
 std::string operator_for(BinaryKind kind);
 
+/// The strides, pads and dilations for the axes from `first` on.
+std::vector<Attribute> sliding_attributes(const ir::Sliding& window, int first);
+
 class Graph : public Body {
  public:
   /// The names are the user's, and must be distinct. Generated names avoid them.

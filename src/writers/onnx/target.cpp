@@ -13,6 +13,7 @@
 #include "writers/common/lowerings.h"
 #include "writers/common/sums.h"
 #include "writers/onnx/quantization.h"
+#include "writers/onnx/vision.h"
 
 namespace lowbeam::onnx {
 namespace {
@@ -55,12 +56,13 @@ bool has_native_norm(Value node, const Options& options) {
 bool is_legal_composite(Value node, const Options& options) {
   if (options.decompositions.contains(node)) return false;
   if (ir::is_quantization(node.op())) return has_native_quantization(node, options);
+  if (ir::is_vision(node.op())) return has_native_vision_operator(node, options);
   if (node.is<ir::Linear>() || node.is<ir::Softmax>()) return true;
   if (node.dtype() == DType::kF64) return false;  // ONNX's attributes are float32, and so are most of these kernels
   if (node.is<ir::Convolution>()) return is_float(node.dtype());
   if (node.is<ir::Pool>()) return is_float(node.dtype()) && has_native_pool(node);
   if (node.is<ir::RotateHalf>() || node.is<ir::PatchMatMul>() || node.is<ir::GroupedMatMul>()) return false;
-  if (ir::is_for_decoders(node.op())) return false;
+  if (ir::is_for_decoders(node.op()) || ir::is_linalg(node.op())) return false;
   if (node.is<ir::Norm>()) return has_native_norm(node, options);
   return node.is<ir::Gelu>() ? options.opset >= 20 : options.opset >= 23 && has_native_attention(node);
 }
@@ -216,6 +218,14 @@ Value keep_nan_in_windows(Rewriter& b, Value node) {
   return where(Array(b, b.emit(any, inputs)) > 0, ir::kNan, Array(b, node));
 }
 
+// ONNX Runtime turns the least number that overflows float8_e5m2 into NaN, and not into infinity.
+Value overflow_float8(Rewriter& b, Value node) {
+  constexpr double kOverflow = 61440;
+  if (!node.is<ir::Cast>() || node.dtype() != DType::kF8E5M2) return {};
+  const Array x = Array(b, node.input()).cast(DType::kF32);
+  return where(abs(x) >= kOverflow, x * kInfinity, x).cast(node.dtype());
+}
+
 // ONNX does not say where a NaN sorts. In float64 there is room for it above a narrower type's infinity.
 Value sort_nan_last(Rewriter& b, Value node, Runtime runtime) {
   if (!node.is<ir::ArgSort>() || !is_float(node.input().dtype())) return {};
@@ -260,7 +270,8 @@ passes::Target target(const Options& options) {
           .is_legal = [options](Value node) { return is_legal(node, options); },
           .lowerings = {move_float8_as_float32, lower_missing_operator, writers::scatter_as_rows,
                         writers::scan_by_doubling, dequantize_in_float32, subtract_negation},
-          .adjustments = {keep_nan_in_extrema, keep_nan_in_windows, guard_fully_masked_rows, writers::long_dot_as_sum,
+          .adjustments = {collapse_inverted_boxes, overflow_float8, keep_nan_in_extrema, keep_nan_in_windows,
+                          guard_fully_masked_rows, writers::long_dot_as_sum,
                           [options](Rewriter& b, Value node) { return center_before_norm(b, node, options); },
                           [options](Rewriter& b, Value node) { return sort_nan_last(b, node, options.runtime); }},
           .absorptions = quantized_matmul_rules(options)};

@@ -129,7 +129,7 @@ def test_pickles_run_no_code(tagger, command, tmp_path):
     [
         ("the checksum of", lambda data: data[:-1] + bytes([data[-1] ^ 1])),
         ("the checksum of 'lowbeam.graph'", lambda data: data.replace(b"= tanh(", b"= sqrt(")),
-        ("format version 7", lambda data: data.replace(b'"lowbeam.version":"1"', b'"lowbeam.version":"7"')),
+        ("format version 9", lambda data: data.replace(b'"lowbeam.version":"1"', b'"lowbeam.version":"9"')),
         ("truncated", lambda data: data[:-9]),
         ("truncated", lambda data: struct.pack("<Q", 2**31) + data[8:]),
     ],
@@ -170,3 +170,8 @@ def test_filters_in_winograds_domain_are_saved_as_they_came(command, tmp_path):
     assert "winograd:" in command.output("bench", tmp_path / "m.lbe", "--profile", "--seconds", 0)
     assert any(torch.equal(saved, model.weight) for saved in load_file(tmp_path / "m.lbe").values())
     assert_same(lowbeam.load(tmp_path / "m.lbe")(x), model(x))
+
+
+def test_an_engine_file_of_version_7_still_runs():
+    inputs, expected = (np.load(DATA / f"engines/version_7.{part}.npz") for part in ("inputs", "expected"))
+    assert_same(lowbeam.load(DATA / "engines/version_7.lbe")(**inputs), list(expected.values()))

@@ -63,8 +63,9 @@ class Emitter {
                     type_text(node.type())),
               node.type()};
     }
-    // Runtimes differ in how they pack bools, so they are stored as bytes.
-    const ir::Type stored{node.dtype() == DType::kBool ? DType::kI8 : node.dtype(), node.shape()};
+    // Runtimes differ in how they pack bools, and IREE cannot serialize float8, so both are stored as bytes.
+    const ir::Type stored{node.dtype() == DType::kBool || is_float8(node.dtype()) ? DType::kI8 : node.dtype(),
+                          node.shape()};
     const std::string name = weight_names_.take(identifier(program_.weight_name(node)));
     weights_.push_back({name, Tensor(stored.dtype, data.shape(), data.strides(), data.bytes())});
     if (weights_are_parameters_) {
@@ -76,8 +77,10 @@ class Emitter {
                            : f_.op("arith.constant dense_resource<{}> : {}", name, type_text(stored)),
                        stored};
     if (stored == node.type()) return tensor;
-    return generate(node, {{tensor, ir::all_axes(node.rank())}},
-                    [&](Elements x) { return scalar_cast(f_, x[0], DType::kI8, DType::kBool); });
+    return generate(node, {{tensor, ir::all_axes(node.rank())}}, [&](Elements x) {
+      return node.dtype() == DType::kBool ? scalar_cast(f_, x[0], DType::kI8, DType::kBool)
+                                          : f_.op("arith.bitcast {} : i8 to {}", x[0], type_text(node.dtype()));
+    });
   }
 
   TensorValue operator()(const ir::Constant& op, Value /*node*/) { return f_.filled(op.value, op.shape); }

@@ -70,6 +70,20 @@ std::string round_to_bfloat16(Function& f, const std::string& x) {
   return f.op("arith.bitcast {} : i16 to bf16", scalar_cast(f, result, DType::kI32, DType::kI16));
 }
 
+/// IREE turns a subnormal that rounds up to the least normal number into 0, so subnormals are rounded beforehand.
+std::string round_to_float8(Function& f, std::string x, DType dtype) {
+  const bool saturates = dtype == DType::kF8E4M3;
+  const auto with = [&](BinaryKind kind, const std::string& value, double number) {
+    return scalar_binary(f, kind, value, scalar_constant(f, {DType::kF32, number}), DType::kF32);
+  };
+  const double step = saturates ? 0x1p-9 : 0x1p-16;
+  const std::string is_subnormal = with(kLess, float_unary(f, kAbs, x, DType::kF32), saturates ? 0x1p-6 : 0x1p-14);
+  const std::string rounded = with(kMul, float_unary(f, kRound, with(kDiv, x, step), DType::kF32), step);
+  x = f.op("arith.select {}, {}, {} : f32", is_subnormal, rounded, x);
+  if (saturates) x = with(kMax, with(kMin, x, Float8E4M3::kLargest), -Float8E4M3::kLargest);
+  return f.op("arith.truncf {} : f32 to {}", x, type_text(dtype));
+}
+
 /// Squares and multiplies, once for each bit of the exponent, since IREE cannot lower `math.ipowi`.
 std::string integer_power(Function& f, const std::string& base, const std::string& exponent, DType dtype) {
   const std::string_view type = type_text(dtype);
@@ -105,11 +119,7 @@ std::string scalar_cast(Function& f, const std::string& x, DType from, DType to)
   if ((is_narrow(from) && to != DType::kF32) || (is_narrow(to) && from != DType::kF32)) return through(DType::kF32);
   if (to == DType::kBool) return scalar_binary(f, kNotEqual, x, scalar_constant(f, {from, 0}), from);
   if (to == DType::kBF16) return round_to_bfloat16(f, x);
-  if (to == DType::kF8E4M3) {  // it saturates
-    const std::string low = scalar_binary(f, kMin, x, scalar_constant(f, {from, Float8E4M3::kLargest}), from);
-    return f.op("arith.truncf {} : f32 to {}",
-                scalar_binary(f, kMax, low, scalar_constant(f, {from, -Float8E4M3::kLargest}), from), type_text(to));
-  }
+  if (is_float8(to)) return round_to_float8(f, x, to);
   const bool widens = from == DType::kBool || size_of(to) > size_of(from);
   if (is_float(from) && is_float(to)) return convert(widens ? "extf" : "truncf");
   if (is_float(to)) return convert(is_unsigned(from) ? "uitofp" : "sitofp");
