@@ -137,6 +137,8 @@ TEST_P(Elementwise, ConversionsEqualTheScalarCast) {
                                 257,       259,        3e-8,         6e-8,  -1e-5, 3.4e38};
   for (int i = 0; values.size() < 69 * 19; ++i) values.push_back((i % 2 == 0 ? 0.37 : -1.1) * i);
   for (const DType from : kAllDTypes) {
+    // The expected values go through a double, which cannot hold a negative number that has wrapped to uint64.
+    if (from == DType::kU64) std::ranges::for_each(values, [](double& value) { value = std::abs(value); });
     const Tensor dense = tensor_of(from, values, {69, 19});
     for (const DType to : kAllDTypes) {
       for (const Tensor& source : {dense, dense.permuted(std::array{1, 0}), dense.sliced(1, 0, 7, 3)}) {

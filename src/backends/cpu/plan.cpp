@@ -25,6 +25,11 @@ void lower_work(Lowering& lowering, const plan::HorizontalGroup& group) {
     if (is_column_sum(node)) lower = lower_column_sum;
     if (node.is<ir::Scan>()) lower = lower_scan;
     if (node.is<ir::ArgSort>()) lower = lower_sort;
+    if (node.is<ir::Bilinear>()) lower = lower_bilinear;
+    if (node.is<ir::Nms>()) lower = lower_nms;
+    if (node.is<ir::RoiAlign>()) lower = lower_roi_align;
+    if (node.is<ir::RoiPool>()) lower = lower_roi_pool;
+    if (ir::is_linalg(node.op())) lower = lower_linalg;
     if (node.is<ir::Iota>() || node.is<ir::SizeValue>()) lower = lower_iota;
   }
   lower(lowering, task);

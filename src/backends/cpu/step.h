@@ -68,6 +68,11 @@ struct Matrices {
     return elements;
   }
 
+  /// The first element of a stack of float32, which may be empty.
+  float* stack_start(const Frame& frame) const {
+    return reinterpret_cast<float*>(frame.buffers[buffer]) + frame[offset];
+  }
+
   /// `shift` is a further offset, in elements.
   Matrix at(const Frame& frame, int64_t index, int64_t shift = 0) const {
     std::byte* data = frame.buffers[buffer] + (frame[offset] + start(frame, index) + shift) * size_of(dtype);

@@ -28,6 +28,8 @@ bool is_legal(Value node) {
   if (!passes::has_row_form(node)) return is_column_sum(node);
   if (ir::is_quantization(node.op())) return ir::is_fused_operand(node);
   if (node.is<ir::Convolution>() || node.is<ir::Pool>()) return false;
+  if (ir::is_linalg(node.op())) return true;
+  if (ir::is_vision(node.op())) return node.input().dtype() == DType::kF32 && !node.is<ir::DeformConv>();
   if (node.is<ir::CausalAttention>()) return false;  // a generator has given it a cache by now
   if (const auto* matmul = node.as<ir::PatchMatMul>(); matmul != nullptr && !has_kernel(*matmul, node)) return false;
   if (node.is<ir::Linear>()) return false;  // its bias becomes the start of an epilogue

@@ -1,10 +1,11 @@
 lowbeam_library(kernels
   PUBLIC lowbeam_base
-  PRIVATE hwy::hwy)
+  PRIVATE hwy::hwy eigen)
 
-# Highway compiles each of these once for each instruction set, by including it again.
+# Highway compiles each of these once for each instruction set, by including it again. Eigen is slow to compile.
 file(GLOB simd_sources CONFIGURE_DEPENDS simd_*.cpp)
-set_source_files_properties(${simd_sources} matrix_units.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(${simd_sources} linalg.cpp matrix_units.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(linalg.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 # SSSE3 without SSE4 is not worth its build time. The GEMM tile is an array of vectors, which sizeless types forbid.
 target_compile_definitions(lowbeam_kernels PRIVATE

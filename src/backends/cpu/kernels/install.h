@@ -20,6 +20,7 @@ void install_simd_paged_attention(Kernels& kernels);
 void install_simd_quantized_gemm(Kernels& kernels);
 void install_simd_rows(Kernels& kernels);
 void install_simd_unpacked_gemm(Kernels& kernels);
+void install_simd_vision(Kernels& kernels);
 void install_simd_winograd(Kernels& kernels);
 
 /// These switch to the processor's dot product of four bytes, and return whether it has one.

@@ -26,6 +26,7 @@ Kernels Kernels::select(bool for_integers, bool for_bfloat16) {
   install_simd_chain(kernels);
   install_simd_convert(kernels);
   install_simd_depthwise(kernels);
+  install_simd_vision(kernels);
   install_simd_elementwise(kernels);
   install_simd_gemm(kernels);
   install_simd_group_search(kernels);

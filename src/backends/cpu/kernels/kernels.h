@@ -141,6 +141,12 @@ struct Tap {
   const float* weights;
 };
 
+/// A pixel of an image, by its offset in elements, and its share in a sum.
+struct WeightedPixel {
+  int64_t offset;
+  float weight;
+};
+
 /// The state of an online softmax, which sees each row a part at a time. Each array has one number per row.
 struct RunningSoftmax {
   float* max;
@@ -290,6 +296,13 @@ struct Kernels {
   /// output in its group, lane], where a lane is an input channel.
   void (*groups_in_lanes)(const LeftRows& patches, const float* filters, const Matrix& out, int64_t pixels,
                           int64_t groups, int64_t width) = nullptr;
+
+  /// The weighted sum of pixels whose channels are adjacent.
+  void (*blend_pixels)(const float* image, std::span<const WeightedPixel> pixels, float* out,
+                       int64_t channels) = nullptr;
+  /// Whether a box's intersection over union with any of the others is above the threshold. A box is its four sides and
+  /// its area. `others` has a column for each, and room for whole vectors.
+  bool (*overlaps_any)(const std::array<float, 5>& box, const Matrix& others, int64_t count, float threshold) = nullptr;
 
   /// Indexed by source and target dtype. The first takes any strides; the second needs column strides of 1, and is
   /// faster for some dtypes.

@@ -55,13 +55,18 @@ class Lowering {
 
 // One for each kind of step.
 void lower_attention(Lowering& lowering, const plan::Task& task);
+void lower_bilinear(Lowering& lowering, const plan::Task& task);
 void lower_convolution(Lowering& lowering, const plan::Task& task);
 void lower_gather(Lowering& lowering, const plan::Task& task);
 void lower_gemm(Lowering& lowering, const plan::HorizontalGroup& group);
 void lower_grouped_gemm(Lowering& lowering, const plan::Task& task);
 void lower_iota(Lowering& lowering, const plan::Task& task);
+void lower_linalg(Lowering& lowering, const plan::Task& task);
 void lower_map(Lowering& lowering, const plan::Task& task);
+void lower_nms(Lowering& lowering, const plan::Task& task);
 void lower_paged_attention(Lowering& lowering, const plan::Task& task);
+void lower_roi_align(Lowering& lowering, const plan::Task& task);
+void lower_roi_pool(Lowering& lowering, const plan::Task& task);
 void lower_scan(Lowering& lowering, const plan::Task& task);
 void lower_scatter(Lowering& lowering, const plan::Task& task);
 void lower_sort(Lowering& lowering, const plan::Task& task);
