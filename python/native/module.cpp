@@ -168,6 +168,19 @@ PyObject* define_error(nb::module_& module, const std::string& name, const char*
   return type;
 }
 
+/// Python chooses the class, which depends on whether torch is loaded.
+void translate_linalg_errors() {
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const LinAlgError& error) {
+      const nb::object raised =
+          nb::module_::import_("lowbeam._runtime.errors").attr("linalg_error")(nb::bytes(error.what()));
+      PyErr_SetObject(raised.type().ptr(), raised.ptr());
+    }
+  });
+}
+
 }  // namespace
 }  // namespace lowbeam::python
 
@@ -181,6 +194,7 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
   define_error<Mismatch>(module, "lowbeam._native.Mismatch", "A call that the model was not exported for.", error);
   define_error<SharedInputs>(module, "lowbeam._native.SharedInputs", "An input that is written to shares its memory.",
                              error);
+  translate_linalg_errors();
   translate<ir::Obstructed>(error);
   translate<std::bad_alloc>(error);
   module.attr("__version__") = LOWBEAM_VERSION;

@@ -63,6 +63,8 @@ class CallImporter : public Site {
     return context_.sizes.size(scope_.graph().sizes.at(results_[0]->text));
   }
 
+  Misrecords& misrecords() override { return context_.misrecords; }
+
   Storage storage(Array self) override {
     const formats::RecordedTensor& whole = layout_of(self);
     const formats::RecordedTensor* own = record_of(*form_.arguments.at(0));
@@ -100,6 +102,8 @@ class CallImporter : public Site {
     write(references_.at(std::ranges::find(parameters, parameter, &Schema::Parameter::name) - parameters.begin()),
           value);
   }
+
+  Arrays& vmap_indices() override { return context_.vmap_indices; }
 
   Array random_key() override {
     if (scope_.mode().repeats) fail("random numbers cannot be drawn inside a loop; draw them before it");

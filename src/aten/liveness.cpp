@@ -10,6 +10,7 @@ namespace {
 /// Unknown operators outside ATen are assumed to have effects, since a file does not say whether they mutate arguments.
 bool may_have_effects(const formats::Call& call) {
   if (call.target == "aten._assert_tensor_metadata.default") return false;
+  if (call.target.ends_with("crement_nesting")) return true;  // it opens or closes a vmap
   if (!call.target.starts_with("aten.")) return Operators::all().find(call.target) == nullptr;
   return call.results.empty() || call.target.starts_with("aten._assert") || writes_to_arguments(call);
 }

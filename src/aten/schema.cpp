@@ -20,7 +20,8 @@ bool is_placement(std::string_view name) {
 }
 
 bool has_named_arguments(std::string_view target) {
-  return target.starts_with("aten.") || target.starts_with("quantized_decomposed.") || target.starts_with("torchao.");
+  return target.starts_with("aten.") || target.starts_with("quantized_decomposed.") || target.starts_with("torchao.") ||
+         target.starts_with("torchvision.");
 }
 
 Argument parse_default(Scanner& in) {
@@ -41,7 +42,11 @@ Argument parse_default(Scanner& in) {
 std::string parse_target(Scanner& in) {
   const std::string name(in.word());
   const std::string rest = in.accept(".") ? std::string(in.word()) : "default";
-  if (in.accept(".")) return name + "." + rest + "." + std::string(in.word());
+  if (in.at(".")) {
+    std::string path = name + "." + rest;
+    while (in.accept(".")) path.append(".").append(in.word());
+    return path;
+  }
   const bool is_python =
       name == "_operator" || name == "math" || name == "torch" || name == "builtins" || name == "higher_order";
   return (is_python ? "" : "aten.") + name + "." + rest;
@@ -76,7 +81,7 @@ std::vector<const Argument*> Schema::bind(const formats::Call& call, size_t skip
     if (is_placement(name)) continue;
     // An in-place form calls its first argument `self`, whatever the functional form calls it.
     const bool is_first = name == "self" && &argument == &call.arguments.front().second;
-    const size_t index = by_position || is_first
+    const size_t index = by_position || is_first || name.empty()
                              ? position++
                              : std::ranges::find(parameters, name, &Parameter::name) - parameters.begin();
     if (index >= parameters.size()) fail("its argument {} is not supported", in_quotes(name));

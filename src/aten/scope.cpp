@@ -101,6 +101,7 @@ void Scope::bind_results(const std::vector<Argument>& results, const Item& item)
   for (size_t i = 0; i < results.size(); ++i) {
     const bool is_given = tuple != nullptr ? i < tuple->size() && !(*tuple)[i].is_none() : i == 0;
     if (is_given && results[i].kind == Kind::kName) bind(results[i].text, tuple != nullptr ? (*tuple)[i] : item);
+    if (is_given && results[i].kind == Kind::kList && tuple != nullptr) bind_results(results[i].items, (*tuple)[i]);
     if (!is_given && live_.contains_any(results[i])) fail("its result number {} is not supported", i);
   }
 }
@@ -128,6 +129,10 @@ Value Scope::as_recorded(Value reference, const formats::RecordedTensor& recorde
     const int axis = static_cast<int>(type.shape.size());
     type.shape.push_back(context_.sizes.reconcile(size, axis < reference.rank() ? reference.size(axis) : 1));
   }
+  const auto is_misrecorded = [&](Expr size) {
+    return !size.is_constant() && context_.misrecords.shapes_with.contains(size);
+  };
+  if (std::ranges::any_of(reference.shape(), is_misrecorded)) return reference;
   const auto may_be_equal = [](Expr a, Expr b) { return sym::equal(a, b) != 0; };
   if (reference.dtype() != type.dtype || !std::ranges::equal(reference.shape(), type.shape, may_be_equal)) {
     fail("lowbeam works out its result as {}, but the program records {}", reference.type().str(), type.str());

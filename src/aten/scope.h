@@ -5,6 +5,7 @@
 
 #include "aten/aliases.h"
 #include "aten/liveness.h"
+#include "aten/site.h"
 #include "aten/sizes.h"
 
 namespace lowbeam::aten {
@@ -27,6 +28,8 @@ struct ImportContext {
   /// The random seed, which is a state input, and the number of draws from it so far.
   Value random_seed;
   int64_t random_draws = 0;
+  Arrays vmap_indices;
+  Misrecords misrecords;
   /// A loop imports its condition twice, so nested loops can import far more calls than the program lists.
   int64_t imported_calls = 0;
   /// The operands of the calls that failed.

@@ -1,8 +1,18 @@
 #pragma once
 
+#include <unordered_set>
+
 #include "aten/item.h"
 
 namespace lowbeam::aten {
+
+/// What PyTorch records wrongly about data-dependent sizes, which the import therefore ignores.
+struct Misrecords {
+  /// The shapes of the tensors that have one of these sizes.
+  std::unordered_set<Expr> shapes_with;
+  /// The assertions of these conditions.
+  std::unordered_set<Expr> assertions;
+};
 
 /// The call site that a rule is importing, for the few rules that need more than the values of their arguments.
 class Site {
@@ -30,6 +40,8 @@ class Site {
   /// The recorded value of a result that is an int or a bool.
   virtual Expr result_size() = 0;
 
+  virtual Misrecords& misrecords() = 0;
+
   // For these two, `self` must be the first argument of a view operator.
   virtual Expr offset_of(Array self) = 0;
   virtual Storage storage(Array self) = 0;
@@ -39,6 +51,9 @@ class Site {
 
   /// Writes `value` to the tensor that was passed for `parameter`.
   virtual void overwrite(std::string_view parameter, Array value) = 0;
+
+  /// The symbolic index of each `vmap` that the call is in, outermost first.
+  virtual Arrays& vmap_indices() = 0;
 
   /// An int64 of rank 0 that differs for each use, and for each run of the model.
   virtual Array random_key() = 0;

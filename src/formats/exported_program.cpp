@@ -57,7 +57,7 @@ class GraphReader {
       read_graph(value["graph"], value["signature"], *graph, /*has_specs=*/false);
       return {.kind = Kind::kGraph, .graph = graph};
     }
-    if (tag == "as_string") return {.kind = Kind::kString, .text = value.string()};
+    if (tag == "as_string" || tag == "as_operator") return {.kind = Kind::kString, .text = value.string()};
     if (tag == "as_scalar_type") return {Kind::kDType, value.integer()};
     if (tag == "as_layout") return {Kind::kLayout, value.integer()};
     if (tag == "as_device" || tag == "as_memory_format") return {Kind::kPlacement};
@@ -84,11 +84,18 @@ class GraphReader {
   Call read_call(Json node) {
     Call call;
     call.target = node["target"].string();
-    if (call.target.starts_with("torch.ops.")) call.target.erase(0, std::string_view("torch.ops.").size());
     for (const Json input : node["inputs"].items()) {
       call.arguments.emplace_back(input["name"].string(), read_argument(input["arg"]));
     }
     for (const Json output : node["outputs"].items()) call.results.push_back(read_argument(output));
+    // A token only orders calls with effects, which are imported in order anyway.
+    if (call.target == "torch.ops.higher_order.with_effects" && call.arguments.size() >= 2 && !call.results.empty()) {
+      call.target = call.arguments[1].second.text;
+      call.arguments.erase(call.arguments.begin(), call.arguments.begin() + 2);
+      call.results.erase(call.results.begin());
+      if (call.results.size() == 1 && call.results[0].kind == Kind::kNone) call.results.clear();
+    }
+    if (call.target.starts_with("torch.ops.")) call.target.erase(0, std::string_view("torch.ops.").size());
     call.stack_trace = node["metadata"]["stack_trace"].string_or_empty();
     call.module_stack = node["metadata"]["nn_module_stack"].string_or_empty();
     return call;
@@ -110,6 +117,7 @@ class GraphReader {
         if (key.ends_with("name") && value.is_string()) port.name = value.string();
       }
     }
+    std::erase_if(ports, [](const Port& port) { return port.role == "token"; });
     return ports;
   }
 

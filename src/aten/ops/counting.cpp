@@ -1,4 +1,4 @@
-// Operators that find, count and bin values.
+// Operators that find and count values.
 #include "aten/dims.h"
 #include "aten/ops/control.h"
 #include "aten/ops/families.h"
@@ -42,23 +42,6 @@ Array search(Array sorted, Operand operand, bool gives_int32, bool right) {
   return found.cast(gives_int32 ? DType::kI32 : DType::kI64);
 }
 
-/// The total weight in each of `bins`. Elements whose bin is one past the last are ignored.
-Array sum_by_bin(Array bin, Array weights, Expr bins) {
-  const Array zeros = weights.sibling(weights.builder().constant({weights.dtype(), 0}, {bins + 1}));
-  return scatter(zeros, {bin.flatten()}, weights.flatten(), ReduceKind::kSum).slice(0, 0, bins);
-}
-
-Array histc(Array x, Expr bins, double min, double max) {
-  const Array values = x.flatten().cast(is_float(x.dtype()) ? x.dtype() : DType::kF64);
-  Array low = min == max && x.count() != 0 ? values.min({0}) : ir::Term(min).to_array(values);
-  Array high = min == max && x.count() != 0 ? values.max({0}) : ir::Term(max).to_array(values);
-  const Array margin = (low == high).cast(values.dtype());
-  low = low - margin;
-  high = high + margin;
-  const Array bin = minimum(((values - low) * bins / (high - low)).cast(DType::kI64), bins - 1);
-  return sum_by_bin(where((values >= low) & (values <= high), bin, bins), x.filled(1), bins);
-}
-
 Array is_in(Operand elements, Operand tests, bool inverts, Builder& b) {
   const DType dtype = result_type({elements, tests});
   const Array found =
@@ -79,8 +62,13 @@ void define_counting(Operators& ops) {
   ops.define(
       "unique_dim(self, dim, sorted=True, return_inverse=False, return_counts=False)",
       [](Array x, int64_t dim, Ignored, bool inverse, bool counts) { return unique(x, dim, true, inverse, counts); });
+  // Along a dim, PyTorch gives the inverse and the counts unasked. With a negative one, it records a wrong shape.
   ops.define("unique_consecutive(self, return_inverse=False, return_counts=False, dim=None)",
-             [](Array x, bool inverse, bool counts, MaybeDim dim) { return unique(x, dim, false, inverse, counts); });
+             [](Site& site, Array x, bool inverse, bool counts, MaybeDim dim) {
+               Arrays results = unique(x, dim, false, inverse || dim, counts || dim);
+               if (dim.value_or(0) < 0) site.misrecords().shapes_with.insert(results[2].size(0));
+               return results;
+             });
 
   ops.define(
       "searchsorted.Tensor | searchsorted.Scalar (sorted_sequence, self, out_int32=False, right=False, side=None, "
@@ -101,17 +89,6 @@ void define_counting(Operators& ops) {
   ops.define("isin.Tensor_Tensor(elements, test_elements, assume_unique=False, invert=False)", membership);
   ops.define("isin.Tensor_Scalar(elements, test_element, assume_unique=False, invert=False)", membership);
   ops.define("isin.Scalar_Tensor(element, test_elements, assume_unique=False, invert=False)", membership);
-
-  ops.define("histc(self, bins=100, min=0, max=0)",
-             [](Array x, Expr bins, double min, double max) { return histc(x, bins, min, max); });
-  ops.define("bincount(self, weights=None, minlength=0)", [](Builder& b, Array x, MaybeArray weights, Expr min_length) {
-    const Array bin = x.cast(DType::kI64);
-    const Expr bins =
-        b.data_size(maximum(maximum(bin.flatten().max({0}), -1).reshape({}) + 1, min_length), {0, sym::kUnbounded});
-    return sum_by_bin(
-        bin, !weights ? bin.filled(1) : weights->cast(weights->dtype() == DType::kF32 ? DType::kF32 : DType::kF64),
-        bins);
-  });
 
   const auto sources = [](Array repeats, std::optional<Expr> total) {
     const Array counts = repeats.cast(DType::kI64);

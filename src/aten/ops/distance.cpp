@@ -1,9 +1,11 @@
 // Norms of vectors and matrices, and the distances that they measure.
+#include <algorithm>
 #include <cmath>
 
 #include "aten/dims.h"
 #include "aten/ops/families.h"
 #include "aten/ops/formulas.h"
+#include "aten/ops/linalg.h"
 #include "aten/ops/ranges.h"
 #include "ir/indexing.h"
 
@@ -27,10 +29,16 @@ Array matrix_norm(Array self, const Item& order, const Dims& dims, bool keeps_ax
   const auto* name = order.as<std::string>();
   if (name != nullptr && *name == "fro") return norm(self, 2, dims, keeps_axes, dtype);
   const double p = name != nullptr ? 2 : read<double>(self.builder(), order);
-  if (std::abs(p) != 1 && !std::isinf(p)) fail("norms that need singular values are not supported");
   const Array x = self.cast(dtype.value_or(self.dtype()));
   const Axes axes = axes_of(dims, x.rank());
   if (axes.size() != 2) fail("it needs two dims");
+  if (std::abs(p) == 2) {
+    Axes order_of_axes = ir::all_axes(x.rank());
+    std::ranges::stable_partition(order_of_axes, [&](int axis) { return axis != axes[0] && axis != axes[1]; });
+    const Array values = singular_values(x.permute(order_of_axes));
+    const Array norms = (name != nullptr ? values.sum({-1}) : p > 0 ? maximum(values.max({-1}), 0) : values.min({-1}));
+    return with_kept_axes(norms.reshape(x.sum(axes).shape()), axes, keeps_axes);
+  }
   const int summed = std::isinf(p) ? 1 : 0;
   const Array sums = abs(x.widened()).sum({axes[summed]});
   return with_kept_axes(p > 0 ? maximum(sums.max({axes[1 - summed]}), 0) : sums.min({axes[1 - summed]}), axes,

@@ -44,19 +44,23 @@ void define_roundings(Operators& ops) {
   ops.define("_operator.rshift(a, b)", [](Expr x, Expr bits) { return sym::floor_div(x, sym::power(2, bits)); });
 }
 
+void require_as_recorded(Site& site, Expr condition, const std::string& message = "") {
+  if (!site.misrecords().assertions.contains(condition)) site.builder().require(condition, message);
+}
+
 void define_assertions(Operators& ops) {
-  ops.define("_assert_scalar(self, assert_msg)", [](Builder& b, Condition x, const std::string& message) {
-    b.require(x.holds,
-              // PyTorch's default message adds nothing.
-              message.starts_with("Runtime assertion failed") ? "" : message);
+  ops.define("_assert_scalar(self, assert_msg)", [](Site& site, Condition x, const std::string& message) {
+    require_as_recorded(site, x.holds,
+                        // PyTorch's default message adds nothing.
+                        message.starts_with("Runtime assertion failed") ? "" : message);
   });
   ops.define("_assert_async(self)", [](Builder& b, Array x) { b.require(holds_at_run_time(x).holds); });
   ops.define("_assert_async.msg(self, assert_msg)",
              [](Builder& b, Array x, const std::string& message) { b.require(holds_at_run_time(x).holds, message); });
   ops.define("sym_constrain_range | sym_constrain_range_for_size (size, min=None, max=None)",
-             [](Builder& b, Expr size, std::optional<Expr> min, std::optional<Expr> max) {
-               if (min) b.require(sym::less_equal(*min, size));
-               if (max) b.require(sym::less_equal(size, *max));
+             [](Site& site, Expr size, std::optional<Expr> min, std::optional<Expr> max) {
+               if (min) require_as_recorded(site, sym::less_equal(*min, size));
+               if (max) require_as_recorded(site, sym::less_equal(size, *max));
              });
 }
 

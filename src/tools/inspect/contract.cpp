@@ -1,8 +1,9 @@
 #include "tools/inspect/contract.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <unordered_set>
 
@@ -22,6 +23,41 @@ Expr within(Expr condition, const sym::Atom& symbol, sym::Range range) {
   } catch (const Error&) {
     return 0;  // it divides by zero there, which a call refuses too
   }
+}
+
+/// Proves `0 < expr` by counting each atom from its least value: a sum of products of non-negative numbers is at least
+/// its constant. Ranges alone cannot tell that `a * b - a` is positive where `a` is at least 1 and `b` at least 2.
+bool is_positive(Expr expr) {
+  const auto from_least = [](const sym::Atom& atom) {
+    if (atom.range.min < 0) return std::optional(atom.expr());
+    return std::optional(atom.range.min + Expr::symbol(fmt::format("above_{}", fmt::ptr(&atom)), {0, sym::kUnbounded}));
+  };
+  return sym::substitute(expr, from_least).range().min > 0;
+}
+
+/// The expression with the comparisons and remainders that `is_positive` decides replaced by their values.
+Expr decided(Expr expr) {
+  return sym::substitute(expr, [](const sym::Atom& atom) -> std::optional<Expr> {
+    using enum sym::Atom::Kind;
+    if (atom.kind != kLess && atom.kind != kEqual && atom.kind != kMod) return std::nullopt;
+    const Expr left = decided(atom.left);
+    const Expr right = decided(atom.right);
+    if (atom.kind == kMod)
+      return is_positive(left + 1) && is_positive(right - left) ? std::optional(left) : std::nullopt;
+    if (is_positive(right - left)) return atom.kind == kLess ? 1 : 0;
+    return is_positive(left - right + (atom.kind == kLess ? 1 : 0)) ? std::optional<Expr>(0) : std::nullopt;
+  });
+}
+
+/// Tries a size of 0 apart from the larger ones, since it turns the size's products into 0.
+bool always_holds(Expr condition, int splits = 3) {
+  if (decided(condition) == 1) return true;
+  for (const sym::Atom* symbol : sym::symbols_in(condition)) {
+    if (splits == 0 || symbol->range.min != 0 || symbol->range.max == 0) continue;
+    return always_holds(within(condition, *symbol, {0, 0}), splits - 1) &&
+           always_holds(within(condition, *symbol, {1, symbol->range.max}), splits - 1);
+  }
+  return false;
 }
 
 /// Without the values at either end for which the condition provably fails.
@@ -79,6 +115,7 @@ std::string range_in_words(sym::Range range) {
 
 Contract Contract::of(const ir::Graph& graph) {
   Contract contract{{}, distinct(ir::requirements_on_inputs(graph))};
+  std::map<const sym::Atom*, Expr> narrowed_symbols;
   for (const sym::Atom* symbol : ir::symbols_of(graph)) {
     sym::Range range = symbol->range;
     std::vector<std::string> words;
@@ -87,14 +124,23 @@ Contract Contract::of(const ir::Graph& graph) {
         words.push_back(*divisor == 2 ? "even" : fmt::format("a multiple of {}", *divisor));
       } else if (sym::symbols_in(requirement.condition) == std::vector{symbol}) {
         range = narrowed(range, requirement.condition, *symbol);
+      } else if (range.min == 0 && range.max > 0 && within(requirement.condition, *symbol, {0, 0}) == 0) {
+        range.min = 1;
       }
     }
     if (words.empty() || range_in_words(range) != "any") words.insert(words.begin(), range_in_words(range));
     contract.sizes.push_back({symbol->text, range, join(words, std::identity())});
+    narrowed_symbols[symbol] = Expr::symbol(symbol->text, range);
     std::erase_if(contract.relations, [&](const ir::Requirement& requirement) {
       return divisor_in(requirement.condition, *symbol) || within(requirement.condition, *symbol, range) == 1;
     });
   }
+  const auto narrow = [&](const sym::Atom& atom) {
+    return atom.is_symbol() ? std::optional(narrowed_symbols.at(&atom)) : std::nullopt;
+  };
+  std::erase_if(contract.relations, [&](const ir::Requirement& requirement) {
+    return always_holds(sym::substitute(requirement.condition, narrow));
+  });
   return contract;
 }
 
