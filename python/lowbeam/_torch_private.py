@@ -64,8 +64,10 @@ def serialized(program: ExportedProgram) -> Any:
 
     serialize.serialize_tensor_meta = serialize_type_once  # type: ignore[assignment]
     try:
+        with _without_block_masks(program.graph_module), mock.patch.object(serialize.log, "disabled", True):
+            graph_module = serializer.serialize(program.graph_module)
         parts = {
-            "graph_module": serializer.serialize(program.graph_module),
+            "graph_module": graph_module,
             "range_constraints": serialize.serialize_range_constraints(program.range_constraints),
             "guards_code": getattr(program, "_guards_code", []),
             "schema_version": dict(zip(("major", "minor"), schema.SCHEMA_VERSION, strict=True)),
@@ -77,6 +79,20 @@ def serialized(program: ExportedProgram) -> Any:
         serialize.serialize_tensor_meta = serialize_type
         serialize._SYM_OPS.difference_update(unlisted)
         del vars(program.graph_module)["print_readable"]
+
+
+@contextlib.contextmanager
+def _without_block_masks(module: torch.fx.GraphModule) -> Iterator[None]:
+    """Leaves `flex_attention` only the arguments that decide its result. The others cannot be serialised."""
+    graphs = (part.graph for part in module.modules() if isinstance(part, torch.fx.GraphModule))
+    calls = {node: node.args for graph in graphs for node in graph.nodes if str(node.target) == "flex_attention"}
+    try:
+        for node, (query, key, value, score_mod, block_mask, scale, _options, *buffers) in calls.items():
+            node.args = (query, key, value, score_mod, block_mask[-1], scale, *buffers)
+        yield
+    finally:
+        for node, args in calls.items():
+            node.args = args
 
 
 class _Json(dict[str, Any]):
@@ -149,6 +165,11 @@ def expression_of(size: Any) -> Any:
     return expression.xreplace(fixed)
 
 
+def example_shape(tensor: torch.Tensor) -> tuple[int, ...]:
+    """The sizes of a traced tensor in the example, read without a guard. One that depends on data counts as 2."""
+    return tuple(size if isinstance(size, int) else int(size.node.hint or 2) for size in tensor.shape)
+
+
 def dim_hint(dim: Any) -> str | None:
     """Returns "AUTO", "DYNAMIC" or "STATIC" for those members of `Dim`, and None for anything else."""
     return str(dim.type.name) if type(dim).__name__ == "_DimHint" else None
@@ -161,9 +182,12 @@ def dim_derivation(dim: Any) -> tuple[Any, Callable[[int], int]] | None:
 
 @contextlib.contextmanager
 def observing_sizes(
-    size: torch.SymInt, on_branch: Callable[[Any, FrameType], None], on_specialization: Callable[[Any], None]
+    size: torch.SymInt, on_branch: Callable[[Any, FrameType], bool], on_specialization: Callable[[Any], None]
 ) -> Iterator[None]:
-    """Reports each condition on sizes that Python code tests, and each symbol that becomes a constant."""
+    """Reports each condition on sizes that Python code tests, and each symbol that becomes a constant.
+
+    If `on_branch` returns True, the test gets the example's answer, and PyTorch records no guard for it.
+    """
     shape_env = _shape_env_of(size)
     evaluate, replace = shape_env.evaluate_sym_node, shape_env._set_replacement
 
@@ -171,7 +195,8 @@ def observing_sizes(
         frame: Any = sys._getframe()
         for _ in range(7):
             if (frame := frame.f_back).f_code.co_name == "__bool__":
-                on_branch(torch.SymBool(node), frame.f_back)
+                if on_branch(torch.SymBool(node), frame.f_back):
+                    return bool(node.hint)
                 break
         return evaluate(node, *args, **kwargs)
 
@@ -185,6 +210,24 @@ def observing_sizes(
         yield
     finally:
         del shape_env.evaluate_sym_node, shape_env._set_replacement
+
+
+def new_fact(condition: torch.SymBool) -> Any:
+    """The condition or its opposite, whichever holds in the example. None if it is unknown, or follows from ranges."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    node = condition.node
+    if node.hint is None or statically_known_true(condition if node.hint else torch.sym_not(condition)):
+        return None
+    return node.expr if node.hint else ~node.expr
+
+
+def as_guard(fact: Any, sources: dict[Any, str]) -> str:
+    """Python code for a sympy condition. `sources` has the code for each symbol."""
+    from torch.utils._sympy.printers import PythonPrinter
+
+    names = {str(symbol): source for symbol, source in sources.items()}
+    return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), PythonPrinter().doprint(fact))
 
 
 def deciding(value: torch.SymFloat, decide: Callable[[Any], Any]) -> contextlib.AbstractContextManager[Any]:
@@ -280,6 +323,52 @@ def shape_rule(operators: list[Any], rule: Callable[..., Any]) -> Iterator[None]
             table[entry] = definition
         for op in operators:
             op._dispatch_cache.clear()
+
+
+def native_functions() -> Any:
+    """The module in which torch's Python functions look up their operators."""
+    return torch._VF
+
+
+def assume(*conditions: Any) -> None:
+    """Tells tracing that these hold of sizes that depend on data. The program checks them."""
+    for condition in conditions:
+        torch._check(condition)
+
+
+def context_of_fake_kernels() -> Any:
+    """The class through which a custom operator's fake kernel makes a data-dependent size."""
+    return torch._library.fake_impl.FakeImplCtx
+
+
+def operator_of(context: Any) -> str:
+    return str(context._op)
+
+
+def without_effect_tokens(program: ExportedProgram) -> ExportedProgram:
+    from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
+
+    return _remove_effect_tokens(program) if program.graph_signature.input_tokens else program
+
+
+def vmap_exit() -> tuple[Any, str]:
+    """The owner and the name of the function that moves a result out of `vmap`."""
+    from torch._functorch import predispatch
+
+    return predispatch, "_remove_batch_dim_impl"
+
+
+def call_untraced(function: Callable[..., Any], *args: Any) -> Any:
+    """The operators that it calls add no nodes to the graph that is being exported."""
+    from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+
+    with disable_proxy_modes_tracing():
+        return function(*args)
+
+
+def is_vmap_marker(target: Any) -> bool:
+    """Whether a node's target opens or closes a `vmap` region, or moves a tensor in or out of one."""
+    return getattr(target, "__module__", None) == "torch._functorch.predispatch"
 
 
 # Process-wide effects of tracing
@@ -492,17 +581,24 @@ def set_signature(graph: torch.fx.Graph, arguments: dict[str, Any], result: Any)
 # Tensors, modules and the library
 
 
+def _unbatched(tensor: torch.Tensor) -> torch.Tensor:
+    while torch._C._functorch.is_batchedtensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
 def has_data(value: object) -> bool:
     """Whether it is a tensor with elements of its own: not a meta or fake one, nor a subclass that wraps others."""
     return (
         isinstance(value, torch.Tensor)
-        and not torch._C._dispatch_keys(value).has(torch._C.DispatchKey.Python)
+        and not torch._C._dispatch_keys(_unbatched(value)).has(torch._C.DispatchKey.Python)
         and not value.is_meta
     )
 
 
 def memory_of(tensor: torch.Tensor) -> int:
-    """Identifies the tensor's storage, even if the tensor is fake."""
+    """Identifies the tensor's storage, even if the tensor is fake, or is one element inside `vmap`."""
+    tensor = _unbatched(tensor)
     return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
 
 

@@ -13,10 +13,11 @@ from functools import partial
 from typing import Any, NamedTuple
 from unittest import mock
 
+import sympy
 import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor, in_kernel_invocation_manager
-from torch.fx.experimental import proxy_tensor
+from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.fx.passes import shape_prop
 from torch.utils import _pytree as pytree
 
@@ -35,6 +36,7 @@ def taken() -> Iterator[None]:
         _generating_code_lazily(),
         _reusing_stack_traces(),
         _reusing_result_types(),
+        _without_guards_on_layouts(),
         mock.patch.object(proxy_tensor, "_extract_tensor_metadata", metadata),
     ):
         yield
@@ -82,6 +84,55 @@ def _reusing_stack_traces() -> contextlib.AbstractContextManager[Any]:
         return node
 
     return mock.patch.object(fx.proxy.TracerBase, "create_node", create)
+
+
+@contextlib.contextmanager
+def _without_guards_on_layouts() -> Iterator[None]:
+    """To choose a result's strides, PyTorch asks which sizes are 0 or 1, and would record each answer as a guard.
+
+    The importer works out by itself what an operator needs of its sizes. A test in the model's code still gets a guard.
+    """
+    proxy_call, evaluate = proxy_tensor.proxy_call, symbolic_shapes.ShapeEnv.evaluate_sym_node
+    operators: list[Any] = []
+
+    def call(mode: Any, op: Any, *args: Any) -> Any:
+        operators.append(op)
+        try:
+            return proxy_call(mode, op, *args)
+        finally:
+            operators.pop()
+
+    def answer(environment: Any, node: Any, *args: Any, **kwargs: Any) -> Any:
+        if node.pytype is bool and node.hint is not None:
+            fact = node.expr if node.hint else ~node.expr
+            # With a fallback value, the caller says that it is right whatever the answer, as `contiguous` is.
+            is_optional = kwargs.get("fallback_value") is not None and rules_out_0_or_1(fact)
+            if _is_about_layout(operators[-1], fact) if operators else is_optional:
+                return bool(node.hint)
+        return evaluate(environment, node, *args, **kwargs)
+
+    with (
+        mock.patch.object(proxy_tensor, "proxy_call", call),
+        mock.patch.object(symbolic_shapes.ShapeEnv, "evaluate_sym_node", answer),
+    ):
+        yield
+
+
+def _is_about_layout(op: Any, fact: Any) -> bool:
+    """An equality unifies sizes, and a bound is what the operator demands. A few operators take meaning from sizes."""
+    if op.namespace != "aten" or op.overloadpacket.__name__.lstrip("_").startswith(("linalg_solve", "cross")):
+        return False
+    compares_strides = isinstance(fact, sympy.Lt | sympy.Gt) and not fact.lhs.is_number and not fact.rhs.is_number
+    return isinstance(fact, sympy.Ne) or compares_strides or rules_out_0_or_1(fact)
+
+
+def rules_out_0_or_1(fact: Any) -> bool:
+    """Whether the sympy condition says only that some size is not 1, or not 0, or neither."""
+    if isinstance(fact, sympy.Ne):
+        return fact.lhs in (0, 1) or fact.rhs in (0, 1)
+    if isinstance(fact, sympy.Ge | sympy.Gt | sympy.Le | sympy.Lt):
+        return bool(fact.lts == (2 if isinstance(fact, sympy.Ge | sympy.Le) else 1))
+    return False
 
 
 class _Result(NamedTuple):

@@ -15,7 +15,7 @@ from lowbeam._caching import modules
 from lowbeam._caching.store import Found, Store
 from lowbeam._jit.sizes import wanted_sizes
 from lowbeam._jit.traits import Traits
-from lowbeam._jit.variants import ExportError, Variant, Variants, form_of, placed_program
+from lowbeam._jit.variants import ExportError, NeedsPython, Variant, Variants, form_of, placed_program
 from lowbeam._native import Error, Mismatch
 from lowbeam._options import Options
 from lowbeam._partition.placement import Placement
@@ -72,8 +72,8 @@ class Follower:
     ) -> None:
         """Calls go to `forward`. If that is None, they go to the module's own `forward`, with its hooks.
 
-        If the module cannot be exported, that is an error when `needs_export` is set. Otherwise it runs in PyTorch,
-        like one with side effects.
+        If the module cannot be exported, that is an error when `needs_export` is set, unless its code branches on
+        data. Otherwise it runs in PyTorch, like one with side effects.
         """
         self._module, self._forward, self._shapes, self._options = module, forward, shapes, options
         self._call = forward or _torch_private.call_with_hooks(module)
@@ -98,7 +98,8 @@ class Follower:
             except SideEffect as effect:
                 failure: Error = effect
             except ExportError as error:
-                if self._needs_export or self._options.require_full_compilation:
+                is_fault = self._needs_export and not isinstance(error, NeedsPython)
+                if is_fault or self._options.require_full_compilation:
                     raise
                 failure = error
             else:
@@ -139,6 +140,8 @@ class Follower:
         cause = f"it {failure}, which no graph can do" if isinstance(failure, SideEffect) else str(failure)
         if self._options.require_full_compilation:
             raise Error(f"{name} cannot be compiled whole, as require_full_compilation asks: {cause}")
+        if isinstance(failure, NeedsPython):
+            cause = cause.partition("\n  remedy:")[0]
         message = (
             f"lowbeam runs the Python code of {name} in PyTorch, and compiles the submodules that it calls: {cause}"
         )

@@ -21,6 +21,7 @@ from lowbeam._tracing.dynamic_shapes import Axes, Size, is_number
 from lowbeam._tracing.effects import SideEffect
 from lowbeam._tracing.example import Example
 from lowbeam._tracing.export import export
+from lowbeam._tracing.failures import BranchOnData
 from lowbeam._tracing.recorder import Recorder
 
 _MAX_VARIANTS = 8
@@ -32,6 +33,10 @@ class ExportError(Error):
     """`torch.export` cannot capture the module."""
 
 
+class NeedsPython(ExportError):
+    """The module's code branches on data."""
+
+
 def placed_program(
     module: torch.nn.Module, example: Example, sizes: list[Axes], recorder: Recorder | None, options: Options
 ) -> Placement:
@@ -39,6 +44,8 @@ def placed_program(
         captured, notes = export(module, example, sizes, recorder)
     except SideEffect:
         raise
+    except BranchOnData as error:
+        raise NeedsPython(str(error)) from None
     except Error as error:
         raise ExportError(str(error)) from None
     for note in notes:
@@ -143,7 +150,7 @@ class Variants(Generic[V]):
                         message = f"lowbeam has compiled this {self.compile_count} times; last as {reason}"
                         warnings.warn(message, stacklevel=2)
                     return result
-        raise ExportError(str(failure))
+        raise (NeedsPython if isinstance(failure, NeedsPython) else ExportError)(str(failure))
 
     def with_varying_numbers(self, example: Example, wanted: list[list[Axes]]) -> Iterator[list[Axes]]:
         """The `wanted` dynamic sizes, with the arguments' numbers and without. One is constant until seen to change."""

@@ -58,20 +58,26 @@ def with_registered(program: ExportedProgram) -> ExportedProgram:
 
 
 def without_unknown_operators(program: ExportedProgram, kept: Collection[str] = ()) -> ExportedProgram | None:
-    """Decomposes the operators that the importer lacks, except the `kept` ones. Returns None if PyTorch cannot."""
+    """Decomposes the operators that the importer lacks, except the `kept` ones. Returns None if PyTorch cannot.
+
+    That also dissolves each `vmap`, whose region can be imported only as a whole.
+    """
     known = {".".join(target.split(".")[:2]) for target in _native.operator_schemas()}
     tried: set[Any] = set()
+    given = program
     for _ in range(_MAX_ROUNDS):
         unknown = {op for op in _operators_of(program) if not _is_known(op, known)} - tried
         table = _torch_private.decompositions_of({op for op in unknown if not any(is_named(op, name) for name in kept)})
-        if not table:
+        if not table and not any(
+            _torch_private.is_vmap_marker(node.target) for node in all_nodes(program.graph_module)
+        ):
             break
         tried |= table.keys()
         try:
             program = decomposed(program, table)
         except Exception:  # the importer's own report says more than PyTorch's would
             return None
-    return program if tried else None
+    return None if program is given else program
 
 
 def decomposed(program: ExportedProgram, table: dict[Any, Callable[..., Any]]) -> ExportedProgram:
@@ -82,8 +88,7 @@ def decomposed(program: ExportedProgram, table: dict[Any, Callable[..., Any]]) -
         any_number_of_steps(),
     ):
         warnings.simplefilter("ignore")
-        result: ExportedProgram = program.run_decompositions(table)
-        return result
+        return _torch_private.without_effect_tokens(program.run_decompositions(table))
 
 
 class _Applying(TorchFunctionMode):

@@ -21,7 +21,8 @@ from lowbeam._tracing.effects import SideEffect, not_exportable
 from lowbeam._tracing.example import Example, LeafAxis, resized
 from lowbeam._tracing.recorder import Recorder
 from lowbeam._tracing.recurrent import any_number_of_steps
-from lowbeam._tracing.size_one import Branch, branches_that_matter
+from lowbeam._tracing.size_one import Branch, branches_that_matter, facts_that_matter
+from lowbeam._tracing.substitutes import substituted
 from lowbeam._tracing.threads import exporting_alone, tracing_alone
 from lowbeam._tracing.tracee import Tracee
 
@@ -61,6 +62,9 @@ class _Export:
             eager = partial(self._run_eagerly, module)
             with self._tracee.undoing():  # the program too may write to the module's own tensors
                 branches = list(branches_that_matter(eager, program, self._example, self._observations))
+                facts = facts_that_matter(eager, program, self._example, self._observations)
+            sources = {symbol: self._guard_source(at) for at, symbol in self._observations.symbols.items()}
+            self._guards += [_torch_private.as_guard(fact, sources) for fact in facts]
             for branch in branches if is_guarded else ():
                 self._rule_out(branch)
         names = _torch_private.size_names(program)
@@ -130,7 +134,7 @@ class _Export:
         # PyTorch rejects guards only when given a `Dim`. Otherwise guards beat assertions, as they simplify sizes.
         has_dims = any(size.dim for _, size in self._dynamic_sizes())
         try:
-            with any_number_of_steps(), self._tracee.exporting(), _torch_shortcuts.taken():
+            with any_number_of_steps(), substituted(), self._tracee.exporting(), _torch_shortcuts.taken():
                 return torch.export.export(
                     module,
                     *traced.as_call(),

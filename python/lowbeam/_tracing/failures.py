@@ -19,14 +19,17 @@ _MAX_SUMMARY_LENGTH = 300
 # Each key lists fragments to look for in the type name or the message of PyTorch's exception.
 _REMEDIES = {
     ("GuardOnDataDependent", "DataDependentOutput"): (
-        "write the choice with torch.where or torch.cond, or use torch.compile(model, backend='lowbeam'), "
-        "which splits the model there"
+        "write the choice with torch.where or torch.cond, or use lowbeam.optimize, which runs that code in PyTorch"
     ),
     (".numpy()", "data pointer"): "compute this with torch operators, or outside the model",
     ("no fake impl", "register_fake"): "give the operator a definition with lowbeam.register_decomposition",
     ("Constraints violated",): "name the sizes with plain strings, and tracing will find their ranges and relations",
 }
 _DEFAULT_REMEDY = "check that the model runs on this example in eager PyTorch"
+
+
+class BranchOnData(Error):
+    """The model's Python code reads a tensor's values, so that no graph can stand for it."""
 
 
 def explained(error: BaseException, remedy: str | None = None) -> Error:
@@ -36,7 +39,8 @@ def explained(error: BaseException, remedy: str | None = None) -> Error:
         (text for fragments, text in _REMEDIES.items() if any(fragment in description for fragment in fragments)), None
     )
     line = first_model_line(reversed(list(traceback.walk_tb(error.__traceback__))))
-    return refusal(summary_of(error), line, known or remedy or _DEFAULT_REMEDY)
+    refused = refusal(summary_of(error), line, known or remedy or _DEFAULT_REMEDY)
+    return BranchOnData(str(refused)) if "DataDependent" in description else refused
 
 
 def refusal(cause: str, line: str | None, remedy: str) -> Error:

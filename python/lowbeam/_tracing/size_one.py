@@ -70,6 +70,31 @@ def branches_that_matter(
                 yield Branch(leaf_axes, line, is_known_to_differ=agrees is False)
 
 
+def facts_that_matter(
+    eager: Eager, program: ExportedProgram, example: Example, observations: Observations
+) -> list[Any]:
+    """The unguarded facts, less those that fail at the least sizes, if the model and its program agree there."""
+    if not observations.unguarded:
+        return []
+    sizes = {leaf_axis: _torch_private.expression_of(size) for leaf_axis, size in observations.sizes.items()}
+    sizes = {leaf_axis: size for leaf_axis, size in sizes.items() if torch.is_tensor(example.leaves[leaf_axis[0]])}
+    any_size = next(iter(observations.sizes.values()))
+    traced, guards = _torch_private.traced_values(any_size), _torch_private.traced_guards(any_size)
+    conditions = {fact: _torch_private.expression_of(tested) for fact, tested in observations.unguarded.items()}
+
+    least = dict(traced)
+    for symbol in sorted({s for each in conditions.values() for s in each.free_symbols} & set(sizes.values()), key=str):
+        low = int(found.lower) if (found := program.range_constraints.get(symbol)) and found.lower > 2 else 1
+        own = [guard for guard in guards if symbol in guard.free_symbols]
+        while low < least[symbol]:
+            tried = least | {symbol: (middle := (low + least[symbol]) // 2)}
+            least, low = (tried, low) if all(_holds(guard, tried) for guard in own) else (least, middle + 1)
+    flipped = {fact for fact, each in conditions.items() if _holds(each, least) != _holds(each, traced)}
+    lengths = {leaf_axis: int(size.subs(least)) for leaf_axis, size in sizes.items()}
+    agrees = flipped and _agree(eager, program, example, lengths)
+    return [fact for fact in conditions if not (agrees and fact in flipped)]
+
+
 def _holds(condition: Any, values: dict[Any, Any]) -> bool | None:
     """Returns None if undefined. Setting one size to 1 can make another negative, which PyTorch's `Mod` rejects."""
     try:

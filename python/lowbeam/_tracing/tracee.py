@@ -18,6 +18,7 @@ import torch
 from lowbeam import _torch_private
 from lowbeam._native import Error
 from lowbeam._runtime.objects import Objects
+from lowbeam._torch_shortcuts import rules_out_0_or_1
 from lowbeam._tracing import autocast, failures, floats
 from lowbeam._tracing.decompositions import applying_registered
 from lowbeam._tracing.dynamic_shapes import Axes, shape_of
@@ -37,10 +38,19 @@ class Observations:
     """For each symbol that was specialized to a constant, the line of the model that caused it."""
     branches: dict[Any, tuple[torch.SymBool, str | None]] = field(default_factory=dict)
     """Each condition on sizes that the model's own code tested, with the first line that tested it."""
+    unguarded: dict[Any, torch.SymBool] = field(default_factory=dict)
+    """The facts that Python code has tested, and that have no guard yet. Each says that a derived size is above 1."""
 
-    def note_branch(self, condition: torch.SymBool, frame: FrameType) -> None:
-        if failures.is_model_code(frame) and (key := _torch_private.expression_of(condition)) not in self.branches:
+    def note_branch(self, condition: torch.SymBool, frame: FrameType) -> bool:
+        """Returns whether its guard waits until the model has been tried where that size is 1."""
+        is_own = failures.is_model_code(frame)
+        fact = _torch_private.new_fact(condition) if is_own or frame.f_globals is vars(torch.nn.functional) else None
+        if fact is not None and rules_out_0_or_1(fact) and fact.free_symbols <= set(self.symbols.values()):
+            self.unguarded[fact] = condition
+            return True
+        if is_own and (key := _torch_private.expression_of(condition)) not in self.branches:
             self.branches[key] = condition, _current_model_line()
+        return False
 
     def note_specialization(self, symbol: Any) -> None:
         self.specialized_at.setdefault(symbol, _current_model_line())
