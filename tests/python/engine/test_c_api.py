@@ -87,7 +87,7 @@ def test_bad_calls_are_refused_by_name(library, load, tagger):
         ([good[0], Tensor.of(mask[:1])], free, MISMATCH, "axis 0 must be 2"),
         ([good[0], Tensor.of(mask, data=None)], free, ERROR, "input 'mask': its data is null"),
         ([good[0], Tensor.of(mask, data=mask.ctypes.data + 1)], free, ERROR, "must be aligned to 4 bytes"),
-        ([good[0], Tensor.of(mask, dtype=10)], free, ERROR, "10 is no lowbeam_dtype"),
+        ([good[0], Tensor.of(mask, dtype=99)], free, ERROR, "99 is no lowbeam_dtype"),
         ([good[0], Tensor.of(mask, rank=17)], free, ERROR, "its rank must be from 0 to 16, not 17"),
         ([good[0], Tensor.of(mask, shape=Shape(2, -3))], free, ERROR, "has a negative size"),
         ([good[0], Tensor.of(mask, shape=Shape(2**62, 2**62))], free, ERROR, "input 'mask': "),

@@ -26,8 +26,8 @@ def compiled(function, *args, sizes=None, **options):
 
 def test_every_obstacle_is_reported_at_once_with_its_line():
     def model(x):
-        torch.linalg.inv(x)  # dead, and so no obstacle
-        return torch.digamma(mystery(mystery(x)) + 1).to(torch.float8_e5m2)
+        torch.linalg.eigvals(x)  # dead, and so no obstacle
+        return torch.special.airy_ai(mystery(mystery(x)) + 1).to(torch.float8_e5m2fnuz)
 
     with pytest.raises(lowbeam.Error) as caught:
         compiled(model, torch.randn(2, 2))
@@ -35,8 +35,8 @@ def test_every_obstacle_is_reported_at_once_with_its_line():
     assert first == "3 obstacles stand in the way:"
     assert lines[0].startswith("  lowbeam_test.mystery.default (small_models.py:")
     assert "and 1 more place: this operator is not supported" in lines[0]
-    assert "aten.digamma.default" in lines[1]
-    assert "the dtype float8_e5m2 is not supported" in lines[2]
+    assert "aten.special_airy_ai.default" in lines[1]
+    assert "the dtype float8_e5m2fnuz is not supported" in lines[2]
 
 
 def read_after_writing_a_real_view(x):
@@ -48,7 +48,7 @@ def read_after_writing_a_real_view(x):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (read_after_writing_a_real_view, "after the other was written to"),
+        (read_after_writing_a_real_view, "after a write through a view of another dtype"),
         (lambda x: (x * 2)[None].expand(2, 3, 3)[1].add_(1), "it writes to an expanded tensor"),
         (lambda x: torch.complex(x, x).cumprod(0), "not supported on complex numbers"),
         (lambda x: nn.functional.dropout(x), r"call model.eval\(\)"),

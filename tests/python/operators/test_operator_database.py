@@ -11,16 +11,16 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 pytestmark = pytest.mark.slow
 
-# Random or uninitialised results, sparse tensors, matrix factorisations, special functions and training.
+# Random or uninitialised results, sparse tensors, special functions and training. Factorizations have their own test.
 LEFT_OUT = re.compile(
     r"rand|dropout|bernoulli|multinomial|^(log_)?normal|uniform|cauchy|exponential$|geometric|rrelu|fractional|empty|resize"
     r"|sparse|jiterator|^signal\.|^special\.|^linalg\.(?!vector_norm|cross|diagonal|vecdot|multi_dot)|^_(?!softmax$)"
-    r"|^lu|cholesky|svd|pca|qr|geqrf|pinverse|triangular_solve|logdet|matrix_exp|gamma|^i0|hash_tensor|histogram"
-    r"|_backward|partial_views|norm\.nuc|chunked|multi_head_attention"
+    r"|^lu|cholesky|svd|pca|qr|geqrf|pinverse|triangular_solve|logdet|matrix_exp|^i0|hash_tensor"
+    r"|_backward|partial_views|chunked|multi_head_attention"
 )
-# torch.export cannot capture these, or, with a negative dim of `unique_consecutive`, records a wrong shape.
+# torch.export cannot capture these.
 NOT_EXPORTABLE = re.compile(
-    r"^(allclose|combinations|corrcoef|cov|equal|masked_select|narrow|tensor_split|unique_consecutive)$|ctc_loss|gaussian_nll"
+    r"^(allclose|combinations|corrcoef|cov|equal|masked_select|narrow|tensor_split)$|ctc_loss|gaussian_nll"
 )
 
 

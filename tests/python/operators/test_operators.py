@@ -339,7 +339,8 @@ def exported(name, dtype):
     calls = [tuple((3 * torch.randn(n, 4, 6)).to(outer) for _ in range(2)) for n in (3, 1, 7)]
     sizes = {0: Dim("n", min=1, max=9)}
     options = {"dynamic_shapes": {"args": (sizes, sizes)}, "prefer_deferred_runtime_asserts_over_guards": True}
-    return function, torch.export.export(Function(function), calls[0], **options), calls
+    with torch.backends.opt_einsum.flags(enabled=False):  # it would fix the sizes
+        return function, torch.export.export(Function(function), calls[0], **options), calls
 
 
 CONSUMERS = [

@@ -52,3 +52,13 @@ def test_the_seed_is_state_that_every_target_shares(program, tmp_path):
     uniform, *_, seed = consumers.onnx(program, tmp_path)(x, torch.tensor(1))
     assert torch.equal(uniform, second["uniform"])
     assert seed == 2
+
+
+@pytest.mark.parametrize("consumer", [consumers.fx, pytest.param(consumers.linalg, marks=pytest.mark.slow)])
+def test_mlir_and_fx_draw_the_same_numbers(consumer, tmp_path):
+    x = torch.zeros(100)
+    program = torch.export.export(
+        Function(lambda x: (torch.rand_like(x), torch.randn(50), torch.randint(9, (50,)))), (x,)
+    )
+    state = [] if consumer is consumers.fx else [torch.tensor(0)]
+    assert_same(list(consumer(program, tmp_path)(x, *state))[:3], lowbeam.compile(program)(x))

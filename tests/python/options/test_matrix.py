@@ -221,7 +221,7 @@ def test_the_memory_limit_is_kept_to(entry):
 
 @entries_taking("opset")
 def test_the_opset_reaches_the_writer(entry):
-    with pytest.raises(lowbeam.Error, match="the opset must be from 18 to 23, not 99"):
+    with pytest.raises(lowbeam.Error, match="the opset must be from 18 to 26, not 99"):
         entry.call(opset=99)
 
 

@@ -34,6 +34,12 @@ def test_generating_text():
     assert torch.equal(ours, theirs)
 
 
+@pytest.mark.slow
+def test_detecting_objects(tmp_path):
+    script = example("detect_objects")
+    assert script["compare"](script["untrained"](), tmp_path)
+
+
 def test_a_flux_pipeline(capsys):
     assert example("flux_pipeline")["main"]() == 0
     assert "with 1 compile" in capsys.readouterr().out

@@ -4,10 +4,12 @@ import os
 import subprocess
 
 import lowbeam
+import pytest
 import torch
 from lowbeam._checking.consumers import open_in_iree, open_in_onnx_runtime
 
-from support import gpu
+from support import assert_same, gpu
+from support.small_models import Function
 
 MLIR_OPT = os.environ.get("MLIR_OPT", "mlir-opt-19")
 BESIDE_CORE_ATEN = {
@@ -15,6 +17,7 @@ BESIDE_CORE_ATEN = {
     "_assert_scalar.default",
     "sort.stable",
     "copy_.default",
+    "view.dtype",
     "view_as_real.default",
     "view_as_complex.default",
 }
@@ -44,7 +47,9 @@ def fx(source, folder):
 
 
 def on_tensors(run):
-    return lambda *tensors: [torch.as_tensor(array) for array in run([tensor.numpy() for tensor in tensors])]
+    return lambda *tensors: [
+        torch.as_tensor(array.view(array.dtype.name)) for array in run([tensor.numpy() for tensor in tensors])
+    ]
 
 
 def onnx_runtime(path):
@@ -80,3 +85,22 @@ def linalg(source, folder):
     lowbeam.export(source, folder / "m.mlir")
     verify_mlir(folder / "m.mlir")
     return iree(folder / "m.mlir")
+
+
+def saved(source, folder):
+    """From a `.pt2` file, through an engine file, so that no Python can have helped the import."""
+    torch.export.save(source, folder / "m.pt2")
+    lowbeam.load(folder / "m.pt2").save(folder / "m.lbe")
+    return lowbeam.load(folder / "m.lbe")
+
+
+EVERY_TARGET = [saved, cuda, fx, onnx, pytest.param(linalg, marks=pytest.mark.slow)]
+
+
+def assert_agrees(consumer, function, calls, folder, axes=None, tolerance=None):
+    """Exports the function at its first call, and compares every call. `axes` has the dynamic ones of each argument."""
+    shapes = axes and {"args": tuple(dict.fromkeys(each, torch.export.Dim.DYNAMIC) for each in axes)}
+    run = consumer(torch.export.export(Function(function), calls[0], dynamic_shapes=shapes), folder)
+    for call in calls:
+        assert_same(run(*call), function(*call), tolerance)
+    return run

@@ -83,8 +83,8 @@ def test_bad_inputs_get_one_sentence_and_no_output(saved, command, tmp_path, cha
 
 
 def test_an_unknown_operator_gets_one_sentence_and_no_engine(command, tmp_path):
-    torch.export.save(torch.export.export(Function(torch.digamma), (torch.rand(3),)), tmp_path / "m.pt2")
-    assert "aten.digamma.default (small_models.py:" in command.refusal(
+    torch.export.save(torch.export.export(Function(torch.special.airy_ai), (torch.rand(3),)), tmp_path / "m.pt2")
+    assert "aten.special_airy_ai.default (small_models.py:" in command.refusal(
         "compile", tmp_path / "m.pt2", "-o", tmp_path / "m.lbe"
     )
     assert not (tmp_path / "m.lbe").exists()

@@ -22,8 +22,8 @@ ODD_NAMES = ["<script>", '"; //', "</script><img src=x onerror=alert(1)>", "a,b;
 class Stuck(nn.Module):
     def forward(self, x, flags, spare):
         for _ in range(3):
-            x = torch.linalg.cholesky(x)
-        return torch.linalg.cholesky(x).tanh(), torch.linalg.pinv((flags ^ 3).float())
+            x = torch.special.airy_ai(x)
+        return torch.special.airy_ai(x).tanh(), torch.special.bessel_j1((flags ^ 3).float())
 
 
 def test_every_obstacle_comes_at_once_with_counts_and_lines(command, tmp_path):
@@ -31,8 +31,8 @@ def test_every_obstacle_comes_at_once_with_counts_and_lines(command, tmp_path):
     report = lowbeam.inspect(program, target="tensorrt")
     found = {obstacle["operator"]: obstacle["count"] for obstacle in report.obstacles}
     assert found == {
-        "aten.linalg_cholesky.default": 4,
-        "aten.linalg_pinv.atol_rtol_tensor": 1,
+        "aten.special_airy_ai.default": 4,
+        "aten.special_bessel_j1.default": 1,
         "aten.__xor__.Scalar": 1,
     }
     assert not report.passed

@@ -230,3 +230,41 @@ def test_sizes_that_the_model_makes_equal_get_a_warning():
 def test_an_error_inside_numpy_cites_the_models_line():
     with pytest.raises(lowbeam.Error, match=r"at test_tracing\.py:\d+, in <lambda>"):
         lowbeam.compile(Function(lambda x: x * np.linalg.norm(x)), (torch.ones(4),))
+
+
+class Strided(torch.nn.Module):
+    """Its convolution leaves one step of 8 to 11 samples."""
+
+    def __init__(self, at_one_step):
+        super().__init__()
+        self.conv, self.linear, self.at_one_step = torch.nn.Conv1d(1, 4, 8, 4), torch.nn.Linear(4, 4), at_one_step
+
+    def forward(self, x):
+        steps = self.linear(torch.nn.functional.group_norm(self.conv(x), 2).transpose(1, 2))
+        return steps - steps.mean(1, True) if steps.size(1) > 1 else self.at_one_step * steps
+
+
+def test_a_derived_size_may_be_1_unless_the_model_differs_there():
+    example, short, sizes = (torch.randn(2, 1, 40),), torch.randn(3, 1, 9), {0: "batch", 2: "samples"}
+    same, other = Strided(0), Strided(1)
+    assert_same(lowbeam.compile(same, example, dynamic_shapes=sizes)(short), same(short))
+    assert "samples: 8 or more" in str(lowbeam.inspect(same, example, dynamic_shapes=sizes))
+    with pytest.raises(lowbeam.Error, match="samples = 9"):
+        lowbeam.compile(other, example, dynamic_shapes=sizes)(short)
+    fast = lowbeam.optimize(other)
+    assert_same([fast(*example), fast(short)], [other(*example), other(short)])
+
+
+def test_guards_that_follow_from_the_ranges_are_not_listed():
+    shapes = ({2: torch.export.Dim.AUTO},)
+    report = lowbeam.inspect(torch.export.export(Strided(0), (torch.randn(2, 1, 40),), dynamic_shapes=shapes))
+    assert "x_dim2: 12 or more" in str(report)
+    assert "needs" not in str(report)
+
+
+def test_an_einsum_of_three_operands_keeps_its_sizes_dynamic():
+    assert torch.backends.opt_einsum.is_available()  # it comes with jax
+    model = Function(lambda x, y: torch.einsum("bi,ij,bj->b", x, y, x))
+    engine = lowbeam.compile(model, (torch.randn(3, 4), torch.randn(4, 4)), dynamic_shapes={"args": ({0: "n"}, None)})
+    call = torch.randn(7, 4), torch.randn(4, 4)
+    assert_same(engine(*call), model(*call))

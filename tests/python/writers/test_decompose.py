@@ -81,11 +81,11 @@ def test_a_splice_keeps_sizes_writes_and_operators_that_lowbeam_lacks():
     def model(x):
         copy = F.gelu(x).repeat(x.shape[0], 1).to(torch.float64)
         copy[0].zero_()
-        return copy.digamma(), x
+        return torch.special.airy_ai(copy), x
 
     sizes = {"args": ({0: "n"},)}
     module = lowbeam.decompose(Function(model), (torch.rand(3, 2),), dynamic_shapes=sizes, ops=[aten.gelu, aten.repeat])
-    assert {"aten.erf.default", "aten.digamma.default", "aten.zero_.default"} <= set(targets(module))
+    assert {"aten.erf.default", "aten.special_airy_ai.default", "aten.zero_.default"} <= set(targets(module))
     x = torch.rand(5, 2) + 0.1
     assert_same(module(x), model(x), 1e-4)
 
@@ -94,14 +94,14 @@ def test_a_splice_keeps_sizes_writes_and_operators_that_lowbeam_lacks():
     ("ops", "message"),
     [
         ([aten.tanh], "aten.tanh.default would remain"),
-        ([aten.digamma], "aten.digamma.default .* is not supported"),
+        ([aten.special_airy_ai], "aten.special_airy_ai.default .* is not supported"),
         (["no_such_thing"], "PyTorch has no operator named 'no_such_thing'"),
         ("tanh", "ops must be a list"),
     ],
 )
 def test_a_request_that_cannot_be_met_is_an_error(ops, message):
     with pytest.raises(lowbeam.Error, match=message):
-        lowbeam.decompose(Function(lambda x: x.tanh().digamma()), (torch.rand(3),), ops=ops)
+        lowbeam.decompose(Function(lambda x: torch.special.airy_ai(x.tanh())), (torch.rand(3),), ops=ops)
 
 
 def test_a_request_that_finds_nothing_is_said():

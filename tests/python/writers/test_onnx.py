@@ -131,7 +131,7 @@ def test_the_command_writes_onnx(tmp_path, command):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("m.onnx", {"opset": 17}, "the opset must be from 18 to 23, not 17"),
+        ("m.onnx", {"opset": 17}, "the opset must be from 18 to 26, not 17"),
         ("m.onnx", {"runtime": "tvm"}, "must be 'onnxruntime' or 'tensorrt'"),
         ("m.onnx", {"input_names": ["a", "b"]}, "there are 2 input names, but the model has 1 input"),
         ("m.onnx", {"input_names": ["a"], "output_names": ["a"]}, "need distinct names"),
