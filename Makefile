@@ -71,6 +71,7 @@ bench: build
 	python benchmarks/quantized.py
 	python benchmarks/generation.py
 	python benchmarks/embedding.py
+	python benchmarks/detection.py
 	python benchmarks/serving.py
 	python benchmarks/starts.py
 	python benchmarks/by_depth.py
