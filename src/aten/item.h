@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "ir/array.h"
+#include "ir/complex.h"
 
 namespace lowbeam::aten {
 
@@ -31,13 +31,8 @@ struct Real {
   Value value;
 };
 
-/// A complex tensor, or a Python complex number, whose parts are float64. A parameter of this type also accepts real
-/// arguments.
-struct Complex {
-  Array re;
-  Array im;
-  bool is_number = false;
-};
+/// A complex tensor, or a Python complex number. A parameter of this type also accepts real arguments.
+using ir::Complex;
 
 /// A complex dtype.
 struct ComplexType {

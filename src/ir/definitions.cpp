@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ir/decoding.h"
+#include "ir/high_level.h"
 #include "ir/indexing.h"
 #include "ir/linalg.h"
 #include "ir/quantization.h"
@@ -161,7 +162,7 @@ Value define(Builder& b, const RoundRows& op, Inputs in) {
 Value expand(Builder& builder, Value composite) {
   return std::visit(
       [&]<class T>(const T& op) -> Value {
-        if constexpr (VisionOp<T> || LinalgOp<T>) {
+        if constexpr (VisionOp<T> || LinalgOp<T> || HighLevelOp<T>) {
           return ir::define(op, arrays_of(builder, composite.inputs()));
         } else if constexpr (CompositeOp<T>) {
           return builder.cast(define(builder, op, composite.inputs()), composite.dtype());

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/error.h"
+#include "ir/high_level.h"
 
 namespace lowbeam::ir {
 namespace {
@@ -17,6 +18,11 @@ std::vector<Value> as_indices(Arrays indices) {
     index = index.cast(DType::kI64);
   }
   return values_of(broadcast_together(indices));
+}
+
+/// Written so that NaN counts as the greatest.
+Array comes_before(const SearchSorted& op, Array element, Array value) {
+  return op.right ? ~(element > value) : ~(element >= value);
 }
 
 }  // namespace
@@ -95,20 +101,30 @@ Array true_positions(Array mask) {
 }
 
 Array search_sorted(Array sorted, Array values, bool right) {
-  /// Up to this length, comparing with every element is quicker than a search.
-  constexpr int64_t kShort = 64;
-  // Written so that NaN counts as the greatest.
-  const auto is_before = [&](Array element, Array value) { return right ? ~(element > value) : ~(element >= value); };
-  const Expr length = sorted.size(-1);
-  if (length.range().max <= kShort) {
-    return is_before(sorted.unsqueeze(-2), values.unsqueeze(-1)).cast(DType::kI64).sum({-1}).squeeze({-1});
+  Builder& b = sorted.builder();
+  if (sorted.rank() > 1 && sorted.rank() == values.rank()) {
+    sorted = sorted.sibling(conform(b, sorted, with_size(values.shape(), values.rank() - 1, sorted.size(-1))));
   }
+  return {b, b.emit(SearchSorted{right}, {sorted, values})};
+}
+
+Array search_step(const SearchSorted& op, Array sorted, Array values, Array found, const Term& step) {
+  const Array next = minimum(found + step, sorted.size(-1));
   sorted = pad(sorted, -1, 1, 0);  // makes an index equal to a count, and an empty sequence indexable
+  const Array last = sorted.rank() == 1 ? gather(sorted, {next}) : take_along(sorted, -1, next);
+  return where(comes_before(op, last, values), next, found);
+}
+
+Array define(const SearchSorted& op, const Arrays& in) {
+  const Array sorted = in[0];
+  const Array values = in[1];
+  const int64_t longest = sorted.size(-1).range().max;
+  if (longest <= kMaxLinearSearch) {
+    return comes_before(op, sorted.unsqueeze(-2), values.unsqueeze(-1)).cast(DType::kI64).sum({-1}).squeeze({-1});
+  }
   Array found = values.cast(DType::kI64).filled(0);
-  for (auto step = std::bit_floor<uint64_t>(std::min(length.range().max, kMaxLength)); step > 0; step /= 2) {
-    const Array next = minimum(found + step, length);
-    found = where(is_before(sorted.rank() == 1 ? gather(sorted, {next}) : take_along(sorted, -1, next), values), next,
-                  found);
+  for (auto step = std::bit_floor<uint64_t>(std::min(longest, kMaxLength)); step > 0; step /= 2) {
+    found = search_step(op, sorted, values, found, step);
   }
   return found;
 }

@@ -42,8 +42,13 @@ Array windows(Array x, int axis, Expr count, Expr size, int64_t stride, int64_t 
 /// The indices of the true elements of a bool vector, in ascending order. Their number is a data-dependent size.
 Array true_positions(Array mask);
 
-/// `torch.searchsorted`: for each of `values`, the number of elements of `sorted` that are less, or with `right`, less
-/// or equal. `sorted` is a vector, or has the leading axes of `values`.
+/// Builds a `SearchSorted`.
 Array search_sorted(Array sorted, Array values, bool right);
+
+/// Up to this length, comparing with every element is quicker than a binary search.
+inline constexpr int64_t kMaxLinearSearch = 64;
+
+/// One step of a binary search: `found` grows by `step` where so many more elements come before the value.
+Array search_step(const SearchSorted& op, Array sorted, Array values, Array found, const Term& step);
 
 }  // namespace lowbeam::ir

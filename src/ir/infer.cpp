@@ -1,6 +1,7 @@
 #include "ir/infer.h"
 
 #include <algorithm>
+#include <climits>
 
 #include "base/checked.h"
 #include "base/error.h"
@@ -387,6 +388,114 @@ class Rules {
     return in_[1].type();
   }
 
+  Type operator()(const Resize& op) {
+    const Type& x = only_input();
+    check(x.shape.size() >= 3 && x.shape.size() <= 5 && op.shape.size() == x.shape.size() &&
+              op.shape[0] == x.shape[0] && op.shape[1] == x.shape[1],
+          "it resizes the last one, two or three axes of a batch of channels");
+    check(op.mode < ResizeMode::kLinear || is_float(x.dtype), "it interpolates floats only");
+    check(std::ranges::all_of(op.factors, [](double factor) { return factor >= 0; }), "a factor is negative");
+    for (size_t axis = 2; axis < x.shape.size(); ++axis) {
+      require(sym::less(0, x.shape[axis]), [] { return "there is nothing to resize"; });
+    }
+    return sized({x.dtype, op.shape});
+  }
+
+  Type operator()(const GridSample& /*op*/) {
+    check_count(2, 2);
+    const Value grid = in_[1];
+    const int spatial = in_[0].rank() - 2;
+    check(spatial >= 2 && spatial <= 3 && grid.rank() == in_[0].rank() && grid.dtype() == rows_of_floats().dtype &&
+              grid.size(0) == in_[0].size(0) && grid.size(-1) == spatial,
+          "the grid does not match the images");
+    return {grid.dtype(), joined({grid.size(0), in_[0].size(1)}, trailing(leading(grid.shape(), 1), spatial))};
+  }
+
+  Type operator()(const ConvTranspose& op) {
+    check_count(2, 3);
+    const Value x = in_[0];
+    const Value weight = in_[1];
+    const auto& [window, groups] = op.convolution;
+    check(x.rank() >= 3 && x.rank() == weight.rank() && x.size(1) == weight.size(0), "the weight does not match");
+    check(x.dtype() == weight.dtype() && x.dtype() != DType::kBool, "they must be numbers of one dtype");
+    check(groups >= 1 && sym::mod(x.size(1), groups) == 0, "the groups do not divide the channels");
+    Shape shape = {x.size(0), weight.size(1) * groups};
+    check(in_.size() == 2 || in_[2].type() == Type{x.dtype(), {shape[1]}}, "the bias must match the filters");
+    check_window(window, x.rank() - 2);
+    check(has_all_at_least(0, op.extra, x.rank() - 2), "each axis needs an output padding of at least 0");
+    for (int axis = 0; axis < x.rank() - 2; ++axis) {
+      const Expr taps = weight.size(2 + axis);
+      if (window.dilation[axis] > 1 || sym::mod(taps, window.stride[axis]) != 0) {
+        limits::kPhases.check(window.stride[axis], "its stride");
+      }
+      check((taps * window.dilation[axis]).range().min <= INT_MAX / 2, "the window is too wide");
+      require(sym::less(0, taps), [] { return "its window is empty"; });
+      shape.push_back(op.count(axis, x.size(2 + axis), taps));
+    }
+    return sized({x.dtype(), shape});
+  }
+
+  Type operator()(const GroupNorm& op) {
+    check_count(1, 3);
+    check(rows_of_floats().shape.size() >= 2, "it takes a batch of channels");
+    for (const Value vector : in_.subspan(1)) {
+      check(vector.type() == Type{in_[0].dtype(), {in_[0].size(1)}}, "scale and bias must match the channels");
+    }
+    const auto why = [] { return "the groups do not divide the channels"; };
+    if (op.groups == in_[0].size(1)) return in_[0].type();
+    require(sym::less(0, op.groups), why);
+    require(sym::equal(sym::mod(in_[0].size(1), op.groups), 0), why);
+    return in_[0].type();
+  }
+
+  Type operator()(const Recurrent& op) {
+    check_count(4, 5);
+    const auto& [dtype, x] = rows_of_floats();
+    check(x.size() == 3 && in_[3].rank() == 3 && (in_[3].size(0) == 1 || in_[3].size(0) == 2),
+          "it takes a batch of sequences, in one direction or two");
+    check(std::ranges::is_permutation(op.gates, all_axes(gate_count(op.cell))), "the gates are not those of the cell");
+    const Expr directions = in_[3].size(0);
+    const Expr width = in_[3].size(2);
+    const Expr gates = gate_count(op.cell) * width;
+    const std::array<Shape, 4> shapes = {Shape{state_count(op.cell), directions, x[1], width},
+                                         {directions, gates, x[2]},
+                                         {directions, gates, width},
+                                         {directions, 2, gates}};
+    for (size_t i = 1; i < in_.size(); ++i) {
+      check(in_[i].type() == Type{dtype, shapes.at(i - 1)}, "the states or the weights do not match");
+    }
+    return {dtype, {x[0] + state_count(op.cell), x[1], directions * width}};
+  }
+
+  Type operator()(const Dft& op) {
+    check_count(2, 2);
+    check(rows_of_floats() == in_[1].type(), "both parts must have one type");
+    require(sym::less_equal(op.count, in_[0].size(-1)), [] { return "there are not so many frequencies"; });
+    return sized({in_[0].dtype(), joined(joined({2}, leading(in_[0].shape(), 1)), {op.count})});
+  }
+
+  Type operator()(const SearchSorted& /*op*/) {
+    check_count(2, 2);
+    const Value sorted = in_[0];
+    const Value values = in_[1];
+    check(sorted.rank() >= 1 && values.rank() >= 1 && sorted.dtype() == values.dtype() &&
+              (sorted.rank() == 1 || leading(sorted.shape(), 1) == leading(values.shape(), 1)),
+          "the values do not match the sorted rows");
+    return {DType::kI64, values.shape()};
+  }
+
+  Type operator()(const FakeQuantize& op) {
+    check_count(3, 3);
+    check(is_float(in_[0].dtype()) && op.min <= op.max, "it takes floats and a range");
+    for (const Value parameter : in_.subspan(1)) {
+      check(parameter.dtype() == in_[0].dtype() && parameter.rank() == in_[0].rank(), "the operands do not match");
+      for (const int axis : all_axes(parameter.rank())) {
+        check(parameter.size(axis) == 1 || parameter.size(axis) == in_[0].size(axis), "they do not broadcast");
+      }
+    }
+    return in_[0].type();
+  }
+
  private:
   [[noreturn]] void refuse(std::string_view why) const {
     const std::string operands = join(in_, [](Value input) { return input.type().str(); });
@@ -515,14 +624,20 @@ class Rules {
     require(sym::equal(sym::mod(filters, groups), 0), [] { return "the groups do not divide the filters"; });
   }
 
+  static bool has_all_at_least(int min, const Axes& numbers, size_t count) {
+    return numbers.size() == count && std::ranges::all_of(numbers, [&](int n) { return n >= min; });
+  }
+
+  void check_window(const Sliding& window, size_t rank) const {
+    check(has_all_at_least(1, window.stride, rank) && has_all_at_least(1, window.dilation, rank) &&
+              has_all_at_least(0, window.before, rank) && has_all_at_least(0, window.after, rank),
+          "each axis needs a stride and a dilation of at least 1, and padding of at least 0");
+  }
+
   /// The output length of a sliding window along each axis.
   Shape output_lengths(const Sliding& window, const Shape& lengths, const Shape& size) {
-    const auto all_at_least = [&](int min, const Axes& numbers) {
-      return numbers.size() == lengths.size() && std::ranges::all_of(numbers, [&](int n) { return n >= min; });
-    };
-    check(size.size() == lengths.size() && all_at_least(1, window.stride) && all_at_least(1, window.dilation) &&
-              all_at_least(0, window.before) && all_at_least(0, window.after),
-          "each axis needs a size, a stride and a dilation of at least 1, and padding of at least 0");
+    check(size.size() == lengths.size(), "the window needs a size for each axis");
+    check_window(window, lengths.size());
     Shape counts;
     for (int axis = 0; axis < std::ssize(lengths); ++axis) {
       counts.push_back(window.count(axis, lengths[axis], size[axis]));

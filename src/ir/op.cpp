@@ -37,6 +37,10 @@ bool is_linalg(const Op& op) {
   return std::visit([]<class T>(const T& /*op*/) { return LinalgOp<T>; }, op);
 }
 
+bool is_high_level(const Op& op) {
+  return std::visit([]<class T>(const T& /*op*/) { return HighLevelOp<T>; }, op);
+}
+
 bool is_control(const Op& op) {
   return std::visit([]<class T>(const T& /*op*/) { return ControlOp<T>; }, op);
 }

@@ -10,6 +10,7 @@
 #include <variant>
 
 #include "ir/ops/decoding.h"
+#include "ir/ops/high_level.h"
 #include "ir/ops/layers.h"
 #include "ir/ops/linalg.h"
 #include "ir/ops/primitives.h"
@@ -22,7 +23,8 @@ using Op = std::variant<Input, Weight, Constant, SizeValue, Iota, Unary, Binary,
                         Permute, Broadcast, Slice, Concat, Gather, Scatter, Scan, ArgSort, Reduce, MatMul, BindSize,
                         Carried, Loop, Final, Linear, Gelu, Softmax, Norm, RotateHalf, Attention, Convolution,
                         PatchMatMul, Pool, GroupedMatMul, Quantize, Dequantize, RoundRows, CausalAttention, WriteCache,
-                        PagedAttention, Bilinear, Nms, RoiAlign, RoiPool, DeformConv, Factorize, SolveTriangular>;
+                        PagedAttention, Bilinear, Nms, RoiAlign, RoiPool, DeformConv, Factorize, SolveTriangular,
+                        Resize, GridSample, ConvTranspose, GroupNorm, Recurrent, Dft, SearchSorted, FakeQuantize>;
 
 template <class T, class... Candidates>
 concept OneOf = (std::is_same_v<T, Candidates> || ...);
@@ -34,7 +36,11 @@ template <class T>
 concept LinalgOp = OneOf<T, Factorize, SolveTriangular>;
 
 template <class T>
-concept CompositeOp = VisionOp<T> || LinalgOp<T> ||
+concept HighLevelOp =
+    OneOf<T, Resize, GridSample, ConvTranspose, GroupNorm, Recurrent, Dft, SearchSorted, FakeQuantize>;
+
+template <class T>
+concept CompositeOp = VisionOp<T> || LinalgOp<T> || HighLevelOp<T> ||
     OneOf<T, Linear, Gelu, Softmax, Norm, RotateHalf, Attention, Convolution, PatchMatMul, Pool, GroupedMatMul,
           Quantize, Dequantize, RoundRows, CausalAttention, WriteCache, PagedAttention>;
 
@@ -44,6 +50,7 @@ concept ControlOp = OneOf<T, BindSize, Carried, Loop, Final>;
 bool is_composite(const Op& op);
 bool is_vision(const Op& op);
 bool is_linalg(const Op& op);
+bool is_high_level(const Op& op);
 bool is_control(const Op& op);
 bool is_view(const Op& op);
 /// Whether a graph keeps the node even if no output needs its result.

@@ -1,5 +1,7 @@
 #include "ir/quantization.h"
 
+#include "ir/high_level.h"
+
 #include "base/nibbles.h"
 
 namespace lowbeam::ir {
@@ -59,6 +61,13 @@ std::set<std::string> nibble_weights(const Graph& graph) {
     if (reads_nibbles(node)) names.insert(weight_name(weight_beneath(node.input())));
   }
   return names;
+}
+
+Array define(const FakeQuantize& op, const Arrays& in) {
+  constexpr std::array kRoundings = {UnaryKind::kRound, UnaryKind::kFloor, UnaryKind::kCeil, UnaryKind::kTrunc};
+  if (op.rounding == Rounding::kSign) return where(in[0] >= 0, in[1], -in[1]);
+  const Array clamped = clamp(in[0] / in[1] + in[2], op.min, op.max);
+  return (clamped.unary(kRoundings.at(static_cast<size_t>(op.rounding))) - in[2]) * in[1];
 }
 
 }  // namespace lowbeam::ir

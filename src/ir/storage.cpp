@@ -24,7 +24,7 @@ bool compares_magnitudes(const Op& op) {
         } else if constexpr (OneOf<T, Reduce, Scan, Scatter, Pool>) {
           return held.kind >= ReduceKind::kMin;
         } else {
-          return OneOf<T, ArgSort>;
+          return OneOf<T, ArgSort, SearchSorted>;
         }
       },
       op);
@@ -59,7 +59,8 @@ Value compute_on_storage_type(Builder& b, const Op& op, const std::vector<Value>
     if (operand.dtype() == stored) operand = flips ? with_top_bit_flipped(operand.cast(wide)) : operand.cast(wide);
   }
   Array result(b, b.emit(std::holds_alternative<MatMul>(op) ? MatMul{wide} : op, values_of(operands)));
-  if (result.dtype() != wide || std::holds_alternative<ArgSort>(op)) return result;
+  if (result.dtype() != wide || std::holds_alternative<ArgSort>(op) || std::holds_alternative<SearchSorted>(op))
+    return result;
   if (stored == DType::kU64 && (op == Op(Binary{kDiv}) || op == Op(Binary{kRem}))) {
     const Array quotient = unsigned_quotient(operands[0], operands[1]);
     result = op == Op(Binary{kDiv}) ? quotient : operands[0] - quotient * operands[1];

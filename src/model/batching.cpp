@@ -10,7 +10,7 @@
 namespace lowbeam {
 
 BatchLimit batch_limit_of(const ir::Graph& imported) {
-  const ir::Graph graph = passes::canonical(imported);
+  const ir::Graph graph = passes::canonical(passes::expand_high_level(imported));
   const ir::Expr count = graph.inputs.empty() || graph.inputs[0].rank() == 0 ? 0 : graph.inputs[0].size(0);
   const auto has_rows = [&](ir::Value x) { return x.rank() > 0 && x.size(0) == count; };
   if (count.as_atom() == nullptr || !count.as_atom()->is_symbol() || !std::ranges::all_of(graph.inputs, has_rows)) {

@@ -70,7 +70,7 @@ double roughly(Expr formula, const std::function<int64_t(const sym::Atom&)>& siz
 
 Costs Costs::of(const ir::Graph& imported) {
   Costs costs;
-  const ir::Graph model = passes::canonical(imported);
+  const ir::Graph model = passes::canonical(passes::expand_high_level(imported));
   for (const ir::Value node : model.nodes) costs.flops = costs.flops + flops_of(node);
 
   passes::Target target = cpu::target();

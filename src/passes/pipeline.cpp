@@ -50,6 +50,7 @@ ir::Graph canonical(const ir::Graph& imported) { return run(imported, for_every_
 std::vector<Pass> pipeline(const Target& target) {
   std::vector<Pass> passes = for_every_target();
   if (target.is_engine) {
+    passes.insert(passes.begin(), {"expand_high_level", expand_high_level});
     passes.push_back({"drop_unread_rows", drop_unread_rows});
     if (target.skips_padding) passes.push_back({"skip_padding", skip_padding});
     passes.push_back({"share_heads", share_heads});

@@ -1,6 +1,7 @@
 // The norms whose parameters belong to channels: batch, instance and group norms.
 #include "aten/dims.h"
 #include "aten/ops/families.h"
+#include "ir/high_level.h"
 
 namespace lowbeam::aten {
 namespace {
@@ -31,14 +32,14 @@ Array normalized(Array x, const Statistics& statistics, double epsilon, const Ma
   return x * factor + (bias ? per_channel(*bias, x) - statistics.mean * factor : -statistics.mean * factor);
 }
 
-/// Normalizes by the input's own statistics. The mean may be far larger than the deviation, so it is subtracted first.
-Array standardized(Array x, const Statistics& statistics, double epsilon, const MaybeArray& scale,
-                   const MaybeArray& bias) {
-  Array factor = 1 / sqrt(statistics.variance + epsilon);
-  if (scale) factor = factor * per_channel(*scale, x);
-  // `x - mean` would be the node that the variance reads, which an engine would then have to store.
-  const Array scaled = (x + -statistics.mean) * factor;
-  return bias ? scaled + per_channel(*bias, x) : scaled;
+Array group_norm(Array x, Expr groups, const MaybeArray& scale, const MaybeArray& bias, double epsilon) {
+  if (x.rank() < 2) fail("it takes a batch of channels");
+  Builder& b = x.builder();
+  std::vector<Value> inputs = {x};
+  const auto add = [&](Array vector) { inputs.push_back(conform(b, vector.cast(x.dtype()), {x.size(1)})); };
+  if (scale || bias) add(scale ? *scale : bias->filled(1));
+  if (bias) add(*bias);
+  return {b, b.emit(ir::GroupNorm{groups, epsilon}, inputs)};
 }
 
 struct Running {
@@ -61,8 +62,9 @@ Arrays batch_norm(Array x, const MaybeArray& scale, const MaybeArray& bias, cons
   Axes axes = ir::axes_between(2, x.rank());
   if (!is_per_instance) axes.push_back(0);
   const Statistics own = Statistics::over(x, axes);
-  Arrays results = {standardized(x, own, epsilon, scale, bias), own.mean.flatten(),
-                    1 / sqrt(own.variance.flatten() + epsilon)};
+  Arrays results = {is_per_instance ? group_norm(x, x.size(1), scale, bias, epsilon)
+                                    : standardized(x, own.mean, own.variance, epsilon, scale, bias),
+                    own.mean.flatten(), 1 / sqrt(own.variance.flatten() + epsilon)};
   if (running.mean && running.variance) {
     const Expr count = sym::product(ir::permuted(x.shape(), axes));
     const auto next = [&](Array old, Array now) {
@@ -82,22 +84,6 @@ Arrays in_place(Site& site, Arrays results) {
   }
   results.resize(3);
   return results;
-}
-
-/// Averages each channel first and each group second, which works equally well in any memory layout.
-Arrays group_norm(Array x, Expr groups, const MaybeArray& scale, const MaybeArray& bias, double epsilon) {
-  const Shape grouped = {x.size(0), groups, sym::floor_div(x.size(1), groups)};
-  const auto by_group = [&](Array values) {
-    return values.mean(ir::axes_between(2, x.rank())).reshape(grouped).mean({2});
-  };
-  const auto by_channel = [&](Array values) {
-    return values.broadcast(grouped).merge(1, 2).with_trailing_axes(x.rank() - 2);
-  };
-  const Array mean = by_group(x);
-  const Array centered = x - by_channel(mean);
-  const Array variance = by_group(centered * centered);
-  return {standardized(x, {by_channel(mean), by_channel(variance)}, epsilon, scale, bias), mean.squeeze({2}),
-          1 / sqrt(variance.squeeze({2}) + epsilon)};
 }
 
 }  // namespace
@@ -145,11 +131,13 @@ void define_channel_norm(Operators& ops) {
   }
   ops.define("group_norm(input, num_groups, weight=None, bias=None, eps=1e-05, cudnn_enabled=True)", kWiden,
              [](Array x, Expr groups, Maybe scale, Maybe bias, double epsilon, Ignored) {
-               return group_norm(x, groups, scale, bias, epsilon)[0];
+               return group_norm(x, groups, scale, bias, epsilon);
              });
   ops.define("native_group_norm(input, weight, bias, N, C, HxW, group, eps)", kWiden,
              [](Array x, Maybe scale, Maybe bias, Ignored, Ignored, Ignored, Expr groups, double epsilon) {
-               return group_norm(x, groups, scale, bias, epsilon);
+               const Array result = group_norm(x, groups, scale, bias, epsilon);
+               const auto [mean, variance] = group_statistics(x, groups);
+               return Arrays{result, mean.squeeze({2}), 1 / sqrt(variance.squeeze({2}) + epsilon)};
              });
 }
 

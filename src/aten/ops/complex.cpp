@@ -1,5 +1,4 @@
 // The operators that mix the two parts of a complex number, or convert between it and its parts.
-#include "aten/ops/complex.h"
 #include "aten/ops/contraction.h"
 #include "aten/ops/families.h"
 #include "aten/ops/formulas.h"

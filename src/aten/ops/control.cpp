@@ -1,9 +1,8 @@
 // Branches and loops. Besides tensors they can carry Python ints, which are passed as int64 of rank 0.
-#include "aten/ops/control.h"
-
 #include <algorithm>
 #include "aten/ops/families.h"
 #include "ir/indexing.h"
+#include "ir/iteration.h"
 
 namespace lowbeam::aten {
 namespace {
@@ -101,27 +100,6 @@ Arrays scan(Site& site, const Subgraph& body, const Arrays& initial, const Array
 }
 
 }  // namespace
-
-Arrays for_each_position(Builder& b, Expr count, bool backwards, const Arrays& initial,
-                         const std::vector<ir::Type>& stacks, const LoopBody& body) {
-  const Array zero(b, b.constant({DType::kI64, 0}));
-  Arrays start = {zero < count, zero};
-  start.insert(start.end(), initial.begin(), initial.end());
-  for (const ir::Type& type : stacks) start.emplace_back(b, b.constant({type.dtype, 0}, type.shape));
-  const std::vector<Value> last = b.loop(values_of(start), [&](const std::vector<Value>& values) {
-    const Arrays now = ir::arrays_of(b, values);
-    const Array position = backwards ? (count - 1) - now[1] : now[1];
-    Arrays next = {now[1] + 1 < count, now[1] + 1};
-    for (const Array result : body({now.begin() + 2, now.begin() + 2 + std::ssize(initial)}, position)) {
-      if (next.size() == now.size()) fail("its graph gives too many results");
-      const Array old = now[next.size()];
-      next.push_back(next.size() < 2 + initial.size() ? conformed(result, old.value().type())
-                                                      : scatter(old, {position}, result));
-    }
-    return values_of(next);
-  });
-  return ir::arrays_of(b, {last.begin() + 2, last.end()});
-}
 
 void define_control(Operators& ops) {
   ops.define("higher_order.cond(pred, true_fn, false_fn, operands)",

@@ -1,8 +1,8 @@
 // Operators that find and count values.
 #include "aten/dims.h"
-#include "aten/ops/control.h"
 #include "aten/ops/families.h"
 #include "ir/indexing.h"
+#include "ir/iteration.h"
 
 namespace lowbeam::aten {
 namespace {

@@ -1,9 +1,7 @@
 // The operators of `torch.fft`, and short-time transforms.
 #include "aten/dims.h"
-#include "aten/ops/complex.h"
 #include "aten/ops/families.h"
 #include "aten/ops/padding.h"
-#include "aten/ops/spectrum.h"
 #include "base/text.h"
 #include "ir/indexing.h"
 
@@ -28,7 +26,10 @@ Complex transform_axis(Complex z, int axis, Expr length, FftKind kind, bool is_i
     return pad(where((k == 0) | (2 * k == length), kept, 2 * kept), -1, 0, length - half);
   });
   if (was_real) z.im = z.re.filled(0);
-  z = spectrum(z, kind == FftKind::kFromReal ? half : length, is_inverse);
+  Builder& b = z.re.builder();
+  const Array parts(b, b.emit(ir::Dft{kind == FftKind::kFromReal ? half : length, is_inverse},
+                              {z.re, conform(b, z.im, z.re.shape())}));
+  z = {parts.at(0, 0), parts.at(0, 1)};
   if (was_real && kind != FftKind::kToReal) {
     // These two frequencies are real. A rounding error would decide whether their angle is pi or minus pi.
     const Array k = z.im.positions(-1);

@@ -1,61 +1,70 @@
-#include "aten/ops/control.h"
+#include "ir/recurrent.h"
+
 #include "aten/ops/families.h"
 #include "ir/indexing.h"
 
 namespace lowbeam::aten {
 namespace {
 
-/// Computes the next state from the current one, and from the gate projections of the input and the hidden state.
-using Cell = Arrays (*)(const Arrays& state, Array from_input, Array from_hidden);
+using ir::Cell;
 
-Array gate(Array gates, int index, int count) {
-  const Expr width = sym::floor_div(gates.size(-1), count);
-  return gates.slice(-1, index * width, width);
+/// For each direction, `weights` holds w_ih and w_hh, then optionally b_ih and b_hh, then optionally a projection.
+struct LayerWeights {
+  std::span<const Array> weights;
+  int64_t directions;
+  bool has_biases;
+
+  size_t count() const { return weights.size() / directions; }
+  bool has_projection() const { return count() % 2 == 1; }
+
+  ir::CellWeights of(int64_t direction) const {
+    const std::span own = weights.subspan(direction * count(), count());
+    const auto optional = [&](bool is_there, size_t i) { return is_there ? MaybeArray(own[i]) : std::nullopt; };
+    return {own[0], own[1], optional(has_biases, 2), optional(has_biases, 3), optional(has_projection(), count() - 1)};
+  }
+};
+
+/// Each of the states is [directions, batch, width]. Returns the outputs, followed by the final states.
+Arrays run_plain_layer(Cell cell, Array sequence, const Arrays& initial, const LayerWeights& weights) {
+  Builder& b = sequence.builder();
+  std::vector<Arrays> stacks(weights.has_biases ? 3 : 2);
+  for (int64_t direction = 0; direction < weights.directions; ++direction) {
+    const ir::CellWeights own = weights.of(direction);
+    stacks[0].push_back(own.input);
+    stacks[1].push_back(own.hidden);
+    if (own.input_bias && own.hidden_bias) stacks[2].push_back(ir::stack({*own.input_bias, *own.hidden_bias}, 0));
+  }
+  if (sequence.rank() != 3) fail("its input must have 3 axes");
+  const Expr steps = sequence.size(0);
+  const Shape state = {weights.directions, sequence.size(1), stacks[1][0].size(-1)};
+  Arrays states;
+  for (const Array given : initial) states.emplace_back(b, conform(b, given, state));
+  std::vector<Value> inputs = {conform(b, sequence, {steps, state[1], stacks[0][0].size(-1)}), stack(states, 0)};
+  for (const Arrays& parts : stacks) inputs.push_back(stack(parts, 0));
+  const Array all(b, b.emit(ir::Recurrent{cell, ir::all_axes(gate_count(cell))}, inputs));
+  Arrays results = {all.slice(0, 0, steps)};
+  for (int i = 0; i < std::ssize(initial); ++i) {
+    results.push_back(all.at(0, steps + i).regroup(1, 1, {state[0], state[2]}).transpose(0, 1));
+  }
+  return results;
 }
 
-Arrays lstm_cell(const Arrays& state, Array from_input, Array from_hidden) {
-  if (state.size() != 2) fail("it needs a hidden state and a cell state");
-  const Array gates = from_input + from_hidden;
-  const Array memory = sigmoid(gate(gates, 1, 4)) * state[1] + sigmoid(gate(gates, 0, 4)) * tanh(gate(gates, 2, 4));
-  return {sigmoid(gate(gates, 3, 4)) * tanh(memory), memory};
-}
-
-Arrays gru_cell(const Arrays& state, Array from_input, Array from_hidden) {
-  const auto opened = [&](int index) { return sigmoid(gate(from_input, index, 3) + gate(from_hidden, index, 3)); };
-  const Array fresh = tanh(gate(from_input, 2, 3) + opened(0) * gate(from_hidden, 2, 3));
-  return {(state[0] - fresh) * opened(1) + fresh};
-}
-
-Arrays tanh_cell(const Arrays& /*state*/, Array from_input, Array from_hidden) {
-  return {tanh(from_input + from_hidden)};
-}
-Arrays relu_cell(const Arrays& /*state*/, Array from_input, Array from_hidden) {
-  return {maximum(from_input + from_hidden, 0)};
-}
-
-Array gate_projection(Array x, Array weight, const MaybeArray& bias) {
-  const Array product = matmul(x, weight.transpose());
-  return bias ? product + *bias : product;
-}
-
-/// Runs one direction of one layer. Returns the final state, followed by the sequence of hidden states. `weights` holds
-/// w_ih and w_hh, then optionally b_ih and b_hh, then optionally an LSTM's projection. `is_live` is [steps, batch], and
-/// says which steps change a sequence's state.
-Arrays run_layer(Cell cell, Array sequence, const Arrays& initial, std::span<const Array> weights, bool has_biases,
-                 bool backwards, const MaybeArray& is_live) {
-  const auto bias = [&](size_t index) { return has_biases ? MaybeArray(weights[index]) : std::nullopt; };
-  const Array from_inputs = gate_projection(sequence, weights[0], bias(2));
-  const ir::Type stack{sequence.dtype(), ir::joined({sequence.size(0)}, initial[0].shape())};
-  return for_each_position(
-      sequence.builder(), sequence.size(0), backwards, initial, {stack}, [&](const Arrays& state, Array position) {
-        Arrays next = cell(state, gather(from_inputs, {position}), gate_projection(state[0], weights[1], bias(3)));
-        if (weights.size() % 2 == 1) next[0] = gate_projection(next[0], weights.back(), std::nullopt);
-        for (size_t i = 0; is_live && i < next.size(); ++i) {
-          next[i] = where(gather(*is_live, {position}).unsqueeze(1), next[i], state[i]);
-        }
-        next.push_back(next[0]);
-        return next;
-      });
+/// The same for any layer. `is_live` is as for `ir::run_direction`.
+Arrays run_layer(Cell cell, Array sequence, const Arrays& initial, const LayerWeights& weights,
+                 const MaybeArray& is_live) {
+  if (!is_live && !weights.has_projection()) return run_plain_layer(cell, sequence, initial, weights);
+  Arrays outputs;
+  std::vector<Arrays> finals(initial.size());
+  for (int64_t direction = 0; direction < weights.directions; ++direction) {
+    Arrays states;
+    for (const Array all : initial) states.push_back(all.at(0, direction));
+    const Arrays last = run_direction(cell, sequence, states, weights.of(direction), direction == 1, is_live);
+    for (size_t i = 0; i < finals.size(); ++i) finals[i].push_back(last[i]);
+    outputs.push_back(last.back());
+  }
+  Arrays results = {concat(outputs, -1)};
+  for (const Arrays& states : finals) results.push_back(stack(states, 0));
+  return results;
 }
 
 /// Returns the last layer's outputs, followed by the final states of all layers.
@@ -65,19 +74,15 @@ Arrays run_layers(Cell cell, Array sequence, const Arrays& initial, const Arrays
   if (initial.empty() || each < (has_biases ? 4 : 2)) fail("it lacks a state or some of its weights");
   std::vector<Arrays> finals(initial.size());
   for (int64_t layer = 0; layer < layers; ++layer) {
-    Arrays outputs;
-    for (int64_t index = layer * directions; index < (layer + 1) * directions; ++index) {
-      Arrays state;
-      for (const Array all : initial) state.push_back(all.at(0, index));
-      const Arrays results = run_layer(cell, sequence, state, std::span(weights).subspan(index * each, each),
-                                       has_biases, !outputs.empty(), is_live);
-      for (size_t i = 0; i < finals.size(); ++i) finals[i].push_back(results[i]);
-      outputs.push_back(results.back());
-    }
-    sequence = concat(outputs, -1);
+    Arrays states;
+    for (const Array all : initial) states.push_back(all.slice(0, layer * directions, directions));
+    const std::span own = std::span(weights).subspan(layer * directions * each, directions * each);
+    const Arrays results = run_layer(cell, sequence, states, {own, directions, has_biases}, is_live);
+    sequence = results[0];
+    for (size_t i = 0; i < finals.size(); ++i) finals[i].push_back(results[1 + i]);
   }
   Arrays results = {sequence};
-  for (const Arrays& states : finals) results.push_back(stack(states, 0));
+  for (const Arrays& states : finals) results.push_back(concat(states, 0));
   return results;
 }
 
@@ -88,7 +93,8 @@ void require_no_dropout(double dropout, bool trains, int64_t layers) {
 }  // namespace
 
 void define_recurrent(Operators& ops) {
-  const auto define = [&](std::string_view name, Cell cell) {
+  for (const Cell cell : {Cell::kLstm, Cell::kGru, Cell::kTanh, Cell::kRelu}) {
+    const std::string_view name = lowbeam::name_of(cell);
     ops.define(
         fmt::format("{}.input(input, hx, params, has_biases, num_layers, dropout, train, bidirectional, batch_first)",
                     name),
@@ -119,15 +125,9 @@ void define_recurrent(Operators& ops) {
     ops.define(fmt::format("{}_cell(input, hx, w_ih, w_hh, b_ih=None, b_hh=None)", name),
                [=](Array x, const Arrays& state, Array input_weight, Array hidden_weight, MaybeArray input_bias,
                    MaybeArray hidden_bias) {
-                 if (state.empty()) fail("it needs a state");
-                 return cell(state, gate_projection(x, input_weight, input_bias),
-                             gate_projection(state[0], hidden_weight, hidden_bias));
+                 return run_cell(cell, x, state, {input_weight, hidden_weight, input_bias, hidden_bias});
                });
-  };
-  define("lstm", lstm_cell);
-  define("gru", gru_cell);
-  define("rnn_tanh", tanh_cell);
-  define("rnn_relu", relu_cell);
+  }
 }
 
 }  // namespace lowbeam::aten

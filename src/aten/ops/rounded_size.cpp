@@ -38,6 +38,31 @@ std::optional<Expr> in_units(Value real) {
   return real.is(BinaryKind::kDiv) ? sym::exact_quotient(*x * kUnit, *y) : std::nullopt;
 }
 
+/// floor(size * factor), for a factor such as 1.3 that is the float nearest to a short fraction. The fraction gives the
+/// same result unless the float is so far below it that a whole product is rounded to less, as 90 * 0.7 is.
+std::optional<Expr> floor_by_fraction(Value product) {
+  constexpr int kMaxDenominator = 1000;
+  constexpr int64_t kMaxTried = 1 << 20;
+  if (!product.is(BinaryKind::kMul)) return std::nullopt;
+  const int first = constant_value(product.input(0)) ? 1 : 0;
+  const std::optional<double> factor = constant_value(product.input(1 - first));
+  const std::optional<Expr> units = in_units(product.input(first));
+  const std::optional<Expr> size = units ? sym::exact_quotient(*units, kUnit) : std::nullopt;
+  if (!factor || !size || !(*factor > 0 && *factor < kMaxDenominator) || size->range().min < 0) return std::nullopt;
+  for (int denominator = 1; denominator <= kMaxDenominator; ++denominator) {
+    const double numerator = std::round(*factor * denominator);
+    if (numerator / denominator != *factor) continue;
+    const bool may_fall_short = std::fma(*factor, denominator, -numerator) < -0x1p-54 * numerator;
+    if (may_fall_short && size->range().max > kMaxTried) return std::nullopt;
+    for (int64_t times = 1; may_fall_short && times * denominator <= size->range().max; ++times) {
+      if (static_cast<double>(times * denominator) * *factor < static_cast<double>(times) * numerator)
+        return std::nullopt;
+    }
+    return sym::floor_div(*size * static_cast<int64_t>(numerator), denominator);
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Expr rounded_size(Array real, UnaryKind rounding) {
@@ -51,6 +76,8 @@ Expr rounded_size(Array real, UnaryKind rounding) {
   const std::optional<Expr> x = in_units(divides ? value.input(0) : value);
   const std::optional<Expr> y = divides ? in_units(value.input(1)) : kUnit;
   if (!x || !y || rounding == UnaryKind::kRound) {
+    const bool rounds_down = rounding == UnaryKind::kFloor || rounding == UnaryKind::kTrunc;
+    if (const std::optional<Expr> size = rounds_down ? floor_by_fraction(real) : std::nullopt) return *size;
     return real.builder().data_size(real.unary(rounding).cast(DType::kI64));
   }
   const Expr goes_up = rounding == UnaryKind::kTrunc ? sym::less(*x * *y, 0) : rounding == UnaryKind::kCeil ? 1 : 0;

@@ -17,11 +17,18 @@ struct Target {
   std::vector<Rule> adjustments{};
   /// Rewrites that fuse quantized operands into matmuls. They are applied once to each node, after the adjustments.
   std::vector<Rule> absorptions{};
+  /// Rewrites that are applied once to each node after the lowerings. What they build must be legal.
+  std::vector<Rule> finishes{};
   /// Enables the passes under prune/. Written files go without them, so that their graphs still resemble the model.
   bool is_engine = false;
   /// Enables `skip_padding`. Its data-dependent sizes pay off only where the host need not wait for a device.
   bool skips_padding = false;
+  /// If this gives a text for a node that is left after lowering, that is an obstacle too.
+  std::function<std::string(Value node)> obstacle{};
 };
+
+/// Replaces the composites of `ops/high_level.h` by their definitions.
+ir::Graph expand_high_level(const ir::Graph& graph);
 
 /// Replaces illegal nodes using the target's lowerings, or else by expanding composites to their definitions.
 ir::Graph legalize(const ir::Graph& graph, const Target& target);

@@ -17,7 +17,8 @@ constexpr int64_t kMaxMultiplications = 1 << 26;
 bool is_free(Value node) { return node.is<ir::Constant>() || node.is<ir::Broadcast>(); }
 
 bool can_fold(Value node, Folding folding) {
-  if (node.is<ir::Dequantize>()) return false;  // a target that kept this node reads the integers
+  // A target that kept these nodes reads the integers, or wants to see the quantizer.
+  if (node.is<ir::Dequantize>() || node.is<ir::FakeQuantize>()) return false;
   const bool widens_float8 = node.is<ir::Cast>() && is_float8(node.input().dtype()) && size_of(node.dtype()) > 1;
   if (widens_float8 && ir::weight_beneath(node.input())) return false;
   return !node.is<ir::Input>() && !ir::is_control(node.op()) && ir::is_static(ir::sizes_in(node)) &&
@@ -60,7 +61,8 @@ bool is_heavy(Value node) {
     return (sym::product(node.shape()) * node.input().size(-1)).constant_term() > kMaxMultiplications;
   }
   return node.is<ir::Attention>() || node.is<ir::Convolution>() || node.is<ir::PatchMatMul>() ||
-         node.is<ir::GroupedMatMul>() || ir::is_linalg(node.op()) || ir::is_vision(node.op());
+         node.is<ir::GroupedMatMul>() || ir::is_linalg(node.op()) || ir::is_vision(node.op()) ||
+         node.is<ir::ConvTranspose>() || node.is<ir::Recurrent>();
 }
 
 PreparedGraph prepare_weights(const ir::Graph& graph, Folding folding) {

@@ -23,7 +23,8 @@ Value converted(ir::Builder& b, Value value, DType dtype) {
 
 bool keeps_its_dtypes(Value node) {
   return node.is<ir::Bitcast>() || ir::is_vision(node.op()) || ir::is_linalg(node.op()) || ir::is_control(node.op()) ||
-         ir::is_quantization(node.op());
+         ir::is_quantization(node.op()) || node.is<ir::GridSample>() || node.is<ir::Dft>() ||
+         node.is<ir::FakeQuantize>();
 }
 
 /// `retyping` gives the dtype that a node uses in place of each float dtype. Operands are cast to match their users.
@@ -74,7 +75,8 @@ bool is_kept(Value node, const std::vector<std::string>& patterns) {
 /// Whether the node is a matmul or a convolution with a weight, or an embedding lookup.
 bool is_layer(Value node) {
   if (node.is<ir::Gather>()) return node.input().is<ir::Weight>() && node.input().rank() == 2;
-  return (ir::is_matmul(node.op()) || node.is<ir::Convolution>()) && ir::weight_beneath(node.input(1));
+  return (ir::is_matmul(node.op()) || node.is<ir::Convolution>() || node.is<ir::ConvTranspose>()) &&
+         ir::weight_beneath(node.input(1));
 }
 
 /// Finds the internals of means and norms, because a long sum can overflow half precision even if its mean does not.

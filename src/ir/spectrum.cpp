@@ -1,14 +1,17 @@
-#include "aten/ops/spectrum.h"
-
+// The discrete Fourier transform. It is built from small matmuls, so any target can run it, and it takes O(n log n)
+// time at any length, static or dynamic.
 #include <cmath>
 #include <numbers>
 #include <span>
 
-#include "aten/ops/complex.h"
+#include "ir/complex.h"
+#include "ir/high_level.h"
 #include "ir/indexing.h"
 
-namespace lowbeam::aten {
+namespace lowbeam::ir {
 namespace {
+
+Complex spectrum(const Complex& z, Expr count, bool is_inverse);
 
 /// The `order`th root of unity to each of these powers, in the dtype of `like`.
 Complex roots(Array like, Expr order, Array powers, bool is_inverse) {
@@ -114,14 +117,12 @@ Complex bluestein(const Complex& z, Expr count, bool is_inverse) {
   });
   const Complex padded = each_part(z * chirp, [&](Array x) {
     const Array rows = x.merge(0, x.rank() - 1);
-    return ir::concat({rows, ir::Term(0).to_array(x).broadcast({rows.size(0), period - length})}, 1);
+    return concat({rows, Term(0).to_array(x).broadcast({rows.size(0), period - length})}, 1);
   });
   const Complex convolved = from_digits(to_digits(padded, radices) * to_digits(filter, radices), radices);
   return each_part(first_columns(convolved, count) * first_columns(chirp, count),
-                   [&](Array x) { return x.regroup(0, 1, ir::leading(z.re.shape(), 1)); });
+                   [&](Array x) { return x.regroup(0, 1, leading(z.re.shape(), 1)); });
 }
-
-}  // namespace
 
 Complex spectrum(const Complex& z, Expr count, bool is_inverse) {
   /// Up to this length, one matmul is quicker than the three transforms of a convolution.
@@ -132,4 +133,11 @@ Complex spectrum(const Complex& z, Expr count, bool is_inverse) {
   return matmul(z, fourier_matrix(z.re, length, count, is_inverse));
 }
 
-}  // namespace lowbeam::aten
+}  // namespace
+
+Array define(const Dft& op, const Arrays& in) {
+  const Complex z = spectrum({in[0], in[1]}, op.count, op.is_inverse);
+  return stack({z.re, z.im}, 0);
+}
+
+}  // namespace lowbeam::ir

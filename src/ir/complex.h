@@ -1,8 +1,16 @@
 #pragma once
 
-#include "aten/item.h"
+#include "ir/array.h"
 
-namespace lowbeam::aten {
+namespace lowbeam::ir {
+
+/// Complex numbers, which a graph holds as two real arrays.
+struct Complex {
+  Array re;
+  Array im;
+  /// For the importer: it stands for a Python number, whose parts are float64.
+  bool is_number = false;
+};
 
 inline Complex operator*(const Complex& x, const Complex& y) {
   return {x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re};
@@ -23,4 +31,4 @@ inline Complex matmul(const Complex& x, const Complex& y) {
   return {matmul(x.re, y.re) - matmul(x.im, y.im), matmul(x.re, y.im) + matmul(x.im, y.re)};
 }
 
-}  // namespace lowbeam::aten
+}  // namespace lowbeam::ir

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "aten/item.h"
+#include "ir/array.h"
 
-namespace lowbeam::aten {
+namespace lowbeam::ir {
 
 /// The kernel of Keys's cubic convolution. `slope` is its slope at a distance of 1, usually called `a`.
 inline Array cubic_weight(Array distance, double slope) {
@@ -14,4 +14,4 @@ inline Array cubic_weight(Array distance, double slope) {
 /// The slope that PyTorch uses, except when antialiasing.
 inline constexpr double kCubicSlope = -0.75;
 
-}  // namespace lowbeam::aten
+}  // namespace lowbeam::ir
