@@ -124,6 +124,7 @@ Interval Bounds::of_operation(Value node) const {
   if (const auto* reduce = node.as<ir::Reduce>()) {
     return of_reduction(node, reduce->kind, sym::product(ir::permuted(node.input().shape(), reduce->axes)));
   }
+  if (node.is<ir::SearchSorted>()) return {0, node.input().size(-1)};
   if (node.is<ir::ArgSort>()) return {0, node.input().size(-1) - 1};
   if (ir::is_view(node.op()) || node.is<ir::Cast>() || node.is<ir::Gather>()) return in[0];
   if (node.is<ir::Select>()) return in[0].high == 0 ? in[2] : hull(in[1], in[2]);

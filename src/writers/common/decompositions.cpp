@@ -9,8 +9,9 @@ namespace lowbeam::writers {
 
 Decompositions::Decompositions(std::vector<std::string> names) : names_(std::move(names)) {
   constexpr auto kKnown =
-      std::to_array<std::string_view>({"attention", "convolution", "deform_conv", "gelu", "layer_norm", "linear", "nms",
-                                       "pool", "rms_norm", "roi_align", "roi_pool", "softmax"});
+      std::to_array<std::string_view>({"attention", "conv_transpose", "convolution", "deform_conv", "dft", "gelu",
+                                       "grid_sample", "group_norm", "grouped_matmul", "layer_norm", "linear", "nms",
+                                       "pool", "recurrent", "resize", "rms_norm", "roi_align", "roi_pool", "softmax"});
   for (const std::string& name : names_) {
     if (std::ranges::count(kKnown, name) != 0) continue;
     fail("{} cannot be decomposed; the choices are {}", in_quotes(name), join(kKnown, in_quotes));

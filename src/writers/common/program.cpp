@@ -26,6 +26,11 @@ Program::Program(passes::PreparedGraph parts, const ir::Weights& weights)
   drop_passed_checks(graph_, bounds_);
 }
 
+void Program::replace_graph(ir::Graph graph) {
+  graph_ = std::move(graph);
+  bounds_ = Bounds(graph_, [this](ir::Value node) { return weight(node); });
+}
+
 const Tensor& Program::weight(ir::Value node) const {
   return prepared_[passes::prepared_index(*node.as<ir::Weight>())];
 }

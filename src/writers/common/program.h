@@ -29,6 +29,9 @@ class Program {
  public:
   Program(const ir::Graph& imported, const ir::Weights& weights, const passes::Target& target);
 
+  /// Replaces the graph by one that reads the same weights. Nothing in it is constant-folded any more.
+  void replace_graph(ir::Graph graph);
+
   const ir::Graph& graph() const { return graph_; }
   const Bounds& bounds() const { return bounds_; }
   /// Returns a view of the original weight where possible, so that the model is not in memory twice.

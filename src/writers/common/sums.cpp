@@ -45,6 +45,22 @@ std::optional<Blocks> Blocks::of(Value sum) {
   return std::nullopt;
 }
 
+Value accumulate_wide(passes::Rewriter& b, Value node) {
+  if (node.is<ir::MatMul>()) {
+    const DType wide = compute_type(node.dtype());
+    std::vector<Value> operands = node.inputs();
+    for (Value& operand : operands) operand = is_float(wide) ? operand : b.cast(operand, wide);
+    return b.cast(b.emit(ir::MatMul{wide}, operands), node.dtype());
+  }
+  const bool combines = node.is<ir::Scatter>() && node.as<ir::Scatter>()->combines;
+  if (!combines && !node.is<ir::Reduce>() && !node.is<ir::Pool>() && !node.is<ir::Convolution>()) return {};
+  std::vector<Value> operands = node.inputs();
+  for (Value& operand : operands) operand = b.widen(operand);
+  if (!node.is<ir::Convolution>() || operands.size() == 2) return b.cast(b.emit(node.op(), operands), node.dtype());
+  const ir::Array sums(b, b.emit(node.op(), {operands[0], operands[1]}));
+  return (sums + ir::Array(b, operands[2]).with_trailing_axes(node.rank() - 2)).cast(node.dtype());
+}
+
 Value long_dot_as_sum(passes::Rewriter& b, Value node) {
   if (!node.is<ir::MatMul>() || !is_float(node.dtype()) || node.size(-1) != 1) return {};
   const ir::Array x = ir::Array(b, node.input(0)).at_least(2);

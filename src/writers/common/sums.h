@@ -21,6 +21,10 @@ struct Blocks {
   static std::optional<Blocks> of(ir::Value sum);
 };
 
+/// For targets that accumulate in the dtype of the result, and add no bias: rewrites a reduction, a pool, a combining
+/// scatter, a matmul or a convolution of a narrow dtype as one in its compute type, and adds a bias afterwards.
+ir::Value accumulate_wide(passes::Rewriter& b, ir::Value node);
+
 /// dot(x, y) -> sum(x * y), where that sum is long.
 ir::Value long_dot_as_sum(passes::Rewriter& b, ir::Value node);
 
