@@ -121,6 +121,22 @@ Value with_parameter(ir::Builder& b, Value source, Value step) {
   return b.emit(source.op(), operands);
 }
 
+int offset_to(DType dtype) { return dtype == DType::kU8 ? 128 : -128; }
+
+Value shifted_to(ir::Builder& b, Value integers, DType dtype) {
+  const int offset = offset_to(dtype);
+  if (ir::is_view(integers.op())) return b.emit_from(integers, {shifted_to(b, integers.input(), dtype)});
+  if (const auto* constant = integers.as<ir::Constant>()) {
+    return b.constant({dtype, constant->value.to_integer() + offset}, integers.shape());
+  }
+  if (!integers.is<ir::Quantize>() || integers.input(2).dtype() != integers.dtype()) {
+    return ir::Array(b, integers).cast(dtype) + offset;  // it wraps
+  }
+  ir::Quantize op = *integers.as<ir::Quantize>();
+  op = {op.min + offset, op.max + offset, dtype, op.by_reciprocal, op.adds_zero_first};
+  return b.emit(op, {integers.input(0), integers.input(1), shifted_to(b, integers.input(2), dtype)});
+}
+
 }  // namespace
 
 bool has_bytes(const ir::Graph& graph) { return std::ranges::any_of(graph.nodes, is_byte, &Value::dtype); }
@@ -153,6 +169,15 @@ Value in_float32(ir::Builder& b, Value dequantized) {
   ir::Dequantize op = *dequantized.as<ir::Dequantize>();
   op.dtype = DType::kF32;
   return b.emit(op, dequantized.inputs());
+}
+
+Value with_integers_of(ir::Builder& b, Value dequantized, DType dtype) {
+  const DType given = dequantized.input().dtype();
+  if (given == dtype || !is_byte(given) || !has_integer_zero_point(dequantized)) return dequantized;
+  const ir::Dequantize& op = *dequantized.as<ir::Dequantize>();
+  return b.emit(
+      ir::Dequantize{op.min + offset_to(dtype), op.max + offset_to(dtype), op.dtype},
+      {shifted_to(b, dequantized.input(0), dtype), dequantized.input(1), shifted_to(b, dequantized.input(2), dtype)});
 }
 
 ir::Graph look_up_integers(const ir::Graph& graph) {

@@ -15,6 +15,10 @@ Value as_dequantized(ir::Builder& b, Value value);
 /// The same `Dequantize`, with a float32 result.
 Value in_float32(ir::Builder& b, Value dequantized);
 
+/// The same values from int8 or from uint8, with the integers and the zero point moved by 128. If the integers come
+/// from a `Quantize`, it produces the new ones directly. A `Dequantize` without an integer zero point stays as it is.
+Value with_integers_of(ir::Builder& b, Value dequantized, DType dtype);
+
 /// Whether the zero point has the dtype of the quantized values, so that subtracting it gives an integer.
 inline bool has_integer_zero_point(Value dequantized) {
   return dequantized.input(2).dtype() == dequantized.input(0).dtype();

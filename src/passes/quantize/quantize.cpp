@@ -185,8 +185,7 @@ std::vector<QuantizedLayer> quantized_layers(const Quantization& quantization) {
     std::vector<Value>& own = readers[ir::weight_name(role.weight)] = role.matmuls;
     own.insert(own.end(), role.lookups.begin(), role.lookups.end());
   }
-  for (const Value node :
-       quantization.statistics.empty() ? std::vector<Value>() : static_convolutions(quantization.graph)) {
+  for (const Value node : quantization.statistics.empty() ? std::vector<Value>() : static_convolutions(quantization)) {
     readers[filters_name(node)].push_back(node);
   }
   std::vector<QuantizedLayer> layers;

@@ -35,6 +35,9 @@ struct Quantization {
   Scheme scheme{};
   /// ONNX's runtimes take no blocks of activations, and run a convolution in integers only if its result is quantized.
   bool is_for_onnx = false;
+  /// TOSA's processors may have no floats. So there every layer that can be is quantized statically, and a NaN that
+  /// reaches a quantizer fails a check, where otherwise a mask would follow it through the layers.
+  bool avoids_floats = false;
   /// The names of the weights that stay float, and of those that get 5 bits in place of 4.
   std::set<std::string> exempt{};
   std::set<std::string> sensitive{};

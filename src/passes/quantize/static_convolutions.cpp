@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/iteration.h"
 #include "ir/loops.h"
 #include "ir/quantization.h"
 #include "passes/match.h"
 #include "passes/quantize/nan_masks.h"
-#include "passes/rewrite.h"
+#include "passes/simplify/simplify.h"
 
 namespace lowbeam::passes {
 namespace {
@@ -29,22 +30,23 @@ Value weight_of_filters(Value convolution) {
   return ir::weight_beneath(filters);
 }
 
-// convolution(x, w, b) * s -> convolution(x, w * s, b * s), and convolution(x, w, b) + t -> convolution(x, w, b + t)
-Value fold_channels(Rewriter& b, Value node) {
-  if ((!node.is(BinaryKind::kMul) && !node.is(BinaryKind::kAdd)) || node.dtype() != DType::kF32) return {};
-  const Value convolution = node.input();
-  if (!convolution.is<ir::Convolution>() || !b.is_sole_use(convolution) || !weight_of_filters(convolution)) return {};
-  const Value operand = unbroadcast(node.input(1));
-  if (sym::product(operand.shape()) != operand.size(1) || !is_parameter(operand)) return {};
-  const Array vector = Array(b, operand).flatten().broadcast({node.size(1)});
-  ir::Arrays operands = arrays_of(b, convolution.inputs());
-  if (node.is(BinaryKind::kMul)) {
-    operands[1] = operands[1] * vector.with_trailing_axes(node.rank() - 1);
-    if (operands.size() > 2) operands[2] = operands[2] * vector;
-  } else {
-    operands = {operands[0], operands[1], operands.size() > 2 ? operands[2] + vector : vector};
-  }
-  return b.emit_from(convolution, values_of(operands));
+Value matmul_as_convolution(Rewriter& b, Value node) {
+  if ((!node.is<ir::MatMul>() && !node.is<ir::Linear>()) || node.rank() != 2 || !ir::weight_beneath(node.input(1)))
+    return {};
+  if (node.dtype() != DType::kF32 || node.input().dtype() != DType::kF32) return {};
+  ir::Arrays operands = arrays_of(b, node.inputs());
+  operands[0] = operands[0].with_trailing_axes(2);
+  operands[1] = operands[1].transpose().with_trailing_axes(2);
+  return b.reshape(b.emit(ir::Convolution{{{1, 1}, {1, 1}, {0, 0}, {0, 0}}}, values_of(operands)), node.shape());
+}
+
+// f(reshape(pixel), parameter) -> reshape(f(pixel, parameter)), so that the reshapes between two such layers cancel.
+Value stay_a_pixel(Rewriter& b, Value node) {
+  if (!node.is<ir::Binary>() || !node.input().is<ir::Reshape>() || !is_parameter(node.input(1))) return {};
+  const Value pixel = node.input().input();
+  if (node.rank() != 2 || pixel.shape() != ir::joined(node.shape(), {1, 1})) return {};
+  const Array parameter = Array(b, unbroadcast(node.input(1))).with_trailing_axes(2);
+  return b.reshape(b.emit(node.op(), {pixel, parameter.broadcast(pixel.shape())}), node.shape());
 }
 
 bool is_max_pool(Value node) { return node.is<ir::Pool>() && node.as<ir::Pool>()->kind == ReduceKind::kMax; }
@@ -61,7 +63,8 @@ struct Network {
   /// would ruin its other readers if those got it in 8 bits.
   ir::PerValue<bool> contains;
 
-  explicit Network(const ir::Graph& graph) : contains(graph) {
+  explicit Network(const Quantization& quantization) : contains(quantization.graph) {
+    const ir::Graph& graph = quantization.graph;
     const ir::Loops loops(graph);
     const auto is_inside = [&](Value input) -> bool { return contains[input]; };
     const auto is_allowed = [&](Value input) {
@@ -71,10 +74,11 @@ struct Network {
       if (loops.home(node) != ir::Loops::kOutside || compute_type(node.dtype()) != DType::kF32) continue;
       if (const auto* convolution = node.as<ir::Convolution>()) {
         // The scale of a single pixel, as in squeeze-and-excite, is as cheap to find in each call.
-        contains[node] = weight_of_filters(node) && node.input(1).size(1) != 0 && node.size(1) != 0 &&
-                         node.input().size(1).is_constant() &&
-                         sym::product(ir::trailing(node.shape(), node.rank() - 2)) != 1 &&
-                         (convolution->groups == 1 || contains[node.input()]);
+        contains[node] =
+            weight_of_filters(node) && node.input(1).size(1) != 0 && node.size(1) != 0 &&
+            node.input().size(1).is_constant() &&
+            (quantization.avoids_floats || sym::product(ir::trailing(node.shape(), node.rank() - 2)) != 1) &&
+            (convolution->groups == 1 || contains[node.input()]);
         if (contains[node]) convolutions.push_back(node);
       } else if (ir::is_elementwise(node.op()) || node.is<ir::Gelu>() || node.is<ir::Pool>() || node.is<ir::Concat>() ||
                  node.is<ir::Slice>()) {
@@ -125,10 +129,8 @@ std::vector<float> smoothing_factors(const ChannelStatistics& seen) {
 Array fake_quantize(Array x, float low, float high) {
   const float scale = std::max((high - low) / 255, ir::kMinScale);
   const auto single = [&](Scalar value) { return x.sibling(x.builder().constant(value, ir::Shape(x.rank(), 1))); };
-  const Array rounded =
-      round_trip(x.widened(), {0, 255, DType::kU8, /*by_reciprocal=*/true}, single({DType::kF32, scale}),
-                 single({DType::kU8, std::lround(-low / scale)}), x.dtype());
-  return with_nans(is_nan(x), rounded);
+  return round_trip(x.widened(), {0, 255, DType::kU8, /*by_reciprocal=*/true}, single({DType::kF32, scale}),
+                    single({DType::kU8, std::lround(-low / scale)}), x.dtype());
 }
 
 class StaticQuantizer {
@@ -136,11 +138,12 @@ class StaticQuantizer {
   StaticQuantizer(const Quantization& quantization, ir::Weights weights)
       : quantization_(quantization),
         graph_(quantization.graph),
-        network_(graph_),
+        network_(quantization),
         convolutions_(network_.convolutions),
         weights_(std::move(weights)),
         exact_(graph_),
-        rounded_(graph_) {
+        rounded_(graph_),
+        is_number_(graph_) {
     std::erase_if(convolutions_, [&](Value node) { return quantization.exempt.contains(filters_name(node)); });
   }
 
@@ -155,6 +158,9 @@ class StaticQuantizer {
       b_.set_origin_like(node);
       const bool is_quantized = std::ranges::binary_search(convolutions_, node.id(), {}, &Value::id);
       exact_[node] = is_quantized ? quantized_convolution(node) : b_.emit(node.op(), operands_of(node));
+      const auto is_number = [&](Value input) -> bool { return is_number_[input]; };
+      is_number_[node] = is_quantized || std::isfinite(node.number().value_or(ir::kNan)) ||
+                         (makes_no_nan(node) && std::ranges::all_of(node.inputs(), is_number));
       // A multiplication would keep a pool, or a runtime's convolution, from passing its bytes on.
       const bool smooths = !quantization_.is_for_onnx && !is_pooled[node] && node.dtype() == DType::kF32;
       if (sources[node]) rounded_[node] = round(node, quantization_.statistics.at(sources[node].id()), smooths);
@@ -185,9 +191,23 @@ class StaticQuantizer {
       high = std::max(high, seen.high[i] / factors[i]);
     }
     const Array x(b_, exact_[node]);
-    if (!smooths) return {fake_quantize(x, low, high)};
+    if (quantization_.avoids_floats) {
+      if (!is_number_[node]) {
+        b_.require(sym::equal(b_.data_size(any(is_nan(x)).cast(DType::kI64), {0, 1}), 0), "a quantizer got a NaN");
+      }
+      return {fake_quantize(x, low, high)};
+    }
+    const auto masked = [&](Array values) { return with_nans(is_nan(values), fake_quantize(values, low, high)); };
+    if (!smooths) return {masked(x)};
     const Array divisors = measured("smoothing", factors);
-    return {fake_quantize(x * (1 / divisors).with_trailing_axes(node.rank() - 2), low, high), divisors};
+    return {masked(x * (1 / divisors).with_trailing_axes(node.rank() - 2)), divisors};
+  }
+
+  /// Whether the node gives no NaN unless an operand holds one, for operands as small as dequantized values are.
+  static bool makes_no_nan(Value node) {
+    const bool scales = node.is(BinaryKind::kDiv) && node.input(1).number().value_or(0) != 0;
+    return scales || node.is(BinaryKind::kAdd) || node.is(BinaryKind::kMul) || is_clamp(node) ||
+           ir::is_view(node.op()) || node.is<ir::Pool>() || node.is<ir::Reduce>() || node.is<ir::Concat>();
   }
 
   /// Residual additions, pools and concats read an activation's bytes, so that its floats need not be stored. Anything
@@ -238,18 +258,45 @@ class StaticQuantizer {
   ir::Builder b_;
   ir::PerValue<Value> exact_;
   ir::PerValue<Rounded> rounded_;
+  /// Whether a value cannot be NaN.
+  ir::PerValue<bool> is_number_;
 };
 
 }  // namespace
 
-ir::Graph fold_into_convolutions(const ir::Graph& graph) { return rewrite(graph, {{fold_channels}}); }
+// convolution(x, w, b) * s -> convolution(x, w * s, b * s), and convolution(x, w, b) + t -> convolution(x, w, b + t)
+Value fold_into_convolution(Rewriter& b, Value node) {
+  if ((!node.is(BinaryKind::kMul) && !node.is(BinaryKind::kAdd)) || node.dtype() != DType::kF32) return {};
+  const Value convolution = node.input();
+  const auto* transposed = convolution.as<ir::ConvTranspose>();
+  const bool has_filters =
+      transposed != nullptr ? transposed->convolution.groups == 1 : convolution.is<ir::Convolution>();
+  if (!has_filters || !b.is_sole_use(convolution) || !weight_of_filters(convolution)) return {};
+  const Value operand = unbroadcast(node.input(1));
+  if (sym::product(operand.shape()) != operand.size(1) || !is_parameter(operand)) return {};
+  const Array vector = Array(b, operand).flatten().broadcast({node.size(1)});
+  ir::Arrays operands = arrays_of(b, convolution.inputs());
+  if (node.is(BinaryKind::kMul)) {
+    operands[1] = operands[1] * vector.with_trailing_axes(node.rank() - (transposed != nullptr ? 2 : 1));
+    if (operands.size() > 2) operands[2] = operands[2] * vector;
+  } else {
+    operands = {operands[0], operands[1], operands.size() > 2 ? operands[2] + vector : vector};
+  }
+  return b.emit_from(convolution, values_of(operands));
+}
 
-std::vector<Value> static_convolutions(const ir::Graph& graph) { return Network(graph).convolutions; }
+ir::Graph fold_into_convolutions(const ir::Graph& graph) { return rewrite(graph, {{fold_into_convolution}}); }
+
+ir::Graph matmuls_as_convolutions(const ir::Graph& graph) {
+  return simplify(rewrite(graph, {{matmul_as_convolution, stay_a_pixel}}));
+}
+
+std::vector<Value> static_convolutions(const Quantization& quantization) { return Network(quantization).convolutions; }
 
 std::string filters_name(Value convolution) { return ir::weight_name(weight_of_filters(convolution)); }
 
 std::vector<Value> static_activations(const Quantization& quantization) {
-  const Network network(quantization.graph);
+  const Network network(quantization);
   const ir::PerValue<Value> sources = choose_activations(quantization, network, network.convolutions);
   std::vector<Value> activations = quantization.graph.nodes;
   std::erase_if(activations, [&](Value node) { return !sources[node]; });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "passes/lower/legalize.h"
 #include "passes/lower/prepare_weights.h"
 #include "passes/match.h"
 #include "passes/quantize/dequantized.h"
@@ -78,26 +79,68 @@ Value without_shift(Rewriter& b, Value difference) {
   return b.matmul(shifted->operand, matmul.input(1));
 }
 
+std::optional<ir::Rounding> rounding_of(Value node) {
+  if (node.is(UnaryKind::kRound)) return ir::Rounding::kNearest;
+  if (node.is(UnaryKind::kFloor)) return ir::Rounding::kFloor;
+  if (node.is(UnaryKind::kCeil)) return ir::Rounding::kCeil;
+  return node.is(UnaryKind::kTrunc) ? std::optional(ir::Rounding::kTrunc) : std::nullopt;
+}
+
+// sign(x) * floor(abs(x)) -> trunc(x)
+Value raise_truncation(Rewriter& b, Value node) {
+  if (!node.is(kMul) || !node.input(1).is(UnaryKind::kFloor) || !node.input(1).input().is(UnaryKind::kAbs)) return {};
+  const ir::Array x(b, node.input(1).input().input());
+  return node.input() == ((x > 0).cast(x.dtype()) - (x < 0).cast(x.dtype())).value() ? trunc(x) : Value();
+}
+
 class QuantizerRaiser {
  public:
-  explicit QuantizerRaiser(const ir::Weights& weights) : weights_(weights) {}
+  QuantizerRaiser(const ir::Weights& weights, QuantizerForm form) : weights_(weights), form_(form) {}
 
   RaisedQuantizers run(const ir::Graph& graph) && {
     const Rule rule = [this](Rewriter& b, Value node) {
       read_.clear();
-      const Value raised = node.is(kMul)                              ? raise_fake_quantization(b, node)
-                           : ir::is_quantize_or_dequantize(node.op()) ? retype_zero_point(b, node)
-                                                                      : raise_integer_matmul(b, node);
+      const Value raised = raise(b, node);
       if (raised) frozen_.merge(read_);
       has_fired_ |= static_cast<bool>(raised);
       return raised;
     };
-    ir::Graph raised = rewrite_once(simplify(graph), {&rule, 1});
+    ir::Graph raised =
+        rewrite_once(simplify(form_ == QuantizerForm::kIntegers ? expand_high_level(graph) : graph), {&rule, 1});
     if (!has_fired_) return {graph, {}};
     return {has_masks_ ? defer_nans(raised, weights_) : std::move(raised), std::move(frozen_)};
   }
 
  private:
+  Value raise(Rewriter& b, Value node) {
+    if (form_ == QuantizerForm::kFloats && is_float(node.dtype())) {
+      if (const Value sign = raise_sign(b, node)) return sign;
+      if (const Value truncated = raise_truncation(b, node)) return truncated;
+    }
+    if (node.is(kMul)) return raise_fake_quantization(b, node);
+    return ir::is_quantize_or_dequantize(node.op()) ? retype_zero_point(b, node) : raise_integer_matmul(b, node);
+  }
+
+  // (float(x >= 0) * 2 - 1) * scale -> fake_quantize(x). A clamp around 0 changes no sign, and is dropped.
+  Value raise_sign(Rewriter& b, Value node) {
+    const ir::FakeQuantize sign{-1, 1, ir::Rounding::kSign};
+    if (node.is(kMul) && node.input().op() == ir::Op(sign) && node.input().input(1).number() == 1) {
+      const Value scale = compact(b, node.input(1));
+      return evaluate(scale, 0) ? b.emit(sign, {node.input().input(0), scale, node.input().input(2)}) : Value();
+    }
+    const std::optional<WithNumber> shifted = match_with_number(node, kSub);
+    const std::optional<WithNumber> doubled = shifted ? match_with_number(shifted->operand, kMul) : std::nullopt;
+    if (!shifted || !doubled || shifted->number != 1 || doubled->number != 2 || !doubled->operand.is<ir::Cast>())
+      return {};
+    const Value test = doubled->operand.input();
+    if (!test.is(kLessEqual) || test.input().number() != 0 || test.input(1).dtype() != node.dtype()) return {};
+    Value x = test.input(1);
+    const std::optional<Clamped> clamped = match_clamp(x);
+    if (clamped && range_of(clamped->low).max < 0 && range_of(clamped->high).min >= 0) x = clamped->operand;
+    const auto single = [&](int number) { return b.constant({node.dtype(), number}, Shape(node.rank(), 1)); };
+    return b.emit(sign, {x, single(1), single(0)});
+  }
+
   // (clamp(round(x / scale + zero), low, high) - zero) * scale -> dequantize(quantize(x)). The zero point may also be
   // added after the rounding, or be absent.
   Value raise_fake_quantization(Rewriter& b, Value node) {
@@ -107,7 +150,8 @@ class QuantizerRaiser {
     if (!clamped || !is_float(node.dtype())) return {};
     const auto without_zero = [&](Value sum) { return sum.is(kAdd) && sum.input(1) == zero ? sum.input() : sum; };
     const Value rounded = without_zero(clamped->operand);
-    if (!rounded.is(UnaryKind::kRound)) return {};
+    const std::optional<ir::Rounding> rounding = rounding_of(rounded);
+    if (!rounding) return {};
     const bool adds_zero_first = rounded == clamped->operand;
     const Value quotient = adds_zero_first ? without_zero(rounded.input()) : rounded.input();
     if (!quotient.is(kDiv) || quotient.input(1) != scale || (zero && quotient == clamped->operand.input())) return {};
@@ -116,8 +160,15 @@ class QuantizerRaiser {
     const ValueRange high = range_of(clamped->high);
     const ValueRange range{low.min, high.max,
                            low.is_integral && high.is_integral && low.min == low.max && high.min == high.max};
+    if (!range.is_integral || range.min > range.max || !std::isfinite(range.max - range.min)) return {};
+    if (form_ == QuantizerForm::kFloats &&
+        (adds_zero_first || (rounding != ir::Rounding::kTrunc && range_of(zero).is_integral))) {
+      const Value zero_point = zero ? compact(b, zero) : b.constant({node.dtype(), 0}, Shape(node.rank(), 1));
+      return b.emit(ir::FakeQuantize{range.min, range.max, *rounding},
+                    {quotient.input(), compact(b, scale), zero_point});
+    }
     const DType dtype = range.min < 0 ? DType::kI8 : DType::kU8;
-    if (!range.fits(dtype) || range.min > range.max) return {};
+    if (!range.fits(dtype) || rounding != ir::Rounding::kNearest) return {};
     const Value zero_point =
         zero ? integer_zero_point(b, compact(b, zero), dtype) : b.constant({dtype, 0}, Shape(node.rank(), 1));
     if (!zero_point) return {};
@@ -206,7 +257,7 @@ class QuantizerRaiser {
 
   /// Evaluates a value at compile time, if it is a few cheap operations away from weights and constants.
   std::optional<Tensor> evaluate(Value value, int depth) {
-    constexpr int kMaxEvaluationDepth = 8;
+    constexpr int kMaxEvaluationDepth = 10;
     if (depth > kMaxEvaluationDepth || value.is<ir::Input>() || ir::is_control(value.op()) || value.is<ir::Reduce>() ||
         !ir::is_static(ir::sizes_in(value)) || is_heavy(value)) {
       return std::nullopt;
@@ -226,6 +277,7 @@ class QuantizerRaiser {
   }
 
   const ir::Weights& weights_;
+  QuantizerForm form_;
   /// The weights that the current rule has read.
   std::set<std::string> read_;
   std::set<std::string> frozen_;
@@ -235,10 +287,10 @@ class QuantizerRaiser {
 
 }  // namespace
 
-RaisedQuantizers raise_quantizers(const ir::Graph& graph, const ir::Weights& weights) {
+RaisedQuantizers raise_quantizers(const ir::Graph& graph, const ir::Weights& weights, QuantizerForm form) {
   const auto may_quantize = [](Value node) { return node.is(UnaryKind::kRound) || is_byte(node.dtype()); };
-  return std::ranges::any_of(graph.nodes, may_quantize) ? QuantizerRaiser(weights).run(graph)
-                                                        : RaisedQuantizers{graph, {}};
+  if (form == QuantizerForm::kIntegers && std::ranges::none_of(graph.nodes, may_quantize)) return {graph, {}};
+  return QuantizerRaiser(weights, form).run(graph);
 }
 
 }  // namespace lowbeam::passes

@@ -2,9 +2,9 @@
 
 namespace lowbeam::onnx {
 
-Id Arithmetic::ones(DType dtype, ir::Expr length) {
-  return length.is_constant() ? graph_.constant(Tensor::filled({dtype, 1}, {length.constant_term()}))
-                              : expanded(scalar({dtype, 1}), dtype, {length});
+Id Arithmetic::filled(Scalar value, ir::Expr length) {
+  return length.is_constant() ? graph_.constant(Tensor::filled(value, {length.constant_term()}))
+                              : expanded(scalar(value), value.dtype(), {length});
 }
 
 Id Arithmetic::expanded(Id x, DType dtype, const ir::Shape& shape) {
@@ -29,7 +29,7 @@ std::vector<Id> Arithmetic::cast_all(std::vector<Id> ids, DType from, DType to) 
 }
 
 DType Arithmetic::supported_type(DType dtype) const {
-  if (is_float8(dtype) || (dtype == DType::kBF16 && runtime_ == Runtime::kOnnxRuntime)) return DType::kF32;
+  if (is_float8(dtype) || (dtype == DType::kBF16 && runtime_ != Runtime::kTensorRt)) return DType::kF32;
   return dtype < DType::kI32 ? DType::kI32 : dtype;
 }
 
@@ -37,7 +37,8 @@ Id Arithmetic::compute(const std::string& op, const std::vector<Id>& operands, D
                        std::vector<Attribute> attributes) {
   DType wide = supported_type(dtype);
   if (wide == DType::kBF16 &&
-      (op == "Sin" || op == "Cos" || op == "Tan" || op == "Atan" || op == "Conv" || op == "MaxPool" || op == "Round")) {
+      (op == "Sin" || op == "Cos" || op == "Tan" || op == "Atan" || op == "Conv" || op == "MaxPool" || op == "Round" ||
+       op == "ConvTranspose" || op == "InstanceNormalization" || op == "GridSample")) {
     wide = DType::kF32;  // before opset 22
   }
   return cast(graph_.node(op, cast_all(operands, dtype, wide), std::move(attributes)), wide, dtype);

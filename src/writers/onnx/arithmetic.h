@@ -23,7 +23,7 @@ class Arithmetic {
              std::vector<Attribute> attributes = {});
 
   Id scalar(Scalar value) { return graph_.constant(Tensor::filled(value, {})); }
-  Id ones(DType dtype, ir::Expr length);
+  Id filled(Scalar value, ir::Expr length);
   Id expanded(Id x, DType dtype, const ir::Shape& shape);
 
  private:

@@ -11,6 +11,8 @@
 #include "ir/quantization.h"
 #include "passes/match.h"
 #include "writers/onnx/arithmetic.h"
+#include "writers/onnx/layers.h"
+#include "writers/onnx/qonnx.h"
 #include "writers/onnx/quantization.h"
 #include "writers/onnx/reductions.h"
 #include "writers/onnx/vision.h"
@@ -170,8 +172,8 @@ class Emitter : private Arithmetic {
 
   Id operator()(const ir::ArgSort& op, Value node) {
     const DType dtype = node.input().dtype();
-    return graph_.top_positions(cast(materialize(node.input()), dtype, supported_type(compute_type(dtype))),
-                                sizes_(op.count), op.descending);
+    const Id keys = cast(materialize(node.input()), dtype, supported_type(compute_type(dtype)));
+    return graph_.node_with(2, "TopK", {keys, sizes_(op.count)}, {{"largest", op.descending ? 1 : 0}}).back();
   }
 
   Id operator()(const ir::BindSize& /*op*/, Value node) {
@@ -242,7 +244,8 @@ class Emitter : private Arithmetic {
 
   Id operator()(const ir::Norm& op, Value node) {
     std::vector<Id> in = materialize(node.inputs());
-    if (in.size() == 1) in.push_back(ones(node.dtype(), node.size(-1)));  // ONNX demands a scale, of the input's dtype
+    if (in.size() == 1)
+      in.push_back(filled({node.dtype(), 1}, node.size(-1)));  // ONNX demands a scale, of the input's dtype
     return compute(op.centered ? "LayerNormalization" : "RMSNormalization", in, node.dtype(),
                    {{"epsilon", static_cast<float>(op.epsilon)}});
   }
@@ -296,8 +299,34 @@ class Emitter : private Arithmetic {
     return Vision(graph_, sizes_, *this)(op, node, materialize(node.inputs()));
   }
 
-  template <ir::OneOf<ir::Bilinear, ir::Factorize, ir::SolveTriangular, ir::RotateHalf, ir::PatchMatMul,
-                      ir::GroupedMatMul, ir::RoundRows, ir::CausalAttention, ir::WriteCache, ir::PagedAttention>
+  template <ir::OneOf<ir::Resize, ir::GridSample, ir::ConvTranspose, ir::GroupNorm, ir::Recurrent, ir::Dft> T>
+  Id operator()(const T& op, Value node) {
+    return Layers(graph_, sizes_, *this)(op, node, materialize(node.inputs()));
+  }
+
+  Id operator()(const ir::GroupedMatMul& /*op*/, Value node) {
+    const Value stack = node.input(1);
+    const auto matrix = [&](int64_t group) {
+      if (!stack.is<ir::Weight>()) return graph_.node("Gather", {materialize(stack), sizes_.scalar(group)});
+      const Tensor own = program_.weight(stack).sliced(0, group, 1);
+      return graph_.initializer(program_.weight_name(stack),
+                                own.view({own.shape()[1], own.shape()[2]}, {own.strides()[1], own.strides()[2]}));
+    };
+    const std::vector<Id> in = materialize({node.input(0), node.input(2)});
+    return Layers(graph_, sizes_, *this).multiply_groups(node, in[0], in[1], matrix);
+  }
+
+  Id operator()(const ir::FakeQuantize& op, Value node) {
+    const auto parameter = [&](Value value) {
+      const bool is_known = value.is<ir::Constant>() || value.is<ir::Weight>();
+      return is_known && ir::is_single(value) ? scalar(elements_of(value).at(0)) : materialize(value);
+    };
+    const Id x = materialize(node.input());
+    return add_quant_node(graph_, op, x, parameter(node.input(1)), [&] { return parameter(node.input(2)); });
+  }
+
+  template <ir::OneOf<ir::SearchSorted, ir::Bilinear, ir::Factorize, ir::SolveTriangular, ir::RotateHalf,
+                      ir::PatchMatMul, ir::RoundRows, ir::CausalAttention, ir::WriteCache, ir::PagedAttention>
                 T>
   Id operator()(const T& /*op*/, Value /*node*/) {
     bug("{} was not expanded", T::kName);

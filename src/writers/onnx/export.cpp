@@ -7,6 +7,7 @@
 #include "ir/quantization.h"
 #include "ir/signature.h"
 #include "writers/onnx/emitter.h"
+#include "writers/onnx/qonnx.h"
 #include "writers/onnx/quantization.h"
 
 namespace lowbeam::onnx {
@@ -44,6 +45,10 @@ bool bitcasts_at_run_time(const ir::Graph& graph) {
 /// Throws if the opset is too old for a node that is left after constant folding.
 void require_opset(const ir::Graph& graph, int opset) {
   for (const ir::Value node : graph.nodes) {
+    if (node.is<ir::Bitcast>() && (is_float8(node.dtype()) || is_float8(node.input().dtype()))) {
+      fail("{}: ONNX Runtime cannot view float8 as integers, or integers as float8; convert with .to()",
+           node.origin().str());
+    }
     const int needed = node.is<ir::Bitcast>() ? kOpsetOfBitcast : is_float8(node.dtype()) ? kOpsetOfFloat8 : opset;
     if (needed <= opset) continue;
     fail("{}: ONNX has {} from opset {} on, and the opset is {}; ask for a newer one", node.origin().str(),
@@ -53,12 +58,13 @@ void require_opset(const ir::Graph& graph, int opset) {
 
 }  // namespace
 
-int default_opset(const ir::Graph& imported) {
+int default_opset(const ir::Graph& imported, Runtime runtime) {
   const auto has_blocks = [](ir::Value node) {
     return node.is<ir::Dequantize>() && ScaleLayout::of(node).value_or(ScaleLayout()).block_size != 0 &&
            ir::weight_beneath(node.input());
   };
   if (bitcasts_at_run_time(imported)) return kOpsetOfBitcast;
+  if (runtime == Runtime::kQonnx) return Options::kOldestOpset;
   return std::ranges::any_of(imported.nodes, has_blocks) ? kOpsetOfBlocks : Options().opset;
 }
 
@@ -70,13 +76,14 @@ std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weight
   require_opset(source, options.opset);
   const std::vector<std::string> inputs = with_given_names(input_names(source), options.input_names, "input");
   const std::vector<std::string> outputs = with_given_names(ir::output_names(source), options.output_names, "output");
-  Graph graph(inputs, outputs);
+  Graph graph(inputs, outputs, options.opset);
   emit_nodes(program, options.runtime, outputs, graph);
+  if (options.runtime == Runtime::kQonnx) separate_repeated_operands(graph);
   std::vector<std::string> notes;
   if (options.runtime == Runtime::kTensorRt && std::ranges::count(source.nodes, DType::kF64, &ir::Value::dtype) != 0) {
     notes.emplace_back("TensorRT computes float64 in float32");
   }
-  serialize(graph, files, path, options.opset, options.external_data);
+  serialize(graph, files, path, options.external_data);
   return notes;
 }
 

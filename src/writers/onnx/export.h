@@ -13,11 +13,11 @@ class OutputFiles;
 
 namespace lowbeam::onnx {
 
-/// The runtime whose kernels or parser the file must work with.
-enum class Runtime : uint8_t { kOnnxRuntime, kTensorRt };
+/// The runtime whose kernels or parser the file must work with. QONNX's tools run standard nodes on ONNX Runtime.
+enum class Runtime : uint8_t { kOnnxRuntime, kTensorRt, kQonnx };
 
 struct Options {
-  static constexpr int kOldestOpset = 18;
+  static constexpr int kOldestOpset = 17;
   static constexpr int kNewestOpset = 26;
 
   int opset = 20;
@@ -30,8 +30,8 @@ struct Options {
   bool external_data = false;
 };
 
-/// Returns 20, or 21 for a model with groupwise quantization.
-int default_opset(const ir::Graph& imported);
+/// 20, or the oldest for QONNX, whose tools lag behind; or else the first that has all that the model needs.
+int default_opset(const ir::Graph& imported, Runtime runtime);
 
 /// Returns a note for each way in which the file is less precise than the model.
 std::vector<std::string> write_model(const ir::Graph& imported, const ir::Weights& weights,

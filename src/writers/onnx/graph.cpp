@@ -51,7 +51,8 @@ std::vector<Attribute> sliding_attributes(const ir::Sliding& window, int first) 
   return attributes;
 }
 
-Graph::Graph(const std::vector<std::string>& input_names, const std::vector<std::string>& output_names) {
+Graph::Graph(const std::vector<std::string>& input_names, const std::vector<std::string>& output_names, int version)
+    : opset(version) {
   for (const auto* names : {&input_names, &output_names}) {
     for (const std::string& name : *names) {
       if (name.empty() || names_.take(name) != name) {
@@ -104,10 +105,12 @@ Id Graph::int64_extremum(BinaryKind kind, Id a, Id b) {
   return kind == BinaryKind::kMin ? node("Where", {is_less, a, b}) : node("Where", {is_less, b, a});
 }
 
-Id Graph::top_positions(Id x, Id count, bool descending) {
-  const std::vector<Id> results = {add_result("TopK"), add_result("TopK")};
-  nodes.push_back({"TopK", {x, count}, results, {{"largest", descending ? 1 : 0}}, origin});
-  return results.back();
+std::vector<Id> Graph::node_with(size_t output_count, const std::string& op, std::vector<Id> operands,
+                                 std::vector<Attribute> attributes) {
+  std::vector<Id> results(output_count);
+  for (Id& result : results) result = add_result(op);
+  nodes.push_back({op, std::move(operands), results, std::move(attributes), origin});
+  return results;
 }
 
 std::vector<Id> Graph::loop(const std::vector<Id>& initial, const std::vector<ir::Type>& types,
@@ -125,7 +128,7 @@ std::vector<Id> Graph::loop(const std::vector<Id>& initial, const std::vector<ir
   known_ = std::move(outer_known);
 
   Node node{"Loop", initial, {}, {}, origin, body};
-  node.inputs.insert(node.inputs.begin(), add({}));  // an empty name: there is no maximum trip count
+  node.inputs.insert(node.inputs.begin(), absent());  // there is no maximum trip count
   for (const ir::Type& type : std::span(types).subspan(1)) node.outputs.push_back(add_result("Loop", type));
   return nodes.emplace_back(std::move(node)).outputs;
 }

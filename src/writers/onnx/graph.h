@@ -34,6 +34,8 @@ struct Node {
   ir::Origin origin;
   /// For a loop.
   std::shared_ptr<const Body> body{};
+  /// Empty for ONNX's own operators.
+  std::string_view domain{};
 };
 
 /// Nodes with their own inputs and outputs. Those of a loop also see every tensor from before it.
@@ -65,7 +67,7 @@ std::vector<Attribute> sliding_attributes(const ir::Sliding& window, int first);
 class Graph : public Body {
  public:
   /// The names are the user's, and must be distinct. Generated names avoid them.
-  Graph(const std::vector<std::string>& input_names, const std::vector<std::string>& output_names);
+  Graph(const std::vector<std::string>& input_names, const std::vector<std::string>& output_names, int version);
 
   Id initializer(const std::string& name, Tensor data);
   Id nibbles(const std::string& name, Tensor data) {
@@ -85,8 +87,11 @@ class Graph : public Body {
   /// ONNX Runtime 1.26 compares the low halves of int64 as signed in `Min`, `Max`, `Clip`, `ReduceMin` and `ReduceMax`,
   /// and so takes 2^31 to be less than 5. Its `Less` is right.
   Id int64_extremum(BinaryKind kind, Id a, Id b);
-  /// Adds a `TopK`, and returns its indices.
-  Id top_positions(Id x, Id count, bool descending);
+  /// Adds a node that has several outputs, and returns those.
+  std::vector<Id> node_with(size_t output_count, const std::string& op, std::vector<Id> operands,
+                            std::vector<Attribute> attributes);
+  /// Stands for an optional operand that is left out.
+  Id absent() { return add({}); }
 
   /// Adds a `Loop` node whose condition is the first value, and returns the final values of the others.
   std::vector<Id> loop(const std::vector<Id>& initial, const std::vector<ir::Type>& types,
@@ -97,6 +102,7 @@ class Graph : public Body {
   TensorInfo& operator[](Id id) { return tensors[static_cast<size_t>(id)]; }
   const TensorInfo& operator[](Id id) const { return tensors[static_cast<size_t>(id)]; }
 
+  int opset;
   /// The source location of the nodes that are added next.
   ir::Origin origin;
   std::vector<TensorInfo> tensors;
@@ -110,6 +116,6 @@ class Graph : public Body {
 };
 
 /// Weights go to `path` + ".data" if asked, or if the file would pass protobuf's limit of 2 GB.
-void serialize(const Graph& graph, OutputFiles& outputs, const std::string& path, int opset, bool external_data);
+void serialize(const Graph& graph, OutputFiles& outputs, const std::string& path, bool external_data);
 
 }  // namespace lowbeam::onnx

@@ -17,26 +17,7 @@ using passes::Rewriter;
 
 DType integers_of(Value node) { return node.is<ir::Quantize>() ? node.dtype() : node.input().dtype(); }
 
-/// Converts int8 to uint8 by adding 128. If the integers come from a `Quantize`, it produces the uint8 directly.
-Value plus_128(Rewriter& b, Value integers) {
-  if (ir::is_view(integers.op())) return b.emit_from(integers, {plus_128(b, integers.input())});
-  if (const auto* constant = integers.as<ir::Constant>()) {
-    return b.constant({DType::kU8, constant->value.to_integer() + 128}, integers.shape());
-  }
-  if (!integers.is<ir::Quantize>() || integers.input(2).dtype() != DType::kI8) {
-    return Array(b, integers).cast(DType::kU8) ^ 128;
-  }
-  ir::Quantize op = *integers.as<ir::Quantize>();
-  op = {op.min + 128, op.max + 128, DType::kU8, op.by_reciprocal, op.adds_zero_first};
-  return b.emit(op, {integers.input(0), integers.input(1), plus_128(b, integers.input(2))});
-}
-
-Value as_unsigned(Rewriter& b, Value dequantized) {
-  if (dequantized.input().dtype() != DType::kI8 || !passes::has_integer_zero_point(dequantized)) return dequantized;
-  const ir::Dequantize& op = *dequantized.as<ir::Dequantize>();
-  return b.emit(ir::Dequantize{op.min + 128, op.max + 128, op.dtype},
-                {plus_128(b, dequantized.input(0)), dequantized.input(1), plus_128(b, dequantized.input(2))});
-}
+Value as_unsigned(Rewriter& b, Value dequantized) { return passes::with_integers_of(b, dequantized, DType::kU8); }
 
 // ONNX Runtime's x86 kernels take unsigned activations, and fuse a layer only if its input and output dtypes match.
 Value unsigned_activation(Rewriter& b, Value node) {
@@ -149,7 +130,7 @@ Tensor ScaleLayout::lay_out(Value node, const Tensor& parameter, DType dtype) co
 }
 
 bool has_native_quantization(Value node, const Options& options) {
-  if (!ir::is_quantize_or_dequantize(node.op())) return false;
+  if (!ir::is_quantize_or_dequantize(node.op()) || options.runtime == Runtime::kQonnx) return false;
   const DType integers = integers_of(node);
   const DType floats = node.is<ir::Quantize>() ? node.input().dtype() : node.dtype();
   const std::optional<ScaleLayout> layout = ScaleLayout::of(node);

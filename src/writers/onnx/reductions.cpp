@@ -15,8 +15,8 @@ Id Reductions::reduce(Value node, Id x) {
   }
   const DType wide = arithmetic_.supported_type(node.dtype());
   x = arithmetic_.cast(x, node.dtype(), wide);
-  const bool needs_workarounds = runtime_ == Runtime::kOnnxRuntime;
-  const Id result = needs_workarounds && writers::is_long_sum(node) ? long_sum(node, x, wide)
+  const bool needs_workarounds = runtime_ != Runtime::kTensorRt;
+  const Id result = runtime_ == Runtime::kOnnxRuntime && writers::is_long_sum(node) ? long_sum(node, x, wide)
                     : needs_workarounds && is_integer(wide) && kind >= ReduceKind::kMin
                         ? integer_extremum(node, x, wide)
                         : plain_reduce(kind, x, axes);
@@ -32,7 +32,10 @@ Id Reductions::cumulative_sum(Value node, Id x) {
 
 Id Reductions::plain_reduce(ReduceKind kind, Id x, const ir::Axes& axes) {
   constexpr std::array kOperators = {"ReduceSum", "ReduceProd", "ReduceMin", "ReduceMax"};
-  return graph_.node(kOperators.at(static_cast<size_t>(kind)), {x, graph_.integers({axes.begin(), axes.end()})});
+  const std::string op = kOperators.at(static_cast<size_t>(kind));
+  const std::vector<int64_t> listed(axes.begin(), axes.end());
+  if (kind != ReduceKind::kSum && graph_.opset < 18) return graph_.node(op, {x}, {{"axes", listed}});
+  return graph_.node(op, {x, graph_.integers(listed)});
 }
 
 /// Sums in float64. If the sum splits into blocks, only their partial sums are converted.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <set>
 
 #include "base/checked.h"
 #include "base/error.h"
@@ -19,7 +20,7 @@ using Message = protozero::pbf_writer;
 // clang-format off
 namespace model_field { enum : uint32_t { kIrVersion = 1, kProducer = 2, kProducerVersion = 3, kGraph = 7, kOpset = 8 }; }
 namespace graph_field { enum : uint32_t { kNode = 1, kName = 2, kInitializer = 5, kInput = 11, kOutput = 12, kValueInfo = 13 }; }
-namespace node_field { enum : uint32_t { kInput = 1, kOutput = 2, kName = 3, kOp = 4, kAttribute = 5, kMetadata = 9 }; }
+namespace node_field { enum : uint32_t { kInput = 1, kOutput = 2, kName = 3, kOp = 4, kAttribute = 5, kDomain = 7, kMetadata = 9 }; }
 namespace attribute_field { enum : uint32_t { kName = 1, kFloat = 2, kInt = 3, kString = 4, kGraph = 6, kInts = 8, kType = 20 }; }
 namespace tensor_field { enum : uint32_t { kDims = 1, kType = 2, kName = 8, kRawData = 9, kExternal = 13, kLocation = 14 }; }
 // clang-format on
@@ -58,6 +59,7 @@ void add_node(Message& parent, const Graph& graph, const Node& node) {
   for (const Id output : node.outputs) message.add_string(node_field::kOutput, graph[output].name);
   message.add_string(node_field::kName, graph[node.outputs.front()].name);
   message.add_string(node_field::kOp, node.op);
+  if (!node.domain.empty()) message.add_string(node_field::kDomain, std::string(node.domain));
   for (const Attribute& attribute : node.attributes) add_attribute(message, attribute);
   if (node.body) {
     constexpr int kGraphType = 5;
@@ -159,13 +161,30 @@ std::vector<Initializer> lay_out_initializers(const Graph& graph, const std::opt
   return initializers;
 }
 
-std::string model_header(int opset) {
+/// The oldest version of the file format that has all that the opset's files may use.
+int ir_version(int opset) { return opset >= 25 ? 13 : opset >= 23 ? opset - 12 : opset >= 18 ? 10 : 8; }
+
+void add_domains(const Body& body, std::set<std::string_view>& domains) {
+  for (const Node& node : body.nodes) {
+    if (!node.domain.empty()) domains.insert(node.domain);
+    if (node.body) add_domains(*node.body, domains);
+  }
+}
+
+std::string model_header(const Graph& graph) {
   std::string bytes;
   Message message(bytes);
-  message.add_int64(model_field::kIrVersion, opset >= 25 ? 13 : opset == 24 ? 12 : opset == 23 ? 11 : 10);
+  message.add_int64(model_field::kIrVersion, ir_version(graph.opset));
   message.add_string(model_field::kProducer, "lowbeam");
   message.add_string(model_field::kProducerVersion, LOWBEAM_VERSION);
-  Message(message, model_field::kOpset).add_int64(2, opset);
+  Message(message, model_field::kOpset).add_int64(2, graph.opset);
+  std::set<std::string_view> domains;
+  add_domains(graph, domains);
+  for (const std::string_view domain : domains) {
+    Message opset(message, model_field::kOpset);
+    opset.add_string(1, std::string(domain));
+    opset.add_int64(2, 1);
+  }
   return bytes;
 }
 
@@ -183,7 +202,7 @@ OutputFile& add_data_file(OutputFiles& outputs, const OutputFile& model) {
 
 }  // namespace
 
-void serialize(const Graph& graph, OutputFiles& outputs, const std::string& path, int opset, bool external_data) {
+void serialize(const Graph& graph, OutputFiles& outputs, const std::string& path, bool external_data) {
   constexpr int64_t kMaxGraphBytes = INT_MAX - 1024;
   const std::string structure = structure_of(graph, graph, "main");
   const auto size_with = [&](const std::vector<Initializer>& initializers) {
@@ -202,7 +221,7 @@ void serialize(const Graph& graph, OutputFiles& outputs, const std::string& path
     data_file = &add_data_file(outputs, file);
   }
 
-  file.write(model_header(opset) + field_header(model_field::kGraph, size_with(initializers)) + structure);
+  file.write(model_header(graph) + field_header(model_field::kGraph, size_with(initializers)) + structure);
   for (const Initializer& initializer : initializers) {
     file.write(initializer.header);
     OutputFile& destination = initializer.offset ? *data_file : file;
