@@ -32,6 +32,12 @@ std::string literal(Scalar value) {
   return fmt::format("0x{:X} : {}", bits, type_text(dtype));
 }
 
+std::string splat(Scalar value) {
+  if (value.dtype() == DType::kU64) return fmt::format("dense<{}>", static_cast<uint64_t>(value.to_integer()));
+  const std::string text = literal(value);
+  return fmt::format("dense<{}>", text.substr(0, text.find(' ')));
+}
+
 std::string string_literal(std::string_view text) {
   std::string result = "\"";
   for (const unsigned char c : text) {

@@ -9,6 +9,7 @@
 #include "writers/mlir/linalg/convolution.h"
 #include "writers/mlir/linalg/reduction.h"
 #include "writers/mlir/linalg/scalar.h"
+#include "writers/mlir/linalg/search.h"
 #include "writers/mlir/syntax.h"
 
 namespace lowbeam::mlir::linalg {
@@ -21,15 +22,10 @@ using Elements = std::span<const std::string>;
 /// materialized, since broadcasting belongs in the indexing maps.
 class Emitter {
  public:
-  Emitter(const writers::Program& program, bool weights_are_parameters)
-      : program_(program),
-        source_(program.graph()),
-        weights_are_parameters_(weights_are_parameters),
-        f_(program),
-        loops_(source_),
-        tensors_(source_) {}
+  Emitter(const writers::Program& program, Module& module)
+      : program_(program), source_(program.graph()), module_(module), f_(program), loops_(source_), tensors_(source_) {}
 
-  Module run() && {
+  std::string run() && {
     for (size_t i = 0; i < source_.inputs.size(); ++i) tensors_[source_.inputs[i]] = f_.arguments()[i];
     f_.check_inputs();
     f_.guard();
@@ -40,19 +36,13 @@ class Emitter {
     std::vector<TensorValue> results;
     results.reserve(source_.outputs.size());
     for (const Value output : source_.outputs) results.push_back(materialize(output));
-    std::string text;
-    for (const Value input : source_.inputs) {
-      text += fmt::format("// {}: {}\n", string_literal(input.as<ir::Input>()->name), input.type().str());
-    }
-    return {text + "module {\n" + globals_ + std::move(f_).finish(results) + "}\n", std::move(weights_)};
+    return std::move(f_).finish(results);
   }
 
   template <class T>
-  requires ir::CompositeOp<T> || ir::OneOf<T, ir::Scatter, ir::Scan, ir::ArgSort, ir::Carried> TensorValue
-  operator()(const T& /*op*/, Value /*node*/) {
+  TensorValue operator()(const T& /*op*/, Value /*node*/) {
     bug("{} was not lowered", T::kName);
   }
-  TensorValue operator()(const ir::Input& /*op*/, Value /*node*/) { bug("an input was not declared"); }
 
   TensorValue operator()(const ir::Weight& /*op*/, Value node) {
     const Tensor& data = program_.weight(node);
@@ -63,19 +53,11 @@ class Emitter {
                     type_text(node.type())),
               node.type()};
     }
-    // Runtimes differ in how they pack bools, and IREE cannot serialize float8, so both are stored as bytes.
-    const ir::Type stored{node.dtype() == DType::kBool || is_float8(node.dtype()) ? DType::kI8 : node.dtype(),
-                          node.shape()};
-    const std::string name = weight_names_.take(identifier(program_.weight_name(node)));
-    weights_.push_back({name, Tensor(stored.dtype, data.shape(), data.strides(), data.bytes())});
-    if (weights_are_parameters_) {
-      globals_ += fmt::format("  util.global private @weights.{0} = #flow.parameter.named<\"model\"::\"{0}\"> : {1}\n",
-                              name, type_text(stored));
-    }
-    TensorValue tensor{weights_are_parameters_
-                           ? f_.op("util.global.load @weights.{} : {}", name, type_text(stored))
-                           : f_.op("arith.constant dense_resource<{}> : {}", name, type_text(stored)),
-                       stored};
+    const ir::Type stored = ir::type_of(as_stored(data));
+    TensorValue tensor{
+        f_.op("{} {} : {}", module_.storage() == Module::Storage::kParameters ? "util.global.load" : "arith.constant",
+              module_.add_weight(program_.weight_name(node), as_stored(data)), type_text(stored)),
+        stored};
     if (stored == node.type()) return tensor;
     return generate(node, {{tensor, ir::all_axes(node.rank())}}, [&](Elements x) {
       return node.dtype() == DType::kBool ? scalar_cast(f_, x[0], DType::kI8, DType::kBool)
@@ -152,22 +134,14 @@ class Emitter {
   TensorValue operator()(const ir::Gather& op, Value node) {
     const TensorValue source = materialize(node.input());
     const std::vector<Value> indices(node.inputs().begin() + 1, node.inputs().end());
+    if (sym::product(indices[0].shape()) == 1) {  // one position is just a slice
+      const ir::Shape shape = one_position_of(source.type.shape, indices.size());
+      return reshape(f_, slice(source, offsets_at(source, indices, op.wraps), shape, Extents(shape.size(), 1)),
+                     node.shape());
+    }
     std::vector<std::string> position(indices.size());
     std::vector<std::string> sizes(indices.size());
-    for (size_t axis = 0; axis < sizes.size(); ++axis) {
-      sizes[axis] = f_.op("arith.index_cast {} : index to i64", f_(source.type.shape[axis]));
-    }
-    if (sym::product(indices[0].shape()) == 1) {  // one position is just a slice
-      ir::Shape shape = source.type.shape;
-      for (size_t axis = 0; axis < indices.size(); ++axis) {
-        const std::string index =
-            f_.op("tensor.extract {}[] : tensor<i64>", reshape(f_, materialize(indices[axis]), {}).name);
-        position[axis] = clamped_position(index, sizes[axis], op.wraps);
-        shape[axis] = 1;
-      }
-      position.resize(shape.size(), "0");
-      return reshape(f_, slice(source, position, shape, Extents(shape.size(), 1)), node.shape());
-    }
+    for (size_t axis = 0; axis < sizes.size(); ++axis) sizes[axis] = integer(source.type.shape[axis]);
     return map(node, indices, [&](Elements x) {
       for (size_t axis = 0; axis < indices.size(); ++axis) {
         position[axis] = clamped_position(x[axis], sizes[axis], op.wraps);
@@ -177,6 +151,24 @@ class Emitter {
       }
       return f_.op("tensor.extract {}[{}] : {}", source.name, join(position, std::identity()), type_text(source.type));
     });
+  }
+
+  TensorValue operator()(const ir::Scatter& op, Value node) {
+    const TensorValue base = materialize(node.input(0));
+    const std::vector<Value> indices(node.inputs().begin() + 2, node.inputs().end());
+    const TensorValue part = reshape(f_, materialize(node.input(1)), one_position_of(node.shape(), indices.size()));
+    const std::string offsets = join(offsets_at(base, indices, op.wraps), std::identity());
+    const std::string sizes = join(part.type.shape, [&](ir::Expr size) { return f_.number_or_size(size); });
+    return {f_.op("tensor.insert_slice {} into {}[{}] [{}] {} : {} into {}", part.name, base.name, offsets, sizes,
+                  bracketed(Extents(node.rank(), 1)), type_text(part.type), type_text(base.type)),
+            node.type()};
+  }
+
+  TensorValue operator()(const ir::SearchSorted& op, Value node) {
+    if (node.input().size(-1) == 0) return f_.filled({DType::kI64, 0}, node.shape());
+    const TensorValue sorted = materialize(node.input(0));
+    const std::string length = integer(node.input().size(-1));
+    return map(node, {node.input(1)}, [&](Elements x) { return search(f_, op, sorted, length, x[0]); });
   }
 
   TensorValue operator()(const ir::Reduce& op, Value node) {
@@ -240,6 +232,11 @@ class Emitter {
       for (size_t i = 0; i < carried.size(); ++i) tensors_[carried[i]] = values[i];
       emit_body(op.loop);
       std::ranges::transform(next, values.begin(), [this](Value value) { return materialize(value); });
+      if (next[0].is<ir::Constant>()) return values;
+      // IREE drops a condition that the body does not read from the body's arguments, but not from the loop's, and
+      // fails.
+      values[0] = generate(next[0], {{tensors_[carried[0]], {}}, {values[0], {}}},
+                           [&](Elements x) { return scalar_binary(f_, BinaryKind::kAnd, x[0], x[1], DType::kBool); });
       return values;
     });
     tensors_ = outer;
@@ -276,6 +273,24 @@ class Emitter {
     return {f_.op("tensor.extract_slice {}[{}] [{}] {} : {} to {}", x.name, join(offsets, std::identity()), sizes,
                   bracketed(steps), type_text(x.type), type_text(type)),
             type};
+  }
+
+  std::string integer(ir::Expr size) { return f_.op("arith.index_cast {} : index to i64", f_(size)); }
+
+  static ir::Shape one_position_of(ir::Shape shape, size_t indexed) {
+    std::fill_n(shape.begin(), indexed, 1);
+    return shape;
+  }
+
+  /// Where the slice of `x` starts that indices of one element each select.
+  std::vector<std::string> offsets_at(const TensorValue& x, const std::vector<Value>& indices, bool wraps) {
+    std::vector<std::string> offsets(x.type.shape.size(), "0");
+    for (size_t axis = 0; axis < indices.size(); ++axis) {
+      const std::string index =
+          f_.op("tensor.extract {}[] : tensor<i64>", reshape(f_, materialize(indices[axis]), {}).name);
+      offsets[axis] = clamped_position(index, integer(x.type.shape[axis]), wraps);
+    }
+    return offsets;
   }
 
   /// The indices have been checked, but IREE also loads through the unused lanes of a vector, so they are clamped.
@@ -334,19 +349,14 @@ class Emitter {
 
   const writers::Program& program_;
   const ir::Graph& source_;
-  bool weights_are_parameters_;
+  Module& module_;
   Function f_;
   ir::Loops loops_;
   ir::PerValue<TensorValue> tensors_;
-  writers::UniqueNames weight_names_;
-  std::vector<NamedTensor> weights_;
-  std::string globals_;
 };
 
 }  // namespace
 
-Module emit_module(const writers::Program& program, bool weights_are_parameters) {
-  return Emitter(program, weights_are_parameters).run();
-}
+std::string emit_function(const writers::Program& program, Module& module) { return Emitter(program, module).run(); }
 
 }  // namespace lowbeam::mlir::linalg

@@ -1,18 +1,12 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
-#include "writers/common/program.h"
+#include "writers/mlir/module.h"
 
 namespace lowbeam::mlir::linalg {
 
-struct Module {
-  std::string text;
-  /// The weights, under the names that the text uses for them.
-  std::vector<NamedTensor> weights;
-};
-
-Module emit_module(const writers::Program& program, bool weights_are_parameters);
+/// Returns the text of `@main`, and adds its weights to the module.
+std::string emit_function(const writers::Program& program, Module& module);
 
 }  // namespace lowbeam::mlir::linalg

@@ -1,21 +1,18 @@
 #include "writers/mlir/linalg/export.h"
 
-#include <fmt/core.h>
-
-#include <utility>
-
-#include "formats/safetensors.h"
-#include "ir/array.h"
-#include "writers/common/lowerings.h"
+#include "ir/indexing.h"
+#include "writers/common/indexing.h"
+#include "writers/common/ordering.h"
 #include "writers/common/sums.h"
 #include "writers/mlir/linalg/convolution.h"
 #include "writers/mlir/linalg/emitter.h"
-#include "writers/mlir/syntax.h"
 
 namespace lowbeam::mlir::linalg {
 namespace {
 
 using ir::Value;
+
+bool has_one_position(Value scatter) { return sym::product(scatter.input(2).shape()) == 1; }
 
 /// Linalg's reductions and matmuls accumulate in the dtype of their result, and read integers as signed.
 bool is_legal(Value node) {
@@ -26,38 +23,24 @@ bool is_legal(Value node) {
   if (node.is<ir::Convolution>()) {
     return has_named_convolution(node) && !is_half(node.dtype()) && node.inputs().size() == 2;
   }
-  return !ir::is_composite(node.op()) && !node.is<ir::Scatter>() && !node.is<ir::Scan>() && !node.is<ir::ArgSort>();
-}
-
-Value convolve_then_add_bias(passes::Rewriter& b, Value node) {
-  if (!node.is<ir::Convolution>() || !has_named_convolution(node)) return {};
-  ir::Array result(b, b.emit(node.op(), {b.widen(node.input(0)), b.widen(node.input(1))}));
-  if (node.inputs().size() > 2) {
-    result = result + ir::Array(b, node.input(2)).widened().with_trailing_axes(node.rank() - 2);
-  }
-  return result.cast(node.dtype());
+  if (node.is<ir::Scatter>()) return has_one_position(node) && !node.as<ir::Scatter>()->combines;
+  return node.is<ir::SearchSorted>() ||
+         (!ir::is_composite(node.op()) && !node.is<ir::Scan>() && !node.is<ir::ArgSort>());
 }
 
 Value accumulate_wide(passes::Rewriter& b, Value node) {
-  if (node.is<ir::Reduce>()) return b.cast(b.emit(node.op(), {b.widen(node.input())}), node.dtype());
-  if (!node.is<ir::MatMul>()) return {};
-  const DType wide = compute_type(node.dtype());
-  std::vector<Value> operands = node.inputs();
-  for (Value& operand : operands) operand = is_float(wide) ? operand : b.cast(operand, wide);
-  return b.cast(b.emit(ir::MatMul{wide}, operands), node.dtype());
+  const bool has_form =
+      node.is<ir::Reduce>() || node.is<ir::MatMul>() || (node.is<ir::Convolution>() && has_named_convolution(node));
+  return has_form ? writers::accumulate_wide(b, node) : Value();
 }
 
-/// A resource is a hexadecimal string that starts with its alignment.
-void write_resources(OutputFile& file, const std::vector<NamedTensor>& weights) {
-  if (weights.empty()) return;
-  file.write("\n{-#\n  dialect_resources: {\n    builtin: {");
-  std::string_view separator;
-  for (const auto& [name, tensor, is_complex] : weights) {
-    file.write(fmt::format("{}\n      {}: \"0x40000000", std::exchange(separator, ","), name));
-    writers::stream_elements(tensor, [&](std::string_view piece) { file.write(hexadecimal(piece)); });
-    file.write("\"");
-  }
-  file.write("\n    }\n  }\n#-}\n");
+Value combine_then_insert(passes::Rewriter& b, Value node) {
+  if (!node.is<ir::Scatter>() || !has_one_position(node)) return {};
+  const ir::Scatter& op = *node.as<ir::Scatter>();
+  const ir::Arrays in = arrays_of(b, node.inputs());
+  const ir::Arrays indices(in.begin() + 2, in.end());
+  const ir::Array combined = ir::Array::binary(step_of(op.kind), gather(in[0], indices, op.wraps), in[1]);
+  return scatter(in[0], indices, combined, std::nullopt, op.wraps);
 }
 
 }  // namespace
@@ -65,25 +48,16 @@ void write_resources(OutputFile& file, const std::vector<NamedTensor>& weights) 
 passes::Target target() {
   return {"Linalg",
           is_legal,
-          {accumulate_wide, convolve_then_add_bias, writers::scatter_as_rows, writers::scatter_by_comparing,
-           writers::scan_by_doubling, writers::sort_by_counting},
+          {accumulate_wide, combine_then_insert, writers::scatter_as_rows, writers::scatter_by_gathering,
+           writers::scan_by_doubling, writers::sort_in_parallel},
           {writers::long_dot_as_sum}};
 }
 
 void write_module(const ir::Graph& imported, const ir::Weights& weights, const passes::Target& legal_set,
                   OutputFiles& outputs, const std::string& path, const std::string& parameters) {
   const writers::Program program(imported, weights, legal_set);
-  const Module module = emit_module(program, !parameters.empty());
-  OutputFile& file = outputs.add(path);
-  file.write(module.text);
-  if (parameters.empty()) {
-    write_resources(file, module.weights);
-  } else {
-    std::vector<formats::PendingTensor> pending;
-    pending.reserve(module.weights.size());
-    for (const NamedTensor& weight : module.weights) pending.push_back(formats::PendingTensor::of(weight));
-    formats::write_safetensors(outputs.add(parameters), std::move(pending));
-  }
+  Module module(program.graph(), parameters.empty() ? Module::Storage::kResources : Module::Storage::kParameters);
+  module.write(emit_function(program, module), outputs, path, parameters);
 }
 
 }  // namespace lowbeam::mlir::linalg
