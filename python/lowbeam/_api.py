@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from lowbeam import _native
 from lowbeam._engine import Engine
 from lowbeam._native import Error
-from lowbeam._options import ENGINES, Options, options_help
+from lowbeam._options import ENGINES, FORMATS, Options, options_help
 from lowbeam._progress import debugging, step
 from lowbeam._runtime.devices import make_engine
 from lowbeam._sources import Examples, Path, Request, Source
@@ -186,5 +186,5 @@ def decompose(
 
 
 compile.__doc__ = f"{compile.__doc__}{options_help(*ENGINES)}"
-export.__doc__ = f"{export.__doc__}{options_help('lbe', 'onnx', 'linalg')}"
+export.__doc__ = f"{export.__doc__}{options_help('lbe', *FORMATS)}"
 decompose.__doc__ = f"{decompose.__doc__}{options_help('fx')}"

@@ -33,6 +33,8 @@ class _Arguments:
 
     def compile_options(self) -> dict[str, Any]:
         def value_of(name: str) -> Any:
+            if OPTIONS[name].type == OptionType.SIZES:
+                return {size: int(value) for size, _, value in (each.rpartition("=") for each in self.all[name])}
             if OPTIONS[name].type in (OptionType.PATHS, OptionType.NAMES):
                 return list(map(Path, self.all[name])) if OPTIONS[name].type == OptionType.PATHS else self.all[name]
             convert = {OptionType.FLAG: bool, OptionType.INTEGER: int}.get(OPTIONS[name].type, str)

@@ -13,7 +13,7 @@ from lowbeam._checking.consumers import consumer_of
 from lowbeam._checking.inspection import Inspection
 from lowbeam._checking.report import CheckReport
 from lowbeam._native import Error
-from lowbeam._options import ENGINES, Options
+from lowbeam._options import ENGINES, FORMATS, Options
 from lowbeam._progress import debugging, show, step
 from lowbeam._runtime.calls import files_and_calls, flat_calls
 from lowbeam._runtime.devices import on_its_device
@@ -45,8 +45,9 @@ def check(
     Args:
         source: With `args`, `kwargs`, `dynamic_shapes` and `examples`, as for `compile`.
         memory_budget: About how many bytes a call may take, less the weights. It limits the largest sizes.
-        options: `target` is "cpu", "cuda", "onnx" or "tensorrt", whose files run on ONNX Runtime, or "linalg", which
-            runs on IREE. The others are those that `compile` or `export` takes for that target.
+        options: `target` is "cpu" or "cuda", or a format. "onnx" and "tensorrt" run on ONNX Runtime, "qonnx" on qonnx,
+            "linalg" and "tosa" on IREE, and "stablehlo" on XLA. The others are those that `compile` or `export` takes
+            for that target.
 
     Raises:
         Error: If the model cannot be compiled at all. `inspect` lists the reasons.
@@ -55,7 +56,7 @@ def check(
         raise Error(f"memory_budget must be a number of bytes, not {memory_budget!r}")
     request = Request.parse(source, args, kwargs, dynamic_shapes, examples, options, ("memory_budget",))
     request.refuse_partitioning("check compiles the whole model")
-    target = request.options.target_among([*ENGINES, "onnx", "linalg"])
+    target = request.options.target_among([*ENGINES, *FORMATS])
     with debugging(request.options.debug), tempfile.TemporaryDirectory() as folder:
         chosen = on_its_device(request.options)
         if chosen.get("parameters"):  # a check writes nothing that lasts
@@ -85,7 +86,7 @@ def _check(request: Request, options: Options, target: _native.Target, memory_bu
             return by_evaluator(checker_of(opened, None), opened)
         from lowbeam._checking.against_pytorch import PyTorchReference, example_arrays
 
-        captured, model = opened.imported(request.weights)
+        captured, model = opened.imported(request.weights, options.native())
         checker = checker_of(model, arrays := example_arrays(captured))
         if arrays is None:  # a program that has lost its example
             return by_evaluator(checker, model)

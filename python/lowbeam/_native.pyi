@@ -19,6 +19,7 @@ class OptionType(enum.Enum):
     PATH = 4
     NAMES = 5
     PATHS = 6
+    SIZES = 7
 
 class Option:
     name: str
@@ -93,6 +94,7 @@ class Model:
         signature: list[str],
         samples: list[Any],
         sources: list[Any],
+        options: CompileOptions,
         /,
     ) -> Model: ...
     def save_with_example(self, path: bytes, /) -> None: ...

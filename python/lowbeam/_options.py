@@ -17,6 +17,7 @@ from lowbeam._runtime.calls import files_and_calls, flat_calls
 OPTIONS = {option.name: option for option in _native.option_table()}
 TARGETS = {target.name: target for target in _native.target_table()}
 ENGINES = ("cpu", "cuda")
+FORMATS = tuple(name for name, target in TARGETS.items() if target.extension in (".onnx", ".mlir"))
 PARTITIONING = ("require_full_compilation", "torch_executed_ops", "torch_executed_modules", "min_block_size", "dryrun")
 
 
@@ -62,6 +63,8 @@ class Options:
         options = Options.parse({**given, "calibration": None}, other_names)
         if name := options.lists_for_pytorch() or (options.dryrun and "dryrun"):
             raise Error(f"{name} has no meaning here, as {model} runs without PyTorch")
+        if options.get("sizes"):
+            raise Error(f"sizes has no meaning here, as {model} takes text of any length")
         return options
 
     def with_calibration(self, calls: Collection[Any]) -> Options:
@@ -117,6 +120,8 @@ class Options:
         """For `optimize` and `torch.compile`, whose engines follow the module's own weights."""
         self.target_among(ENGINES)
         self.require_no_calibration("the engines follow a module")
+        if self.get("sizes"):
+            raise Error("sizes has no meaning for an engine that follows a module, whose calls decide the sizes")
         if name := next((name for name in ("weights", "partial_weights") if self.get(name)), None):
             raise Error(f"{name} has no meaning for an engine that follows a module; load the weights into the module")
         return self
@@ -139,6 +144,10 @@ def _as_texts(option: _native.Option, value: Any) -> list[Any]:
     if option.type == OptionType.PATH:
         _require(option.name, value, isinstance(value, str | bytes | os.PathLike), "a path")
         return [value]
+    if option.type == OptionType.SIZES:
+        is_valid = isinstance(value, Mapping) and all(hasattr(size, "__index__") for size in value.values())
+        _require(option.name, value, is_valid, 'a mapping from names to integers, such as {"batch": 1}')
+        return [f"{getattr(name, '__name__', name)}={int(size)}" for name, size in value.items()]  # a Dim will do
     if option.type in (OptionType.NAMES, OptionType.PATHS):
         is_list = isinstance(value, Collection) and not isinstance(value, str)
         is_valid = is_list and all(isinstance(item, str | os.PathLike) for item in value)

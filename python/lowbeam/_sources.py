@@ -87,7 +87,7 @@ class Request:
         return capture(self.source, self.args, self.kwargs, self.dynamic_shapes, self.examples, has_example, is_guarded)
 
     def imported(self, opened: _native.Model | Captured) -> _native.Model:
-        return opened if isinstance(opened, _native.Model) else opened.imported(self.weights)[1]
+        return opened if isinstance(opened, _native.Model) else opened.imported(self.weights, self.options.native())[1]
 
     def compiled(self, opened: _native.Model | Captured, target: _native.Target) -> _native.Compilation:
         return self.options.applied_to(self.imported(opened), target)

@@ -44,7 +44,8 @@ void define_tables(nb::module_& module) {
       .value("TEXT", kText)
       .value("PATH", kPath)
       .value("NAMES", kNames)
-      .value("PATHS", kPaths);
+      .value("PATHS", kPaths)
+      .value("SIZES", kSizes);
   nb::class_<Option>(module, "Option")
       .def_ro("name", &Option::name)
       .def_ro("type", &Option::type)

@@ -70,7 +70,7 @@ std::string calling_convention(const nb::bytes& json, std::vector<std::string> s
 Model import_model(const nb::bytes& json, const nb::dict& weights,
                    const std::map<std::string, std::vector<std::string>>& wrapped,
                    std::map<std::string, std::string> size_names, std::vector<std::string> signature,
-                   const nb::list& samples, const nb::list& sources) {
+                   const nb::list& samples, const nb::list& sources, const CompileOptions& options) {
   formats::ExportedProgram program = formats::read_exported_program({json.c_str(), json.size()});
   program.size_names = std::move(size_names);
   program.signature = std::move(signature);
@@ -88,7 +88,7 @@ Model import_model(const nb::bytes& json, const nb::dict& weights,
   } catch (const Error&) {
     program.sample_inputs.clear();  // the importer has more to say about such an input
   }
-  return Model::import(program, weights_from(sources));
+  return Model::import(program, weights_from(sources), options);
 }
 
 nb::object copy_of_weight(const Model& model, const std::string& name) {

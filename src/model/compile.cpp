@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "model/fixed_sizes.h"
 #include "model/given_inputs.h"
 #include "model/post_training.h"
 #include "passes/decode/paging.h"
@@ -61,8 +62,16 @@ Compilation compile(const Model& imported, const CompileOptions& options, const 
   if (!only_packs) compiled.model.unpack_weights();
   if (options.calibrates()) require_use_of_calibration(options);
   for (const std::string& path : files_of_calls(options.calibration)) compiled.model.files.protect(path);
+  // A precision is then chosen for each step of a definition. Only ONNX would lose a node of its own by that.
+  const bool sets_precision = !options.precision.empty() || !options.keep_float32.empty();
+  if (sets_precision && (target.kind & kOnnxFile) == 0)
+    compiled.model.graph = passes::expand_high_level(imported.graph);
   apply_precision(compiled.model, options);
   if (!options.quantize.empty()) compiled.quantization = quantize_model(compiled.model, options, target);
+  if (!options.sizes.empty()) {
+    if (options.embedding.is_part) fail("sizes has no meaning for a model that runs in parts or follows a module");
+    fix_sizes(compiled.model, options.sizes);
+  }
   compiled.options.calibration_calls.clear();
   compiled.options.on_progress = nullptr;
   return compiled;

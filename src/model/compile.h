@@ -32,8 +32,8 @@ struct Compilation {
   PrecisionNotes write(const std::string& path) const;
 };
 
-/// Applies the options that change a model, always in this order: the precision, and then quantization. The `weights`
-/// have been applied by the import. `target` comes from `choose_target`, which checks the options against it.
+/// Applies the options that change a model, always in this order: the precision, quantization, and fixed sizes. The
+/// `weights` have been applied by the import. `target` comes from `choose_target`, which checks the options against it.
 Compilation compile(const Model& imported, const CompileOptions& options, const Target& target);
 
 }  // namespace lowbeam

@@ -16,6 +16,7 @@
 #include "ir/signature.h"
 #include "ir/text.h"
 #include "model/quantized_checkpoint.h"
+#include "passes/raise/clamped_weights.h"
 #include "passes/raise/quantizers.h"
 
 namespace lowbeam {
@@ -76,12 +77,12 @@ Model from_engine_file(const formats::EngineFile& file, const std::string& path,
   return model;
 }
 
-Model from_file(const Bytes& file, const std::string& path, const GivenWeights& given, int threads) {
+Model from_file(const Bytes& file, const std::string& path, const GivenWeights& given, const CompileOptions& options) {
   const formats::FileKind kind = formats::kind_of(file.text());
-  if (kind == formats::FileKind::kZip) return Model::import(formats::read_pt2(file), given);
+  if (kind == formats::FileKind::kZip) return Model::import(formats::read_pt2(file), given, options);
   if (kind == formats::FileKind::kSafetensors) {
     if (const std::optional<formats::EngineFile> engine = formats::read_engine_file(file)) {
-      return from_engine_file(*engine, path, given, MappedFile::holding(file)->version(), threads);
+      return from_engine_file(*engine, path, given, MappedFile::holding(file)->version(), options.thread_count());
     }
   }
   fail("this is {}; lowbeam takes a .pt2 file from torch.export.save, or an engine file of its own",
@@ -153,7 +154,8 @@ formats::EngineDescription engine_description(const Model& model, bool keeps_exa
 
 }  // namespace
 
-Model Model::import(const formats::ExportedProgram& program, const GivenWeights& all_given) {
+Model Model::import(const formats::ExportedProgram& program, const GivenWeights& all_given,
+                    const CompileOptions& options) {
   const QuantizedCheckpoint checkpoint(all_given, all_given.tensors.empty() ? WeightTypes() : weight_types_of(program));
   const GivenWeights& given = checkpoint.floats();
   const WeightNames ties = aten::find_ties(program);
@@ -163,7 +165,10 @@ Model Model::import(const formats::ExportedProgram& program, const GivenWeights&
   WeightNames names = names_in_graph(ties, weights);
   const ir::Signature signature(graph);  // throws if the inputs do not determine every size
   const bool has_samples = program.sample_inputs.size() == signature.caller_count();
-  const passes::RaisedQuantizers raised = passes::raise_quantizers(graph, weights);
+  const passes::QuantizerForm form =
+      options.target == "qonnx" ? passes::QuantizerForm::kFloats : passes::QuantizerForm::kIntegers;
+  const passes::RaisedQuantizers raised =
+      passes::raise_quantizers(passes::settle_clamped_weights(graph), weights, form);
   Model model{{},
               std::move(weights),
               aten::calling_convention_of(program, contiguity),
@@ -244,7 +249,7 @@ Model Model::load_for_engine(const std::string& path, const GivenWeights& given,
   InputFiles files = given.files;
   try {
     const Bytes file = files.map(path);
-    Model model = from_file(file, path, given, options.thread_count());
+    Model model = from_file(file, path, given, options);
     model.files.add(files);
     model.files.require_unchanged();
     file.give_back_pages();

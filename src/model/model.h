@@ -47,9 +47,11 @@ struct Model {
   /// Weights that `load_for_engine` has left as the file has them. They are not among `weights`.
   NarrowWeights narrow_weights{};
 
-  /// The `given` weights replace the program's own, which then need no data.
-  static Model import(const formats::ExportedProgram& program, const GivenWeights& given = {});
-  /// Reads a .pt2 or an engine file, whatever its name. Of the options it uses only the threads, which quantize the
+  /// The `given` weights replace the program's own, which then need no data. Of the options it uses only the
+  /// target, which decides the form of the model's quantizers.
+  static Model import(const formats::ExportedProgram& program, const GivenWeights& given = {},
+                      const CompileOptions& options = {});
+  /// Reads a .pt2 or an engine file, whatever its name. Of the options it also uses the threads, which quantize the
   /// given weights if the model is quantized.
   static Model load(const std::string& path, const GivenWeights& given = {}, const CompileOptions& options = {});
 

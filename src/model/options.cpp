@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/file_names.h"
 #include "base/text.h"
+#include "model/fixed_sizes.h"
 #include "model/targets.h"
 #include "passes/quantize/quantize.h"
 #include "writers/common/decompositions.h"
@@ -46,6 +47,9 @@ constexpr auto kOptionTable = std::to_array<Option>({
   {.name = "calibration", .field = &Options::calibration, .type = kPaths, .targets = kAnyTarget,
    .help = "Typical calls, from which quantize learns: files of inputs or their folder, or in Python the calls themselves",
    .example = "x.npy", .changes_model = true},
+  {.name = "sizes", .field = &Options::sizes, .type = kSizes, .targets = kAnyTarget,
+   .help = "Values that make dynamic sizes static, by the names that inspect shows",
+   .example = "batch=1", .changes_model = true, .check = [](const Options& o) { parse_size(o.sizes.back()); }},
 
   {.name = "target", .field = &Options::target, .type = kText, .targets = kAnyTarget,
    .help = "What to compile for. By default the output file's extension decides, or else the device",
@@ -78,9 +82,9 @@ constexpr auto kOptionTable = std::to_array<Option>({
    .help = "Composites to write out as simpler operators, even where the target has them",
    .example = "attention", .check = [](const Options& o) { const writers::Decompositions checked(o.decompose); }},
   {.name = "opset", .field = &Options::opset, .type = kInteger, .targets = kOnnxFile,
-   .help = "The ONNX opset, from 18 to 26. By default 20, or the first that has all that the model needs",
+   .help = "The ONNX opset, from 17 to 26. By default 20 (17 for QONNX), or the first that has all that the model needs",
    .example = "23"},
-  {.name = "runtime", .field = &Options::runtime, .type = kText, .targets = kOnnxFile,
+  {.name = "runtime", .field = &Options::runtime, .type = kText, .targets = kStandardOnnxFile,
    .help = "The runtime that the ONNX file must suit: onnxruntime (the default) or tensorrt",
    .example = "tensorrt",
    .check = [](const Options& o) { require_one_of("runtime", o.runtime, {"onnxruntime", "tensorrt"}); }},
@@ -92,7 +96,7 @@ constexpr auto kOptionTable = std::to_array<Option>({
    .help = "Give the ONNX file's outputs the model's names, such as logits, in place of output_0 and so on"},
   {.name = "external_data", .field = &Options::external_data, .type = kFlag, .targets = kOnnxFile,
    .help = "Put the weights in a .data file beside the ONNX file, even if they take less than 2 GB"},
-  {.name = "parameters", .field = &Options::parameters, .type = kPath, .targets = kMlirFile,
+  {.name = "parameters", .field = &Options::parameters, .type = kPath, .targets = kLinalgFile,
    .help = "A .safetensors file to write the weights to, which the MLIR then reads as IREE's parameters",
    .example = "parameters.safetensors",
    .check = [](const Options& o) {

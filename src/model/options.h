@@ -37,6 +37,7 @@ struct CompileOptions {
   std::vector<std::string> keep_float32{};
   std::string quantize{};
   std::vector<std::string> calibration{};
+  std::vector<std::string> sizes{};
 
   std::string target{};
   std::string device{};
@@ -79,15 +80,20 @@ struct CompileOptions {
 };
 
 /// What a target produces. These are bits, so that one value can stand for several kinds.
-enum TargetKinds : uint8_t {
+enum TargetKinds : uint16_t {
   kCpuEngine = 1 << 0,
   kCudaEngine = 1 << 1,
   kEngineFile = 1 << 2,
-  kOnnxFile = 1 << 3,
-  kMlirFile = 1 << 4,
-  kFxGraph = 1 << 5,
+  kStandardOnnxFile = 1 << 3,
+  kQonnxFile = 1 << 4,
+  kLinalgFile = 1 << 5,
+  kStableHloFile = 1 << 6,
+  kTosaFile = 1 << 7,
+  kFxGraph = 1 << 8,
   /// Not a target, but a use of an engine that has options of its own.
-  kGenerator = 1 << 6,
+  kGenerator = 1 << 9,
+  kOnnxFile = kStandardOnnxFile | kQonnxFile,
+  kMlirFile = kLinalgFile | kStableHloFile | kTosaFile,
   kAnyEngine = kCpuEngine | kCudaEngine,
   kAnyFile = kEngineFile | kOnnxFile | kMlirFile,
   kAnyTarget = kAnyEngine | kAnyFile | kFxGraph,
@@ -96,7 +102,8 @@ enum TargetKinds : uint8_t {
 /// A row of the table of options.
 struct Option {
   /// How a value is written. A flag is "true" or "false", and a number of bytes may have a unit, as in "4GB".
-  enum class Type : uint8_t { kFlag, kInteger, kBytes, kText, kPath, kNames, kPaths };
+  /// Each of a list of sizes is "NAME=NUMBER".
+  enum class Type : uint8_t { kFlag, kInteger, kBytes, kText, kPath, kNames, kPaths, kSizes };
   using Field = std::variant<bool CompileOptions::*, std::optional<int64_t> CompileOptions::*,
                              std::string CompileOptions::*, std::vector<std::string> CompileOptions::*>;
 

@@ -74,18 +74,20 @@ void exempt_modules(passes::Quantization& quantization, const std::vector<std::s
 }
 
 passes::Quantization quantize_model(Model& model, const CompileOptions& options, const Target& target) {
-  passes::Quantization quantization{.graph = passes::simplify(model.graph),
+  passes::Quantization quantization{.graph = passes::simplify(passes::expand_high_level(model.graph)),
                                     .scheme = passes::Scheme::named(options.quantize),
-                                    .is_for_onnx = target.kind == kOnnxFile};
+                                    .is_for_onnx = (target.kind & (kOnnxFile | kTosaFile)) != 0};
   std::optional<Calibration> calibration;
   if (options.calibrates()) {
     const bool is_static = quantization.scheme.rounds_activations;
+    quantization.avoids_floats = is_static && target.kind == kTosaFile;
+    if (quantization.avoids_floats) quantization.graph = passes::matmuls_as_convolutions(quantization.graph);
     if (is_static) quantization.graph = passes::fold_into_convolutions(quantization.graph);
     calibration.emplace(model, quantization.graph, options);
     if (is_static) quantization.statistics = calibration->statistics_of(passes::static_activations(quantization));
   }
   exempt_modules(quantization, options.keep_float32);
-  exempt_first_convolutions(quantization, model.weights);
+  if (!quantization.avoids_floats) exempt_first_convolutions(quantization, model.weights);
   if (options.quantize == "int4" && !quantization.is_for_onnx) {  // ONNX has no 5-bit integers
     quantization.sensitive =
         sensitive_weights(quantization, calibration ? calibration->relative_noise() : std::map<std::string, double>());

@@ -10,17 +10,13 @@
 #include "model/gpu.h"
 #include "model/writing.h"
 #include "writers/common/decompositions.h"
-#include "writers/common/lowerings.h"
-#include "writers/mlir/linalg/export.h"
+#include "writers/common/indexing.h"
+#include "writers/common/ordering.h"
 
 namespace lowbeam {
 namespace {
 
 passes::Target cpu_legal_set(const ir::Graph& /*graph*/, const CompileOptions& /*options*/) { return cpu::target(); }
-
-passes::Target linalg_legal_set(const ir::Graph& /*graph*/, const CompileOptions& /*options*/) {
-  return mlir::linalg::target();
-}
 
 /// The nodes that Core ATen has an operator for. The Python package turns them into an FX graph.
 passes::Target fx_legal_set(const ir::Graph& /*graph*/, const CompileOptions& options) {
@@ -39,9 +35,12 @@ constexpr auto kTargetTable = std::to_array<Target>({
     {"cpu", kCpuEngine, "", cpu_legal_set},
     {"cuda", kCudaEngine, "", cuda_legal_set},
     {"lbe", kEngineFile, ".lbe", cpu_legal_set, write_engine},
-    {"onnx", kOnnxFile, ".onnx", onnx_legal_set, write_onnx},
-    {"tensorrt", kOnnxFile, ".onnx", onnx_legal_set, write_onnx},
-    {"linalg", kMlirFile, ".mlir", linalg_legal_set, write_linalg},
+    {"onnx", kStandardOnnxFile, ".onnx", onnx_legal_set, write_onnx},
+    {"tensorrt", kStandardOnnxFile, ".onnx", onnx_legal_set, write_onnx},
+    {"qonnx", kQonnxFile, ".onnx", onnx_legal_set, write_onnx},
+    {"linalg", kLinalgFile, ".mlir", linalg_legal_set, write_linalg},
+    {"stablehlo", kStableHloFile, ".mlir", stablehlo_legal_set, write_stablehlo},
+    {"tosa", kTosaFile, ".mlir", tosa_legal_set, write_tosa},
     {"fx", kFxGraph, "", fx_legal_set},
 });
 
@@ -96,7 +95,9 @@ const Target& choose_target_for_file(const CompileOptions& options, std::string_
   if (usual == kTargetTable.end()) fail("the name {} must end in .onnx, .mlir or .lbe", in_quotes(path));
   const Target& target = options.target.empty() ? *usual : target_named(options.target);
   if (!writes_it(target)) {
-    fail("for a {} file the target must be {}, not {}", usual->extension, names_of_targets(usual->kind),
+    unsigned kinds = 0;
+    for (const Target& other : kTargetTable) kinds |= writes_it(other) ? other.kind : 0;
+    fail("for a {} file the target must be {}, not {}", usual->extension, names_of_targets(kinds),
          in_quotes(target.name));
   }
   require_applicable(options, target);

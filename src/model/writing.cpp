@@ -8,6 +8,9 @@
 #include "model/compile.h"
 #include "model/dry_run.h"
 #include "writers/mlir/linalg/export.h"
+#include "writers/mlir/stablehlo/export.h"
+#include "writers/mlir/tosa/export.h"
+#include "writers/mlir/tosa/target.h"
 #include "writers/onnx/export.h"
 #include "writers/onnx/target.h"
 
@@ -19,13 +22,16 @@ onnx::Options onnx_options(const ir::Graph& graph, const CompileOptions& options
   if (options.target == "tensorrt" && options.runtime == "onnxruntime") {
     fail("the target 'tensorrt' and the runtime 'onnxruntime' contradict each other; give just one");
   }
-  const int64_t opset = options.opset.value_or(onnx::default_opset(graph));
+  const bool is_for_tensorrt = options.target == "tensorrt" || options.runtime == "tensorrt";
+  const onnx::Runtime runtime = is_for_tensorrt             ? onnx::Runtime::kTensorRt
+                                : options.target == "qonnx" ? onnx::Runtime::kQonnx
+                                                            : onnx::Runtime::kOnnxRuntime;
+  const int64_t opset = options.opset.value_or(onnx::default_opset(graph, runtime));
   if (opset < onnx::Options::kOldestOpset || opset > onnx::Options::kNewestOpset) {
     fail("the opset must be from {} to {}, not {}", onnx::Options::kOldestOpset, onnx::Options::kNewestOpset, opset);
   }
-  const bool is_for_tensorrt = options.target == "tensorrt" || options.runtime == "tensorrt";
   return {.opset = static_cast<int>(opset),
-          .runtime = is_for_tensorrt ? onnx::Runtime::kTensorRt : onnx::Runtime::kOnnxRuntime,
+          .runtime = runtime,
           .input_names = {},
           .output_names = {},
           .decompositions = writers::Decompositions(options.decompose),
@@ -101,6 +107,10 @@ PrecisionNotes write_onnx(const Compilation& compiled, const std::string& path) 
   return notes;
 }
 
+passes::Target linalg_legal_set(const ir::Graph& /*graph*/, const CompileOptions& /*options*/) {
+  return mlir::linalg::target();
+}
+
 PrecisionNotes write_linalg(const Compilation& compiled, const std::string& path) {
   const Model& model = compiled.model;
   OutputFiles outputs(model.files);
@@ -108,6 +118,30 @@ PrecisionNotes write_linalg(const Compilation& compiled, const std::string& path
                              compiled.options.parameters);
   outputs.commit();
   return {};
+}
+
+passes::Target stablehlo_legal_set(const ir::Graph& /*graph*/, const CompileOptions& /*options*/) {
+  return mlir::stablehlo::target();
+}
+
+PrecisionNotes write_stablehlo(const Compilation& compiled, const std::string& path) {
+  const Model& model = compiled.model;
+  OutputFiles outputs(model.files);
+  mlir::stablehlo::write_module(model.graph, model.weights, compiled.legal_set(), outputs, path);
+  outputs.commit();
+  return {};
+}
+
+passes::Target tosa_legal_set(const ir::Graph& graph, const CompileOptions& /*options*/) {
+  return mlir::tosa::target(graph);
+}
+
+PrecisionNotes write_tosa(const Compilation& compiled, const std::string& path) {
+  const Model& model = compiled.model;
+  OutputFiles outputs(model.files);
+  PrecisionNotes notes = mlir::tosa::write_module(model.graph, model.weights, compiled.legal_set(), outputs, path);
+  outputs.commit();
+  return notes;
 }
 
 }  // namespace lowbeam

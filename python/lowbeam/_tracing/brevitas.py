@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -26,15 +27,38 @@ def inference_mode(module: torch.nn.Module, call: Callable[[], Any]) -> Iterator
                 raise Error(
                     "Brevitas' quantizers are in training mode, where calls change them; call model.eval() first"
                 )
-            from brevitas.export.inference import quant_inference_mode
-
-            stack.enter_context(quant_inference_mode(module))
+            stack.enter_context(_with_handlers(module))
             with torch.no_grad():
                 call()
         if quantizers and (attention := sys.modules.get("brevitas.nn.quant_mha")):
             # Brevitas recognises self-attention by comparing tensor addresses, which fake tensors do not have.
             stack.enter_context(mock.patch.object(attention, "check_tensors_same_ptr", _are_one_tensor, create=True))
         yield
+
+
+def _with_handlers(module: torch.nn.Module) -> Any:
+    """Brevitas' handlers of the mode fail on quantizers that do not round, such as binary ones. Those need none."""
+    from brevitas.export.inference.manager import InferenceManager, quant_inference_mode
+
+    def needs_handler(part: Any) -> bool:
+        return any(hasattr(inner, "float_to_int_impl") for inner in part.modules())
+
+    class Manager(InferenceManager):  # type: ignore[misc]
+        @classmethod
+        def set_export_handler(cls, part: torch.nn.Module) -> None:
+            if needs_handler(part):
+                super().set_export_handler(part)
+
+        @classmethod
+        def set_export_mode(cls, model: torch.nn.Module, enabled: bool) -> None:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Skipping .* because it does not have an export handler")
+                super().set_export_mode(model, enabled)
+            for part in model.modules():
+                if getattr(part, "export_mode", False) and part.export_handler is None:
+                    part.export_mode = False
+
+    return quant_inference_mode(module, export_manager=Manager)
 
 
 def _are_one_tensor(tensors: list[Any]) -> bool:

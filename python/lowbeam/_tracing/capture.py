@@ -58,23 +58,25 @@ class Captured:
     def convention(self) -> CallingConvention:
         return CallingConvention(_native.calling_convention(json.dumps(self.record).encode(), self.signature))
 
-    def imported(self, given: Sequence[Any] = ()) -> tuple[Captured, _native.Model]:
+    def imported(
+        self, given: Sequence[Any] = (), options: _native.CompileOptions | None = None
+    ) -> tuple[Captured, _native.Model]:
         """Returns the program that was imported, which may be a decomposed form of this one, and the model.
 
         `given` is from `weight_sources`.
         """
         try:
-            return self, self._import(given)
+            return self, self._import(given, options)
         except Error:
             program = without_unknown_operators(self.program)
             if program is None:
                 raise
             decomposed = replace(self, program=program, original=self.program)
             with contextlib.suppress(Error):  # the first error describes the program as the user knows it
-                return decomposed, decomposed._import(given)
+                return decomposed, decomposed._import(given, options)
             raise
 
-    def _import(self, given: Sequence[Any]) -> _native.Model:
+    def _import(self, given: Sequence[Any], options: _native.CompileOptions | None) -> _native.Model:
         return _native.Model.from_program(
             json.dumps(self.record).encode(),
             *with_data(self.weights()),
@@ -82,6 +84,7 @@ class Captured:
             self.signature,
             [on_host(leaf) for leaf in self.example_leaves if _torch_private.has_data(leaf)],
             list(given),
+            options or _native.CompileOptions(),
         )
 
 

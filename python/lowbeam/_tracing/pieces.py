@@ -43,7 +43,7 @@ class Piece:
         }
         text = json.dumps(self.record | {"graph_module": module}).encode()
         own, wrapped = with_data({name: weights[name] for name in self.weights})
-        return _native.Model.from_program(text, own, wrapped, self.size_names, [], [], [])
+        return _native.Model.from_program(text, own, wrapped, self.size_names, [], [], [], _native.CompileOptions())
 
 
 class Cutter:

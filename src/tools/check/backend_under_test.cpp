@@ -4,6 +4,7 @@
 
 #include "engine/engine.h"
 #include "ir/builder.h"
+#include "reference/evaluate.h"
 
 namespace lowbeam::check {
 namespace {
@@ -25,6 +26,14 @@ Model with_plain_ports(Model model) {
   for (ir::Value& output : outputs) output = b.cast(output, plain(output.dtype()));
   model.graph = std::move(b).finish(outputs);
   return model;
+}
+
+/// A format that lacks a dtype gives a narrower one of the same kind, or the same bits as signed integers.
+Tensor from_stand_in(const Tensor& result, DType dtype) {
+  if (result.dtype() == dtype || is_float(result.dtype()) != is_float(dtype)) return result;
+  ir::Builder b;
+  const ir::Value converted = b.cast(b.input("result", ir::type_of(result)), dtype);
+  return reference::evaluate(std::move(b).finish({converted}), {&result, 1}).front();
 }
 
 }  // namespace
@@ -53,10 +62,14 @@ BackendUnderTest BackendUnderTest::file(const Compilation& compiled,
       written.options.input_names.clear();
       written.options.output_names.clear();
     }
-    return [run = consume(written)](std::span<const Tensor> given) {
+    return [run = consume(written), graph = written.model.graph](std::span<const Tensor> given) {
       std::vector<Tensor> inputs(given.begin(), given.end());
       for (Tensor& input : inputs) input = as_given("", input, {plain(input.dtype()), ir::type_of(input).shape});
-      return run(inputs);
+      std::vector<Tensor> outputs = run(inputs);
+      for (size_t i = 0; i < std::min(outputs.size(), graph.outputs.size()); ++i) {
+        outputs[i] = from_stand_in(outputs[i], graph.outputs[i].dtype());
+      }
+      return outputs;
     };
   };
   return {std::string(compiled.target->name), passes::pipeline(compiled.legal_set()), build};

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "ir/signature.h"
+#include "model/fixed_sizes.h"
 #include "passes/quantize/precision.h"
 #include "reference/evaluate.h"
 #include "tools/check/elements.h"
@@ -36,6 +37,12 @@ Checker::Checker(Model imported, const Compilation& compiled, BackendUnderTest b
       examples_(examples.begin(), examples.end()),
       tolerance_(std::max(tolerance_of(imported_.graph), tolerance_of(model_.graph))),
       run_(backend_.build(model_)) {
+  if (!options_.sizes.empty()) {
+    sym::Bindings sizes = named_sizes(imported_.graph, options_.sizes);
+    const sym::Bindings own = ir::Signature(imported_.graph).bind(examples_);
+    for (const sym::Atom* symbol : ir::symbols_of(model_.graph)) sizes.bind(*symbol, own.find(*symbol).value());
+    examples_ = resized(imported_.graph, examples_, sizes);
+  }
   if (std::ranges::count(model_.graph.nodes, DType::kF16, &ir::Value::dtype) != 0) {
     const Compilation wide = compile(quantization_ ? model_ : imported_, {.keep_float32 = {"*"}}, target_named("cpu"));
     run_wide_ = BackendUnderTest::engine(wide).build(wide.model);

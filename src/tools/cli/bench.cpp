@@ -70,7 +70,9 @@ void print_profile(std::vector<KernelTiming> kernels) {
 
 void bench(const Arguments& arguments) {
   const Clock::time_point start = Clock::now();
-  const Compilation compiled = compiled_model(arguments, choose_target(arguments.options, kAnyEngine));
+  Arguments dynamic = arguments;  // here the sizes are those of the calls
+  dynamic.options.sizes.clear();
+  const Compilation compiled = compiled_model(dynamic, choose_target(arguments.options, kAnyEngine));
   const Model& model = compiled.model;
   OutputFiles files(model.files);
   OutputFile* trace = arguments.trace.empty() ? nullptr : &files.add(arguments.trace);

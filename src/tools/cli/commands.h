@@ -27,7 +27,6 @@ struct Arguments {
 
   std::vector<int> architectures;
 
-  std::map<std::string, int64_t> sizes;
   double seconds = 2;
   bool profiles = false;
   std::string trace;

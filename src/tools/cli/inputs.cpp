@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "ir/signature.h"
+#include "model/fixed_sizes.h"
 #include "model/given_inputs.h"
 #include "tools/check/made_up_inputs.h"
 #include "tools/check/sizes.h"
@@ -34,20 +35,11 @@ std::vector<NamedTensor> example_inputs(const Model& model, InputNotes& notes) {
 }
 
 sym::Bindings chosen_sizes(const Model& model, const Arguments& arguments, const sym::Bindings& defaults) {
-  const std::vector<const sym::Atom*> symbols = ir::symbols_of(model.graph);
-  for (const auto& entry : arguments.sizes) {
-    if (std::ranges::count(symbols, entry.first, &sym::Atom::text) != 0) continue;
-    fail("the model has no size named {}; its sizes are {}", in_quotes(entry.first),
-         symbols.empty() ? "all static" : join(symbols, [](const sym::Atom* symbol) { return symbol->text; }));
-  }
+  const sym::Bindings given = named_sizes(model.graph, arguments.options.sizes);
   sym::Bindings sizes;
-  for (const sym::Atom* symbol : symbols) {
-    const std::optional<int64_t> value =
-        arguments.sizes.contains(symbol->text) ? arguments.sizes.at(symbol->text) : defaults.find(*symbol);
+  for (const sym::Atom* symbol : ir::symbols_of(model.graph)) {
+    const std::optional<int64_t> value = given.find(*symbol) ? given.find(*symbol) : defaults.find(*symbol);
     if (!value) fail("the model has no sample inputs, so give --size {}=NUMBER or --inputs", symbol->text);
-    if (!symbol->range.contains(*value)) {
-      fail("{} must be {}, not {}", symbol->text, ir::describe(symbol->range), *value);
-    }
     sizes.bind(*symbol, *value);
   }
   return sizes;

@@ -2,7 +2,6 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <charconv>
 #include <cstdio>
 #include <new>
 #include <optional>
@@ -20,17 +19,6 @@ namespace {
 constexpr int kBadInput = 1;
 constexpr int kWrongUsage = 2;
 
-void add_size(Arguments& arguments, const std::string& assignment) {
-  const size_t equals = assignment.find('=');
-  const char* end = assignment.data() + assignment.size();
-  int64_t value = 0;
-  const std::from_chars_result number = std::from_chars(assignment.data() + equals + 1, end, value);
-  if (equals == std::string::npos || number.ec != std::errc{} || number.ptr != end) {
-    throw CLI::ValidationError("--size", "expected NAME=NUMBER, not " + assignment);
-  }
-  arguments.sizes[assignment.substr(0, equals)] = value;
-}
-
 std::string flag_for(std::string_view name) {
   std::string flag = fmt::format("--{}", name);
   std::ranges::replace(flag, '_', '-');
@@ -41,7 +29,7 @@ std::string flag_for(std::string_view name) {
 void add_compile_options(CLI::App& command, Arguments& arguments, unsigned kinds) {
   for (const Option& option : option_table()) {
     if ((option.targets & kinds) == 0) continue;
-    const std::string flag = flag_for(option.name);
+    const std::string flag = option.type == Option::Type::kSizes ? "--size" : flag_for(option.name);
     const auto set = [&arguments, &option, flag](const std::vector<std::string>& values) {
       for (const std::string& value : values) arguments.for_python.push_back(fmt::format("{}={}", option.name, value));
       try {
@@ -55,9 +43,9 @@ void add_compile_options(CLI::App& command, Arguments& arguments, unsigned kinds
     if (option.type == Option::Type::kFlag) {
       added = command.add_flag_callback(
           flag, [set] { set({"true"}); }, help);
-    } else if (option.type == Option::Type::kNames || option.type == Option::Type::kPaths) {
+    } else if (option.type >= Option::Type::kNames) {
       added = command.add_option_function<std::vector<std::string>>(flag, set, help)->allow_extra_args(false);
-      if (option.type == Option::Type::kNames) added->delimiter(',');  // a path may have a comma in it
+      if (option.type != Option::Type::kPaths) added->delimiter(',');  // a path may have a comma in it
     } else {
       added = command.add_option_function<std::string>(
           flag, [set](const std::string& value) { set({value}); }, help);
@@ -205,14 +193,7 @@ void describe_commands(CLI::App& app, Arguments& arguments) {
 
   CLI::App* timing = command("bench", "Measure a model's latency", bench, kAnyEngine);
   add_inputs(timing);
-  const auto add_sizes = [&](const std::vector<std::string>& assignments) {
-    for (const std::string& assignment : assignments) add_size(arguments, assignment);
-  };
-  timing
-      ->add_option_function<std::vector<std::string>>("--size", add_sizes,
-                                                      "NAME=NUMBER,... with the names that inspect shows")
-      ->delimiter(',')
-      ->allow_extra_args(false);
+  timing->get_option("--size")->description("NAME=NUMBER,... The sizes to measure at, by the names that inspect shows");
   timing->add_option("--seconds", arguments.seconds, "How long to measure (default: 2)")
       ->check(CLI::Range(0.0, 3600.0));
   timing->add_flag("--profile", arguments.profiles, "Also show the time of each kernel");
