@@ -7,6 +7,7 @@ BUILD := build/release
 RACED := build/thread-sanitized
 SANITIZED := build/sanitized
 FUZZED := build/fuzz
+TOSA_VENV := build/tosa-tools
 FUZZERS ?= npy safetensors pickle size guard graph_text program
 FUZZ_SECONDS ?= 600
 
@@ -47,14 +48,14 @@ test-threads: packages
 test-aarch64: packages
 	tools/test_aarch64.sh
 
-test-full: $(VENV)/has-full test test-threads test-aarch64
+test-full: $(VENV)/has-full $(TOSA_VENV)/bin/tosa-opt test test-threads test-aarch64
 	cmake -S . -B $(SANITIZED) -G Ninja -DLOWBEAM_TESTS=ON -DLOWBEAM_SANITIZE=ON -DCMAKE_UNITY_BUILD=OFF
 	cmake --build $(SANITIZED)
 	ctest --test-dir $(SANITIZED) --parallel $$(nproc) --output-on-failure --no-tests=error
 	LOWBEAM_COMMAND=$(abspath $(SANITIZED))/lowbeam python -m pytest \
 	  $(addprefix tests/python/,tools/test_command.py files/test_files.py files/test_input_files.py engine/test_memory_limit.py)
 	LOWBEAM_RANDOM_GRAPHS=2000 ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure -R RandomGraph
-	python -m pytest -m slow
+	TOSA_TOOLS=$(abspath $(TOSA_VENV))/bin python -m pytest -m slow
 
 fuzz: build
 	tools/install_packages.sh clang-14 libclang-rt-14-dev llvm-14
@@ -109,6 +110,11 @@ pins: $(VENV)/bin/uv
 $(VENV)/bin/uv: | packages
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet -c requirements/constraints.txt uv
+
+# Arm's tools pin an old NumPy, and so get an environment of their own.
+$(TOSA_VENV)/bin/tosa-opt: | $(VENV)/bin/uv
+	$(VENV)/bin/uv venv --quiet --allow-existing --python $(VENV)/bin/python $(TOSA_VENV)
+	$(VENV)/bin/uv pip install --quiet --python $(TOSA_VENV)/bin/python tosa-tools==2026.11.0
 
 $(VENV)/has-%: $(wildcard requirements/*.txt) | $(VENV)/bin/uv
 	$(VENV)/bin/uv pip install --quiet --python $(VENV)/bin/python -c requirements/constraints.txt -r requirements/$*.txt

@@ -350,6 +350,7 @@ CONSUMERS = [
     consumers.onnx_18,
     consumers.onnx_23,
     pytest.param(consumers.linalg, marks=pytest.mark.slow),
+    pytest.param(consumers.stablehlo, marks=pytest.mark.slow),
 ]
 each_case = pytest.mark.parametrize(("name", "dtype"), CASES, ids=lambda value: str(value).removeprefix("torch."))
 

@@ -38,7 +38,7 @@ class Net(nn.Module):
 
 @functools.cache
 def program():
-    return torch.export.export(Net().eval(), (X,))
+    return torch.export.export(Net().eval(), (X,), dynamic_shapes=({0: torch.export.Dim("x_dim0")},))
 
 
 @pytest.fixture(scope="module")
@@ -58,12 +58,17 @@ def _among_the_files(files, tmp_path, monkeypatch):
 
 def as_texts(options):
     for name, value in options.items():
-        for item in value if isinstance(value, list) else [value]:
+        items = [f"{size}={number}" for size, number in value.items()] if isinstance(value, dict) else value
+        for item in items if isinstance(items, list) else [items]:
             yield name, str(item).lower() if isinstance(item, bool) else str(item)
 
 
+def flag_of(name):
+    return "--size" if name == "sizes" else f"--{name.replace('_', '-')}"
+
+
 def command(*words, **options):
-    flags = (f"--{name.replace('_', '-')}" + f"={text}" * (text != "true") for name, text in as_texts(options))
+    flags = (flag_of(name) + f"={text}" * (text != "true") for name, text in as_texts(options))
     done = Command().run(*words, *flags)
     if done.returncode != 0:
         raise lowbeam.Error(done.stderr)
@@ -128,12 +133,12 @@ class Entry(NamedTuple):
     adds: tuple[str, ...] = ()
 
 
-LIVE = ("weights", "partial_weights", "calibration")  # the module's own weights are followed
+LIVE = ("weights", "partial_weights", "calibration", "sizes")  # the module's own weights are followed
 FILES = ("lbe", "onnx", "linalg")
 ENTRIES = {
     "compile": Entry("cpu", lambda **options: lowbeam.compile(program(), **options)(X)),
     "partitioned": Entry(
-        "cpu", lambda **options: lowbeam.compile(program(), **IN_PYTORCH, **options)(X), lacks=("calibration",)
+        "cpu", lambda **options: lowbeam.compile(program(), **IN_PYTORCH, **options)(X), lacks=("calibration", "sizes")
     ),
     "load": Entry("cpu", lambda **options: lowbeam.load("m.pt2", **options)(X)),
     "optimize": Entry("cpu", lambda **options: lowbeam.optimize(Net().eval(), **options)(X), lacks=LIVE),
@@ -158,6 +163,8 @@ def takes(entry, name):
 def example_of(option, entry):
     if option.name == "target":
         return entry.target
+    if option.type == OptionType.SIZES:
+        return {"x_dim0": len(X)}
     convert = {OptionType.FLAG: bool, OptionType.INTEGER: int}.get(option.type, str)
     return [option.example] if option.type in (OptionType.NAMES, OptionType.PATHS) else convert(option.example)
 
@@ -181,7 +188,7 @@ def error_of(result):
 def test_every_option_is_taken_or_refused_by_name(entry):
     examples = {name: example_of(option, entry) for name, option in OPTIONS.items()}
     for name in (name for name in OPTIONS if not takes(entry, name)):
-        with pytest.raises(lowbeam.Error, match=f"{name} has no meaning|has no flag '--{name.replace('_', '-')}'"):
+        with pytest.raises(lowbeam.Error, match=f"{name} has no meaning|has no flag '{flag_of(name)}'"):
             entry.call(**{name: examples[name]})
     taken = {name: value for name, value in examples.items() if takes(entry, name) and not OPTIONS[name].changes_model}
     changing = {name: value for name, value in examples.items() if takes(entry, name) and name not in taken}
@@ -221,7 +228,7 @@ def test_the_memory_limit_is_kept_to(entry):
 
 @entries_taking("opset")
 def test_the_opset_reaches_the_writer(entry):
-    with pytest.raises(lowbeam.Error, match="the opset must be from 18 to 26, not 99"):
+    with pytest.raises(lowbeam.Error, match="the opset must be from 17 to 26, not 99"):
         entry.call(opset=99)
 
 

@@ -1,12 +1,19 @@
 """Each target, run by its real consumer. A consumer takes a source and a folder, and gives a function of tensors."""
 
 import os
+import re
 import subprocess
 
 import lowbeam
 import pytest
 import torch
-from lowbeam._checking.consumers import open_in_iree, open_in_onnx_runtime
+from lowbeam._checking.consumers import (
+    open_in_iree,
+    open_in_onnx_runtime,
+    open_in_qonnx,
+    open_in_xla,
+    open_tosa_in_iree,
+)
 
 from support import assert_same, gpu
 from support.small_models import Function
@@ -64,6 +71,10 @@ def onnx(source, folder, **options):
     return onnx_runtime(folder / "m.onnx")
 
 
+def onnx_17(source, folder):
+    return onnx(source, folder, opset=17)
+
+
 def onnx_18(source, folder):
     return onnx(source, folder, opset=18)
 
@@ -85,6 +96,28 @@ def linalg(source, folder):
     lowbeam.export(source, folder / "m.mlir")
     verify_mlir(folder / "m.mlir")
     return iree(folder / "m.mlir")
+
+
+def stablehlo(source, folder, **options):
+    lowbeam.export(source, folder / "m.mlir", target="stablehlo", **options)
+    assert dialects_in(folder / "m.mlir") <= {"stablehlo"}
+    return on_tensors(open_in_xla(folder / "m.mlir"))
+
+
+def tosa(source, folder, *args, **options):
+    """Integers come back as the int32 that stands for int64."""
+    lowbeam.export(source, folder / "m.mlir", *args, target="tosa", **options)
+    assert dialects_in(folder / "m.mlir") <= {"tosa"}
+    return on_tensors(open_tosa_in_iree(folder / "m.mlir"))
+
+
+def dialects_in(path):
+    return set(re.findall(r'^ *(?:%.*? = )?"?(\w+)\.\w+"?[( ]', path.read_text(), re.MULTILINE)) - {"func"}
+
+
+def qonnx(source, folder, *args, **options):
+    lowbeam.export(source, folder / "m.onnx", *args, target="qonnx", **options)
+    return on_tensors(open_in_qonnx(folder / "m.onnx"))
 
 
 def saved(source, folder):

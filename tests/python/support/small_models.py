@@ -56,9 +56,13 @@ def tagger_inputs(batch, length):
     return {"ids": torch.randint(11, (batch, length)), "mask": torch.rand(batch, length)}
 
 
+def tagger_call(batch, length):
+    return tuple(tagger_inputs(batch, length).values())
+
+
 def export_tagger(model):
     sizes = {0: Dim("batch", max=8), 1: Dim("length", min=1, max=32)}
-    return torch.export.export(model, tuple(tagger_inputs(2, 5).values()), dynamic_shapes=(sizes, sizes))
+    return torch.export.export(model, tagger_call(2, 5), dynamic_shapes=(sizes, sizes))
 
 
 class Nested(nn.Module):

@@ -131,13 +131,13 @@ def test_the_command_writes_onnx(tmp_path, command):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("m.onnx", {"opset": 17}, "the opset must be from 18 to 26, not 17"),
+        ("m.onnx", {"opset": 16}, "the opset must be from 17 to 26, not 16"),
         ("m.onnx", {"runtime": "tvm"}, "must be 'onnxruntime' or 'tensorrt'"),
         ("m.onnx", {"input_names": ["a", "b"]}, "there are 2 input names, but the model has 1 input"),
         ("m.onnx", {"input_names": ["a"], "output_names": ["a"]}, "need distinct names"),
         ("m.onnx", {"input_names": "a"}, "input_names must be a list of strings"),
         ("m.onnx", {"decompose": ["atention"]}, "'atention' cannot be decomposed; the choices are 'attention'"),
-        ("m.mlir", {"opset": 20}, "opset has no meaning for the target 'linalg'; it goes with 'onnx' or 'tensorrt'"),
+        ("m.mlir", {"opset": 20}, "opset has no meaning for the target 'linalg'; it goes with 'onnx', 'tensorrt' or"),
         ("m.txt", {}, "must end in .onnx, .mlir or .lbe"),
     ],
 )
