@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ir/indexing.h"
-#include "ir/iteration.h"
 
 namespace lowbeam::writers {
 namespace {
@@ -24,15 +23,13 @@ Array scatter_by_comparing(const ir::Scatter& op, Array base, Array updates, Arr
 
 /// A scan along the first axis that starts anew wherever the sorted keys change.
 Array scan_runs(Array rows, Array keys, ReduceKind kind) {
+  constexpr int64_t kMaxLength = int64_t{1} << 32;
   const ir::Expr length = keys.size(0);
-  const Array one = keys.sibling(keys.builder().constant({DType::kI64, 1}));
-  return ir::iterate_while({one < length, one, rows}, [&](const ir::Arrays& now) -> ir::Arrays {
-    const Array earlier = keys.positions(0) - now[1];
-    const Array place = maximum(earlier, 0);
-    const Array is_same_run = (earlier >= 0) & (gather(keys, {place}) == keys);
-    const Array combined = Array::binary(step_of(kind), gather(now[2], {place}), now[2]);
-    return {any(is_same_run), now[1] * 2, where(is_same_run.unsqueeze(1), combined, now[2])};
-  })[2];
+  for (int64_t step = 1; step < std::min(length.range().max, kMaxLength); step *= 2) {
+    const auto earlier = [&](Array x) { return pad(x, 0, sym::min(step, length), 0, -1).slice(0, 0, length); };
+    rows = where((earlier(keys) == keys).unsqueeze(1), Array::binary(step_of(kind), earlier(rows), rows), rows);
+  }
+  return rows;
 }
 
 // The sort is stable, so the last of a row's updates is the one that wins, or that holds the total of all.

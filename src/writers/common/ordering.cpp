@@ -1,5 +1,7 @@
 #include "writers/common/ordering.h"
 
+#include <algorithm>
+
 #include "ir/indexing.h"
 #include "ir/iteration.h"
 
@@ -10,6 +12,11 @@ using ir::Array;
 using ir::Arrays;
 using ir::Expr;
 using ir::Value;
+
+/// An upper bound on the length of any real axis.
+constexpr int64_t kMaxLength = int64_t{1} << 32;
+
+constexpr int64_t kShortRow = 256;
 
 /// An element of a row, and where it was at first.
 struct Keyed {
@@ -52,20 +59,26 @@ Array bitonic_sort(const ir::ArgSort& op, Array rows) {
   const Expr length = rows.size(-1);
   const Array keys = rows.merge(0, rows.rank() - 1).transpose();
   const Array own = arange(b, length);
-  const Array one(b, b.constant({DType::kI64, 1}));
-  const Arrays initial = {one < length, one, one, keys, keys.positions(0).broadcast(keys.shape())};
-  const Arrays last = ir::iterate_while(initial, [&](const Arrays& now) -> Arrays {
-    const Array merged = now[1];  // the length of the blocks that are being merged
-    const Array distance = now[2];
-    const Array wanted = own ^ where(distance == merged, 2 * merged - 1, distance);
+  Arrays masks;
+  for (int64_t block = 1; block < std::min(length.range().max, kMaxLength); block *= 2) {
+    masks.emplace_back(b, b.constant({DType::kI64, 2 * block - 1}, {1}));
+    for (int64_t distance = block / 2; distance > 0; distance /= 2)
+      masks.emplace_back(b, b.constant({DType::kI64, distance}, {1}));
+  }
+  const auto compare_and_swap = [&](const Arrays& order, Array step) -> Arrays {
+    const Array wanted = own ^ gather(concat(masks, 0), {step});
     const Array partner = where(wanted < length, wanted, own);
-    const Keyed other{gather(now[3], {partner}), gather(now[4], {partner})};
-    const Array keeps = sorts_first(op, other, {now[3], now[4]}) ^ (own < partner).unsqueeze(1);
-    const Array next = where(distance == 1, 2 * merged, merged);
-    return {next < length, next, where(distance == 1, next, distance / 2), where(keeps, now[3], other.key),
-            where(keeps, now[4], other.position)};
-  });
-  return last[4].slice(0, 0, op.count).transpose().reshape(ir::with_size(rows.shape(), rows.rank() - 1, op.count));
+    const auto at = [&](Array place) -> Keyed {
+      const Array position = gather(order[0], {place});
+      return {take_along(keys, 0, position), position};
+    };
+    const Keyed lower = at(minimum(own, partner));
+    const Keyed upper = at(maximum(own, partner));
+    return {where(sorts_first(op, upper, lower) ^ (own < partner).unsqueeze(1), lower.position, upper.position)};
+  };
+  const Array order = ir::iterate({b, b.size_value(std::ssize(masks))}, {keys.positions(0).broadcast(keys.shape())},
+                                  compare_and_swap)[0];
+  return order.slice(0, 0, op.count).transpose().reshape(ir::with_size(rows.shape(), rows.rank() - 1, op.count));
 }
 
 }  // namespace
@@ -82,8 +95,11 @@ Value scan_by_doubling(passes::Rewriter& b, Value node) {
   return running_total(x, Array(b, b.constant(identity_element(kind, x.dtype()))), step).cast(node.dtype());
 }
 
+bool needs_full_sort(Value node) {
+  return node.input().size(-1).range().max > kShortRow && node.input().dtype() != DType::kBool;
+}
+
 Value sort_in_parallel(passes::Rewriter& b, Value node) {
-  constexpr int64_t kShortRow = 256;
   const auto* op = node.as<ir::ArgSort>();
   if (op == nullptr) return {};
   const Array rows(b, node.input());

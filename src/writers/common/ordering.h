@@ -8,6 +8,9 @@ namespace lowbeam::writers {
 /// A Hillis-Steele scan: each pass doubles the number of elements that a result covers.
 ir::Value scan_by_doubling(passes::Rewriter& b, ir::Value node);
 
+/// Whether an `ArgSort` is neither of short rows nor of bools.
+bool needs_full_sort(ir::Value node);
+
 /// Short rows get a rank sort, long rows of bools a scan and a search, and other rows a bitonic sort in a loop.
 ir::Value sort_in_parallel(passes::Rewriter& b, ir::Value node);
 

@@ -129,7 +129,9 @@ def test_they_go_in_and_out(dtype, command, tmp_path):
 
 
 @on_every_target
-def test_views_as_another_dtype_keep_every_bit(consumer, tmp_path):
+def test_views_as_another_dtype_keep_every_bit(consumer, tmp_path, request):
+    consumers.expect_iree_to_fail(consumer, request)
+
     def viewed(words):
         kinds = (torch.uint8, E4M3, torch.int16, torch.float16, torch.float32, torch.int64)
         there_and_back = [words.view(kind).flip(0).view(torch.int32) for kind in kinds if kind != E4M3]

@@ -54,8 +54,10 @@ ROWS = {
 
 @pytest.mark.parametrize("consumer", consumers.EVERY_TARGET)
 @pytest.mark.parametrize("name", ROWS)
-def test_every_target_agrees_with_lapack(name, consumer, tmp_path):
+def test_every_target_agrees_with_lapack(name, consumer, tmp_path, request):
     """The matrices need pivoting, and are well conditioned."""
+    if name in ("lu", "triangles"):
+        consumers.expect_iree_to_fail(consumer, request)
     calls = [(randn(n, k, k) + 5 * torch.eye(k).roll(1, 0), randn(n, k, 3)) for n, k in ((2, 4), (3, 7))]
     axes = [[0], [0]] if consumer in (consumers.linalg, consumers.fx) else [[0, 1, 2], [0, 1]]
     calls = calls[: 2 if len(axes[0]) == 3 else 1]

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from support import ROOT, assert_same, consumers
 
 COUNT = 120
-BREAK_IREE = {2, 4, 8, 9, 12, 13, 20, 26, 27, 28, 32}
+BREAK_IREE = {2, 4, 8, 9, 13, 20, 26, 28, 32}
 
 
 @pytest.fixture(scope="module")

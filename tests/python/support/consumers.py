@@ -130,6 +130,14 @@ def saved(source, folder):
 EVERY_TARGET = [saved, cuda, fx, onnx, pytest.param(linalg, marks=pytest.mark.slow)]
 
 
+def expect_iree_to_fail(consumer, request):
+    """For a file that `mlir-opt` verifies, and that IREE's own passes break."""
+    if consumer is linalg:
+        from iree.compiler import CompilerToolError
+
+        request.applymarker(pytest.mark.xfail(reason="IREE cannot compile it", raises=CompilerToolError, strict=True))
+
+
 def assert_agrees(consumer, function, calls, folder, axes=None, tolerance=None):
     """Exports the function at its first call, and compares every call. `axes` has the dynamic ones of each argument."""
     shapes = axes and {"args": tuple(dict.fromkeys(each, torch.export.Dim.DYNAMIC) for each in axes)}

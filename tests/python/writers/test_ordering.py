@@ -13,7 +13,7 @@ def ordered(x, index):
         order.values,
         order.indices.int(),
         (x > 0).byte().argsort(stable=True).int(),
-        torch.searchsorted(index.cumsum(0), index * 50, right=True).int(),
+        torch.searchsorted(index.sort().values, index + 1, right=True).int(),
         x.nan_to_num().index_add(1, index, x.nan_to_num()),
         x[0].scatter_reduce(0, index, x[1], "amin"),
     )

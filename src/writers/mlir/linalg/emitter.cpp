@@ -7,9 +7,9 @@
 #include "base/text.h"
 #include "ir/loops.h"
 #include "writers/mlir/linalg/convolution.h"
+#include "writers/mlir/linalg/ordering.h"
 #include "writers/mlir/linalg/reduction.h"
 #include "writers/mlir/linalg/scalar.h"
-#include "writers/mlir/linalg/search.h"
 #include "writers/mlir/syntax.h"
 
 namespace lowbeam::mlir::linalg {
@@ -162,6 +162,12 @@ class Emitter {
     return {f_.op("tensor.insert_slice {} into {}[{}] [{}] {} : {} into {}", part.name, base.name, offsets, sizes,
                   bracketed(Extents(node.rank(), 1)), type_text(part.type), type_text(base.type)),
             node.type()};
+  }
+
+  TensorValue operator()(const ir::ArgSort& op, Value node) {
+    const TensorValue order = merge_sort(f_, materialize(node.input()), op.descending);
+    if (order.type == node.type()) return order;
+    return slice(order, std::vector<std::string>(node.rank(), "0"), node.shape(), Extents(node.rank(), 1));
   }
 
   TensorValue operator()(const ir::SearchSorted& op, Value node) {

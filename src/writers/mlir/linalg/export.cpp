@@ -24,8 +24,8 @@ bool is_legal(Value node) {
     return has_named_convolution(node) && !is_half(node.dtype()) && node.inputs().size() == 2;
   }
   if (node.is<ir::Scatter>()) return has_one_position(node) && !node.as<ir::Scatter>()->combines;
-  return node.is<ir::SearchSorted>() ||
-         (!ir::is_composite(node.op()) && !node.is<ir::Scan>() && !node.is<ir::ArgSort>());
+  if (node.is<ir::ArgSort>()) return writers::needs_full_sort(node);
+  return node.is<ir::SearchSorted>() || (!ir::is_composite(node.op()) && !node.is<ir::Scan>());
 }
 
 Value accumulate_wide(passes::Rewriter& b, Value node) {
