@@ -25,8 +25,9 @@ def substituted() -> Iterator[None]:
     new_size = _torch_private.context_of_fake_kernels(), "create_unbacked_symint", _new_size
     # Moving the batch axis there would be traced a second time, on a tensor that the graph does not know.
     vmap_exit = *_torch_private.vmap_exit(), _torch_private.call_untraced
+    own: list[tuple[Any, str, Callable[..., Any]]] = [unique, new_size, vmap_exit]
     with contextlib.ExitStack() as stack:
-        for owner, name, substitute in [unique, new_size, vmap_exit, *recurrent.substitutes(), *_for_other_packages()]:
+        for owner, name, substitute in [*own, *recurrent.substitutes(), *_for_other_packages()]:
             stack.enter_context(mock.patch.object(owner, name, _on_this_thread(getattr(owner, name), substitute)))
         yield
 

@@ -165,7 +165,7 @@ class Emitter {
   }
 
   TensorValue operator()(const ir::ArgSort& op, Value node) {
-    const TensorValue order = merge_sort(f_, materialize(node.input()), op.descending);
+    TensorValue order = merge_sort(f_, materialize(node.input()), op.descending);
     if (order.type == node.type()) return order;
     return slice(order, std::vector<std::string>(node.rank(), "0"), node.shape(), Extents(node.rank(), 1));
   }

@@ -211,7 +211,7 @@ class Emitter {
     if (is_float8(dtype))
       return f_.op("optimization_barrier", {f_.convert(f_.convert(x, DType::kF32), dtype)}, {dtype, x.shape()});
     if (!is_float(x.dtype()) || !is_integer(dtype) || dtype == DType::kI32) return f_.convert(x, dtype);
-    const Ssa wrapped = f_.convert(f_.convert(x, size_of(dtype) < 4 ? DType::kI32 : DType::kI64), dtype);
+    Ssa wrapped = f_.convert(f_.convert(x, size_of(dtype) < 4 ? DType::kI32 : DType::kI64), dtype);
     if (dtype != DType::kU64) return wrapped;
     const Ssa is_negative = f_.binary(BinaryKind::kLess, x, f_.filled({x.dtype(), 0}, x.shape()));
     return f_.op("select", {is_negative, wrapped, f_.convert(x, dtype)}, wrapped.type);

@@ -161,7 +161,7 @@ class Emitter {
   }
 
   Ssa operator()(const ir::Pool& op, Value node) {
-    const Ssa pooled = f_.pool(node, whole(node.input(), orders_[node]));
+    Ssa pooled = f_.pool(node, whole(node.input(), orders_[node]));
     if (op.kind == ReduceKind::kMax) return pooled;
     return f_.multiply(pooled,
                        f_.like(pooled, std::accumulate(op.size.begin(), op.size.end(), 1.0, std::multiplies())));
