@@ -2,11 +2,13 @@
 
     python3 tools/gpu_check.py [tests] [sanitizer] [benchmark]
 
-It uses build/gpu-kit if there is one (`make gpu-kit`), and otherwise the lowbeam that is installed.
+It uses build/gpu-kit if there is one (`make gpu-kit`), and otherwise the lowbeam that is installed. Each part writes a
+log as it goes, in the folder that OUT names, or else in build/gpu-check.
 """
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 import shutil
@@ -21,7 +23,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 KIT = ROOT / "build/gpu-kit"
-SECONDS = 580
+LOGS = Path(os.environ.get("OUT", ROOT / "build/gpu-check"))
+SECONDS = 570
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 FILES = [
     "tests/python/engine/test_cuda.py",
@@ -35,15 +38,24 @@ print(f"torch {torch.__version__}; the CPU engine gives", lowbeam.compile(model,
 print("the CUDA engine gives", lowbeam.compile(model, (x,), device="cuda")(x.cuda())[0, 0])"""
 
 
+def stop(child: subprocess.Popen[bytes]) -> None:
+    """At an interrupt, pytest still prints the tracebacks of the tests that have failed."""
+    os.killpg(child.pid, signal.SIGINT)
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        child.wait(10)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
+
+
 def passes(seconds: float, check: tuple[str, list[str]]) -> bool:
     title, command = check
     start = time.monotonic()
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
+    with (LOGS / f"{title.replace(' ', '-')}.log").open("w+", errors="replace") as log:
         child = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log, start_new_session=True)
         try:
             outcome = "failed" if child.wait(seconds) else "passed"
         except subprocess.TimeoutExpired:
-            os.killpg(child.pid, signal.SIGKILL)
+            stop(child)
             outcome = "ran out of time"
         log.seek(0)
         print(f"{log.read()}==== {title}: {outcome} in {time.monotonic() - start:.0f} s\n", flush=True)
@@ -59,11 +71,6 @@ def install_kit(folder: str) -> None:
 
 def all_pass(parts: list[str]) -> bool:
     end = time.monotonic() + SECONDS
-    first = [
-        ("importing the tests", [*TESTS, "--collect-only", "-qq"]),
-        ("importing the benchmark", [sys.executable, "benchmarks/on_gpu.py", "--help"]),
-        ("a first call", [sys.executable, "-c", FIRST_CALL]),
-    ]
     checks = [("tests", TESTS + (["-n", "8"] if importlib.util.find_spec("xdist") else []))] * ("tests" in parts)
     for tool in ("memcheck", "racecheck") * ("sanitizer" in parts):
         sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
@@ -80,9 +87,8 @@ def all_pass(parts: list[str]) -> bool:
         checks.append((tool, ["env", sanitizer, *options, *SANITIZED]))
 
     with ThreadPoolExecutor() as pool:
-        if not all(list(pool.map(partial(passes, 120), first))):
-            return False
-        results = list(pool.map(partial(passes, 170), checks))
+        results = [passes(100, ("a first call", [sys.executable, "-c", FIRST_CALL]))]
+        results += pool.map(partial(passes, 170), checks)
     if "benchmark" in parts:
         results.append(passes(end - time.monotonic(), ("benchmark", [sys.executable, "benchmarks/on_gpu.py"])))
     return all(results)
@@ -94,6 +100,7 @@ def main() -> int:
         print(__doc__, file=sys.stderr)
         return 2
     os.environ |= {"PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": "2"}
+    LOGS.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         if KIT.exists():
             install_kit(folder)

@@ -15,6 +15,7 @@
 #include "aten/calling_convention.h"
 #include "aten/operators.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "cache.h"
 #include "compiling.h"
@@ -194,6 +195,10 @@ NB_MODULE(_native, module) {        // NOLINT(performance-unnecessary-value-para
   define_error<Mismatch>(module, "lowbeam._native.Mismatch", "A call that the model was not exported for.", error);
   define_error<SharedInputs>(module, "lowbeam._native.SharedInputs", "An input that is written to shares its memory.",
                              error);
+  send_warnings_to([](const std::string& message) {
+    const nanobind::gil_scoped_acquire acquire;
+    nanobind::module_::import_("logging").attr("getLogger")("lowbeam").attr("warning")("%s", message.c_str());
+  });
   translate_linalg_errors();
   translate<ir::Obstructed>(error);
   translate<std::bad_alloc>(error);

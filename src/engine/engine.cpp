@@ -190,7 +190,8 @@ std::vector<KernelTiming> Engine::profile(std::span<const Tensor> inputs) {
       continue;
     }
     timings.push_back({kernel, origin, result.dtype, sizes.evaluate(result.shape), times[i].seconds,
-                       static_cast<double>(sizes.evaluate(flops)) * static_cast<double>(times[i].runs), covers});
+                       static_cast<double>(sizes.evaluate(flops)) * static_cast<double>(times[i].runs), covers,
+                       times[i].fallback});
   }
   return timings;
 }

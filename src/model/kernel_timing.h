@@ -18,6 +18,8 @@ struct KernelTiming {
   double flops;
   /// The origins of all the nodes that are fused into it.
   std::vector<ir::Origin> covers{};
+  /// Why it is not the library kernel that it was meant to be, or nothing.
+  std::string fallback{};
 };
 
 }  // namespace lowbeam

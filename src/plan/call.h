@@ -16,6 +16,8 @@ using OutputPlacer = std::function<std::optional<Tensor>(size_t output, DType dt
 struct StepTime {
   double seconds = 0;
   int64_t runs = 0;
+  /// Why the step did not get the library kernel that it was meant to have.
+  std::string fallback{};
 
   void add(double more) { seconds += more, ++runs; }
 };

@@ -96,7 +96,8 @@ TEST(CudaPlan, SharedHeadsAndMasksReachCudnnWithoutCopies) {
                  const Array once(b, b.emit(ir::Attention{.scale = 0.3, .causal = true}, {q, k, k, mask}));
                  return std::vector<Value>{b.emit(ir::Attention{.scale = 0.3, .causal = true}, {once, k, k, mask})};
                }),
-               "attention_bias, attention, attention_mend, attention, attention_mend");
+               // Each layer starts with the kernel for a single token.
+               "attention, attention_bias, attention, attention_mend, attention, attention, attention_mend");
 }
 
 /// `make test-full` asks for more graphs.

@@ -65,6 +65,9 @@ SIMULATED cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
       require(std::ranges::min(own.list(attribute)) > 0, "sizes and strides are positive");
     }
   }
+  if (own.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR && counter("missing prerequisites") != 0) {
+    return CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING;
+  }
   if (own.type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR && counter("refusals") == 0) {
     const Descriptor engine = {CUDNN_BACKEND_ENGINE_DESCRIPTOR,
                                {},

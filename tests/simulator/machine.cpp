@@ -42,6 +42,7 @@ constexpr int64_t kMemory = int64_t{2} << 30;
 constexpr int64_t kPage = 4096;
 
 thread_local int contexts = 0;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 Stream default_stream;
 std::map<CUdeviceptr, Allocation> allocations;
 int depth = 0;
@@ -70,8 +71,12 @@ void run_until(Stream& stream, int64_t position) {
 
 Event end_of(Stream& stream) { return {&stream, stream.done + std::ssize(stream.pending)}; }
 
+/// Counts a call that would invalidate a capture in global mode, if another thread had one under way.
+void note_unsafe_call() { counter("unsafe calls") += capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED ? 0 : 1; }
+
 /// Each allocation ends as close to a guard page as its alignment allows.
 CUresult allocate(CUdeviceptr* address, int64_t size) {
+  note_unsafe_call();
   if (size == 0) return CUDA_ERROR_INVALID_VALUE;
   if (size > kMemory - counter("bytes")) return CUDA_ERROR_OUT_OF_MEMORY;
   const int64_t page_bytes = round_up(size, kPage);
@@ -172,6 +177,7 @@ SIMULATED CUresult cuCtxPushCurrent(CUcontext) { return succeed_with(&contexts, 
 SIMULATED CUresult cuCtxPopCurrent(CUcontext*) { return succeed_with(&contexts, contexts - 1); }
 SIMULATED CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps*) { return succeed_with(pool, reinterpret_cast<CUmemoryPool>(&allocations)); }
 SIMULATED CUresult cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute, void*) { return CUDA_SUCCESS; }
+SIMULATED CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) { return std::swap(*mode, capture_mode), CUDA_SUCCESS; }
 SIMULATED CUresult cuMemPoolTrimTo(CUmemoryPool, size_t) { return CUDA_SUCCESS; }
 SIMULATED CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }  // events may still refer to it
 SIMULATED CUresult cuEventElapsedTime(float* milliseconds, CUevent, CUevent) { return succeed_with(milliseconds, 1); }
@@ -208,11 +214,12 @@ SIMULATED CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t size, CU
 }
 
 SIMULATED CUresult cuMemFree(CUdeviceptr address) {
-  return in_context([&] { return release(address); });
+  return in_context([&] { return note_unsafe_call(), release(address); });
 }
 
 SIMULATED CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   return in_context([&] {
+    note_unsafe_call();
     stream_of(stream).pending.empty() ? void(release(address)) : enqueue(stream, [address] { release(address); });
   });
 }
@@ -222,7 +229,7 @@ SIMULATED CUresult cuMemHostAlloc(void** address, size_t size, unsigned) {
 }
 
 SIMULATED CUresult cuMemFreeHost(void* address) {
-  return in_context([&] { std::free(address); });
+  return in_context([&] { note_unsafe_call(), std::free(address); });
 }
 
 SIMULATED CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
@@ -270,6 +277,7 @@ SIMULATED CUresult cuEventRecord(CUevent event, CUstream stream) {
 
 SIMULATED CUresult cuEventSynchronize(CUevent event) {
   const Lock lock;
+  note_unsafe_call();
   const Event point = *reinterpret_cast<Event*>(event);
   if (point.stream != nullptr) run_until(*point.stream, point.position);
   return CUDA_SUCCESS;

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <span>
+#include <string>
 
 #include "backends/cuda/nvidia/stream.h"
 #include "sym/bindings.h"
@@ -28,6 +29,8 @@ struct Frame {
 struct Launch {
   std::function<void(const Frame&)> start = [](const Frame&) {};
   int64_t workspace = 0;
+  /// Why no library runs the step, if one was meant to.
+  std::string fallback{};
 };
 
 struct Address {

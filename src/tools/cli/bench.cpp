@@ -64,6 +64,9 @@ void print_profile(std::vector<KernelTiming> kernels) {
                     kernel.origin.module.empty() ? kernel.origin.line : kernel.origin.module});
   }
   fmt::print("{}", format_table("Kernels, each by its median", rows, ">>><<<"));
+  for (const KernelTiming& kernel : kernels) {
+    if (!kernel.fallback.empty()) fmt::print("{} fell back, as {}\n", kernel.origin.str(), kernel.fallback);
+  }
 }
 
 }  // namespace

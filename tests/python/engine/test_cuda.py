@@ -4,13 +4,15 @@ import contextlib
 import copy
 import ctypes
 import os
+import sys
+from pathlib import Path
 
 import lowbeam
 import pytest
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
-from support import TOLERANCE, assert_same, consumers, custom_ops, gpu, language_models, library_models
+from support import ROOT, TOLERANCE, assert_same, consumers, custom_ops, gpu, language_models, library_models, output_of
 from support.small_models import Function, Tagger, export_tagger, tagger_inputs
 from torch import nn
 
@@ -18,8 +20,10 @@ ON_GPU = {} if gpu.IS_REAL else {"device": "cuda"}
 
 
 @pytest.fixture(autouse=True)
-def _some_gpu():
+def _some_gpu_and_no_fallback(caplog):
     gpu.require()
+    yield
+    assert [record.message for record in caplog.get_records("call") if "falls back" in record.message] == []
 
 
 @pytest.fixture
@@ -37,6 +41,7 @@ def placed(model):
     ("build", "dtype"),
     [
         (library_models.distilbert, torch.float32),
+        (library_models.distilbert, torch.bfloat16),
         (library_models.distilbert_written_out, torch.float16),
         (library_models.flux, torch.bfloat16),
         (library_models.swin, torch.float32),
@@ -81,13 +86,55 @@ def test_attention_with_every_kind_of_mask(dtype, command, tmp_path):
     earlier = gpu.IS_REAL or gpu.simulated_count("cudnn calls")
     for call in calls:
         assert_same(gpu.back(engine(*gpu.there(call))), attend(*call))
-    assert gpu.IS_REAL or gpu.simulated_count("cudnn calls") - earlier == 4 * 8
+    assert gpu.IS_REAL or gpu.simulated_count("cudnn calls") - earlier == 3 * 8  # not for one query or one key
     decoding = lowbeam.compile(Function(attend), examples=[calls[2], example(2, 1, 3)], device="cuda")
     for call in (calls[2], example(2, 1, 77), example(3, 1, 1)):
         assert_same(gpu.back(decoding(*gpu.there(call))), attend(*call))
     for each in (engine, decoding):
         each.save(tmp_path / "saved.lbe")
         consumers.check_with_nvrtc(tmp_path / "saved.lbe", command, tmp_path)
+
+
+def attention_engine(*shape):
+    x = torch.randn(shape).half()
+    return lowbeam.compile(Function(lambda x: F.scaled_dot_product_attention(x, x, x)), (x,), device="cuda"), x
+
+
+def test_attention_of_more_items_than_cudnn_can_launch():
+    engine, x = attention_engine(65_537, 1, 2, 8)
+    earlier = gpu.IS_REAL or gpu.simulated_count("cudnn calls")
+    assert_same(engine(x), F.scaled_dot_product_attention(x, x, x))
+    assert gpu.IS_REAL or gpu.simulated_count("cudnn calls") - earlier == 2
+
+
+@gpu.only_simulated
+def test_a_refusal_is_logged_once_and_a_broken_cudnn_is_an_error(caplog):
+    engine, x = attention_engine(1, 2, 5, 8)
+    with gpu.simulating("missing prerequisites"), pytest.raises(lowbeam.Error, match=r"attention.*cuDNN failed with"):
+        engine(x)
+    with gpu.simulating("refusals"):
+        for _ in range(2):
+            assert_same(engine(x), F.scaled_dot_product_attention(x, x, x))
+    assert sum("falls back to slower kernels, as cuDNN does not support it" in each for each in caplog.messages) == 1
+    caplog.clear()
+
+
+@gpu.only_simulated
+def test_nothing_would_ruin_the_capture_of_another_thread():
+    earlier = gpu.simulated_count("unsafe calls")
+    engine, x = attention_engine(1, 2, 5, 8)
+    results = [engine(x) for _ in range(3)]
+    del engine, results
+    assert gpu.simulated_count("unsafe calls") == earlier
+
+
+def test_nvrtc_finds_its_builtins_without_the_cache_of_the_loader(tagger_file, command, tmp_path):
+    (loader,) = Path("/lib64").glob("ld-linux*")
+    environment = command.environment | {"LOWBEAM_CACHE": str(tmp_path / "cache"), "VIRTUAL_ENV": sys.prefix}
+    environment.pop("LD_LIBRARY_PATH", None)
+    program = ROOT / "build/release/lowbeam" if not gpu.IS_REAL else command.path
+    output_of(loader, "--inhibit-cache", program, "precompile", tagger_file[1], "--sm", "90", env=environment)
+    assert list(tmp_path.glob("cache/kernels/*"))
 
 
 def test_of_updates_to_one_place_the_last_stays(tmp_path):

@@ -1,5 +1,6 @@
 """The GPU that tests run on: a real one if PyTorch sees one, and otherwise the simulator of tests/simulator."""
 
+import contextlib
 import ctypes
 import os
 
@@ -36,7 +37,20 @@ def simulator():
     return ctypes.CDLL(str(SIMULATOR / "libcuda.so.1"))
 
 
-def simulated_count(name):
+def simulated_counter(name):
     find = simulator().simulated_counter
     find.restype = ctypes.POINTER(ctypes.c_int64)
-    return find(name.encode())[0]
+    return find(name.encode())
+
+
+def simulated_count(name):
+    return simulated_counter(name)[0]
+
+
+@contextlib.contextmanager
+def simulating(trouble):
+    simulated_counter(trouble)[0] = 1
+    try:
+        yield
+    finally:
+        simulated_counter(trouble)[0] = 0

@@ -18,7 +18,7 @@ def distilbert(dtype, attention="sdpa"):
     from transformers import DistilBertConfig, DistilBertForSequenceClassification
 
     config = DistilBertConfig(
-        vocab_size=99, n_layers=2, dim=48, n_heads=4, hidden_dim=70, attn_implementation=attention
+        vocab_size=99, n_layers=2, dim=48, n_heads=3, hidden_dim=70, attn_implementation=attention
     )
     calls = []
     for batch, length in [(2, 12), (1, 1), (5, 77), (1, 300)]:

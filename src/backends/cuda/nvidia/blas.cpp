@@ -98,7 +98,7 @@ Blas::Blas(bool allows_tf32) : allows_tf32_(allows_tf32) {
   handle_.reset(handle, LOWBEAM_FROM(cublas(), cublasLtDestroy));
 }
 
-std::optional<Solution> Blas::solve(const GemmProblem& problem) const {
+Answer Blas::solve(const GemmProblem& problem) const {
   const Operation operation = operation_of(problem, allows_tf32_);
   const Layout a = layout_of(problem.a, problem.operand_type, problem.batches);
   const Layout b = layout_of(problem.b, problem.operand_type, problem.batches);
@@ -110,9 +110,10 @@ std::optional<Solution> Blas::solve(const GemmProblem& problem) const {
   const cublasStatus_t status = LOWBEAM_FROM(cublas(), cublasLtMatmulAlgoGetHeuristic)(
       static_cast<cublasLtHandle_t>(handle_.get()), operation.get(), a.get(), b.get(), c.get(), d.get(),
       preference_of(problem).get(), 1, &best, &found);
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) return std::nullopt;
-  check_blas(status, "cublasLtMatmulAlgoGetHeuristic");
-  if (found == 0 || best.state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED) check_blas(status, "cublasLtMatmulAlgoGetHeuristic");
+  if (status != CUBLAS_STATUS_SUCCESS || found == 0 || best.state != CUBLAS_STATUS_SUCCESS) {
+    return Refusal{"cuBLASLt has no kernel for these dtypes, layouts and epilogue"};
+  }
 
   const Scalar alpha(compute_type(problem.operand_type), 1);
   const Scalar beta(alpha.dtype(), problem.c ? 1 : 0);

@@ -11,8 +11,7 @@ class Blas {
  public:
   explicit Blas(bool allows_tf32);
 
-  /// Returns nothing if cuBLASLt has no kernel for the problem.
-  std::optional<Solution> solve(const GemmProblem& problem) const;
+  Answer solve(const GemmProblem& problem) const;
 
  private:
   bool allows_tf32_;

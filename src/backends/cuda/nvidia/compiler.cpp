@@ -19,11 +19,6 @@ namespace {
 
 #include "device_headers.inc"  // kHeaderNames and kHeaderTexts
 
-const Library& nvrtc() {
-  static const Library library = from_toolkit("nvrtc");
-  return library;
-}
-
 void check_nvrtc(nvrtcResult status, const char* call) {
   if (status != NVRTC_SUCCESS) fail("{} failed: {}", call, LOWBEAM_FROM(nvrtc(), nvrtcGetErrorString)(status));
 }

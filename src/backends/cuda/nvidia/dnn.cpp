@@ -3,6 +3,8 @@
 #include <cudnn.h>
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <array>
 #include <bit>
 
 #include "backends/cuda/nvidia/driver.h"
@@ -31,14 +33,39 @@ void* open_for_front_end(std::string_view file) {
   return file.starts_with("libcuda.so") ? driver().handle() : nullptr;
 }
 
+/// The last status of this thread that says more than that cuDNN does not support something.
+thread_local cudnnStatus_t last_failure = CUDNN_STATUS_SUCCESS;
+
+/// Some statuses of that category say that the installation is broken.
+bool means_unsupported(cudnnStatus_t status) {
+  constexpr std::array kBroken = {
+      CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER, CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDART,
+      CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING, CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE};
+  return CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED && std::ranges::count(kBroken, status) == 0;
+}
+
+cudnnStatus_t finalize_noting_failure(cudnnBackendDescriptor_t descriptor) {
+  const cudnnStatus_t status = LOWBEAM_FROM(cudnn(), cudnnBackendFinalize)(descriptor);
+  if (status != CUDNN_STATUS_SUCCESS && !means_unsupported(status)) last_failure = status;
+  return status;
+}
+
+/// Replaces `dlsym` in the front end, which keeps the back end's statuses to itself.
+void* find_for_front_end(void* library, const char* name) {
+  return std::string_view(name) == "cudnnBackendFinalize" ? reinterpret_cast<void*>(finalize_noting_failure)
+                                                          : dlsym(library, name);
+}
+
 }  // namespace
 }  // namespace lowbeam::cuda
 
 #define NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING
 #define CUDNN_FRONTEND_SKIP_JSON_LIB
 #define dlopen(file, mode) lowbeam::cuda::open_for_front_end(file)
+#define dlsym(library, name) lowbeam::cuda::find_for_front_end(library, name)
 #include <cudnn_frontend.h>
 #undef dlopen
+#undef dlsym
 
 void* cudnn_frontend::cudnn_dlhandle = nullptr;
 
@@ -91,21 +118,43 @@ auto add_input(const Graph& graph, const Strided& array, size_t operand) {
   return graph->tensor(describe(tensor, array, operand));
 }
 
-// Releases of cuDNN differ in which step rejects a graph, and with which code, so any failure counts as a refusal.
-std::optional<Solution> solution_of(const Graph& graph, const std::shared_ptr<void>& handle,
-                                    const std::vector<fe::NumericalNote_t>& excluded) {
-  const auto passes = [](const auto& step) { return outcome_of(step).is_good(); };
-  const auto choose = [&] {
-    return graph->deselect_numeric_notes(excluded).deselect_workspace_greater_than(kMaxDnnWorkspace).check_support();
-  };
+/// Releases of cuDNN differ in which step rejects a graph. The step must have met no worse status on its way.
+bool is_refusal(const fe::error_t& outcome) {
+  using enum fe::error_code_t;
+  constexpr std::array kCodes = {GRAPH_NOT_SUPPORTED, UNSUPPORTED_GRAPH_FORMAT, HEURISTIC_QUERY_FAILED,
+                                 GRAPH_EXECUTION_PLAN_CREATION_FAILED};
+  const bool says_so =
+      std::ranges::count(kCodes, outcome.code) != 0 || outcome.err_msg.find("NOT_SUPPORTED") != std::string::npos;
+  return says_so && last_failure == CUDNN_STATUS_SUCCESS;
+}
+
+Answer solution_of(const Graph& graph, const std::shared_ptr<void>& handle,
+                   const std::vector<fe::NumericalNote_t>& excluded) {
   int64_t workspace = 0;
-  if (!passes([&] { return graph->validate(); }) ||
-      !passes([&] { return graph->build_operation_graph(static_cast<cudnnHandle_t>(handle.get())); }) || !passes([&] {
+  const std::array<std::function<fe::error_t()>, 6> steps = {
+      [&] { return graph->validate(); },
+      [&] { return graph->build_operation_graph(static_cast<cudnnHandle_t>(handle.get())); },
+      [&] {
         return graph->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK});
-      }) ||
-      !passes(choose) || !passes([&] { return graph->build_plans(); }) ||
-      !passes([&] { return graph->get_workspace_size(workspace); })) {
-    return std::nullopt;
+      },
+      [&] {
+        return graph->deselect_numeric_notes(excluded)
+            .deselect_workspace_greater_than(kMaxDnnWorkspace)
+            .check_support();
+      },
+      [&] { return graph->build_plans(); },
+      [&] { return graph->get_workspace_size(workspace); }};
+  for (const auto& step : steps) {
+    last_failure = CUDNN_STATUS_SUCCESS;
+    const fe::error_t outcome = outcome_of(step);
+    if (outcome.code == fe::error_code_t::OK) continue;
+    const std::string reason = printable(outcome.err_msg);
+    if (is_refusal(outcome)) return Refusal{"cuDNN does not support it: " + reason};
+    const std::string status = last_failure == CUDNN_STATUS_SUCCESS
+                                   ? ""
+                                   : fmt::format(" with {}", LOWBEAM_FROM(cudnn(), cudnnGetErrorString)(last_failure));
+    fail("cuDNN failed{} while it planned: {}; CUDNN_LOGLEVEL_DBG=2 CUDNN_LOGDEST_DBG=stderr shows more", status,
+         reason);
   }
   const auto start = [graph, handle](std::span<void* const> operands, void* scratch, Stream stream) {
     auto* own = static_cast<cudnnHandle_t>(handle.get());
@@ -124,6 +173,7 @@ Dnn::Dnn(bool allows_tf32) : allows_tf32_(allows_tf32) {
   static std::once_flag once;
   std::call_once(once, [] {
     runtime();
+    nvrtc();
     fe::cudnn_dlhandle = cudnn().handle();
   });
   cudnnHandle_t handle = nullptr;
@@ -131,7 +181,7 @@ Dnn::Dnn(bool allows_tf32) : allows_tf32_(allows_tf32) {
   handle_.reset(handle, LOWBEAM_FROM(cudnn(), cudnnDestroy));
 }
 
-std::optional<Solution> Dnn::solve(const AttentionProblem& problem) const {
+Answer Dnn::solve(const AttentionProblem& problem) const {
   const Graph graph = graph_for(problem.result.dtype);
   fe::graph::SDPA_attributes settings;
   settings.set_generate_stats(false).set_attn_scale(std::bit_cast<float>(problem.scale));
@@ -144,7 +194,7 @@ std::optional<Solution> Dnn::solve(const AttentionProblem& problem) const {
   return solution_of(graph, handle_, {});
 }
 
-std::optional<Solution> Dnn::solve(const ConvolutionProblem& problem) const {
+Answer Dnn::solve(const ConvolutionProblem& problem) const {
   const Graph graph = graph_for(problem.result.dtype);
   fe::graph::Conv_fprop_attributes window;
   window.set_pre_padding(problem.before).set_post_padding(problem.after);

@@ -11,9 +11,9 @@ class Dnn {
  public:
   explicit Dnn(bool allows_tf32);
 
-  /// Returns nothing if cuDNN has no kernel for the problem. cuDNN may have to compile one.
-  std::optional<Solution> solve(const AttentionProblem& problem) const;
-  std::optional<Solution> solve(const ConvolutionProblem& problem) const;
+  /// cuDNN may have to compile a kernel.
+  Answer solve(const AttentionProblem& problem) const;
+  Answer solve(const ConvolutionProblem& problem) const;
 
  private:
   bool allows_tf32_;

@@ -18,6 +18,9 @@ const Library& driver();
 /// Opens one of the CUDA toolkit's libraries, such as "nvrtc", in the version of the headers.
 Library from_toolkit(std::string_view name);
 
+/// NVRTC, with the library of built-in functions that it opens by name alone. cuDNN needs both too.
+const Library& nvrtc();
+
 /// Throws unless the status is success.
 void check(CUresult status, const char* call);
 
@@ -40,4 +43,8 @@ void ignoring_errors(const auto& call) noexcept {
 
 /// For destructors, which ignore errors. A release fails only after a GPU failure, which the next call reports, or
 /// while the process exits.
-#define LOWBEAM_RELEASE(name, ...) ignoring_errors([&] { return LOWBEAM_FROM(driver(), name)(__VA_ARGS__); })
+#define LOWBEAM_RELEASE(name, ...)                    \
+  ignoring_errors([&] {                               \
+    const RelaxedCapture relaxed;                     \
+    return LOWBEAM_FROM(driver(), name)(__VA_ARGS__); \
+  })

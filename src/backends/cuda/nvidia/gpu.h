@@ -34,6 +34,9 @@ class Gpu {
     ~Current();
     Current(const Current&) = delete;
     Current& operator=(const Current&) = delete;
+
+   private:
+    RelaxedCapture relaxed_;
   };
 
   /// The result lives as long as the process. Throws an error that says what is missing if there is no such GPU.

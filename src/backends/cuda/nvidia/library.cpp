@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <array>
+#include <climits>
 #include <cstdlib>
 #include <filesystem>
 #include <mutex>
@@ -80,6 +82,12 @@ Library::Library(std::string file, const std::string& remedy) : file_(std::move(
     if (handle_ == nullptr && path.has_parent_path() && fs::exists(path, error)) cause = printable(dlerror());
   }
   if (handle_ == nullptr) fail("the CUDA engine needs {}, but {}; {}", file_, cause, remedy);
+}
+
+void Library::open_neighbour(const std::string& file) const {
+  std::array<char, PATH_MAX> folder{};
+  if (dlinfo(handle_, RTLD_DI_ORIGIN, folder.data()) == 0)
+    dlopen((fs::path(folder.data()) / file).c_str(), RTLD_NOW | RTLD_LOCAL);
 }
 
 void* Library::function(const char* name) const {

@@ -14,6 +14,9 @@ class Library {
   /// Throws an error that includes `remedy` if the library is not found. It is never unloaded.
   Library(std::string file, const std::string& remedy);
 
+  /// Also opens a file in this library's folder, if it is there, so that the library finds it by its bare name.
+  void open_neighbour(const std::string& file) const;
+
   void* handle() const { return handle_; }
   /// Throws if the library has no such function.
   void* function(const char* name) const;

@@ -4,6 +4,8 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
+#include <variant>
 
 #include "backends/cuda/nvidia/stream.h"
 #include "base/tensor.h"
@@ -84,5 +86,12 @@ struct Solution {
   /// The workspace is aligned to 256 bytes.
   std::function<void(std::span<void* const> operands, void* workspace, Stream stream)> start;
 };
+
+/// A library's statement that it does not support a problem. Its other failures are errors.
+struct Refusal {
+  std::string reason;
+};
+
+using Answer = std::variant<Solution, Refusal>;
 
 }  // namespace lowbeam::cuda

@@ -15,6 +15,22 @@ enum class Stream : uintptr_t {};
 void wait_for(Stream stream);
 bool is_being_captured(Stream stream);
 
+/// While another thread captures a graph in global mode, as `torch.cuda.graph` does, allocating, freeing or waiting
+/// would ruin that capture. While one of these lives, this thread may do all three.
+class RelaxedCapture {
+ public:
+  RelaxedCapture();
+  ~RelaxedCapture();
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+
+ private:
+  static constexpr int kRelaxed = 2;
+  void exchange() noexcept;
+
+  int other_mode_ = kRelaxed;
+};
+
 /// Owns a non-blocking stream, which does not synchronize with the default stream.
 class OwnStream {
  public:

@@ -1,8 +1,10 @@
 #include "backends/cuda/runtime/context.h"
 
+#include "base/log.h"
+
 namespace lowbeam::cuda {
 
-std::optional<Solution> Context::solve(const Problem& problem) {
+Answer Context::solve(const Problem& problem) {
   constexpr size_t kMaxSolutions = 1024;
   if (const auto found = solutions_.find(problem); found != solutions_.end()) return found->second;
   const auto ask = [this]<class T>(const T& asked) {
@@ -14,6 +16,11 @@ std::optional<Solution> Context::solve(const Problem& problem) {
   };
   if (solutions_.size() == kMaxSolutions) solutions_.clear();
   return solutions_.emplace(problem, std::visit(ask, problem)).first->second;
+}
+
+void Context::note_fallback(const std::string& place, const std::string& reason) {
+  const auto [message, is_new] = warnings_.insert(place + " falls back to slower kernels, as " + reason);
+  if (is_new) warn(*message);
 }
 
 }  // namespace lowbeam::cuda

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <variant>
 
 #include "backends/cuda/nvidia/blas.h"
@@ -19,15 +20,19 @@ class Context {
 
   Gpu& gpu() const { return gpu_; }
 
-  /// Returns nothing if the library refuses the problem. Recent results are cached, so that layers share them.
-  std::optional<Solution> solve(const Problem& problem);
+  /// Recent answers are cached, so that layers share them.
+  Answer solve(const Problem& problem);
+
+  /// Warns of each place and reason once.
+  void note_fallback(const std::string& place, const std::string& reason);
 
  private:
   Gpu& gpu_;
   bool allows_tf32_;
   std::optional<Blas> blas_;
   std::optional<Dnn> dnn_;
-  std::map<Problem, std::optional<Solution>> solutions_;
+  std::map<Problem, Answer> solutions_;
+  std::set<std::string> warnings_;
 };
 
 }  // namespace lowbeam::cuda

@@ -27,6 +27,7 @@ Program::Program(const Plan& plan, const plan::Segment& segment, Context& contex
   }
   for (size_t step = segment.first_step; step < segment.end_step; ++step) {
     with_origin_in_errors(plan.infos[step], [&] { launches_.push_back(plan.steps[step]->prepare(context, sizes)); });
+    if (!fallback_of(step).empty()) context.note_fallback(plan.infos[step].origin.str(), fallback_of(step));
     bytes_ = std::max(bytes_, checked_add(workspace_at_, launches_.back().workspace));
   }
 }

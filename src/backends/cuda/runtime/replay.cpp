@@ -43,6 +43,7 @@ void Replay::profile(const Frame& frame, std::span<plan::StepTime> step_times) {
       after.record(frame.stream);
       after.wait();
       step_times[step].add(after.seconds_since(before));
+      step_times[step].fallback = program_.fallback_of(step);
     }
   }
 }

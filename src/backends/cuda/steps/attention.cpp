@@ -59,7 +59,8 @@ class AttentionLowering {
             return attention_problem(in, scale, is_causal);
           };
           const Expr scores = sym::product(ir::leading(node_.shape(), 1)) * node_.input(1).size(-2);
-          add_library_step(lowering_, task, operands, problem_of, 2 * scores * (query.size(-1) + node_.size(-1)));
+          add_library_step(lowering_, task, operands, problem_of, 2 * scores * (query.size(-1) + node_.size(-1)),
+                           split_attention);
           if (has_mask) mend_nearly_masked_rows(task, operands, mask[1]);
         });
   }
@@ -151,6 +152,12 @@ class AttentionLowering {
 
 }  // namespace
 
-void lower_attention(Lowering& lowering, const plan::Task& task) { AttentionLowering(lowering, task).lower(task); }
+// cuDNN's release notes list faults with a single query, and PyTorch does not trust it with a single key.
+void lower_attention(Lowering& lowering, const plan::Task& task) {
+  const Value node = task.headline();
+  const Expr is_thin = sym::either(sym::equal(node.size(-2), 1), sym::less(node.input(1).size(-2), 2));
+  lowering.only_if(is_thin, [&] { lower_one_query(lowering, task); });
+  lowering.only_if(1 - is_thin, [&] { AttentionLowering(lowering, task).lower(task); });
+}
 
 }  // namespace lowbeam::cuda

@@ -93,6 +93,29 @@ std::optional<AttentionProblem> attention_problem(std::span<const ConcreteView> 
                           is_causal};
 }
 
+std::vector<std::vector<ConcreteView>> split_attention(const std::vector<ConcreteView>& operands) {
+  constexpr int64_t kMaxGrid = 65535;
+  for (const int axis : {0, 1}) {
+    const int64_t count = operands[0].sizes[axis];
+    if (count <= kMaxGrid) continue;
+    const int64_t shared = operands[2].sizes[axis];  // the queries of one key head stay together, if there are several
+    const int64_t half = shared > 1 ? shared / 2 * (count / shared) : count / 2;
+    std::vector<std::vector<ConcreteView>> parts;
+    for (const auto& [start, end] : {std::pair<int64_t, int64_t>(0, half), std::pair(half, count)}) {
+      std::vector<ConcreteView> part = operands;
+      for (ConcreteView& view : part) {
+        if (view.sizes[axis] == 1) continue;
+        const int64_t repeats = count / view.sizes[axis];
+        view.offset += start / repeats * view.strides[axis];
+        view.sizes[axis] = (end - start) / repeats;
+      }
+      std::ranges::move(split_attention(part), std::back_inserter(parts));
+    }
+    return parts;
+  }
+  return {operands};
+}
+
 std::optional<ConvolutionProblem> convolution_problem(const ir::PatchMatMul& op, const ConcreteView& result,
                                                       const ConcreteView& input) {
   if (element_count(input.sizes) == 0 || result.dtype != input.dtype) return std::nullopt;

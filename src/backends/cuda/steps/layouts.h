@@ -23,6 +23,10 @@ std::optional<GemmProblem> gemm_problem(const ConcreteView& result, const Concre
 /// `operands` are the result, queries, keys, values and optionally the bias, shaped as in `AttentionProblem`.
 std::optional<AttentionProblem> attention_problem(std::span<const ConcreteView> operands, double scale, bool is_causal);
 
+/// cuDNN plans attention for any batch and any number of heads, but can launch at most 65,535 of either. This cuts the
+/// operands of `attention_problem` into parts that it can run.
+std::vector<std::vector<ConcreteView>> split_attention(const std::vector<ConcreteView>& operands);
+
 /// The result and the input must be dense and channels-last, and the filters dense as [O, window..., C / groups].
 std::optional<ConvolutionProblem> convolution_problem(const ir::PatchMatMul& op, const ConcreteView& result,
                                                       const ConcreteView& input);

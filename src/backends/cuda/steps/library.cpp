@@ -12,43 +12,68 @@ using plan::View;
 
 class LibraryStep : public Step {
  public:
-  LibraryStep(Lowering& lowering, const plan::Task& task, const std::vector<View>& operands, ProblemOf problem_of)
-      : operands_(operands), problem_of_(std::move(problem_of)), fallback_(lowering, task) {
+  LibraryStep(Lowering& lowering, const plan::Task& task, const std::vector<View>& operands, ProblemOf problem_of,
+              Splitter split)
+      : operands_(operands), problem_of_(std::move(problem_of)), split_(split), fallback_(lowering, task) {
     for (const View& operand : operands) lowering.use(operand.buffer);
   }
 
   Launch prepare(Context& context, const sym::Bindings& sizes) const override {
-    std::vector<ConcreteView> views;
-    std::vector<std::pair<int, int64_t>> addresses;
+    Operands whole;
     for (const View& view : operands_) {
-      const int64_t offset = sizes.evaluate(view.offset);
-      views.push_back({view.dtype, sizes.evaluate(view.shape), sizes.evaluate(view.strides), offset});
-      addresses.emplace_back(view.buffer, checked_mul(offset, size_of(view.dtype)));
+      whole.push_back(
+          {view.dtype, sizes.evaluate(view.shape), sizes.evaluate(view.strides), sizes.evaluate(view.offset)});
     }
-    if (element_count(views.front().sizes) == 0) return {};
-    const std::optional<Problem> problem = problem_of_(views);
-    const std::optional<Solution> solution = problem ? context.solve(*problem) : std::nullopt;
-    if (!solution) return fallback_.prepare(context, sizes);
-    const auto start = [addresses, call = solution->start](const Frame& frame) {
+    if (element_count(whole.front().sizes) == 0) return {};
+    std::vector<Launch> calls;
+    int64_t workspace = 0;
+    for (const Operands& part : split_ != nullptr ? split_(whole) : std::vector<Operands>(1, whole)) {
+      const std::optional<Problem> problem = problem_of_(part);
+      const Answer answer =
+          problem ? context.solve(*problem) : Refusal{"the library cannot express its sizes or its strides"};
+      if (const auto* refusal = std::get_if<Refusal>(&answer)) {
+        Launch launch = fallback_.prepare(context, sizes);
+        launch.fallback = refusal->reason;
+        return launch;
+      }
+      calls.push_back(launch_of(std::get<Solution>(answer), part));
+      workspace = std::max(workspace, calls.back().workspace);
+    }
+    const auto start = [calls](const Frame& frame) {
+      for (const Launch& call : calls) call.start(frame);
+    };
+    return {start, workspace};
+  }
+
+ private:
+  using Operands = std::vector<ConcreteView>;
+
+  Launch launch_of(const Solution& solution, const Operands& views) const {
+    std::vector<std::pair<int, int64_t>> addresses;
+    addresses.reserve(views.size());
+    for (size_t i = 0; i < views.size(); ++i) {
+      addresses.emplace_back(operands_[i].buffer, checked_mul(views[i].offset, size_of(views[i].dtype)));
+    }
+    const auto start = [addresses, call = solution.start](const Frame& frame) {
       std::vector<void*> pointers;
       pointers.reserve(addresses.size());
       for (const auto& [buffer, bytes] : addresses) pointers.push_back(frame.buffers[buffer] + bytes);
       call(pointers, frame.workspace, frame.stream);
     };
-    return {start, solution->workspace};
+    return {start, solution.workspace};
   }
 
- private:
   std::vector<View> operands_;
   ProblemOf problem_of_;
+  Splitter split_;
   Fallback fallback_;
 };
 
 }  // namespace
 
 void add_library_step(Lowering& lowering, const plan::Task& task, const std::vector<View>& operands,
-                      ProblemOf problem_of, sym::Expr flops) {
-  lowering.add(std::make_unique<LibraryStep>(lowering, task, operands, std::move(problem_of)),
+                      ProblemOf problem_of, sym::Expr flops, Splitter split) {
+  lowering.add(std::make_unique<LibraryStep>(lowering, task, operands, std::move(problem_of), split),
                plan::StepInfo::of(task, flops));
 }
 

@@ -10,10 +10,13 @@ namespace lowbeam::cuda {
 /// Builds the problem for one call's operands, or returns nothing if the library cannot express it.
 using ProblemOf = std::function<std::optional<Problem>(std::span<const ConcreteView> operands)>;
 
+/// Cuts the operands into those of several calls.
+using Splitter = std::vector<std::vector<ConcreteView>> (*)(const std::vector<ConcreteView>& operands);
+
 /// `operands` are the library's, with the result first. They must describe the same work as the views of `task`, which
 /// runs as a `Fallback` whenever the library refuses.
 void add_library_step(Lowering& lowering, const plan::Task& task, const std::vector<plan::View>& operands,
-                      ProblemOf problem_of, sym::Expr flops);
+                      ProblemOf problem_of, sym::Expr flops, Splitter split = nullptr);
 
 /// Whether a library can use a view without a copy. The view already has the shape that the library wants.
 using LayoutCheck = bool (*)(const plan::View&);

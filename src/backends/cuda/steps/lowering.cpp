@@ -5,6 +5,23 @@
 #include "ir/shapes.h"
 
 namespace lowbeam::cuda {
+namespace {
+
+class ConditionalStep : public Step {
+ public:
+  ConditionalStep(sym::Expr condition, std::unique_ptr<const Step> step)
+      : condition_(condition), step_(std::move(step)) {}
+
+  Launch prepare(Context& context, const sym::Bindings& sizes) const override {
+    return sizes.evaluate(condition_) != 0 ? step_->prepare(context, sizes) : Launch();
+  }
+
+ private:
+  sym::Expr condition_;
+  std::unique_ptr<const Step> step_;
+};
+
+}  // namespace
 
 using Kind = plan::Buffer::Kind;
 
@@ -54,6 +71,13 @@ std::vector<plan::View> Lowering::once(const std::string& key, FunctionRef<std::
   return made_once_.at(key);
 }
 
+void Lowering::only_if(sym::Expr condition, FunctionRef<void()> lower) {
+  if (condition == 0) return;
+  const sym::Expr outer = std::exchange(condition_, sym::both(condition_, condition));
+  lower();
+  condition_ = outer;
+}
+
 int Lowering::add_fault(std::optional<sym::Expr> size, bool wraps) {
   plan_.faults.push_back({plan_.steps.size(), size, wraps});
   return static_cast<int>(plan_.faults.size()) - 1;
@@ -64,6 +88,8 @@ void Lowering::add_source(const Source& source) {
 }
 
 void Lowering::add(std::unique_ptr<const Step> step, plan::StepInfo info) {
+  if (condition_ != 1) step = std::make_unique<ConditionalStep>(condition_, std::move(step));
+  info.flops = info.flops * condition_;
   plan_.steps.push_back(std::move(step));
   plan_.touches_io.push_back(std::exchange(touches_io_, false));
   outliner_.add_step(std::move(info));

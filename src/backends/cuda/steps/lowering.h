@@ -37,6 +37,11 @@ class Lowering {
   /// Memoizes `make` by key, within the current segment.
   std::vector<plan::View> once(const std::string& key, FunctionRef<std::vector<plan::View>()> make);
 
+  /// The steps that `lower` adds do nothing at sizes for which the condition does not hold.
+  void only_if(sym::Expr condition, FunctionRef<void()> lower);
+  /// That condition, or else 1.
+  sym::Expr condition() const { return condition_; }
+
   /// Adds a fault site to the next step, and returns its index in `Plan::faults`.
   int add_fault(std::optional<sym::Expr> size, bool wraps);
   void add_source(const Source& source);
@@ -50,6 +55,7 @@ class Lowering {
   plan::Outliner outliner_;
   Libraries libraries_;
   bool touches_io_ = false;
+  sym::Expr condition_ = 1;
   std::unordered_set<std::string> texts_;
   /// Keyed by the weight's id.
   std::map<int, plan::View> transposed_;

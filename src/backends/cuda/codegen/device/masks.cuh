@@ -27,10 +27,14 @@ void write_bias(Row<const Mask> mask, i64 keys, i64 visible, f32 hidden, Bias* b
   for (i64 key = threadIdx.x % kTeam; key < keys; key += kTeam) highest = op_max(highest, bias_of(key));
   highest = team_all_reduce<kTeam>(highest, by_max());
   if (!is_live) return;
+  // A softmax ignores a shift of all its scores. A bias as small as float16's lowest absorbs no score, so it is taken
+  // off.
+  const f32 shift = is_nearly_masked(highest) && highest >= -65536 ? highest : 0;
+  highest -= shift;
   if (threadIdx.x % kTeam == 0) *max_bias = highest;
   const f32 floor = is_nearly_masked(highest) ? -infinity() : kLowestBias;
   for (i64 key = threadIdx.x % kTeam; key < padded; key += kTeam) {
-    bias[key] = to_storage<Bias>(key < keys ? op_max(bias_of(key), floor) : 0);
+    bias[key] = to_storage<Bias>(key < keys ? op_max(bias_of(key) - shift, floor) : 0);
   }
 }
 
@@ -49,20 +53,22 @@ void attend_directly(const T* query, Row<const T> keys, Row<const T> values, con
     for (int i = 0; i < kDepth; ++i) dot += to_compute(query[i]) * to_compute((&keys[key])[i]);
     return dot * scale + to_compute(bias[key]);
   };
+  // One pass, in which the sums are rescaled whenever a greater score turns up.
   f32 max_score = -infinity();
-  for (i64 key = 0; key < count; ++key) max_score = op_max(max_score, score_of(key));
-  constexpr int kPart = 8;
+  f32 total = 0;
+  f32 sums[kWidth] = {};
 #pragma unroll 1
-  for (int first = 0; first < kWidth; first += kPart) {
-    f32 total = 0;
-    f32 sums[kPart] = {};
+  for (i64 key = 0; key < count; ++key) {
+    const f32 score = score_of(key);
+    const f32 greatest = op_max(max_score, score);
+    if (greatest == -infinity()) continue;
+    const f32 kept = exp(max_score - greatest);
+    const f32 weight = exp(score - greatest);
+    max_score = greatest;
+    total = total * kept + weight;
 #pragma unroll 1
-    for (i64 key = 0; key < count; ++key) {
-      const f32 weight = exp(score_of(key) - max_score);
-      const auto part = load<kPart>(&values[key] + first);
-      total += weight;
-      for (int i = 0; i < kPart; ++i) sums[i] += weight * to_compute(part.at[i]);
-    }
-    for (int i = 0; i < kPart; ++i) out[first + i] = to_storage<T>(sums[i] / total);
+    for (int i = 0; i < kWidth; ++i) sums[i] = sums[i] * kept + weight * to_compute((&values[key])[i]);
   }
+#pragma unroll 1
+  for (int i = 0; i < kWidth; ++i) out[i] = to_storage<T>(sums[i] / total);
 }

@@ -1,4 +1,4 @@
-// Attention for a single query, as in a step of decoding. Each block computes one head.
+// Attention for a single query, as in a step of decoding. Each block computes one query of one head.
 #pragma once
 
 #include "teams.cuh"
