@@ -204,6 +204,14 @@ Value expose_integers(Rewriter& b, Value node) {
   return b.emit(node.op(), operands);
 }
 
+// IREE skips some casts to bfloat16, so the number is rounded to 8 bits in float32 first, by Veltkamp's method.
+Value round_before_cast(Rewriter& b, Value node) {
+  if (!node.is<ir::Cast>() || node.dtype() != DType::kBF16) return {};
+  const Array x = Array(b, node.input()).cast(DType::kF32);
+  const Array scaled = x * 65536 + x;
+  return where(abs(scaled) < ir::kInfinity, scaled - (scaled - x), x).cast(node.dtype());
+}
+
 Value with_float32_scale(Rewriter& b, Value node) {
   if (!ir::is_quantize_or_dequantize(node.op()) || node.input(1).dtype() == DType::kF32) return {};
   return b.emit(node.op(), {node.input(0), b.cast(node.input(1), DType::kF32), node.input(2)});
@@ -226,6 +234,7 @@ passes::Target target(const ir::Graph& graph) {
           .adjustments = {sum_in_blocks, writers::saturate_float8, writers::round_bfloat16,
                           writers::keep_nan_in_extrema, signed_integers},
           .absorptions = {expose_integers},
+          .finishes = {round_before_cast},
           .obstacle = [is_dynamic](Value node) { return obstacle(node, is_dynamic); }};
 }
 
