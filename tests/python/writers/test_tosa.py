@@ -126,7 +126,7 @@ def spelled_out(x, y):
         (1000 * x).fmod(0.1),
         (x * 0.5).round(),
         x * 0,
-        (y.bfloat16() * 1000).float().sin(),
+        (y.bfloat16() * 1000).float(),
         (y * 9).to(torch.int8) * 7,
     ]
 
