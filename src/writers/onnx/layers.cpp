@@ -92,15 +92,21 @@ ir::Axes gates_in_onnx(ir::Cell cell) {
   return cell == ir::Cell::kLstm ? ir::Axes{0, 3, 1, 2} : cell == ir::Cell::kGru ? ir::Axes{1, 0, 2} : ir::Axes{0};
 }
 
-bool has_kernel_for_layer(Value node, const Options& options) {
-  return is_float(node.dtype()) && node.dtype() != DType::kF64 && !options.decompositions.contains(node);
-}
-
 bool has_native_cell(Value node) {
   return node.as<ir::Recurrent>()->cell != ir::Cell::kRelu && node.size(-1).is_constant();
 }
 
 }  // namespace
+
+bool has_kernel_for_layer(Value node, const Options& options) {
+  // ONNX Runtime sums a group's squares in float32, which loses 4e-4 over half a million pixels.
+  constexpr int64_t kMaxGroup = 1 << 16;
+  if (const auto* norm = node.as<ir::GroupNorm>(); norm != nullptr && options.runtime == Runtime::kOnnxRuntime) {
+    const Expr channels = norm->groups == node.size(1) ? 1 : sym::floor_div(node.size(1), norm->groups);
+    if ((channels * sym::product(ir::trailing(node.shape(), node.rank() - 2))).range().max > kMaxGroup) return false;
+  }
+  return is_float(node.dtype()) && node.dtype() != DType::kF64 && !options.decompositions.contains(node);
+}
 
 bool has_native_layer(Value node, const Options& options) {
   if (!has_kernel_for_layer(node, options)) return false;

@@ -10,6 +10,9 @@ namespace lowbeam::onnx {
 /// Whether ONNX has an operator with this composite's meaning, and the runtime a kernel that is as accurate.
 bool has_native_layer(ir::Value node, const Options& options);
 
+/// Whether the layer's dtype, its size and the options allow a node of ONNX's own.
+bool has_kernel_for_layer(ir::Value node, const Options& options);
+
 /// Rewrites a recurrent layer with its gates in ONNX's order, and a group norm as an instance norm of its groups.
 ir::Value fit_layer(passes::Rewriter& b, ir::Value node, const Options& options);
 

@@ -124,13 +124,12 @@ std::string opset_obstacle(Value node, const Options& options) {
 Value equals(Rewriter& b, Value x, double number) { return b.binary(kEqual, x, b.constant_like(x, number)); }
 
 // ONNX Runtime computes a variance as E[x^2] - E[x]^2, which cancels catastrophically if the mean is large. So the rows
-// are centered before the norm.
+// are centered before the norm. That also spares its instance norm a long sum of large numbers.
 Value center_before_norm(Rewriter& b, Value node, const Options& options) {
   const auto* groups = node.as<ir::GroupNorm>();
-  const bool is_affected =
-      groups != nullptr ? groups->groups != node.size(1) : node.is<ir::Norm>() && node.as<ir::Norm>()->centered;
-  if (!is_affected || node.dtype() != DType::kF32) return {};
-  if (options.runtime != Runtime::kOnnxRuntime || !is_legal(node, options)) return {};
+  const bool is_layer_norm = node.is<ir::Norm>() && node.as<ir::Norm>()->centered && is_legal(node, options);
+  if (!is_layer_norm && (groups == nullptr || !has_kernel_for_layer(node, options))) return {};
+  if (options.runtime != Runtime::kOnnxRuntime || node.dtype() != DType::kF32) return {};
   std::vector<Value> inputs = node.inputs();
   const Array rows = groups != nullptr ? rows_of_groups({b, inputs[0]}, groups->groups) : Array(b, inputs[0]);
   inputs[0] = (rows - rows.mean({-1})).reshape(node.shape());

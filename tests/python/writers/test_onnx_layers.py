@@ -133,8 +133,9 @@ def test_recurrent_layers(layer, operator, count, tmp_path):
 def test_group_norm(groups, opset, operator, tmp_path):
     layer = nn.GroupNorm(groups, 6)
     layer.weight.normal_(), layer.bias.normal_()
-    calls = [(x + 30,) for (x,) in batches((2, 6, 5, 4), (1, 6, 300, 300))]
-    assert count_after_agreeing(layer, calls, tmp_path, operator, opset=opset) == 1
+    calls = [(x + 30,) for (x,) in batches((2, 6, 5, 4), (1, 6, 700, 700))]
+    assert count_after_agreeing(layer, calls[:1], tmp_path, operator, opset=opset) == 1
+    assert count_after_agreeing(layer, calls, tmp_path, operator, opset=opset) == 0
     assert count_after_agreeing(layer, calls[:1], tmp_path, operator, opset=opset, decompose=["group_norm"]) == 0
 
 
