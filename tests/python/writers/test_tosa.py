@@ -126,6 +126,8 @@ def spelled_out(x, y):
         (1000 * x).fmod(0.1),
         (x * 0.5).round(),
         x * 0,
+        x[10].expand(2, 2).amax(1),
+        nn.functional.max_pool2d(x[10].expand(1, 2, 2), 2),
         (y.bfloat16() * 1000).float(),
         (y * 9).to(torch.int8) * 7,
     ]

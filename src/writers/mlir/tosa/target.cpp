@@ -204,6 +204,21 @@ Value expose_integers(Rewriter& b, Value node) {
   return b.emit(node.op(), operands);
 }
 
+// MLIR's lowering starts a maximum at the lowest finite number, and so never gives minus infinity; and the reverse.
+Value keep_special_extrema(Rewriter& b, Value node) {
+  const auto* pool = node.as<ir::Pool>();
+  const bool pools = pool != nullptr && pool->kind == ReduceKind::kMax && is_float(node.dtype()) &&
+                     !(node.input().is(BinaryKind::kMax) && node.input().input(1).is<ir::Constant>()) &&
+                     !passes::as_dequantized(b, node);
+  const Value result = pools ? node : writers::keep_nan_in_extrema(b, node);
+  if (!result) return {};
+  const double identity = pools || node.as<ir::Reduce>()->kind == ReduceKind::kMax ? -ir::kInfinity : ir::kInfinity;
+  const Array is_other = Array(b, node.input()) != identity;
+  const Array has_other =
+      pools ? Array(b, b.emit(node.op(), {is_other.cast(DType::kF32)})) > 0 : is_other.max(node.as<ir::Reduce>()->axes);
+  return where(has_other, Array(b, result), identity);
+}
+
 // IREE skips some casts to bfloat16, so the number is rounded to 8 bits in float32 first, by Veltkamp's method.
 Value round_before_cast(Rewriter& b, Value node) {
   if (!node.is<ir::Cast>() || node.dtype() != DType::kBF16) return {};
@@ -231,8 +246,8 @@ passes::Target target(const ir::Graph& graph) {
                         convolve_each_group, pad_before_pool, reduce_integers, sum_floats_wide,
                         writers::scatter_as_rows, writers::scatter_by_gathering, writers::scan_by_doubling,
                         writers::sort_in_parallel, writers::search_in_loop},
-          .adjustments = {sum_in_blocks, writers::saturate_float8, writers::round_bfloat16,
-                          writers::keep_nan_in_extrema, signed_integers},
+          .adjustments = {sum_in_blocks, writers::saturate_float8, writers::round_bfloat16, keep_special_extrema,
+                          signed_integers},
           .absorptions = {expose_integers},
           .finishes = {round_before_cast},
           .obstacle = [is_dynamic](Value node) { return obstacle(node, is_dynamic); }};
