@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from lowbeam import _native, _torch_private
+from lowbeam import _native, _torch_private, _torch_serializing
 from lowbeam._native import Error
 from lowbeam._runtime.arrays import on_host, unwrapped, wrapped_in
 from lowbeam._runtime.convention import CallingConvention
@@ -52,7 +52,7 @@ class Captured:
     @cached_property
     def _record(self) -> dict[str, Any]:
         with collector.paused():
-            record: dict[str, Any] = _torch_private.serialized(self.program)
+            record: dict[str, Any] = _torch_serializing.serialized(self.program)
         return record | {"guards_code": [*record["guards_code"], *self.more_guards]}
 
     def convention(self) -> CallingConvention:

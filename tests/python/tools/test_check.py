@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from lowbeam import _torch_private
+from lowbeam import _torch_serializing
 from support import assert_same, gpu
 from support.small_models import Function, Tagger, export_tagger, tagger_inputs
 from torch import nn
@@ -46,10 +46,10 @@ def test_a_sound_model_passes_with_valid_ids_at_all_kinds_of_sizes(target):
 
 
 def test_a_fault_in_an_import_rule(monkeypatch, tmp_path):
-    serialized = _torch_private.serialized
+    serialized = _torch_serializing.serialized
     with monkeypatch.context() as patch:
         wrong = lambda program: json.loads(json.dumps(serialized(program)).replace("aten.sin.", "aten.tanh."))  # noqa: E731
-        patch.setattr(_torch_private, "serialized", wrong)
+        patch.setattr(_torch_serializing, "serialized", wrong)
         report = lowbeam.check(waves(), (torch.randn(4, 8),), dynamic_shapes=BATCH)
         found = report.finding
         assert (found.stage, found.operator, found.module) == ("import", "aten.sin.default", "3")
