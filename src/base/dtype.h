@@ -20,6 +20,7 @@ inline constexpr std::array kAllDTypes = {DType::kBool, DType::kU8,  DType::kI8,
 
 constexpr bool is_float8(DType dtype) { return dtype == DType::kF8E4M3 || dtype == DType::kF8E5M2; }
 constexpr bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
+constexpr bool is_narrow_float(DType dtype) { return is_half(dtype) || is_float8(dtype); }
 constexpr bool is_float(DType dtype) { return (dtype >= DType::kF16 && dtype <= DType::kF64) || is_float8(dtype); }
 constexpr bool is_integer(DType dtype) { return dtype != DType::kBool && !is_float(dtype); }
 constexpr bool is_byte(DType dtype) { return dtype == DType::kU8 || dtype == DType::kI8; }
@@ -42,7 +43,7 @@ constexpr int64_t size_of(DType dtype) {
 
 /// The type that arithmetic on `dtype` is done in, before the result is rounded or wrapped back.
 constexpr DType compute_type(DType dtype) {
-  if (is_half(dtype) || is_float8(dtype)) return DType::kF32;
+  if (is_narrow_float(dtype)) return DType::kF32;
   return is_integer(dtype) ? DType::kI64 : dtype;
 }
 

@@ -24,6 +24,14 @@ uint32_t narrowed_magnitude(float value) {
   return (rebiased + (1U << (kDropped - 1)) - 1 + ((rebiased >> kDropped) & 1U)) >> kDropped;
 }
 
+/// `kOverflow` is the magnitude that all greater ones become.
+template <int kFractionBits, uint32_t kBias, uint32_t kOverflow>
+uint8_t float8_bits(float value) {
+  const uint32_t magnitude =
+      value != value ? 0x7FU : std::min(narrowed_magnitude<kFractionBits, kBias>(value), kOverflow);
+  return static_cast<uint8_t>(magnitude | ((std::bit_cast<uint32_t>(value) >> 24) & 0x80U));
+}
+
 /// `float8_e4m3fn`. It has no infinity, and conversion from float saturates at 448.
 struct Float8E4M3 {
   static constexpr float kLargest = 448;
@@ -31,10 +39,7 @@ struct Float8E4M3 {
 
   Float8E4M3() = default;
 
-  explicit Float8E4M3(float value) {
-    const uint32_t magnitude = value != value ? 0x7FU : std::min(narrowed_magnitude<3, 7>(value), 0x7EU);
-    bits = static_cast<uint8_t>(magnitude | ((std::bit_cast<uint32_t>(value) >> 24) & 0x80U));
-  }
+  explicit Float8E4M3(float value) : bits(float8_bits<3, 7, 0x7E>(value)) {}
 
   /// In a float16 the same fields mean a number that is 256 times smaller.
   explicit operator float() const {
@@ -49,10 +54,7 @@ struct Float8E5M2 {
 
   Float8E5M2() = default;
 
-  explicit Float8E5M2(float value) {
-    const uint32_t magnitude = value != value ? 0x7FU : std::min(narrowed_magnitude<2, 15>(value), 0x7CU);
-    bits = static_cast<uint8_t>(magnitude | ((std::bit_cast<uint32_t>(value) >> 24) & 0x80U));
-  }
+  explicit Float8E5M2(float value) : bits(float8_bits<2, 15, 0x7C>(value)) {}
 
   explicit operator float() const {
     return static_cast<float>(std::bit_cast<Float16>(static_cast<uint16_t>(bits << 8)));

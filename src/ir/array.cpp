@@ -93,7 +93,7 @@ Array matmul(Array x, Array y, std::optional<DType> dtype) {
   if (y.rank() == 1) return matmul(x, y.unsqueeze(1), dtype).squeeze({-1});
   if (x.rank() == 1 && y.rank() > 2) return matmul(x.unsqueeze(0), y, dtype).squeeze({-2});
   Builder& b = x.builder();
-  x = x.sibling(conform(b, x, with_size(x.shape(), x.rank() - 1, y.size(-2))));
+  x = x.conformed(with_size(x.shape(), x.rank() - 1, y.size(-2)));
   if (y.rank() > 2) {
     const Shape batch = broadcast_shape(leading(x.shape(), 2), leading(y.shape(), 2));
     x = x.broadcast(joined(batch, trailing(x.shape(), 2)));

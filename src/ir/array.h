@@ -58,6 +58,8 @@ class Array {
   Array widened() const { return sibling(builder_->widen(value_)); }
 
   Array reshape(const Shape& shape) const { return sibling(builder_->reshape(value_, shape)); }
+  /// Requires the sizes to equal `shape`, and gives the type exactly those expressions.
+  Array conformed(const Shape& shape) const { return sibling(conform(*builder_, value_, shape)); }
   Array flatten() const { return reshape({count()}); }
   /// Prepends axes of size 1 until the array has at least this rank.
   Array at_least(int rank) const { return reshape(padded(shape(), rank)); }

@@ -9,9 +9,6 @@
 namespace lowbeam::ir {
 namespace {
 
-/// An upper bound on the length of any real axis.
-constexpr int64_t kMaxLength = int64_t{1} << 32;
-
 std::vector<Value> as_indices(Arrays indices) {
   for (Array& index : indices) {
     if (is_float(index.dtype())) fail("an index must be an integer, not {}", name_of(index.dtype()));
@@ -71,10 +68,12 @@ Array pad(Array x, int axis, Expr before, Expr after, const Term& fill) {
   return grown.slice(axis, sym::max(-before, 0), x.size(axis) + before + after);
 }
 
+int64_t longest(Expr length) { return std::min(length.range().max, int64_t{1} << 32); }
+
 // Shifts by padding. IREE would fuse a chain of gathers into one expression of exponential size.
 Array running_total(Array x, const Term& identity, const std::function<Array(Array, Array)>& combine) {
   const Expr length = x.size(-1);
-  for (int64_t step = 1; step < std::min(length.range().max, kMaxLength); step *= 2) {
+  for (int64_t step = 1; step < longest(length); step *= 2) {
     x = combine(pad(x, -1, sym::min(step, length), 0, identity).slice(-1, 0, length), x);
   }
   return x;
@@ -103,7 +102,7 @@ Array true_positions(Array mask) {
 Array search_sorted(Array sorted, Array values, bool right) {
   Builder& b = sorted.builder();
   if (sorted.rank() > 1 && sorted.rank() == values.rank()) {
-    sorted = sorted.sibling(conform(b, sorted, with_size(values.shape(), values.rank() - 1, sorted.size(-1))));
+    sorted = sorted.conformed(with_size(values.shape(), values.rank() - 1, sorted.size(-1)));
   }
   return {b, b.emit(SearchSorted{right}, {sorted, values})};
 }
@@ -118,12 +117,11 @@ Array search_step(const SearchSorted& op, Array sorted, Array values, Array foun
 Array define(const SearchSorted& op, const Arrays& in) {
   const Array sorted = in[0];
   const Array values = in[1];
-  const int64_t longest = sorted.size(-1).range().max;
-  if (longest <= kMaxLinearSearch) {
+  if (longest(sorted.size(-1)) <= kMaxLinearSearch) {
     return comes_before(op, sorted.unsqueeze(-2), values.unsqueeze(-1)).cast(DType::kI64).sum({-1}).squeeze({-1});
   }
   Array found = values.cast(DType::kI64).filled(0);
-  for (auto step = std::bit_floor<uint64_t>(std::min(longest, kMaxLength)); step > 0; step /= 2) {
+  for (auto step = std::bit_floor<uint64_t>(longest(sorted.size(-1))); step > 0; step /= 2) {
     found = search_step(op, sorted, values, found, step);
   }
   return found;

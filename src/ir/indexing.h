@@ -28,6 +28,9 @@ Array flip(Array x, int axis);
 /// A negative amount crops.
 Array pad(Array x, int axis, Expr before, Expr after, const Term& fill = 0);
 
+/// An upper bound on the length of an axis, for unrolling. No real axis is longer than 2^32.
+int64_t longest(Expr length);
+
 /// An inclusive scan along the last axis, in log2(n) steps, where n is the upper bound of the axis's length. `identity`
 /// is the identity element of `combine`.
 Array running_total(Array x, const Term& identity, const std::function<Array(Array, Array)>& combine);

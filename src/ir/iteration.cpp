@@ -24,23 +24,18 @@ Arrays iterate(Array count, const Arrays& initial, const std::function<Arrays(co
 
 Arrays for_each_position(Builder& b, Expr count, bool backwards, const Arrays& initial, const std::vector<Type>& stacks,
                          const LoopBody& body) {
-  const Array zero(b, b.constant({DType::kI64, 0}));
-  Arrays start = {zero < count, zero};
-  start.insert(start.end(), initial.begin(), initial.end());
+  Arrays start = initial;
   for (const Type& type : stacks) start.emplace_back(b, b.constant({type.dtype, 0}, type.shape));
-  const std::vector<Value> last = b.loop(values_of(start), [&](const std::vector<Value>& values) {
-    const Arrays now = arrays_of(b, values);
-    const Array position = backwards ? (count - 1) - now[1] : now[1];
-    Arrays next = {now[1] + 1 < count, now[1] + 1};
-    for (const Array result : body({now.begin() + 2, now.begin() + 2 + std::ssize(initial)}, position)) {
+  return iterate({b, b.size_value(count)}, start, [&](const Arrays& now, Array step) {
+    const Array position = backwards ? (count - 1) - step : step;
+    Arrays next;
+    for (const Array result : body({now.begin(), now.begin() + std::ssize(initial)}, position)) {
       if (next.size() == now.size()) fail("its graph gives too many results");
       const Array old = now[next.size()];
-      next.push_back(next.size() < 2 + initial.size() ? result.sibling(conform(b, result, old.shape()))
-                                                      : scatter(old, {position}, result));
+      next.push_back(next.size() < initial.size() ? result.conformed(old.shape()) : scatter(old, {position}, result));
     }
-    return values_of(next);
+    return next;
   });
-  return arrays_of(b, {last.begin() + 2, last.end()});
 }
 
 }  // namespace lowbeam::ir

@@ -36,6 +36,13 @@ bool is_fake_quantize_if_finite(Value node) {
   return sym::product(trailing(node.input(0).input().shape(), node.rank() - 1)) == 1;
 }
 
+bool has_broadcast_scales(Value node) {
+  return std::ranges::all_of(all_axes(node.rank()), [&](int axis) {
+    const Expr blocks = block_count(node.inputs(), axis);
+    return blocks == 1 || blocks == node.size(axis);
+  });
+}
+
 Value weight_beneath(Value value) {
   while (is_view(value.op())) value = value.input();
   return value.is<Weight>() ? value : Value();

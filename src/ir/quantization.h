@@ -44,6 +44,9 @@ inline bool is_single(Value parameter) { return sym::product(parameter.shape()) 
 /// Whether a `Quantize` or `Dequantize` has a single scale and a single zero point.
 inline bool is_per_tensor(Value node) { return is_single(node.input(1)) && is_single(node.input(2)); }
 
+/// Whether its scale and zero point broadcast, as they do unless an axis is cut into longer blocks.
+bool has_broadcast_scales(Value node);
+
 /// See `Dequantize::is_fused_operand`. A `Select` between a fused operand and floats is fused too.
 inline bool is_fused_operand(Value node) {
   if (node.is<Select>()) return is_fused_operand(node.input(1));

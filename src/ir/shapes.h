@@ -8,6 +8,9 @@ namespace lowbeam::ir {
 /// The permutation that moves the `count` axes starting at `from` so that they start at `to`.
 Axes moving_order(int rank, int from, int to, int count = 1);
 
+/// The order that turns [N, C, spatial...] into [N, spatial..., C].
+inline Axes to_channels_last(int rank) { return moving_order(rank, 1, rank - 1); }
+
 /// `first`, ..., `end - 1`
 Axes axes_between(int first, int end);
 

@@ -16,10 +16,6 @@ Item like(const Item& model, Array value) {
 
 Array as_condition(Builder& b, const Item& item) { return as_array(b, item).cast(DType::kBool).reshape({}); }
 
-Array conformed(Array value, const ir::Type& type) {
-  return value.sibling(conform(value.builder(), value, type.shape));
-}
-
 List joined(List front, const List& back) {
   front.insert(front.end(), back.begin(), back.end());
   return front;
@@ -47,7 +43,7 @@ List run_if(Array condition, const Subgraph& branch, const List& operands, const
         false);
     if (results.size() != otherwise.size()) fail("its branches must give {} results", otherwise.size());
     for (size_t i = 0; i < results.size(); ++i) {
-      values[1 + i] = conformed(as_array(b, results[i]), otherwise[i].value().type());
+      values[1 + i] = as_array(b, results[i]).conformed(otherwise[i].shape());
     }
     values[0] = b.constant({DType::kBool, false});
     return values;
@@ -73,7 +69,7 @@ List while_loop(Builder& b, const Subgraph& test, const Subgraph& body, List car
     if (items.size() != carried.size() || predicate.size() != 1) fail("its graphs do not fit what it carries");
     std::vector<Value> values = {as_condition(b, predicate[0])};
     for (const Item& item : items) {
-      values.push_back(conformed(as_array(b, item), as_array(b, carried[values.size() - 1]).value().type()));
+      values.push_back(as_array(b, item).conformed(as_array(b, carried[values.size() - 1]).shape()));
     }
     return values;
   };

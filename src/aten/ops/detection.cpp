@@ -22,7 +22,7 @@ Array suppress(Array boxes, Array scores, const MaybeArray& groups, double thres
   const Array order = scores.argsort(0, /*descending=*/true);
   Builder& b = boxes.builder();
   const auto sorted = [&](Array x, const Shape& row) {
-    return gather(x.sibling(conform(b, x, ir::joined(order.shape(), row))), {order});
+    return gather(x.conformed(ir::joined(order.shape(), row)), {order});
   };
   std::vector<Value> operands = {sorted(boxes, {4})};
   if (groups) operands.push_back(sorted(groups->cast(DType::kI64), {}));

@@ -40,8 +40,7 @@ class Selection {
     for (MaybeArray index : indices) {
       if (is_mask(index)) {  // the axes that it covers become one
         const Array mask = index.value();
-        x = x.sibling(conform(x.builder(), x, ir::spliced(x.shape(), axis, mask.rank(), mask.shape())))
-                .merge(axis, mask.rank());
+        x = x.conformed(ir::spliced(x.shape(), axis, mask.rank(), mask.shape())).merge(axis, mask.rank());
         index = true_positions_of(mask);
       }
       if (index) order_.push_back(axis), indices_.push_back(*index);

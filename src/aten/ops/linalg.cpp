@@ -14,9 +14,7 @@ namespace {
 using enum ir::FactorKind;
 using ir::diagonal_of;
 
-Array squared_up(Array x) {
-  return x.sibling(conform(x.builder(), x, with_size(x.shape(), x.normalize_axis(-1), x.size(-2))));
-}
+Array squared_up(Array x) { return x.conformed(with_size(x.shape(), x.normalize_axis(-1), x.size(-2))); }
 Array identity_for(Array x) { return identity_like(x, x.size(-1), x.size(-1)); }
 
 /// LAPACK's `info`: the place of the first fault along the last axis, counted from 1, or 0 if there is none.

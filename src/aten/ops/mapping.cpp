@@ -37,7 +37,7 @@ Arrays associative_scan(Builder& b, const Subgraph& combine, const Arrays& seque
         for (size_t i = 0; i < totals.size(); ++i) {
           const Array has_earlier = (position >= reach).with_trailing_axes(totals[i].rank() - 1);
           const Array next = where(has_earlier, vectorize(combined.at(i), index, length), totals[i]);
-          totals[i] = next.sibling(conform(b, next, totals[i].shape()));
+          totals[i] = next.conformed(totals[i].shape());
         }
         return at_reach(reach * 2, totals);
       });

@@ -38,7 +38,7 @@ Arrays run_plain_layer(Cell cell, Array sequence, const Arrays& initial, const L
   const Expr steps = sequence.size(0);
   const Shape state = {weights.directions, sequence.size(1), stacks[1][0].size(-1)};
   Arrays states;
-  for (const Array given : initial) states.emplace_back(b, conform(b, given, state));
+  for (const Array given : initial) states.push_back(given.conformed(state));
   std::vector<Value> inputs = {conform(b, sequence, {steps, state[1], stacks[0][0].size(-1)}), stack(states, 0)};
   for (const Arrays& parts : stacks) inputs.push_back(stack(parts, 0));
   const Array all(b, b.emit(ir::Recurrent{cell, ir::all_axes(gate_count(cell))}, inputs));

@@ -11,7 +11,7 @@ void lower_work(Lowering& lowering, const plan::Task& task) {
     const ir::Value node = task.headline();
     if (node.is<ir::MatMul>() || node.is<ir::Linear>()) lower = lower_gemm;
     if (node.is<ir::PatchMatMul>()) lower = lower_convolution;
-    if (node.is<ir::Attention>()) lower = node.size(-2) == 1 ? lower_one_query : lower_attention;
+    if (node.is<ir::Attention>()) lower = lower_attention;
     if (node.is<ir::Gather>()) lower = lower_gather;
     if (node.is<ir::Scatter>()) lower = lower_scatter;
     if (node.is<ir::Scan>()) lower = lower_scan;

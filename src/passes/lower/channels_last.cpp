@@ -9,11 +9,9 @@ namespace {
 
 using ir::Array;
 
-ir::Axes to_channels_last(int rank) { return ir::moving_order(rank, 1, rank - 1); }
-
 bool is_from_channels_last(Value value) {
   return value.rank() >= 3 && value.is<ir::Permute>() &&
-         value.as<ir::Permute>()->order == ir::inverse_of(to_channels_last(value.rank()));
+         value.as<ir::Permute>()->order == ir::inverse_of(ir::to_channels_last(value.rank()));
 }
 
 bool has_layout_of_its_own(Value value) {
@@ -21,7 +19,7 @@ bool has_layout_of_its_own(Value value) {
 }
 
 Value channels_last(ir::Builder& b, Value value) {
-  const ir::Axes order = to_channels_last(value.rank());
+  const ir::Axes order = ir::to_channels_last(value.rank());
   if (value.is<ir::Broadcast>()) {
     return b.broadcast(channels_last(b, value.input()), ir::permuted(value.shape(), order));
   }
@@ -96,7 +94,7 @@ Value stay_channels_last(Rewriter& b, Value node) {
   if (node.rank() < 3 || (node.rank() == 3 && std::ranges::any_of(node.inputs(), has_layout_of_its_own))) return {};
   if (node.is<ir::Reshape>() && (node.size(0) != node.input().size(0) || node.size(1) != node.input().size(1)))
     return {};
-  const ir::Axes order = to_channels_last(node.rank());
+  const ir::Axes order = ir::to_channels_last(node.rank());
   const std::optional<ir::Op> op = reordered(node.op(), order);
   if (!op) return {};
   std::vector<Value> inputs = node.inputs();

@@ -34,6 +34,7 @@ struct Quantization {
   ir::Graph graph;
   Scheme scheme{};
   /// ONNX's runtimes take no blocks of activations, and run a convolution in integers only if its result is quantized.
+  /// The same holds for TOSA, so this is set for it too.
   bool is_for_onnx = false;
   /// TOSA's processors may have no floats. So there every layer that can be is quantized statically, and a NaN that
   /// reaches a quantizer fails a check, where otherwise a mask would follow it through the layers.

@@ -88,8 +88,7 @@ Array round_half_to_even(Array x) {
   return where((x - below > 0.5) | ((x - below == 0.5) & is_odd), ceil(x), below);
 }
 
-}  // namespace
-
+/// The kind in terms of more common ones, on float32 or float64. Null for a kind that every target has.
 Value spell_out(UnaryKind kind, Array x) {
   using enum UnaryKind;
   switch (kind) {
@@ -112,7 +111,7 @@ Value spell_out(UnaryKind kind, Array x) {
   }
 }
 
-// No step overflows unless the result does.
+/// Squares and multiplies, once for each bit of the exponent. No step overflows unless the result does.
 Array integer_power(Array base, Array exponent) {
   const std::optional<double> known = exponent.value().number();
   const auto bits =
@@ -128,6 +127,8 @@ Array integer_power(Array base, Array exponent) {
   }
   return result;
 }
+
+}  // namespace
 
 Value spell_out_elementwise(passes::Rewriter& b, Value node) {
   const ir::Arrays in = arrays_of(b, node.inputs());

@@ -6,13 +6,7 @@
 
 namespace lowbeam::writers {
 
-/// The kind in terms of more common ones, on float32 or float64. Null for a kind that every target has.
-ir::Value spell_out(UnaryKind kind, ir::Array x);
-
-/// An integer power, by squaring and multiplying once for each bit of the exponent.
-ir::Array integer_power(ir::Array base, ir::Array exponent);
-
-/// Rewrites a `NotEqual`, an integer power or remainder, or a unary operation that `spell_out` knows.
+/// Rewrites a `NotEqual`, an integer power or remainder, or a unary operation on floats that some target lacks.
 ir::Value spell_out_elementwise(passes::Rewriter& b, ir::Value node);
 
 /// ONNX Runtime and IREE do not always propagate a NaN through the minimum or maximum of many elements.

@@ -23,9 +23,8 @@ Array scatter_by_comparing(const ir::Scatter& op, Array base, Array updates, Arr
 
 /// A scan along the first axis that starts anew wherever the sorted keys change.
 Array scan_runs(Array rows, Array keys, ReduceKind kind) {
-  constexpr int64_t kMaxLength = int64_t{1} << 32;
   const ir::Expr length = keys.size(0);
-  for (int64_t step = 1; step < std::min(length.range().max, kMaxLength); step *= 2) {
+  for (int64_t step = 1; step < ir::longest(length); step *= 2) {
     const auto earlier = [&](Array x) { return pad(x, 0, sym::min(step, length), 0, -1).slice(0, 0, length); };
     rows = where((earlier(keys) == keys).unsqueeze(1), Array::binary(step_of(kind), earlier(rows), rows), rows);
   }

@@ -13,9 +13,6 @@ using ir::Arrays;
 using ir::Expr;
 using ir::Value;
 
-/// An upper bound on the length of any real axis.
-constexpr int64_t kMaxLength = int64_t{1} << 32;
-
 constexpr int64_t kShortRow = 256;
 
 /// An element of a row, and where it was at first.
@@ -60,7 +57,7 @@ Array bitonic_sort(const ir::ArgSort& op, Array rows) {
   const Array keys = rows.merge(0, rows.rank() - 1).transpose();
   const Array own = arange(b, length);
   Arrays masks;
-  for (int64_t block = 1; block < std::min(length.range().max, kMaxLength); block *= 2) {
+  for (int64_t block = 1; block < ir::longest(length); block *= 2) {
     masks.emplace_back(b, b.constant({DType::kI64, 2 * block - 1}, {1}));
     for (int64_t distance = block / 2; distance > 0; distance /= 2)
       masks.emplace_back(b, b.constant({DType::kI64, distance}, {1}));

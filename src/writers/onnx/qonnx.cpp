@@ -55,11 +55,7 @@ Value widen_quantizer_range(passes::Rewriter& b, Value node) {
 // Quantizing what has just been dequantized changes nothing, so stored integers become floats with a quantizer.
 Value as_fake_quantizer(passes::Rewriter& b, Value node) {
   const auto* op = node.as<ir::Dequantize>();
-  if (op == nullptr || op->dtype != DType::kF32) return {};
-  for (const int axis : ir::all_axes(node.rank())) {
-    const ir::Expr blocks = ir::block_count(node.inputs(), axis);
-    if (blocks != 1 && blocks != node.size(axis)) return {};
-  }
+  if (op == nullptr || op->dtype != DType::kF32 || !ir::has_broadcast_scales(node)) return {};
   const Value integers = node.input();
   const auto* quantize = integers.as<ir::Quantize>();
   const bool is_pair = quantize != nullptr && integers.input(1) == node.input(1) && integers.input(2) == node.input(2);

@@ -1,8 +1,7 @@
 #include "writers/mlir/linalg/ordering.h"
 
-#include <algorithm>
-
 #include "base/function_ref.h"
+#include "ir/indexing.h"
 #include "writers/mlir/linalg/scalar.h"
 #include "writers/mlir/syntax.h"
 
@@ -103,7 +102,6 @@ std::string search(Function& f, const ir::SearchSorted& op, const TensorValue& s
 }
 
 TensorValue merge_sort(Function& f, const TensorValue& keys, bool descending) {
-  constexpr int64_t kMaxLength = int64_t{1} << 32;
   const ir::Shape& shape = keys.type.shape;
   const int rank = static_cast<int>(shape.size());
   const std::string length = f.op("arith.index_cast {} : index to i64", f(shape.back()));
@@ -114,7 +112,7 @@ TensorValue merge_sort(Function& f, const TensorValue& keys, bool descending) {
         });
   };
   TensorValue order = at_each_place([](const std::string& place) { return place; });
-  for (int64_t width = 1; width < std::min(shape.back().range().max, kMaxLength); width *= 2) {
+  for (int64_t width = 1; width < ir::longest(shape.back()); width *= 2) {
     order = at_each_place(
         [&](const std::string& place) { return merged_at(f, keys, order, descending, length, width, place); });
   }

@@ -115,8 +115,9 @@ std::string scalar_cast(Function& f, const std::string& x, DType from, DType to)
   };
   const auto through = [&](DType middle) { return scalar_cast(f, scalar_cast(f, x, from, middle), middle, to); };
   if (type_text(from) == type_text(to)) return x;
-  const auto is_narrow = [](DType dtype) { return is_half(dtype) || is_float8(dtype); };
-  if ((is_narrow(from) && to != DType::kF32) || (is_narrow(to) && from != DType::kF32)) return through(DType::kF32);
+  if ((is_narrow_float(from) && to != DType::kF32) || (is_narrow_float(to) && from != DType::kF32)) {
+    return through(DType::kF32);
+  }
   if (to == DType::kBool) return scalar_binary(f, kNotEqual, x, scalar_constant(f, {from, 0}), from);
   if (to == DType::kBF16) return round_to_bfloat16(f, x);
   if (is_float8(to)) return round_to_float8(f, x, to);

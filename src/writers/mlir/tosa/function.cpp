@@ -86,7 +86,6 @@ Ssa Function::negate(const Ssa& x) {
 
 Ssa Function::cast(const Ssa& x, DType dtype) {
   if (x.dtype() == dtype) return x;
-  const auto is_narrow_float = [](DType each) { return is_half(each) || is_float8(each); };
   const auto through = [&](DType middle) { return cast(cast(x, middle), dtype); };
   if (x.dtype() == DType::kBool && is_float(dtype)) return through(DType::kI8);
   const bool has_float32 = x.dtype() == DType::kF32 || dtype == DType::kF32;
@@ -183,7 +182,7 @@ std::string Function::fit_windows(Ssa& x, ir::Sliding window, ir::Axes size, boo
 
 ir::Axes Function::filter_order(ir::Value convolution) {
   return is_depthwise(convolution) ? ir::moving_order(convolution.rank(), 2, 0, convolution.rank() - 2)
-                                   : channels_last(convolution.rank());
+                                   : ir::to_channels_last(convolution.rank());
 }
 
 Ssa Function::convolve(ir::Value node, const Ssa& x, const Ssa& filters, const Ssa& bias, ZeroPoints zeros) {
@@ -194,7 +193,7 @@ Ssa Function::convolve(ir::Value node, const Ssa& x, const Ssa& filters, const S
   ir::Shape weight = as_image(filters.shape(), is_depthwise(node) ? 0 : 1);
   if (is_depthwise(node))
     weight = ir::spliced(weight, 2, 2, {convolution.groups, sym::floor_div(node.size(1), convolution.groups)});
-  const ir::Shape shape = ir::permuted(node.shape(), channels_last(node.rank()));
+  const ir::Shape shape = ir::permuted(node.shape(), ir::to_channels_last(node.rank()));
   const Ssas operands = {image, reshape(filters, weight), bias, zero_point(x.dtype(), zeros.input),
                          zero_point(x.dtype(), zeros.weight)};
   const char* name = is_depthwise(node) ? "depthwise_conv2d" : node.rank() == 5 ? "conv3d" : "conv2d";
@@ -210,7 +209,7 @@ Ssa Function::pool(ir::Value node, const Ssa& x) {
   const std::string windows = fit_windows(
       image, {spatial(window.stride), spatial(window.dilation), spatial(window.before), spatial(window.after)},
       spatial(size), false);
-  const ir::Shape shape = ir::permuted(node.shape(), channels_last(node.rank()));
+  const ir::Shape shape = ir::permuted(node.shape(), ir::to_channels_last(node.rank()));
   const ir::Type type{x.dtype(), as_image(shape)};
   if (kind == ReduceKind::kMax) return reshape(op("max_pool2d", {image}, type, windows), shape);
   const Ssa zero = zero_point(x.dtype(), 0);

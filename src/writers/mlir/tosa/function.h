@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <optional>
 
 #include "writers/mlir/generic_function.h"
@@ -63,12 +62,5 @@ class Function : public GenericFunction {
 
   Module& module_;
 };
-
-/// The order in which the axes after a batch and channels come before the channels.
-inline ir::Axes channels_last(int rank) {
-  ir::Axes order = ir::all_axes(rank);
-  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  return order;
-}
 
 }  // namespace lowbeam::mlir::tosa

@@ -55,13 +55,9 @@ bool has_reduction(Value node) {
 
 bool has_quantizer(Value node) {
   const bool is_quantize = node.is<ir::Quantize>();
-  const auto broadcasts = [&](int axis) {
-    const Expr blocks = ir::block_count(node.inputs(), axis);
-    return blocks == 1 || blocks == node.size(axis);
-  };
   return (is_quantize ? node : node.input()).dtype() == DType::kI8 && node.input(2).dtype() == DType::kI8 &&
          (is_quantize ? node.input() : node).dtype() == DType::kF32 && node.input(1).dtype() == DType::kF32 &&
-         std::ranges::all_of(ir::all_axes(node.rank()), broadcasts);
+         ir::has_broadcast_scales(node);
 }
 
 bool is_legal(Value node) {
