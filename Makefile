@@ -1,7 +1,7 @@
 # Every target first installs what is missing: Debian packages, then a Python environment in $(VENV).
 VENV ?= .venv
 PYTHON ?= python3
-GPU_PYTHON ?= python3.12
+GPU_PYTHON ?= 3.12
 DIST ?= dist
 BUILD := build/release
 RACED := build/thread-sanitized
@@ -16,13 +16,13 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 export CCACHE_BASEDIR := $(CURDIR)
 
 CPP_FILES = $(shell find src include python tests benchmarks examples -regex '.*\.\(cpp\|h\|hpp\|cuh\)')
+WERROR := -Ccmake.define.LOWBEAM_WERROR=$(if $(CI),ON,OFF)
 TEST_OPTIONS := -Ccmake.define.LOWBEAM_TESTS=ON -Cbuild.targets=lowbeam -Cbuild.targets=_native
 
 .PHONY: build wheel demo test test-threads test-aarch64 test-full fuzz bench gpu-kit gpu-check lint format packages pins
 .NOTPARALLEL:
 
-INSTALL = python -m pip install --quiet --no-build-isolation --no-deps --editable . -Cbuild-dir=$(BUILD) $(TEST_OPTIONS) \
-  -Ccmake.define.LOWBEAM_WERROR=$(if $(CI),ON,OFF)
+INSTALL = python -m pip install --quiet --no-build-isolation --no-deps --editable . -Cbuild-dir=$(BUILD) $(TEST_OPTIONS) $(WERROR)
 
 build: packages $(VENV)/has-develop
 	$(INSTALL)
@@ -80,7 +80,7 @@ bench: build
 	python benchmarks/larger_than_memory.py
 
 gpu-kit: build
-	tools/make_gpu_kit.sh $(GPU_PYTHON)
+	tools/make_gpu_kit.sh $(GPU_PYTHON) $(WERROR)
 
 # The one target that installs nothing.
 gpu-check:
