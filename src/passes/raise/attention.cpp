@@ -91,9 +91,11 @@ Value combine_masks(Rewriter& b, const std::vector<Mask>& masks, const ir::Shape
   }
   Value sum;
   for (const Mask& mask : masks) {
-    const Value term = as_term(b, mask, DType::kF32);
+    Mask once = mask;  // so that later passes still see along which axes it repeats
+    once.values = unbroadcast(mask.values);
+    const Value term = as_term(b, once, DType::kF32);
     if (!term) return {};
-    const Value aligned = b.reshape(term, shape);
+    const Value aligned = b.reshape(b.broadcast(term, mask.values.shape()), shape);
     if (sum && mask.values.dtype() == DType::kBool) {  // a bool mask overrides what earlier masks added
       const Value condition = b.reshape(mask.values, shape);
       sum = mask.keeps_where ? b.select(condition, sum, aligned) : b.select(condition, aligned, sum);
@@ -119,12 +121,15 @@ Value match_guarded_softmax(Value node) {
   return test && test->operand == softmax.input() && test->number == kMinusInfinity ? softmax : Value();
 }
 
-/// Moves a constant factor from `x` into the scale.
+/// Moves a constant factor from `x` into the scale. In half precision, it is applied between two casts.
 Value unscaled(Value x, double& scale) {
-  const std::optional<WithNumber> scaling = match_scaling(x);
+  const bool is_rounded = is_float_cast(x) && is_half(x.dtype());
+  const std::optional<WithNumber> scaling = match_scaling(is_rounded ? x.input() : x);
   if (!scaling || !std::isnormal(scaling->number)) return x;
+  const Value operand = is_rounded && is_float_cast(scaling->operand) ? scaling->operand.input() : scaling->operand;
+  if (operand.dtype() != x.dtype()) return x;
   scale *= scaling->number;
-  return scaling->operand;
+  return operand;
 }
 
 Value raise_attention_matmul(Rewriter& b, Value node) {
