@@ -12,7 +12,8 @@ WeightSource prepared_weights(const ir::Graph& preparation, const ir::Weights& o
   ir::PerValue<bool> is_deferred(preparation);
   const auto deferred = [&](ir::Value node) -> bool { return is_deferred[node]; };
   for (const ir::Value node : preparation.nodes) {
-    is_deferred[node] = narrow.contains(ir::weight_name(node)) || std::ranges::any_of(node.inputs(), deferred);
+    is_deferred[node] = narrow.contains(ir::weight_name(node)) || std::ranges::any_of(node.inputs(), deferred) ||
+                        (node.is<ir::Concat>() && passes::weights_within(node).size() == node.inputs().size());
   }
   const std::vector<Tensor> at_once =
       cpu::run_preparation(passes::with_outputs_where(preparation, std::not_fn(deferred)), originals, threads);
@@ -37,8 +38,8 @@ ResidentWeights::ResidentWeights(WeightStore& store, ir::Graph preparation, cons
                                  const NarrowWeights& narrow)
     : store_(store), preparation_(std::move(preparation)), threads_(threads) {
   for (size_t i = 0; i < store.size(); ++i) {
-    const std::optional<std::string> name = passes::rearranged_weight(preparation_of(i));
-    if (name && store.can_read_back(i)) recoverable_.emplace(*name, i);
+    if (!store.can_read_back(i)) continue;
+    for (const std::string& name : passes::weights_within(preparation_of(i))) recoverable_.emplace(name, i);
   }
   for (const auto& [name, tensor] : originals) {
     if (!recoverable_.contains(name)) kept_.emplace(name, store.kept_copy(tensor));
@@ -51,7 +52,7 @@ ResidentWeights::ResidentWeights(WeightStore& store, ir::Graph preparation, cons
 Tensor ResidentWeights::original(const std::string& name) const {
   if (kept_.contains(name)) return kept_.at(name);
   const size_t index = recoverable_.at(name);
-  return passes::restore_original(preparation_of(index), store_.read_back(index));
+  return passes::restore_original(name, preparation_of(index), store_.read_back(index));
 }
 
 void ResidentWeights::replace(const ir::Weights& fresh) {

@@ -26,8 +26,9 @@ class WeightStore {
 
 using WeightSource = std::function<Tensor(const ir::Weight&)>;
 
-/// Runs a preparation graph, and returns a function that looks up its results. What depends on a narrow weight is
-/// computed only when it is asked for, so that those are never all unpacked at once. The arguments must outlive it.
+/// Runs a preparation graph, and returns a function that looks up its results. What depends on a narrow weight, or on a
+/// concat of weights, is computed only when it is asked for, so that those are never all in memory at once. The
+/// arguments must outlive it.
 WeightSource prepared_weights(const ir::Graph& preparation, const ir::Weights& originals, int threads,
                               const NarrowWeights& narrow = {});
 

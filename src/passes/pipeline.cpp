@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ir/verify.h"
+#include "passes/lower/join_projections.h"
 #include "passes/prune/drop_unread_rows.h"
 #include "passes/prune/extend_concats.h"
 #include "passes/prune/share_heads.h"
@@ -58,6 +59,7 @@ std::vector<Pass> pipeline(const Target& target) {
   }
   passes.push_back({"legalize", [target](const ir::Graph& raised) { return legalize(raised, target); }});
   passes.push_back({"simplify", simplify});
+  if (target.joins_projections) passes.push_back({"join_projections", join_projections});
   return passes;
 }
 

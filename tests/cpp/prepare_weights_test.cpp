@@ -51,7 +51,7 @@ TEST(PrepareWeights, RestoresARearrangedWeight) {
   const Graph preparation = passes::prepare_weights(graph).preparation;
   const Tensor prepared = reference::evaluate(preparation, {}, weights).at(0).copy();
   EXPECT_EQ(passes::rearranged_weight(preparation.outputs[0]), "w");
-  EXPECT_TRUE(is_close(passes::restore_original(preparation.outputs[0], prepared), weights.at("w"), 0));
+  EXPECT_TRUE(is_close(passes::restore_original("w", preparation.outputs[0], prepared), weights.at("w"), 0));
 }
 
 }  // namespace

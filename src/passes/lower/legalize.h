@@ -23,6 +23,8 @@ struct Target {
   bool is_engine = false;
   /// Enables `skip_padding`. Its data-dependent sizes pay off only where the host need not wait for a device.
   bool skips_padding = false;
+  /// Enables `join_projections`. The CPU engine joins such matmuls in its plan instead.
+  bool joins_projections = false;
   /// If this gives a text for a node that is left after lowering, that is an obstacle too.
   std::function<std::string(Value node)> obstacle{};
 };

@@ -127,11 +127,31 @@ std::optional<std::string> rearranged_weight(Value prepared) {
   return prepared.is<ir::Weight>() ? std::optional(prepared.as<ir::Weight>()->name) : std::nullopt;
 }
 
-Tensor restore_original(Value prepared, Tensor elements) {
-  for (; !prepared.is<ir::Weight>(); prepared = prepared.input()) {
-    const auto* permute = prepared.as<ir::Permute>();
-    elements = permute != nullptr ? elements.permuted(ir::inverse_of(permute->order))
-                                  : elements.reshaped(ir::static_sizes(prepared.input().shape()));
+std::vector<std::string> weights_within(Value prepared) {
+  while (prepared.is<ir::Reshape>() || prepared.is<ir::Permute>()) prepared = prepared.input();
+  if (prepared.is<ir::Weight>()) return {prepared.as<ir::Weight>()->name};
+  std::vector<std::string> names;
+  if (!prepared.is<ir::Concat>()) return names;
+  for (const Value part : prepared.inputs()) {
+    if (const std::optional<std::string> name = rearranged_weight(part)) names.push_back(*name);
+  }
+  return names;
+}
+
+Tensor restore_original(const std::string& name, Value prepared, Tensor elements) {
+  while (!prepared.is<ir::Weight>()) {
+    size_t part = 0;
+    if (const auto* permute = prepared.as<ir::Permute>()) {
+      elements = elements.permuted(ir::inverse_of(permute->order));
+    } else if (const auto* concat = prepared.as<ir::Concat>()) {
+      const auto length = [&] { return prepared.input(part).size(concat->axis).constant_term(); };
+      int64_t start = 0;
+      for (; rearranged_weight(prepared.input(part)) != name; ++part) start += length();
+      elements = elements.sliced(concat->axis, start, length());
+    } else {
+      elements = elements.reshaped(ir::static_sizes(prepared.input().shape()));
+    }
+    prepared = prepared.input(part);
   }
   return elements;
 }

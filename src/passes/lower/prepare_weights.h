@@ -34,7 +34,10 @@ size_t prepared_index(const ir::Weight& weight);
 /// The name of the original weight, if `prepared` is only a reshape or permutation of it.
 std::optional<std::string> rearranged_weight(ir::Value prepared);
 
-/// Recovers that original weight from the elements of `prepared`.
-Tensor restore_original(ir::Value prepared, Tensor elements);
+/// That name, or those of the weights that are the parts of a concat, if `prepared` is only a rearrangement of that.
+std::vector<std::string> weights_within(ir::Value prepared);
+
+/// Recovers one of those original weights from the elements of `prepared`.
+Tensor restore_original(const std::string& name, ir::Value prepared, Tensor elements);
 
 }  // namespace lowbeam::passes
