@@ -185,6 +185,7 @@ SIMULATED cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t o
   require(reinterpret_cast<intptr_t>(bias) % 16 == 0, "the bias is aligned");
   const DType scale_type = dtype_of(settings.get<int32_t>(CUBLASLT_MATMUL_DESC_SCALE_TYPE));
 
+  if (only_plans()) return CUBLAS_STATUS_SUCCESS;
   enqueue(stream, [=, alpha = read(alpha_at, scale_type, 0), beta = read(beta_at, scale_type, 0)] {
     std::memset(workspace, 0xFF, kWorkspace);
     for (int64_t batch = 0; batch < d.batches; ++batch) {

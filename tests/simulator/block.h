@@ -5,12 +5,18 @@ struct SimulatedIndex {
   unsigned x;
 };
 
+struct SimulatedMessage {
+  unsigned words[6];
+};
+
 struct SimulatedBlock {
   SimulatedIndex thread;
   SimulatedIndex index;
   SimulatedIndex size;
-  /// Waits until every thread of the block has called it, and returns the value that thread `partner` passed.
-  unsigned long long (*barrier)(unsigned long long value, unsigned partner);
+  /// Waits until every thread of the block has called it.
+  void (*barrier)();
+  /// Waits until every lane of the warp has called it, and returns what each passed. That lasts until the next call.
+  const SimulatedMessage* (*exchange)(SimulatedMessage own);
 };
 
 struct SimulatedKernel {

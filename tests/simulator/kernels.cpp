@@ -23,63 +23,85 @@ void compile_pending_modules() {
   compile_for_host(pending);
 }
 
-/// Runs the threads of a launch. Threads that reach a barrier run as coroutines, in reverse order after each one.
+/// Runs the threads of a launch, as coroutines if they wait for each other. One warp at a time runs up to the block's
+/// next barrier, and the order is reversed after each, so that a missing barrier shows.
 class Launch {
  public:
   Launch(const SimulatedKernel& kernel, void** arguments, unsigned threads) : kernel_(kernel), arguments_(arguments) {
     block_.size.x = threads;
-    block_.barrier = barrier;
+    block_.barrier = [] { current->wait(State::kAtBarrier); };
+    block_.exchange = exchange;
     current = this;
   }
 
   void run_block(unsigned index) {
-    const unsigned last = block_.size.x - 1;
+    const unsigned warps = block_.size.x / kLanes;
     block_.index.x = index;
-    round_ = waiting_ = 0;
-    begin(last);
-    has_coroutines_ = waiting_ > 0;
-    for (unsigned thread = last; thread-- > 0;) {
-      block_.thread.x = thread;
-      has_coroutines_ ? begin(thread) : kernel_.run(&block_, arguments_);
+    for (unsigned round = 0;; ++round) {
+      unsigned waiting = 0;
+      for (unsigned i = 0; i < warps; ++i) {
+        waiting += run_warp(round % 2 == 0 ? warps - 1 - i : i, round == 0) == State::kAtBarrier ? 1 : 0;
+      }
+      if (waiting == 0) return;
+      require(waiting == warps, "all threads of a block reach a barrier, or none");
     }
-    while (waiting_ > 0) {
-      require(waiting_ == block_.size.x, "all threads of a block reach a barrier, or none");
-      waiting_ = 0, ++round_;
-      for (unsigned i = 0; i <= last; ++i) resume(round_ % 2 == 0 ? last - i : i);
-    }
-    has_coroutines_ = true;
   }
 
+  static constexpr unsigned kLanes = 32;
+
  private:
+  enum class State : uint8_t { kAtExchange, kAtBarrier, kFinished };
+
   struct Coroutine {
     ucontext_t context;
-    std::array<unsigned long long, 2> values;
+    State state;
     std::array<char, 64 << 10> stack;
   };
 
-  static unsigned long long barrier(unsigned long long value, unsigned partner) {
-    require(current->has_coroutines_, "all threads of a block reach a barrier, or none");
-    const unsigned round = current->round_;
-    Coroutine& own = coroutines[current->block_.thread.x];
-    own.values[round % 2] = value;
-    ++current->waiting_;
-    swapcontext(&own.context, &current->scheduler_);
-    return coroutines[partner].values[round % 2];
+  State run_warp(unsigned warp, bool is_new) {
+    const unsigned last = (warp + 1) * kLanes - 1;
+    for (;; is_new = false, ++exchanges_) {
+      for (unsigned i = 0; i < kLanes; ++i) {
+        const unsigned thread = is_new || exchanges_ % 2 == 0 ? last - i : warp * kLanes + i;
+        block_.thread.x = thread;
+        has_coroutine_ = !is_new || i == 0 || coroutines[last].state != State::kFinished;
+        if (!has_coroutine_) {
+          kernel_.run(&block_, arguments_);
+          coroutines[thread].state = State::kFinished;
+          continue;
+        }
+        if (is_new) make_coroutine(coroutines[thread]);
+        coroutines[thread].state = State::kFinished;
+        swapcontext(&scheduler_, &coroutines[thread].context);
+      }
+      const State state = coroutines[last].state;
+      for (unsigned i = 0; i < kLanes; ++i)
+        require(coroutines[last - i].state == state, "a warp's lanes wait together");
+      if (state != State::kAtExchange) return state;
+    }
   }
 
-  void begin(unsigned thread) {
-    Coroutine& own = coroutines[thread];
+  void make_coroutine(Coroutine& own) {
     getcontext(&own.context);
     own.context.uc_stack = {own.stack.data(), 0, own.stack.size()};
     own.context.uc_link = &scheduler_;
     makecontext(
         &own.context, [] { current->kernel_.run(&current->block_, current->arguments_); }, 0);
-    resume(thread);
   }
 
-  void resume(unsigned thread) {
-    block_.thread.x = thread;
-    swapcontext(&scheduler_, &coroutines[thread].context);
+  void wait(State state) {
+    require(has_coroutine_, "a warp's lanes wait together");
+    Coroutine& own = coroutines[block_.thread.x];
+    own.state = state;
+    swapcontext(&own.context, &scheduler_);
+  }
+
+  // There are two sets of messages, since a lane sends its next one before the others have read the last.
+  static const SimulatedMessage* exchange(SimulatedMessage own) {
+    std::array<SimulatedMessage, kLanes>& messages = current->messages_[current->exchanges_ % 2];
+    messages[current->block_.thread.x % kLanes] = own;
+    current->wait(State::kAtExchange);
+    return messages.data();
   }
 
   static inline Launch* current = nullptr;
@@ -89,9 +111,9 @@ class Launch {
   void** arguments_;
   SimulatedBlock block_{};
   ucontext_t scheduler_{};
-  unsigned round_ = 0;
-  unsigned waiting_ = 0;
-  bool has_coroutines_ = true;
+  std::array<std::array<SimulatedMessage, kLanes>, 2> messages_{};
+  unsigned exchanges_ = 0;
+  bool has_coroutine_ = true;
 };
 
 std::string& source_of(nvrtcProgram program) { return *reinterpret_cast<std::string*>(program); }
@@ -130,16 +152,21 @@ SIMULATED CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, co
   return CUDA_SUCCESS;
 }
 
-SIMULATED CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned,
-                                  unsigned, unsigned, CUstream stream, void** arguments, void**) {
+SIMULATED CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void**) {
   const Lock lock;
+  const unsigned blocks = config->gridDimX;
+  const unsigned threads = config->blockDimX;
+  require(threads % Launch::kLanes == 0, "a block has whole warps");
   const Module& module = *reinterpret_cast<Module*>(function);
+  require(config->numAttrs == 0 || module.source.find("follow_earlier_kernels();") != std::string::npos,
+          "a kernel that starts early waits for the one ahead of it");
+  if (only_plans()) return CUDA_SUCCESS;
   if (module.kernel == nullptr) compile_pending_modules();
   const SimulatedKernel& kernel = *module.kernel;
   if (blocks == 0 || threads == 0 || static_cast<int>(threads) > kernel.block_limit) return CUDA_ERROR_INVALID_VALUE;
   std::vector<int64_t> values(kernel.argument_count);
   for (size_t i = 0; i < values.size(); ++i) std::memcpy(&values[i], arguments[i], sizeof(int64_t));
-  enqueue(stream, [&kernel, blocks, threads, values]() mutable {
+  enqueue(config->hStream, [&kernel, blocks, threads, values]() mutable {
     std::vector<void*> addresses;
     addresses.reserve(values.size());
     for (int64_t& value : values) addresses.push_back(&value);

@@ -132,6 +132,8 @@ Lock::Lock() : guard_(mutex) {}
 
 bool has_context() { return contexts > 0; }
 
+bool only_plans() { return std::getenv("LOWBEAM_REAL_CUDNN") != nullptr; }
+
 void enqueue(CUstream stream, std::function<void()> work) {
   require(has_context(), "a context is current");
   Stream& own = stream_of(stream);
@@ -147,7 +149,8 @@ bool is_on_gpu(const void* first, int64_t size) {
 }
 
 int64_t& counter(const std::string& name) {
-  static auto& counters = *new std::map<std::string, int64_t>();
+  static const char* const trouble = std::getenv("LOWBEAM_SIMULATED_TROUBLE");
+  static auto& counters = *new std::map<std::string, int64_t>{{trouble == nullptr ? "" : trouble, 1}};
   return counters[name];
 }
 
@@ -192,6 +195,7 @@ SIMULATED CUresult cuDeviceGetName(char* name, int size, CUdevice) {
 // GPU 1 is like GPU 0, except that it has no memory pools.
 SIMULATED CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   if (attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) return succeed_with(value, device == 0);
+  if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) return succeed_with(value, 1);
   return succeed_with(value, attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0);
 }
 
@@ -236,6 +240,7 @@ SIMULATED CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t si
   return in_context([&] {
     require(is_on_gpu(pointer(to), static_cast<int64_t>(size)) && !stream_of(stream).captured,
             "each upload is in bounds and not captured");
+    ++counter("uploads");
     enqueue(stream, [to, staged = std::string(static_cast<const char*>(from), size)] {
       std::memcpy(pointer(to), staged.data(), staged.size());
     });
@@ -329,5 +334,15 @@ SIMULATED CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     ++counter("replays");
   });
 }
+
+// cuDNN's front end captures a plan that it has restored, to warm it up.
+// clang-format off
+SIMULATED cudaError_t cudaMalloc(void** address, size_t size) { return cudaError_t(cuMemAlloc(reinterpret_cast<CUdeviceptr*>(address), size)); }
+SIMULATED cudaError_t cudaFree(void* address) { return cudaError_t(cuMemFree(reinterpret_cast<CUdeviceptr>(address))); }
+SIMULATED cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) { return cudaError_t(cuStreamIsCapturing(stream, reinterpret_cast<CUstreamCaptureStatus*>(status))); }
+SIMULATED cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) { return cudaError_t(cuStreamBeginCapture(stream, {})); }
+SIMULATED cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) { return cudaError_t(cuStreamEndCapture(stream, graph)); }
+SIMULATED cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return cudaError_t(cuGraphDestroy(graph)); }
+// clang-format on
 
 }  // namespace lowbeam::simulator

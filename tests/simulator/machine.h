@@ -30,13 +30,18 @@ class Lock {
 
 bool has_context();
 
+/// Whether the real cuDNN is being asked for its plans (`deviceless.cpp`). Then nothing is computed, so sizes may be
+/// large.
+bool only_plans();
+
 /// Puts the work on the stream, or into the graph that the stream is capturing.
 void enqueue(CUstream stream, std::function<void()> work);
 
 /// Whether these bytes lie within one allocation.
 bool is_on_gpu(const void* first, int64_t size);
 
-/// A named counter that tests read. A test sets "refusals" to make the libraries refuse every problem.
+/// A named counter that tests read. A test sets "refusals" to make the libraries refuse every problem. For
+/// another process, LOWBEAM_SIMULATED_TROUBLE names a counter that starts at 1.
 int64_t& counter(const std::string& name);
 
 double read(const void* array, DType dtype, int64_t index);
