@@ -30,8 +30,8 @@ struct FaultSite {
 /// A graph compiled for all sizes and for any GPU. It holds no weights.
 struct Plan : plan::Outline {
   std::vector<std::unique_ptr<const Step>> steps{};
-  /// For each step, whether it touches an input or an output, whose addresses change from call to call.
-  std::vector<bool> touches_io{};
+  /// For each step, the inputs and outputs that it touches, whose addresses may change from call to call.
+  std::vector<std::vector<int>> io_buffers{};
   std::vector<WeightBuffer> weights{};
   std::vector<FaultSite> faults{};
   /// The kernels' sources, without duplicates.

@@ -115,7 +115,8 @@ std::string KernelWriter::pointer(const View& view, const Indices& indices, bool
     line("{} {}[1] = {{{}}};", element, name, literal(*constant));
     return name;
   }
-  const std::string base = parameter(element + (is_written ? "*" : "* __restrict__"), "p", lowering_.address_of(view));
+  // With `__restrict__`, the compiler might move a load ahead of `follow_earlier_kernels`.
+  const std::string base = parameter(element + "*", "p", lowering_.address_of(view));
   line("{}* const {} = {} + {};", element, name, base, offset(view.strides, indices));
   return name;
 }
@@ -124,13 +125,21 @@ std::string KernelWriter::reading(const View& view, const Indices& indices) { re
 
 std::string KernelWriter::writing(const View& view, const Indices& indices) { return pointer(view, indices, true); }
 
+std::string KernelWriter::matrix(const View& view, const std::string& first) {
+  const std::string row_stride = size(view.strides.end()[-2]);
+  return fmt::format("matrix_at({}, {}, {})", first, row_stride, size(view.strides.back()));
+}
+
 KernelWriter::Indices KernelWriter::unravel(const std::string& position, std::span<const Expr> shape) {
   Indices indices(shape.size());
-  if (!shape.empty()) line("u64 position = {};", position);
+  const std::string rest = fmt::format("position{}", positions_++);
+  // Dividing takes several times as long in 64 bits.
+  const bool is_small = position == "blockIdx.x" || sym::product(shape).range().max <= UINT32_MAX;
+  if (!shape.empty()) line("{} {} = {};", is_small ? "u32" : "u64", rest, position);
   for (size_t axis = shape.size(); axis-- > 0;) {
-    indices[axis] = fmt::format("i_{}", axis);
+    indices[axis] = fmt::format("{}_{}", rest, axis);
     line("const i64 {} = {};", indices[axis],
-         axis == 0 ? "position" : fmt::format("pop_index(position, {})", size(shape[axis])));
+         axis == 0 ? rest : fmt::format("pop_index({}, {})", rest, size(shape[axis])));
   }
   return indices;
 }
@@ -157,9 +166,10 @@ Kernel KernelWriter::finish(std::string_view name) && {
   constexpr size_t kMaxNameLength = 80;
   kernel_.source.name = fmt::format("lowbeam_{}", name.substr(0, kMaxNameLength));
   std::ranges::replace(kernel_.source.name, '+', '_');
-  kernel_.source.text =
-      fmt::format("#include \"{}\"\n\nextern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n", header_,
-                  kernel_.block, kernel_.source.name, join(parameters_, std::identity()), body_);
+  kernel_.source.text = fmt::format(
+      "#include \"{}\"\n\nextern \"C\" __global__ void __launch_bounds__({}{}) {}({}) {{\n{}  "
+      "follow_earlier_kernels();\n{}}}\n",
+      header_, kernel_.block, bounds_, kernel_.source.name, join(parameters_, std::identity()), prologue_, body_);
   return std::move(kernel_);
 }
 
@@ -179,6 +189,12 @@ Packing Packing::of(std::span<const View> views, int widest) {
     if (const Expr condition = sym::equal(remainders, 0); condition != 0) return {width, condition};
   }
   return {};
+}
+
+bool has_aligned_rows(const View& view) {
+  const auto is_multiple = [&](Expr elements) { return is_aligned(elements, view.dtype); };
+  return view.strides.back() == 1 && is_multiple(view.offset) && is_multiple(view.shape.back()) &&
+         std::all_of(view.strides.begin(), view.strides.end() - 1, is_multiple);
 }
 
 // Up to four loads for each thread saturate memory bandwidth, and their values stay in registers between passes.

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -57,6 +58,8 @@ class KernelWriter {
   /// A pointer to the view's element at these leading indices. Memory from `reading` must not be written.
   std::string reading(const View& view, const Indices& indices);
   std::string writing(const View& view, const Indices& indices);
+  /// A `Matrix` over the view's last two axes. `first` comes from `reading` or `writing`.
+  std::string matrix(const View& view, const std::string& first);
   std::string offset(std::span<const Expr> strides, const Indices& indices);
 
   /// Declares and returns the indices into `shape` for `position`, an expression for a flat index.
@@ -65,6 +68,12 @@ class KernelWriter {
   Indices each_thread(std::span<const Expr> shape);
   /// Launches one team for each element of the shape. The last block may have spare teams, in which `is_live` is false.
   Indices each_team(std::span<const Expr> shape, int team, bool is_whole_block = false);
+
+  /// Lets the compiler spend registers on having many loads in flight, for a kernel that has few blocks.
+  void favour_latency() { bounds_ = ", 2"; }
+
+  /// Lets the lines so far run while earlier kernels still do. They may prefetch, but neither read, write nor return.
+  void end_prologue() { prologue_ = std::exchange(body_, ""); }
 
   /// `name` appears in profilers, and consists of the names of operations.
   Kernel finish(std::string_view name) &&;
@@ -79,9 +88,12 @@ class KernelWriter {
   Kernel kernel_{};
   std::vector<std::string> parameters_;
   std::unordered_map<Expr, std::string> sizes_;
+  std::string_view bounds_;
+  std::string prologue_;
   std::string body_;
   int depth_ = 1;
   int pointers_ = 0;
+  int positions_ = 0;
 };
 
 /// Adds a step that runs this one kernel, which is named after `info.kernel`.
@@ -97,6 +109,12 @@ struct Packing {
 
   static Packing of(std::span<const View> views, int widest = 8);
 };
+
+/// Whether this many elements are a multiple of 16 bytes, at all sizes.
+inline bool is_aligned(Expr elements, DType dtype) { return sym::mod(elements * size_of(dtype), 16) == 0; }
+
+/// Whether the view's rows are dense, and both start and end at multiples of 16 bytes.
+bool has_aligned_rows(const View& view);
 
 /// The number of threads that should share a row of at most `packs` packs.
 int team_for(int64_t packs);

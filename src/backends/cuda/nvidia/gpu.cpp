@@ -44,16 +44,13 @@ int attribute_of(CUdevice device, CUdevice_attribute attribute) {
 }
 
 /// The default pool releases all of its memory at each synchronization, and other libraries may change its settings.
-CUmemoryPool make_pool(CUdevice device) {
+CUmemoryPool make_pool(CUdevice device, cuuint64_t kept) {
   CUmemPoolProps properties{};
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
   properties.location.id = device;
   CUmemoryPool pool = nullptr;
   LOWBEAM_DRIVER(cuMemPoolCreate, &pool, &properties);
-  size_t total = 0;
-  LOWBEAM_DRIVER(cuDeviceTotalMem, &total, device);
-  cuuint64_t kept = total / 32;
   LOWBEAM_DRIVER(cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept);
   return pool;
 }
@@ -78,8 +75,13 @@ void Function::launch(int64_t threads, int block, std::span<const int64_t> argum
   std::vector<void*> addresses;
   addresses.reserve(arguments.size());
   for (const int64_t& argument : arguments) addresses.push_back(const_cast<int64_t*>(&argument));
-  LOWBEAM_DRIVER(cuLaunchKernel, static_cast<CUfunction>(handle_), blocks, 1, 1, block, 1, 1, 0, native(stream),
-                 addresses.data(), nullptr);
+  CUlaunchAttribute early{};
+  early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  early.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config = {
+      static_cast<unsigned>(blocks), 1, 1, static_cast<unsigned>(block), 1, 1, 0, native(stream), &early,
+      starts_early_ ? 1U : 0U};
+  LOWBEAM_DRIVER(cuLaunchKernelEx, &config, static_cast<CUfunction>(handle_), addresses.data(), nullptr);
 }
 
 Gpu::Current::Current(const Gpu& gpu) { LOWBEAM_DRIVER(cuCtxPushCurrent, static_cast<CUcontext>(gpu.context_)); }
@@ -107,11 +109,15 @@ Gpu::Gpu(int index) : index_(index) {
   if (architecture_ < kOldestArchitecture) {
     fail("cuda:{} ({}) is sm_{}, and lowbeam needs sm_{} or later", index, name_, architecture_, kOldestArchitecture);
   }
+  multiprocessors_ = attribute_of(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  size_t total = 0;
+  LOWBEAM_DRIVER(cuDeviceTotalMem, &total, device);
+  memory_ = static_cast<int64_t>(total);
   CUcontext context = nullptr;
   LOWBEAM_DRIVER(cuDevicePrimaryCtxRetain, &context, device);
   context_ = context;
   const Current current(*this);
-  if (attribute_of(device, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0) pool_ = make_pool(device);
+  if (attribute_of(device, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0) pool_ = make_pool(device, total / 32);
 }
 
 Bytes Gpu::owned(void* address, int64_t size, const auto& release) const {
@@ -173,7 +179,7 @@ void Gpu::load_missing(std::span<const Source> sources) {
     LOWBEAM_DRIVER(cuModuleLoadData, &module, binaries[i].data());
     CUfunction function = nullptr;
     LOWBEAM_DRIVER(cuModuleGetFunction, &function, module, missing[i].name.c_str());
-    functions_.emplace(missing[i].text, function);
+    functions_.emplace(missing[i].text, Function(function, architecture_ >= 90));
   }
 }
 

@@ -14,13 +14,16 @@ namespace lowbeam::cuda {
 /// A loaded kernel.
 class Function {
  public:
-  explicit Function(void* handle) : handle_(handle) {}
+  /// If `starts_early`, the kernel is launched while the one ahead of it in the stream still runs, and must wait
+  /// itself.
+  Function(void* handle, bool starts_early) : handle_(handle), starts_early_(starts_early) {}
 
   /// Each argument is a pointer or an `i64`.
   void launch(int64_t threads, int block, std::span<const int64_t> arguments, Stream stream) const;
 
  private:
   void* handle_;
+  bool starts_early_;
 };
 
 /// One GPU, in its primary context, which PyTorch and every other user of the CUDA runtime share. Thread-safe.
@@ -43,6 +46,11 @@ class Gpu {
   static Gpu& numbered(int index);
 
   const std::string& name() const { return name_; }
+  /// 90 for sm_90.
+  int architecture() const { return architecture_; }
+  int multiprocessors() const { return multiprocessors_; }
+  /// In bytes.
+  int64_t memory() const { return memory_; }
 
   /// No work that uses the memory may be pending when it is freed.
   Bytes allocate(int64_t size) const;
@@ -65,6 +73,8 @@ class Gpu {
   int index_;
   std::string name_;
   int architecture_ = 0;
+  int multiprocessors_ = 0;
+  int64_t memory_ = 0;
   void* context_ = nullptr;
   /// The memory pool. Some virtual GPUs have none.
   void* pool_ = nullptr;

@@ -18,6 +18,7 @@ Source strided_copy(DType dtype, int rank) {
   return {"lowbeam_strided_copy", fmt::format(R"(#include "elements.cuh"
 
 extern "C" __global__ void lowbeam_strided_copy({0}* to, const {0}* from, u64 count{1}) {{
+  follow_earlier_kernels();
   u64 position = global_thread_id();
   if (position >= count) return;
   i64 index = 0;

@@ -37,12 +37,17 @@ std::optional<Scalar> Lowering::constant_in(const plan::View& view) const {
 
 void Lowering::use(int index) {
   outliner_.use(index);
-  touches_io_ |= buffer(index).kind == Kind::kInput || buffer(index).kind == Kind::kOutput;
+  if (buffer(index).kind == Kind::kInput || buffer(index).kind == Kind::kOutput) io_buffers_.push_back(index);
 }
 
 Address Lowering::address_of(const plan::View& view) {
   use(view.buffer);
   return {view.buffer, view.offset * size_of(view.dtype)};
+}
+
+plan::View Lowering::temporary(const ir::Type& type, sym::Expr is_needed) {
+  const ir::Type flat = {type.dtype, {sym::product(type.shape) * is_needed}};
+  return plan::View::dense(outliner_.add_buffer({Kind::kScratch, flat}).buffer, type);
 }
 
 plan::View Lowering::transposed(ir::Value weight) {
@@ -57,18 +62,13 @@ plan::View Lowering::transposed(ir::Value weight) {
 }
 
 void Lowering::copy(ir::Value value, const plan::View& from, const plan::View& to) {
-  lower_fused(*this, {{}, {{value, from}}, to});
+  lower_fused(*this, Stage{{{}, {{value, from}}, to}});
 }
 
 plan::View Lowering::dense_copy(ir::Value value, const plan::View& view) {
   plan::View dense = temporary({view.dtype, view.shape});
   copy(value, view, dense);
   return dense;
-}
-
-std::vector<plan::View> Lowering::once(const std::string& key, FunctionRef<std::vector<plan::View>()> make) {
-  if (!made_once_.contains(key)) made_once_.emplace(key, make());
-  return made_once_.at(key);
 }
 
 void Lowering::only_if(sym::Expr condition, FunctionRef<void()> lower) {
@@ -91,7 +91,7 @@ void Lowering::add(std::unique_ptr<const Step> step, plan::StepInfo info) {
   if (condition_ != 1) step = std::make_unique<ConditionalStep>(condition_, std::move(step));
   info.flops = info.flops * condition_;
   plan_.steps.push_back(std::move(step));
-  plan_.touches_io.push_back(std::exchange(touches_io_, false));
+  plan_.io_buffers.push_back(std::exchange(io_buffers_, {}));
   outliner_.add_step(std::move(info));
 }
 
@@ -100,7 +100,6 @@ void Lowering::add_control(const plan::Task& task) {
   auto& [value, predicate] = control.operands.front();
   if (constant_in(predicate)) predicate = dense_copy(value, predicate);
   outliner_.add_control(control);
-  made_once_.clear();  // a segment in a loop may never run
 }
 
 Plan Lowering::finish() && {

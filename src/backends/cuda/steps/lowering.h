@@ -5,6 +5,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "backends/cuda/codegen/stages.h"
 #include "backends/cuda/plan.h"
 #include "base/function_ref.h"
 
@@ -24,8 +25,9 @@ class Lowering {
   void use(int index);
   /// Returns the address of the view's first element, and records that the next step uses its buffer.
   Address address_of(const plan::View& view);
-  /// A new dense buffer in the arena.
-  plan::View temporary(const ir::Type& type) { return outliner_.add_buffer({plan::Buffer::Kind::kScratch, type}); }
+  /// A new dense buffer in the arena. It takes no room at sizes for which the steps that use it do nothing.
+  plan::View temporary(const ir::Type& type) { return temporary(type, condition_); }
+  plan::View temporary(const ir::Type& type, sym::Expr is_needed);
   /// Returns a view of this weight in a buffer that stores it with its last two axes swapped.
   plan::View transposed(ir::Value weight);
 
@@ -33,9 +35,6 @@ class Lowering {
   void copy(ir::Value value, const plan::View& from, const plan::View& to);
   /// Adds a step that copies the view to a dense temporary, and returns the temporary.
   plan::View dense_copy(ir::Value value, const plan::View& view);
-
-  /// Memoizes `make` by key, within the current segment.
-  std::vector<plan::View> once(const std::string& key, FunctionRef<std::vector<plan::View>()> make);
 
   /// The steps that `lower` adds do nothing at sizes for which the condition does not hold.
   void only_if(sym::Expr condition, FunctionRef<void()> lower);
@@ -54,24 +53,29 @@ class Lowering {
   Plan plan_;
   plan::Outliner outliner_;
   Libraries libraries_;
-  bool touches_io_ = false;
+  std::vector<int> io_buffers_;
   sym::Expr condition_ = 1;
   std::unordered_set<std::string> texts_;
   /// Keyed by the weight's id.
   std::map<int, plan::View> transposed_;
-  std::map<std::string, std::vector<plan::View>> made_once_;
 };
 
 // One for each kind of step.
 void lower_attention(Lowering& lowering, const plan::Task& task);
 void lower_convolution(Lowering& lowering, const plan::Task& original);
-void lower_fused(Lowering& lowering, const plan::Task& task);
+void lower_depthwise(Lowering& lowering, const plan::Task& task);
+void lower_fused(Lowering& lowering, const Stage& stage);
 void lower_gather(Lowering& lowering, const plan::Task& task);
-void lower_gemm(Lowering& lowering, const plan::Task& original);
-void lower_one_query(Lowering& lowering, const plan::Task& task);
+void lower_gemm(Lowering& lowering, const plan::Task& task);
+void lower_paged_attention(Lowering& lowering, const plan::Task& task);
 void lower_scan(Lowering& lowering, const plan::Task& task);
 void lower_scatter(Lowering& lowering, const plan::Task& task);
 void lower_sort(Lowering& lowering, const plan::Task& task);
+void lower_write_cache(Lowering& lowering, const plan::Task& task);
+
+/// Adds a copy wherever the rows of a matmul's left operand or result are not evenly spaced. As tasks, such copies can
+/// be fused with their neighbours.
+void add_copies_for_gemms(plan::Schedule& schedule);
 
 /// Fuses each matmul with the next task, if cuBLASLt can run that task as an epilogue.
 void attach_epilogues(const ir::Graph& graph, std::vector<plan::Task>& tasks);

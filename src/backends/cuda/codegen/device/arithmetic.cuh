@@ -80,3 +80,36 @@ struct by_product { template <class T> T operator()(T a, T b) const { return op_
 struct by_min { template <class T> T operator()(T a, T b) const { return op_min(a, b); } };
 struct by_max { template <class T> T operator()(T a, T b) const { return op_max(a, b); } };
 // clang-format on
+
+// For an online softmax, in which a NaN spreads through the total and need not be the maximum.
+struct by_fmax {
+  f32 operator()(f32 a, f32 b) const { return fmax(a, b); }
+};
+
+/// What to subtract from the scores, so that those of a fully masked row give 0 and not NaN.
+inline f32 softmax_shift(f32 max_score) { return max_score == -infinity() ? 0 : max_score; }
+
+// These are for results that are rounded to half precision next.
+
+inline f32 quick_exp2(f32 x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
+  return x;
+#else
+  return pow(2.0F, x);
+#endif
+}
+
+inline f32 quick_exp(f32 x) { return quick_exp2(x * 1.44269504F); }
+
+/// `erf` would take longer than moving the elements does. The polynomial is a weighted least-squares fit to the
+/// logarithm of the normal distribution's tail. The tail is then right to 2e-5 of itself up to 5, and falls for ever.
+inline f32 op_quick_gelu(f32 x) {
+  constexpr f32 kFactors[] = {
+      5.678045e-5F, -8.9699944e-4F, 8.394158e-3F, -5.3764395e-2F, -0.45862567F, -1.1511973F, -1};
+  f32 logarithm = -1.5675387e-6F;
+#pragma unroll
+  for (const f32 factor : kFactors) logarithm = fma(logarithm, fabs(x), factor);
+  const f32 tail = quick_exp2(logarithm);
+  return x * (x > 0 ? 1 - tail : tail);
+}

@@ -163,10 +163,22 @@ void store(T* to, const Pack<T, kWidth>& pack) {
 inline u64 global_thread_id() { return static_cast<u64>(blockIdx.x) * blockDim.x + threadIdx.x; }
 
 /// Returns a flat position's index along the innermost axis, and leaves the position within the outer axes.
-inline i64 pop_index(u64& position, u64 size) {
-  const u64 index = position % size;
-  position /= size;
+template <class Unsigned>
+i64 pop_index(Unsigned& position, i64 size) {
+  const Unsigned index = position % static_cast<Unsigned>(size);
+  position /= static_cast<Unsigned>(size);
   return static_cast<i64>(index);
+}
+
+inline i64 rolled(i64 index, i64 shift, i64 length) { return index + shift - (index + shift < length ? 0 : length); }
+
+/// From sm_90 on, a kernel is launched before the one ahead of it has finished, which hides the time that launching
+/// takes. So every thread must call this before it touches memory or returns.
+inline void follow_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 /// An error report in host memory, which the host reads once the kernel has finished.

@@ -52,3 +52,19 @@ template <class T>
 Row<T> row_at(T* first, i64 stride) {
   return {first, stride};
 }
+
+template <class T>
+struct Matrix {
+  T* first;
+  i64 row_stride;
+  i64 column_stride;
+
+  T& operator()(i64 row, i64 column) const { return first[row * row_stride + column * column_stride]; }
+  Row<T> row(i64 index) const { return {first + index * row_stride, column_stride}; }
+  Matrix from_row(i64 index) const { return {first + index * row_stride, row_stride, column_stride}; }
+};
+
+template <class T>
+Matrix<T> matrix_at(T* first, i64 row_stride, i64 column_stride) {
+  return {first, row_stride, column_stride};
+}
