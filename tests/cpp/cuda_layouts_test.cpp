@@ -52,13 +52,22 @@ TEST(GemmProblem, RefusesLayoutsWithoutALeadingDimension) {
 TEST(AttentionProblem, StridesArePositiveMultiplesOfSixteenBytes) {
   const ConcreteView queries = {kF16, {1, 6, 5, 32}, {0, 32, 192, 1}};
   const ConcreteView keys = {kF16, {1, 2, 9, 32}, {0, 32, 64, 1}, 8};
-  const ConcreteView bias = {kF16, {1, 1, 5, 9}, {0, 0, 16, 1}};
-  const AttentionProblem problem =
-      attention_problem(std::vector{queries, queries, keys, keys, bias}, 0.5, false).value();
+  const AttentionProblem problem = attention_problem(std::vector{queries, queries, keys, keys}, 0.5, false).value();
   EXPECT_EQ(problem.queries, (Strided{kF16, {1, 6, 5, 32}, {960, 32, 192, 1}}));
   EXPECT_EQ(problem.keys, (Strided{kF16, {1, 2, 9, 32}, {576, 32, 64, 1}}));
-  EXPECT_EQ(problem.bias, (Strided{kF16, {1, 1, 5, 9}, {80, 80, 16, 1}}));
   EXPECT_EQ(problem.scale, 0x3F000000);
+}
+
+TEST(AttentionProblem, ARaggedOneIsTheSameForNearbySizes) {
+  const auto problem_for = [](int64_t batch, int64_t queries, int64_t keys) {
+    const ConcreteView query = {kF16, {batch, 6, queries, 32}, {queries * 192, 32, 192, 1}};
+    const ConcreteView key = {kF16, {batch, 1, keys, 32}, {keys * 32, 0, 32, 1}};
+    std::vector operands = {query, query, key, key};
+    operands.resize(10);
+    return attention_problem(operands, 1, false).value();
+  };
+  EXPECT_EQ(problem_for(3, 600, 77), problem_for(4, 1024, 1000));
+  EXPECT_EQ(problem_for(3, 600, 77).keys, (Strided{kF16, {4, 1, 1024, 32}, {32768, 32, 32, 1}}));
 }
 
 TEST(AttentionProblem, RefusesWhatCudnnCannotRead) {
@@ -66,7 +75,7 @@ TEST(AttentionProblem, RefusesWhatCudnnCannotRead) {
   for (const ConcreteView& keys :
        {ConcreteView{kBF16, good.sizes, good.strides, 4}, ConcreteView{kBF16, good.sizes, {96, 48, 12, 1}},
         ConcreteView{kBF16, good.sizes, {0, 32, 8, 1}}, ConcreteView{kBF16, good.sizes, {128, 64, 16, 2}},
-        dense({2, 2, 1, 8}), dense({2, 2, 0, 8})}) {
+        dense({2, 2, 0, 8})}) {
     EXPECT_FALSE(attention_problem(std::vector{good, good, keys, keys}, 1, false));
   }
 }

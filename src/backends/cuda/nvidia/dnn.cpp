@@ -6,10 +6,13 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <map>
+#include <mutex>
 
 #include "backends/cuda/nvidia/driver.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/disk_cache.h"
 
 namespace lowbeam::cuda {
 namespace {
@@ -60,7 +63,6 @@ void* find_for_front_end(void* library, const char* name) {
 }  // namespace lowbeam::cuda
 
 #define NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING
-#define CUDNN_FRONTEND_SKIP_JSON_LIB
 #define dlopen(file, mode) lowbeam::cuda::open_for_front_end(file)
 #define dlsym(library, name) lowbeam::cuda::find_for_front_end(library, name)
 #include <cudnn_frontend.h>
@@ -86,12 +88,13 @@ void check(cudnnStatus_t status, const char* call) {
 fe::error_t outcome_of(const auto& call) {
   try {
     return call();
-  } catch (const std::runtime_error& error) {
+  } catch (const std::exception& error) {
     return {fe::error_code_t::CUDNN_BACKEND_API_FAILED, error.what()};
   }
 }
 
 fe::DataType_t native(DType dtype) {
+  if (is_integer(dtype)) return dtype == DType::kI32 ? fe::DataType_t::INT32 : fe::DataType_t::INT64;
   if (dtype == DType::kF32) return fe::DataType_t::FLOAT;
   return dtype == DType::kF16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16;
 }
@@ -128,10 +131,10 @@ bool is_refusal(const fe::error_t& outcome) {
   return says_so && last_failure == CUDNN_STATUS_SUCCESS;
 }
 
-Answer solution_of(const Graph& graph, const std::shared_ptr<void>& handle,
-                   const std::vector<fe::NumericalNote_t>& excluded) {
-  int64_t workspace = 0;
-  const std::array<std::function<fe::error_t()>, 6> steps = {
+/// Gives the graph a plan, unless cuDNN refuses it.
+std::optional<Refusal> make_plan(const Graph& graph, const std::shared_ptr<void>& handle,
+                                 const std::vector<fe::NumericalNote_t>& excluded) {
+  const std::array<std::function<fe::error_t()>, 5> steps = {
       [&] { return graph->validate(); },
       [&] { return graph->build_operation_graph(static_cast<cudnnHandle_t>(handle.get())); },
       [&] {
@@ -142,8 +145,7 @@ Answer solution_of(const Graph& graph, const std::shared_ptr<void>& handle,
             .deselect_workspace_greater_than(kMaxDnnWorkspace)
             .check_support();
       },
-      [&] { return graph->build_plans(); },
-      [&] { return graph->get_workspace_size(workspace); }};
+      [&] { return graph->build_plans(); }};
   for (const auto& step : steps) {
     last_failure = CUDNN_STATUS_SUCCESS;
     const fe::error_t outcome = outcome_of(step);
@@ -156,6 +158,10 @@ Answer solution_of(const Graph& graph, const std::shared_ptr<void>& handle,
     fail("cuDNN failed{} while it planned: {}; CUDNN_LOGLEVEL_DBG=2 CUDNN_LOGDEST_DBG=stderr shows more", status,
          reason);
   }
+  return std::nullopt;
+}
+
+Solution solution_of(const Graph& graph, const std::shared_ptr<void>& handle) {
   const auto start = [graph, handle](std::span<void* const> operands, void* scratch, Stream stream) {
     auto* own = static_cast<cudnnHandle_t>(handle.get());
     check(LOWBEAM_FROM(cudnn(), cudnnSetStream)(own, native(stream)), "cudnnSetStream");
@@ -164,12 +170,69 @@ Answer solution_of(const Graph& graph, const std::shared_ptr<void>& handle,
     const fe::error_t outcome = outcome_of([&] { return graph->execute(own, addresses, scratch); });
     if (outcome.is_bad()) fail("cuDNN failed: {}", printable(outcome.err_msg));
   };
-  return Solution{workspace, start};
+  return {graph->get_workspace_size(), start};
 }
+
+Graph attention_graph(const AttentionProblem& problem) {
+  Graph graph = graph_for(problem.result.dtype);
+  const auto table = [&](DType dtype, int64_t count, size_t operand) {
+    return add_input(graph, {dtype, {count, 1, 1, 1}, {1, 1, 1, 1}}, operand);
+  };
+  const int64_t batch = problem.result.sizes[0];
+  fe::graph::SDPA_attributes settings;
+  settings.set_generate_stats(false).set_attn_scale(std::bit_cast<float>(problem.scale));
+  if (problem.is_causal) settings.set_causal_mask(true);
+  if (problem.is_ragged) {
+    settings.set_padding_mask(true)
+        .set_seq_len_q(table(DType::kI32, batch, 4))
+        .set_seq_len_kv(table(DType::kI32, batch, 5));
+  }
+  const auto place = [&](auto tensor, size_t operand) {
+    if (problem.is_ragged) tensor->set_ragged_offset(table(DType::kI64, batch + 1, 6 + operand));
+    return tensor;
+  };
+  const auto [result, no_statistics] =
+      graph->sdpa(place(add_input(graph, problem.queries, 1), 1), place(add_input(graph, problem.keys, 2), 2),
+                  place(add_input(graph, problem.values, 3), 3), settings);
+  describe(*place(result, 0), problem.result, 0).set_output(true);
+  return graph;
+}
+
+/// Serialized plans, with their kernels. A plan that cannot be kept or restored costs only the time to make it again.
+class KeptPlans {
+ public:
+  /// Returns null if there is none.
+  Graph restore(const std::string& name, const std::shared_ptr<void>& handle) {
+    const std::lock_guard lock(mutex_);
+    const formats::DiskCache cache("kernels");
+    const std::optional<std::string> bytes = plans_.contains(name) ? plans_.at(name) : cache.read(name);
+    if (!bytes) return nullptr;
+    cache.note_use(name);
+    const OwnStream idle;  // the front end warms the plan up by capturing it
+    auto* own = static_cast<cudnnHandle_t>(handle.get());
+    check(LOWBEAM_FROM(cudnn(), cudnnSetStream)(own, native(idle.get())), "cudnnSetStream");
+    Graph graph = std::make_shared<fe::graph::Graph>();
+    const std::vector<uint8_t> data(bytes->begin(), bytes->end());
+    const fe::error_t outcome = outcome_of([&] { return graph->deserialize(own, data); });
+    check(LOWBEAM_FROM(cudnn(), cudnnSetStream)(own, nullptr), "cudnnSetStream");
+    return outcome.is_good() ? graph : nullptr;
+  }
+
+  void keep(const std::string& name, const Graph& graph) {
+    std::vector<uint8_t> data;
+    if (outcome_of([&] { return graph->serialize(data); }).is_bad()) return;
+    const std::lock_guard lock(mutex_);
+    formats::DiskCache("kernels").write(name, plans_[name].assign(data.begin(), data.end()));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, std::string> plans_;
+};
 
 }  // namespace
 
-Dnn::Dnn(bool allows_tf32) : allows_tf32_(allows_tf32) {
+Dnn::Dnn(std::string gpu_name, bool allows_tf32) : gpu_name_(std::move(gpu_name)), allows_tf32_(allows_tf32) {
   static std::once_flag once;
   std::call_once(once, [] {
     runtime();
@@ -182,16 +245,18 @@ Dnn::Dnn(bool allows_tf32) : allows_tf32_(allows_tf32) {
 }
 
 Answer Dnn::solve(const AttentionProblem& problem) const {
-  const Graph graph = graph_for(problem.result.dtype);
-  fe::graph::SDPA_attributes settings;
-  settings.set_generate_stats(false).set_attn_scale(std::bit_cast<float>(problem.scale));
-  if (problem.is_causal) settings.set_causal_mask(true);
-  if (problem.bias) settings.set_bias(add_input(graph, *problem.bias, 4));
-  const auto [result, no_statistics] =
-      graph->sdpa(add_input(graph, problem.queries, 1), add_input(graph, problem.keys, 2),
-                  add_input(graph, problem.values, 3), settings);
-  describe(*result, problem.result, 0).set_output(true);
-  return solution_of(graph, handle_, {});
+  static KeptPlans kept;
+  std::string key = fmt::format("cuDNN {} {} {}: attention {} {} {}", LOWBEAM_FROM(cudnn(), cudnnGetVersion)(),
+                                CUDNN_FRONTEND_VERSION, gpu_name_, problem.scale, problem.is_causal, problem.is_ragged);
+  for (const Strided& array : {problem.result, problem.queries, problem.keys, problem.values}) {
+    key += fmt::format(" {}{}{}", name_of(array.dtype), bracketed(array.sizes), bracketed(array.strides));
+  }
+  const std::string name = formats::DiskCache::name_for(key);
+  if (const Graph restored = kept.restore(name, handle_)) return solution_of(restored, handle_);
+  const Graph graph = attention_graph(problem);
+  if (std::optional<Refusal> refusal = make_plan(graph, handle_, {})) return *refusal;
+  kept.keep(name, graph);
+  return solution_of(graph, handle_);
 }
 
 Answer Dnn::solve(const ConvolutionProblem& problem) const {
@@ -206,7 +271,8 @@ Answer Dnn::solve(const ConvolutionProblem& problem) const {
   using enum fe::NumericalNote_t;
   std::vector excluded = {DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION, NONDETERMINISTIC};
   if (problem.result.dtype == DType::kF32 && !allows_tf32_) excluded.push_back(TENSOR_CORE);
-  return solution_of(graph, handle_, excluded);
+  if (std::optional<Refusal> refusal = make_plan(graph, handle_, excluded)) return *refusal;
+  return solution_of(graph, handle_);
 }
 
 }  // namespace lowbeam::cuda

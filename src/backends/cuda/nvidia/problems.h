@@ -51,17 +51,20 @@ struct Strided {
   auto operator<=>(const Strided&) const = default;
 };
 
-/// Each operand is [batch, heads, rows, columns]. Keys and values may have fewer heads, and the bias may have a batch
-/// or head count of 1. The operands come in the order of the members.
+/// Each operand is [batch, heads, rows, columns]. Keys and values may have fewer heads. The operands come in the
+/// order of the members.
 struct AttentionProblem {
   Strided result;
   Strided queries;
   Strided keys;
   Strided values;
-  std::optional<Strided> bias{};
   /// The bits of a float, so that a problem with a NaN scale can still be the key of a map.
   uint32_t scale = 0;
   bool is_causal = false;
+  /// The batch and the rows are then only upper bounds, so that one kernel serves many sizes. Six operands follow: the
+  /// true number of queries and of keys of each item, as int32; and for each of the four above, where each item starts
+  /// and the last ends, as int64.
+  bool is_ragged = false;
 
   auto operator<=>(const AttentionProblem&) const = default;
 };

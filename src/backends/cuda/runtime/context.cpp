@@ -11,7 +11,7 @@ Answer Context::solve(const Problem& problem) {
     if constexpr (std::is_same_v<T, GemmProblem>) {
       return (blas_ ? *blas_ : blas_.emplace(allows_tf32_)).solve(asked);
     } else {
-      return (dnn_ ? *dnn_ : dnn_.emplace(allows_tf32_)).solve(asked);
+      return (dnn_ ? *dnn_ : dnn_.emplace(gpu_.name(), allows_tf32_)).solve(asked);
     }
   };
   if (solutions_.size() == kMaxSolutions) solutions_.clear();

@@ -1,7 +1,8 @@
-// Half-precision attention with cuDNN. `codegen/device/masks.cuh` explains how masks are handled.
+// Chooses the kernel for attention by the sizes of a call, and gives the largest problems to cuDNN.
+#include "backends/cuda/steps/attention.h"
+
 #include <algorithm>
 
-#include "backends/cuda/codegen/kernel.h"
 #include "backends/cuda/steps/library.h"
 #include "ir/shapes.h"
 
@@ -10,59 +11,62 @@ namespace {
 
 using ir::Value;
 
-bool has_cudnn_layout(const View& heads) {
-  for (int axis = 0; axis < 3; ++axis) {
-    if (heads.shape[axis] != 1 && (heads.strides[axis] == 0 || !is_aligned(heads.strides[axis], heads.dtype)))
-      return false;
-  }
-  return heads.strides.back() == 1 && is_aligned(heads.offset, heads.dtype);
+bool has_static_layout(const View& view) { return ir::is_static(view.shape) && ir::is_static(view.strides); }
+
+/// Whether every row has all its heads together, at distances that no size changes.
+bool has_token_layout(const View& heads) {
+  const Expr row = heads.strides[2];
+  return row.is_constant() && heads.strides[1].is_constant() && sym::exact_quotient(heads.strides[0], row) &&
+         sym::less_equal(heads.shape[1] * heads.strides[1], row) == 1;
 }
 
-/// Keeps only index 0 along the axes from `first` to `end`.
-View first_along(View view, int first, int end) {
-  for (int axis = first; axis < end; ++axis) view = view.sliced({axis, 0, 1});
-  return view;
-}
-
-bool is_repeated_along(const View& view, int first, int end) {
-  return std::all_of(view.strides.begin() + first, view.strides.begin() + end, [](Expr stride) { return stride == 0; });
-}
-
-class AttentionLowering {
+class CudnnAttention {
  public:
-  AttentionLowering(Lowering& lowering, const plan::Task& task)
-      : lowering_(lowering),
-        node_(task.headline()),
-        op_(*node_.as<ir::Attention>()),
-        rows_(node_.rank() - 2),
-        repeats_(rows_) {
+  CudnnAttention(Lowering& lowering, const plan::Task& task)
+      : lowering_(lowering), task_(task), node_(task.headline()), rows_(node_.rank() - 2), repeats_(rows_) {
     const auto is_shared = [&](int axis) {
       return node_.size(axis) != 1 && task.view_of(node_.input(1)).strides[axis] == 0 &&
              task.view_of(node_.input(2)).strides[axis] == 0;
     };
     while (repeats_ > 0 && is_shared(repeats_ - 1)) --repeats_;
     heads_ = std::max(repeats_ - 1, 0);
+    if (!as_heads(node_.shape())[1].is_constant()) heads_ = repeats_ = rows_;
+    is_ragged_ = !std::ranges::all_of(attention_views(task), has_static_layout);
   }
 
-  void lower(const plan::Task& original) {
-    with_result_for_library(
-        lowering_, original, as_heads(node_.shape()), has_cudnn_layout, [&](plan::Task& task, const View& result) {
-          const Value query = node_.input(0);
-          std::vector<View> operands = {
-              result, operand_for_library(lowering_, task, query, as_heads(query.shape()), has_cudnn_layout),
-              shared_heads(task, node_.input(1)), shared_heads(task, node_.input(2))};
-          const bool has_mask = node_.inputs().size() > 3;
-          const std::vector<View> mask = has_mask ? bias_and_row_maxima(task) : std::vector<View>();
-          if (has_mask) operands.push_back(mask[0]);
-          const auto problem_of = [scale = op_.scale,
-                                   is_causal = op_.causal && !has_mask](std::span<const ConcreteView> in) {
-            return attention_problem(in, scale, is_causal);
-          };
-          const Expr scores = sym::product(ir::leading(node_.shape(), 1)) * node_.input(1).size(-2);
-          add_library_step(lowering_, task, operands, problem_of, 2 * scores * (query.size(-1) + node_.size(-1)),
-                           split_attention);
-          if (has_mask) mend_nearly_masked_rows(task, operands, mask[1]);
-        });
+  /// cuDNN's kernels are up to twice as fast as lowbeam's, but only where there are enough of their large tiles. It
+  /// gets no mask, as it promises nothing for a huge or infinite bias.
+  Expr condition() const {
+    constexpr int kShortest = 256;
+    constexpr int64_t kFlopsForEachMultiprocessor = 1 << 25;
+    /// It plans for more, but cannot launch more than 65,535 items or heads.
+    constexpr int kMostItems = 1 << 15;
+    const bool is_supported = lowering_.libraries() == Libraries::kAll && node_.inputs().size() == 3 &&
+                              sym::mod(node_.size(-1), 8) == 0 && sym::mod(node_.input().size(-1), 8) == 0;
+    if (!is_supported) return 0;
+    const ir::Shape shape = as_heads(node_.shape());
+    const Expr slack = sym::min(
+        sym::min(sym::min(shape[2], node_.input(1).size(-2)) - kShortest, kMostItems - sym::max(shape[0], shape[1])),
+        attention_flops(node_) - kFlopsForEachMultiprocessor * gpu_multiprocessors());
+    return sym::less_equal(0, is_ragged_ ? sym::min(slack, gpu_architecture() - 90) : slack);
+  }
+
+  void lower() {
+    const View wanted = task_.result;
+    if (!is_usable(wanted)) task_.result = temporary_like(wanted);
+    std::vector<View> operands = {task_.result, usable(node_.input(0), task_.view_of(node_.input(0)))};
+    for (const Value shared : {node_.input(1), node_.input(2)}) {
+      View once = task_.view_of(shared);
+      for (int axis = repeats_; axis < rows_; ++axis) once = once.sliced({axis, 0, 1});
+      operands.push_back(usable(shared, once));
+    }
+    for (View& operand : operands) operand = operand.reshaped(as_heads(operand.shape)).value();
+    if (is_ragged_) std::ranges::copy(describe_items(operands), std::back_inserter(operands));
+    const auto problem_of = [op = *node_.as<ir::Attention>()](std::span<const ConcreteView> in) {
+      return attention_problem(in, op.scale, op.causal);
+    };
+    add_library_step(lowering_, task_, operands, problem_of, attention_flops(node_));
+    if (task_.result != wanted) lowering_.copy(node_, task_.result, wanted);
   }
 
  private:
@@ -73,91 +77,68 @@ class AttentionLowering {
             shape.back()};
   }
 
-  /// The keys or values, without the heads that grouped-query attention repeats.
-  View shared_heads(const plan::Task& task, Value operand) {
-    const View once = first_along(task.view_of(operand), repeats_, rows_);
-    plan::Task reader{{}, {{operand, once}}, {}};
-    return operand_for_library(lowering_, reader, operand, as_heads(once.shape), has_cudnn_layout);
-  }
-
-  /// The results have batch or head axes only if the mask varies along them. Layers that share a mask share them.
-  std::vector<View> bias_and_row_maxima(const plan::Task& task) {
-    const Value operand = node_.input(3);
-    const std::string key =
-        fmt::format("bias {} {} {} {} {}", operand.id(), heads_, op_.causal, op_.hidden_score, name_of(node_.dtype()));
-    return lowering_.once(key, [&] {
-      View mask = task.view_of(operand);
-      if (is_repeated_along(mask, 0, heads_)) mask = first_along(mask, 0, heads_);
-      if (is_repeated_along(mask, heads_, rows_)) mask = first_along(mask, heads_, rows_);
-      return write_bias(task, mask);
-    });
-  }
-
-  std::vector<View> write_bias(const plan::Task& task, const View& mask) {
-    const Expr keys = mask.shape.back();
-    const Expr padded = 8 * sym::ceil_div(keys, 8);
-    const ir::Type type = {mask.dtype == DType::kBool ? node_.dtype() : mask.dtype,
-                           ir::with_size(mask.shape, rows_ + 1, padded)};
-    const View bias = lowering_.temporary(type);
-    const View row_maxima = lowering_.temporary({DType::kF32, ir::with_size(mask.shape, rows_ + 1, 1)});
-
-    const int team = team_for(std::min<int64_t>(keys.range().max, 128));
-    KernelWriter out(lowering_, "masks.cuh");
-    const KernelWriter::Indices row = out.each_team(ir::leading(mask.shape, 1), team);
-    out.line("const auto mask = row_at({}, {});", out.reading(mask, row), out.size(mask.strides.back()));
-    out.line("const i64 keys = {}, padded = {};", out.size(keys), out.size(padded));
-    const std::string to_bias = out.writing(bias, row);
-    out.line("write_bias<{}>(mask, keys, {}, {}, {}, padded, {}, is_live);", team,
-             op_.causal ? row.back() + " + 1" : "keys", literal({DType::kF32, op_.hidden_score}), to_bias,
-             out.writing(row_maxima, row));
-    add_kernel(lowering_, std::move(out), task, "attention_bias");
-    return {View::dense(bias.buffer, {type.dtype, as_heads(type.shape)}).sliced({3, 0, keys}),
-            View::dense(row_maxima.buffer, {DType::kF32, as_heads(row_maxima.shape)})};
-  }
-
-  /// Recomputes the nearly masked rows of the result. `operands` are the views that cuDNN was given.
-  void mend_nearly_masked_rows(const plan::Task& task, std::span<const View> operands, const View& row_maxima) {
-    const View& result = operands[0];
-    const View& keys = operands[2];
-    const View& values = operands[3];
-    KernelWriter out(lowering_, "masks.cuh");
-    const KernelWriter::Indices row = out.each_thread(ir::leading(result.shape, 1));
-    out.line("const f32 max_bias = *{};", out.reading(row_maxima, row));
-    out.line("if (!is_nearly_masked(max_bias)) return;");
-    const Expr repeats = sym::product(std::span(node_.shape()).subspan(repeats_, rows_ - repeats_));
-    const KernelWriter::Indices head = {row[0], fmt::format("({} / {})", row[1], out.size(repeats))};
-    for (const auto& [name, view] : {std::pair("keys", &keys), std::pair("values", &values)}) {
-      const std::string first = out.reading(*view, head);
-      out.line("const auto {} = row_at({}, {});", name, first, out.size(view->strides[2]));
+  bool is_usable(const View& view) const {
+    const std::optional<View> heads = view.reshaped(as_heads(view.shape));
+    if (!heads || !has_aligned_rows(*heads)) return false;
+    for (int axis = 0; axis < 3; ++axis) {
+      if (heads->shape[axis] != 1 && heads->strides[axis] == 0) return false;
     }
-    const std::string query = out.reading(operands[1], row);
-    const std::string bias = out.reading(operands[4], row);
-    const std::string to = out.writing(result, row);
-    const double if_fully_masked = op_.masked_row_gives_zero ? 0 : std::numeric_limits<double>::quiet_NaN();
-    out.line("attend_directly<{}, {}>({}, keys, values, {}, {}, {}, max_bias, {}, {});", keys.shape[3].str(),
-             values.shape[3].str(), query, bias, out.size(keys.shape[2]), literal({DType::kF32, op_.scale}),
-             literal({DType::kF32, if_fully_masked}), to);
-    add_kernel(lowering_, std::move(out), task, "attention_mend");
+    return !is_ragged_ || has_token_layout(*heads);
+  }
+
+  View temporary_like(const View& view) {
+    const ir::Axes order = ir::moving_order(view.rank(), rows_, heads_);
+    return lowering_.temporary({view.dtype, ir::permuted(view.shape, order)}).permuted(ir::inverse_of(order));
+  }
+
+  View usable(Value operand, const View& view) {
+    if (is_usable(view)) return view;
+    View copy = temporary_like(view);
+    lowering_.copy(operand, view, copy);
+    return copy;
+  }
+
+  /// Adds a step that writes the true lengths and offsets of a ragged problem, for a batch of up to twice the size.
+  std::vector<View> describe_items(std::span<const View> operands) {
+    const Expr batch = operands[0].shape[0];
+    const ir::Shape shape = {2 * batch + 1};
+    std::vector<View> tables;
+    KernelWriter out(lowering_, "arithmetic.cuh");
+    const KernelWriter::Indices item = out.each_thread(shape);
+    for (const View& operand : operands.subspan(1, 2)) {
+      const std::string to = out.writing(tables.emplace_back(lowering_.temporary({DType::kI32, shape})), item);
+      out.line("*{} = {} < {} ? {} : 0;", to, item[0], out.size(batch), out.size(operand.shape[2]));
+    }
+    for (const View& operand : operands) {
+      const std::string to = out.writing(tables.emplace_back(lowering_.temporary({DType::kI64, shape})), item);
+      const Expr stride = batch == 1 ? operand.shape[2] * operand.strides[2] : operand.strides[0];
+      out.line("*{} = op_min<i64>({}, {}) * {};", to, item[0], out.size(batch), out.size(stride));
+    }
+    add_kernel(lowering_, std::move(out), task_, "attention_lengths");
+    return tables;
   }
 
   Lowering& lowering_;
+  plan::Task task_;
   Value node_;
-  const ir::Attention& op_;
   // The axes before `heads_` are the batch, and those from `heads_` to `rows_` are the heads. Keys and values are
   // shared along the head axes from `repeats_` on. `rows_` is the axis of the queries.
   int rows_;
   int repeats_;
   int heads_ = 0;
+  /// See `AttentionProblem::is_ragged`.
+  bool is_ragged_ = false;
 };
 
 }  // namespace
 
-// cuDNN's release notes list faults with a single query, and PyTorch does not trust it with a single key.
 void lower_attention(Lowering& lowering, const plan::Task& task) {
-  const Value node = task.headline();
-  const Expr is_thin = sym::either(sym::equal(node.size(-2), 1), sym::less(node.input(1).size(-2), 2));
-  lowering.only_if(is_thin, [&] { lower_one_query(lowering, task); });
-  lowering.only_if(1 - is_thin, [&] { AttentionLowering(lowering, task).lower(task); });
+  CudnnAttention cudnn(lowering, task);
+  const Expr is_single = sym::equal(task.headline().size(-2), 1);
+  const Expr is_large = is_single == 1 ? 0 : cudnn.condition();
+  lowering.only_if(is_single, [&] { lower_one_query(lowering, task); });
+  lowering.only_if(sym::both(1 - is_single, 1 - is_large), [&] { lower_flash_attention(lowering, task); });
+  lowering.only_if(is_large, [&] { cudnn.lower(); });
 }
 
 }  // namespace lowbeam::cuda

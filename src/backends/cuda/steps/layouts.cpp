@@ -77,43 +77,23 @@ std::optional<GemmProblem> gemm_problem(const ConcreteView& result, const Concre
 
 std::optional<AttentionProblem> attention_problem(std::span<const ConcreteView> operands, double scale,
                                                   bool is_causal) {
-  if (operands[2].sizes[2] == 1) return std::nullopt;  // PyTorch does not trust cuDNN with a single key either
+  const bool is_ragged = operands.size() > 4;
+  const auto bound_of = [](int64_t size) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(size)); };
   std::vector<Strided> arrays;
-  for (const ConcreteView& operand : operands) {
-    const std::optional<Strided> heads = heads_of(operand);
+  for (ConcreteView operand : operands.first(4)) {
+    if (is_ragged) {  // the bound on the keys costs nothing, so it is shared with the queries where it can be
+      operand.sizes[0] = bound_of(operand.sizes[0]);
+      operand.sizes[2] = bound_of(std::max(operand.sizes[2], operands[0].sizes[2]));
+      operand.strides[0] = operand.sizes[2] * operand.strides[2];
+    }
+    std::optional<Strided> heads = heads_of(operand);
     if (!heads) return std::nullopt;
+    if (is_ragged && operand.sizes[1] == 1) heads->strides[1] = operand.sizes[3];
     arrays.push_back(*heads);
   }
-  return AttentionProblem{arrays[0],
-                          arrays[1],
-                          arrays[2],
-                          arrays[3],
-                          arrays.size() > 4 ? std::optional(arrays[4]) : std::nullopt,
-                          std::bit_cast<uint32_t>(static_cast<float>(scale)),
-                          is_causal};
-}
-
-std::vector<std::vector<ConcreteView>> split_attention(const std::vector<ConcreteView>& operands) {
-  constexpr int64_t kMaxGrid = 65535;
-  for (const int axis : {0, 1}) {
-    const int64_t count = operands[0].sizes[axis];
-    if (count <= kMaxGrid) continue;
-    const int64_t shared = operands[2].sizes[axis];  // the queries of one key head stay together, if there are several
-    const int64_t half = shared > 1 ? shared / 2 * (count / shared) : count / 2;
-    std::vector<std::vector<ConcreteView>> parts;
-    for (const auto& [start, end] : {std::pair<int64_t, int64_t>(0, half), std::pair(half, count)}) {
-      std::vector<ConcreteView> part = operands;
-      for (ConcreteView& view : part) {
-        if (view.sizes[axis] == 1) continue;
-        const int64_t repeats = count / view.sizes[axis];
-        view.offset += start / repeats * view.strides[axis];
-        view.sizes[axis] = (end - start) / repeats;
-      }
-      std::ranges::move(split_attention(part), std::back_inserter(parts));
-    }
-    return parts;
-  }
-  return {operands};
+  return AttentionProblem{
+      arrays[0], arrays[1], arrays[2], arrays[3], std::bit_cast<uint32_t>(static_cast<float>(scale)),
+      is_causal, is_ragged};
 }
 
 std::optional<ConvolutionProblem> convolution_problem(const ir::PatchMatMul& op, const ConcreteView& result,

@@ -20,12 +20,9 @@ struct ConcreteView {
 std::optional<GemmProblem> gemm_problem(const ConcreteView& result, const ConcreteView& left, const ConcreteView& right,
                                         const std::optional<ConcreteView>& addend = std::nullopt);
 
-/// `operands` are the result, queries, keys, values and optionally the bias, shaped as in `AttentionProblem`.
+/// `operands` are the result, queries, keys and values, shaped as in `AttentionProblem`. If the six of a ragged one
+/// follow, the sizes are rounded up to powers of two.
 std::optional<AttentionProblem> attention_problem(std::span<const ConcreteView> operands, double scale, bool is_causal);
-
-/// cuDNN plans attention for any batch and any number of heads, but can launch at most 65,535 of either. This cuts the
-/// operands of `attention_problem` into parts that it can run.
-std::vector<std::vector<ConcreteView>> split_attention(const std::vector<ConcreteView>& operands);
 
 /// The result and the input must be dense and channels-last, and the filters dense as [O, window..., C / groups].
 std::optional<ConvolutionProblem> convolution_problem(const ir::PatchMatMul& op, const ConcreteView& result,

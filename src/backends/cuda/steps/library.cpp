@@ -12,37 +12,25 @@ using plan::View;
 
 class LibraryStep : public Step {
  public:
-  LibraryStep(Lowering& lowering, const plan::Task& task, const std::vector<View>& operands, ProblemOf problem_of,
-              Splitter split)
-      : operands_(operands), problem_of_(std::move(problem_of)), split_(split), fallback_(lowering, task) {
+  LibraryStep(Lowering& lowering, const plan::Task& task, const std::vector<View>& operands, ProblemOf problem_of)
+      : operands_(operands), problem_of_(std::move(problem_of)), fallback_(lowering, task) {
     for (const View& operand : operands) lowering.use(operand.buffer);
   }
 
   Launch prepare(Context& context, const sym::Bindings& sizes) const override {
-    Operands whole;
+    Operands views;
     for (const View& view : operands_) {
-      whole.push_back(
+      views.push_back(
           {view.dtype, sizes.evaluate(view.shape), sizes.evaluate(view.strides), sizes.evaluate(view.offset)});
     }
-    if (element_count(whole.front().sizes) == 0) return {};
-    std::vector<Launch> calls;
-    int64_t workspace = 0;
-    for (const Operands& part : split_ != nullptr ? split_(whole) : std::vector<Operands>(1, whole)) {
-      const std::optional<Problem> problem = problem_of_(part);
-      const Answer answer =
-          problem ? context.solve(*problem) : Refusal{"the library cannot express its sizes or its strides"};
-      if (const auto* refusal = std::get_if<Refusal>(&answer)) {
-        Launch launch = fallback_.prepare(context, sizes);
-        launch.fallback = refusal->reason;
-        return launch;
-      }
-      calls.push_back(launch_of(std::get<Solution>(answer), part));
-      workspace = std::max(workspace, calls.back().workspace);
-    }
-    const auto start = [calls](const Frame& frame) {
-      for (const Launch& call : calls) call.start(frame);
-    };
-    return {start, workspace};
+    if (element_count(views.front().sizes) == 0) return {};
+    const std::optional<Problem> problem = problem_of_(views);
+    const Answer answer =
+        problem ? context.solve(*problem) : Refusal{"the library cannot express its sizes or its strides"};
+    if (const auto* solution = std::get_if<Solution>(&answer)) return launch_of(*solution, views);
+    Launch launch = fallback_.prepare(context, sizes);
+    launch.fallback = std::get<Refusal>(answer).reason;
+    return launch;
   }
 
  private:
@@ -65,15 +53,14 @@ class LibraryStep : public Step {
 
   std::vector<View> operands_;
   ProblemOf problem_of_;
-  Splitter split_;
   Fallback fallback_;
 };
 
 }  // namespace
 
 void add_library_step(Lowering& lowering, const plan::Task& task, const std::vector<View>& operands,
-                      ProblemOf problem_of, sym::Expr flops, Splitter split) {
-  lowering.add(std::make_unique<LibraryStep>(lowering, task, operands, std::move(problem_of), split),
+                      ProblemOf problem_of, sym::Expr flops) {
+  lowering.add(std::make_unique<LibraryStep>(lowering, task, operands, std::move(problem_of)),
                plan::StepInfo::of(task, flops));
 }
 

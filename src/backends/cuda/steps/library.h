@@ -1,22 +1,19 @@
 // Steps that are one call into cuBLASLt or cuDNN. Either library may refuse a problem, at some sizes or on some GPU.
 #pragma once
 
+#include "backends/cuda/codegen/kernel.h"
 #include "backends/cuda/runtime/context.h"
 #include "backends/cuda/steps/layouts.h"
-#include "backends/cuda/steps/lowering.h"
 
 namespace lowbeam::cuda {
 
 /// Builds the problem for one call's operands, or returns nothing if the library cannot express it.
 using ProblemOf = std::function<std::optional<Problem>(std::span<const ConcreteView> operands)>;
 
-/// Cuts the operands into those of several calls.
-using Splitter = std::vector<std::vector<ConcreteView>> (*)(const std::vector<ConcreteView>& operands);
-
 /// `operands` are the library's, with the result first. They must describe the same work as the views of `task`, which
 /// runs as a `Fallback` whenever the library refuses.
 void add_library_step(Lowering& lowering, const plan::Task& task, const std::vector<plan::View>& operands,
-                      ProblemOf problem_of, sym::Expr flops, Splitter split = nullptr);
+                      ProblemOf problem_of, sym::Expr flops);
 
 /// Whether a library can use a view without a copy. The view already has the shape that the library wants.
 using LayoutCheck = bool (*)(const plan::View&);
@@ -29,8 +26,5 @@ plan::View operand_for_library(Lowering& lowering, plan::Task& task, ir::Value o
 /// to a dense temporary instead, which is then copied.
 void with_result_for_library(Lowering& lowering, plan::Task task, const ir::Shape& shape, LayoutCheck accepts,
                              FunctionRef<void(plan::Task&, const plan::View&)> lower);
-
-/// Whether this many elements are a multiple of 16 bytes, at all sizes.
-inline bool is_aligned(sym::Expr elements, DType dtype) { return sym::mod(elements * size_of(dtype), 16) == 0; }
 
 }  // namespace lowbeam::cuda
