@@ -66,13 +66,16 @@ TEST(CudaPlan, ANormAndARotaryEmbeddingAreOneKernel) {
 }
 
 TEST(CudaPlan, LayersShareTheirKernels) {
-  const cuda::Plan plan = plan_of(build([](Builder& b) {
-    Array x = token_input(b, 64);
-    for (int i = 0; i < 5; ++i) x = x.sibling(b.emit(ir::Softmax{}, {layer(x, std::to_string(i), 64)}));
-    return std::vector<Value>{x};
-  }));
-  ASSERT_EQ(plan.sources.size(), 1);
-  EXPECT_NE(plan.sources[0].text.find("load<8>"), std::string::npos);
+  const auto sources_of = [](int layers) {
+    return plan_of(build([&](Builder& b) {
+             Array x = token_input(b, 64);
+             for (int i = 0; i < layers; ++i) x = x.sibling(b.emit(ir::Softmax{}, {layer(x, std::to_string(i), 64)}));
+             return std::vector<Value>{x};
+           }))
+        .sources;
+  };
+  EXPECT_EQ(sources_of(5).size(), sources_of(1).size());
+  EXPECT_NE(sources_of(1).back().text.find("load<8>"), std::string::npos);
 }
 
 TEST(CudaPlan, DynamicRowsHaveVectorizedAndLongVariants) {
@@ -84,7 +87,7 @@ TEST(CudaPlan, DynamicRowsHaveVectorizedAndLongVariants) {
   EXPECT_TRUE(engine_agrees(graph, {{3, 64}, {2, 67}, {1, 4100}, {1, 4099}, {9, 1}}, 1e-5, kGpu));
 }
 
-TEST(CudaPlan, SharedHeadsAndMasksReachCudnnWithoutCopies) {
+TEST(CudaPlan, SharedHeadsAndMasksAreReadWithoutCopies) {
   expect_steps(build([](Builder& b) {
                  const auto heads = [&](const std::string& name, int64_t count) {
                    return token_input(b, count * 8, name).regroup(2, 1, {count, 8}).transpose(1, 2);
@@ -97,7 +100,7 @@ TEST(CudaPlan, SharedHeadsAndMasksReachCudnnWithoutCopies) {
                  return std::vector<Value>{b.emit(ir::Attention{.scale = 0.3, .causal = true}, {once, k, k, mask})};
                }),
                // Each layer starts with the kernel for a single token.
-               "attention, attention_bias, attention, attention_mend, attention, attention, attention_mend");
+               "attention, flash_attention, attention, flash_attention");
 }
 
 /// `make test-full` asks for more graphs.
