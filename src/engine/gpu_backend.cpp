@@ -21,7 +21,7 @@ class GpuContext : public ExecutionContext {
   std::vector<Tensor> run(const plan::Call& call, const CallOptions& options) override {
     const Gpu::Current current(gpu_);
     const auto stream = static_cast<cuda::Stream>(options.stream);
-    std::vector<Tensor> outputs = session_.run(call.inputs, call.sizes, stream, call.step_times);
+    std::vector<Tensor> outputs = session_.run(call, stream, /*is_awaited=*/!options.leaves_outputs_on_gpu);
     if (options.leaves_outputs_on_gpu) return outputs;
     for (size_t i = 0; i < outputs.size(); ++i) {
       outputs[i] = copied(gpu_, stream, outputs[i], call.place_for(i, outputs[i].dtype(), outputs[i].shape()));

@@ -67,10 +67,25 @@ TEST_F(CudaEngine, RepeatedSizesReplayAGraph) {
   for (int call = 0; call < 2; ++call) expect_right(engine, model, {2, 3});
   counter("launches") = counter("matmuls") = counter("replays") = 0;
   expect_right(engine, model, {2, 3});
-  EXPECT_EQ((Extents{counter("matmuls"), counter("replays"), counter("launches")}), (Extents{1, 1, 1}));
+  EXPECT_EQ((Extents{counter("matmuls"), counter("replays"), counter("launches")}),
+            (Extents{0, 1, 1}));  // only the output moves
 
   expect_right(engine, model, {9, 9});  // the arena moves
   expect_right(engine, model, {2, 3});
+}
+
+TEST_F(CudaEngine, AnInputIsPartOfAGraphUntilItMoves) {
+  const Model model = model_of(layers());
+  Engine engine(model, {.device = "cuda"});
+  const Tensor fixed = on_gpu(random_inputs(random, model.graph, {2, 3})[0]);
+  for (int call = 0; call < 6; ++call) {
+    const std::vector inputs = random_inputs(random, model.graph, {2, 3});
+    cuda::copy(gpu, {}, fixed, inputs[0]);
+    counter("matmuls") = 0;
+    const std::vector<Tensor> outputs = engine.run(std::vector{call == 3 ? on_gpu(inputs[0]) : fixed});
+    EXPECT_TRUE(are_close(outputs, reference::evaluate(model.graph, inputs, model.weights), 1e-4));
+    EXPECT_EQ(counter("matmuls"), (Extents{4, 4, 0, 4, 1, 1})[call]);
+  }
 }
 
 TEST_F(CudaEngine, TheGraphCacheIsBoundedAndAllMemoryIsFreed) {
@@ -78,10 +93,10 @@ TEST_F(CudaEngine, TheGraphCacheIsBoundedAndAllMemoryIsFreed) {
   {
     const Model model = model_of(layers());
     Engine engine(model, {.device = "cuda"});
-    for (int64_t size = 50; size > 0; --size) {
+    for (int64_t size = 70; size > 0; --size) {
       for (int call = 0; call < 2; ++call) expect_right(engine, model, {1, size});
     }
-    EXPECT_EQ(counter("graphs"), 32);
+    EXPECT_EQ(counter("graphs"), 64);
   }
   EXPECT_EQ((Extents{counter("graphs"), counter("bytes")}), (Extents{0, bytes}));
 }

@@ -52,6 +52,7 @@ std::vector<KernelTiming> median_profile(Engine& engine, std::span<const Tensor>
 }
 
 void print_profile(std::vector<KernelTiming> kernels) {
+  std::erase_if(kernels, [](const KernelTiming& kernel) { return kernel.seconds == 0; });  // these never ran
   double total = 0;
   for (const KernelTiming& kernel : kernels) total += kernel.seconds;
   std::ranges::stable_sort(kernels, std::greater(), &KernelTiming::seconds);

@@ -39,7 +39,7 @@ std::byte* Program::place(std::byte* arena, std::span<std::byte*> buffers) const
 
 void Program::start(size_t first_step, size_t end_step, const Frame& frame) const {
   for (size_t step = first_step; step < end_step; ++step) {
-    with_origin_in_errors(plan_.infos[step], [&] { launches_[step - first_step_].start(frame); });
+    if (!is_idle(step)) with_origin_in_errors(plan_.infos[step], [&] { launches_[step - first_step_].start(frame); });
   }
 }
 

@@ -18,6 +18,7 @@ class Program {
 
   /// Steps are numbered as in the plan.
   void start(size_t first_step, size_t end_step, const Frame& frame) const;
+  bool is_idle(size_t step) const { return !launches_[step - first_step_].start; }
   const std::string& fallback_of(size_t step) const { return launches_[step - first_step_].fallback; }
 
  private:

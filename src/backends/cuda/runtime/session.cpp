@@ -1,6 +1,7 @@
 #include "backends/cuda/runtime/session.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "backends/cuda/runtime/transfer.h"
@@ -20,15 +21,17 @@ Session::Session(const Plan& plan, const Weights& weights, Gpu& gpu, bool allows
   weights.place(buffers_);
 }
 
-std::vector<Tensor> Session::run(std::span<const Tensor> inputs, const sym::Bindings& sizes, Stream stream,
-                                 std::span<plan::StepTime> step_times) {
+std::vector<Tensor> Session::run(const plan::Call& call, Stream stream, bool is_awaited) {
   if (is_being_captured(stream)) {
     fail("an engine cannot run inside a CUDA graph that is being captured; it replays graphs of its own");
   }
   finished_.hold_up(stream);
-  bindings_ = sizes;
+  static const std::array kSymbols = {gpu_architecture(), gpu_multiprocessors()};
+  bindings_ = call.sizes;
+  bindings_.bind(*kSymbols[0].as_atom(), context_.gpu().architecture());
+  bindings_.bind(*kSymbols[1].as_atom(), context_.gpu().multiprocessors());
   try {
-    std::vector<Tensor> outputs = run_segments(inputs, stream, step_times);
+    std::vector<Tensor> outputs = run_segments(call, stream, is_awaited);
     finished_.record(stream);
     return outputs;
   } catch (const std::exception&) {
@@ -38,12 +41,32 @@ std::vector<Tensor> Session::run(std::span<const Tensor> inputs, const sym::Bind
   }
 }
 
-std::vector<Tensor> Session::run_segments(std::span<const Tensor> inputs, Stream stream,
-                                          std::span<plan::StepTime> step_times) {
+bool Session::is_used(size_t input) const { return std::ranges::binary_search(plan_.used, static_cast<int>(input)); }
+
+std::vector<std::optional<Tensor>> Session::upload_small(std::span<const Tensor> inputs, Stream stream) {
+  constexpr int64_t kRoom = 256 << 10;
+  std::vector<std::optional<Tensor>> uploaded(inputs.size());
+  std::vector<std::byte> packed;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor& input = inputs[i];
+    const int64_t start = round_up(std::ssize(packed), 16);
+    if (input.bytes().gpu() || !is_used(i) || input.dense_size() > kRoom - start) continue;
+    if (small_inputs_.data() == nullptr) small_inputs_ = context_.gpu().allocate(kRoom);
+    packed.resize(start + input.dense_size());
+    Tensor(input.dtype(), input.shape(), Bytes(packed.data() + start, input.dense_size())).copy_from(input);
+    uploaded[i].emplace(input.dtype(), input.shape(), small_inputs_.slice(start, input.dense_size()));
+  }
+  upload(small_inputs_.data(), packed.data(), std::ssize(packed), stream);
+  return uploaded;
+}
+
+std::vector<Tensor> Session::run_segments(const plan::Call& call, Stream stream, bool is_awaited) {
   Gpu& gpu = context_.gpu();
+  const std::span<const Tensor> inputs = call.inputs;
+  const std::vector<std::optional<Tensor>> uploaded = upload_small(inputs, stream);
   Replay* replay = nullptr;
   const auto stage_input = [&](size_t i) -> std::optional<Tensor> {
-    if (is_ready(inputs[i]) || !std::ranges::binary_search(plan_.used, static_cast<int>(i))) return std::nullopt;
+    if (uploaded[i] || is_ready(inputs[i]) || !is_used(i)) return uploaded[i];
     Tensor staged = tensor_on(gpu, stream, inputs[i].dtype(), inputs[i].shape());
     copy(gpu, stream, staged, inputs[i]);
     return staged;
@@ -55,7 +78,8 @@ std::vector<Tensor> Session::run_segments(std::span<const Tensor> inputs, Stream
   const auto run_steps = [&](int segment) {
     std::byte* workspace = replay->program().place(parts_[segment].arena.data(), buffers_);
     const Frame frame{stream, buffers_, workspace, faults().data()};
-    step_times.empty() ? replay->start(frame, recorder_.get()) : replay->profile(frame, step_times);
+    call.step_times.empty() ? replay->start(frame, recorder_.get(), is_awaited)
+                            : replay->profile(frame, call.step_times);
     replay->wait_for_faults();
     report_faults();
   };
@@ -66,7 +90,7 @@ std::vector<Tensor> Session::run_segments(std::span<const Tensor> inputs, Stream
 }
 
 Replay& Session::prepared(int segment, Stream stream) {
-  constexpr size_t kMostReplays = 32;
+  constexpr size_t kMostReplays = 64;
   auto& [arena, replays] = parts_[segment];
   if (const auto known = std::ranges::find(replays, bindings_, &Replay::sizes); known != replays.end()) {
     replays.splice(replays.begin(), replays, known);

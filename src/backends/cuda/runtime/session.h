@@ -24,10 +24,9 @@ class Session {
   /// The sizes of the last call, including the sizes that depend on data.
   const sym::Bindings& bindings() const { return bindings_; }
 
-  /// `inputs` are on that GPU or on the host, and have been checked against `sizes`. The outputs are on the GPU, and
-  /// complete once the stream has come this far. If `step_times` is not empty, each step's time is added to it.
-  std::vector<Tensor> run(std::span<const Tensor> inputs, const sym::Bindings& sizes, Stream stream,
-                          std::span<plan::StepTime> step_times = {});
+  /// The inputs are on that GPU or on the host. The outputs are on the GPU, and
+  /// complete once the stream has come this far. `is_awaited` says that the caller will wait for that at once.
+  std::vector<Tensor> run(const plan::Call& call, Stream stream, bool is_awaited);
 
   /// Blocks until the GPU has finished the last call.
   void wait() const { finished_.wait(); }
@@ -40,7 +39,10 @@ class Session {
     std::list<Replay> replays;
   };
 
-  std::vector<Tensor> run_segments(std::span<const Tensor> inputs, Stream stream, std::span<plan::StepTime> step_times);
+  std::vector<Tensor> run_segments(const plan::Call& call, Stream stream, bool is_awaited);
+  /// Uploads the small host inputs in one copy, to addresses that stay as long as the sizes do.
+  std::vector<std::optional<Tensor>> upload_small(std::span<const Tensor> inputs, Stream stream);
+  bool is_used(size_t input) const;
   Replay& prepared(int segment, Stream stream);
   void grow(Bytes& arena, int64_t needed, Stream stream);
   std::span<Fault> faults() const { return {reinterpret_cast<Fault*>(faults_.data()), plan_.faults.size()}; }
@@ -51,6 +53,7 @@ class Session {
   OwnStream recorder_;
   Event finished_;
   Bytes faults_;
+  Bytes small_inputs_;
   std::vector<Part> parts_;
   sym::Bindings bindings_;
   std::vector<std::byte*> buffers_;
