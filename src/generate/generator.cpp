@@ -12,6 +12,7 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "model/gpu.h"
 
 namespace lowbeam::generate {
 namespace {
@@ -24,7 +25,8 @@ void release_free_memory() {
 }
 
 Compilation compile_for_steps(const Model& decoder, const CompileOptions& options) {
-  Compilation compiled = compile(decoder, Generator::options_for_engine(options), target_named("cpu"));
+  Compilation compiled =
+      compile(decoder, Generator::options_for_engine(options), target_named(options.gpu() ? "cuda" : "cpu"));
   const ir::Value attention = *std::ranges::find_if(compiled.model.graph.nodes, &ir::Value::is<ir::CausalAttention>);
   if (attention.dtype() == DType::kF64) fail("a generator cannot compute in float64; use precision='float32'");
   compiled.cache_dtype = dtype_named(options.cache_dtype).value_or(attention.dtype());
@@ -57,11 +59,10 @@ void Request::cancel() {
 }
 
 CompileOptions Generator::options_for_engine(CompileOptions options) {
-  if (options.gpu()) fail("a generator runs only on the CPU; for a GPU, use lowbeam.optimize(model).generate");
   options.cache_limit.reset();
   options.cache_dtype.clear();
   options.no_prefix_reuse = false;
-  choose_target(options, kCpuEngine);
+  choose_target(options, kAnyEngine);
   return options;
 }
 
@@ -72,14 +73,15 @@ Generator::Generator(const Model& decoder, const CompileOptions& options)
       has_cache_limit_(options.cache_limit.has_value()) {
   /// A cache for more whole contexts than this would only take address space.
   constexpr int64_t kMaxContexts = 256;
-  const int64_t memory = cpu::usable_memory();
+  const int64_t memory = engine_.gpu() ? memory_of_gpu(*engine_.gpu()) : cpu::usable_memory();
   const int64_t limit = options.cache_limit.value_or(memory / 4);
   if (limit < page_bytes()) {
     fail("cache_limit is {}, but one page of {} tokens takes {}", in_byte_units(limit), kPageTokens,
          in_byte_units(page_bytes()));
   }
   if (limit > memory) {
-    fail("cache_limit is {}, but this process may use {} of memory", in_byte_units(limit), in_byte_units(memory));
+    fail("cache_limit is {}, but {} {} of memory", in_byte_units(limit),
+         engine_.gpu() ? "the GPU has" : "this process may use", in_byte_units(memory));
   }
   pages_ = limit / page_bytes();
   const int64_t pages_of_context = (description_.context_length - 1) / kPageTokens + 1;

@@ -38,7 +38,7 @@ class Request {
 };
 
 /// A decoder on an engine, with a paged cache. Any number of threads may use it at once. Their requests share steps,
-/// and each gets, to the bit, what it would get alone.
+/// and each gets what it would get alone: on the CPU to the bit, and on a GPU up to rounding.
 class Generator {
  public:
   /// The model comes from `as_decoder`, or from a file that `save` wrote.

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "base/error.h"
+#include "model/gpu.h"
 
 namespace lowbeam::generate {
 namespace {
@@ -22,8 +23,19 @@ Tensor allocate_cache(const ir::Type& type, int64_t pages) {
 
 StepRunner::StepRunner(Engine& engine, int64_t pages)
     : engine_(engine),
-      cache_(allocate_cache(engine.signature().inputs().back().type, pages)),
+      pages_(pages),
+      cache_(allocate_cache(engine.signature().inputs().back().type, engine.gpu() ? 0 : pages)),
       vocabulary_(engine.output_types()[0].shape[1].constant_term()) {}
+
+void StepRunner::make_room_on_gpu(int gpu) {
+  constexpr uint64_t kFewestPages = 64;
+  if (const int64_t needed = std::ranges::max(tables_) + 1; needed > cache_.shape()[0]) {
+    const auto pages = static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(needed, kFewestPages)));
+    cache_ = grown_on_gpu(gpu, cache_, std::min(pages, pages_));
+  }
+  const auto bytes = static_cast<int64_t>(std::bit_ceil(rows_.size()) * vocabulary_ * sizeof(float));
+  if (bytes > logits_.size()) logits_ = allocate_pinned(gpu, bytes);
+}
 
 Tensor StepRunner::compute_logits(std::span<const Chunk> chunks, const std::function<bool()>& should_stop) {
   size_t longest = 0;
@@ -42,10 +54,17 @@ Tensor StepRunner::compute_logits(std::span<const Chunk> chunks, const std::func
     tables_.resize(tables_.size() + longest - sequence.table.pages.size());
     for (int64_t row = std::ssize(tokens_) - chunk.rows(); row < std::ssize(tokens_); ++row) rows_.push_back(row);
   }
+  CallOptions options = {.should_stop = should_stop};
+  if (const std::optional<int> gpu = engine_.gpu()) {
+    make_room_on_gpu(*gpu);
+    options.placer = [this](size_t /*output*/, DType dtype, const Extents& shape) {
+      return Tensor(dtype, shape, logits_);
+    };
+  }
   const std::array inputs = {view_of(tokens_),    view_of(positions_),
                              view_of(sequences_), view_of(tables_, {std::ssize(chunks), static_cast<int64_t>(longest)}),
                              view_of(rows_),      cache_};
-  return engine_.run(inputs, {.should_stop = should_stop})[0];
+  return engine_.run(inputs, options)[0];
 }
 
 void StepRunner::extend(Sequence& sequence, std::span<const float> logits) {

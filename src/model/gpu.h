@@ -15,6 +15,15 @@ void look_for_cuda_in(const std::vector<std::string>& folders);
 /// Throws, saying what is missing, if that GPU cannot be used.
 void require_gpu(int gpu);
 
+/// In bytes.
+int64_t memory_of_gpu(int gpu);
+
+/// Host memory that the GPU copies to directly.
+Bytes allocate_pinned(int gpu, int64_t size);
+
+/// A matrix on the GPU with more rows, which starts with those of `matrix`. No work on that may be pending.
+Tensor grown_on_gpu(int gpu, const Tensor& matrix, int64_t rows);
+
 passes::Target cuda_legal_set(const ir::Graph& graph, const CompileOptions& options);
 
 /// The steps of the model's plan, and the CUDA C++ of its kernels. This needs no GPU and no library.

@@ -8,7 +8,7 @@ from pathlib import Path
 import lowbeam
 import pytest
 import torch
-from support import language_models
+from support import gpu, language_models
 
 # Importing openvino would otherwise report to Intel's analytics.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
@@ -71,6 +71,14 @@ class Command:
 @pytest.fixture
 def command():
     return Command()
+
+
+@pytest.fixture
+def some_gpu(caplog):
+    """A real or a simulated GPU, on which nothing may fall back."""
+    gpu.require()
+    yield
+    assert [record.message for record in caplog.get_records("call") if "falls back" in record.message] == []
 
 
 @pytest.fixture(scope="session")

@@ -10,8 +10,9 @@ from lowbeam._extras import needing
 from lowbeam._generation.generator import Generator
 from lowbeam._generation.prompts import calibration_calls
 from lowbeam._native import Error
-from lowbeam._options import OPTIONS, Options, options_help
+from lowbeam._options import ENGINES, OPTIONS, Options, options_help
 from lowbeam._progress import debugging, show, step
+from lowbeam._runtime.devices import on_its_device
 
 if TYPE_CHECKING:
     from lowbeam._text.tokenizer import Tokenizer
@@ -70,7 +71,7 @@ def _generator(decoder: _native.Model, options: Options, calibration: Any) -> Ge
     context_length, tokenizer = _native.context_length_of(decoder), _tokenizer_of(decoder)
     calls = [] if calibration is None else calibration_calls(calibration, tokenizer, context_length)
     with step("compiling"):
-        native = _native.Generator.of(decoder, options.native(), calls, show)
+        native = _native.Generator.of(decoder, on_its_device(options).native(), calls, show)
     settings = {name: value for name, value in options.settings.items() if not OPTIONS[name].changes_model}
     return Generator(native, tokenizer, settings)
 
@@ -83,4 +84,4 @@ def _tokenizer_of(decoder: _native.Model) -> Tokenizer | None:
     return Tokenizer(definition, decoder.attachment(_TOKENIZER_SETTINGS) or b"")
 
 
-compile_generator.__doc__ = f"{compile_generator.__doc__}{options_help('cpu', also=_native.FOR_GENERATORS)}"
+compile_generator.__doc__ = f"{compile_generator.__doc__}{options_help(*ENGINES, also=_native.FOR_GENERATORS)}"

@@ -8,24 +8,10 @@ import pytest
 import torch
 import transformers as hf
 from support import assert_same
-from support.language_models import tiny
+from support.language_models import WORDS, assert_agrees, logprobs_of, tiny
 
-WORDS = torch.randint(3, 97, (100,), generator=torch.Generator().manual_seed(0)).tolist()
 LONG_ROPE = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 32, "factor": 4.0}
 LONG_ROPE |= {"short_factor": [1.0] * 4, "long_factor": [3.0] * 4}
-
-
-def logprobs_of(model, tokens):
-    return model(torch.tensor([tokens]), use_cache=False).logits[0].float().log_softmax(-1)
-
-
-def assert_agrees(generator, model, tolerance=1e-3):
-    prompts = [WORDS[:1], WORDS[:40], WORDS[:35] + WORDS[50:90]]
-    for prompt, result in zip(prompts, generator.generate(prompts, max_new_tokens=9, logprobs=0), strict=True):
-        rows = logprobs_of(model, prompt + result.tokens)[len(prompt) - 1 : -1]
-        assert_same(torch.tensor(result.logprobs), rows[range(9), result.tokens], tolerance)
-        assert_same(torch.tensor(result.logprobs), rows.max(-1).values, tolerance)
-    assert_same(torch.tensor(generator.score(WORDS)), logprobs_of(model, WORDS)[range(99), WORDS[1:]], tolerance)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +133,6 @@ def test_other_sources_are_refused(chat_model, chat_file, tmp_path):
         (tmp_path, {}, "t5 is an encoder-decoder model; use lowbeam.optimize"),
         (chat_model.model, {}, "must be a causal language model .* not LlamaModel"),
         (chat_file, {}, "open it with load_generator"),
-        (chat_model, {"device": "cuda"}, "runs only on the CPU"),
         (chat_model, {"opset": 20}, "opset has no meaning"),
         (chat_model, {"tokenizer": 3}, "unlike int"),
     ]:

@@ -4,6 +4,8 @@ import tokenizers
 import torch
 import transformers as hf
 
+from support import assert_same
+
 TEXT = {"vocab_size": 97, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.3}
 DECODER = TEXT | {"intermediate_size": 48, "num_key_value_heads": 2, "eos_token_id": None, "pad_token_id": 0}
 
@@ -46,6 +48,22 @@ def tiny(model_type, **changes):
     for weight in model.parameters():
         weight += 0.2 * torch.randn_like(weight) * (weight.dim() == 1)
     return model
+
+
+WORDS = torch.randint(3, 97, (100,), generator=torch.Generator().manual_seed(0)).tolist()
+
+
+def logprobs_of(model, tokens):
+    return model(torch.tensor([tokens]), use_cache=False).logits[0].float().log_softmax(-1)
+
+
+def assert_agrees(generator, model, tolerance=1e-3):
+    prompts = [WORDS[:1], WORDS[:40], WORDS[:35] + WORDS[50:90]]
+    for prompt, result in zip(prompts, generator.generate(prompts, max_new_tokens=9, logprobs=0), strict=True):
+        rows = logprobs_of(model, prompt + result.tokens)[len(prompt) - 1 : -1]
+        assert_same(torch.tensor(result.logprobs), rows[range(9), result.tokens], tolerance)
+        assert_same(torch.tensor(result.logprobs), rows.max(-1).values, tolerance)
+    assert_same(torch.tensor(generator.score(WORDS)), logprobs_of(model, WORDS)[range(99), WORDS[1:]], tolerance)
 
 
 CHAT_TEMPLATE = (
