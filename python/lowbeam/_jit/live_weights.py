@@ -79,12 +79,14 @@ class LivePartitions:
         if weight.is_cuda and not self._options.changes_model:
             return self._may_be_in_place(name, weight)
         is_worth_it = name in self._partition.tables or self._options.get("memory_limit") is not None
-        return is_worth_it and self._is_quick_in_place(name, weight)
+        return is_worth_it and not weight.is_cuda and self._is_quick_in_place(name, weight)
 
     def _may_be_in_place(self, name: str, weight: torch.Tensor) -> bool:
         return name not in self._wrappers and weight.is_cuda == self._is_for_gpu
 
     def _is_quick_in_place(self, name: str, weight: torch.Tensor) -> bool:
+        if weight.is_cuda and self._options.get("quantize") is None:
+            return self._may_be_in_place(name, weight)
         is_prepared = name in self._partition.prepared_weights or self._options.changes_model
         is_plain = weight.dim() < 2 or (weight.is_floating_point() and weight.is_contiguous() and not is_prepared)
         return is_plain and self._may_be_in_place(name, weight)
@@ -108,7 +110,9 @@ class LivePartitions:
     def _build(self, weights: Tensors) -> CompiledPartition:
         # A checksum reads more than a quantized matmul does, so there a broken seal is worth renewing.
         may_renew = self._options.get("quantize") is not None
-        large = {name: x for name, x in self._named_packed_among(weights).items() if x.nbytes > _SMALL_BYTES}
+        # A checksum of a weight on a GPU would wait for the stream, however small the weight.
+        packed = self._named_packed_among(weights)
+        large = {name: x for name, x in packed.items() if x.is_cuda or x.nbytes > _SMALL_BYTES}
         seals = {
             name: Seal.on(x, may_renew) for name, x in large.items() if name not in self._partition.written_weights
         }

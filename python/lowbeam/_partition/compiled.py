@@ -17,7 +17,7 @@ from lowbeam._options import Options
 from lowbeam._partition.appending import Appender
 from lowbeam._partition.partition import Partition, Stage
 from lowbeam._progress import step
-from lowbeam._runtime.arrays import as_array, weight_sources
+from lowbeam._runtime.arrays import as_array, weight_sources, without_waiting
 from lowbeam._runtime.devices import make_engine, run
 from lowbeam._tracing import autocast
 from lowbeam._tracing.capture import can_be_viewed, view_of
@@ -121,12 +121,22 @@ class _Engine:
             self._addresses = addresses
         return [view or self._array(first + index, weights[index]) for index, view in enumerate(self._views)]
 
+    def _seed(self) -> list[Any]:
+        """Draws a seed, so that torch.manual_seed counts and no two engines draw the same numbers.
+
+        Resetting the engine's state would wait for a GPU, so there the seed is returned, to follow the inputs.
+        """
+        seed = torch.randint(2**40, (), device="cpu")
+        if self._gpu is not None and torch.cuda.is_initialized():
+            return [without_waiting(torch.full((), int(seed), device=f"cuda:{self._gpu}"))]
+        self.native.reset_state([{_RANDOM_SEED: seed}])
+        return []
+
     def _run(self, values: tuple[Any, ...], weights: list[Any]) -> list[Any]:
         def arrays_of(given: Sequence[Any]) -> list[Any]:
-            return [*itertools.starmap(self._array, enumerate(given)), *self._arrays_of(weights, len(given))]
+            return [*itertools.starmap(self._array, enumerate(given)), *self._arrays_of(weights, len(given)), *state]
 
-        if self._is_random:  # so that torch.manual_seed counts, and no two engines draw the same numbers
-            self.native.reset_state([{_RANDOM_SEED: torch.randint(2**40, (), device="cpu")}])
+        state = self._seed() if self._is_random else []
         if self._has_memory_limit:
             self._claim_memory()
         engine = partial(run, self.native, gives_torch=True, gpu=self._gpu)
