@@ -63,6 +63,16 @@ nb::list run(Engine& engine, const nb::list& arrays, bool gives_torch, uintptr_t
   return results;
 }
 
+/// The name and the seconds of each kernel that a call runs.
+std::vector<std::pair<std::string, double>> profile(Engine& engine, const nb::list& arrays) {
+  const std::vector<Tensor> inputs = inputs_from(engine, arrays, true);
+  std::vector<std::pair<std::string, double>> kernels;
+  for (const KernelTiming& each : without_gil([&] { return engine.profile(inputs); })) {
+    if (each.seconds > 0) kernels.emplace_back(each.kernel, each.seconds);
+  }
+  return kernels;
+}
+
 std::unique_ptr<Engine> new_session(const Engine& engine) {
   return without_gil([&] { return engine.new_session(); });
 }
@@ -165,6 +175,7 @@ void define_engine(nb::module_& module) {
       .def_static("of", make_engine)
       .def_static("update_weights_together", update_weights_together)
       .def("run", run)
+      .def("profile", profile)
       .def("check_inputs", [](const Engine& engine,
                               const nb::list& arrays) { engine.output_shapes(inputs_from(engine, arrays, false)); })
       .def("batch_limit", batch_limit)

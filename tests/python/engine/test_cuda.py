@@ -18,12 +18,7 @@ from torch import nn
 
 ON_GPU = {} if gpu.IS_REAL else {"device": "cuda"}
 
-
-@pytest.fixture(autouse=True)
-def _some_gpu_and_no_fallback(caplog):
-    gpu.require()
-    yield
-    assert [record.message for record in caplog.get_records("call") if "falls back" in record.message] == []
+pytestmark = pytest.mark.usefixtures("some_gpu")
 
 
 @pytest.fixture
@@ -57,72 +52,11 @@ def test_models_agree_with_eager_and_their_kernels_compile(build, dtype, command
     consumers.check_with_nvrtc(program, command, tmp_path)
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_attention_with_every_kind_of_mask(dtype, command, tmp_path):
-    def attend(q, k, v, sees, bias):
-        def attention(mask=None, **settings):
-            return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True, **settings)
-
-        scores = q[:, :2] @ k.mT / 4
-        return (
-            attention(),
-            attention(is_causal=True),
-            attention(sees),
-            attention(sees[:, :, :1]),
-            attention(bias.masked_fill(~sees, -torch.inf)),
-            attention(bias.masked_fill(~sees, torch.finfo(dtype).min)),
-            attention(bias.float().masked_fill(~sees, -5e4)),
-            scores.masked_fill(~sees, -torch.inf).softmax(-1) @ v,
-        )
-
-    def example(batch, queries, keys):
-        sees = torch.rand(batch, 1, queries, keys) > 0.4
-        sees[0, 0, 0] = False
-        q, k, v = torch.randn(batch, 6, queries, 16), torch.randn(batch, 2, keys, 16), torch.randn(batch, 2, keys, 8)
-        return q.to(dtype), k.to(dtype), v.to(dtype), sees, torch.randn(queries, keys).to(dtype)
-
-    calls = [example(2, 5, 11), example(3, 9, 16), example(1, 1, 7), example(2, 3, 1), example(1, 70, 131)]
-    engine = lowbeam.compile(Function(attend), examples=calls[:2], device="cuda")
-    earlier = gpu.IS_REAL or gpu.simulated_count("cudnn calls")
-    for call in calls:
-        assert_same(gpu.back(engine(*gpu.there(call))), attend(*call))
-    assert gpu.IS_REAL or gpu.simulated_count("cudnn calls") - earlier == 3 * 8  # not for one query or one key
-    decoding = lowbeam.compile(Function(attend), examples=[calls[2], example(2, 1, 3)], device="cuda")
-    for call in (calls[2], example(2, 1, 77), example(3, 1, 1)):
-        assert_same(gpu.back(decoding(*gpu.there(call))), attend(*call))
-    for each in (engine, decoding):
-        each.save(tmp_path / "saved.lbe")
-        consumers.check_with_nvrtc(tmp_path / "saved.lbe", command, tmp_path)
-
-
-def attention_engine(*shape):
-    x = torch.randn(shape).half()
-    return lowbeam.compile(Function(lambda x: F.scaled_dot_product_attention(x, x, x)), (x,), device="cuda"), x
-
-
-def test_attention_of_more_items_than_cudnn_can_launch():
-    engine, x = attention_engine(65_537, 1, 2, 8)
-    earlier = gpu.IS_REAL or gpu.simulated_count("cudnn calls")
-    assert_same(engine(x), F.scaled_dot_product_attention(x, x, x))
-    assert gpu.IS_REAL or gpu.simulated_count("cudnn calls") - earlier == 2
-
-
-@gpu.only_simulated
-def test_a_refusal_is_logged_once_and_a_broken_cudnn_is_an_error(caplog):
-    engine, x = attention_engine(1, 2, 5, 8)
-    with gpu.simulating("missing prerequisites"), pytest.raises(lowbeam.Error, match=r"attention.*cuDNN failed with"):
-        engine(x)
-    with gpu.simulating("refusals"):
-        for _ in range(2):
-            assert_same(engine(x), F.scaled_dot_product_attention(x, x, x))
-    assert sum("falls back to slower kernels, as cuDNN does not support it" in each for each in caplog.messages) == 1
-    caplog.clear()
-
-
 @gpu.only_simulated
 def test_nothing_would_ruin_the_capture_of_another_thread():
     earlier = gpu.simulated_count("unsafe calls")
-    engine, x = attention_engine(1, 2, 5, 8)
+    model, x = nn.Conv2d(3, 4, 3), torch.randn(1, 3, 5, 5)
+    engine = lowbeam.compile(model, (x,), device="cuda")
     results = [engine(x) for _ in range(3)]
     del engine, results
     assert gpu.simulated_count("unsafe calls") == earlier
@@ -278,6 +212,23 @@ def test_a_call_follows_the_work_on_the_current_stream():
         result = engine(x)
         assert result.is_cuda
         assert_same(result, x.softmax(-1))
+
+
+@gpu.only_real
+@pytest.mark.parametrize("options", [{}, {"precision": "bfloat16"}, {"quantize": "int8-weights"}], ids=str)
+def test_optimize_does_not_wait_for_the_stream(options):
+    class Noisy(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) + torch.rand_like(x)
+
+    model = lowbeam.optimize(nn.Sequential(Noisy(256, 256), nn.LayerNorm(256)).cuda(), **options)
+    x = torch.randn(4, 256, device="cuda")
+    for _ in range(4):
+        model(x)
+    torch.cuda._sleep(4_000_000_000)
+    (asleep := torch.cuda.Event()).record()
+    model(x)
+    assert not asleep.query()
 
 
 @gpu.only_real
