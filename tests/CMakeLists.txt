@@ -49,7 +49,7 @@ if(LOWBEAM_CUDA)
   add_subdirectory(simulator)
   add_executable(lowbeam_cuda_tests cpp/cuda_engine_test.cpp cpp/cuda_layouts_test.cpp cpp/cuda_plan_test.cpp)
   target_link_libraries(lowbeam_cuda_tests PRIVATE test_support lowbeam_cuda GTest::gtest_main)
-  add_dependencies(lowbeam_cuda_tests simulated_gpu)
+  add_dependencies(lowbeam_cuda_tests simulated_gpu deviceless)
   set(folder ${PROJECT_BINARY_DIR}/simulator)
   gtest_discover_tests(lowbeam_cuda_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
     PROPERTIES ENVIRONMENT "LOWBEAM_CUDA_PATH=${folder}" ENVIRONMENT_MODIFICATION "LOWBEAM_CACHE=set:${folder}/cache")

@@ -27,11 +27,13 @@ LOGS = Path(os.environ.get("OUT", ROOT / "build/gpu-check"))
 SECONDS = 570
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 FILES = [
-    "tests/python/engine/test_cuda.py",
+    *(f"tests/python/engine/test_{name}.py" for name in ("cuda", "cuda_kernels", "cudnn")),
+    "tests/python/generation/test_on_gpu.py",
     *(f"tests/python/operators/test_{name}.py" for name in ("operators", "control_flow", "mutation")),
 ]
-TESTS = [*PYTEST, *FILES, "-k", "cuda", "-m", "not slow"]
-SANITIZED = [*PYTEST, *FILES, "-k", "kind_of_mask or one_place or (cuda and sorting-float32) or (cuda and flux)"]
+TESTS = [*PYTEST, *FILES, "-k", "cuda or cudnn or on_gpu", "-m", "not slow"]
+SOME = "kind_of_mask or one_place or own_rows or rolls_windows or gpt_oss or (cuda and sorting-float32)"
+SANITIZED = [*PYTEST, *FILES, "-k", SOME]
 FIRST_CALL = """import lowbeam, torch
 model, x = torch.nn.Softmax(1), torch.ones(2, 8)
 print(f"torch {torch.__version__}; the CPU engine gives", lowbeam.compile(model, (x,))(x)[0, 0])

@@ -4,6 +4,7 @@
 #include <cudnn.h>
 
 #include <cstring>
+#include <iosfwd>
 #include <map>
 #include <string>
 #include <vector>
@@ -30,6 +31,10 @@ struct Descriptor {
 
   const Descriptor& operator[](int attribute) const { return children.at(attribute).at(0); }
 };
+
+// The text that stands for the JSON of a plan.
+std::ostream& operator<<(std::ostream& out, const Descriptor& descriptor);
+std::istream& operator>>(std::istream& in, Descriptor& descriptor);
 
 /// `addresses` maps the id of each non-virtual tensor to its memory.
 void run_operations(const std::vector<Descriptor>& operations, const std::map<int64_t, void*>& addresses);

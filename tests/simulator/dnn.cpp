@@ -1,5 +1,6 @@
 // Simulates the part of cuDNN's backend API that its front end uses. A single engine accepts every graph.
 #include <algorithm>
+#include <sstream>
 
 #include "simulator/descriptor.h"
 #include "simulator/machine.h"
@@ -67,6 +68,15 @@ SIMULATED cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
   }
   if (own.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR && counter("missing prerequisites") != 0) {
     return CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING;
+  }
+  if (own.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
+    std::string& json = own.values[CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION];
+    if (json.empty()) {
+      ++counter("cudnn plans");
+      json = (std::ostringstream() << own[CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG]).str();
+    } else {
+      std::istringstream(json) >> own.children[CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG].emplace_back();
+    }
   }
   if (own.type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR && counter("refusals") == 0) {
     const Descriptor engine = {CUDNN_BACKEND_ENGINE_DESCRIPTOR,

@@ -64,6 +64,7 @@ class Interpreter {
   explicit Interpreter(const std::map<int64_t, void*>& addresses) : addresses_(addresses) {}
 
   void run(const Descriptor& op) {
+    note_lengths(op);
     switch (op.type) {
       case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR:
         return store(op[CUDNN_ATTR_OPERATION_MATMUL_CDESC], multiply(load(op[CUDNN_ATTR_OPERATION_MATMUL_ADESC]),
@@ -81,28 +82,58 @@ class Interpreter {
 
   static DType dtype_of(const Descriptor& tensor) {
     const auto type = tensor.one<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE);
+    if (type == CUDNN_DATA_INT32 || type == CUDNN_DATA_INT64)
+      return type == CUDNN_DATA_INT32 ? DType::kI32 : DType::kI64;
     return type == CUDNN_DATA_HALF ? DType::kF16 : type == CUDNN_DATA_BFLOAT16 ? DType::kBF16 : DType::kF32;
   }
 
-  void* address_of(const Descriptor& tensor) const {
-    void* address = addresses_.at(tensor.one(CUDNN_ATTR_TENSOR_UNIQUE_ID));
-    if (tensor.one<char>(CUDNN_ATTR_TENSOR_IS_BY_VALUE) != 0) return address;
-    require(reinterpret_cast<intptr_t>(address) % tensor.one(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT) == 0,
+  /// Notes which tables give the true sizes of an operation's ragged tensors, and along which axes.
+  void note_lengths(const Descriptor& op) {
+    const auto note = [&](int port, int axis, int table) {
+      if (!op.children.contains(port) || !op.children.contains(table)) return;
+      lengths_[op[port].one(CUDNN_ATTR_TENSOR_UNIQUE_ID)] = {axis, &load(op[table])};
+    };
+    note(CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC, 2, CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_QDESC);
+    note(CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC, 2, CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_QDESC);
+    note(CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC, 2, CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC);
+    note(CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC, 2, CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC);
+    note(CUDNN_ATTR_OPERATION_MATMUL_ADESC, 2, CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC);
+    note(CUDNN_ATTR_OPERATION_MATMUL_CDESC, 2, CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC);
+    note(CUDNN_ATTR_OPERATION_MATMUL_BDESC, 3, CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC);
+    note(CUDNN_ATTR_OPERATION_MATMUL_BDESC, 2, CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC);
+  }
+
+  /// Calls `visit` with each index and the address of its element, except beyond the true sizes of a ragged tensor.
+  void for_each_element(const Descriptor& tensor, const auto& visit) {
+    const int64_t id = tensor.one(CUDNN_ATTR_TENSOR_UNIQUE_ID);
+    auto* const first = static_cast<char*>(addresses_.at(id));
+    const bool is_by_value = tensor.one<char>(CUDNN_ATTR_TENSOR_IS_BY_VALUE) != 0;
+    require(is_by_value || reinterpret_cast<intptr_t>(first) % tensor.one(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT) == 0,
             "a tensor is aligned");
-    require(is_on_gpu(address, Tensor::bytes_spanned(dtype_of(tensor), sizes_of(tensor),
-                                                     tensor.list(CUDNN_ATTR_TENSOR_STRIDES))),
-            "a tensor is on the GPU");
-    return address;
+    const bool is_ragged = tensor.children.contains(CUDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC);
+    const Array* starts = is_ragged ? &load(tensor[CUDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC]) : nullptr;
+    const Extents strides = tensor.list(CUDNN_ATTR_TENSOR_STRIDES);
+    const int64_t width = size_of(dtype_of(tensor));
+    for_each_index(sizes_of(tensor), [&](const Extents& index) {
+      int64_t offset = dot(index, strides);
+      if (is_ragged) {
+        const auto [axis, lengths] = lengths_.at(id);
+        if (static_cast<double>(index[axis]) >= lengths->elements[index[0]]) return;
+        offset += static_cast<int64_t>(starts->elements[index[0]]) - index[0] * strides[0];
+        require(static_cast<double>(offset) < starts->elements[index[0] + 1], "ragged items do not overlap");
+      }
+      require(is_by_value || is_on_gpu(first + offset * width, width), "a tensor is on the GPU");
+      visit(index, first + offset * width);
+    });
   }
 
   Array& load(const Descriptor& tensor) {
     const int64_t id = tensor.one(CUDNN_ATTR_TENSOR_UNIQUE_ID);
     if (!arrays_.contains(id)) {
-      const Extents strides = tensor.list(CUDNN_ATTR_TENSOR_STRIDES);
-      const auto element = [&, address = address_of(tensor), dtype = dtype_of(tensor)](const Extents& index) {
-        return read(address, dtype, dot(index, strides));
-      };
-      arrays_.emplace(id, Array::of(sizes_of(tensor), element));
+      Array array{sizes_of(tensor)};
+      for_each_element(
+          tensor, [&, dtype = dtype_of(tensor)](const Extents& index, void* at) { array[index] = read(at, dtype, 0); });
+      arrays_.emplace(id, std::move(array));
     }
     return arrays_.at(id);
   }
@@ -110,10 +141,8 @@ class Interpreter {
   void store(const Descriptor& tensor, Array array) {
     require(array.sizes == sizes_of(tensor), "a result has the sizes that its operation gives");
     if (tensor.one<char>(CUDNN_ATTR_TENSOR_IS_VIRTUAL) == 0) {
-      const Extents strides = tensor.list(CUDNN_ATTR_TENSOR_STRIDES);
-      for_each_index(array.sizes, [&, address = address_of(tensor), dtype = dtype_of(tensor)](const Extents& index) {
-        write(address, dtype, dot(index, strides), array[index]);
-      });
+      for_each_element(
+          tensor, [&, dtype = dtype_of(tensor)](const Extents& index, void* at) { write(at, dtype, 0, array[index]); });
     }
     arrays_.emplace(tensor.one(CUDNN_ATTR_TENSOR_UNIQUE_ID), std::move(array));
   }
@@ -138,6 +167,8 @@ class Interpreter {
               case CUDNN_POINTWISE_EXP: return std::exp(at(0));
               case CUDNN_POINTWISE_LOG: return std::log(at(0));
               case CUDNN_POINTWISE_CMP_GE: return at(0) >= at(1) ? 1 : 0;
+              case CUDNN_POINTWISE_CMP_LT: return at(0) < at(1) ? 1 : 0;
+              case CUDNN_POINTWISE_LOGICAL_AND: return at(0) * at(1);
               case CUDNN_POINTWISE_BINARY_SELECT: return at(2) != 0 ? at(0) : at(1);
               case CUDNN_POINTWISE_GEN_INDEX:
                 return static_cast<double>(index[settings.one(CUDNN_ATTR_POINTWISE_AXIS)]);
@@ -168,6 +199,10 @@ class Interpreter {
     const double scale = load(op[CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC]).elements[0];
     for (size_t first = 0; first < scores.elements.size(); first += scores.sizes[3]) {
       const std::span row = std::span(scores.elements).subspan(first, scores.sizes[3]);
+      if (op.children.contains(CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC)) {
+        const double count = load(op[CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC]).elements[first / scores.strides[0]];
+        std::ranges::fill(row.subspan(static_cast<size_t>(count)), -HUGE_VAL);
+      }
       const double max_score = std::ranges::max(row);
       double total = 0;
       for (double& score : row) total += score = std::exp((score - max_score) * scale);
@@ -212,6 +247,7 @@ class Interpreter {
 
   const std::map<int64_t, void*>& addresses_;
   std::map<int64_t, Array> arrays_;
+  std::map<int64_t, std::pair<int, const Array*>> lengths_;
 };
 
 }  // namespace
