@@ -89,7 +89,7 @@ def whisper(attention: str = "sdpa") -> Workload:
     return Workload(FirstOutput(net), {"30 s": {"inputs": {"input_features": torch.randn(1, 80, 3000)}}})
 
 
-def smollm(attention: str = "sdpa") -> Workload:
+def smollm_network(attention: str = "sdpa") -> Any:
     config = transformers.LlamaConfig(
         vocab_size=49152,
         hidden_size=576,
@@ -100,7 +100,11 @@ def smollm(attention: str = "sdpa") -> Workload:
         tie_word_embeddings=True,
         attn_implementation=attention,
     )
-    return decoding(transformers.LlamaForCausalLM(config))
+    return transformers.LlamaForCausalLM(config)
+
+
+def smollm(attention: str = "sdpa") -> Workload:
+    return decoding(smollm_network(attention))
 
 
 def decoding(net: nn.Module) -> Workload:
