@@ -25,6 +25,12 @@ T __shfl_xor_sync(unsigned /*lanes*/, T value, int distance) {
   return value;
 }
 
+inline bool __all_sync(unsigned /*lanes*/, bool holds) {
+  const SimulatedMessage* all = simulated_block->exchange({{holds}});
+  for (int lane = 0; lane < 32; ++lane) holds &= all[lane].words[0];
+  return holds;
+}
+
 // Only one simulated thread runs at a time, so these need not be atomic.
 // clang-format off
 template <class T> T atomicAdd(T* at, T x) { const T old = *at; return *at = old + x, old; }

@@ -69,6 +69,21 @@ def test_attention_with_every_kind_of_mask(dtype, check):
     assert [each.count("attention_merge") for each in kernels] == [0, 0, 0, 0, 0, 7]  # a causal query sees one key
 
 
+@pytest.mark.parametrize("hidden", [-torch.inf, torch.finfo(torch.bfloat16).min])
+def test_tiles_that_a_mask_hides_are_skipped(hidden, check):
+    def attend(q, k, v, sees):
+        return F.scaled_dot_product_attention(q, k, v, torch.where(sees, 0, hidden).to(q.dtype))
+
+    def expected(q, k, v, sees):
+        return attend(q.float(), k.float().nan_to_num(), v.float(), sees).bfloat16()
+
+    q, k, v = torch.randn(3, 2, 150, 16).bfloat16()
+    sees = torch.ones(2, 150, 150).tril().bool()
+    sees[0, :, 64:128] = sees[1, :, :70] = False  # the second has rows that see nothing
+    k[0, 64:128] = torch.nan  # which would spread, if they were read
+    check(attend, [(q, k, v, sees)], lambda _: expected)
+
+
 @pytest.mark.parametrize(("depth", "width"), [(12, 12), (7, 5), (40, 64), (128, 128), (256, 136)])
 @pytest.mark.parametrize("is_causal", [False, True])
 def test_attention_with_heads_of_any_size(depth, width, is_causal, check):

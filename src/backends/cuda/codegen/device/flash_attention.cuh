@@ -50,8 +50,25 @@ void store_pair(Row<T> row, int column, u32 bits) {
   if (column + 1 < kColumns) row[column + 1] = pair.at[1];
 }
 
+/// Whether a mask takes all weight from these keys, for all of a warp's queries. `max_score` has their highest scores
+/// so far. A huge negative score has weight only in a row that has no ordinary one.
+template <int kKeys, class Masked>
+bool are_hidden(Masked masked, const i64 (&query)[2], const f32 (&max_score)[2], i64 first, i64 end) {
+  const auto is_hidden = [&](int half, int offset) {
+    const i64 key = first + threadIdx.x % 4 + offset;
+    if (key >= end) return true;
+    const f32 score = masked(query[half], key, 0);
+    return score == -infinity() || (score < -1e30F && max_score[half] > -1e20F);
+  };
+  if (!__all_sync(0xFFFFFFFFU, is_hidden(1, 0))) return false;  // most tiles that count are told by one load
+  bool are_all = true;
+#pragma unroll
+  for (int i = 0; i < kKeys / 2; ++i) are_all &= is_hidden(i % 2, i / 2 * 4);
+  return __all_sync(0xFFFFFFFFU, are_all);
+}
+
 /// Computes the queries from `first_query` on. `masked` maps a query, a key and their scaled dot product to a score.
-template <int kDepth, int kWidth, bool kIsAligned, bool kIsCausal, class T, class Masked>
+template <int kDepth, int kWidth, bool kIsAligned, bool kIsCausal, bool kHasMask, class T, class Masked>
 void flash_attention(Matrix<const T> queries, Matrix<const T> keys, Matrix<const T> values, Matrix<T> out,
                      i64 first_query, i64 query_count, i64 key_count, f32 scale, Masked masked,
                      bool masked_row_gives_zero) {
@@ -78,12 +95,13 @@ void flash_attention(Matrix<const T> queries, Matrix<const T> keys, Matrix<const
   f32 total[2] = {};
   f32 sums[2 * ValueTile::kFragments][4] = {};
   for (i64 first = 0; first < end; first += kKeys) {
+    const bool skips = kHasMask && first > 0 && are_hidden<kKeys>(masked, query, max_score, first, end);
     finish_copies();
     __syncthreads();
     if (first > 0) value_tile.start_filling(values, first, end);
     f32 scores[kKeys / 8][4] = {};
 #pragma unroll
-    for (int step = 0; step < KeyTile::kFragments; ++step) {
+    for (int step = 0; step < KeyTile::kFragments && !skips; ++step) {
 #pragma unroll
       for (int i = 0; i < kKeys / 8; i += 2) {
         u32 parts[4];
@@ -95,6 +113,7 @@ void flash_attention(Matrix<const T> queries, Matrix<const T> keys, Matrix<const
     finish_copies();
     __syncthreads();
     if (first + kKeys < end) key_tile.start_filling(keys, first + kKeys, end);
+    if (skips) continue;
 
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
