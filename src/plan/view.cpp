@@ -18,6 +18,11 @@ bool differ_in_one_axis(const ir::Shape& a, const ir::Shape& b) {
   return i != a.end() && std::equal(i + 1, a.end(), j + 1);
 }
 
+ir::Shape without_ones(ir::Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
 }  // namespace
 
 View View::dense(int buffer, const ir::Type& type) {
@@ -29,6 +34,17 @@ View View::dense(int buffer, const ir::Type& type) {
 std::optional<View> View::reshaped(const ir::Shape& to) const {
   // The two differing sizes are required to be equal, so only the expression for that size changes.
   if (differ_in_one_axis(shape, to)) return normalized({buffer, dtype, to, strides, offset});
+  if (differ_in_one_axis(without_ones(shape), without_ones(to))) {
+    const auto is_long = [](Expr size) { return size != 1; };
+    View result{buffer, dtype, to, std::vector<Expr>(to.size(), 0), offset};
+    auto from = shape.begin();
+    for (int axis = 0; axis < result.rank(); ++axis) {
+      if (!is_long(to[axis])) continue;
+      from = std::find_if(from, shape.end(), is_long);
+      result.strides[axis] = strides[from++ - shape.begin()];
+    }
+    return result;
+  }
 
   // Each evenly strided run of the source is split among whole axes of the result, innermost first.
   View runs = *this;
