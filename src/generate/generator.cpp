@@ -24,6 +24,14 @@ void release_free_memory() {
 #endif
 }
 
+/// On the CPU, more would only take address space. On a GPU every page takes memory from the start, so there are fewer.
+int64_t most_useful_pages(int64_t context_length, bool is_on_gpu) {
+  constexpr int64_t kLargestContext = int64_t{1} << 40;
+  constexpr int64_t kPagesOnGpu = (1 << 17) / kPageTokens;
+  const int64_t of_context = ceil_quotient(std::min(context_length, kLargestContext), kPageTokens);
+  return is_on_gpu ? std::max(of_context, std::min(64 * of_context, kPagesOnGpu)) : 256 * of_context;
+}
+
 Compilation compile_for_steps(const Model& decoder, const CompileOptions& options) {
   Compilation compiled =
       compile(decoder, Generator::options_for_engine(options), target_named(options.gpu() ? "cuda" : "cpu"));
@@ -71,21 +79,19 @@ Generator::Generator(const Model& decoder, const CompileOptions& options)
       engine_(compile_for_steps(decoder, options)),
       reuses_prefixes_(!options.no_prefix_reuse),
       has_cache_limit_(options.cache_limit.has_value()) {
-  /// A cache for more whole contexts than this would only take address space.
-  constexpr int64_t kMaxContexts = 256;
-  const int64_t memory = engine_.gpu() ? memory_of_gpu(*engine_.gpu()) : cpu::usable_memory();
-  const int64_t limit = options.cache_limit.value_or(memory / 4);
+  const std::optional<int> gpu = engine_.gpu();
+  const int64_t memory = gpu ? free_memory_of_gpu(*gpu) : cpu::usable_memory();
+  const int64_t limit = options.cache_limit.value_or(memory / (gpu ? 2 : 4));
   if (limit < page_bytes()) {
     fail("cache_limit is {}, but one page of {} tokens takes {}", in_byte_units(limit), kPageTokens,
          in_byte_units(page_bytes()));
   }
   if (limit > memory) {
-    fail("cache_limit is {}, but {} {} of memory", in_byte_units(limit),
-         engine_.gpu() ? "the GPU has" : "this process may use", in_byte_units(memory));
+    fail("cache_limit is {}, but this process may use {} of {}memory", in_byte_units(limit), in_byte_units(memory),
+         gpu ? "the GPU's " : "");
   }
   pages_ = limit / page_bytes();
-  const int64_t pages_of_context = (description_.context_length - 1) / kPageTokens + 1;
-  if (!has_cache_limit_ && pages_ / kMaxContexts > pages_of_context) pages_ = kMaxContexts * pages_of_context;
+  if (!has_cache_limit_) pages_ = std::min(pages_, most_useful_pages(description_.context_length, gpu.has_value()));
   batcher_ = make_batcher().release();
   release_free_memory();
 }
@@ -99,10 +105,10 @@ int64_t Generator::page_bytes() const {
   return cache.shape[1].constant_term() * size_of(cache.dtype);
 }
 
-// Memory that the user has set aside for the cache may all go to prefixes. Otherwise only a little is kept for them.
+// Memory that has been set aside for the cache may all go to prefixes. Otherwise only a little is kept for them.
 std::unique_ptr<Batcher> Generator::make_batcher() {
   constexpr int64_t kIdlePages = 2048 / kPageTokens;
-  return std::make_unique<Batcher>(engine_, PagedCache(pages_, has_cache_limit_ ? pages_ : kIdlePages),
+  return std::make_unique<Batcher>(engine_, PagedCache(pages_, has_cache_limit_ || engine_.gpu() ? pages_ : kIdlePages),
                                    reuses_prefixes_);
 }
 

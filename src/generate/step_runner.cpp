@@ -15,30 +15,23 @@ Tensor view_of(std::vector<int64_t>& integers, Extents shape = {}) {
   return {DType::kI64, shape, Bytes(integers.data(), std::ssize(integers) * size_of(DType::kI64))};
 }
 
-Tensor allocate_cache(const ir::Type& type, int64_t pages) {
-  return Tensor::uninitialized(type.dtype, {pages, type.shape[1].constant_term()});
+Tensor allocate_cache(const Engine& engine, int64_t pages) {
+  const ir::Type& type = engine.signature().inputs().back().type;
+  const Extents shape = {pages, type.shape[1].constant_term()};
+  const std::optional<int> gpu = engine.gpu();
+  if (!gpu) return Tensor::uninitialized(type.dtype, shape);
+  return {type.dtype, shape, allocate_on_gpu(*gpu, element_count(shape) * size_of(type.dtype))};
 }
 
 }  // namespace
 
 StepRunner::StepRunner(Engine& engine, int64_t pages)
     : engine_(engine),
-      pages_(pages),
-      cache_(allocate_cache(engine.signature().inputs().back().type, engine.gpu() ? 0 : pages)),
+      cache_(allocate_cache(engine, pages)),
       vocabulary_(engine.output_types()[0].shape[1].constant_term()) {}
 
-void StepRunner::make_room_on_gpu(int gpu) {
-  constexpr uint64_t kFewestPages = 64;
-  if (const int64_t needed = std::ranges::max(tables_) + 1; needed > cache_.shape()[0]) {
-    const auto pages = static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(needed, kFewestPages)));
-    cache_ = grown_on_gpu(gpu, cache_, std::min(pages, pages_));
-  }
-  const auto bytes = static_cast<int64_t>(std::bit_ceil(rows_.size()) * vocabulary_ * sizeof(float));
-  if (bytes > logits_.size()) logits_ = allocate_pinned(gpu, bytes);
-}
-
 Tensor StepRunner::compute_logits(std::span<const Chunk> chunks, const std::function<bool()>& should_stop) {
-  size_t longest = 0;
+  size_t longest = engine_.gpu() ? 8 : 0;  // a block of threads reads that many pages at once
   for (const Chunk& chunk : chunks) longest = std::max(longest, chunk.sequence->table.pages.size());
   longest = std::bit_ceil(longest);  // the engine lays out its memory anew whenever a size changes
   for (std::vector<int64_t>* input : {&tokens_, &positions_, &sequences_, &tables_, &rows_}) input->clear();
@@ -56,7 +49,8 @@ Tensor StepRunner::compute_logits(std::span<const Chunk> chunks, const std::func
   }
   CallOptions options = {.should_stop = should_stop};
   if (const std::optional<int> gpu = engine_.gpu()) {
-    make_room_on_gpu(*gpu);
+    const auto bytes = static_cast<int64_t>(std::bit_ceil(rows_.size()) * vocabulary_ * sizeof(float));
+    if (bytes > logits_.size()) logits_ = allocate_pinned(*gpu, bytes);
     options.placer = [this](size_t /*output*/, DType dtype, const Extents& shape) {
       return Tensor(dtype, shape, logits_);
     };

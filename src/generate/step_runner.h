@@ -12,8 +12,7 @@ namespace lowbeam::generate {
 /// Runs chunks through an engine from `passes::with_paged_cache`, and advances their sequences.
 class StepRunner {
  public:
-  /// On the CPU it takes address space for the cache, and a page takes memory only once it has been used. On a GPU the
-  /// cache doubles whenever it is too small.
+  /// Allocates the cache. On the CPU, a page takes memory only once it has been used.
   StepRunner(Engine& engine, int64_t pages);
 
   /// An error is left in the sequence that caused it. After `Interrupted`, the same step can be run again.
@@ -21,12 +20,10 @@ class StepRunner {
 
  private:
   Tensor compute_logits(std::span<const Chunk> chunks, const std::function<bool()>& should_stop);
-  void make_room_on_gpu(int gpu);
   void advance(const Chunk& chunk, std::span<const float> logits);
   void extend(Sequence& sequence, std::span<const float> logits);
 
   Engine& engine_;
-  int64_t pages_;
   Tensor cache_;
   /// Pinned memory, into which a GPU copies several times as fast.
   Bytes logits_;

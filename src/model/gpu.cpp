@@ -3,9 +3,7 @@
 #include "backends/cuda/nvidia/gpu.h"
 #include "backends/cuda/nvidia/library.h"
 #include "backends/cuda/plan.h"
-#include "backends/cuda/runtime/transfer.h"
 #include "backends/cuda/target.h"
-#include "base/checked.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -15,21 +13,16 @@ void look_for_cuda_in(const std::vector<std::string>& folders) { cuda::look_for_
 
 void require_gpu(int gpu) { cuda::Gpu::numbered(gpu); }
 
-int64_t memory_of_gpu(int gpu) { return cuda::Gpu::numbered(gpu).memory(); }
+int64_t free_memory_of_gpu(int gpu) { return cuda::Gpu::numbered(gpu).free_memory(); }
 
 Bytes allocate_pinned(int gpu, int64_t size) {
   const cuda::Gpu::Current current(cuda::Gpu::numbered(gpu));
   return cuda::Gpu::numbered(gpu).allocate_shared(size);
 }
 
-Tensor grown_on_gpu(int gpu, const Tensor& matrix, int64_t rows) {
-  cuda::Gpu& device = cuda::Gpu::numbered(gpu);
-  const cuda::Gpu::Current current(device);
-  const Extents shape = {rows, matrix.shape()[1]};
-  Tensor grown(matrix.dtype(), shape, device.allocate(checked_mul(element_count(shape), size_of(matrix.dtype()))));
-  cuda::copy(device, {}, grown.sliced(0, 0, matrix.shape()[0]), matrix);
-  cuda::wait_for({});
-  return grown;
+Bytes allocate_on_gpu(int gpu, int64_t size) {
+  const cuda::Gpu::Current current(cuda::Gpu::numbered(gpu));
+  return cuda::Gpu::numbered(gpu).allocate(size);
 }
 
 passes::Target cuda_legal_set(const ir::Graph& /*graph*/, const CompileOptions& /*options*/) { return cuda::target(); }

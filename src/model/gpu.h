@@ -16,13 +16,13 @@ void look_for_cuda_in(const std::vector<std::string>& folders);
 void require_gpu(int gpu);
 
 /// In bytes.
-int64_t memory_of_gpu(int gpu);
+int64_t free_memory_of_gpu(int gpu);
 
 /// Host memory that the GPU copies to directly.
 Bytes allocate_pinned(int gpu, int64_t size);
 
-/// A matrix on the GPU with more rows, which starts with those of `matrix`. No work on that may be pending.
-Tensor grown_on_gpu(int gpu, const Tensor& matrix, int64_t rows);
+/// No work that uses the memory may be pending when it is freed.
+Bytes allocate_on_gpu(int gpu, int64_t size);
 
 passes::Target cuda_legal_set(const ir::Graph& graph, const CompileOptions& options);
 

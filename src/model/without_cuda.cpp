@@ -17,11 +17,11 @@ void look_for_cuda_in(const std::vector<std::string>& /*folders*/) {}
 
 void require_gpu(int /*gpu*/) { refuse_without_cuda(); }
 
-int64_t memory_of_gpu(int /*gpu*/) { refuse_without_cuda(); }
+int64_t free_memory_of_gpu(int /*gpu*/) { refuse_without_cuda(); }
 
 Bytes allocate_pinned(int /*gpu*/, int64_t /*size*/) { refuse_without_cuda(); }
 
-Tensor grown_on_gpu(int /*gpu*/, const Tensor& /*matrix*/, int64_t /*rows*/) { refuse_without_cuda(); }
+Bytes allocate_on_gpu(int /*gpu*/, int64_t /*size*/) { refuse_without_cuda(); }
 
 passes::Target cuda_legal_set(const ir::Graph& /*graph*/, const CompileOptions& /*options*/) { refuse_without_cuda(); }
 

@@ -39,14 +39,22 @@ def test_options(options, tolerance, chat_file, chat_model):
     assert_agrees(lowbeam.load_generator(chat_file, device="cuda", **options), chat_model, tolerance)
 
 
-@pytest.mark.parametrize("prompt", [pytest.param((WORDS * 21)[:2046], id="", marks=SLOW)])
-def test_a_long_context_is_split_and_outlives_the_growth_of_the_cache(prompt):
-    """The cache starts with room for 2,048 tokens."""
+def test_a_long_context_is_split_among_blocks():
+    prompt = (WORDS * 3)[:270]
     heads = {"num_attention_heads": 1, "num_key_value_heads": 1}
     model = tiny("llama", num_hidden_layers=1, max_position_embeddings=4096, **heads)
     result = lowbeam.compile_generator(model, device="cuda").generate(prompt, max_new_tokens=6, logprobs=0)
     rows = logprobs_of(model, prompt + result.tokens)[len(prompt) - 1 : -1]
     assert_same(torch.tensor(result.logprobs), rows.max(-1).values, 1e-3)
+
+
+def test_the_cache_is_taken_at_once_and_a_full_one_makes_requests_wait(chat_file):
+    with pytest.raises(lowbeam.Error, match=r"cache_limit is .* of the GPU's memory"):
+        lowbeam.load_generator(chat_file, device="cuda", cache_limit="900GB")
+    generator = lowbeam.load_generator(chat_file, device="cuda", cache_limit="70KB")
+    prompts = [WORDS[start : start + 3] for start in range(4)]
+    expected = lowbeam.load_generator(chat_file).generate(prompts, max_new_tokens=2)
+    assert [each.tokens for each in generator.generate(prompts, max_new_tokens=2)] == [each.tokens for each in expected]
 
 
 @gpu.only_simulated

@@ -112,12 +112,19 @@ Gpu::Gpu(int index) : index_(index) {
   multiprocessors_ = attribute_of(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   size_t total = 0;
   LOWBEAM_DRIVER(cuDeviceTotalMem, &total, device);
-  memory_ = static_cast<int64_t>(total);
   CUcontext context = nullptr;
   LOWBEAM_DRIVER(cuDevicePrimaryCtxRetain, &context, device);
   context_ = context;
   const Current current(*this);
   if (attribute_of(device, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0) pool_ = make_pool(device, total / 32);
+}
+
+int64_t Gpu::free_memory() const {
+  const Current current(*this);
+  size_t free = 0;
+  size_t total = 0;
+  LOWBEAM_DRIVER(cuMemGetInfo, &free, &total);
+  return static_cast<int64_t>(free);
 }
 
 Bytes Gpu::owned(void* address, int64_t size, const auto& release) const {

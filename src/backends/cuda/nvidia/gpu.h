@@ -50,7 +50,7 @@ class Gpu {
   int architecture() const { return architecture_; }
   int multiprocessors() const { return multiprocessors_; }
   /// In bytes.
-  int64_t memory() const { return memory_; }
+  int64_t free_memory() const;
 
   /// No work that uses the memory may be pending when it is freed.
   Bytes allocate(int64_t size) const;
@@ -74,7 +74,6 @@ class Gpu {
   std::string name_;
   int architecture_ = 0;
   int multiprocessors_ = 0;
-  int64_t memory_ = 0;
   void* context_ = nullptr;
   /// The memory pool. Some virtual GPUs have none.
   void* pool_ = nullptr;
