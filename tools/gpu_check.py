@@ -32,7 +32,7 @@ FILES = [
     *(f"tests/python/operators/test_{name}.py" for name in ("operators", "control_flow", "mutation")),
 ]
 TESTS = [*PYTEST, *FILES, "-k", "cuda or cudnn or on_gpu", "-m", "not slow"]
-SOME = "kind_of_mask or one_place or own_rows or rolls_windows or gpt_oss or (cuda and sorting-float32)"
+SOME = "kind_of_mask or one_place or own_rows or rolls_windows or gpt_oss or true_lengths"
 SANITIZED = [*PYTEST, *FILES, "-k", SOME]
 FIRST_CALL = """import lowbeam, torch
 model, x = torch.nn.Softmax(1), torch.ones(2, 8)
@@ -81,11 +81,11 @@ def all_pass(parts: list[str]) -> bool:
             tool,
             "--error-exitcode",
             "9",
-            "--kernel-name",
-            "kns=lowbeam_",
             "--report-api-errors",
             "no",
         ]
+        if tool == "racecheck":  # it takes too long over the libraries' kernels
+            options += ["--kernel-name", "kns=lowbeam_"]
         checks.append((tool, ["env", sanitizer, *options, *SANITIZED]))
 
     with ThreadPoolExecutor() as pool:

@@ -57,6 +57,17 @@ def test_dynamic_sizes_share_a_plan(is_causal):
     assert kernels_of(engine, tokens(2, 9, 9)) == ["flash_attention"]
 
 
+def test_nothing_is_read_beyond_the_true_lengths():
+    inner = attention()
+    model = Function(lambda q, k: inner(q, *[k[:, : k.size(1) // 3]] * 2))
+    calls = [tokens(3, length, 3 * length)[:2] for length in (LENGTH, LENGTH + 5)]
+    for q, k in calls:
+        k[:, q.size(1) :] = torch.nan
+    engine = lowbeam.compile(model, examples=calls, device="cuda")
+    assert_right(engine, model, calls[1])
+    assert kernels_of(engine, calls[1]) == ["attention_lengths", "attention"]
+
+
 def test_heads_that_lie_apart_are_copied_for_dynamic_sizes():
     model = Function(lambda q, k, v: F.scaled_dot_product_attention(q, k, v, enable_gqa=True))
     calls = [tuple(x.transpose(1, 2).contiguous() for x in tokens(1, n, n, 2 * HEADS)) for n in (LENGTH, LENGTH + 7)]

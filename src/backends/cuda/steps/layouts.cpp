@@ -79,11 +79,18 @@ std::optional<AttentionProblem> attention_problem(std::span<const ConcreteView> 
                                                   bool is_causal) {
   const bool is_ragged = operands.size() > 4;
   const auto bound_of = [](int64_t size) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(size)); };
+  // The bounds also span the gaps between items. That on the keys costs nothing, so it is no less than the queries'.
+  const auto rows_of = [&](size_t count) {
+    int64_t rows = 1;
+    for (const ConcreteView& each : operands.first(count))
+      rows = std::max({rows, each.sizes[2], each.strides[0] / each.strides[2]});
+    return bound_of(rows);
+  };
   std::vector<Strided> arrays;
   for (ConcreteView operand : operands.first(4)) {
-    if (is_ragged) {  // the bound on the keys costs nothing, so it is shared with the queries where it can be
+    if (is_ragged) {
       operand.sizes[0] = bound_of(operand.sizes[0]);
-      operand.sizes[2] = bound_of(std::max(operand.sizes[2], operands[0].sizes[2]));
+      operand.sizes[2] = rows_of(arrays.size() < 2 ? 2 : 4);
       operand.strides[0] = operand.sizes[2] * operand.strides[2];
     }
     std::optional<Strided> heads = heads_of(operand);

@@ -176,8 +176,8 @@ inline i64 rolled(i64 index, i64 shift, i64 length) { return index + shift - (in
 /// takes. So every thread must call this before it touches memory or returns.
 inline void follow_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");  // after the wait, so that only two kernels overlap
 #endif
 }
 
