@@ -44,7 +44,7 @@ def stop(child: subprocess.Popen[bytes]) -> None:
     """At an interrupt, pytest still prints the tracebacks of the tests that have failed."""
     os.killpg(child.pid, signal.SIGINT)
     with contextlib.suppress(subprocess.TimeoutExpired):
-        child.wait(10)
+        child.wait(25)  # it first waits 10 s for workers that are in native code
     with contextlib.suppress(ProcessLookupError):
         os.killpg(child.pid, signal.SIGKILL)
 
