@@ -58,8 +58,8 @@ void add_kernel(Lowering& lowering, KernelWriter out, plan::StepInfo info) {
   add_kernels(lowering, {std::move(kernel)}, std::move(info));
 }
 
-void add_kernel(Lowering& lowering, KernelWriter out, const plan::Task& task, std::string name) {
-  plan::StepInfo info = plan::StepInfo::of(task);
+void add_kernel(Lowering& lowering, KernelWriter out, const plan::Task& task, std::string name, Expr flops) {
+  plan::StepInfo info = plan::StepInfo::of(task, flops);
   info.kernel = std::move(name);
   add_kernel(lowering, std::move(out), std::move(info));
 }

@@ -98,8 +98,8 @@ class KernelWriter {
 
 /// Adds a step that runs this one kernel, which is named after `info.kernel`.
 void add_kernel(Lowering& lowering, KernelWriter out, plan::StepInfo info);
-/// The same, for one of the several kernels that a task needs.
-void add_kernel(Lowering& lowering, KernelWriter out, const plan::Task& task, std::string name);
+/// The same, for a kernel that is not named after its task.
+void add_kernel(Lowering& lowering, KernelWriter out, const plan::Task& task, std::string name, Expr flops = 0);
 
 /// The vector width: how many elements a thread can move at once along the last axis, in every view that is contiguous
 /// there. `condition` on the sizes ensures alignment. The width is 1 if the views can never be aligned.

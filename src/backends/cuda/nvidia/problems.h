@@ -62,9 +62,8 @@ struct AttentionProblem {
   uint32_t scale = 0;
   bool is_causal = false;
   /// The batch and the rows are then only upper bounds, so that one kernel serves many sizes; cuDNN's fast engines
-  /// refuse its dynamic shapes. Six operands follow: the
-  /// true number of queries and of keys of each item, as int32; and for each of the four above, where each item starts
-  /// and the last ends, as int64.
+  /// refuse its dynamic shapes. Six operands follow: the true number of queries and of keys of each item, as int32; and
+  /// for each of the four above, where each item starts and the last ends, as int64.
   bool is_ragged = false;
 
   auto operator<=>(const AttentionProblem&) const = default;

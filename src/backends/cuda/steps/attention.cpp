@@ -34,8 +34,8 @@ class CudnnAttention {
     is_ragged_ = !std::ranges::all_of(attention_views(task), has_static_layout);
   }
 
-  /// cuDNN's kernels are up to twice as fast as lowbeam's, but only where there are enough of their large tiles. It
-  /// gets no mask, as it promises nothing for a huge or infinite bias.
+  /// cuDNN's kernels should be faster than lowbeam's where there are enough of their large tiles; the limits are
+  /// estimates. It gets no mask, as it promises nothing for a huge or infinite bias.
   Expr condition() const {
     constexpr int kShortest = 256;
     constexpr int64_t kFlopsForEachMultiprocessor = 1 << 25;

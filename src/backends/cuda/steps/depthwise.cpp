@@ -51,9 +51,7 @@ void lower_depthwise(Lowering& lowering, const plan::Task& task) {
   const std::string to = out.writing(task.result, at);
   out.line("store_pixels(sums, row_at({}, {}), {} - {});", to, out.size(task.result.strides[last + 1]),
            out.size(node.size(last + 1)), at[last + 1]);
-  plan::StepInfo info = plan::StepInfo::of(task, 2 * sym::product(node.shape()) * filters.shape[0]);
-  info.kernel = "depthwise";
-  add_kernel(lowering, std::move(out), std::move(info));
+  add_kernel(lowering, std::move(out), task, "depthwise", 2 * sym::product(node.shape()) * filters.shape[0]);
 }
 
 }  // namespace lowbeam::cuda

@@ -48,9 +48,7 @@ void lower_flash_attention(Lowering& lowering, const plan::Task& task) {
            node.size(-1).str(), std::ranges::all_of(std::span(views).first(4), has_aligned_rows), op.causal,
            views.size() > 4, matrices, tile, kQueries, out.size(node.size(-2)), out.size(node.input(1).size(-2)),
            literal({DType::kF32, op.scale}), op.masked_row_gives_zero);
-  plan::StepInfo info = plan::StepInfo::of(task, attention_flops(node));
-  info.kernel = "flash_attention";
-  add_kernel(lowering, std::move(out), std::move(info));
+  add_kernel(lowering, std::move(out), task, "flash_attention", attention_flops(node));
 }
 
 }  // namespace lowbeam::cuda

@@ -40,13 +40,13 @@ bool is_epilogue(const plan::Task& next, Value matmul) {
   if (std::ranges::count(node.inputs(), matmul) != 1 || !has_row_major_layout(next.result)) return false;
   // cuBLASLt's tanh may be a coarse approximation, which is acceptable only in half precision.
   if (const auto* gelu = node.as<ir::Gelu>()) return gelu->tanh_approximation && is_half(node.dtype());
-  return node.is(BinaryKind::kAdd) && has_row_major_layout(next.view_of(node.input(node.input(0) == matmul ? 1 : 0)));
+  return node.is(BinaryKind::kAdd) && has_row_major_layout(next.view_of(residual_of(next, matmul)));
 }
 
 void lower_for_cublas(Lowering& lowering, const plan::Task& original) {
   const Value matmul = original.headline();
   const Value right = matmul.input(1);
-  const Value residual = residual_of(original);
+  const Value residual = residual_of(original, matmul);
   const bool has_bias = matmul.is<ir::Linear>();
   const auto problem_of = [has_bias, has_residual = static_cast<bool>(residual),
                            has_gelu = original.group.root().is<ir::Gelu>()](std::span<const ConcreteView> in) {

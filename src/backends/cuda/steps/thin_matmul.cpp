@@ -123,13 +123,13 @@ struct ThinKernel {
 
 }  // namespace
 
-Value residual_of(const plan::Task& task) {
+Value residual_of(const plan::Task& task, Value matmul) {
   const Value root = task.group.root();
-  return root.is(BinaryKind::kAdd) ? root.input(root.input(0) == task.headline() ? 1 : 0) : Value();
+  return root.is(BinaryKind::kAdd) ? root.input(root.input(0) == matmul ? 1 : 0) : Value();
 }
 
-// cuBLASLt is as fast from about 16 rows on, but widening quantized weights for it costs as much as reading them 5
-// times.
+// The limits are estimates. That for quantized weights is higher, as widening them for cuBLASLt moves 5 times the
+// bytes.
 Expr is_thin(const plan::Task& task) {
   const Value matmul = task.headline();
   const Value right = matmul.input(1);
@@ -151,7 +151,7 @@ void lower_thin_matmul(Lowering& lowering, const plan::Task& original) {
         operand_for_library(lowering, task, matmul.input(), as_matrix(matmul.input()), has_aligned_rows),
         {},
         result};
-    if (const Value residual = residual_of(task)) {
+    if (const Value residual = residual_of(task, matmul)) {
       kernel.residual = operand_for_library(lowering, task, residual, result.shape, anything);
     }
     const Value right = matmul.input(1);

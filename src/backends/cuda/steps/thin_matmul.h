@@ -14,7 +14,7 @@ void lower_thin_matmul(Lowering& lowering, const plan::Task& original);
 /// Adds a step that widens the quantized right operand of the task's matmul, and returns a view of the result.
 View widened_weights(Lowering& lowering, const plan::Task& task);
 
-/// The residual that the task adds to its matmul, if there is one.
-ir::Value residual_of(const plan::Task& task);
+/// The residual that the task adds to this matmul, if there is one.
+ir::Value residual_of(const plan::Task& task, ir::Value matmul);
 
 }  // namespace lowbeam::cuda
